@@ -4,7 +4,7 @@ use std::fmt;
 use std::io;
 
 use super::codec::{Corrupt, Decoded, Input, Put, append_checksum, checked, deflate, inflate};
-use crate::disk::Volume;
+use crate::disk::{Handle, Volume};
 use crate::model::{Offset, StreamId};
 
 /// The version of every stored format. A release reads all earlier ones.
@@ -68,6 +68,11 @@ pub fn header() -> Vec<u8> {
     let mut header = [&MAGIC[..], &FORMAT.to_le_bytes()].concat();
     append_checksum(&mut header, 0);
     header
+}
+
+/// The four-byte length that lies at `position`; 0 if it cannot be read.
+pub(super) fn length_at(file: &Handle, position: u64) -> io::Result<u64> {
+    Ok(u32::from_le_bytes(Input(&file.read_sound(position, 4)?).array().unwrap_or_default()).into())
 }
 
 /// The format that a file's first bytes declare, if they are sound.

@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 
 use serde::Deserialize;
 
-use super::codec::{Input, Put, append_checksum, checked};
+use super::codec::{Put, append_checksum, checked};
 use super::entry::Entry;
-use super::files::{HEADER_BYTES, Name, header};
+use super::files::{HEADER_BYTES, Name, header, length_at};
 use super::waves::each_record;
 use crate::disk::{Handle, Volume};
 use crate::model::settings::Period;
@@ -98,8 +98,7 @@ impl Kept {
     pub fn blocks(&self, volume: &Volume) -> io::Result<Vec<(SensorId, Block)>> {
         let Some(file) = volume.open_if_present(&self.name().to_string())? else { return Ok(Vec::new()) };
         let end = file.size()?.saturating_sub(4);
-        let bytes =
-            u64::from(u32::from_le_bytes(Input(&file.read_sound(end, 4)?).array().unwrap_or_default())).min(end);
+        let bytes = length_at(&file, end)?.min(end);
         let mut blocks = Vec::new();
         let indexed = checked(&file.read_sound(end - bytes, bytes)?).and_then(|mut input| {
             while !input.is_empty() {

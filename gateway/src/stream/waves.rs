@@ -4,7 +4,7 @@ use std::io;
 
 use super::codec::{Corrupt, Decoded, Input, Put, append_checksum, checked};
 use super::entry::Entry;
-use super::files::{HEADER_BYTES, Name, header};
+use super::files::{HEADER_BYTES, Name, header, length_at};
 use super::packing::unpack;
 use crate::disk::{Handle, Volume};
 use crate::model::{Block, Location, Offset, Samples, SensorId};
@@ -80,7 +80,7 @@ pub fn each_record(
 ) -> io::Result<()> {
     let mut position = HEADER_BYTES as u64;
     while position < end {
-        let bytes = u64::from(u32::from_le_bytes(Input(&file.read_sound(position, 4)?).array().unwrap_or_default()));
+        let bytes = length_at(file, position)?;
         if bytes < 8 || position + bytes > end {
             break;
         }

@@ -16,7 +16,7 @@ pub(super) use index::{IndexEntry, get_page};
 pub(super) use write::get_sealed_messages;
 
 use super::codec::{Corrupt, Decoded, Input, Put, checked};
-use super::files::{HEADER_BYTES, Name};
+use super::files::{HEADER_BYTES, Name, length_at};
 use super::outline::Outline;
 use crate::disk::{Handle, Volume};
 use crate::model::{Gap, Offset, SensorId, Span};
@@ -58,10 +58,7 @@ impl Segment {
     pub fn open(volume: &Volume, after: Offset, last: Offset) -> io::Result<Segment> {
         let file = volume.open(&Name::Segment(after, last).to_string())?;
         let size = file.size()?;
-        let length_at = |position: u64| -> io::Result<u64> {
-            let bytes = Input(&file.read_sound(position, 4)?).array().unwrap_or_default();
-            Ok(u64::from(u32::from_le_bytes(bytes)).min(size.saturating_sub(4)))
-        };
+        let length_at = |position: u64| length_at(&file, position).map(|bytes| bytes.min(size.saturating_sub(4)));
         let summary = |position: u64, bytes: u64| -> io::Result<Option<Segment>> {
             let segment =
                 checked(&file.read_sound(position, bytes)?).and_then(|mut input| Segment::get(&mut input, bytes));
