@@ -177,6 +177,8 @@ fn mark(suspects: &[Suspect], keys: &[Key], stored: &mut [bool]) {
 }
 
 impl Visitor<Point> for Lookup<'_> {
+    const IN_OFFSET_ORDER: bool = false;
+
     fn wants(&mut self, extent: &Extent) -> bool {
         let suspects = within(self.suspects, extent);
         if !suspects.iter().any(|suspect| extent.may_hold_given(Span::at(suspect.key.0))) {

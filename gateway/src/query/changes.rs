@@ -37,6 +37,8 @@ struct TouchedHours<'a> {
 }
 
 impl Visitor<Point> for TouchedHours<'_> {
+    const IN_OFFSET_ORDER: bool = false;
+
     fn wants(&mut self, extent: &Extent) -> bool {
         extent.last > self.offsets.0 && extent.times.overlaps(self.span)
     }

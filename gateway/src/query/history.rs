@@ -37,6 +37,8 @@ impl<T: Entry> First<T> {
 }
 
 impl<T: Entry> Visitor<T> for First<T> {
+    const IN_OFFSET_ORDER: bool = false;
+
     fn wants(&mut self, extent: &Extent) -> bool {
         extent.first <= self.up_to && extent.times.overlaps(self.span)
     }

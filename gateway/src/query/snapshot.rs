@@ -72,6 +72,7 @@ impl Search {
 }
 
 impl Visitor<Point> for Search {
+    const IN_OFFSET_ORDER: bool = false;
     const NEWEST_FIRST: bool = true;
     const ONLY_LAST: bool = true;
 

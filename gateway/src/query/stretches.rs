@@ -30,8 +30,6 @@ struct Run {
 }
 
 impl Visitor<Point> for Run {
-    const IN_OFFSET_ORDER: bool = true;
-
     fn wants(&mut self, extent: &Extent) -> bool {
         let within = extent.last > self.after && extent.first <= self.up_to && extent.times.overlaps(self.span);
         within && self.points.len() < RUN_POINTS

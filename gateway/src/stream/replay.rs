@@ -81,6 +81,8 @@ impl Stretch<'_> {
 }
 
 impl Visitor<Point> for Stretch<'_> {
+    const IN_OFFSET_ORDER: bool = false;
+
     fn wants(&mut self, extent: &Extent) -> bool {
         self.kinds.contains(Kind::Reading) && self.touches(extent.first, extent.last)
     }

@@ -21,7 +21,7 @@ pub trait Visitor<T> {
     /// Whether it needs only the last, by time and offset, of what it keeps of a column. It may be given more.
     const ONLY_LAST: bool = false;
     /// Whether it needs each column's facts in offset order. Sealed readings lie in the order of their times.
-    const IN_OFFSET_ORDER: bool = false;
+    const IN_OFFSET_ORDER: bool = true;
 
     /// Whether a column with these bounds is worth decoding.
     fn wants(&mut self, extent: &Extent) -> bool;
@@ -43,8 +43,6 @@ pub struct Within<F> {
 }
 
 impl<T, F: FnMut(&[T])> Visitor<T> for Within<F> {
-    const IN_OFFSET_ORDER: bool = true;
-
     fn wants(&mut self, extent: &Extent) -> bool {
         extent.first <= self.up_to && extent.times.overlaps(self.span)
     }
