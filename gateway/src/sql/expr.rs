@@ -132,7 +132,7 @@ impl Op {
     }
 
     #[inline]
-    fn apply(&self, operands: &[Value]) -> Option<Value> {
+    pub fn apply(&self, operands: &[Value]) -> Option<Value> {
         let truth = match (self, operands) {
             (Op::Compare(comparison), [a, b]) => comparison.holds(a.compare(b)?),
             (Op::And, [a, b]) => connect(a.truth(), b.truth(), false)?,

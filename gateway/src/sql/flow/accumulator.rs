@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::lane::as_value;
 use crate::model::{Offset, Point, Time};
 use crate::sql::expr::Arithmetic;
 use crate::sql::{Type, Value, stored_fields};
@@ -111,19 +112,32 @@ impl Accumulator {
         self.merge(aggregator.fold, one);
     }
 
-    /// Adds each reading's value, in tight loops where it can.
-    pub fn add_values(&mut self, aggregator: Aggregator, points: &[Point]) {
-        let (values, mut run) = (|| points.iter().filter_map(Point::value), Accumulator::default());
-        run.add_count(values().count());
+    /// Adds a number for each reading, in tight loops. They are as in a [`Lane`](super::lane::Lane), without NULLs.
+    pub fn add_numbers<'a>(
+        &mut self,
+        aggregator: Aggregator,
+        kind: Type,
+        numbers: impl Iterator<Item = (f64, &'a Point)> + Clone,
+    ) {
+        let (values, mut run) = (|| numbers.clone().map(|(number, _)| number), Accumulator::default());
+        let value = |number: Option<f64>| number.map(|number| as_value(kind, number)).into();
+        let mut add = |(number, at): (f64, &Point)| self.add(aggregator, as_value(kind, number), at.time, at.offset);
         match aggregator.fold {
-            fold if aggregator.distinct || fold.needs_stream() => {
-                for point in points {
-                    self.add(aggregator, point.value().map(Value::Double).into(), point.time, point.offset);
-                }
-                return;
+            _ if aggregator.distinct => return numbers.for_each(add),
+            Fold::Earliest => return numbers.min_by_key(|(_, point)| point.offset).map_or((), add),
+            Fold::Latest => return numbers.max_by_key(|(_, point)| point.offset).map_or((), add),
+            Fold::MaxTime => {
+                let highest = numbers.reduce(|a, b| if (b.0, a.1.time) > (a.0, b.1.time) { b } else { a });
+                return highest.map_or((), &mut add);
             }
-            Fold::Min => run.held = values().reduce(f64::min).map(Value::Double).into(),
-            Fold::Max => run.held = values().reduce(f64::max).map(Value::Double).into(),
+            _ => run.add_count(values().count()),
+        }
+        match aggregator.fold {
+            Fold::Min => run.held = value(values().reduce(f64::min)),
+            Fold::Max => run.held = value(values().reduce(f64::max)),
+            Fold::Sum | Fold::Mean if kind == Type::Integer => {
+                run.held = Value::Integer(values().map(|whole| whole as i64).sum());
+            }
             Fold::Sum | Fold::Mean => values().for_each(|value| run.add_to_sum(value)),
             Fold::Deviation { .. } | Fold::Variance { .. } => {
                 // Measured from the first value, so that a constant has no spread at all.

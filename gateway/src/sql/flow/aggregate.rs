@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::group::{Cell, Group};
+use super::lane::{self, Lane};
 use super::progress::shifted;
 use super::{Down, Fold, Mode, Record, Stamp};
 use crate::model::{Point, Span, Time};
 use crate::sql::error::Flowed;
-use crate::sql::expr::{Op, evaluate_all};
-use crate::sql::plan::{Grouping, PER_SENSOR, VALUE};
+use crate::sql::expr::{Expr, Op, evaluate_all};
+use crate::sql::plan::{Grouping, PER_SENSOR, TIME, VALUE};
 use crate::sql::syntax::Window;
-use crate::sql::{Row, Value, row_bytes, set_point, stored_fields};
+use crate::sql::{Row, Type, Value, row_bytes, set_point, stored_fields};
 
 #[derive(Debug, Default)]
 pub(super) struct Aggregate {
@@ -29,25 +30,44 @@ impl Cell {
     fn add_run(&mut self, plan: &Grouping, row: &mut [Value], points: &[Point], stack: &mut Row) {
         for (accumulator, (how, argument)) in self.accumulators.iter_mut().zip(&plan.aggregates) {
             match &argument.0[..] {
-                [Op::Column(VALUE)] => accumulator.add_values(*how, points),
+                [Op::Column(VALUE)] => {
+                    let known = points.iter().filter_map(|point| Some((point.value()?, point)));
+                    accumulator.add_numbers(*how, Type::Double, known);
+                }
                 [Op::Constant(value)] if how.fold == Fold::Count && !how.distinct && !value.is_null() => {
                     accumulator.add_count(points.len());
                 }
-                _ => points.iter().for_each(|point| {
-                    set_point(row, point);
-                    accumulator.add(*how, argument.evaluate(row, stack), point.time, point.offset);
+                _ => points.chunks(lane::READINGS_MAX).for_each(|points| match lane::evaluate(argument, row, points) {
+                    Some(Lane { kind, numbers }) => {
+                        let known = numbers.iter().copied().zip(points).filter(|(number, _)| !number.is_nan());
+                        accumulator.add_numbers(*how, kind, known);
+                    }
+                    None => points.iter().for_each(|point| {
+                        set_point(row, point);
+                        accumulator.add(*how, argument.evaluate(row, stack), point.time, point.offset);
+                    }),
                 }),
             }
         }
     }
 }
 
-/// The times that fall in just the same windows as `time`.
-fn pane(window: Option<Window>, time: Time) -> Span {
-    let Some(Window { size_ns, advance_ns: Some(advance), .. }) = window else { return Span::ALL };
-    let last_start = Window::last_start(advance, time);
-    let last_end = shifted(Window::last_start(advance, shifted(time, -size_ns)), size_ns);
-    Span { min: last_start.max(last_end), max: shifted(last_start.min(last_end), advance - 1) }
+/// The size of a key that is `time_bucket(size, time)`.
+fn bucket_size(key: &Expr) -> Option<i64> {
+    let [Op::Constant(Value::Interval(size)), Op::Column(TIME), Op::Call(function, _)] = key.0[..] else { return None };
+    (function.names == ["time_bucket"] && size > 0).then_some(size)
+}
+
+/// The times that fall in just the same windows and time buckets as `time`.
+fn pane(plan: &Grouping, time: Time) -> Span {
+    let window = plan.window.and_then(|window| Some((window.size_ns, window.advance_ns?)));
+    let buckets = plan.keys.iter().filter_map(bucket_size).map(|size| (size, size));
+    buckets.chain(window).fold(Span::ALL, |pane, (size, advance)| {
+        let last_start = Window::last_start(advance, time);
+        let last_end = shifted(Window::last_start(advance, shifted(time, -size)), size);
+        let (min, max) = (last_start.max(last_end), shifted(last_start.min(last_end), advance - 1));
+        Span { min: min.max(pane.min), max: max.min(pane.max) }
+    })
 }
 
 impl Aggregate {
@@ -89,10 +109,11 @@ impl Aggregate {
         })
     }
 
-    /// Whether a run of one sensor's readings falls in one group, and a stretch of it in the same windows.
+    /// Whether a stretch of one sensor's readings falls in one group, and in the same windows.
     pub fn takes_runs(plan: &Grouping) -> bool {
+        let steady = |key: &Expr| key.columns().all(|column| PER_SENSOR.contains(&column));
         plan.window.is_none_or(|window| window.advance_ns.is_some())
-            && plan.keys.iter().all(|key| key.columns().all(|column| PER_SENSOR.contains(&column)))
+            && plan.keys.iter().all(|key| steady(key) || bucket_size(key).is_some())
     }
 
     /// Does what [`Aggregate::add`] would do for each reading, a pane at a time.
@@ -104,29 +125,30 @@ impl Aggregate {
         mut points: &[Point],
         down: &mut Down,
     ) -> Flowed {
-        if points.is_empty() {
-            return Ok(());
-        }
-        let key = evaluate_all(&plan.keys, row, &mut down.context.stack);
-        self.with_group(&key, |group| {
-            while let Some(first) = points.first() {
-                let (pane, mut count) = (pane(plan.window, first.time), 1);
-                stamp.time = first.time;
-                while let Some(next) = points.get(count).filter(|next| pane.contains(next.time)) {
-                    (stamp.time, count) = (stamp.time.max(next.time), count + 1);
-                }
-                let stretch;
-                (stretch, points) = points.split_at(count);
+        // DISTINCT keeps something of every row, so its state must be measured as often.
+        let keeps_rows = plan.aggregates.iter().any(|(how, _)| how.distinct);
+        let mut key = Row::new();
+        while let Some(first) = points.first() {
+            let (pane, mut count) = (pane(plan, first.time), 1);
+            stamp.time = first.time;
+            while let Some(next) = points.get(count).filter(|next| pane.contains(next.time)) {
+                (stamp.time, count) = (stamp.time.max(next.time), count + 1);
+            }
+            let stretch;
+            (stretch, points) = points.split_at(count);
+            row[TIME] = Value::Time(first.time);
+            key.clear();
+            key.extend(plan.keys.iter().map(|key| key.evaluate(row, &mut down.context.stack)));
+            self.with_group(&key, |group| {
                 let add = |cell: &mut Cell, down: &mut Down| cell.add_run(plan, row, stretch, &mut down.context.stack);
                 if group.add(plan, &key, stamp, down, add)? {
                     down.context.late += count as u64;
                 }
-                // DISTINCT keeps something of every row, so its state must be measured as often.
-                let keeps_rows = plan.aggregates.iter().any(|(how, _)| how.distinct);
-                down.context.work += if keeps_rows { count as u64 } else { 1 };
-            }
-            Ok(())
-        })
+                Ok(())
+            })?;
+            down.context.work += if keeps_rows { count as u64 } else { 1 };
+        }
+        Ok(())
     }
 
     pub fn flush(&mut self, plan: &Grouping, down: &mut Down) -> Flowed {

@@ -7,6 +7,7 @@ mod accumulator;
 mod aggregate;
 mod group;
 mod join;
+mod lane;
 mod progress;
 mod ranking;
 mod regroup;
@@ -219,10 +220,7 @@ impl Flow {
         (context.interrupt)()?;
         if !source.per_point.is_empty() {
             passed.clear();
-            for point in points {
-                set_point(&mut row, point);
-                passed.extend(all_hold(&source.per_point, &row, &mut context.stack).then_some(point));
-            }
+            lane::filter(&source.per_point, &mut row, points, &mut context.stack, passed);
         }
         let points = if source.per_point.is_empty() { points } else { &passed[..] };
         let mut down = Down { to: plan.steps[source.step].to, steps: &plan.steps, states, context, out };

@@ -13,7 +13,7 @@ mod typing;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use schema::{Column, Relation, reading_row, set_point};
-pub(super) use schema::{PER_SENSOR, VALUE};
+pub(super) use schema::{OFFSET, PER_QUALITY, PER_SENSOR, TIME, VALUE};
 pub use source::Source;
 
 use super::error::Checked;

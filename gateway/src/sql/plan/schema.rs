@@ -42,7 +42,11 @@ const READING: &[(&str, Type)] = &[
     ("sensor", Text), ("time", Time), ("value", Double), ("quality", Text), ("offset", Integer), ("unit", Text),
     ("reason", Text), ("claimed_time", Time),
 ];
+pub(in crate::sql) const TIME: usize = 1;
 pub(in crate::sql) const VALUE: usize = 2;
+pub(in crate::sql) const OFFSET: usize = 4;
+/// The columns of a reading that its quality settles.
+pub(in crate::sql) const PER_QUALITY: [usize; 2] = [3, 6];
 /// The columns of a reading that are the same for all of a sensor's.
 pub(in crate::sql) const PER_SENSOR: [usize; 2] = [0, 5];
 
@@ -108,9 +112,9 @@ pub fn reading_row(sensor: &SensorInfo) -> Row {
 
 #[inline]
 pub fn set_point(row: &mut [Value], point: &Point) {
-    row[1] = Value::Time(point.time);
+    row[TIME] = Value::Time(point.time);
     row[VALUE] = point.value().map(Value::Double).into();
-    row[4] = Value::Integer(point.offset as i64);
+    row[OFFSET] = Value::Integer(point.offset as i64);
     row[7] = point.claimed.map(Value::Time).into();
     if point.quality != Quality::Good || !row[6].is_null() {
         row[3] = Value::text(point.quality.as_str());
