@@ -10,8 +10,8 @@ use super::client::Remote;
 use super::output::replace_file;
 use super::progress::{bytes_bar, share_bar};
 use crate::config::{Config, Overrides};
-use crate::engine;
 use crate::model::settings::Size;
+use crate::{engine, views};
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -74,7 +74,9 @@ impl Folder {
     pub fn verify(self) -> Result<(), Failure> {
         let config = self.config()?;
         let verdict = engine::verify(&config.data_dir.0, &config.store, &mut share_bar("verifying"));
-        let engine::Verdict { events, readings, waveform_blocks, notes, problems } = verdict.map_err(Failure::other)?;
+        let mut verdict = verdict.map_err(Failure::other)?;
+        views::verify(&config.data_dir.0, &mut verdict).map_err(Failure::other)?;
+        let engine::Verdict { events, readings, waveform_blocks, notes, problems } = verdict;
         let (mut out, folder) = (io::stdout().lock(), config.data_dir.0.display());
         notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
         problems.iter().try_for_each(|problem| writeln!(out, "problem: {problem}"))?;

@@ -139,6 +139,23 @@ impl SimulatedDisk {
         })))
     }
 
+    /// A volume in memory that holds a copy of one file, since redb writes to whatever it opens. `None` above 256 MiB.
+    pub fn with_copy(volume: &super::Volume, name: &str) -> io::Result<Option<super::Volume>> {
+        const PIECE_BYTES: u64 = 4 << 20;
+        let original = volume.open(name)?;
+        let size = original.size()?;
+        if size > 256 << 20 {
+            return Ok(None);
+        }
+        let memory = super::Volume::new(Arc::new(SimulatedDisk::new(0, u64::MAX)));
+        let copy = memory.create(name)?;
+        for position in (0..size).step_by(PIECE_BYTES as usize) {
+            copy.write_at(position, &original.read_sound(position, (size - position).min(PIECE_BYTES))?)?;
+        }
+        copy.sync()?;
+        Ok(Some(memory))
+    }
+
     /// The most that each budget's files have ever held, checked after every write.
     pub fn peak(&self) -> Usage {
         self.0.lock().peak

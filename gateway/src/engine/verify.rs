@@ -133,33 +133,23 @@ pub fn verify(data_dir: &Path, settings: &StoreSettings, progress: Progress<'_>)
 type HourlyCount = Box<dyn Fn(&Floors) -> io::Result<u64>>;
 
 /// The checkpoint in the table file, and a way to count the readings in its hourly rows.
-///
-/// redb writes to a file that it opens, so it is given a copy in memory.
 fn stored_tables(
     volume: &Volume,
     stream_id: Option<StreamId>,
     settings: &StoreSettings,
     verdict: &mut Verdict,
 ) -> io::Result<Option<(Tables, HourlyCount)>> {
-    const COPIED_BYTES_MAX: u64 = 256 << 20;
     let name = TableFile::NAME;
-    let (Some(original), Some(stream_id)) = (volume.open_if_present(name)?, stream_id) else {
+    let (Some(_), Some(stream_id)) = (volume.open_if_present(name)?, stream_id) else {
         verdict.notes.push(format!("{name} will be built at the next start"));
         return Ok(None);
     };
-    let size = original.size()?;
-    if size > COPIED_BYTES_MAX {
+    let Some(memory) = SimulatedDisk::with_copy(volume, name)? else {
         verdict
             .notes
             .push(format!("{name} is too large to be compared with the stream; `millrace rebuild` replaces it"));
         return Ok(None);
-    }
-    let memory = Volume::new(Arc::new(SimulatedDisk::new(0, u64::MAX)));
-    let copy = memory.create(name)?;
-    for position in (0..size).step_by(4 << 20) {
-        copy.write_at(position, &original.read_sound(position, (size - position).min(4 << 20))?)?;
-    }
-    copy.sync()?;
+    };
     match TableFile::open(&memory, stream_id, settings.max_future.0) {
         Ok((file, Some(tables))) => {
             let sensors: Vec<SensorId> = tables.sensors.iter().map(|row| row.info.id).collect();

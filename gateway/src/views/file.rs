@@ -4,6 +4,8 @@
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
@@ -13,7 +15,8 @@ use super::SqlError;
 use super::error::Done;
 use super::kept::Changes;
 use super::sources::Entry;
-use crate::disk::Volume;
+use crate::disk::{Folder, SimulatedDisk, Volume};
+use crate::engine::{OpenError, Verdict};
 use crate::model::{Span, Time};
 use crate::sql::{Row, Stored};
 use crate::stream::codec::{Corrupt, Input, append_checksum, checked};
@@ -147,12 +150,22 @@ impl ViewFile {
         self.guarded(|| Ok(load()?))
     }
 
+    fn read_all(&self) -> Done {
+        let reading = self.begin_read()?;
+        let Some(read) = &reading else { return Ok(()) };
+        for id in self.guarded(|| Ok(stored_ids(&read.open_table(STATES).map_err(TableError::from)?)?))? {
+            self.state(id, |_| Ok(()))?;
+            self.rows(&reading, id, Span::ALL, |key, row| Ok(entry(key, Some(row)).map(drop)?))?;
+        }
+        Ok(())
+    }
+
     /// Commits what `work` writes, and drops all views but `ids`.
     pub fn write(&self, ids: &[u64], work: impl FnOnce(&mut Writing<'_>) -> Filed<()>) -> Done {
         let commit = || -> Filed<()> {
             let Some(write) = self.with_database(true, |database| Ok(database.begin_write()?))? else { return Ok(()) };
             let mut writing = Writing { rows: write.open_table(ROWS)?, states: write.open_table(STATES)? };
-            let stored = writing.states.iter()?.map(|piece| Ok(piece?.0.value().0)).collect::<Filed<BTreeSet<_>>>()?;
+            let stored = stored_ids(&writing.states)?;
             stored.into_iter().filter(|id| !ids.contains(id)).try_for_each(|id| writing.drop_view(id))?;
             work(&mut writing)?;
             drop(writing);
@@ -160,6 +173,26 @@ impl ViewFile {
         };
         self.guarded(|| Ok(commit()?))
     }
+}
+
+/// Checks every row and state in a stopped gateway's folder, and adds what it finds to `verdict`. Writes nothing.
+pub fn verify(data_dir: &Path, verdict: &mut Verdict) -> Result<(), OpenError> {
+    let volume = Volume::new(Arc::new(Folder::existing(data_dir)?));
+    if volume.open_if_present(NAME)?.is_none() {
+        return Ok(());
+    }
+    let Some(memory) = SimulatedDisk::with_copy(&volume, NAME)? else {
+        verdict.notes.push(format!("{NAME} is too large to be checked here; its rows are checked as they are read"));
+        return Ok(());
+    };
+    if ViewFile::new(memory, 0).read_all().is_err() {
+        verdict.problems.push(format!("{NAME} is damaged; the gateway rebuilds the views from what is retained"));
+    }
+    Ok(())
+}
+
+fn stored_ids(states: &impl ReadableTable<(u64, u64), Bytes>) -> Filed<BTreeSet<u64>> {
+    states.iter()?.map(|piece| Ok(piece?.0.value().0)).collect()
 }
 
 pub(super) struct Writing<'a> {

@@ -9,6 +9,8 @@
 mod catalog;
 mod define;
 mod error;
+#[cfg(test)]
+mod faults;
 mod file;
 mod follower;
 mod keeper;
@@ -32,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 use catalog::Definitions;
 pub use error::SqlError;
 use file::ViewFile;
+pub use file::verify;
 pub use pull::Paging;
 pub use push::{Push, Update};
 pub use table::{Key, Named, Table};

@@ -91,17 +91,18 @@ impl Running {
         };
         advance().map_err(|error| refusal.unwrap_or(error))?;
         self.publisher.iter_mut().try_for_each(|publisher| publisher.store(shared))?;
-        self.show(changes);
+        self.show(changes, now);
         Ok(())
     }
 
-    fn show(&mut self, changes: Changes) {
+    fn show(&mut self, changes: Changes, now: Time) {
         for ((start, _), _) in changes.iter().filter(|(_, row)| row.is_some()) {
             let (first, last) = self.ledger.starts.unwrap_or((*start, *start));
             self.ledger.starts = Some((first.min(*start), last.max(*start)));
         }
         if let Some(((_, last), retention)) = self.ledger.starts.zip(self.kept.retention_ns) {
-            self.raise_floor(Time(last.0.saturating_sub(retention)));
+            // One clock that runs ahead must not cost the other sensors their rows.
+            self.raise_floor(Time(last.min(now).0.saturating_sub(retention)));
         }
         let mut shown = self.kept.shown.lock();
         let new = changes.iter().filter(|(key, _)| !shown.fresh.contains_key(key));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use millrace_tests::{Gateway, START, wait_for};
+use millrace_tests::{Gateway, START, millrace, wait_for};
 use serde_json::json;
 
 use super::{objects, push, rows, send};
@@ -54,9 +54,12 @@ fn a_damaged_file_is_rebuilt() {
     ];
     for damage in damages {
         gateway.stop();
+        let folder = gateway.path("data");
+        millrace(&["verify", "--data-dir", &folder]).succeeded();
         let mut bytes = fs::read(gateway.path("data/views.redb")).unwrap();
         damage(&mut bytes);
         fs::write(gateway.path("data/views.redb"), bytes).unwrap();
+        millrace(&["verify", "--data-dir", &folder]).failed(1, "views.redb");
         gateway.start();
         assert_eq!(rows(&gateway, "SELECT * FROM tops"), json!([["marked-sensor", 1.0]]));
     }
@@ -85,6 +88,17 @@ fn retention_and_the_disk_budget_take_the_oldest_windows_and_say_so() {
     for answer in [long, held("brief")] {
         assert_eq!(answer["rows"][0]["first"], answer["complete_from"]);
     }
+}
+
+#[test]
+fn a_clock_that_runs_ahead_costs_other_sensors_no_windows() {
+    let gateway = Gateway::run("[store]\nmax_future = '30d'\n");
+    let window = "WINDOW TUMBLING (SIZE 1 MINUTE, RETENTION 1 DAY)";
+    send(&gateway, &format!("CREATE TABLE t AS SELECT sensor, count(*) FROM readings {window} GROUP BY sensor")).ok();
+    let next_week = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 7 * 86_400;
+    let readings = json!([{"sensor": "right", "value": 1}, {"sensor": "ahead", "value": 1, "time": next_week}]);
+    gateway.post("readings", &readings).ok();
+    assert_eq!(rows(&gateway, "SELECT sensor FROM t ORDER BY sensor"), json!([["ahead"], ["right"]]));
 }
 
 #[test]
