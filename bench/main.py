@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import ingest
 import latency
+import sql
 import storage
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
@@ -17,6 +18,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "ring": storage.ring,
     "waveforms": storage.waveforms,
     "wear": storage.wear,
+    "sql": sql.sql,
 }
 
 if unknown := [name for name in sys.argv[1:] if name not in BENCHMARKS]:
