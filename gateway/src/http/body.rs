@@ -13,10 +13,10 @@ use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
-use super::room::Claim;
 use super::{Api, ApiError};
 use crate::model::settings::Size;
 use crate::model::{MESSAGE_BYTES_MAX, quote};
+use crate::net::Claim;
 
 /// The slowest pace that a body may keep up on average.
 const BYTES_PER_SECOND_MIN: u32 = 1024;

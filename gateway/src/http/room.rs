@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::ApiError;
+use crate::net::{Claim, Pool};
 
 /// This much of a body or an answer never counts, so that large transfers cannot hold up small ones.
 const FREE_BYTES: usize = 64 << 10;
@@ -16,17 +17,8 @@ const ANSWERS_BYTES_MAX: usize = 256 << 20;
 
 #[derive(Clone)]
 pub(super) struct Room {
-    bodies: Arc<Semaphore>,
-    /// One body may go past the shared bound, or half-arrived bodies could wait on each other for ever.
-    overdraft: Arc<Semaphore>,
+    bodies: Pool,
     answers: Arc<Semaphore>,
-}
-
-/// What one body holds, until this is dropped.
-#[derive(Default)]
-pub(super) struct Claim {
-    shared: Option<OwnedSemaphorePermit>,
-    overdraft: Option<OwnedSemaphorePermit>,
 }
 
 struct HeldAnswer {
@@ -42,24 +34,15 @@ impl AsRef<[u8]> for HeldAnswer {
 
 impl Room {
     pub fn new() -> Room {
-        let [bodies, overdraft, answers] = [BODIES_BYTES_MAX, 1, ANSWERS_BYTES_MAX].map(Semaphore::new).map(Arc::new);
-        Room { bodies, overdraft, answers }
+        Room { bodies: Pool::new(BODIES_BYTES_MAX), answers: Arc::new(Semaphore::new(ANSWERS_BYTES_MAX)) }
     }
 
     /// Waits until the claim covers a body of that size.
     pub async fn grow(&self, claim: &mut Claim, body_bytes: usize) -> Result<(), ApiError> {
-        let covered = FREE_BYTES + claim.shared.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        if body_bytes <= covered || claim.overdraft.is_some() {
-            return Ok(());
-        }
-        tokio::select! {
-            biased;
-            Ok(more) = self.bodies.clone().acquire_many_owned((body_bytes - covered) as u32) => match &mut claim.shared {
-                Some(held) => held.merge(more),
-                none => *none = Some(more),
-            },
-            Ok(turn) = self.overdraft.clone().acquire_owned() => claim.overdraft = Some(turn),
-            () = tokio::time::sleep(BODY_WAIT_MAX) => return Err(ApiError::busy("too many large bodies are arriving")),
+        let lacking_bytes = claim.lacking_bytes(body_bytes.saturating_sub(FREE_BYTES));
+        if lacking_bytes > 0 {
+            let more = tokio::time::timeout(BODY_WAIT_MAX, self.bodies.claim(lacking_bytes)).await;
+            claim.add(more.map_err(|_| ApiError::busy("too many large bodies are arriving"))?);
         }
         Ok(())
     }

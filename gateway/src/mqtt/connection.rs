@@ -15,13 +15,17 @@ use tokio::time::{sleep_until, timeout};
 use super::hub::Signal;
 use super::intake::aside;
 use super::pending::Pending;
-use super::room::{Claim, READ_BYTES};
 use super::session::{Ack, STALL_MAX, Session, Work};
 use super::shared::Shared;
 use super::wire::Fault;
 use crate::engine::Urgency;
 use crate::model::Time;
+use crate::net::Claim;
 
+/// The most that one read takes from a socket.
+const READ_BYTES: usize = 64 << 10;
+/// A client may read on without a claim while it holds less than this.
+const FREE_BYTES: usize = 8 << 10;
 /// How long a closing connection waits to hand over its last acknowledgements.
 const FAREWELL_MAX: Duration = Duration::from_secs(5);
 /// And then for the client to close its side.
@@ -105,14 +109,16 @@ impl Connection {
             if alarm.is_elapsed() || deadline < alarm.deadline().into_std() {
                 alarm.as_mut().reset(deadline.into());
             }
-            let lacking_bytes = self.claim.lacking_bytes(self.session.held_bytes());
+            let held_bytes = self.session.held_bytes();
+            let lacking_bytes =
+                if held_bytes < FREE_BYTES { 0 } else { self.claim.lacking_bytes(held_bytes + READ_BYTES) };
             let reading = lacking_bytes == 0 && !self.pending.is_full() && self.session.wants_input();
             held_back = (!reading).then_some(now);
             tokio::select! {
                 biased;
                 () = &mut dismissed => return self.session.fail(dismissal(&signal)),
                 (answer, acks) = self.pending.next() => self.session.answered(answer, acks),
-                more = shared.room.claim(lacking_bytes), if lacking_bytes > 0 => self.claim.add(more),
+                more = shared.pool.claim(lacking_bytes), if lacking_bytes > 0 => self.claim.add(more),
                 progress = poll_fn(|context| self.socket.poll(context, &mut self.session, reading)) => match progress {
                     Progress::Read(work) => self.submit(work).await,
                     Progress::Wrote => {}

@@ -9,7 +9,6 @@ mod hub;
 mod intake;
 mod listener;
 mod pending;
-mod room;
 mod script;
 mod session;
 mod settings;

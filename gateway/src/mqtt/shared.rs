@@ -9,18 +9,21 @@ use parking_lot::{Mutex, RwLock};
 use super::MqttSettings;
 use super::hub::{Hub, Will};
 use super::intake::Intake;
-use super::room::Room;
 use crate::access::Access;
 use crate::decode::Decoder;
 use crate::engine::{Ingest, Inlet, Urgency};
 use crate::model::Time;
+use crate::net::Pool;
 use crate::status::{Source, Status};
+
+/// What unfinished packets may hold, over all clients.
+const UNFINISHED_BYTES_MAX: usize = 32 << 20;
 
 pub struct Shared {
     pub hub: Mutex<Hub>,
     pub decoder: RwLock<Arc<Decoder>>,
     pub source_sensors_max: AtomicU64,
-    pub room: Room,
+    pub pool: Pool,
     pub access: Access,
     pub ingest: Ingest,
     pub status: Status,
@@ -32,7 +35,7 @@ impl Shared {
             hub: Mutex::new(Hub::new(settings.limits())),
             decoder: RwLock::new(Arc::new(settings.decoder())),
             source_sensors_max: AtomicU64::new(settings.source_sensors_max),
-            room: Room::new(),
+            pool: Pool::new(UNFINISHED_BYTES_MAX),
             access,
             ingest,
             status,

@@ -1,4 +1,5 @@
-//! What the edges share to reach the network: TLS settings, a listening socket, a retry delay, HTTP and MQTT clients.
+//! What the edges share to reach the network: TLS settings, a listening socket and its memory, a retry delay, HTTP and
+//! MQTT clients.
 //!
 //! No protocol of the gateway's own lives here.
 
@@ -6,6 +7,7 @@ mod backoff;
 mod client;
 mod login;
 pub mod mqtt;
+mod pool;
 mod task;
 mod tls;
 
@@ -20,6 +22,7 @@ use crate::model::quote;
 pub use backoff::Backoff;
 pub use client::{HttpClient, Reply};
 pub use login::Login;
+pub use pool::{Claim, Pool};
 pub use task::Task;
 pub use tls::{ClientTls, ServerTls, certificates, provider};
 
