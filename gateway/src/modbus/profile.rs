@@ -62,15 +62,17 @@ fn unknown(name: &str, why: &str) -> String {
 }
 
 fn read(path: &Path) -> std::io::Result<String> {
-    let mut text = String::new();
-    if File::open(path)?.take(FILE_BYTES_MAX + 1).read_to_string(&mut text)? as u64 > FILE_BYTES_MAX {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES_MAX {
         return Err(std::io::Error::other("it is larger than 4 MiB"));
     }
-    Ok(text)
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => Err(std::io::Error::other(format!("it is not {}: save it as UTF-8", encoding.name()))),
+    }
 }
 
 fn parse(name: &str, text: &str) -> Result<Profile, String> {
-    let text = text.trim_start_matches('\u{feff}');
     toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         format!("in the profile {}, line {}: {}", quote(name), before.matches('\n').count() + 1, error.message())

@@ -106,6 +106,20 @@ fn a_profile_file_is_overridden_by_its_device_and_its_faults_are_placed() {
 }
 
 #[test]
+fn a_profile_file_may_be_saved_as_the_config_may() {
+    let (folder, text) = (tempfile::tempdir().unwrap(), "\u{feff}points = [{name='a',ref='40001',unit='°C'}]\r\n");
+    let load = |bytes: Vec<u8>| {
+        std::fs::write(folder.path().join("meter.toml"), bytes).unwrap();
+        let mut link = parse("url='tcp://h';[[device]];name='d';profile='meter.toml'");
+        link.resolve_paths(folder.path());
+        link.devices.remove(0).profile.unwrap().content
+    };
+    let profile = load(text.encode_utf16().flat_map(u16::to_le_bytes).collect()).unwrap();
+    assert_eq!(profile.points[0].unit.as_deref(), Some("°C"));
+    assert!(load(b"points = [] # \xB0C".to_vec()).unwrap_err().contains("save it as UTF-8"));
+}
+
+#[test]
 fn any_mix_of_keys_is_either_refused_or_can_be_planned_and_decoded() {
     let choices = [
         "type='bool' type='u8' type='i8' type='i16' type='f16' type='u24' type='u48' type='f32' type='i64'",
