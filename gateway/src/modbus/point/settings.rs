@@ -1,14 +1,13 @@
-//! One point of a device: its keys in the config, where it lies, and what its bytes mean.
-
-use std::time::Duration;
+//! A point's keys in the config, and what can be wrong with them. Those of its format are checked in `decode::point`.
 
 use serde::Deserialize;
 
-use super::address::ADDRESS_END;
-use super::{Table, parse_ref};
-use crate::decode::point::{Code, Format, FormatSettings, Order, Type};
+use super::{Point, Waveform};
+use crate::decode::point::{Code, FormatSettings, Order, Type};
+use crate::modbus::address::ADDRESS_END;
+use crate::modbus::{Table, parse_ref};
 use crate::model::settings::{Period, Problems};
-use crate::model::{Meta, NewWaveform, Reason, Samples, check_name};
+use crate::model::{Meta, Samples, check_name};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -53,39 +52,9 @@ pub struct Inherited<'a> {
     pub registers_max: u16,
 }
 
-#[derive(Clone, Debug)]
-pub struct Point {
-    pub sensor: String,
-    pub unit: Option<String>,
-    pub table: Table,
-    pub address: u16,
-    /// The registers or bits in one value, which no request may part.
-    pub value_cells: u16,
-    /// How many values lie in a row: 1, unless it is a waveform.
-    pub values: u32,
-    pub deadband: Option<f64>,
-    pub heartbeat: Duration,
-    format: Format,
-    first_byte: usize,
-    waveform: Option<Waveform>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Waveform {
-    sample_rate_hz: f64,
-    scale: f64,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    Number(f64),
-    Waveform(Box<NewWaveform>),
-    Bad(Reason),
-}
-
 impl PointSettings {
     /// The point, unless something is wrong with it.
-    pub(super) fn compile(&self, inherited: Inherited<'_>, problems: &mut Problems) -> Option<Point> {
+    pub fn compile(&self, inherited: Inherited<'_>, problems: &mut Problems) -> Option<Point> {
         let known_problems = problems.0.len();
         let sensor = format!("{}/{}", inherited.device, self.name);
         if let Err(error) = check_name(&self.name).and_then(|()| check_name(&sensor)) {
@@ -212,37 +181,5 @@ impl PointSettings {
             problems.add("", error);
         }
         Some(waveform)
-    }
-}
-
-impl Waveform {
-    fn of(self, samples: Samples) -> NewWaveform {
-        NewWaveform { time: None, counter: None, sample_rate_hz: self.sample_rate_hz, scale: self.scale, samples }
-    }
-}
-
-impl Point {
-    pub fn memory_bytes(&self) -> usize {
-        self.values as usize * usize::from(self.value_cells) * self.table.cell_bytes()
-    }
-
-    /// What the point's own cells say. One bad sample spoils a waveform.
-    pub fn decode(&self, cells: &[u8]) -> Value {
-        let value_at = |at: usize| self.format.value(cells, at).unwrap_or(Err(Reason::Corrupt));
-        let Some(waveform) = self.waveform else {
-            return value_at(self.first_byte).map_or_else(Value::Bad, Value::Number);
-        };
-        let kind = self.format.kind();
-        let samples: Result<Vec<f64>, _> =
-            (0..self.values as usize).map(|index| value_at(index * kind.bytes())).collect();
-        samples.map_or_else(Value::Bad, |samples| {
-            Value::Waveform(Box::new(waveform.of(match kind {
-                Type::U16 | Type::I16 | Type::I32 => {
-                    Samples::Int(samples.iter().map(|&sample| sample as i32).collect())
-                }
-                Type::F16 | Type::F32 => Samples::F32(samples.iter().map(|&sample| sample as f32).collect()),
-                _ => Samples::F64(samples),
-            })))
-        })
     }
 }
