@@ -1,11 +1,12 @@
 //! From a file's bytes to checked settings, or to a report of everything that is wrong with them.
 
+use std::cell::LazyCell;
 use std::io::Read;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::document::Document;
 use super::expand::{Environment, expand};
@@ -35,10 +36,9 @@ fn read_text(path: &Path) -> Result<String, String> {
     if read.map_err(|error| error.to_string())? as u64 > FILE_BYTES_MAX {
         return Err("it is larger than 16 MiB".to_owned());
     }
-    let (encoding, mark_bytes) = encoding_rs::Encoding::for_bom(&bytes).unwrap_or((encoding_rs::UTF_8, 0));
-    match encoding.decode_without_bom_handling(&bytes[mark_bytes..]) {
-        (text, false) => Ok(text.into_owned()),
-        (text, true) => {
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (text, encoding, true) => {
             let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
             Err(format!("line {line} is not {}: save the file as UTF-8", encoding.name()))
         }
@@ -72,10 +72,16 @@ pub(super) fn parse<T: DeserializeOwned>(
         }
     }
     if errors.is_empty() {
-        let mut root = Spanned::new(0..usize::MAX, DeValue::Table(table.into_inner()));
-        expand(&mut root, environment, &mut report);
-        let mut document = Document::new(root);
-        if let Some(mut settings) = document.read(&mut report) {
+        let tree = |table: Spanned<_>, report: &mut Report<'_>| {
+            let mut root = Spanned::new(0..usize::MAX, DeValue::Table(table.into_inner()));
+            expand(&mut root, environment, report);
+            root
+        };
+        // The tree takes a kilobyte for each table, and reading uses it up. Only a mistake needs a second one.
+        let mut document =
+            LazyCell::new(|| Document::new(tree(DeTable::parse_recoverable(text).0, &mut Report::new(text))));
+        let sound = serde_path_to_error::deserialize(ValueDeserializer::from(tree(table, &mut report))).ok();
+        if let Some(mut settings) = sound.or_else(|| document.read(&mut report)) {
             let mut problems = Problems::default();
             finish(&mut settings, path.parent().unwrap_or(Path::new("")), &mut problems);
             problems.0.into_iter().for_each(|problem| document.place(problem, &mut report));
