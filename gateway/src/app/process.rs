@@ -9,8 +9,8 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::Directive;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::engine::Engine;
 
@@ -27,14 +27,21 @@ pub(super) fn runtime() -> io::Result<Runtime> {
 }
 
 pub(super) fn start_logging() {
-    let filter = EnvFilter::builder().with_env_var("MILLRACE_LOG").with_default_directive(LevelFilter::INFO.into());
+    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    // A log on a full disk must not be reported to that same log, which would panic.
+    let log = log.with_target(false).log_internal_errors(false);
+    let filter = log_filter(&std::env::var("MILLRACE_LOG").unwrap_or_default());
+    tracing_subscriber::registry().with(log).with(filter).init();
+}
+
+/// A word that is no level is taken for a module's name, so a misspelt level must not silence all other modules.
+fn log_filter(wanted: &str) -> Targets {
+    let filter = Some(wanted).filter(|wanted| !wanted.is_empty()).and_then(|wanted| wanted.parse::<Targets>().ok());
+    let filter = filter.unwrap_or_default();
+    let level = filter.default_level().unwrap_or(LevelFilter::INFO);
     // tokio-modbus logs a line for each byte of a corrupt frame, and rskafka one for each attempt to connect.
     // The poller and the uplink report the same faults, rate-limited.
-    let quiet = ["tokio_modbus::codec=off", "rskafka=off"].into_iter().flat_map(str::parse::<Directive>);
-    let filter = quiet.fold(filter.from_env_lossy(), EnvFilter::add_directive);
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    // A log on a full disk must not be reported to that same log, which would panic.
-    log.with_ansi(io::stderr().is_terminal()).with_target(false).log_internal_errors(false).init();
+    filter.with_default(level).with_targets(["tokio_modbus::codec", "rskafka"].map(|quiet| (quiet, LevelFilter::OFF)))
 }
 
 /// The usual limit of 1,024 is less than the connections that the listeners allow.
@@ -102,6 +109,28 @@ pub(super) async fn feed_watchdog(engine: Engine) {
         sleep(timeout / 4).await;
         if std::mem::replace(&mut seen, engine.heartbeat()) != seen {
             notify(&[NotifyState::Watchdog]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing::Level;
+
+    use super::*;
+
+    #[test]
+    fn the_log_is_as_detailed_as_asked_and_a_misspelt_level_hides_nothing() {
+        for (wanted, module, last) in [
+            ("", "millrace::http", Some(Level::INFO)),
+            ("warn", "millrace::http", Some(Level::WARN)),
+            ("warning", "millrace::http", Some(Level::INFO)),
+            ("millrace=loud", "millrace::http", Some(Level::INFO)),
+            ("warn,millrace::modbus=debug", "millrace::modbus::link", Some(Level::DEBUG)),
+            ("debug", "rskafka::client", None),
+        ] {
+            let mut levels = [Level::TRACE, Level::DEBUG, Level::INFO, Level::WARN, Level::ERROR].into_iter();
+            assert_eq!(levels.find(|level| log_filter(wanted).would_enable(module, level)), last, "{wanted}");
         }
     }
 }
