@@ -10,6 +10,8 @@ mod floors;
 mod formats;
 mod ingest;
 mod limits;
+mod manual;
+mod modbus;
 mod notify;
 mod reload;
 mod simulator;
@@ -36,4 +38,3 @@ fn column(rows: &[Value], name: &str) -> Value {
 fn token(name: &str, role: &str) -> String {
     format!("[[token]]\nname = '{name}'\nsecret = '{name}-secret'\nrole = '{role}'\n")
 }
-mod modbus;
