@@ -1,27 +1,27 @@
 //! Millrace: an industrial IoT edge gateway with a time-series store.
 //!
-//! The stream is the truth and every table is a fold of it. Modules stand on floors, and each imports only from the
-//! floors below it; `docs/architecture.md` has the map.
+//! The stream is the truth and every table is a fold of it. Modules stand on floors, and none imports from a
+//! floor above it; `docs/architecture.md` has the map.
 //!
 //! This library is the inside of the `millrace` binary, exposed for its benchmarks and fuzz targets. Programs are
 //! written against the config, the commands and the HTTP and MQTT interfaces, not against it.
 #![doc(hidden)]
 
-// Floor 7: arguments and wiring.
+// Floor 8: arguments and wiring.
 pub mod app;
 pub mod cli;
 
-// Floor 6: the config file.
+// Floor 7: the config file.
 pub mod config;
 
-// Floor 5: the edges.
+// Floor 6: the edges.
 pub mod http;
 pub mod modbus;
 pub mod mqtt;
 pub mod notify;
 pub mod uplink;
 
-// Between floors 4 and 5: SQL at work, on the writer and the read side.
+// Floor 5: SQL at work, on the writer and the read side.
 pub mod views;
 
 // Floor 4: the writer and the read side.
