@@ -9,7 +9,7 @@ const DRAG_MIN_PX = 8;
 /** A colour of the theme, by its name in base.css. @param {string} name */
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
-export const font = (pixels = 11, weight = 400) => `${weight} ${pixels}px ${colour("font")}`;
+const font = (pixels = 11, weight = 400) => `${weight} ${pixels}px ${colour("font")}`;
 
 /** Each series has a dash pattern as well as a colour. */
 export const DASHES = [[], [7, 3], [2, 3], [10, 3, 2, 3], [4, 4], [12, 6]];

@@ -48,7 +48,7 @@ function patienceMs(plant, name) {
 }
 
 /** What the reading alone says, without alerts. @param {Plant} plant @param {string} name @returns {Health} */
-export function signalHealth(plant, name) {
+function signalHealth(plant, name) {
   const reading = plant.latest.get(name);
   if (plant.unknown.has(name)) return { level: "silent", label: "Unknown", detail: "no longer retained" };
   if (!reading) return { level: "silent", label: "No data", detail: "no reading yet" };
