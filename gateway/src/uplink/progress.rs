@@ -56,14 +56,18 @@ impl Progress {
     /// Writes only what has changed.
     pub async fn save(self: &Arc<Self>, source: &Source) {
         let progress = self.clone();
-        let saved = tokio::task::spawn_blocking(move || {
-            let mut places =
-                LANES.iter().filter_map(|(lane, suffix)| Some((progress.key(suffix), progress.get(*lane)?)));
-            places.try_for_each(|(key, offset)| progress.cursors.set(&key, offset))
-        });
+        let saved = tokio::task::spawn_blocking(move || progress.write());
         if let Err(error) = saved.await.unwrap_or_else(|error| Err(io::Error::other(error))) {
             source.error(format!("cannot save the cursor: {error}"));
         }
+    }
+
+    /// A crash can fall between two lanes, so the catalog's goes first. An events cursor that had moved without it
+    /// would look like a start in mid-stream, and the catalog would be sent again under the offset of an event.
+    pub fn write(&self) -> io::Result<()> {
+        let acknowledged = *self.acknowledged.lock();
+        let mut places = LANES.iter().zip(acknowledged).rev().filter_map(|((_, suffix), at)| Some((suffix, at?)));
+        places.try_for_each(|(suffix, offset)| self.cursors.set(&self.key(suffix), offset))
     }
 
     /// Shows the lag and saves the cursors, also while the far end is down. Never returns.

@@ -1,4 +1,4 @@
-//! Settings and formats. Delivery is tested on the whole gateway, in `tests/system/uplink.rs`.
+//! Settings, formats and cursors. Delivery is tested on the whole gateway, in `tests/system/uplink.rs`.
 
 use std::sync::Arc;
 
@@ -6,10 +6,14 @@ use serde_json::{Value, json};
 
 use super::UplinkSettings;
 use super::encode::Encoder;
+use super::progress::Progress;
+use super::record::Lane;
 use crate::decode::line_protocol;
+use crate::disk::{Fault, SimulatedDisk, Volume};
 use crate::model::settings::Problems;
-use crate::model::{Batch, Body, Event, Point, Quality, Reason, SensorId, SensorInfo, Time};
+use crate::model::{Batch, Body, Event, Point, Quality, Reason, SensorId, SensorInfo, StreamId, Time};
 use crate::query::EventRow;
+use crate::stream::Cursors;
 
 const INFLUX: &str = "url = 'http://host/write'";
 
@@ -74,6 +78,29 @@ fn a_line_reads_back_as_the_same_reading_or_is_set_aside() {
         assert_eq!(read, [(&*name, value)]);
     }
     assert!(outcomes.iter().all(|count| *count > 100));
+}
+
+#[test]
+fn a_crash_during_a_save_never_looks_like_a_start_in_mid_stream() {
+    for nth in 1.. {
+        let disk = SimulatedDisk::new(nth, 1 << 20);
+        let open = || {
+            let cursors = Cursors::open(&Volume::new(Arc::new(disk.clone())), StreamId(1)).unwrap();
+            Progress::open(cursors, &settings("url = 'mqtt://host/site'"), 0, 9)
+        };
+        let progress = open();
+        progress.advance(Lane::Catalog, 0);
+        progress.advance(Lane::Events, 7);
+        disk.fail(nth, Fault::Dead);
+        let finished = progress.write().is_ok();
+        disk.kill_process();
+        let found = [Lane::Events, Lane::Catalog].map(|lane| open().get(lane));
+        assert_ne!(found, [Some(7), None], "after a crash at operation {nth}");
+        if finished {
+            assert!(nth > 1 && found == [Some(7), Some(0)]);
+            break;
+        }
+    }
 }
 
 #[test]
