@@ -1,4 +1,4 @@
-"""Mosquitto, and paho clients for it or for the gateway's own broker."""
+"""Tansu, Mosquitto, and paho clients for Mosquitto or for the gateway's own broker."""
 
 import getpass
 import queue
@@ -6,7 +6,47 @@ import signal
 from pathlib import Path
 
 import paho.mqtt.client as paho
-from rig import HOST, PATIENCE_S, ROOT, Case, end, spare_port, wait_for
+from confluent_kafka import Message
+from confluent_kafka.admin import AdminClient
+from links import consume
+from rig import HOST, PATIENCE_S, ROOT, TARGET, Authority, Case, end, spare_port, wait_for
+
+
+class Tansu:
+    """A Kafka-protocol broker of one node, which keeps its topics and users in SQLite. It compacts when it starts."""
+
+    def __init__(self, case: Case) -> None:
+        self.case, self.folder = case, case.folder()
+        self._listens = self.port = spare_port()
+        self._options: list[str] = []
+        self._login: dict[str, str] = {}
+        self.start()
+
+    def start(self) -> None:
+        options = ["--listener-url", f"tcp://{HOST}:{self._listens}", "--storage-engine", "sqlite://tansu.db"]
+        options += ["--advertised-listener-url", f"tcp://{HOST}:{self.port}", *self._options]
+        program = TARGET / "tools/bin/tansu"
+        self.process = self.case.spawn(program, "broker", *options, port=self._listens, cwd=self.folder)
+
+    def kill(self) -> None:
+        end(self.process)
+
+    def admin(self) -> AdminClient:
+        return AdminClient({"bootstrap.servers": f"{HOST}:{self.port}"})
+
+    def lock(self, authority: Authority, username: str, password: str) -> None:
+        """From now on it needs a login, and `port` speaks TLS. Tansu has no TLS of its own, so that is socat's."""
+        self.kill()
+        self.port, self._options = spare_port(), ["--authentication"]
+        self._login = {"security.protocol": "sasl_ssl", "ssl.ca.location": str(authority.cert)}
+        self._login |= {"sasl.mechanism": "SCRAM-SHA-512", "sasl.username": username, "sasl.password": password}
+        self.start()
+        cert, key = authority.issue("tansu")
+        near = f"OPENSSL-LISTEN:{self.port},bind={HOST},fork,nodelay,verify=0,cert={cert},key={key}"
+        self.case.spawn("socat", near, f"TCP:{HOST}:{self._listens},nodelay", port=self.port)
+
+    def read(self, topic: str) -> list[Message]:
+        return consume(self.port, topic, self._login)
 
 
 class Mosquitto:

@@ -1,4 +1,4 @@
-"""Stand-ins for the network between a gateway and a server: a link that can be cut, and a front for Kafka."""
+"""Stand-ins for the network between a gateway and a server: a link that can be cut, and fronts for Kafka."""
 
 import base64
 import contextlib
@@ -9,7 +9,7 @@ import socket
 import ssl
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from confluent_kafka import Consumer, Message, Producer, TopicPartition
 from rig import HOST, PATIENCE_S, Case
@@ -84,22 +84,27 @@ class Kafka:
         return fronts
 
     def read(self, topic: str) -> list[Message]:
-        """All that a topic holds, through librdkafka's consumer."""
-        settings = {"bootstrap.servers": f"{HOST}:{self.ports[0]}", "group.id": "test", "check.crcs": True}
-        settings |= {"enable.partition.eof": True, "enable.auto.commit": False, "fetch.wait.max.ms": 10}
-        with contextlib.closing(Consumer(settings)) as consumer:
-            unread = set(consumer.list_topics(topic, PATIENCE_S).topics[topic].partitions)
-            assert unread, f"there is no topic {topic}"
-            consumer.assign([TopicPartition(topic, partition, 0) for partition in unread])
-            messages = []
-            while unread:
-                message = consumer.poll(PATIENCE_S)
-                if message.error():
-                    assert message.error().name() == "_PARTITION_EOF", message.error()
-                    unread.discard(message.partition())
-                else:
-                    messages.append(message)
-            return messages
+        return consume(self.ports[0], topic)
+
+
+def consume(port: int, topic: str, more: Mapping[str, str] | None = None) -> list[Message]:
+    """All that a topic holds, through librdkafka's consumer."""
+    settings = {"bootstrap.servers": f"{HOST}:{port}", "group.id": "test", "check.crcs": True, **(more or {})}
+    settings |= {"enable.partition.eof": True, "enable.auto.commit": False, "fetch.wait.max.ms": 10}
+    with contextlib.closing(Consumer(settings)) as consumer:
+        unread = set(consumer.list_topics(topic, PATIENCE_S).topics[topic].partitions)
+        assert unread, f"there is no topic {topic}"
+        consumer.assign([TopicPartition(topic, partition, 0) for partition in unread])
+        messages = []
+        while unread:
+            message = consumer.poll(PATIENCE_S)
+            assert message is not None, f"partitions {unread} of {topic} do not end"
+            if message.error():
+                assert message.error().name() == "_PARTITION_EOF", message.error()
+                unread.discard(message.partition())
+            else:
+                messages.append(message)
+        return messages
 
 
 def _frame(source: socket.socket) -> bytes:
@@ -118,6 +123,20 @@ def _sized(data: bytes, width: int) -> bytes:
     return len(data).to_bytes(width, "big") + data
 
 
+def _address(port: int) -> bytes:
+    """A broker's, as it stands in a metadata reply."""
+    return HOST.encode() + struct.pack(">i", port)
+
+
+class Route(Link):
+    """A link to a lone Kafka broker. It changes only the address that the broker gives, so that clients stay on it."""
+
+    def carry(self, near: socket.socket, far: socket.socket) -> None:
+        while True:
+            far.sendall(_sized(_frame(near), 4))
+            near.sendall(_sized(_frame(far).replace(_address(self.target), _address(self.port)), 4))
+
+
 class Front(Link):
     def __init__(self, kafka: Kafka, target: int, peers: list["Front"]) -> None:
         self.kafka, self.peers = kafka, peers
@@ -133,7 +152,7 @@ class Front(Link):
                         far.sendall(_sized(request, 4))
                         reply = _frame(far)[4:]
                     for peer in self.peers if key == METADATA else []:
-                        reply = reply.replace(*(HOST.encode() + struct.pack(">i", p) for p in (peer.target, peer.port)))
+                        reply = reply.replace(_address(peer.target), _address(peer.port))
                     client.sendall(_sized(request[4:8] + reply, 4))
 
     @staticmethod

@@ -1,15 +1,19 @@
-"""Uplinks against Mosquitto, InfluxDB and a Kafka-protocol cluster, read back by clients that are not ours."""
+"""Uplinks against Tansu, a mock Kafka cluster, Mosquitto, InfluxDB and VictoriaMetrics, read back by other clients."""
 
+import base64
 import itertools
 import json
 import random
 import ssl
 import time
+import urllib.parse
+import urllib.request
 from datetime import datetime
 
-from brokers import Client, Mosquitto
+from brokers import Client, Mosquitto, Tansu
+from confluent_kafka.admin import NewTopic, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 from influxdb import InfluxDBClient
-from links import Kafka, Link
+from links import Kafka, Link, Route
 from rig import HOST, PATIENCE_S, Authority, Case, spare_port, wait_for
 
 START = 1_780_002_000
@@ -45,7 +49,8 @@ def last_error(gateway):
 def fold(records):
     """`latest` and `hourly`, as docs/fleet.md has a consumer make them."""
     latest, hours = {}, {}
-    for _, record in sorted({record["offset"]: record for record in records}.items()):
+    once = {(record["offset"], record["kind"], record["sensor"]): record for record in records}
+    for _, record in sorted(once.items()):
         sensor = record["sensor"]
         if record["kind"] == "tombstone":
             latest.pop(sensor, None)
@@ -77,18 +82,20 @@ def kafka_records(kafka, *topics):
 class Fleet(Case):
     """Three gateways with the same sensor names feed one broker, while they and their links are killed at random."""
 
-    def endure(self, routes):
+    def endure(self, routes, batch=300, halfway=None):
         """Each route is a URL and the links on the way to it."""
         chance, gateways = random.Random(9), []
         for number, (url, _) in enumerate(routes):
             gateways.append(self.gateway(uplink(url, f'gateway = "g{number}"\nsensor_prefix = "g{number}/"')))
-        for _ in range(90):
+        for step in range(90):
             number, action = chance.randrange(3), chance.random()
             gateway, link = gateways[number], chance.choice(routes[number][1])
-            sensors = [f"s{chance.randrange(25)}" for _ in range(300)]
+            sensors = [f"s{chance.randrange(25)}" for _ in range(batch)]
             write(gateway, *[(sensor, chance.randrange(3 * 3600), chance.gauss(50, 9)) for sensor in sensors])
             # So that the blows fall before, during and after a send.
             time.sleep(chance.random() * 0.15)
+            if halfway and step == 45:
+                halfway()
             if action < 0.2:
                 gateway.kill()
                 gateway.start()
@@ -123,7 +130,15 @@ class Fleet(Case):
                     newest[key] = record["offset"]
                 seen.add(record["offset"])
 
-    def test_through_kafka(self):
+    def test_through_tansu_which_is_killed_too(self):
+        broker = Tansu(self)
+        routes = [
+            (f"kafka://{HOST}:{link.port}/plant", [link]) for link in [Route(self, broker.port) for _ in range(3)]
+        ]
+        gateways = self.endure(routes, batch=30, halfway=lambda: (broker.kill(), broker.start()))
+        self.assert_folds_match(gateways, list(kafka_records(broker, "plant.readings", "plant.sensors")))
+
+    def test_through_a_mock_cluster_of_three(self):
         kafka = Kafka(self)
         routes = [kafka.fronts() for _ in range(3)]
         gateways = self.endure([(f"kafka://{HOST}:{fronts[0].port}/plant", fronts) for fronts in routes])
@@ -139,7 +154,62 @@ class Fleet(Case):
         self.assert_folds_match(gateways, [record for record in records if "kind" in record])
 
 
-class ToKafka(Case):
+class ToTansu(Case):
+    def test_it_creates_its_topics_and_the_records_are_the_events(self):
+        broker = Tansu(self)
+        gateway = self.gateway(uplink(f"kafka://{HOST}:{broker.port}/p", 'gateway = "g"\npartitions = 3') + HOT)
+        write(gateway, *[(f"Öl-{n}/temp", 0, 70 + n) for n in range(20)])
+        self.assertEqual(caught_up(gateway)["counters"]["errors"], 0)
+        topics = broker.admin().list_topics(timeout=PATIENCE_S).topics
+        partitions = {name: len(topic.partitions) for name, topic in topics.items()}
+        self.assertEqual(partitions, {"p.readings": 3, "p.sensors": 3, "p.alerts": 3})
+        origin = {"stream_id": stream_id(gateway), "gateway": "g"}
+        for kind in ("reading", "sensor", "alert"):
+            records = sorted(kafka_records(broker, f"p.{kind}s"), key=lambda record: record["offset"])
+            self.assertEqual(records, [event | origin for event in gateway.rows("events", kind=kind)])
+
+    def test_the_catalog_topic_compacts_to_the_catalog(self):
+        broker = Tansu(self)
+        admin, topic = broker.admin(), NewTopic("p.sensors", 2, 1, config={"cleanup.policy": "compact"})
+        admin.create_topics([topic])[topic.topic].result(PATIENCE_S)
+        gateway = self.gateway(uplink(f"kafka://{HOST}:{broker.port}/p"))
+        for unit, names in (("K", ["changed", "deleted", "revived", "same"]), ("°C", ["changed"])):
+            gateway.api("POST", "readings", [{"sensor": name, "value": 1, "unit": unit} for name in names])
+        gateway.api("DELETE", "sensors", sensor=["deleted", "revived"])
+        gateway.api("POST", "readings", {"sensor": "revived", "value": 1, "unit": "bar"})
+        caught_up(gateway)
+        self.assertEqual(len(broker.read("p.sensors")), 8)
+
+        broker.kill()
+        broker.start()
+        wait_for("compaction", lambda: len(broker.read("p.sensors")) == 4)
+        units = {m.key().decode(): m.value() and json.loads(m.value())["unit"] for m in broker.read("p.sensors")}
+        self.assertEqual(units, {"changed": "°C", "deleted": None, "revived": "bar", "same": "K"})
+        self.assertEqual(units, {row["sensor"]: row["unit"] for row in gateway.rows("sensors")} | {"deleted": None})
+
+    def test_a_login_over_tls_and_a_wrong_password_skips_nothing(self):
+        broker, authority = Tansu(self), Authority(self.folder())
+        admin = broker.admin()
+        for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
+            user = UserScramCredentialUpsertion("me", ScramCredentialInfo(mechanism, 4096), b"hush-hush")
+            admin.alter_user_scram_credentials([user])["me"].result(PATIENCE_S)
+        del admin
+        broker.lock(authority, "me", "hush-hush")
+        for mechanism in ("scram-sha-256", "scram-sha-512"):
+            login = f'username = "me"\nsasl = "{mechanism}"\ntls = {{ ca = "{authority.cert}" }}\n'
+            config = uplink(f"kafkas://{HOST}:{broker.port}/{mechanism}", login)
+            gateway = self.gateway(f'{config}password = "wrong"')
+            write(gateway, ("a", 0, 1))
+            self.assertIn("sasl", last_error(gateway).lower())
+            gateway.stop()
+            gateway.config.write_text(f'{config}password = "hush-hush"')
+            caught_up(gateway.start())
+            self.assertEqual([record["value"] for record in kafka_records(broker, f"{mechanism}.readings")], [1])
+
+
+class ToMockKafka(Case):
+    """What Tansu cannot show: several brokers, the requests themselves, PLAIN and a size limit."""
+
     def test_records_are_the_events_keyed_compressed_and_acknowledged_by_all(self):
         kafka = Kafka(self)
         gateway = self.gateway(uplink(f"kafka://{HOST}:{kafka.fronts()[0].port}/p", 'gateway = "g"') + HOT)
@@ -284,3 +354,45 @@ class ToInfluxDb(Case):
         self.assertEqual((alert["sensor"], alert["message"]), (name, gateway.rows("alerts")[0]["message"]))
         hours = wait_for("hourly rows", lambda: list(influx.query(f'SELECT * FROM "{name}/hourly"').get_points()))
         self.assertEqual([row["count"] for row in hours], [3600, 2401])
+
+
+class ToVictoriaMetrics(Case):
+    def deliver(self, route, credentials, *options):
+        port = spare_port()
+        options += (f"-httpListenAddr={HOST}:{port}", f"-storageDataPath={self.folder()}", "-retentionPeriod=100y")
+        more = f'{credentials}\ntags = {{ site = "hall 2" }}\n'
+        more += 'kinds = ["reading", "alert", "hourly"]\nhourly_interval = "1s"'
+        gateway = self.gateway(uplink(f"http://{HOST}:{port}{route}", more) + HOT)
+        name, values = "Öl, warm=1/temp", [n / 100 for n in range(6000)] + [81.5]
+        write(gateway, *[(name, at, value) for at, value in enumerate(values)])
+        last_error(gateway)
+        self.spawn("victoria-metrics", *options, port=port)
+        self.assertEqual(caught_up(gateway)["counters"]["set_aside"], 0)
+
+        def export(metric):
+            """The labels, and the points by time. They show a moment after they are taken."""
+            query = urllib.parse.urlencode({"match[]": f'{{__name__="{metric}"}}', "start": START - 1})
+            login = {"Authorization": f"Basic {base64.b64encode(b'edge:hush').decode()}"}
+            request = urllib.request.Request(f"http://{HOST}:{port}/api/v1/export?{query}", headers=login)
+            with urllib.request.urlopen(request, timeout=PATIENCE_S) as reply:
+                blocks = list(map(json.loads, reply))
+            points = sorted(point for b in blocks for point in zip(b["timestamps"], b["values"], strict=True))
+            return blocks and blocks[0]["metric"], points
+
+        def settled(metric, count):
+            wait_for(f"{count} points of {metric}", lambda: len(export(metric)[1]) >= count)
+            return export(metric)
+
+        labels, points = settled(f"{name}_value", len(values))
+        self.assertEqual(points, [((START + at) * 1000, value) for at, value in enumerate(values)])
+        self.assertEqual(labels["site"], "hall 2")
+        self.assertEqual(settled(f"{name}/hourly_count", 2)[1], [(START * 1000, 3600), ((START + 3600) * 1000, 2401)])
+        labels, ((_, value),) = settled("millrace_alert_value", 1)
+        self.assertEqual((labels["sensor"], labels["rule"], value), (name, "hot", 81.5))
+
+    def test_version_1_with_a_password(self):
+        login = 'username = "edge"\npassword = "hush"'
+        self.deliver("/write?db=plant", login, "-httpAuth.username=edge", "-httpAuth.password=hush")
+
+    def test_version_2(self):
+        self.deliver("/api/v2/write?org=works&bucket=plant", 'token = "unchecked"')
