@@ -34,7 +34,7 @@ struct Maps {
 fn check(batch: &Batch, rejection: Option<String>) {
     assert_eq!(rejection.is_some(), batch.receipt.rejected > 0);
     for item in batch.items() {
-        assert_eq!(check_name(item.sensor), Ok(()));
+        assert_eq!(check_name(item.sensor()), Ok(()));
         assert!(item.reading().is_none_or(|reading| reading.value.is_finite()));
         assert!(item.waveform().is_none_or(|waveform| waveform.check().is_ok()));
     }

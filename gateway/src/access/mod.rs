@@ -67,8 +67,10 @@ impl Grant {
     /// Checks a batch's items from `first_item` on against the prefix. On an error, refuse their whole message.
     pub fn confine(&self, batch: &Batch, first_item: usize) -> Result<(), String> {
         let Some(prefix) = &self.prefix else { return Ok(()) };
-        match batch.items_from(first_item).find(|item| !item.sensor.starts_with(prefix)) {
-            Some(item) => Err(format!("this token writes only under {}, not to {}", quote(prefix), quote(item.sensor))),
+        match batch.items_from(first_item).find(|item| !item.sensor().starts_with(prefix)) {
+            Some(item) => {
+                Err(format!("this token writes only under {}, not to {}", quote(prefix), quote(item.sensor())))
+            }
             None => Ok(()),
         }
     }

@@ -18,7 +18,7 @@ pub fn describe(batch: &Batch) -> impl Iterator<Item = String> {
 fn item(item: Item<'_>) -> String {
     let hint = item.hint();
     let unit = hint.unit.map(|unit| format!(" {}", unit.escape_debug())).unwrap_or_default();
-    let mut text = format!("{} = ", item.sensor);
+    let mut text = format!("{} = ", item.sensor());
     if let Some(reading) = item.reading() {
         let value = if reading.quality.is_bad() { "null".to_owned() } else { number(reading.value) + &unit };
         text += &(value + &at(reading.time));

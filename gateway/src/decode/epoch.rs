@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
+use super::digits::leading_whole;
 use crate::model::{Time, quote};
 
 /// The unit of an epoch number, under the names that InfluxDB's `precision` takes.
@@ -41,18 +42,13 @@ impl TryFrom<String> for Precision {
 /// Without a precision, the number's size gives its unit.
 #[inline]
 pub(super) fn parse(text: &str, precision: Option<Precision>) -> Option<Time> {
-    match (digits(text), precision) {
-        (Some(whole), None) => Some(Time::from_epoch(whole)),
-        (Some(whole), Some(precision)) => Some(Time(whole.saturating_mul(precision.unit_ns))),
-        (None, _) => Time::from_epoch_text(text, precision.map(|precision| precision.unit_ns)),
+    match leading_whole(text.as_bytes()) {
+        Some((whole, length)) if length == text.len() => Some(from_whole(whole, precision)),
+        _ => Time::from_epoch_text(text, precision.map(|precision| precision.unit_ns)),
     }
 }
 
-/// Up to 19 digits cannot overflow a `u64`, so this spares the check at every digit that `parse` makes.
 #[inline]
-fn digits(text: &str) -> Option<i64> {
-    let is_whole = (1..=19).contains(&text.len()) && text.bytes().fold(true, |all, byte| all & byte.is_ascii_digit());
-    let value = |digits: &[u8]| digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
-    let (head, fours) = is_whole.then_some(text.as_bytes())?.as_rchunks::<4>();
-    fours.iter().fold(value(head), |sum, four| sum * 10_000 + value(four)).try_into().ok()
+pub(super) fn from_whole(whole: i64, precision: Option<Precision>) -> Time {
+    precision.map_or_else(|| Time::from_epoch(whole), |precision| Time(whole.saturating_mul(precision.unit_ns)))
 }

@@ -7,6 +7,7 @@ pub mod calendar;
 pub mod csv;
 mod decoder;
 mod describe;
+mod digits;
 mod epoch;
 mod frame;
 mod json;

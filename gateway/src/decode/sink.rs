@@ -1,6 +1,6 @@
 //! Where every decoder puts what it finds: one message's share of a batch.
 
-use crate::model::{Batch, Hint, NewReading, NewWaveform, Time};
+use crate::model::{Batch, Hint, Item, Label, NewReading, NewWaveform, Time};
 
 pub(super) struct Sink<'a> {
     batch: &'a mut Batch,
@@ -30,6 +30,29 @@ impl<'a> Sink<'a> {
         {
             self.reject(why);
         }
+    }
+
+    /// As [`Sink::reading`], for the sensor and hint of an earlier one.
+    #[inline]
+    pub fn labelled_reading(&mut self, label: Label, reading: NewReading) {
+        if (self.keeps_untimed || reading.time.is_some())
+            && let Err(why) = self.check_time(reading.time).and_then(|()| self.batch.labelled_reading(label, reading))
+        {
+            self.reject(why);
+        }
+    }
+
+    pub fn reserve(&mut self, items: usize) {
+        self.batch.reserve(items);
+    }
+
+    /// A place in the batch, for [`Sink::items_since`].
+    pub fn mark(&self) -> usize {
+        self.batch.len()
+    }
+
+    pub fn items_since(&self, mark: usize) -> impl ExactSizeIterator<Item = Item<'_>> {
+        self.batch.items_from(mark)
     }
 
     pub fn waveform(&mut self, sensor: &str, waveform: NewWaveform, hint: Hint<'_>) {

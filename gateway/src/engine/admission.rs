@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::clock::{Clock, wrong_time_in_history};
 use super::repeats::{Repeats, Suspect, key};
-use super::roster::{Layers, Roster};
+use super::roster::{Known, Layers, Roster};
 use super::settings::Limits;
 use super::signal::{NewBlock, Wave};
 use crate::derive::{Deriver, Feature, Moment, Settings};
@@ -37,6 +37,14 @@ impl Draft {
     pub fn is_empty(&self) -> bool {
         self.last == self.after
     }
+}
+
+/// What is worked out once for each label of a batch.
+#[derive(Clone, Copy)]
+struct Found {
+    /// `None` if the sensor was not known when the batch began.
+    id: Option<SensorId>,
+    hint_hash: Option<u64>,
 }
 
 pub struct Admission {
@@ -96,17 +104,22 @@ impl Admission {
         quota: &mut u64,
     ) -> io::Result<Receipt> {
         let (mut receipt, mut waves) = (batch.receipt.clone(), waves.into_iter());
-        let ids: Vec<Option<SensorId>> = batch.items().map(|item| self.roster.find(item.sensor)).collect();
-        let stored = self.find_stored(published, batch, &ids)?;
-        for (index, (item, id)) in batch.items().zip(ids).enumerate() {
-            let id = id.or_else(|| self.roster.find(item.sensor));
+        let find = |(sensor, hint): (&str, &str)| Found {
+            id: self.roster.find(sensor),
+            hint_hash: (!hint.is_empty()).then(|| self.roster.hash_hint(hint)),
+        };
+        let labels: Vec<Found> = batch.labels().map(find).collect();
+        let stored = self.find_stored(published, batch, &labels)?;
+        for (index, item) in batch.items().enumerate() {
+            let mut found = labels[item.label.index()];
+            found.id = found.id.or_else(|| self.roster.find(item.sensor()));
             let outcome = match item.reading() {
                 Some(_) if stored.get(index) == Some(&true) => Ok(false),
-                Some(reading) => self.reading(&item, id, reading, batch.history, quota),
+                Some(reading) => self.reading(&item, found, reading, batch.history, quota),
                 None => match waves.next() {
-                    Some(Wave::New(block)) => self.waveform(&item, id, *block, quota).map(|()| true),
+                    Some(Wave::New(block)) => self.waveform(&item, found, *block, quota).map(|()| true),
                     // If there is no such sensor, the original was refused, and so is this.
-                    Some(Wave::Repeat) => id.map_or_else(|| self.sensor(&item, id, quota), Ok).map(|_| false),
+                    Some(Wave::Repeat) => found.id.map_or_else(|| self.sensor(&item, found, quota), Ok).map(|_| false),
                     Some(Wave::Rejected(reason)) => Err(reason),
                     None => Err("the waveform has not passed the signal stage".to_owned()),
                 },
@@ -124,16 +137,16 @@ impl Admission {
     }
 
     /// For each item, whether it repeats a committed reading; empty if none can.
-    fn find_stored(&mut self, published: &Published, batch: &Batch, ids: &[Option<SensorId>]) -> io::Result<Vec<bool>> {
-        let suspects = batch.items().zip(ids).zip(0..).filter_map(|((item, id), index)| {
-            let (sensor, reading) = ((*id)?, item.reading()?);
+    fn find_stored(&mut self, published: &Published, batch: &Batch, labels: &[Found]) -> io::Result<Vec<bool>> {
+        let suspects = batch.items().zip(0..).filter_map(|(item, index)| {
+            let (sensor, reading) = (labels[item.label.index()].id?, item.reading()?);
             let given = reading.time.filter(|&given| self.roster.sensors[sensor.index()].may_hold(given))?;
             Some(Suspect { sensor, key: key(given, &reading), index })
         });
         let (suspects, mut stored) = (suspects.collect::<Vec<_>>(), Vec::new());
         if !suspects.is_empty() {
             let parts = published.read().map(|state| state.parts.clone()).unwrap_or_default();
-            stored.resize(ids.len(), false);
+            stored.resize(batch.len(), false);
             self.repeats.find(&parts, self.roster.sensors.len(), &suspects, &mut stored)?;
         }
         Ok(stored)
@@ -144,35 +157,28 @@ impl Admission {
     fn reading(
         &mut self,
         item: &Item<'_>,
-        id: Option<SensorId>,
+        found: Found,
         reading: NewReading,
         history: bool,
         quota: &mut u64,
     ) -> Result<bool, String> {
         let timing = self.clock.time(reading.time);
         if let Some(claimed) = timing.claimed.filter(|_| history) {
-            return Err(wrong_time_in_history(item.sensor, claimed));
+            return Err(wrong_time_in_history(item.sensor(), claimed));
         }
-        if let Some((id, given)) = id.zip(reading.time)
+        if let Some((id, given)) = found.id.zip(reading.time)
             && self.roster.sensors[id.index()].may_hold(given)
             && self.repeats.is_uncommitted(id, key(given, &reading))
         {
             return Ok(false);
         }
-        let id = self.sensor(item, id, quota)?;
-
+        let id = self.sensor(item, found, quota)?;
         self.point(id, timing.time, timing.claimed, NewReading { quality: timing.qualify(reading.quality), ..reading });
         Ok(true)
     }
 
-    fn waveform(
-        &mut self,
-        item: &Item<'_>,
-        id: Option<SensorId>,
-        new: NewBlock,
-        quota: &mut u64,
-    ) -> Result<(), String> {
-        let (id, mut block) = (self.sensor(item, id, quota)?, Box::new(new.block));
+    fn waveform(&mut self, item: &Item<'_>, found: Found, new: NewBlock, quota: &mut u64) -> Result<(), String> {
+        let (id, mut block) = (self.sensor(item, found, quota)?, Box::new(new.block));
         block.offset = self.draft.last + 1;
         self.waves.get_or_insert_with(|| WaveFile::new(self.draft.after)).add(id, &mut block, &new.packed);
         self.draft.has_samples = true;
@@ -217,18 +223,21 @@ impl Admission {
 
     /// The item's sensor, created or brought up to date with what the payload says of it.
     #[inline]
-    fn sensor(&mut self, item: &Item<'_>, id: Option<SensorId>, quota: &mut u64) -> Result<SensorId, String> {
-        let hint_hash = if item.hint_text.is_empty() { None } else { Some(self.roster.hash_hint(item.hint_text)) };
-        let live = self.roster.live(id).map(|known| (known.info.id, known.hint_hash));
-        match live {
-            Some((id, known_hash)) if hint_hash.is_none_or(|hash| hash == known_hash) => return Ok(id),
-            None if *quota == 0 => {
-                return Err(format!(
-                    "{} would be a new sensor, and its source has made as many as it may",
-                    quote(item.sensor)
-                ));
-            }
-            _ => {}
+    fn sensor(&mut self, item: &Item<'_>, found: Found, quota: &mut u64) -> Result<SensorId, String> {
+        let is_current = |known: &Known| known.live && found.hint_hash.is_none_or(|hash| hash == known.hint_hash);
+        match found.id {
+            Some(id) if is_current(&self.roster.sensors[id.index()]) => Ok(id),
+            _ => self.update_sensor(item, found, quota),
+        }
+    }
+
+    #[cold]
+    fn update_sensor(&mut self, item: &Item<'_>, found: Found, quota: &mut u64) -> Result<SensorId, String> {
+        let Found { id, hint_hash } = found;
+        let live = id.filter(|id| self.roster.sensors[id.index()].live);
+        if live.is_none() && *quota == 0 {
+            let sensor = quote(item.sensor());
+            return Err(format!("{sensor} would be a new sensor, and its source has made as many as it may"));
         }
         let mut layers = self.roster.layers(id);
         if hint_hash.is_some() {
@@ -237,7 +246,7 @@ impl Admission {
             layers.reported = Some(Arc::new(if merged.check().is_ok() { merged } else { hint }));
         }
         // A known sensor's reading is worth more than its new tags.
-        let id = self.set(item.sensor, layers).or_else(|reason| live.map(|(id, _)| id).ok_or(reason))?;
+        let id = self.set(item.sensor(), layers).or_else(|reason| live.ok_or(reason))?;
         self.roster.sensors[id.index()].hint_hash = hint_hash.unwrap_or(0);
         *quota -= u64::from(live.is_none());
         Ok(id)
@@ -249,7 +258,7 @@ impl Admission {
         Ok(id)
     }
 
-    #[inline]
+    #[inline(always)]
     fn point(&mut self, id: SensorId, time: Time, claimed: Option<Time>, reading: NewReading) {
         let point = Point { offset: self.draft.last + 1, time, raw: reading.value, quality: reading.quality, claimed };
         let known = &mut self.roster.sensors[id.index()];
@@ -257,7 +266,8 @@ impl Admission {
         claimed.into_iter().for_each(|claimed| known.claims.include(claimed));
         self.repeats.admitted(id, &point);
         self.deriver.reading(id, &point, self.now);
-        self.push(Body::Reading(id, point));
+        self.draft.last += 1;
+        self.draft.frame.push_reading(id, &point, self.now.arrived, self.message);
     }
 
     fn change(&mut self, change: Changelog) {
@@ -265,7 +275,6 @@ impl Admission {
         self.push(Body::Change(change));
     }
 
-    #[inline]
     fn push(&mut self, body: Body) {
         self.draft.last += 1;
         self.draft.frame.push(&Event {

@@ -60,6 +60,8 @@ pub struct Repeats {
     sieve_readings: u64,
     /// The readings admitted since the last commit.
     uncommitted: Vec<(SensorId, Key)>,
+    /// How many of them are in the sieve. Adding many at once lets the cache misses overlap.
+    sieved: usize,
     /// They move here once searching them one by one has cost more than hashing them would.
     indexed: HashSet<(SensorId, Key)>,
     searches: u32,
@@ -70,7 +72,7 @@ impl Repeats {
     pub fn new(scanner: Scanner, after: Offset, readings: u64) -> Repeats {
         let (sieves, (cache, uncommitted, indexed)) =
             ([Sieve::new(after, readings), Sieve::new(after, 0)], Default::default());
-        Repeats { scanner, cache, sieves, sieve_readings: readings, uncommitted, indexed, searches: 0 }
+        Repeats { scanner, cache, sieves, sieve_readings: readings, uncommitted, sieved: 0, indexed, searches: 0 }
     }
 
     /// A new log begins after this offset.
@@ -81,26 +83,33 @@ impl Repeats {
 
     #[inline]
     pub fn admitted(&mut self, sensor: SensorId, point: &Point) {
-        self.sieves[0].add(Fingerprint::of(sensor, stored_key(point)));
         self.uncommitted.push((sensor, stored_key(point)));
     }
 
     #[inline]
+    fn fill_sieve(&mut self) {
+        let unsieved = &self.uncommitted[std::mem::replace(&mut self.sieved, self.uncommitted.len())..];
+        unsieved.iter().for_each(|&(sensor, key)| self.sieves[0].add(Fingerprint::of(sensor, key)));
+    }
+
     pub fn is_uncommitted(&mut self, sensor: SensorId, key: Key) -> bool {
+        self.fill_sieve();
         if !self.sieves[0].may_hold(Fingerprint::of(sensor, key)) {
             return false;
         }
         self.searches += 1;
         if self.searches > LINEAR_SEARCHES_MAX {
             self.indexed.extend(self.uncommitted.drain(..));
+            self.sieved = 0;
         }
         self.indexed.contains(&(sensor, key)) || self.uncommitted.contains(&(sensor, key))
     }
 
     pub fn committed(&mut self) {
+        self.fill_sieve();
         self.uncommitted.clear();
         self.uncommitted.shrink_to(1 << 16);
-        (self.indexed, self.searches) = (HashSet::default(), 0);
+        (self.sieved, self.indexed, self.searches) = (0, HashSet::default(), 0);
     }
 
     /// Sets `stored[suspect.index]` for each suspect that the retained stream holds. `sensors` is how many there are.

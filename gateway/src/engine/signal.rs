@@ -112,21 +112,23 @@ impl SignalStage {
         for item in batch.items() {
             if let Some(reading) = item.reading() {
                 let time = self.clock.time(reading.time).time;
-                alongside
-                    .insert(item.sensor, Point { time, raw: reading.value, quality: reading.quality, ..Point::ORIGIN });
+                alongside.insert(
+                    item.sensor(),
+                    Point { time, raw: reading.value, quality: reading.quality, ..Point::ORIGIN },
+                );
             }
         }
         for (item, waveform) in batch.items().filter_map(|item| Some((item, item.waveform()?))) {
-            windows += self.signals.windows_in(item.sensor, waveform);
+            windows += self.signals.windows_in(item.sensor(), waveform);
             if windows > WINDOWS_MAX {
                 let advice = "send it in parts, or set a longer `window`";
                 waves.push(Wave::Rejected(format!("a message's samples may fill {WINDOWS_MAX} windows: {advice}")));
                 continue;
             }
-            let known = row(&self.published, item.sensor);
+            let known = row(&self.published, item.sensor());
             let mut wave = self.judge(&item, waveform, known.as_ref(), (batch.history, now), &mut room)?;
             if let Wave::New(new) = &mut wave {
-                let (sensor, NewWaveform { sample_rate_hz, scale, samples, .. }) = (item.sensor, waveform);
+                let (sensor, NewWaveform { sample_rate_hz, scale, samples, .. }) = (item.sensor(), waveform);
                 let unit = self.unit(&item, known.as_ref());
                 let input = BlockInput {
                     sensor,
@@ -150,7 +152,7 @@ impl SignalStage {
         let reported =
             if hint.unit.is_some() { Some(Arc::new(hint)) } else { info.and_then(|info| info.reported.clone()) };
         let layers = Layers { declared: info.and_then(|info| info.declared.clone()), reported, feature: false };
-        effective(&self.settings, item.sensor, &layers).unit
+        effective(&self.settings, item.sensor(), &layers).unit
     }
 
     fn judge(
@@ -163,7 +165,7 @@ impl SignalStage {
     ) -> io::Result<Wave> {
         let timing = self.clock.time(waveform.time);
         if let Some(claimed) = timing.claimed.filter(|_| history) {
-            return Ok(Wave::Rejected(wrong_time_in_history(item.sensor, claimed)));
+            return Ok(Wave::Rejected(wrong_time_in_history(item.sensor(), claimed)));
         }
         let mut block = Block {
             time: timing.time,
@@ -175,11 +177,11 @@ impl SignalStage {
             hash: hash_samples(waveform),
             ..Block::ORIGIN
         };
-        let identity = (item.sensor.to_owned(), waveform.time, block.counter, block.hash);
+        let identity = (item.sensor().to_owned(), waveform.time, block.counter, block.hash);
         let is_repeat = self.in_flight.contains(&identity)
             || match (waveform.time, block.counter) {
                 (Some(given), _) => self.holds_timed(known, given, block.hash)?,
-                (None, Some(counter)) => !self.place(item.sensor, known, &mut block, counter, now)?,
+                (None, Some(counter)) => !self.place(item.sensor(), known, &mut block, counter, now)?,
                 (None, None) => false,
             };
         if is_repeat {

@@ -1,6 +1,7 @@
 //! Decoded messages on their way to the writer, and the writer's answer.
 //!
-//! A batch keeps all its text in one buffer, so that decoding a reading allocates nothing.
+//! A batch keeps all its text in one buffer, so that decoding a reading allocates nothing. Readings that share a label
+//! are checked and looked up once.
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -57,11 +58,28 @@ enum Content {
     Waveform(Box<NewWaveform>),
 }
 
-#[derive(Clone, Debug)]
-struct Entry {
-    text_start: u32,
+/// A sensor's name with its hint, by its place in one batch. Two labels may have the same text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label(u32);
+
+impl Label {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct LabelText {
+    start: u32,
     hint_bytes: u16,
     name_bytes: u8,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    label: Label,
+    /// Whether no earlier entry has its label.
+    brought_label: bool,
     ends_message: bool,
     content: Content,
 }
@@ -69,14 +87,23 @@ struct Entry {
 /// One reading or waveform of a batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Item<'a> {
-    pub sensor: &'a str,
-    /// The unit, then each tag's key and value, each ended by a NUL; empty without a hint. Equal hints have equal text.
-    pub hint_text: &'a str,
+    pub label: Label,
     pub ends_message: bool,
+    batch: &'a Batch,
     content: &'a Content,
 }
 
 impl<'a> Item<'a> {
+    pub fn sensor(&self) -> &'a str {
+        self.batch.texts(self.batch.labels[self.label.index()]).0
+    }
+
+    /// The unit, then each tag's key and value, each ended by a NUL; empty without a hint. Equal hints have equal text.
+    pub fn hint_text(&self) -> &'a str {
+        self.batch.texts(self.batch.labels[self.label.index()]).1
+    }
+
+    #[inline]
     pub fn reading(&self) -> Option<NewReading> {
         match self.content {
             Content::Reading(reading) => Some(*reading),
@@ -92,7 +119,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn hint(&self) -> Meta {
-        let mut texts = self.hint_text.split_terminator('\0').map(str::to_owned);
+        let mut texts = self.hint_text().split_terminator('\0').map(str::to_owned);
         let unit = texts.next().filter(|unit| !unit.is_empty());
         Meta { unit, tags: std::iter::from_fn(|| Some((texts.next()?, texts.next()?))).collect() }
     }
@@ -135,6 +162,7 @@ impl Receipt {
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     text: String,
+    labels: Vec<LabelText>,
     entries: Vec<Entry>,
     sample_bytes: usize,
     /// History runs no rules, and a wrong time in it is rejected rather than replaced.
@@ -156,6 +184,20 @@ impl Batch {
         self.push(sensor, hint, Content::Reading(reading.normalized()))
     }
 
+    /// As [`Batch::reading`], for the sensor and hint of an earlier item.
+    #[inline]
+    pub fn labelled_reading(&mut self, label: Label, reading: NewReading) -> Result<(), String> {
+        self.check_room()?;
+        let content = Content::Reading(reading.normalized());
+        self.entries.push(Entry { label, brought_label: false, ends_message: false, content });
+        Ok(())
+    }
+
+    /// Makes room for that many more items, which spares the copies that growing takes.
+    pub fn reserve(&mut self, items: usize) {
+        self.entries.reserve(items);
+    }
+
     /// Adds a waveform to the current message. On an error nothing is added, and the caller rejects it.
     pub fn waveform(&mut self, sensor: &str, waveform: NewWaveform, hint: Hint<'_>) -> Result<(), String> {
         waveform.check()?;
@@ -165,22 +207,35 @@ impl Batch {
         Ok(())
     }
 
-    fn push(&mut self, sensor: &str, hint: Hint<'_>, content: Content) -> Result<(), String> {
-        check_name(sensor).map_err(|error| error.to_string())?;
-        check_meta(hint.unit, hint.tags.iter().copied())?;
+    #[inline]
+    fn check_room(&self) -> Result<(), String> {
         if self.memory_bytes() >= Self::MEMORY_BYTES_MAX {
             return Err("the message decodes to more than 96 MiB: send it in parts".to_owned());
         }
+        Ok(())
+    }
+
+    fn push(&mut self, sensor: &str, hint: Hint<'_>, content: Content) -> Result<(), String> {
+        check_name(sensor).map_err(|error| error.to_string())?;
+        check_meta(hint.unit, hint.tags)?;
+        self.check_room()?;
         let start = self.text.len();
         self.text.push_str(sensor);
         if hint.unit.is_some() || !hint.tags.is_empty() {
-            for text in hint.unit.or(Some("")).into_iter().chain(hint.tags.iter().flat_map(|&(k, v)| [k, v])) {
+            let mut add = |text: &str| {
                 self.text.push_str(text);
                 self.text.push('\0');
+            };
+            add(hint.unit.unwrap_or_default());
+            for (key, value) in hint.tags {
+                add(key);
+                add(value);
             }
         }
         let (name_bytes, hint_bytes) = (sensor.len() as u8, (self.text.len() - start - sensor.len()) as u16);
-        self.entries.push(Entry { text_start: start as u32, hint_bytes, name_bytes, ends_message: false, content });
+        let label = Label(self.labels.len() as u32);
+        self.labels.push(LabelText { start: start as u32, hint_bytes, name_bytes });
+        self.entries.push(Entry { label, brought_label: true, ends_message: false, content });
         Ok(())
     }
 
@@ -197,12 +252,12 @@ impl Batch {
 
     /// Takes back everything after the first `len` items, as when a payload turns out to be unreadable.
     pub fn truncate(&mut self, len: usize) {
-        if let Some(first) = self.entries.get(len) {
-            self.text.truncate(first.text_start as usize);
-            for entry in self.entries.drain(len..) {
-                if let Content::Waveform(waveform) = entry.content {
-                    self.sample_bytes -= waveform.samples.memory_bytes() + size_of::<NewWaveform>();
-                }
+        for entry in self.entries.drain(len.min(self.entries.len())..).rev() {
+            if entry.brought_label {
+                self.text.truncate(self.labels.pop().map_or(0, |label| label.start as usize));
+            }
+            if let Content::Waveform(waveform) = entry.content {
+                self.sample_bytes -= waveform.samples.memory_bytes() + size_of::<NewWaveform>();
             }
         }
     }
@@ -220,7 +275,18 @@ impl Batch {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.text.len() + self.entries.len() * size_of::<Entry>() + self.sample_bytes
+        self.text.len() + size_of_val(&*self.labels) + size_of_val(&*self.entries) + self.sample_bytes
+    }
+
+    #[inline]
+    fn texts(&self, label: LabelText) -> (&str, &str) {
+        let (name_bytes, hint_bytes) = (usize::from(label.name_bytes), usize::from(label.hint_bytes));
+        self.text[label.start as usize..][..name_bytes + hint_bytes].split_at(name_bytes)
+    }
+
+    /// Each label's sensor and [`Item::hint_text`], in the order of [`Label::index`].
+    pub fn labels(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.labels.iter().map(|label| self.texts(*label))
     }
 
     pub fn items(&self) -> impl ExactSizeIterator<Item = Item<'_>> {
@@ -229,14 +295,27 @@ impl Batch {
 
     pub fn items_from(&self, first: usize) -> impl ExactSizeIterator<Item = Item<'_>> {
         (first..self.entries.len()).map(|index| {
-            let entry = &self.entries[index];
-            let name_end = entry.text_start as usize + usize::from(entry.name_bytes);
-            Item {
-                sensor: &self.text[entry.text_start as usize..name_end],
-                hint_text: &self.text[name_end..name_end + usize::from(entry.hint_bytes)],
-                ends_message: entry.ends_message || index + 1 == self.entries.len(),
-                content: &entry.content,
-            }
+            let Entry { label, ends_message, content, .. } = &self.entries[index];
+            Item { label: *label, ends_message: *ends_message || index + 1 == self.entries.len(), batch: self, content }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn taking_items_back_keeps_the_labels_of_those_that_stay() {
+        let (mut batch, reading) = (Batch::new(), NewReading::new(None, 1.0));
+        batch.reading("a", reading, Hint::unit(Some("K"))).unwrap();
+        let (label, bytes) = (batch.items().next().unwrap().label, batch.memory_bytes());
+        batch.labelled_reading(label, reading).unwrap();
+        batch.reading("b", reading, Hint::NONE).unwrap();
+        batch.labelled_reading(label, reading).unwrap();
+        batch.truncate(1);
+        assert_eq!(batch.memory_bytes(), bytes);
+        batch.reading("c", reading, Hint::NONE).unwrap();
+        assert_eq!(Vec::from_iter(batch.labels()), [("a", "K\0"), ("c", "")]);
     }
 }

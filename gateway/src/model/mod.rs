@@ -13,7 +13,7 @@ mod time;
 mod waveform;
 
 pub use alert::{Alert, AlertEvent, Condition, Evidence, Fault, Remark, Severity, Transition};
-pub use batch::{Batch, Hint, Item, NewReading, Receipt, Rejection};
+pub use batch::{Batch, Hint, Item, Label, NewReading, Receipt, Rejection};
 pub use event::{Body, Changelog, Definition, Event, Gap, Kind, Kinds, Offset, StreamId};
 pub use reading::{Point, Quality, Reason};
 pub use selector::{Pattern, Selector};

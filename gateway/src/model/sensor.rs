@@ -60,22 +60,23 @@ impl Meta {
     }
 
     pub fn check(&self) -> Result<(), String> {
-        check_meta(self.unit.as_deref(), self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())))
+        let tags = Vec::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        check_meta(self.unit.as_deref(), &tags)
     }
 }
 
-pub(super) fn check_meta<'a>(
-    unit: Option<&'a str>,
-    tags: impl ExactSizeIterator<Item = (&'a str, &'a str)>,
-) -> Result<(), String> {
+pub(super) fn check_meta(unit: Option<&str>, tags: &[(&str, &str)]) -> Result<(), String> {
     if tags.len() > Meta::TAGS_MAX {
         return Err(format!("{} tags are more than the {} that a sensor may have", tags.len(), Meta::TAGS_MAX));
     }
-    let mut texts = unit.into_iter().chain(tags.flat_map(|(key, value)| [key, value]));
-    match texts.find(|text| text.len() > Meta::TEXT_BYTES_MAX || text.as_bytes().contains(&0)) {
-        Some(text) => Err(format!("the unit or tag {} is longer than 255 bytes or holds a NUL", quote(text))),
-        None => Ok(()),
-    }
+    let check = |text: &str| {
+        if text.len() > Meta::TEXT_BYTES_MAX || text.bytes().any(|byte| byte == 0) {
+            return Err(format!("the unit or tag {} is longer than 255 bytes or holds a NUL", quote(text)));
+        }
+        Ok(())
+    };
+    unit.map_or(Ok(()), check)?;
+    tags.iter().try_for_each(|(key, value)| check(key).and_then(|()| check(value)))
 }
 
 /// A row of the catalog. The two lower layers are kept so that a change to any layer can be worked out again.

@@ -88,7 +88,11 @@ impl Time {
 
     /// How long after `earlier` this is; zero if it is not later.
     pub fn since(self, earlier: Time) -> Duration {
-        Duration::from_nanos(if self > earlier { self.0.abs_diff(earlier.0) } else { 0 })
+        Duration::from_nanos(self.nanos_since(earlier))
+    }
+
+    pub fn nanos_since(self, earlier: Time) -> u64 {
+        if self > earlier { self.0.abs_diff(earlier.0) } else { 0 }
     }
 
     /// The number of the UTC hour that holds this time.

@@ -25,17 +25,35 @@ fn unzigzag(number: u64) -> i64 {
 /// The integer that gives back exactly `value` when divided by ten to the `exponent`, if there is one.
 #[inline]
 pub fn scale_exactly(value: f64, exponent: usize) -> Option<i64> {
+    let (whole, exact) = scale(value, exponent);
+    exact.then_some(whole)
+}
+
+/// As [`scale_exactly`] without a branch, so that a loop over a column is vectorised.
+#[inline]
+pub fn scale(value: f64, exponent: usize) -> (i64, bool) {
+    // At this size a float has no fraction, so adding it rounds, and leaves the integer in the low bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
     let scaled = value * POWERS_OF_TEN[exponent];
-    let whole = (scaled + 0.5f64.copysign(scaled)) as i64;
-    (scaled.abs() < 1e15 && (whole as f64 / POWERS_OF_TEN[exponent]).to_bits() == value.to_bits()).then_some(whole)
+    let rounded = scaled + ROUNDER;
+    let back = (rounded - ROUNDER) / POWERS_OF_TEN[exponent];
+    (
+        rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as i64,
+        (scaled.abs() < 1e15) & (back.to_bits() == value.to_bits()),
+    )
 }
 
 /// The shortest decimal that is exactly `value`: its digits, and how many of them follow the point.
 #[inline]
 pub fn decimal(value: f64) -> Option<(i64, usize)> {
-    let at = |exponent| Some((scale_exactly(value, exponent)?, exponent));
-    let (mut digits, mut exponent) = at(3).or_else(|| at(9))?;
-
+    if let Some(digits) = scale_exactly(value, 3) {
+        // A loop's end would be mispredicted whenever a reading happens to end in zero.
+        let shorter = [digits, digits / 10, digits / 100, digits / 1000];
+        let zeros = [(1, 10), (2, 100), (3, 1000)].map(|(at, unit)| usize::from(shorter[at] * unit == digits));
+        let zeros = zeros[0] + zeros[1] + zeros[2];
+        return Some((shorter[zeros], 3 - zeros));
+    }
+    let (mut digits, mut exponent) = (scale_exactly(value, 9)?, 9);
     while exponent > 0 && digits % 10 == 0 {
         (digits, exponent) = (digits / 10, exponent - 1);
     }
@@ -114,14 +132,25 @@ pub trait Put {
     }
 }
 
+/// The bit of each of four bytes that says that another follows.
+const CONTINUED: u32 = 0x8080_8080;
+
 impl Put for Vec<u8> {
+    /// Up to four bytes are written without a branch on their number, which noise in the data would mispredict.
     #[inline(always)]
     fn varint(&mut self, mut number: u64) {
-        while number >= 0x80 {
-            self.push(number as u8 | 0x80);
-            number >>= 7;
+        let spread = |bits: u32| {
+            let halves = bits & 0x3FFF | (bits << 2) & 0x3FFF_0000;
+            halves & 0x007F_007F | (halves << 1) & 0x7F00_7F00
+        };
+        while number >= 1 << 28 {
+            self.extend_from_slice(&(spread(number as u32) | CONTINUED).to_le_bytes());
+            number >>= 28;
         }
-        self.push(number as u8);
+        let (word, start) = (spread(number as u32), self.len());
+        let more = (word | 1).ilog2() / 8;
+        self.extend_from_slice(&(word | CONTINUED & ((1 << (8 * more)) - 1)).to_le_bytes());
+        self.truncate(start + 1 + more as usize);
     }
 
     fn raw(&mut self, bytes: &[u8]) {
@@ -153,6 +182,19 @@ impl<'a> Input<'a> {
 
     #[inline(always)]
     pub fn varint(&mut self) -> Decoded<u64> {
+        let word = self.0.first_chunk().map_or(CONTINUED, |four| u32::from_le_bytes(*four));
+        let ends = !word & CONTINUED;
+        if ends == 0 {
+            let mut ahead = *self;
+            return ahead.long_varint().inspect(|_| *self = ahead);
+        }
+        self.0 = &self.0[ends.trailing_zeros() as usize / 8 + 1..];
+        let bytes = word & (ends ^ (ends - 1));
+        let halves = bytes & 0x007F_007F | (bytes & 0x7F00_7F00) >> 1;
+        Ok((halves & 0x3FFF | (halves & 0x3FFF_0000) >> 2).into())
+    }
+
+    fn long_varint(&mut self) -> Decoded<u64> {
         let (mut number, mut shift) = (0, 0);
         while shift < 64 {
             let byte = self.byte()?;
@@ -283,6 +325,22 @@ mod tests {
             let mut input = Input(&bytes);
             assert_eq!((input.value().map(f64::to_bits), input.time(base)), (Ok(value.to_bits()), Ok(time)));
             assert!(input.is_empty());
+        }
+    }
+
+    #[test]
+    fn a_varint_is_seven_bits_a_byte_and_no_longer_than_it_must_be() {
+        for number in (0..64).flat_map(|bit| [(1u64 << bit) - 1, 1 << bit, 0xA5C3_96E1_5A3C_691E >> bit]) {
+            let (mut bytes, mut expected) = (Vec::new(), Vec::new());
+            bytes.varint(number);
+            prost::encoding::encode_varint(number, &mut expected);
+            assert_eq!(bytes, expected);
+            for after in [&[][..], &[0xFF; 9], &[0; 9]] {
+                let followed = [&bytes, after].concat();
+                let mut input = Input(&followed);
+                assert_eq!((input.varint(), input.0), (Ok(number), after));
+            }
+            assert_eq!(Input(&bytes[..bytes.len() - 1]).varint(), Err(Corrupt));
         }
     }
 

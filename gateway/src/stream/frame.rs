@@ -2,7 +2,7 @@
 
 use super::codec::{Corrupt, Decoded, Input, Put};
 use super::entry::{Entry, get_change, put_change};
-use crate::model::{Block, Body, Event, Kinds, Offset, Point, SensorId, Time};
+use crate::model::{Block, Body, Event, Kind, Kinds, Offset, Point, SensorId, Time};
 
 // The low two bits of each item's first number. The third says that it starts a message; the rest is the step from
 // the previous sensor's number.
@@ -51,35 +51,41 @@ impl FrameBuilder {
 
     /// Events come in offset order, with none left out.
     pub fn push(&mut self, event: &Event) {
-        let (context, out) = (&mut self.context, &mut self.frame.payload);
-        if event.arrived != context.arrived {
-            out.varint(ARRIVAL);
-            out.time(event.arrived, context.arrived);
-            context.arrived = event.arrived;
-        }
-        let start = if event.message == event.offset { STARTS_MESSAGE } else { 0 };
-        let mut lead = |kind: u64, sensor: u32| {
-            let step = sensor.wrapping_sub(std::mem::replace(&mut context.sensor, sensor)) as i32;
-            u64::from((step << 1 ^ step >> 31) as u32) << 3 | start | kind
-        };
+        let Event { offset, arrived, message, .. } = *event;
         match &event.body {
-            Body::Reading(sensor, point) => {
-                out.varint(lead(READING, sensor.0));
-                point.put(&context.point, out);
-                context.point = *point;
-            }
+            Body::Reading(sensor, point) => return self.push_reading(*sensor, point, arrived, message),
             Body::Waveform(sensor, block) => {
-                out.varint(lead(WAVEFORM, sensor.0));
-                block.put(&context.block, out);
-                context.block = **block;
+                self.lead(WAVEFORM, Some(*sensor), arrived, message == offset);
+                block.put(&self.context.block, &mut self.frame.payload);
+                self.context.block = **block;
             }
             Body::Change(change) => {
-                out.varint(start | CHANGE);
-                put_change(change, out);
+                self.lead(CHANGE, None, arrived, message == offset);
+                put_change(change, &mut self.frame.payload);
             }
         }
-        self.kinds = self.kinds.with(event.body.kind());
-        self.frame.last = event.offset;
+        (self.kinds, self.frame.last) = (self.kinds.with(event.body.kind()), offset);
+    }
+
+    #[inline(always)]
+    pub fn push_reading(&mut self, sensor: SensorId, point: &Point, arrived: Time, message: Offset) {
+        self.lead(READING, Some(sensor), arrived, message == point.offset);
+        point.put(&self.context.point, &mut self.frame.payload);
+        self.context.point = *point;
+        (self.kinds, self.frame.last) = (self.kinds.with(Kind::Reading), point.offset);
+    }
+
+    #[inline(always)]
+    fn lead(&mut self, item: u64, sensor: Option<SensorId>, arrived: Time, starts_message: bool) {
+        let (context, out) = (&mut self.context, &mut self.frame.payload);
+        if arrived != context.arrived {
+            out.varint(ARRIVAL);
+            out.time(arrived, context.arrived);
+            context.arrived = arrived;
+        }
+        let step = sensor.map_or(0, |SensorId(id)| id.wrapping_sub(std::mem::replace(&mut context.sensor, id)) as i32);
+        let start = if starts_message { STARTS_MESSAGE } else { 0 };
+        out.varint(u64::from((step << 1 ^ step >> 31) as u32) << 3 | start | item);
     }
 
     pub fn bytes(&self) -> usize {

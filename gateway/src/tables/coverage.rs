@@ -19,15 +19,15 @@ impl Coverage {
     pub fn include(&mut self, time: Time) {
         let Coverage { span, hole } = self;
         if time > span.max {
-            if !span.is_empty() && time.since(span.max) > hole.max.since(hole.min) {
+            if !span.is_empty() && time.nanos_since(span.max) > hole.max.nanos_since(hole.min) {
                 *hole = Span { min: span.max, max: time };
             }
         } else if time < span.min {
-            if span.min.since(time) > hole.max.since(hole.min) {
+            if span.min.nanos_since(time) > hole.max.nanos_since(hole.min) {
                 *hole = Span { min: time, max: span.min };
             }
         } else if hole.min < time && time < hole.max {
-            *if time.since(hole.min) < hole.max.since(time) { &mut hole.min } else { &mut hole.max } = time;
+            *if time.nanos_since(hole.min) < hole.max.nanos_since(time) { &mut hole.min } else { &mut hole.max } = time;
         }
         span.include(time);
     }

@@ -74,7 +74,7 @@ fn a_line_reads_back_as_the_same_reading_or_is_set_aside() {
         };
         let mut batch = Batch::new();
         assert_eq!(line_protocol(line.as_bytes(), None, &mut batch), None);
-        let read = Vec::from_iter(batch.items().map(|item| (item.sensor, item.reading().unwrap().value)));
+        let read = Vec::from_iter(batch.items().map(|item| (item.sensor(), item.reading().unwrap().value)));
         assert_eq!(read, [(&*name, value)]);
     }
     assert!(outcomes.iter().all(|count| *count > 100));

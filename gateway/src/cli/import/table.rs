@@ -29,12 +29,12 @@ pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<
 
 fn write_reading(out: &mut Vec<u8>, item: Item<'_>, reading: NewReading) -> std::io::Result<()> {
     out.extend(b"{\"sensor\":");
-    serde_json::to_writer(&mut *out, item.sensor)?;
+    serde_json::to_writer(&mut *out, item.sensor())?;
     out.extend(b",\"time\":");
     serde_json::to_writer(&mut *out, &reading.time.map(|time| time.0))?;
     out.extend(b",\"value\":");
     serde_json::to_writer(&mut *out, &reading.value)?;
-    if let Some(unit) = item.hint_text.split_terminator('\0').next() {
+    if let Some(unit) = item.hint_text().split_terminator('\0').next() {
         out.extend(b",\"unit\":");
         serde_json::to_writer(&mut *out, unit)?;
     }

@@ -34,7 +34,7 @@ fn seconds(time: Time) -> String {
 
 fn found(batch: &Batch) -> Vec<Fact> {
     assert_eq!(batch.receipt.errors, []);
-    let readings = batch.items().map(|item| (item.sensor, item.reading().unwrap()));
+    let readings = batch.items().map(|item| (item.sensor(), item.reading().unwrap()));
     readings.map(|(sensor, reading)| (sensor.to_owned(), reading.time.unwrap(), reading.value)).collect()
 }
 
@@ -95,6 +95,34 @@ fn line_protocol_with_escapes() {
         });
         lines.collect()
     });
+}
+
+/// A line alone is read in full; in a body, it may take the labels of an earlier one.
+#[test]
+fn a_body_of_lines_reads_as_its_lines_alone() {
+    let series = ["m", "m,a=1", "m,b=2,a=1", "m\\ v=1", "m,a=x\\ v=1", "m,a=1,a=2", "m\\,a=1", "#m", "\tm"];
+    let keys = ["v", "value", "v\\=1", "v\\ w", "w"];
+    let values = ["1", "-2.50", "3i", "4u", "t", "1e400", "1.2.3", "", "\"a b,w=1\"", "12345678.123456789"];
+    let endings = ["", " 1772442001000000000", " 1772442001", "  1772442001000\r", " soon", " 1 2", ","];
+    let mut rng = Rng::with_seed(4);
+    let mut line = || {
+        let fields =
+            (0..rng.usize(1..4)).map(|_| format!("{}={}", rng.choice(keys).unwrap(), rng.choice(values).unwrap()));
+        let fields = Vec::from_iter(fields).join(",");
+        format!("{} {fields}{}\n", rng.choice(series).unwrap(), rng.choice(endings).unwrap())
+    };
+    let lines = Vec::from_iter((0..20_000).map(|_| line()));
+    let (mut together, mut alone) = (Batch::new(), Batch::new());
+    line_protocol(lines.concat().as_bytes(), None, &mut together);
+    for line in &lines {
+        line_protocol(line.as_bytes(), None, &mut alone);
+    }
+    let told = |batch: &Batch| {
+        Vec::from_iter(batch.items().map(|item| (item.sensor().to_owned(), item.hint(), item.reading())))
+    };
+    assert!(told(&together) == told(&alone));
+    assert_eq!(together.receipt.rejected, alone.receipt.rejected);
+    assert!(together.labels().len() + 200 < alone.labels().len(), "no line took an earlier one's labels");
 }
 
 #[test]

@@ -82,7 +82,7 @@ impl Gateway {
     fn histories(&self) -> BTreeMap<String, Vec<Value>> {
         let mut histories: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for item in self.submissions.lock().iter().flat_map(|submission| submission.batch.items()) {
-            histories.entry(item.sensor.to_owned()).or_default().push(match item.reading() {
+            histories.entry(item.sensor().to_owned()).or_default().push(match item.reading() {
                 Some(reading) => reading.quality.reason().map_or(Value::Number(reading.value), Value::Bad),
                 None => Value::Waveform(Box::new(item.waveform().unwrap().clone())),
             });

@@ -34,7 +34,7 @@ pub struct Peer<'a> {
 
 /// Each reading as `sensor=value`.
 pub fn readings(batch: &Batch) -> Vec<String> {
-    batch.items().filter_map(|item| Some(format!("{}={}", item.sensor, item.reading()?.value))).collect()
+    batch.items().filter_map(|item| Some(format!("{}={}", item.sensor(), item.reading()?.value))).collect()
 }
 
 impl Bench {

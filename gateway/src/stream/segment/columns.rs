@@ -2,7 +2,7 @@
 
 use super::numbers::{Trend, get_residuals, put_residuals};
 use crate::model::{Point, Quality, Time};
-use crate::stream::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal, is_f32, scale_exactly};
+use crate::stream::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal, is_f32, scale};
 
 const OFFSETS: usize = 0;
 const TIMES: usize = 1;
@@ -20,27 +20,29 @@ fn ordered(bits: i64, magnitude_mask: i64) -> i64 {
     if bits < 0 { bits ^ magnitude_mask } else { bits }
 }
 
-fn value_form(points: &[Point]) -> u8 {
-    let exact = |exponent| points.iter().all(|point| scale_exactly(point.raw, exponent).is_some());
-    let mut exponent = 0;
-    let decimals = points.iter().all(|point| {
-        scale_exactly(point.raw, exponent).is_some()
-            || decimal(point.raw).map(|(_, places)| exponent = exponent.max(places)).is_some()
-    });
-    if decimals && exact(exponent) {
-        exponent as u8
-    } else if points.iter().all(|point| is_f32(point.raw)) {
+/// Appends the values as integers of the first form that holds them all exactly, and gives that form.
+fn put_values(points: &[Point], numbers: &mut Vec<i64>) -> u8 {
+    let (start, values) = (numbers.len(), || points.iter().map(|point| point.raw));
+    let mut places = decimal(points.first().map_or(0.0, |point| point.raw)).map(|(_, places)| places);
+    while let Some(exponent) = places {
+        let mut exact = true;
+        numbers.extend(values().map(|value| scale(value, exponent)).map(|(whole, fits)| {
+            exact &= fits;
+            whole
+        }));
+        if exact {
+            return exponent as u8;
+        }
+        numbers.truncate(start);
+        let misfit = values().find(|value| !scale(*value, exponent).1);
+        places = misfit.and_then(decimal).map(|(_, places)| places).filter(|places| *places > exponent);
+    }
+    if values().all(is_f32) {
+        numbers.extend(values().map(|value| ordered(((value as f32).to_bits() as i32).into(), i32::MAX.into())));
         F32_BITS
     } else {
+        numbers.extend(values().map(|value| ordered(value.to_bits() as i64, i64::MAX)));
         F64_BITS
-    }
-}
-
-fn to_integer(value: f64, form: u8) -> i64 {
-    match form {
-        F32_BITS => ordered(((value as f32).to_bits() as i32).into(), i32::MAX.into()),
-        F64_BITS => ordered(value.to_bits() as i64, i64::MAX),
-        exponent => scale_exactly(value, exponent.into()).unwrap_or_default(),
     }
 }
 
@@ -82,23 +84,22 @@ impl Columns {
 
     /// Adds a column, and returns its slot.
     pub fn push(&mut self, points: &[Point]) -> u32 {
-        let (start, form) = (self.points(), value_form(points));
+        let start = self.points();
         let flaw = |point: &Point| i64::from(point.quality.code()) << 1 | i64::from(point.claimed.is_some());
         let flawed = points.iter().any(|point| flaw(point) != 0);
         let [offsets, times, values, flaws, claims] = &mut self.runs;
         offsets.extend(points.iter().map(|point| point.offset as i64));
         times.extend(points.iter().map(|point| point.time.0));
+        let form = put_values(points, values);
+        flaws.resize(start + points.len(), 0);
+        claims.resize(start + points.len(), 0);
         // What a reading lacks repeats its neighbour's, which costs next to nothing.
         let (mut value, mut claim) = (0, 0);
-        values.extend(points.iter().map(|point| {
-            value = point.value().map_or(value, |raw| to_integer(raw, form));
-            value
-        }));
-        flaws.extend(points.iter().map(flaw));
-        claims.extend(points.iter().map(|point| {
+        for (point, at) in points.iter().zip(start..).take_while(|_| flawed) {
+            value = if point.quality.is_bad() { value } else { values[at] };
             claim = point.claimed.map_or(claim, |claimed| claimed.0);
-            claim
-        }));
+            (values[at], flaws[at], claims[at]) = (value, flaw(point), claim);
+        }
         let mut column = Column { start, count: points.len(), form, flawed, trends: Default::default() };
         for run in 0..column.runs() {
             column.trends[run] = Trend::extract(&mut self.runs[run][start..]);

@@ -70,6 +70,50 @@ fn gcd(mut a: u64, mut b: u64) -> u64 {
     a
 }
 
+/// Divides the multiples of one number by multiplying, which takes a tenth of the time on many processors.
+#[derive(Clone, Copy)]
+struct Divisor {
+    twos: u32,
+    /// Of the odd part, modulo 2^64.
+    inverse: u64,
+    quotient_max: u64,
+}
+
+impl Divisor {
+    fn new(unit: u64) -> Divisor {
+        let (twos, odd) = (unit.trailing_zeros(), unit >> unit.trailing_zeros());
+        // An odd number is its own inverse to three bits, and each of Newton's steps doubles those.
+        let inverse = (0..5).fold(odd, |inverse, _| inverse.wrapping_mul(2u64.wrapping_sub(odd.wrapping_mul(inverse))));
+        Divisor { twos, inverse, quotient_max: u64::MAX / unit }
+    }
+
+    fn divides(self, number: i64) -> bool {
+        number.unsigned_abs().wrapping_mul(self.inverse).rotate_right(self.twos) <= self.quotient_max
+    }
+
+    fn quotient(self, multiple: i64) -> i64 {
+        (multiple >> self.twos).wrapping_mul(self.inverse as i64)
+    }
+}
+
+/// Divides the numbers by their greatest common divisor, and gives that.
+fn divide_out_unit(numbers: &mut [i64]) -> i64 {
+    let mut rest = numbers.iter().skip_while(|number| **number == 0);
+    let mut unit = rest.next().map_or(1, |first| first.unsigned_abs());
+    while unit > 1 {
+        let divisor = Divisor::new(unit);
+        match (rest.find(|number| !divisor.divides(**number)), i64::try_from(unit)) {
+            (Some(misfit), _) => unit = gcd(misfit.unsigned_abs(), unit),
+            (None, Ok(unit)) => {
+                numbers.iter_mut().for_each(|number| *number = divisor.quotient(*number));
+                return unit;
+            }
+            (None, Err(_)) => break,
+        }
+    }
+    1
+}
+
 /// The shape, first forecast and step that leave the smallest residuals of numbers that start at 0.
 fn best_fit(numbers: &[i64]) -> (Shape, i64, i64) {
     let (rise, count) = (numbers[numbers.len() - 1] as f64, numbers.len() as f64);
@@ -97,17 +141,8 @@ impl Trend {
     /// Turns `numbers` into their residuals.
     pub fn extract(numbers: &mut [i64]) -> Trend {
         let Some(&first) = numbers.first() else { return Trend::default() };
-        let mut unit = 0;
-        for number in numbers.iter_mut() {
-            *number = number.wrapping_sub(first);
-            if unit != 1 {
-                unit = gcd(number.unsigned_abs(), unit);
-            }
-        }
-        let unit = i64::try_from(unit).unwrap_or(1).max(1);
-        if unit > 1 {
-            numbers.iter_mut().for_each(|number| *number /= unit);
-        }
+        numbers.iter_mut().for_each(|number| *number = number.wrapping_sub(first));
+        let unit = divide_out_unit(numbers);
         let (shape, start, step) = best_fit(numbers);
         let residuals: Vec<i64> = shape.residuals(numbers, start, step).collect();
         numbers.copy_from_slice(&residuals);
@@ -179,5 +214,24 @@ pub fn get_residuals(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i6
             residuals.resize(count, 0);
             Ok(())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_greatest_common_unit_is_divided_out() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let unit = random.i64(1..1 << 40) >> random.u32(..40) << random.u32(..12);
+            let numbers = Vec::from_iter((0..random.usize(..6)).map(|_| unit * random.i64(-999..999)));
+            let expected = numbers.iter().fold(0, |unit, number| gcd(number.unsigned_abs(), unit)).max(1) as i64;
+            let mut divided = numbers.clone();
+            assert_eq!(divide_out_unit(&mut divided), expected);
+            assert_eq!(Vec::from_iter(divided.iter().map(|number| number * expected)), numbers);
+        }
+        assert_eq!(divide_out_unit(&mut [0, i64::MIN]), 1);
     }
 }
