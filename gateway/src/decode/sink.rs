@@ -1,6 +1,6 @@
 //! Where every decoder puts what it finds: one message's share of a batch.
 
-use crate::model::{Batch, Hint, Item, Label, NewReading, NewWaveform, Time};
+use crate::model::{Batch, Hint, Item, NewReading, NewWaveform, Time};
 
 pub(super) struct Sink<'a> {
     batch: &'a mut Batch,
@@ -24,19 +24,14 @@ impl<'a> Sink<'a> {
     }
 
     pub fn reading(&mut self, sensor: &str, reading: NewReading, hint: Hint<'_>) {
-        if (self.keeps_untimed || reading.time.is_some())
-            && let Err(why) =
-                self.check_time(reading.time).and_then(|()| self.batch.reading(clipped(sensor), reading, hint))
-        {
-            self.reject(why);
-        }
+        self.add_reading(reading, |batch| batch.reading(clipped(sensor), reading, hint));
     }
 
-    /// As [`Sink::reading`], for the sensor and hint of an earlier one.
+    /// Lets `add` put the reading into the batch, if its time is acceptable.
     #[inline]
-    pub fn labelled_reading(&mut self, label: Label, reading: NewReading) {
+    pub fn add_reading(&mut self, reading: NewReading, add: impl FnOnce(&mut Batch) -> Result<(), String>) {
         if (self.keeps_untimed || reading.time.is_some())
-            && let Err(why) = self.check_time(reading.time).and_then(|()| self.batch.labelled_reading(label, reading))
+            && let Err(why) = self.check_time(reading.time).and_then(|()| add(self.batch))
         {
             self.reject(why);
         }

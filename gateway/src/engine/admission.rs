@@ -12,8 +12,8 @@ use super::settings::Limits;
 use super::signal::{NewBlock, Wave};
 use crate::derive::{Deriver, Feature, Moment, Settings};
 use crate::model::{
-    Batch, Body, Changelog, Definition, Event, Item, Meta, NewReading, Offset, Point, Receipt, Selector, SensorId,
-    Time, check_name, quote,
+    Batch, Body, Changelog, Definition, Event, Item, LabelText, Meta, NewReading, Offset, Point, Receipt, Selector,
+    SensorId, Time, check_name, quote,
 };
 use crate::stream::{FrameBuilder, Scanner, WaveFile};
 use crate::tables::{Published, State};
@@ -104,9 +104,9 @@ impl Admission {
         quota: &mut u64,
     ) -> io::Result<Receipt> {
         let (mut receipt, mut waves) = (batch.receipt.clone(), waves.into_iter());
-        let find = |(sensor, hint): (&str, &str)| Found {
-            id: self.roster.find(sensor),
-            hint_hash: (!hint.is_empty()).then(|| self.roster.hash_hint(hint)),
+        let find = |text: LabelText<'_>| Found {
+            id: self.roster.find(text.sensor()),
+            hint_hash: (!text.hint().is_empty()).then(|| self.roster.hash_hint(text.hint())),
         };
         let labels: Vec<Found> = batch.labels().map(find).collect();
         let stored = self.find_stored(published, batch, &labels)?;

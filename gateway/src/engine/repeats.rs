@@ -62,6 +62,8 @@ pub struct Repeats {
     uncommitted: Vec<(SensorId, Key)>,
     /// How many of them are in the sieve. Adding many at once lets the cache misses overlap.
     sieved: usize,
+    /// By sensor, the latest time among those that are not. Only a reading at or before it can repeat one.
+    unsieved_up_to: Vec<Time>,
     /// They move here once searching them one by one has cost more than hashing them would.
     indexed: HashSet<(SensorId, Key)>,
     searches: u32,
@@ -70,9 +72,19 @@ pub struct Repeats {
 impl Repeats {
     /// For a stream that ends at `after`, and logs of about `readings` readings.
     pub fn new(scanner: Scanner, after: Offset, readings: u64) -> Repeats {
-        let (sieves, (cache, uncommitted, indexed)) =
+        let (sieves, (cache, uncommitted, unsieved_up_to, indexed)) =
             ([Sieve::new(after, readings), Sieve::new(after, 0)], Default::default());
-        Repeats { scanner, cache, sieves, sieve_readings: readings, uncommitted, sieved: 0, indexed, searches: 0 }
+        Repeats {
+            scanner,
+            cache,
+            sieves,
+            sieve_readings: readings,
+            uncommitted,
+            sieved: 0,
+            unsieved_up_to,
+            indexed,
+            searches: 0,
+        }
     }
 
     /// A new log begins after this offset.
@@ -83,22 +95,35 @@ impl Repeats {
 
     #[inline]
     pub fn admitted(&mut self, sensor: SensorId, point: &Point) {
-        self.uncommitted.push((sensor, stored_key(point)));
+        let key = stored_key(point);
+        self.uncommitted.push((sensor, key));
+        if self.unsieved_up_to.len() <= sensor.index() {
+            self.unsieved_up_to.resize(sensor.index() + 1, Time::MIN);
+        }
+        let up_to = &mut self.unsieved_up_to[sensor.index()];
+        *up_to = key.0.max(*up_to);
+    }
+
+    fn fill_sieve(&mut self) {
+        for &(sensor, key) in &self.uncommitted[std::mem::replace(&mut self.sieved, self.uncommitted.len())..] {
+            self.sieves[0].add(Fingerprint::of(sensor, key));
+            self.unsieved_up_to[sensor.index()] = Time::MIN;
+        }
     }
 
     #[inline]
-    fn fill_sieve(&mut self) {
-        let unsieved = &self.uncommitted[std::mem::replace(&mut self.sieved, self.uncommitted.len())..];
-        unsieved.iter().for_each(|&(sensor, key)| self.sieves[0].add(Fingerprint::of(sensor, key)));
-    }
-
     pub fn is_uncommitted(&mut self, sensor: SensorId, key: Key) -> bool {
-        self.fill_sieve();
+        if self.unsieved_up_to.get(sensor.index()).is_some_and(|up_to| key.0 <= *up_to) {
+            self.fill_sieve();
+        } else if self.sieved == 0 && self.indexed.is_empty() {
+            return false;
+        }
         if !self.sieves[0].may_hold(Fingerprint::of(sensor, key)) {
             return false;
         }
         self.searches += 1;
         if self.searches > LINEAR_SEARCHES_MAX {
+            self.fill_sieve();
             self.indexed.extend(self.uncommitted.drain(..));
             self.sieved = 0;
         }

@@ -6,23 +6,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::sensor::check_meta;
-use super::{Meta, NewWaveform, Offset, Quality, Reason, Time, check_name};
-
-/// What a payload says of its sensor's unit and tags.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Hint<'a> {
-    pub unit: Option<&'a str>,
-    pub tags: &'a [(&'a str, &'a str)],
-}
-
-impl<'a> Hint<'a> {
-    pub const NONE: Hint<'static> = Hint { unit: None, tags: &[] };
-
-    pub fn unit(unit: Option<&'a str>) -> Hint<'a> {
-        Hint { unit, tags: &[] }
-    }
-}
+use super::{Hint, Label, LabelText, Labels, Meta, NewWaveform, Offset, Quality, Reason, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct NewReading {
@@ -58,23 +42,6 @@ enum Content {
     Waveform(Box<NewWaveform>),
 }
 
-/// A sensor's name with its hint, by its place in one batch. Two labels may have the same text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Label(u32);
-
-impl Label {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-struct LabelText {
-    start: u32,
-    hint_bytes: u16,
-    name_bytes: u8,
-}
-
 #[derive(Clone, Debug)]
 struct Entry {
     label: Label,
@@ -94,13 +61,12 @@ pub struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
-    pub fn sensor(&self) -> &'a str {
-        self.batch.texts(self.batch.labels[self.label.index()]).0
+    pub fn text(&self) -> LabelText<'a> {
+        self.batch.labels.get(self.label)
     }
 
-    /// The unit, then each tag's key and value, each ended by a NUL; empty without a hint. Equal hints have equal text.
-    pub fn hint_text(&self) -> &'a str {
-        self.batch.texts(self.batch.labels[self.label.index()]).1
+    pub fn sensor(&self) -> &'a str {
+        self.text().sensor()
     }
 
     #[inline]
@@ -119,7 +85,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn hint(&self) -> Meta {
-        let mut texts = self.hint_text().split_terminator('\0').map(str::to_owned);
+        let mut texts = self.text().hint().split_terminator('\0').map(str::to_owned);
         let unit = texts.next().filter(|unit| !unit.is_empty());
         Meta { unit, tags: std::iter::from_fn(|| Some((texts.next()?, texts.next()?))).collect() }
     }
@@ -161,8 +127,7 @@ impl Receipt {
 /// One or more messages. Each commits whole, and rules run after each.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    text: String,
-    labels: Vec<LabelText>,
+    labels: Labels,
     entries: Vec<Entry>,
     sample_bytes: usize,
     /// History runs no rules, and a wrong time in it is rejected rather than replaced.
@@ -193,6 +158,15 @@ impl Batch {
         Ok(())
     }
 
+    /// As [`Batch::reading`], for a sensor and hint from another batch. Gives their label in this one.
+    #[inline]
+    pub fn checked_reading(&mut self, text: LabelText<'_>, reading: NewReading) -> Result<Label, String> {
+        self.check_room()?;
+        let (label, content) = (self.labels.copy(text), Content::Reading(reading.normalized()));
+        self.entries.push(Entry { label, brought_label: true, ends_message: false, content });
+        Ok(label)
+    }
+
     /// Makes room for that many more items, which spares the copies that growing takes.
     pub fn reserve(&mut self, items: usize) {
         self.entries.reserve(items);
@@ -216,25 +190,8 @@ impl Batch {
     }
 
     fn push(&mut self, sensor: &str, hint: Hint<'_>, content: Content) -> Result<(), String> {
-        check_name(sensor).map_err(|error| error.to_string())?;
-        check_meta(hint.unit, hint.tags)?;
         self.check_room()?;
-        let start = self.text.len();
-        self.text.push_str(sensor);
-        if hint.unit.is_some() || !hint.tags.is_empty() {
-            let mut add = |text: &str| {
-                self.text.push_str(text);
-                self.text.push('\0');
-            };
-            add(hint.unit.unwrap_or_default());
-            for (key, value) in hint.tags {
-                add(key);
-                add(value);
-            }
-        }
-        let (name_bytes, hint_bytes) = (sensor.len() as u8, (self.text.len() - start - sensor.len()) as u16);
-        let label = Label(self.labels.len() as u32);
-        self.labels.push(LabelText { start: start as u32, hint_bytes, name_bytes });
+        let label = self.labels.add(sensor, hint)?;
         self.entries.push(Entry { label, brought_label: true, ends_message: false, content });
         Ok(())
     }
@@ -254,7 +211,7 @@ impl Batch {
     pub fn truncate(&mut self, len: usize) {
         for entry in self.entries.drain(len.min(self.entries.len())..).rev() {
             if entry.brought_label {
-                self.text.truncate(self.labels.pop().map_or(0, |label| label.start as usize));
+                self.labels.pop();
             }
             if let Content::Waveform(waveform) = entry.content {
                 self.sample_bytes -= waveform.samples.memory_bytes() + size_of::<NewWaveform>();
@@ -275,18 +232,11 @@ impl Batch {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.text.len() + size_of_val(&*self.labels) + size_of_val(&*self.entries) + self.sample_bytes
+        self.labels.memory_bytes() + size_of_val(&*self.entries) + self.sample_bytes
     }
 
-    #[inline]
-    fn texts(&self, label: LabelText) -> (&str, &str) {
-        let (name_bytes, hint_bytes) = (usize::from(label.name_bytes), usize::from(label.hint_bytes));
-        self.text[label.start as usize..][..name_bytes + hint_bytes].split_at(name_bytes)
-    }
-
-    /// Each label's sensor and [`Item::hint_text`], in the order of [`Label::index`].
-    pub fn labels(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        self.labels.iter().map(|label| self.texts(*label))
+    pub fn labels(&self) -> impl ExactSizeIterator<Item = LabelText<'_>> {
+        self.labels.iter()
     }
 
     pub fn items(&self) -> impl ExactSizeIterator<Item = Item<'_>> {
@@ -316,6 +266,6 @@ mod tests {
         batch.truncate(1);
         assert_eq!(batch.memory_bytes(), bytes);
         batch.reading("c", reading, Hint::NONE).unwrap();
-        assert_eq!(Vec::from_iter(batch.labels()), [("a", "K\0"), ("c", "")]);
+        assert_eq!(Vec::from_iter(batch.labels().map(|text| (text.sensor(), text.hint()))), [("a", "K\0"), ("c", "")]);
     }
 }

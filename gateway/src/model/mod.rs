@@ -5,6 +5,7 @@
 mod alert;
 mod batch;
 mod event;
+mod labels;
 mod reading;
 mod selector;
 mod sensor;
@@ -13,8 +14,9 @@ mod time;
 mod waveform;
 
 pub use alert::{Alert, AlertEvent, Condition, Evidence, Fault, Remark, Severity, Transition};
-pub use batch::{Batch, Hint, Item, Label, NewReading, Receipt, Rejection};
+pub use batch::{Batch, Item, NewReading, Receipt, Rejection};
 pub use event::{Body, Changelog, Definition, Event, Gap, Kind, Kinds, Offset, StreamId};
+pub use labels::{Hint, Label, LabelText, Labels};
 pub use reading::{Point, Quality, Reason};
 pub use selector::{Pattern, Selector};
 pub use sensor::{Meta, NameError, SensorId, SensorInfo, check_name};

@@ -14,11 +14,13 @@ const RAW_F64: u64 = 15;
 const TIME_UNITS_NS: [i64; 3] = [1, 1_000_000, Time::SECOND_NS];
 const RAW_TIME: u64 = 3;
 
-fn zigzag(number: i64) -> u64 {
+#[inline]
+pub(super) fn zigzag(number: i64) -> u64 {
     (number << 1 ^ number >> 63) as u64
 }
 
-fn unzigzag(number: u64) -> i64 {
+#[inline]
+pub(super) fn unzigzag(number: u64) -> i64 {
     (number >> 1) as i64 ^ -((number & 1) as i64)
 }
 
@@ -148,7 +150,7 @@ impl Put for Vec<u8> {
             number >>= 28;
         }
         let (word, start) = (spread(number as u32), self.len());
-        let more = (word | 1).ilog2() / 8;
+        let more = u32::from(word >= 1 << 8) + u32::from(word >= 1 << 16) + u32::from(word >= 1 << 24);
         self.extend_from_slice(&(word | CONTINUED & ((1 << (8 * more)) - 1)).to_le_bytes());
         self.truncate(start + 1 + more as usize);
     }

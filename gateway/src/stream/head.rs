@@ -1,62 +1,13 @@
 //! One log file's events in memory, by sensor and compactly, until they are sealed.
 
 use super::codec::{Decoded, Input, Put};
-use super::entry::{Entry, put_change};
-use super::outline::{Extent, Outline};
+use super::entry::put_change;
+use super::outline::Outline;
+use super::series::BySensor;
 use crate::model::{Block, Body, Event, Gap, Offset, Point, SensorId, Time};
 
-/// Small enough that finding one reading is cheap, large enough that the extents weigh little.
-const CHUNK_ENTRIES_MAX: u32 = 64;
 /// A replay decodes at most this many messages or changes that it does not need.
 const RUN_ITEMS_MAX: u32 = 1024;
-
-/// One sensor's facts of one kind, in offset order, as chunks that decode on their own.
-#[derive(Clone, Debug)]
-pub struct Series<T> {
-    bytes: Vec<u8>,
-    /// The full chunks: where each ends in `bytes`.
-    full: Vec<(u32, Extent)>,
-    /// The chunk being filled. It is kept here, where the writer has just been, to spare it a cache miss.
-    extent: Extent,
-    previous: T,
-    in_chunk: u32,
-}
-
-impl<T: Entry> Series<T> {
-    fn new() -> Series<T> {
-        Series { bytes: Vec::new(), full: Vec::new(), extent: Extent::EMPTY, previous: T::ORIGIN, in_chunk: 0 }
-    }
-
-    #[inline]
-    fn push(&mut self, entry: &T) {
-        if self.in_chunk == CHUNK_ENTRIES_MAX {
-            grow(&mut self.full, 1);
-            self.full.push((self.bytes.len() as u32, self.extent));
-            (self.extent, self.previous, self.in_chunk) = (Extent::EMPTY, T::ORIGIN, 0);
-        }
-        grow(&mut self.bytes, 32);
-        entry.put(&self.previous, &mut self.bytes);
-        (self.previous, self.in_chunk) = (*entry, self.in_chunk + 1);
-        self.extent.include(entry);
-    }
-
-    pub(super) fn chunks(&self) -> impl DoubleEndedIterator<Item = (&Extent, Input<'_>)> {
-        (0..=self.full.len()).map(|index| {
-            let start = index.checked_sub(1).map_or(0, |before| self.full[before].0 as usize);
-            let (end, extent) =
-                self.full.get(index).map_or((self.bytes.len(), &self.extent), |(end, extent)| (*end as usize, extent));
-            (extent, Input(&self.bytes[start..end]))
-        })
-    }
-}
-
-/// Grows by a quarter: with thousands of series, doubling would waste a third of the head.
-#[inline]
-fn grow<T>(items: &mut Vec<T>, room: usize) {
-    if items.capacity() - items.len() < room {
-        items.reserve_exact(room + items.len() / 4);
-    }
-}
 
 /// Items that carry an offset, in order, as runs that decode on their own. A run is keyed by its first offset.
 #[derive(Clone, Debug, Default)]
@@ -100,8 +51,6 @@ pub(super) fn get_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Tim
     Ok(())
 }
 
-type BySensor<T> = Vec<Option<Box<Series<T>>>>;
-
 #[derive(Clone, Debug)]
 pub struct Head {
     pub outline: Outline,
@@ -112,31 +61,21 @@ pub struct Head {
     arrived: Time,
 }
 
-fn series<T: Entry>(all: &mut BySensor<T>, sensor: SensorId) -> &mut Series<T> {
-    if all.len() <= sensor.index() {
-        all.resize_with(sensor.index() + 1, || None);
-    }
-    all[sensor.index()].get_or_insert_with(|| Box::new(Series::new()))
-}
-
 impl Head {
     pub fn new(after: Offset) -> Head {
-        let (points, blocks, changes, messages) = Default::default();
+        let (points, blocks, (changes, messages)) = (BySensor::new(), BySensor::new(), Default::default());
         Head { outline: Outline::new(after), points, blocks, changes, messages, arrived: Time(0) }
     }
 
+    #[inline(always)]
     pub fn push(&mut self, event: &Event) {
-        let outline = &mut self.outline;
         match &event.body {
             Body::Reading(sensor, point) => {
-                series(&mut self.points, *sensor).push(point);
-                outline.facts.include(point);
-                outline.readings += 1;
+                self.points.push(*sensor, point);
+                self.outline.facts.include(point);
+                self.outline.readings += 1;
             }
-            Body::Waveform(sensor, block) => {
-                series(&mut self.blocks, *sensor).push(block);
-                outline.facts.include(&**block);
-            }
+            Body::Waveform(sensor, block) => self.push_block(*sensor, block),
             Body::Change(change) => put_change(change, self.changes.start(event.offset).0),
         }
         if event.message == event.offset {
@@ -144,12 +83,19 @@ impl Head {
             out.time(event.arrived, if first { Time(0) } else { self.arrived });
             self.arrived = event.arrived;
         }
+        let outline = &mut self.outline;
         if event.arrived >= Time::GATEWAY_CLOCK_MIN {
             outline.arrivals.include(event.arrived);
             outline.last_arrival = event.arrived;
             outline.lead_ns = outline.lead_ns.max(outline.facts.times.max.0.saturating_sub(event.arrived.0));
         }
         outline.last = event.offset;
+    }
+
+    #[inline(never)]
+    fn push_block(&mut self, sensor: SensorId, block: &Block) {
+        self.blocks.push(sensor, block);
+        self.outline.facts.include(block);
     }
 
     /// Notes that the events from here up to `last` are lost.

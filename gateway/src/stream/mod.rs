@@ -19,6 +19,7 @@ mod replay;
 mod ring;
 mod scan;
 mod segment;
+mod series;
 mod waves;
 
 pub use cursors::Cursors;

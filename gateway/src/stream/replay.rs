@@ -154,7 +154,7 @@ impl Scanner {
 
     fn gather_head(&mut self, head: &Head, stretch: &mut Stretch<'_>) -> Decoded<()> {
         if stretch.kinds.overlaps(Kinds::FACTS) {
-            for sensor in 0..head.points.len().max(head.blocks.len()) {
+            for sensor in 0..head.points.sensors().max(head.blocks.sensors()) {
                 stretch.sensor = SensorId(sensor as u32);
                 if (stretch.selects)(stretch.sensor) {
                     self.scan_series::<Point, _>(head, sensor, stretch);

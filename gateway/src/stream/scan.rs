@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::codec::{Corrupt, Decoded};
 use super::entry::Entry;
-use super::head::{Head, Series};
+use super::head::Head;
 use super::outline::Extent;
 use super::parts::Part;
 use super::segment::{Columns, IndexEntry, Section, Segment, get_page};
+use super::series::BySensor;
 use crate::disk::{Handle, Volume};
 use crate::model::{Block, Gap, Offset, Point, SensorId, Span, Time};
 
@@ -61,7 +62,7 @@ pub trait Scanned: Entry {
     const WAVEFORM: bool;
 
     #[doc(hidden)]
-    fn series(head: &Head) -> &[Option<Box<Series<Self>>>];
+    fn series(head: &Head) -> &BySensor<Self>;
 
     #[doc(hidden)]
     fn buffer(scanner: &mut Scanner) -> &mut Vec<Self>;
@@ -84,7 +85,7 @@ pub struct SealedColumn<'a> {
 impl Scanned for Point {
     const WAVEFORM: bool = false;
 
-    fn series(head: &Head) -> &[Option<Box<Series<Point>>>] {
+    fn series(head: &Head) -> &BySensor<Point> {
         &head.points
     }
 
@@ -114,7 +115,7 @@ impl Scanned for Point {
 impl Scanned for Block {
     const WAVEFORM: bool = true;
 
-    fn series(head: &Head) -> &[Option<Box<Series<Block>>>] {
+    fn series(head: &Head) -> &BySensor<Block> {
         &head.blocks
     }
 
@@ -186,8 +187,7 @@ impl Scanner {
     }
 
     pub(super) fn scan_series<T: Scanned, V: Visitor<T>>(&mut self, head: &Head, sensor: usize, visitor: &mut V) {
-        let Some(Some(series)) = T::series(head).get(sensor) else { return };
-        let (entries, mut chunks) = (T::buffer(self), series.chunks());
+        let (entries, mut chunks) = (T::buffer(self), T::series(head).chunks(sensor));
         while let Some((extent, chunk)) = if V::NEWEST_FIRST { chunks.next_back() } else { chunks.next() } {
             if visitor.wants(extent) {
                 entries.clear();

@@ -64,6 +64,7 @@ impl Tables {
         Tables { max_future, ..Tables::default() }
     }
 
+    #[inline(always)]
     pub fn apply(&mut self, event: &Event) {
         if event.arrived >= Time::GATEWAY_CLOCK_MIN {
             self.last_arrival = event.arrived;
@@ -85,7 +86,7 @@ impl Tables {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply_reading(&mut self, sensor: SensorId, point: &Point, arrived: Time) {
         if point.quality == Quality::Uncertain(Reason::Clock) {
             self.last_arrival = self.last_arrival.max(point.time);
@@ -159,18 +160,23 @@ impl Tables {
         self.names.insert(info.name.clone(), info.id);
     }
 
-    #[inline]
+    #[inline(always)]
     fn row(&mut self, sensor: SensorId, offset: Offset) -> &mut SensorRow {
         while self.sensors.len() <= sensor.index() {
-            let row = SensorRow::nameless(SensorId(self.sensors.len() as u32));
-            self.catalog_bytes += row.info.stored_bytes();
-            self.names.entry(row.info.name.clone()).or_insert(row.info.id);
-            self.sensors.push(row);
-            self.open_hours.push(None);
+            self.add_row();
         }
         let row = &mut self.sensors[sensor.index()];
         row.changed = row.changed.max(offset);
         row
+    }
+
+    #[cold]
+    fn add_row(&mut self) {
+        let row = SensorRow::nameless(SensorId(self.sensors.len() as u32));
+        self.catalog_bytes += row.info.stored_bytes();
+        self.names.entry(row.info.name.clone()).or_insert(row.info.id);
+        self.sensors.push(row);
+        self.open_hours.push(None);
     }
 
     /// The parts of hours folded since the checkpoint. A key may come twice.

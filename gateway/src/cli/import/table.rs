@@ -34,7 +34,7 @@ fn write_reading(out: &mut Vec<u8>, item: Item<'_>, reading: NewReading) -> std:
     serde_json::to_writer(&mut *out, &reading.time.map(|time| time.0))?;
     out.extend(b",\"value\":");
     serde_json::to_writer(&mut *out, &reading.value)?;
-    if let Some(unit) = item.hint_text().split_terminator('\0').next() {
+    if let Some(unit) = item.text().hint().split_terminator('\0').next() {
         out.extend(b",\"unit\":");
         serde_json::to_writer(&mut *out, unit)?;
     }

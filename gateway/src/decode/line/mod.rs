@@ -19,8 +19,16 @@ const RESERVED_MAX: u64 = 1 << 16;
 /// `prefix`, if not empty, goes before every sensor's name, with a `/`.
 pub(super) fn decode(payload: &[u8], prefix: &str, precision: Option<Precision>, sink: &mut Sink<'_>) {
     sink.reserve(count_lines(payload).min(RESERVED_MAX) as usize);
+    if prefix.is_empty() {
+        Shapes::with_spare(|shapes| read_lines(payload, prefix, precision, shapes, sink));
+    } else {
+        read_lines(payload, prefix, precision, &mut Shapes::default(), sink);
+    }
+}
+
+fn read_lines(payload: &[u8], prefix: &str, precision: Option<Precision>, shapes: &mut Shapes, sink: &mut Sink<'_>) {
     text_runs(payload, sink, |text, line, sink| {
-        let (mut cursor, mut parsed, mut shapes) = (Cursor { text, at: 0, line }, Line::default(), Shapes::default());
+        let (mut cursor, mut parsed) = (Cursor { text, at: 0, line }, Line::default());
         while cursor.at < text.len() {
             sink.line = Some(cursor.line);
             cursor.skip_blanks();
@@ -33,11 +41,9 @@ pub(super) fn decode(payload: &[u8], prefix: &str, precision: Option<Precision>,
                         let mark = sink.mark();
                         parsed.emit(prefix, time, sink);
                         let items = sink.items_since(mark);
-                        if !parsed.has_string && items.len() == parsed.fields.len() && cursor.at + 1 < text.len() {
-                            shapes.learn(
-                                rest,
-                                parsed.fields.iter().zip(items).map(|(field, item)| (field.lead, item.label)),
-                            );
+                        let may_recur = prefix.is_empty() || cursor.at + 1 < text.len();
+                        if may_recur && !parsed.has_string && items.len() == parsed.fields.len() {
+                            shapes.learn(rest, parsed.fields.iter().map(|field| field.lead).zip(items));
                         }
                     }
                     Err(why) => sink.reject(format!("{why}, in {}", quote(&text[start..cursor.line_end()]))),

@@ -1,28 +1,49 @@
-//! A body names the same series over and over. A line that differs from an earlier one only in its values and time
-//! takes that line's labels, and its names are not read again.
+//! Senders name the same series over and over, mostly in the same order. A line that differs from an earlier one only
+//! in its values and time takes that line's labels, and its names are not read or checked again.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 
 use super::cursor::Cursor;
 use crate::decode::epoch::Precision;
 use crate::decode::sink::Sink;
-use crate::model::{Label, NewReading};
+use crate::model::{Item, Label, Labels, NewReading};
 
-/// Lines beyond these are read in full.
-const FIELDS_MAX: usize = 1 << 15;
+/// Lines beyond this are read in full, and the next body starts afresh.
+const MEMORY_BYTES_MAX: usize = 2 << 20;
+const SPARES_MAX: usize = 2;
 
-/// The bytes between a value and the one before it, or the opening; and the label that it is stored under.
-struct Field<'a> {
-    lead: &'a [u8],
+/// What earlier bodies taught. It changes how fast a body is read, never what comes of it.
+static SPARES: Mutex<Vec<Shapes>> = Mutex::new(Vec::new());
+
+struct Field {
+    /// The bytes between its value and the one before it, or the opening.
+    lead: Range<u32>,
     label: Label,
+    /// The number of the last body that had it, and its label in that body's batch.
+    in_batch: (u64, Label),
+}
+
+struct Shape {
+    opening: Range<u32>,
+    fields: Range<u32>,
+    /// The shape that followed it last time.
+    next: u32,
 }
 
 #[derive(Default)]
-pub struct Shapes<'a> {
-    by_opening: HashMap<&'a [u8], Range<u32>>,
-    fields: Vec<Field<'a>>,
+pub struct Shapes {
+    bytes: Vec<u8>,
+    labels: Labels,
+    fields: Vec<Field>,
+    shapes: Vec<Shape>,
+    /// By the opening's hash.
+    index: HashMap<u64, u32>,
+    last: u32,
+    body: u64,
     values: Vec<f64>,
 }
 
@@ -34,43 +55,92 @@ fn opening(line: &[u8]) -> Option<&[u8]> {
     Some(&line[..=space + equals])
 }
 
-impl<'a> Shapes<'a> {
-    /// Remembers the line at the start of `text` by the bytes before each of its values, and their labels.
-    pub fn learn(&mut self, text: &'a [u8], mut fields: impl ExactSizeIterator<Item = (&'a [u8], Label)>) {
-        let start = self.fields.len();
-        if start + fields.len() <= FIELDS_MAX
-            && let Some(opening) = opening(text)
-            && let Some((first, label)) = fields.next()
-            && let Some(lead) = first.get(opening.len()..)
-        {
-            self.fields.push(Field { lead, label });
-            self.fields.extend(fields.map(|(lead, label)| Field { lead, label }));
-            self.by_opening.insert(opening, start as u32..self.fields.len() as u32);
+fn widen(range: &Range<u32>) -> Range<usize> {
+    range.start as usize..range.end as usize
+}
+
+impl Shapes {
+    /// Lends shapes for one body whose names take no prefix.
+    pub fn with_spare(read: impl FnOnce(&mut Shapes)) {
+        let mut shapes = SPARES.lock().pop().unwrap_or_default();
+        shapes.body += 1;
+        read(&mut shapes);
+        let mut spares = SPARES.lock();
+        if spares.len() < SPARES_MAX && !shapes.is_full() {
+            spares.push(shapes);
         }
+    }
+
+    fn is_full(&self) -> bool {
+        let tables = size_of_val(&*self.fields) + 2 * size_of_val(&*self.shapes);
+        self.bytes.len() + self.labels.memory_bytes() + tables >= MEMORY_BYTES_MAX
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> Range<u32> {
+        self.bytes.extend_from_slice(bytes);
+        (self.bytes.len() - bytes.len()) as u32..self.bytes.len() as u32
+    }
+
+    /// Remembers the line at the start of `text` by the bytes before each of its values, and the items that they gave.
+    pub fn learn<'a>(&mut self, text: &[u8], fields: impl Iterator<Item = (&'a [u8], Item<'a>)>) {
+        let (Some(opening), first) = (opening(text), self.fields.len()) else { return };
+        let mut skipped = opening.len();
+        for (lead, item) in fields {
+            let Some(lead) = lead.get(std::mem::take(&mut skipped)..).filter(|_| !self.is_full()) else {
+                return self.fields.truncate(first);
+            };
+            let (lead, label) = (self.keep(lead), self.labels.copy(item.text()));
+            self.fields.push(Field { lead, label, in_batch: (self.body, item.label) });
+        }
+        if self.fields.len() > first {
+            let (number, fields) = (self.shapes.len() as u32, first as u32..self.fields.len() as u32);
+            self.index.insert(self.index.hasher().hash_one(opening), number);
+            let opening = self.keep(opening);
+            self.shapes.push(Shape { opening, fields, next: number });
+            self.follow(number);
+        }
+    }
+
+    #[inline]
+    fn follow(&mut self, number: u32) {
+        self.shapes[std::mem::replace(&mut self.last, number) as usize].next = number;
+    }
+
+    #[inline]
+    fn find(&self, line: &[u8]) -> Option<u32> {
+        let opens = |number: &u32| line.starts_with(&self.bytes[widen(&self.shapes[*number as usize].opening)]);
+        let expected = Some(self.shapes.get(self.last as usize)?.next).filter(opens);
+        expected.or_else(|| self.index.get(&self.index.hasher().hash_one(opening(line)?)).copied().filter(opens))
     }
 
     /// Reads a sound line of a known shape, and gives its end. With any other line it does nothing.
     #[inline]
-    pub fn read(&mut self, mut cursor: Cursor<'a>, precision: Option<Precision>, sink: &mut Sink<'_>) -> Option<usize> {
-        if self.fields.is_empty() {
-            return None;
-        }
-        let opening = opening(cursor.rest())?;
-        let known = self.by_opening.get(opening)?;
-        let fields = &self.fields[known.start as usize..known.end as usize];
-        cursor.at += opening.len();
+    pub fn read(&mut self, mut cursor: Cursor<'_>, precision: Option<Precision>, sink: &mut Sink<'_>) -> Option<usize> {
+        let number = self.find(cursor.rest())?;
+        let shape = &self.shapes[number as usize];
+        let fields = &mut self.fields[widen(&shape.fields)];
+        cursor.at += shape.opening.len();
         self.values.clear();
-        for Field { lead, .. } in fields {
-            if !lead.is_empty() && !cursor.rest().starts_with(lead) {
+        for Field { lead, .. } in &*fields {
+            if !lead.is_empty() && !cursor.rest().starts_with(&self.bytes[widen(lead)]) {
                 return None;
             }
             cursor.at += lead.len();
             self.values.push(cursor.value().ok()?);
         }
         let time = cursor.ending(precision).ok()?;
-        for (field, value) in fields.iter().zip(&self.values) {
-            sink.labelled_reading(field.label, NewReading::new(time, *value));
+        for (field, value) in fields.iter_mut().zip(&self.values) {
+            let reading = NewReading::new(time, *value);
+            if field.in_batch.0 == self.body {
+                sink.add_reading(reading, |batch| batch.labelled_reading(field.in_batch.1, reading));
+            } else {
+                sink.add_reading(reading, |batch| {
+                    field.in_batch = (self.body, batch.checked_reading(self.labels.get(field.label), reading)?);
+                    Ok(())
+                });
+            }
         }
+        self.follow(number);
         Some(cursor.at)
     }
 }

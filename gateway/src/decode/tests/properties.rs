@@ -113,14 +113,17 @@ fn a_body_of_lines_reads_as_its_lines_alone() {
     };
     let lines = Vec::from_iter((0..20_000).map(|_| line()));
     let (mut together, mut alone) = (Batch::new(), Batch::new());
-    line_protocol(lines.concat().as_bytes(), None, &mut together);
-    for line in &lines {
-        line_protocol(line.as_bytes(), None, &mut alone);
+    for body in lines.chunks(7000) {
+        line_protocol(body.concat().as_bytes(), None, &mut together);
     }
-    let told = |batch: &Batch| {
-        Vec::from_iter(batch.items().map(|item| (item.sensor().to_owned(), item.hint(), item.reading())))
+    // With a prefix, nothing is kept from one body to the next.
+    for line in &lines {
+        line::decode(line.as_bytes(), "p", None, &mut sink::Sink::new(&mut alone));
+    }
+    let told = |batch: &Batch, prefix: usize| {
+        Vec::from_iter(batch.items().map(|item| (item.sensor()[prefix..].to_owned(), item.hint(), item.reading())))
     };
-    assert!(told(&together) == told(&alone));
+    assert!(told(&together, 0) == told(&alone, 2));
     assert_eq!(together.receipt.rejected, alone.receipt.rejected);
     assert!(together.labels().len() + 200 < alone.labels().len(), "no line took an earlier one's labels");
 }

@@ -1,6 +1,7 @@
 //! A block of readings: the columns of one or more sensors, each as five runs of integers.
 
-use super::numbers::{Trend, get_residuals, put_residuals};
+use super::residuals::Packer;
+use super::trend::Trend;
 use crate::model::{Point, Quality, Time};
 use crate::stream::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal, is_f32, scale};
 
@@ -75,6 +76,7 @@ impl Column {
 pub struct Columns {
     columns: Vec<Column>,
     runs: [Vec<i64>; 5],
+    packers: [Packer; 5],
 }
 
 impl Columns {
@@ -117,8 +119,8 @@ impl Columns {
             (0..column.runs()).for_each(|run| column.trends[run].put(&previous.trends[run], out));
             previous = column;
         }
-        for run in &mut self.runs {
-            put_residuals(run, out);
+        for (run, packer) in self.runs.iter_mut().zip(&mut self.packers) {
+            packer.put(run, out);
             run.clear();
         }
     }
@@ -138,7 +140,7 @@ impl Columns {
         })?;
         let runs = self.columns.iter().map(Column::runs).max().unwrap_or(0);
         for (index, run) in self.runs[..runs].iter_mut().enumerate() {
-            get_residuals(&mut input, previous.start + previous.count, run)?;
+            self.packers[index].get(&mut input, previous.start + previous.count, run)?;
             for column in self.columns.iter().filter(|column| index < column.runs()) {
                 column.trends[index].restore(&mut run[column.start..][..column.count]);
             }

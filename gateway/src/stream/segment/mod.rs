@@ -1,11 +1,13 @@
-//! A sealed segment: a stretch of the stream as per-sensor columns, compressed with pco and never changed again.
+//! A sealed segment: a stretch of the stream as per-sensor columns, compressed and never changed again.
 //!
 //! Only its summary stays in memory. The summary and the changelog are written twice, far apart, since every reading
 //! depends on them; any other damaged place costs only the block or index page that it lies in.
 
 mod columns;
 mod index;
-mod numbers;
+mod residuals;
+mod rice;
+mod trend;
 mod write;
 
 use std::io;

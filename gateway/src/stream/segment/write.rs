@@ -4,7 +4,8 @@ use std::io;
 
 use super::columns::Columns;
 use super::index::{IndexEntry, put_page};
-use super::numbers::{Trend, get_residuals, put_residuals};
+use super::residuals::Packer;
+use super::trend::Trend;
 use super::{Section, Segment, body_position};
 use crate::disk::Volume;
 use crate::model::{Offset, Point, SensorId, Time};
@@ -62,8 +63,8 @@ impl Body {
 
     fn add_facts(&mut self, head: &Head) {
         let mut points = Vec::new();
-        for (series, id) in head.points.iter().zip(0..) {
-            for (_, chunk) in series.iter().flat_map(|series| series.chunks()) {
+        for id in 0..head.points.sensors() as u32 {
+            for (_, chunk) in head.points.chunks(id as usize) {
                 if points.len() >= COLUMN_POINTS_MAX {
                     self.add_column(SensorId(id), &mut points);
                     points.clear();
@@ -77,8 +78,8 @@ impl Body {
         }
         self.end_block();
         // Most of a block's bytes are its hash, so the head's encoding is kept.
-        for (series, id) in head.blocks.iter().zip(0..) {
-            for (&extent, Input(chunk)) in series.iter().flat_map(|series| series.chunks()) {
+        for id in 0..head.blocks.sensors() as u32 {
+            for (&extent, Input(chunk)) in head.blocks.chunks(id as usize) {
                 let section = section(&mut self.bytes, |out| out.raw(chunk));
                 self.index.push(IndexEntry { sensor: SensorId(id), waveform: true, extent, section, slot: 0 });
             }
@@ -111,7 +112,7 @@ fn put_sealed_messages(messages: &[(Offset, Time)], out: &mut Vec<u8>) {
     let (offsets, arrivals): (Vec<_>, Vec<_>) = messages.iter().map(|(offset, time)| (*offset as i64, time.0)).unzip();
     for mut run in [offsets, arrivals] {
         Trend::extract(&mut run).put(&Trend::default(), out);
-        put_residuals(&run, out);
+        Packer::default().put(&run, out);
     }
 }
 
@@ -119,7 +120,7 @@ pub fn get_sealed_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Tim
     let (count, mut runs) = (input.narrow()?, [Vec::new(), Vec::new()]);
     for run in &mut runs {
         let trend = Trend::get(&Trend::default(), &mut input)?;
-        get_residuals(&mut input, count, run)?;
+        Packer::default().get(&mut input, count, run)?;
         trend.restore(run);
     }
     messages.extend(runs[0].iter().zip(&runs[1]).map(|(&offset, &time)| (offset as Offset, Time(time))));

@@ -1,20 +1,13 @@
-//! Runs of integers made small and alike before pco packs them: a trend is taken out, and a common unit divided out.
+//! Runs of integers made small and alike before they are packed: a trend is taken out, and a common unit divided out.
 //!
-//! Doing this per column is what lets the short columns of different sensors share one pco chunk. All arithmetic
+//! Doing this per column is what lets the short columns of different sensors be packed together. All arithmetic
 //! wraps, so any run comes back exactly.
 
-use pco::data_types::Number;
-use pco::{ChunkConfig, DeltaSpec, ModeSpec};
-
 use crate::model::Time;
-use crate::stream::codec::{Corrupt, Decoded, Input, Put, decompress};
+use crate::stream::codec::{Corrupt, Decoded, Input, Put};
 
-/// pco sorts numbers into bins of equal count. Few bins are quick, and enough unless some residuals are far larger than
-/// the rest: each of those would widen a bin full of small ones.
-const LEVEL_EVEN: usize = 4;
-const LEVEL_WITH_OUTLIERS: usize = 9;
-/// No block holds more numbers, so a decoder never allocates more.
-pub const NUMBERS_MAX: usize = 1 << 16;
+/// A trend is chosen on this many of a run's steps.
+const SAMPLES_MAX: usize = 48;
 
 /// How the next number is foreseen. Its residual is by how much it differs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,12 +34,12 @@ impl Shape {
         }
     }
 
-    fn residuals(self, numbers: &[i64], mut forecast: i64, step: i64) -> impl Iterator<Item = i64> {
-        numbers.iter().map(move |number| {
-            let residual = number.wrapping_sub(forecast);
-            forecast = forecast.wrapping_add(step).wrapping_add(self.correction(residual, step));
-            residual
-        })
+    /// Gives a number's residual, and moves the forecast on to the next.
+    #[inline(always)]
+    fn residual(self, number: i64, forecast: &mut i64, step: i64) -> i64 {
+        let residual = number.wrapping_sub(*forecast);
+        *forecast = forecast.wrapping_add(step).wrapping_add(self.correction(residual, step));
+        residual
     }
 }
 
@@ -59,7 +52,7 @@ pub struct Trend {
     shape: Shape,
 }
 
-fn bits(residual: i64) -> u32 {
+pub fn bits(residual: i64) -> u32 {
     64 - residual.unsigned_abs().leading_zeros()
 }
 
@@ -114,26 +107,37 @@ fn divide_out_unit(numbers: &mut [i64]) -> i64 {
     1
 }
 
+/// Where a sample of a run's steps start. The golden ratio spreads them evenly, and in time with no rhythm in the run.
+fn sampled(steps: usize) -> Vec<usize> {
+    let spread = |at: usize| ((u64::from((at as u32).wrapping_mul(0x9E37_79B9)) * steps as u64) >> 32) as usize;
+    (0..steps.min(SAMPLES_MAX)).map(|at| if steps > SAMPLES_MAX { spread(at) } else { at }).collect()
+}
+
 /// The shape, first forecast and step that leave the smallest residuals of numbers that start at 0.
 fn best_fit(numbers: &[i64]) -> (Shape, i64, i64) {
-    let (rise, count) = (numbers[numbers.len() - 1] as f64, numbers.len() as f64);
-    let differences = || numbers.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
-    let mut sample: Vec<i64> = differences().step_by(numbers.len() / 32 + 1).collect();
-    sample.sort_unstable();
-    let usual_step = sample.get(sample.len() / 2).copied().unwrap_or(0);
-    let centred = |shape: Shape, step: i64| {
-        let offsets =
-            shape.residuals(numbers, 0, step).map(|residual| residual.wrapping_sub(shape.correction(residual, step)));
-        (shape, (offsets.map(|offset| offset as f64).sum::<f64>() / count) as i64, step)
+    let (rise, places) = (numbers[numbers.len() - 1] as f64, sampled(numbers.len() - 1));
+    let mut steps: Vec<i64> = places.iter().map(|&at| numbers[at + 1].wrapping_sub(numbers[at])).collect();
+    steps.sort_unstable();
+    let Some(&usual_step) = steps.get(steps.len() / 2) else { return (Shape::Line, 0, 0) };
+    let residual = |(shape, start, step): (Shape, i64, i64), at: usize| {
+        let mut forecast = start.wrapping_add(step.wrapping_mul(at as i64));
+        shape.residual(numbers[at], &mut forecast, step);
+        shape.residual(numbers[at + 1], &mut forecast, step)
     };
-    let is_steady = usual_step > 8 && sample[sample.len() / 4] > usual_step / 4 * 3;
-    let grid = is_steady.then(|| {
-        let beats: f64 = differences().map(|step| (step as f64 / usual_step as f64 + 0.5) as i64 as f64).sum();
-        centred(Shape::Grid, (rise / beats.max(1.0)).round() as i64)
+    let centred = |shape: Shape, step: i64| {
+        let residuals = places.iter().map(|&at| residual((shape, 0, step), at));
+        let offsets = residuals.map(|residual| residual.wrapping_sub(shape.correction(residual, step)) as f64);
+        (shape, (offsets.sum::<f64>() / places.len() as f64) as i64, step)
+    };
+    let line = centred(Shape::Line, (rise / (numbers.len() - 1) as f64).round() as i64);
+    let is_steady = usual_step > 8 && steps[steps.len() / 4] > usual_step / 4 * 3;
+    let strays = |&at: &usize| residual(line, at).unsigned_abs() > usual_step as u64 / 4;
+    let grid = (is_steady && places.iter().any(strays)).then(|| {
+        let (steps, pace) = (numbers.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])), 1.0 / usual_step as f64);
+        let beats = steps.fold(0i64, |beats, step| beats.wrapping_add((step as f64 * pace + 0.5) as i64));
+        centred(Shape::Grid, (rise / beats.max(1) as f64).round() as i64)
     });
-    let line = centred(Shape::Line, (rise / (count - 1.0).max(1.0)).round() as i64);
-    let cost =
-        |&(shape, start, step): &(Shape, i64, i64)| -> u32 { shape.residuals(numbers, start, step).map(bits).sum() };
+    let cost = |fit: &(Shape, i64, i64)| -> u32 { places.iter().map(|&at| bits(residual(*fit, at))).sum() };
     [line, (Shape::Walk, 0, usual_step)].into_iter().chain(grid).min_by_key(cost).unwrap_or(line)
 }
 
@@ -144,8 +148,8 @@ impl Trend {
         numbers.iter_mut().for_each(|number| *number = number.wrapping_sub(first));
         let unit = divide_out_unit(numbers);
         let (shape, start, step) = best_fit(numbers);
-        let residuals: Vec<i64> = shape.residuals(numbers, start, step).collect();
-        numbers.copy_from_slice(&residuals);
+        let mut forecast = start;
+        numbers.iter_mut().for_each(|number| *number = shape.residual(*number, &mut forecast, step));
         Trend { first: first.wrapping_add(start.wrapping_mul(unit)), unit, step, shape }
     }
 
@@ -174,46 +178,6 @@ impl Trend {
             if flags & 4 == 0 { (previous.unit, previous.step) } else { (input.signed()?, input.signed()?) };
         let shape = *[Shape::Line, Shape::Walk, Shape::Grid].get(usize::from(flags & 3)).ok_or(Corrupt)?;
         Ok(Trend { first: input.time(Time(previous.first))?.0, unit, step, shape })
-    }
-}
-
-/// pco's tables hold whole numbers, so a narrow type makes a short block much smaller. All zeros, the usual case on an
-/// exact grid, take one byte.
-pub fn put_residuals(residuals: &[i64], out: &mut Vec<u8>) {
-    fn put<T: Number>(numbers: &[T], level: usize, out: &mut Vec<u8>) {
-        let config = ChunkConfig::default()
-            .with_compression_level(level)
-            .with_mode_spec(ModeSpec::Classic)
-            .with_delta_spec(DeltaSpec::NoOp);
-        out.push(size_of::<T>() as u8);
-        out.blob(&pco::standalone::simple_compress(numbers, &config).expect("the settings are valid for any integers"));
-    }
-    let widest = residuals.iter().fold(0, |all, residual| all | residual.unsigned_abs());
-    let usual_bits = residuals.iter().map(|&residual| bits(residual) as usize).sum::<usize>() / residuals.len().max(1);
-    let level = if bits(widest as i64) as usize > usual_bits + 4 { LEVEL_WITH_OUTLIERS } else { LEVEL_EVEN };
-    match widest {
-        0 => out.push(0),
-        1..0x8000 => put(&residuals.iter().map(|&residual| residual as i16).collect::<Vec<_>>(), level, out),
-        0x8000..0x8000_0000 => put(&residuals.iter().map(|&residual| residual as i32).collect::<Vec<_>>(), level, out),
-        _ => put(residuals, level, out),
-    }
-}
-
-pub fn get_residuals(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i64>) -> Decoded<()> {
-    fn get<T: Number + Into<i64>>(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i64>) -> Decoded<()> {
-        residuals.extend(decompress::<T>(input, count)?.into_iter().map(Into::into));
-        Ok(())
-    }
-    residuals.clear();
-    match input.byte()? {
-        _ if count > NUMBERS_MAX => Err(Corrupt),
-        2 => get::<i16>(input, count, residuals),
-        4 => get::<i32>(input, count, residuals),
-        8 => get::<i64>(input, count, residuals),
-        _ => {
-            residuals.resize(count, 0);
-            Ok(())
-        }
     }
 }
 

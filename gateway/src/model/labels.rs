@@ -1,0 +1,113 @@
+//! Sensors' names with what a payload says of their units and tags, checked once and kept in one buffer.
+
+use super::check_name;
+use super::sensor::check_meta;
+
+/// What a payload says of its sensor's unit and tags.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hint<'a> {
+    pub unit: Option<&'a str>,
+    pub tags: &'a [(&'a str, &'a str)],
+}
+
+impl<'a> Hint<'a> {
+    pub const NONE: Hint<'static> = Hint { unit: None, tags: &[] };
+
+    pub fn unit(unit: Option<&'a str>) -> Hint<'a> {
+        Hint { unit, tags: &[] }
+    }
+}
+
+/// A sensor's name with its hint, by its place in one [`Labels`]. Two labels may have the same text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label(u32);
+
+impl Label {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The text of a label that has passed the checks.
+#[derive(Clone, Copy, Debug)]
+pub struct LabelText<'a> {
+    text: &'a str,
+    name_bytes: u8,
+}
+
+impl<'a> LabelText<'a> {
+    pub fn sensor(self) -> &'a str {
+        &self.text[..self.name_bytes.into()]
+    }
+
+    /// The unit, then each tag's key and value, each ended by a NUL; empty without a hint. Equal hints have equal text.
+    pub fn hint(self) -> &'a str {
+        &self.text[self.name_bytes.into()..]
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Place {
+    start: u32,
+    bytes: u16,
+    name_bytes: u8,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Labels {
+    text: String,
+    places: Vec<Place>,
+}
+
+impl Labels {
+    pub(super) fn add(&mut self, sensor: &str, hint: Hint<'_>) -> Result<Label, String> {
+        check_name(sensor).map_err(|error| error.to_string())?;
+        check_meta(hint.unit, hint.tags)?;
+        let start = self.text.len();
+        self.text.push_str(sensor);
+        if hint.unit.is_some() || !hint.tags.is_empty() {
+            let mut add = |text: &str| {
+                self.text.push_str(text);
+                self.text.push('\0');
+            };
+            add(hint.unit.unwrap_or_default());
+            for (key, value) in hint.tags {
+                add(key);
+                add(value);
+            }
+        }
+        Ok(self.end(start, sensor.len() as u8))
+    }
+
+    #[inline]
+    pub fn copy(&mut self, other: LabelText<'_>) -> Label {
+        let start = self.text.len();
+        self.text.push_str(other.text);
+        self.end(start, other.name_bytes)
+    }
+
+    #[inline]
+    fn end(&mut self, start: usize, name_bytes: u8) -> Label {
+        self.places.push(Place { start: start as u32, bytes: (self.text.len() - start) as u16, name_bytes });
+        Label(self.places.len() as u32 - 1)
+    }
+
+    pub(super) fn pop(&mut self) {
+        self.text.truncate(self.places.pop().map_or(0, |place| place.start as usize));
+    }
+
+    #[inline]
+    pub fn get(&self, label: Label) -> LabelText<'_> {
+        let Place { start, bytes, name_bytes } = self.places[label.index()];
+        LabelText { text: &self.text[start as usize..][..bytes.into()], name_bytes }
+    }
+
+    /// In the order of [`Label::index`].
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = LabelText<'_>> {
+        (0..self.places.len() as u32).map(|index| self.get(Label(index)))
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.text.len() + size_of_val(&*self.places)
+    }
+}
