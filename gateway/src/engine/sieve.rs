@@ -6,18 +6,24 @@ use crate::model::{Offset, SensorId, Time};
 /// Four bits are set for each reading, all in one word. At 16 bits a reading, about one in 200 passes wrongly.
 const READINGS_PER_WORD: u64 = 4;
 
+/// Readings whose times agree above this bit (67 ms) get neighbouring words for neighbouring sensors, so that a sweep
+/// over a plant walks through memory. A sensor far quicker than that fills its own words, and is looked up in full.
+const MOMENT_BITS: u32 = 26;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Fingerprint {
-    word: u32,
+    moment: u32,
+    sensor: u32,
     bits: u64,
 }
 
 impl Fingerprint {
     #[inline]
-    pub fn of(sensor: SensorId, (time, value): (Time, u64)) -> Fingerprint {
+    pub fn of(SensorId(sensor): SensorId, (time, value): (Time, u64)) -> Fingerprint {
         use std::hash::BuildHasher;
-        let hash = foldhash::quality::FixedState::default().hash_one((sensor.0, time.0, value));
-        Fingerprint { word: (hash >> 32) as u32, bits: (0..4).fold(0, |bits, n| bits | 1 << (hash >> (6 * n) & 63)) }
+        let hasher = foldhash::quality::FixedState::default();
+        let (moment, hash) = (hasher.hash_one(time.0 >> MOMENT_BITS) as u32, hasher.hash_one((time.0, value)));
+        Fingerprint { moment, sensor, bits: (0..4).fold(0, |bits, n| bits | 1 << (hash >> (6 * n) & 63)) }
     }
 }
 
@@ -35,7 +41,9 @@ impl Sieve {
 
     #[inline]
     fn place(&self, print: Fingerprint) -> usize {
-        ((u64::from(print.word) * self.words.len() as u64) >> 32) as usize
+        let words = self.words.len() as u64;
+        let place = ((u64::from(print.moment) * words) >> 32) + u64::from(print.sensor);
+        (if place < words { place } else { place % words }) as usize
     }
 
     #[inline]

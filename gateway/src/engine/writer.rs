@@ -81,10 +81,14 @@ impl Writer {
         // What is folded is decoded from what was logged, so the tables cannot differ from a replay.
         let mut state = self.published.write().ok_or_else(closed)?;
         let mut head = self.head.write();
-        let folded = frame.decode(frame.last, |event| {
-            head.push(&event);
-            state.tables.apply(&event);
-        });
+        let folded = frame.decode(
+            frame.last,
+            #[inline(always)]
+            |event| {
+                head.push(&event);
+                state.tables.apply(&event);
+            },
+        );
         folded.map_err(|_| io::Error::other("a frame just written does not decode"))?;
         if let Some((number, bytes)) = waves.map(|file| (file.number(), file.bytes())) {
             let is_full = bytes >= self.budget.limits.wave_file_bytes_max;

@@ -106,26 +106,28 @@ impl Frame {
             let lead = input.varint()?;
             let step = (lead >> 3) as u32;
             context.sensor = context.sensor.wrapping_add(step >> 1 ^ (step & 1).wrapping_neg());
-            let body = match lead & 3 {
-                READING => {
-                    context.point = Point::get(&context.point, &mut input)?;
-                    Body::Reading(SensorId(context.sensor), context.point)
-                }
-                WAVEFORM => {
-                    context.block = Block::get(&context.block, &mut input)?;
-                    Body::Waveform(SensorId(context.sensor), Box::new(context.block))
-                }
-                CHANGE => Body::Change(get_change(&mut input)?),
-                _ => {
-                    context.arrived = input.time(context.arrived)?;
-                    continue;
-                }
-            };
+            if lead & 3 == ARRIVAL {
+                context.arrived = input.time(context.arrived)?;
+                continue;
+            }
             offset += 1;
             if lead & STARTS_MESSAGE != 0 {
                 message = offset;
             }
-            visit(Event { offset, arrived: context.arrived, message, body });
+            let (arrived, sensor) = (context.arrived, SensorId(context.sensor));
+            // A call of its own lets an inlined `visit` keep the reading in registers.
+            if lead & 3 == READING {
+                context.point = Point::get(&context.point, &mut input)?;
+                visit(Event { offset, arrived, message, body: Body::Reading(sensor, context.point) });
+                continue;
+            }
+            let body = if lead & 3 == WAVEFORM {
+                context.block = Block::get(&context.block, &mut input)?;
+                Body::Waveform(sensor, Box::new(context.block))
+            } else {
+                Body::Change(get_change(&mut input)?)
+            };
+            visit(Event { offset, arrived, message, body });
         }
         if offset == self.last && !input.is_empty() { Err(Corrupt) } else { Ok(()) }
     }

@@ -119,8 +119,8 @@ impl Columns {
             (0..column.runs()).for_each(|run| column.trends[run].put(&previous.trends[run], out));
             previous = column;
         }
-        for (run, packer) in self.runs.iter_mut().zip(&mut self.packers) {
-            packer.put(run, out);
+        for ((run, packer), trend) in self.runs.iter_mut().zip(&mut self.packers).zip(previous.trends) {
+            packer.put(run, trend.beat(), out);
             run.clear();
         }
     }

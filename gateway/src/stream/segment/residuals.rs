@@ -17,6 +17,10 @@ const NUMBERS_MAX: usize = 1 << 16;
 // A run's first byte. For pco it is the width of the numbers in bytes.
 const ZEROS: u8 = 0;
 const RICE: u8 = 1;
+const SKIPS: u8 = 3;
+
+/// Skipped beats are listed one by one while there are this many numbers for each.
+const NUMBERS_PER_SKIP_MIN: usize = 24;
 
 /// It keeps the last run that took pco, in both forms. Sensors that are read together have the same residuals in their
 /// offsets, and often in their times, so the next block's run is likely to be the same again.
@@ -27,14 +31,14 @@ pub struct Packer {
 }
 
 impl Packer {
-    pub fn put(&mut self, residuals: &[i64], out: &mut Vec<u8>) {
+    /// `beat` is what most outliers are expected to be multiples of, give or take the noise.
+    pub fn put(&mut self, residuals: &[i64], beat: Option<i64>, out: &mut Vec<u8>) {
         if residuals.iter().all(|residual| *residual == 0) {
             return out.push(ZEROS);
         }
         if residuals != self.residuals {
-            if let Some(low_bits) = rice::low_bits(residuals) {
-                out.extend([RICE, low_bits as u8]);
-                return out.blob(&rice::encode(residuals, low_bits));
+            if put_with_rice(residuals, out).or_else(|| put_with_skips(residuals, beat?, out)).is_some() {
+                return;
             }
             residuals.clone_into(&mut self.residuals);
             self.bytes.clear();
@@ -58,10 +62,8 @@ impl Packer {
                     residuals.resize(count, 0);
                     return Ok(());
                 }
-                RICE => {
-                    let low_bits = input.byte()?.into();
-                    return rice::decode(input.blob()?, low_bits, count, residuals);
-                }
+                RICE => return rice::get(input, count, residuals),
+                SKIPS => return get_with_skips(input, count, residuals),
                 2 => get::<i16>(input, count)?,
                 4 => get::<i32>(input, count)?,
                 8 => get::<i64>(input, count)?,
@@ -72,6 +74,46 @@ impl Packer {
         residuals.extend_from_slice(&self.residuals);
         Ok(())
     }
+}
+
+fn put_with_rice(residuals: &[i64], out: &mut Vec<u8>) -> Option<()> {
+    let low_bits = rice::low_bits(residuals)?;
+    out.push(RICE);
+    rice::put(residuals, low_bits, out);
+    Some(())
+}
+
+/// For a jittery clock whose sensor skips a beat now and then: the jitter, and then the few places where it skipped.
+fn put_with_skips(residuals: &[i64], beat: i64, out: &mut Vec<u8>) -> Option<()> {
+    let (mut jitter, mut skips) = (residuals.to_vec(), Vec::new());
+    for (at, residual) in jitter.iter_mut().enumerate().filter(|(_, far)| far.unsigned_abs() > beat.unsigned_abs() / 2)
+    {
+        let beats = residual.wrapping_add(beat / 2).checked_div_euclid(beat)?;
+        *residual = residual.wrapping_sub(beats.wrapping_mul(beat));
+        skips.push((at, beats));
+    }
+    let low_bits = rice::low_bits(&jitter).filter(|_| skips.len() * NUMBERS_PER_SKIP_MIN <= jitter.len())?;
+    out.push(SKIPS);
+    rice::put(&jitter, low_bits, out);
+    out.signed(beat);
+    out.count(skips.len());
+    let mut previous = 0;
+    for (at, beats) in skips {
+        out.count(at - std::mem::replace(&mut previous, at));
+        out.signed(beats);
+    }
+    Some(())
+}
+
+fn get_with_skips(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i64>) -> Decoded<()> {
+    rice::get(input, count, residuals)?;
+    let (beat, mut at) = (input.signed()?, 0usize);
+    for _ in 0..input.varint()? {
+        at = at.saturating_add(input.narrow()?);
+        let residual = residuals.get_mut(at).ok_or(Corrupt)?;
+        *residual = residual.wrapping_add(input.signed()?.wrapping_mul(beat));
+    }
+    Ok(())
 }
 
 /// pco's tables hold whole numbers, so a narrow type makes a short block much smaller.
@@ -102,15 +144,21 @@ mod tests {
     fn runs_come_back_whether_or_not_they_repeat() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut run = |spike: i64| Vec::from_iter((0..300).map(|at| if at == 7 { spike } else { random.i64(-9..9) }));
-        let runs = [vec![0; 300], run(1), run(999), run(999), run(1 << 20), run(i64::MIN), vec![]];
+        let runs = [vec![0; 300], run(1), run(-3002), run(555), run(555), run(1_000_500), run(i64::MIN + 300), vec![]];
         let order = Vec::from_iter((0..200).map(|_| &runs[random.usize(..runs.len())]));
         let (mut writer, mut bytes) = (Packer::default(), Vec::new());
-        order.iter().for_each(|run| writer.put(run, &mut bytes));
+        order.iter().for_each(|run| writer.put(run, Some(1000), &mut bytes));
         let (mut reader, mut input, mut got) = (Packer::default(), Input(&bytes), Vec::new());
         for run in order {
             reader.get(&mut input, run.len(), &mut got).unwrap();
             assert_eq!(&got, run);
         }
         assert!(input.is_empty());
+        let forms = runs.map(|run| {
+            let mut bytes = Vec::new();
+            writer.put(&run, Some(1000), &mut bytes);
+            bytes[0]
+        });
+        assert_eq!(forms, [ZEROS, RICE, SKIPS, 2, 2, 4, 8, ZEROS]);
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! Each number, zigzagged, is its high part in unary (zeros, then a one) and its low bits, least significant bit first.
 
-use crate::stream::codec::{Corrupt, Decoded, unzigzag, zigzag};
+use crate::stream::codec::{Corrupt, Decoded, Input, Put, unzigzag, zigzag};
 
 /// Together these keep a number's code within the 57 bits that one load gives.
 const LOW_BITS_MAX: u32 = 24;
@@ -30,7 +30,7 @@ pub fn low_bits(residuals: &[i64]) -> Option<u32> {
 }
 
 /// `low_bits` is what [`low_bits`] gave for these residuals.
-pub fn encode(residuals: &[i64], low_bits: u32) -> Vec<u8> {
+pub fn put(residuals: &[i64], low_bits: u32, out: &mut Vec<u8>) {
     // The high parts average less than two, since the mean is less than twice what the low bits hold.
     let mut bytes = vec![0; residuals.len() * (low_bits as usize + 3) / 8 + 9];
     let (mut at, mut word, mut filled) = (0, 0u64, 0);
@@ -41,11 +41,12 @@ pub fn encode(residuals: &[i64], low_bits: u32) -> Vec<u8> {
         bytes[at..at + 8].copy_from_slice(&word.to_le_bytes());
         (at, word, filled) = (at + filled as usize / 8, word >> (filled & !7), filled & 7);
     }
-    bytes.truncate(at + usize::from(filled > 0));
-    bytes
+    out.push(low_bits as u8);
+    out.blob(&bytes[..at + usize::from(filled > 0)]);
 }
 
-pub fn decode(bytes: &[u8], low_bits: u32, count: usize, residuals: &mut Vec<i64>) -> Decoded<()> {
+pub fn get(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i64>) -> Decoded<()> {
+    let (low_bits, bytes) = (u32::from(input.byte()?), input.blob()?);
     if low_bits > LOW_BITS_MAX {
         return Err(Corrupt);
     }
@@ -72,10 +73,11 @@ mod tests {
             let mut sent = Vec::from_iter((0..random.usize(1..700)).map(|_| random.i64(-size..=size)));
             sent[0] *= random.i64(1..17);
             let Some(low_bits) = low_bits(&sent) else { continue };
-            let (bytes, mut got) = (encode(&sent, low_bits), Vec::new());
-            assert_eq!(decode(&bytes, low_bits, sent.len(), &mut got), Ok(()));
+            let (mut bytes, mut got) = (Vec::new(), Vec::new());
+            put(&sent, low_bits, &mut bytes);
+            assert_eq!(get(&mut Input(&bytes), sent.len(), &mut got), Ok(()));
             assert_eq!(got, sent);
-            assert_eq!(decode(&bytes, low_bits, sent.len() + 8, &mut got), Err(Corrupt));
+            assert_eq!(get(&mut Input(&bytes), sent.len() + 8, &mut got), Err(Corrupt));
             coded += 1;
         }
         assert!(coded > 1500, "{coded}");

@@ -153,6 +153,11 @@ impl Trend {
         Trend { first: first.wrapping_add(start.wrapping_mul(unit)), unit, step, shape }
     }
 
+    /// The step that a residual holds for each beat that was skipped.
+    pub fn beat(&self) -> Option<i64> {
+        (self.step > 0 && self.shape != Shape::Line).then_some(self.step)
+    }
+
     /// Turns residuals back into numbers.
     pub fn restore(&self, residuals: &mut [i64]) {
         let (Trend { first, unit, step, shape }, mut forecast) = (*self, 0i64);

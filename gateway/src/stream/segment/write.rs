@@ -112,7 +112,7 @@ fn put_sealed_messages(messages: &[(Offset, Time)], out: &mut Vec<u8>) {
     let (offsets, arrivals): (Vec<_>, Vec<_>) = messages.iter().map(|(offset, time)| (*offset as i64, time.0)).unzip();
     for mut run in [offsets, arrivals] {
         Trend::extract(&mut run).put(&Trend::default(), out);
-        Packer::default().put(&run, out);
+        Packer::default().put(&run, None, out);
     }
 }
 
