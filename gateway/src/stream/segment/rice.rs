@@ -1,12 +1,13 @@
 //! Rice's code, for residuals that are plain noise. It needs no table, so on a short run it is as small as pco, and it
 //! is several times as quick both ways.
 //!
-//! Each number, zigzagged, is its high part in unary (zeros, then a one) and its low bits, least significant bit first.
+//! The zigzagged numbers' low bits come first, and then their high parts in unary. Kept apart, neither waits for the
+//! other to be decoded.
 
 use crate::stream::codec::{Corrupt, Decoded, Input, Put, unzigzag, zigzag};
 
-/// Together these keep a number's code within the 57 bits that one load gives.
 const LOW_BITS_MAX: u32 = 24;
+/// A number with a larger high part is an outlier.
 const HIGH_PARTS: usize = 32;
 /// What pco spends beyond the entropy of its bins: a header and a table, and a little on each number.
 const PCO_FIXED_BITS: f32 = 256.0;
@@ -29,36 +30,55 @@ pub fn low_bits(residuals: &[i64]) -> Option<u32> {
     (excess.sum::<f32>() <= PCO_FIXED_BITS).then_some(low_bits)
 }
 
-/// `low_bits` is what [`low_bits`] gave for these residuals.
-pub fn put(residuals: &[i64], low_bits: u32, out: &mut Vec<u8>) {
-    // The high parts average less than two, since the mean is less than twice what the low bits hold.
-    let mut bytes = vec![0; residuals.len() * (low_bits as usize + 3) / 8 + 9];
-    let (mut at, mut word, mut filled) = (0, 0u64, 0);
-    for number in residuals.iter().map(|residual| zigzag(*residual)) {
-        let high = (number >> low_bits) as u32;
-        word |= ((number & ((1 << low_bits) - 1)) << 1 | 1) << (filled + high);
-        filled += high + 1 + low_bits;
-        bytes[at..at + 8].copy_from_slice(&word.to_le_bytes());
+/// Appends codes of up to 56 bits, least significant bit first, that add up to at most `bits_max`.
+#[inline]
+fn put_codes(codes: impl Iterator<Item = (u64, u32)>, bits_max: usize, out: &mut Vec<u8>) {
+    let (mut at, mut word, mut filled) = (out.len(), 0u64, 0);
+    out.resize(at + bits_max / 8 + 8, 0);
+    for (code, bits) in codes {
+        (word, filled) = (word | code << filled, filled + bits);
+        out[at..at + 8].copy_from_slice(&word.to_le_bytes());
         (at, word, filled) = (at + filled as usize / 8, word >> (filled & !7), filled & 7);
     }
-    out.push(low_bits as u8);
-    out.blob(&bytes[..at + usize::from(filled > 0)]);
+    out.truncate(at + usize::from(filled > 0));
 }
 
+/// `low_bits` is what [`low_bits`] gave for these residuals.
+pub fn put(residuals: &[i64], low_bits: u32, out: &mut Vec<u8>) {
+    let (numbers, mut bytes) = (|| residuals.iter().map(|residual| zigzag(*residual)), Vec::new());
+    let lows = numbers().map(|number| (number & ((1 << low_bits) - 1), low_bits));
+    put_codes(lows, residuals.len() * low_bits as usize, &mut bytes);
+    // The high parts average less than two, since the mean is less than twice what the low bits hold.
+    let highs = numbers().map(|number| (1 << (number >> low_bits), (number >> low_bits) as u32 + 1));
+    put_codes(highs, residuals.len() * 3, &mut bytes);
+    out.push(low_bits as u8);
+    out.blob(&bytes);
+}
+
+/// Fills the empty `residuals`.
 pub fn get(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i64>) -> Decoded<()> {
-    let (low_bits, bytes) = (u32::from(input.byte()?), input.blob()?);
-    if low_bits > LOW_BITS_MAX {
+    let (low_bits, bytes) = (usize::from(input.byte()?), input.blob()?);
+    let lows_bytes = (count * low_bits).div_ceil(8);
+    if low_bits > LOW_BITS_MAX as usize || lows_bytes > bytes.len() {
         return Err(Corrupt);
     }
-    let (padded, mut bit) = ([bytes, &[0; 8]].concat(), 0);
-    residuals.extend((0..count).map(|_| {
-        let eight = padded.get(bit / 8..).and_then(<[u8]>::first_chunk);
-        let word = eight.map_or(0, |eight| u64::from_le_bytes(*eight)) >> (bit % 8);
-        let high = (word | 1 << HIGH_PARTS).trailing_zeros();
-        bit += (high + 1 + low_bits) as usize;
-        unzigzag(u64::from(high) << low_bits | word >> (high + 1) & ((1 << low_bits) - 1))
-    }));
-    if bit.div_ceil(8) == bytes.len() { Ok(()) } else { Err(Corrupt) }
+    let (padded, mut next) = ([bytes, &[0; 8]].concat(), 0);
+    for (eight, start) in padded[lows_bytes..].as_chunks().0.iter().zip((0i64..).step_by(64)) {
+        let mut word = u64::from_le_bytes(*eight);
+        residuals.extend((0..word.count_ones()).map(|_| {
+            let one = start + i64::from(word.trailing_zeros());
+            word &= word - 1;
+            one - std::mem::replace(&mut next, one + 1)
+        }));
+    }
+    if residuals.len() != count {
+        return Err(Corrupt);
+    }
+    for (at, high) in residuals.iter_mut().enumerate() {
+        let four = padded[at * low_bits / 8..].first_chunk().map_or(0, |four| u32::from_le_bytes(*four));
+        *high = unzigzag((*high as u64) << low_bits | u64::from(four >> (at * low_bits % 8) & ((1 << low_bits) - 1)));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -77,7 +97,7 @@ mod tests {
             put(&sent, low_bits, &mut bytes);
             assert_eq!(get(&mut Input(&bytes), sent.len(), &mut got), Ok(()));
             assert_eq!(got, sent);
-            assert_eq!(get(&mut Input(&bytes), sent.len() + 8, &mut got), Err(Corrupt));
+            assert_eq!(get(&mut Input(&bytes), sent.len() + 8, &mut Vec::new()), Err(Corrupt));
             coded += 1;
         }
         assert!(coded > 1500, "{coded}");

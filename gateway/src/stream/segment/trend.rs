@@ -160,7 +160,17 @@ impl Trend {
 
     /// Turns residuals back into numbers.
     pub fn restore(&self, residuals: &mut [i64]) {
-        let (Trend { first, unit, step, shape }, mut forecast) = (*self, 0i64);
+        // A loop for each shape, so that none asks which it is.
+        match self.shape {
+            Shape::Line => self.restore_as(Shape::Line, residuals),
+            Shape::Walk => self.restore_as(Shape::Walk, residuals),
+            Shape::Grid => self.restore_as(Shape::Grid, residuals),
+        }
+    }
+
+    #[inline(always)]
+    fn restore_as(&self, shape: Shape, residuals: &mut [i64]) {
+        let (Trend { first, unit, step, .. }, mut forecast) = (*self, 0i64);
         for slot in residuals {
             let residual = std::mem::replace(slot, first.wrapping_add(forecast.wrapping_add(*slot).wrapping_mul(unit)));
             forecast = forecast.wrapping_add(step).wrapping_add(shape.correction(residual, step));
