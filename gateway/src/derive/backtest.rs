@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Deriver, Moment, Settings};
-use crate::model::{Alert, Body, Changelog, Event, Fault, Offset, Pattern, Selector, SensorInfo, Span, Time};
+use crate::model::{
+    Alert, Body, Changelog, Event, Fault, Offset, Pattern, Selector, SensorInfo, SharedSort, Span, Time,
+};
 use crate::rules::{GateSettings, RuleKind};
 
 /// Timers are looked at no more finely than the live gateway does.
@@ -101,7 +103,7 @@ impl Backtest {
         self.end_message();
         self.advance(now);
         let mut alerts: Vec<_> = self.alerts.into_values().collect();
-        alerts.sort_by(|a, b| (&a.sensor, a.raised_at, a.id).cmp(&(&b.sensor, b.raised_at, b.id)));
+        alerts.shared_sort_by(|a, b| (&a.sensor, a.raised_at, a.id).cmp(&(&b.sensor, b.raised_at, b.id)));
         alerts
     }
 

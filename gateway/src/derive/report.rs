@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::attach::WATCH_WEIGHT_MAX;
 use super::deriver::{Sensor, Watch};
 use super::{Deriver, Moment};
-use crate::model::{Fault, Point, Reason, Selector, SensorInfo, quote};
+use crate::model::{Fault, Point, Reason, Selector, SensorInfo, SharedSort, quote};
 use crate::rules::{Limits, Passage, RuleKind, RuleSettings, pair_key, unit_mismatch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -72,7 +72,7 @@ impl Deriver {
                 rows.push(row(rule, (RuleState::Blind, Some(why)), None));
             }
         }
-        rows.sort_by(|a, b| a.rule.cmp(&b.rule));
+        rows.shared_sort_by(|a, b| a.rule.cmp(&b.rule));
         rows
     }
 

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::Settings;
 use super::features::{Feature, Latest, Origin};
-use crate::model::{NewWaveform, Samples, Time};
+use crate::model::{NewWaveform, Samples, SharedSort, Time};
 use crate::vibration::{Analyser, Joiner, Window};
 
 /// Open windows hold at most this many samples in all (32 MiB). Past it, the channel heard longest ago ends early.
@@ -90,7 +90,7 @@ impl Signals {
             uptime.is_none_or(|now| now.saturating_sub(channel.heard) > channel.joiner.last_block() + SILENCE)
         };
         let mut sensors: Vec<_> = self.channels.values().filter(silent).map(|it| it.origin.sensor.clone()).collect();
-        sensors.sort();
+        sensors.shared_sort();
         sensors.iter().for_each(|sensor| self.end(sensor, latest, out));
     }
 

@@ -13,7 +13,7 @@ use super::signal::{NewBlock, Wave};
 use crate::derive::{Deriver, Feature, Moment, Settings};
 use crate::model::{
     Batch, Body, Changelog, Definition, Event, Item, LabelText, Meta, NewReading, Offset, Point, Receipt, Selector,
-    SensorId, Time, check_name, quote,
+    SensorId, SharedSort, Time, check_name, quote,
 };
 use crate::stream::{FrameBuilder, Scanner, WaveFile};
 use crate::tables::{Published, State};
@@ -317,7 +317,7 @@ impl Admission {
             check_name(&pattern.0).map_err(|error| error.to_string())?;
             names.push(pattern.0.as_str().into());
         }
-        names.sort();
+        names.shared_sort();
         names.dedup();
         let declared = (meta != Meta::default()).then(|| Arc::new(meta));
         let outcome = names.iter().try_for_each(|name| {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::budget::Need;
 use super::keeper::{Keeper, closed};
 use crate::derive::Moment;
-use crate::model::{Gap, Offset, Span, Time};
+use crate::model::{Gap, Offset, SharedSort, Span, Time};
 use crate::status::Throttle;
 use crate::stream::files::Name;
 use crate::stream::{Kept, Parts, Pin, Scanner};
@@ -151,7 +151,7 @@ impl Keeper {
             _ => None,
         });
         let (mut files, mut kept) = (newest_hours.collect::<Vec<_>>(), 0);
-        files.sort_unstable();
+        files.shared_sort();
         for (newest, bytes) in files.into_iter().rev() {
             kept += bytes;
             if kept > 2 * self.budget.limits.hour_bytes_max {

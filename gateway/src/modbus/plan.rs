@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::Extent;
 use super::point::Point;
+use crate::model::SharedSort;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -57,7 +58,7 @@ impl Plan {
                 pieces.push(Piece { extent, point: index, first_byte: skipped as usize * table.cell_bytes() });
             }
         }
-        pieces.sort_by_key(|piece| piece.extent);
+        pieces.shared_sort_by_key(|piece| piece.extent);
         Plan { pieces, limits }
     }
 

@@ -5,6 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::point::PointSettings;
 use crate::decode::point::Order;
@@ -73,7 +75,12 @@ fn read(path: &Path) -> std::io::Result<String> {
 }
 
 fn parse(name: &str, text: &str) -> Result<Profile, String> {
-    toml::from_str(text).map_err(|error| {
+    // The config's own deserializer, so that the binary holds one reader of points.
+    let read = DeTable::parse(text).and_then(|table| {
+        let root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+        serde_path_to_error::deserialize(ValueDeserializer::from(root)).map_err(|error| error.into_inner())
+    });
+    read.map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         format!("in the profile {}, line {}: {}", quote(name), before.matches('\n').count() + 1, error.message())
     })

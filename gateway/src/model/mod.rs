@@ -6,6 +6,7 @@ mod alert;
 mod batch;
 mod event;
 mod labels;
+mod order;
 mod reading;
 mod selector;
 mod sensor;
@@ -17,6 +18,7 @@ pub use alert::{Alert, AlertEvent, Condition, Evidence, Fault, Remark, Severity,
 pub use batch::{Batch, Item, NewReading, Receipt, Rejection};
 pub use event::{Body, Changelog, Definition, Event, Gap, Kind, Kinds, Offset, StreamId};
 pub use labels::{Hint, Label, LabelText, Labels};
+pub use order::SharedSort;
 pub use reading::{Point, Quality, Reason};
 pub use selector::{Pattern, Selector};
 pub use sensor::{Meta, NameError, SensorId, SensorInfo, check_name};

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::hourly::hours_within;
 use super::{CatalogRow, HourlyRow, Queried, QueryError, Reader, ReadingRow, select};
-use crate::model::{Alert, Offset, Point, Selector, SensorId, Span, Time};
+use crate::model::{Alert, Offset, Point, Selector, SensorId, SharedSort, Span, Time};
 use crate::stream::{Extent, Visitor};
 use crate::tables::{HourKey, Hourly, SensorRow};
 
@@ -105,7 +105,7 @@ impl Reader {
             }
             let mut touched = select(&state.tables, selector);
             touched.retain(|row| row.changed > since);
-            touched.sort_by_key(|row| row.info.id);
+            touched.shared_sort_by_key(|row| row.info.id);
             let (hours, ids) = (hours_within(&state, span), touched.iter().map(|row| row.info.id).collect::<Vec<_>>());
             let table = self.hourly_table(&state, |(_, sensor)| ids.binary_search(sensor).is_ok())?;
             let mut view = self.view_of(&state, touched);

@@ -3,7 +3,7 @@
 use super::paging::Start;
 use super::view::{View, parts_within};
 use super::{Answer, Page, Queried, Reader, ReadingRow};
-use crate::model::{Offset, Point, Selector, Span, Time};
+use crate::model::{Offset, Point, Selector, SharedSort, Span, Time};
 use crate::stream::{Entry, Extent, Scanned, Visitor};
 
 /// Gathers the first `count` facts after a place, in the order of time and offset.
@@ -67,7 +67,7 @@ impl View {
         let (start, mut found) = (page.start()?, Vec::new());
         self.offset = start.as_ref().map_or(self.offset, |start| start.up_to.min(self.offset));
         let mut parts = parts_within(&self.parts, span);
-        parts.sort_by_key(|(_, extent)| extent.times.min);
+        parts.shared_sort_by_key(|(_, extent)| extent.times.min);
         for (index, (sensor, times)) in self.sensors.iter().enumerate() {
             let Some(after) = Start::resume(&start, &sensor.name).filter(|_| times.overlaps(span)) else { continue };
             let mut first = First::new(span, after, self.offset, page.limit + 1 - found.len());

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::paging::Start;
 use super::{Answer, HourlyRow, Page, Queried, Reader, select};
-use crate::model::{Selector, SensorId, Span, Time};
+use crate::model::{Selector, SensorId, SharedSort, Span, Time};
 use crate::tables::{HourKey, Hourly, State, TableSnapshot};
 
 /// The hours whose start lies in `span`, above the floor.
@@ -40,7 +40,7 @@ impl Reader {
         mut sensors: Vec<SensorId>,
         mut visit: impl FnMut(HourKey, Hourly),
     ) -> Queried<()> {
-        sensors.sort_unstable();
+        sensors.shared_sort();
         table.stored.hours(hours, &sensors, &mut visit).map_err(|error| self.published.report(error))?;
         table.fresh.iter().for_each(|(key, part)| visit(*key, *part));
         Ok(())

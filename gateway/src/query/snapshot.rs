@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::view::{View, parts_within};
 use super::{Answer, Queried, QueryError, Reader, ReadingRow, select};
-use crate::model::{Body, Kind, Kinds, Offset, Point, Selector, SensorId, Span, Time};
+use crate::model::{Body, Kind, Kinds, Offset, Point, Selector, SensorId, SharedSort, Span, Time};
 use crate::stream::{Extent, Visitor};
 use crate::tables::{Retention, SensorRow};
 
@@ -139,10 +139,10 @@ impl Reader {
 impl View {
     fn search(&mut self, searches: &mut [Search], at: Time) -> Queried<()> {
         let mut open: Vec<&mut Search> = searches.iter_mut().filter(|search| !search.settled).collect();
-        open.sort_by_key(|search| search.id);
+        open.shared_sort_by_key(|search| search.id);
         let mut parts = parts_within(&self.parts, Span { min: Time::MIN, max: at });
         parts.retain(|(_, extent)| extent.first <= self.offset);
-        parts.sort_by_key(|(_, extent)| std::cmp::Reverse((extent.times.max.min(at), extent.last)));
+        parts.shared_sort_by_key(|(_, extent)| std::cmp::Reverse((extent.times.max.min(at), extent.last)));
         for (part, extent) in parts {
             open.retain(|search| search.beats(extent.times.max.min(at), extent.last));
             open.iter_mut().try_for_each(|search| self.scanner.scan(part, search.id, *search))?;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::{Answer, HourlyRow, Queried, QueryError, Reader, select};
-use crate::model::{Event, Gap, Kind, Kinds, Offset, Point, Selector, SensorId, SensorInfo, Span, Time};
+use crate::model::{Event, Gap, Kind, Kinds, Offset, Point, Selector, SensorId, SensorInfo, SharedSort, Span, Time};
 use crate::stream::{Extent, Part, Scanner, Visitor};
 use crate::tables::{Base, Hourly, SensorRow, Tables};
 
@@ -68,7 +68,7 @@ impl Reader {
         drop(state);
 
         // Columns lie in the order of the sensors' numbers.
-        sensors.sort_by_key(|sensor| sensor.id);
+        sensors.shared_sort_by_key(|sensor| sensor.id);
         let (mut scanner, mut reached, mut visited) = (Scanner::new(&self.published.volume), up_to, false);
         let mut outlines = parts.iter().map(|part| (part, part.outline(|outline| (outline.last, outline.facts))));
         if let Some((part, (last, _))) = outlines.find(|(_, (last, facts))| *last > after && facts.times.overlaps(span))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::{Answer, Queried, QueryError, Reader, ReadingRow};
-use crate::model::{Point, Selector, Span};
+use crate::model::{Point, Selector, SharedSort, Span};
 
 /// A thinned answer is never paged, so it has a limit of its own.
 const ROWS_MAX: usize = 1_000_000;
@@ -63,7 +63,7 @@ impl Thinner {
 
     fn finish(mut self) -> Vec<Point> {
         self.few.extend(self.buckets.into_values().flat_map(|bucket| [bucket.low, bucket.high, bucket.bad]).flatten());
-        self.few.sort_by_key(|point| (point.time, point.offset));
+        self.few.shared_sort_by_key(|point| (point.time, point.offset));
         self.few.dedup_by_key(|point| point.offset);
         self.few
     }

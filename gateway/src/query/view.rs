@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::{Answer, Queried, Reader, select};
-use crate::model::{Gap, Offset, Point, Selector, SensorInfo, Span, StreamId, Time};
+use crate::model::{Gap, Offset, Point, Selector, SensorInfo, SharedSort, Span, StreamId, Time};
 use crate::stream::{Extent, Part, Parts, Scanner, Within};
 use crate::tables::{Retention, SensorRow, State};
 
@@ -52,7 +52,7 @@ impl View {
         // Columns lie in the order of the sensors' numbers.
         let mut order: Vec<usize> =
             (0..self.sensors.len()).filter(|&index| self.sensors[index].1.overlaps(span)).collect();
-        order.sort_by_key(|&index| self.sensors[index].0.id);
+        order.shared_sort_by_key(|&index| self.sensors[index].0.id);
         for (part, _) in parts_within(&self.parts, span) {
             for &index in &order {
                 let mut stopped = false;

@@ -12,8 +12,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::settings::Direction;
 use super::{Limits, RuleSettings};
-use crate::model::Time;
 use crate::model::settings::Period;
+use crate::model::{SharedSort, Time};
 
 const SAMPLES_MAX: usize = 256;
 /// A pause between readings counts for at most this share of `learn`, so an outage cannot stand in for data.
@@ -143,7 +143,7 @@ impl Normal {
 
 /// For a sensor that mostly repeats one value: from its wider swings, or from a step that it is known to take.
 fn coarse_spread(deviations: &mut [f64]) -> Option<f64> {
-    deviations.sort_by(f64::total_cmp);
+    deviations.shared_sort_by(f64::total_cmp);
     let swing = deviations[(deviations.len() - 1) * 9 / 10] / NINTH_DECILE_SIGMAS;
     let steps = &deviations[deviations.partition_point(|&deviation| deviation == 0.0)..];
     let step = steps.first_chunk().filter(|[least, next]| *next < 1.5 * least).map_or(0.0, |[least, _]| *least);

@@ -25,7 +25,7 @@ use super::parts::Parts;
 use super::segment::Segment;
 use super::waves::cut_uncommitted;
 use crate::disk::Volume;
-use crate::model::{Gap, Offset};
+use crate::model::{Gap, Offset, SharedSort};
 
 /// Holds the bytes last cut from a log, in case they were a commit that rotted rather than one that was torn.
 const LAST_CUT: &str = "last-cut-tail.bin";
@@ -75,7 +75,7 @@ impl Survey {
                 survey.newest_waves = survey.newest_waves.max(Some(number));
             }
         }
-        found.sort();
+        found.shared_sort();
         for (index, &(after, name)) in found.iter().enumerate() {
             if after < survey.parts.last() {
                 let sealed = survey.parts.segments.last().filter(|segment| segment.outline.after == after);

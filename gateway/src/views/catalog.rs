@@ -9,7 +9,7 @@ use super::error::Done;
 use super::kept::Kept;
 use super::table::{Losses, heading};
 use super::{Shared, SqlError, Table, Views};
-use crate::model::{Offset, Time};
+use crate::model::{Offset, SharedSort, Time};
 use crate::sql::{self, Catalog, Create, Name, Plan, Relation, Row, Select, Shape, Statement, Type, Value};
 
 /// The `kind` of a view's definition events. Their body is `{"sql": "CREATE …"}`.
@@ -94,7 +94,7 @@ impl Views {
             rows.push(row);
         }
         rows.retain(|row| shape.is_none_or(|shape| row[1].as_str() == Some(shape.name())));
-        rows.sort();
+        rows.shared_sort();
         #[rustfmt::skip]
         let columns = [
             ("name", Type::Text), ("type", Type::Text), ("kind", Type::Text), ("offset", Type::Integer),

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Input;
 use crate::cli::Failure;
 use crate::cli::client::Client;
-use crate::model::Receipt;
+use crate::model::{Receipt, SharedSort};
 
 const PIECE_BYTES: usize = 1 << 20;
 /// Rejections past these are only counted.
@@ -133,7 +133,7 @@ impl Sender<'_> {
             self.total.repeats += outcome.repeats;
             self.total.rejected += outcome.rejected + unread.rejected;
             unread.errors.append(&mut outcome.errors);
-            unread.errors.sort_by_key(|fault| fault.line);
+            unread.errors.shared_sort_by_key(|fault| fault.line);
             unread.errors.iter().take((LISTED_MAX - self.listed) as usize).for_each(|fault| self.list(fault));
         }
         Ok(())

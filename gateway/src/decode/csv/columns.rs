@@ -5,7 +5,7 @@ use super::cells::{Row, unguard};
 use super::header::{Start, TIME_NAMES, is_among, is_data, is_date, is_units, key};
 use super::number::Cell;
 use crate::decode::calendar::Style;
-use crate::model::quote;
+use crate::model::{SharedSort, quote};
 
 const SENSOR_NAMES: &str = "sensor sensorid sensorname name tag tagname channel metric point messstelle";
 const VALUE_NAMES: &str = "value reading wert messwert valeur valor valore waarde";
@@ -175,7 +175,7 @@ impl Columns {
 
     fn check(&self, options: &Options) -> Result<(), String> {
         let mut names: Vec<_> = self.values().map(|(_, series)| &series.name).collect();
-        names.sort_unstable();
+        names.shared_sort();
         if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
             Err(format!("two columns are called {}", quote(pair[0])))
         } else if self.values().all(|(_, series)| series.is_remarks) {

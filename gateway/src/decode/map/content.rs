@@ -12,7 +12,7 @@ use crate::decode::json::{Gather, Json, Kind};
 use crate::decode::plain::{self, Fields};
 use crate::decode::point::{Format, Scaling};
 use crate::decode::sink::{self, Sink};
-use crate::model::{Hint, NewReading, NewWaveform, Quality, Reason, Samples, quote};
+use crate::model::{Hint, NewReading, NewWaveform, Quality, Reason, Samples, SharedSort, quote};
 
 const RATE_SUFFIXES: [(&str, f64); 4] = [("khz", 1e3), ("hz", 1.0), ("ksps", 1e3), ("sps", 1.0)];
 
@@ -193,7 +193,7 @@ fn scattered(list: Json<'_>, each: &Place, scope: &Scope<'_>) -> Result<Option<S
         Err(_) => Err(format!("the key {} is not a sample's number", quote(&key))),
     });
     let mut numbered = numbered.collect::<Result<Vec<_>, _>>()?;
-    numbered.sort_unstable_by_key(|(index, _)| *index);
+    numbered.shared_sort_by_key(|(index, _)| *index);
     if let Some(pair) = numbered.windows(2).find(|pair| pair[1].0 - pair[0].0 != 1) {
         return Err(format!("sample {} is followed by sample {}", pair[0].0, pair[1].0));
     }

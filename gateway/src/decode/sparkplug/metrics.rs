@@ -7,7 +7,7 @@ use super::state::{Known, NODE_METRICS_MAX, Unit};
 use super::value::{self, Properties, Value};
 use super::wire::{self, Metric};
 use crate::decode::sink::{Sink, join};
-use crate::model::{Hint, NewReading, NewWaveform, Reason, Time, check_name, quote};
+use crate::model::{Hint, NewReading, NewWaveform, Reason, SharedSort, Time, check_name, quote};
 
 /// A longer array is a waveform, and needs a rate.
 const ELEMENTS_MAX: usize = 256;
@@ -139,7 +139,7 @@ fn element<'a>(buffer: &'a mut String, prefix: &str, name: &str, index: usize) -
 pub fn bury(prefix: &str, unit: &mut Unit, time: Option<Time>, default_rate_hz: Option<f64>, sink: &mut Sink<'_>) {
     let (mut sensor, offline) = (String::new(), NewReading::bad(time, Reason::Offline));
     let mut metrics: Vec<_> = unit.metrics.iter().collect();
-    metrics.sort_unstable_by_key(|(name, _)| *name);
+    metrics.shared_sort_by_key(|(name, _)| *name);
     for (name, known) in metrics {
         let is_waveform = (22..=32).contains(&known.datatype) && known.sample_rate_hz.or(default_rate_hz).is_some();
         if value::is_number(known.datatype) || is_waveform {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::Message;
 use super::sink::{Sink, join};
-use crate::model::quote;
+use crate::model::{SharedSort, quote};
 use metrics::{Reader, bury, time_from_ms};
 use state::{NODE_METRICS_MAX, Node, Nodes, Unit};
 
@@ -153,7 +153,7 @@ impl Envelope<'_> {
         // A will is written on connecting, so its own timestamp is usually long past.
         let time = node.clock_at(self.message.now).max(sent);
         let mut units: Vec<_> = node.units.iter_mut().collect();
-        units.sort_unstable_by_key(|(device, _)| *device);
+        units.shared_sort_by_key(|(device, _)| *device);
         for (device, unit) in units {
             bury(join(&mut String::new(), self.node, device), unit, time, self.default_rate_hz, sink);
         }

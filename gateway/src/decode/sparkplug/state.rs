@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::model::Time;
+use crate::model::{SharedSort, Time};
 
 /// Counting a node and each of its devices as a metric too.
 pub const NODE_METRICS_MAX: usize = 20_000;
@@ -100,7 +100,7 @@ impl Nodes {
     /// Frees a tenth at once, so that the sort is rare. Nodes that never had a birth go first.
     fn make_room(&mut self) {
         let mut nodes: Vec<_> = self.by_name.drain().collect();
-        nodes.sort_unstable_by_key(|(_, node)| (node.was_born, node.heard));
+        nodes.shared_sort_by_key(|(_, node)| (node.was_born, node.heard));
         for (name, node) in nodes {
             if self.weight > METRICS_MAX / 10 * 9 {
                 self.weight -= 1 + node.weight;

@@ -14,7 +14,7 @@ use crate::derive::{Scope, Silence};
 use crate::http::routes::Routes;
 use crate::http::{Api, ApiError, Caller, JsonBody};
 use crate::model::settings::Period;
-use crate::model::{Pattern, Selector};
+use crate::model::{Pattern, Selector, SharedSort};
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_silences, silences);
@@ -61,7 +61,7 @@ struct Silences {
 #[utoipa::path(get, path = "/api/v1/silences", responses((status = 200, description = "By id", body = Silences)))]
 async fn silences(State(api): State<Arc<Api>>) -> Result<Json<Silences>, ApiError> {
     let mut rows = derive(&api, |deriver, _| Ok(Vec::from_iter(deriver.silences().cloned()))).await?;
-    rows.sort_by_key(|silence| silence.id);
+    rows.shared_sort_by_key(|silence| silence.id);
     Ok(Json(Silences { rows }))
 }
 

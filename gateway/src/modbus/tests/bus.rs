@@ -18,7 +18,11 @@ pub enum Transport {
     Serial,
 }
 
-pub const TRANSPORTS: [Transport; 3] = [Transport::Tcp, Transport::RtuOverTcp, Transport::Serial];
+/// QEMU's user mode cannot set a baud rate, so `tests/arm/run` leaves the serial line out.
+pub fn transports() -> impl Iterator<Item = Transport> {
+    let serial = std::env::var_os("MILLRACE_NO_SERIAL").is_none().then_some(Transport::Serial);
+    [Transport::Tcp, Transport::RtuOverTcp].into_iter().chain(serial)
+}
 
 /// Unit, function, address and count.
 pub type Asked = (u8, u8, u16, u16);

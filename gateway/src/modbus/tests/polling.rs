@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::bus::{Act, Bus, TRANSPORTS, Transport, exception};
+use super::bus::{Act, Bus, Transport, exception, transports};
 use super::{Gateway, device, until};
 use crate::engine::StoreError;
 use crate::modbus::point::Value::{self, Bad, Number};
@@ -17,7 +17,7 @@ const SHORT: &str = "timeout='40ms';backoff_max='20ms'";
 
 #[tokio::test]
 async fn every_table_is_read_on_every_transport_without_waiting_for_a_commit() {
-    join_all(TRANSPORTS.map(|transport| async move {
+    join_all(transports().map(|transport| async move {
         let bus = Bus::start(transport).await;
         bus.set(1, 1, 0, &[1, 0]);
         bus.set(1, 2, 65535, &[1]);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::bus::{Act, Asked, Bus, TRANSPORTS, Transport, exception};
+use super::bus::{Act, Asked, Bus, Transport, exception, transports};
 use crate::modbus::fault::Fault;
 use crate::modbus::link::Link;
 use crate::modbus::{Extent, Table, probe};
@@ -47,7 +47,7 @@ async fn a_bent_reply_is_a_fault_and_the_next_is_read_rightly() {
         ("sent twice", |reply| Act::Bend(reply, |frame| frame.extend(frame.clone()))),
         ("noise", |reply| Act::Bend(reply, |frame| *frame = vec![0xA5; 300])),
     ];
-    let cases = TRANSPORTS.into_iter().flat_map(|transport| bends.map(|(name, bend)| (transport, name, bend)));
+    let cases = transports().flat_map(|transport| bends.map(|(name, bend)| (transport, name, bend)));
     join_all(cases.map(|(transport, name, bend)| async move {
         let (bus, mut link) = two_registers(transport, SHORT).await;
         bus.script(move |asked, reply| if asked.2 == 0 { bend(reply) } else { Act::Send(reply) });
@@ -62,7 +62,7 @@ async fn a_bent_reply_is_a_fault_and_the_next_is_read_rightly() {
 /// then either answers that request too, or was too busy to hear it.
 #[tokio::test]
 async fn a_reply_however_late_is_not_taken_for_another_register() {
-    let cases = TRANSPORTS.into_iter().flat_map(|transport| [(transport, true), (transport, false)]);
+    let cases = transports().flat_map(|transport| [(transport, true), (transport, false)]);
     join_all(cases.map(|(transport, hears_the_next)| async move {
         let (bus, mut link) = two_registers(transport, SHORT).await;
         let mut requests = 0;

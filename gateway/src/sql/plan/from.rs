@@ -3,6 +3,7 @@
 use super::bind::Scope;
 use super::schema::HOURLY_AS_QUERY;
 use super::{Column, Joining, Operator, Planner, Relation, Rows, Source};
+use crate::model::SharedSort;
 use crate::sql::error::Checked;
 use crate::sql::expr::{Comparison, Expr, Op, parts, split};
 use crate::sql::syntax::{Join, Origin};
@@ -138,7 +139,7 @@ impl Planner<'_> {
         for part in parts(&on.expr.0, &Op::And) {
             let (condition, (op, operands)) = (Expr(part.to_vec()), split(part));
             let mut operands = Vec::from_iter(operands.into_iter().map(|operand| Expr(operand.to_vec())));
-            operands.sort_by_key(side);
+            operands.shared_sort_by_key(side);
             if *op == Op::Compare(Comparison::Equal) && operands.iter().map(side).eq([Some(false), Some(true)]) {
                 keys[1].push(operands[1].renumbered(|index| index - width));
                 keys[0].push(operands.swap_remove(0));

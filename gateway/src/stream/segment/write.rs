@@ -8,7 +8,7 @@ use super::residuals::Packer;
 use super::trend::Trend;
 use super::{Section, Segment, body_position};
 use crate::disk::Volume;
-use crate::model::{Offset, Point, SensorId, Time};
+use crate::model::{Offset, Point, SensorId, SharedSort, Time};
 use crate::stream::codec::{Decoded, Input, Put, append_checksum, deflate};
 use crate::stream::entry::Entry;
 use crate::stream::files::header;
@@ -84,7 +84,7 @@ impl Body {
                 self.index.push(IndexEntry { sensor: SensorId(id), waveform: true, extent, section, slot: 0 });
             }
         }
-        self.index.sort_by_key(|entry| entry.sensor);
+        self.index.shared_sort_by_key(|entry| entry.sensor);
     }
 
     fn add_index(&mut self) -> Vec<(u64, Section)> {
