@@ -15,6 +15,9 @@ from rig import HOST, PATIENCE_S, ROOT, TARGET, Authority, Case, end, spare_port
 class Tansu:
     """A Kafka-protocol broker of one node, which keeps its topics and users in SQLite. It compacts when it starts."""
 
+    # What an uplink to it needs: it takes batches in Snappy, but cannot serve them.
+    KEYS = 'compression = "gzip"\n'
+
     def __init__(self, case: Case) -> None:
         self.case, self.folder = case, case.folder()
         self._listens = self.port = spare_port()

@@ -82,11 +82,11 @@ def kafka_records(kafka, *topics):
 class Fleet(Case):
     """Three gateways with the same sensor names feed one broker, while they and their links are killed at random."""
 
-    def endure(self, routes, batch=300, halfway=None):
+    def endure(self, routes, batch=300, halfway=None, keys=""):
         """Each route is a URL and the links on the way to it."""
         chance, gateways = random.Random(9), []
         for number, (url, _) in enumerate(routes):
-            gateways.append(self.gateway(uplink(url, f'gateway = "g{number}"\nsensor_prefix = "g{number}/"')))
+            gateways.append(self.gateway(uplink(url, f'{keys}gateway = "g{number}"\nsensor_prefix = "g{number}/"')))
         for step in range(90):
             number, action = chance.randrange(3), chance.random()
             gateway, link = gateways[number], chance.choice(routes[number][1])
@@ -135,7 +135,7 @@ class Fleet(Case):
         routes = [
             (f"kafka://{HOST}:{link.port}/plant", [link]) for link in [Route(self, broker.port) for _ in range(3)]
         ]
-        gateways = self.endure(routes, batch=30, halfway=lambda: (broker.kill(), broker.start()))
+        gateways = self.endure(routes, batch=30, halfway=lambda: (broker.kill(), broker.start()), keys=Tansu.KEYS)
         self.assert_folds_match(gateways, list(kafka_records(broker, "plant.readings", "plant.sensors")))
 
     def test_through_a_mock_cluster_of_three(self):
@@ -157,7 +157,9 @@ class Fleet(Case):
 class ToTansu(Case):
     def test_it_creates_its_topics_and_the_records_are_the_events(self):
         broker = Tansu(self)
-        gateway = self.gateway(uplink(f"kafka://{HOST}:{broker.port}/p", 'gateway = "g"\npartitions = 3') + HOT)
+        gateway = self.gateway(
+            uplink(f"kafka://{HOST}:{broker.port}/p", Tansu.KEYS + 'gateway = "g"\npartitions = 3') + HOT
+        )
         write(gateway, *[(f"Öl-{n}/temp", 0, 70 + n) for n in range(20)])
         self.assertEqual(caught_up(gateway)["counters"]["errors"], 0)
         topics = broker.admin().list_topics(timeout=PATIENCE_S).topics
@@ -172,7 +174,7 @@ class ToTansu(Case):
         broker = Tansu(self)
         admin, topic = broker.admin(), NewTopic("p.sensors", 2, 1, config={"cleanup.policy": "compact"})
         admin.create_topics([topic])[topic.topic].result(PATIENCE_S)
-        gateway = self.gateway(uplink(f"kafka://{HOST}:{broker.port}/p"))
+        gateway = self.gateway(uplink(f"kafka://{HOST}:{broker.port}/p", 'compression = "none"'))
         for unit, names in (("K", ["changed", "deleted", "revived", "same"]), ("°C", ["changed"])):
             gateway.api("POST", "readings", [{"sensor": name, "value": 1, "unit": unit} for name in names])
         gateway.api("DELETE", "sensors", sensor=["deleted", "revived"])
@@ -197,7 +199,7 @@ class ToTansu(Case):
         broker.lock(authority, "me", "hush-hush")
         for mechanism in ("scram-sha-256", "scram-sha-512"):
             login = f'username = "me"\nsasl = "{mechanism}"\ntls = {{ ca = "{authority.cert}" }}\n'
-            config = uplink(f"kafkas://{HOST}:{broker.port}/{mechanism}", login)
+            config = uplink(f"kafkas://{HOST}:{broker.port}/{mechanism}", Tansu.KEYS + login)
             gateway = self.gateway(f'{config}password = "wrong"')
             write(gateway, ("a", 0, 1))
             self.assertIn("sasl", last_error(gateway).lower())

@@ -44,6 +44,15 @@ pub enum Sasl {
     ScramSha512,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Codec {
+    #[default]
+    Snappy,
+    Gzip,
+    None,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Kafka,
@@ -88,6 +97,7 @@ pub struct UplinkSettings {
     #[serde(default)]
     pub brokers: Vec<String>,
     pub sasl: Option<Sasl>,
+    pub compression: Option<Codec>,
     /// For the topics that the uplink has to create.
     pub partitions: Option<u16>,
 }
@@ -157,6 +167,7 @@ impl UplinkSettings {
             ("version", self.version.is_some(), Protocol::Mqtt),
             ("brokers", !self.brokers.is_empty(), Protocol::Kafka),
             ("sasl", self.sasl.is_some(), Protocol::Kafka),
+            ("compression", self.compression.is_some(), Protocol::Kafka),
             ("partitions", self.partitions.is_some(), Protocol::Kafka),
         ] {
             if is_set && owner != protocol {

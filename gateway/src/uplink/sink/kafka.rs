@@ -22,7 +22,7 @@ use crate::model::{Time, quote};
 use crate::net::describe;
 use crate::uplink::UplinkSettings;
 use crate::uplink::record::{Record, SetAside, Topic};
-use crate::uplink::settings::Sasl;
+use crate::uplink::settings::{Codec, Sasl};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than the 30 s that rskafka gives the replicas.
@@ -47,6 +47,7 @@ pub struct Kafka {
     sasl: Option<SaslConfig>,
     prefix: String,
     partitions: u16,
+    compression: Compression,
     gateway: String,
     stream_id: String,
     connected: Option<Connected>,
@@ -80,7 +81,12 @@ impl Kafka {
         let brokers = std::iter::once(first).chain(settings.brokers.clone()).collect();
         let (gateway, stream_id) = (gateway.to_owned(), stream_id.to_owned());
         let partitions = settings.partitions.unwrap_or(PARTITIONS_DEFAULT);
-        Ok(Kafka { brokers, tls, sasl, prefix, partitions, gateway, stream_id, connected: None })
+        let compression = match settings.compression.unwrap_or_default() {
+            Codec::Snappy => Compression::Snappy,
+            Codec::Gzip => Compression::Gzip,
+            Codec::None => Compression::NoCompression,
+        };
+        Ok(Kafka { brokers, tls, sasl, prefix, partitions, compression, gateway, stream_id, connected: None })
     }
 
     pub async fn connect(&mut self) -> Result<(), String> {
@@ -164,7 +170,7 @@ impl Kafka {
         while let Some(run) = runs.pop() {
             if run.len() == 1 || run.iter().copied().map(weight).sum::<usize>() <= REQUEST_BYTES_MAX {
                 let records = run.iter().map(|record| self.translate(record, now)).collect();
-                match (partition.produce(records, Compression::Snappy).await, run) {
+                match (partition.produce(records, self.compression).await, run) {
                     (Ok(_), _) => continue,
                     (Err(error), _) if !is_the_records_fault(&error) => return Err(explain(error)),
                     (Err(error), [record]) => {
