@@ -32,6 +32,7 @@ fn every_format_gives_its_recorded_answers_with_its_tables_and_without() {
             table_files(&gateway).iter().for_each(|file| fs::remove_file(file).unwrap());
         }
         gateway.start();
+        assert!(fs::read_to_string(gateway.path("data/stream.txt")).unwrap().contains(&format!("format {FORMAT}\n")));
         let recorded: Value = serde_json::from_slice(&fs::read(gateway.path("answers.json")).unwrap()).unwrap();
         for (target, then) in recorded.as_object().unwrap() {
             let now = gateway.get(target).ok();

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::keeper::Keeper;
 use crate::disk::{FolderError, Volume};
 use crate::model::{Gap, Offset, Span, StreamId};
-use crate::stream::files::{IdentityError, Name, read_identity, write_identity};
+use crate::stream::files::{IdentityError, Name, read_identity, upgrade_identity, write_identity};
 use crate::stream::{Cursors, Kept, Ring, Scanner, Survey};
 use crate::tables::{Base, Retention, State, TableError, TableFile, Tables, WaveFiles};
 
@@ -87,7 +87,7 @@ impl Keeper {
         let volume = &published.volume;
         let Found { names, stream_id, base, base_is_damaged, mut survey, .. } =
             Found::read(volume, budget.limits.max_future, up_to)?;
-        let stream_id = stream_id.map_or_else(|| write_identity(volume), Ok)?;
+        let stream_id = stream_id.map_or_else(|| write_identity(volume), |id| upgrade_identity(volume, id))?;
         if base_is_damaged {
             volume.set_aside(&Name::Base.to_string())?;
         }

@@ -8,7 +8,7 @@ use crate::disk::{Handle, Volume};
 use crate::model::{Offset, StreamId};
 
 /// The version of every stored format. A release reads all earlier ones.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 pub const HEADER_BYTES: usize = 16;
 pub const IDENTITY: &str = "stream.txt";
 const MAGIC: &[u8; 8] = b"MILLRACE";
@@ -128,6 +128,14 @@ pub fn write_identity(volume: &Volume) -> io::Result<StreamId> {
     use std::hash::{BuildHasher, RandomState};
     // The standard hasher is seeded by the system, so boxes that start alike, clock and all, still differ.
     let id = StreamId(RandomState::new().hash_one(std::process::id()));
-    volume.replace(IDENTITY, &[format!("Millrace data folder\nformat {FORMAT}\nstream {id}\n").as_bytes()])?;
+    upgrade_identity(volume, id)
+}
+
+/// Marks the folder with the present format before anything is written in it, so that an earlier release refuses it.
+pub fn upgrade_identity(volume: &Volume, id: StreamId) -> io::Result<StreamId> {
+    let text = format!("Millrace data folder\nformat {FORMAT}\nstream {id}\n");
+    if volume.read(IDENTITY)?.is_none_or(|found| found != text.as_bytes()) {
+        volume.replace(IDENTITY, &[text.as_bytes()])?;
+    }
     Ok(id)
 }

@@ -144,7 +144,9 @@ impl TableFile {
             Err(redb::TableError::TableDoesNotExist(_)) => None,
             other => Meta::read(&other?)?,
         };
-        let Some(meta) = meta.filter(|meta| meta.owner == Some((FORMAT, self.stream_id))) else { return Ok(None) };
+        // No format so far has changed the tables.
+        let is_ours = |(format, stream_id)| format <= FORMAT && stream_id == self.stream_id;
+        let Some(meta) = meta.filter(|meta| meta.owner.is_some_and(is_ours)) else { return Ok(None) };
         tables.load_progress(Input(&meta.progress))?;
         for entry in read.open_table(SENSORS)?.iter()? {
             tables.load_sensor(checked(entry?.1.value())?)?;

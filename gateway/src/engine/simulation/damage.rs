@@ -213,7 +213,7 @@ fn damaged_samples_are_null_with_a_gap() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let mut world = filled(1);
-    tamper(&mut world, IDENTITY, |text| *text = String::from_utf8_lossy(text).replace("format 1", "format 999").into());
+    tamper(&mut world, IDENTITY, |text| *text = String::from_utf8_lossy(text).replace("format ", "format 999").into());
     let written = world.volume().bytes_written();
     assert!(matches!(world.recover(), Err(OpenError::Refused(cause)) if cause.contains("format 999")));
     assert_eq!((world.volume().bytes_written(), files(&world, ".log").len()), (written, 1));
