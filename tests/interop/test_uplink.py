@@ -184,7 +184,8 @@ class ToTansu(Case):
 
         broker.kill()
         broker.start()
-        wait_for("compaction", lambda: len(broker.read("p.sensors")) == 4)
+        # After compaction, Tansu serves some records more than once.
+        wait_for("compaction", lambda: len({(m.partition(), m.offset()) for m in broker.read("p.sensors")}) == 4)
         units = {m.key().decode(): m.value() and json.loads(m.value())["unit"] for m in broker.read("p.sensors")}
         self.assertEqual(units, {"changed": "°C", "deleted": None, "revived": "bar", "same": "K"})
         self.assertEqual(units, {row["sensor"]: row["unit"] for row in gateway.rows("sensors")} | {"deleted": None})
