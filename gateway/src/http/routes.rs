@@ -16,10 +16,11 @@ use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Predicate, SizeAbove};
 use utoipa::__dev::SchemaReferences;
-use utoipa::openapi::RefOr;
-use utoipa::openapi::path::{HttpMethod, Operation};
-use utoipa::openapi::schema::Schema;
+use utoipa::openapi::path::HttpMethod;
+#[cfg(test)]
+use utoipa::openapi::{RefOr, path::Operation, schema::Schema};
 
+use super::openapi::Declared;
 use super::{Api, ApiError, Params, guard};
 use crate::access::Role;
 use crate::model::{nearest, quote};
@@ -50,7 +51,9 @@ pub(super) struct Route {
     pub methods: Vec<HttpMethod>,
     /// `None` for a public route.
     pub role: Option<Role>,
+    #[cfg(test)]
     pub operation: fn() -> Operation,
+    #[cfg(test)]
     pub schemas: fn(&mut Vec<(String, RefOr<Schema>)>),
     handler: MethodRouter<Arc<Api>>,
 }
@@ -65,23 +68,26 @@ impl Routes {
     where
         D: utoipa::Path + SchemaReferences,
     {
-        let filters = D::methods().into_iter().map(|method| match method {
-            HttpMethod::Post => MethodFilter::POST,
-            HttpMethod::Put => MethodFilter::PUT,
-            HttpMethod::Patch => MethodFilter::PATCH,
-            HttpMethod::Delete => MethodFilter::DELETE,
-            _ => MethodFilter::GET,
-        });
+        let filters = D::methods().into_iter().map(|method| spellings(&method).0);
         let handler = on(filters.reduce(MethodFilter::or).unwrap_or(MethodFilter::GET), handler);
         let (path, methods, role) = (D::path(), D::methods(), role.into());
-        self.0.push(Route { path, methods, role, operation: D::operation, schemas: D::schemas, handler });
+        self.0.push(Route {
+            path,
+            methods,
+            role,
+            #[cfg(test)]
+            operation: D::operation,
+            #[cfg(test)]
+            schemas: D::schemas,
+            handler,
+        });
     }
 
     pub fn into_router(self, api: &Arc<Api>) -> Router {
-        let mut router = Router::new();
+        let (mut router, declared) = (Router::new(), Declared::read());
         for route in self.0 {
             let (api, role) = (api.clone(), route.role);
-            let known = route.path.starts_with("/api/v1/").then(|| parameter_names((route.operation)()));
+            let known = route.path.starts_with("/api/v1/").then(|| parameter_names(&declared, &route));
             let gate = move |request: Request, next: Next| {
                 let (api, known) = (api.clone(), known.clone());
                 async move {
@@ -117,12 +123,20 @@ async fn no_such_route(State(api): State<Arc<Api>>, request: Parts) -> ApiError 
     guard::identify(&api, &request).await.err().unwrap_or_else(unknown)
 }
 
-fn parameter_names(operation: Operation) -> Arc<[String]> {
-    let declared = operation.parameters.into_iter().flatten().filter_map(|parameter| match parameter {
-        RefOr::T(parameter) => Some(parameter.name),
-        RefOr::Ref(_) => None,
-    });
-    declared.chain(COMMON_PARAMETERS.map(String::from)).collect()
+/// For the router, and as the document has it.
+fn spellings(method: &HttpMethod) -> (MethodFilter, &'static str) {
+    match method {
+        HttpMethod::Post => (MethodFilter::POST, "post"),
+        HttpMethod::Put => (MethodFilter::PUT, "put"),
+        HttpMethod::Patch => (MethodFilter::PATCH, "patch"),
+        HttpMethod::Delete => (MethodFilter::DELETE, "delete"),
+        _ => (MethodFilter::GET, "get"),
+    }
+}
+
+fn parameter_names(declared: &Declared, route: &Route) -> Arc<[String]> {
+    let own = route.methods.iter().flat_map(|method| declared.parameters(&route.path, spellings(method).1));
+    own.chain(COMMON_PARAMETERS).map(String::from).collect()
 }
 
 /// A misspelt filter would otherwise give a wrong answer that looks right. Names from `_` are left to cache busters.
