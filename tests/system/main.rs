@@ -4,6 +4,7 @@ mod access;
 mod alerts;
 mod answers;
 mod commands;
+mod faults;
 mod feeds;
 mod files;
 mod floors;

@@ -52,7 +52,7 @@ pub struct Admission {
     pub(super) waves: Option<WaveFile>,
     pub(super) repeats: Repeats,
     roster: Roster,
-    deriver: Deriver,
+    pub(super) deriver: Deriver,
     clock: Clock,
     now: Moment,
     /// The offset at which the current message began.
@@ -132,6 +132,9 @@ impl Admission {
             if item.ends_message {
                 self.end_message(batch.history);
             }
+        }
+        if let Some(cursor) = &batch.source_cursor {
+            self.define(cursor.clone());
         }
         Ok(Receipt { offset: self.draft.last, ..receipt })
     }

@@ -23,6 +23,9 @@ pub enum StoreError {
     /// Try again later.
     #[error("the store cannot write: {0}")]
     Unavailable(String),
+    /// History that would push out newer readings. The store goes on, and the same batch is refused again.
+    #[error("{0}")]
+    WouldEvict(String),
     #[error("the gateway is stopping")]
     Stopped,
 }

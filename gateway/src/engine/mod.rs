@@ -8,6 +8,7 @@
 mod admission;
 mod backup;
 mod budget;
+mod checkpoint;
 mod clock;
 mod eviction;
 mod handle;

@@ -8,6 +8,7 @@ use crate::model::Batch;
 use crate::model::settings::{Period, Problems, Size};
 
 const BUDGET_MIN: Size = Size(16 << 20);
+const MEMORY_MIN: Size = Size(64 << 20);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -17,6 +18,10 @@ pub struct StoreSettings {
     pub waveforms_size: Size,
     /// The part of `waveforms_size` that pinned waveforms may take. A tenth by default.
     pub pins_size: Option<Size>,
+    /// The part of `readings_size` that the rows of SQL views may take. A sixteenth by default.
+    pub views_size: Option<Size>,
+    /// One ceiling for all that bodies, answers, queries, feeds and per-sensor state hold at once.
+    pub memory_size: Size,
     /// How long after their arrival events are evicted, even with room to spare.
     pub max_age: Option<Period>,
     pub sync_interval: Period,
@@ -33,6 +38,8 @@ impl Default for StoreSettings {
             readings_size: Size(2 << 30),
             waveforms_size: Size(4 << 30),
             pins_size: None,
+            views_size: None,
+            memory_size: Size(192 << 20),
             max_age: None,
             sync_interval: Period::secs(1),
             small_syncs_per_second: 100.0,
@@ -52,6 +59,13 @@ impl StoreSettings {
         }
         if let Some(pins) = self.pins_size.filter(|pins| pins.0 > self.waveforms_size.0 / 2) {
             problems.add("pins_size", format!("pins_size is {pins}, and may be at most half of waveforms_size"));
+        }
+        if let Some(views) = self.views_size.filter(|views| views.0 > self.readings_size.0 / 2) {
+            problems.add("views_size", format!("views_size is {views}, and may be at most half of readings_size"));
+        }
+        if self.memory_size < MEMORY_MIN {
+            let size = self.memory_size;
+            problems.add("memory_size", format!("memory_size is {size}, and must be at least {MEMORY_MIN}"));
         }
         if self.max_age.is_some_and(|age| age < Period::secs(1)) {
             problems.add("max_age", "max_age must be at least 1s; leave it out to keep data as long as there is room");
@@ -74,6 +88,8 @@ pub struct Limits {
     pub readings_bytes: u64,
     pub waveforms_bytes: u64,
     pub pins_bytes: u64,
+    pub views_bytes: u64,
+    pub memory_bytes: u64,
     /// A log is sealed at this size, or at `log_readings_max`.
     pub log_bytes_max: u64,
     pub log_readings_max: u64,
@@ -97,6 +113,8 @@ impl Limits {
             readings_bytes: readings,
             waveforms_bytes: waveforms,
             pins_bytes: settings.pins_size.map_or(waveforms / 10, |size| size.0),
+            views_bytes: settings.views_size.map_or(readings / 16, |size| size.0),
+            memory_bytes: settings.memory_size.0,
             log_bytes_max: (readings / 16).min(8 << 20),
             log_readings_max: (readings / 64).min(600_000),
             wave_file_bytes_max: (waveforms / 16).min(16 << 20),

@@ -77,6 +77,7 @@ impl IntoResponse for ApiError {
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> ApiError {
         match error {
+            StoreError::WouldEvict(_) => ApiError::new(StatusCode::INSUFFICIENT_STORAGE, "would_evict", error),
             StoreError::Full(_) => ApiError::new(StatusCode::INSUFFICIENT_STORAGE, "disk_full", error),
             _ => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", error),
         }

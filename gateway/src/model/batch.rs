@@ -3,10 +3,12 @@
 //! A batch keeps all its text in one buffer, so that decoding a reading allocates nothing. Readings that share a label
 //! are checked and looked up once.
 
+use std::time::Instant;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Hint, Label, LabelText, Labels, Meta, NewWaveform, Offset, Quality, Reason, Time};
+use super::{Definition, Hint, Label, LabelText, Labels, Meta, NewWaveform, Offset, Quality, Reason, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct NewReading {
@@ -132,6 +134,12 @@ pub struct Batch {
     sample_bytes: usize,
     /// History runs no rules, and a wrong time in it is rejected rather than replaced.
     pub history: bool,
+    /// Whether history may evict newer readings to make room for itself.
+    pub evict: bool,
+    /// When it reached the edge, which is the time of a reading that carries none. `None` is when it is submitted.
+    pub received: Option<Instant>,
+    /// How far its maker has read. It commits with the batch, so that neither is stored without the other.
+    pub source_cursor: Option<Definition>,
     /// What was rejected so far. The writer fills in the rest.
     pub receipt: Receipt,
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::hourly::hours_within;
-use super::{CatalogRow, HourlyRow, Queried, QueryError, Reader, ReadingRow, select};
+use super::{CatalogRow, HourlyRow, Queried, QueryError, Reader, ReadingRow};
 use crate::model::{Alert, Offset, Point, Selector, SensorId, SharedSort, Span, Time};
 use crate::stream::{Extent, Visitor};
 use crate::tables::{HourKey, Hourly, SensorRow};
@@ -99,11 +99,12 @@ impl Reader {
         since: Offset,
     ) -> Queried<Changes<(Arc<str>, Time), HourlyRow>> {
         self.retrying(|| {
+            let selection = self.select(selector)?;
             let state = self.state()?;
             if since < state.parts.after {
                 return Err(QueryError::Evicted { up_to: state.parts.after });
             }
-            let mut touched = select(&state.tables, selector);
+            let mut touched = selection.rows(&state.tables);
             touched.retain(|row| row.changed > since);
             touched.shared_sort_by_key(|row| row.info.id);
             let (hours, ids) = (hours_within(&state, span), touched.iter().map(|row| row.info.id).collect::<Vec<_>>());

@@ -1,7 +1,7 @@
 //! The stream itself, in offset order: from the ring while a reader keeps up, from the parts when it does not.
 
 use super::paging::cursor;
-use super::{Answer, EventRow, Page, Queried, QueryError, Reader, select};
+use super::{Answer, EventRow, Page, Queried, QueryError, Reader};
 use crate::model::{Body, Changelog, Event, Gap, Kinds, Offset, Selector, SensorId, Span, Time};
 use crate::stream::Scanner;
 
@@ -66,6 +66,7 @@ impl Reader {
 
     /// Without `may_block`, gives `None` unless a little of the ring answers it.
     fn gather(&self, after: Offset, query: &EventQuery, may_block: bool) -> Queried<Option<Events>> {
+        let selection = self.select(&query.selector)?;
         let state = self.state()?;
         if after < state.parts.after {
             return Err(QueryError::Evicted { up_to: state.parts.after });
@@ -78,7 +79,7 @@ impl Reader {
         }
         let sensors = (!query.selector.0.is_empty()).then(|| {
             let mut sensors = vec![false; state.tables.sensors.len()];
-            select(&state.tables, &query.selector).into_iter().for_each(|row| sensors[row.info.id.index()] = true);
+            selection.rows(&state.tables).into_iter().for_each(|row| sensors[row.info.id.index()] = true);
             sensors
         });
         let parts = state.parts.clone();

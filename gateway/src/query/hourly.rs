@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::paging::Start;
-use super::{Answer, HourlyRow, Page, Queried, Reader, select};
+use super::{Answer, HourlyRow, Page, Queried, Reader};
 use crate::model::{Selector, SensorId, SharedSort, Span, Time};
 use crate::tables::{HourKey, Hourly, State, TableSnapshot};
 
@@ -48,10 +48,11 @@ impl Reader {
 
     /// The rows of the hours that start in `span`.
     pub fn hourly(&self, selector: &Selector, span: Span, page: &Page) -> Queried<Answer<HourlyRow>> {
+        let selection = self.select(selector)?;
         let (state, start) = (self.state()?, page.start()?);
         let hours = hours_within(&state, span);
         // Each sensor that may have rows, with the first hour of them that is wanted, and about how many there are.
-        let sensors: Vec<(Arc<str>, SensorId, i32, usize)> = (select(&state.tables, selector).into_iter())
+        let sensors: Vec<(Arc<str>, SensorId, i32, usize)> = (selection.rows(&state.tables).into_iter())
             .filter_map(|row| {
                 let (after, _) = Start::resume(&start, &row.info.name)?;
                 let first = (after.hour() + 1).max(*hours.start()).max(row.times.span.min.hour());

@@ -11,6 +11,7 @@ mod history;
 mod hourly;
 mod paging;
 mod rows;
+mod selection;
 mod snapshot;
 mod stretches;
 mod thinning;
@@ -34,7 +35,7 @@ pub use view::View;
 pub use window::PastWindow;
 
 use crate::model::{Definition, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time};
-use crate::tables::{Published, SensorRow, State, Tables};
+use crate::tables::{Published, SensorRow, State};
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {
@@ -124,8 +125,9 @@ impl Reader {
 
     /// The catalog. From memory.
     pub fn sensors(&self, selector: &Selector, page: &Page) -> Queried<Answer<CatalogRow>> {
+        let selection = self.select(selector)?;
         let (state, start) = (self.state()?, page.start()?);
-        let live = select(&state.tables, selector).into_iter().filter(|row| row.is_live());
+        let live = selection.rows(&state.tables).into_iter().filter(|row| row.is_live());
         let rest = live.filter(|row| start.as_ref().is_none_or(|start| *row.info.name > *start.sensor));
         let mut answer =
             Answer::new(&state, rest.take(page.limit + 1).map(|row| CatalogRow(row.info.clone())).collect());
@@ -135,31 +137,12 @@ impl Reader {
 
     /// From memory.
     pub fn latest(&self, selector: &Selector) -> Queried<Answer<ReadingRow>> {
+        let selection = self.select(selector)?;
         let state = self.state()?;
-        let rows = select(&state.tables, selector).into_iter().filter_map(ReadingRow::latest);
+        let rows = selection.rows(&state.tables).into_iter().filter_map(ReadingRow::latest);
         let mut answer = Answer::new(&state, rows.collect::<Vec<_>>());
         let oldest = answer.rows.iter().map(|row| row.point.time).min();
         answer.add_gaps(state.gaps(), Span::between(oldest, None));
         Ok(answer)
     }
-}
-
-/// The sensors that a selector names, deleted ones too, sorted by name.
-fn select<'a>(tables: &'a Tables, selector: &Selector) -> Vec<&'a SensorRow> {
-    use std::ops::Bound::{Included, Unbounded};
-    let row = |id: &SensorId| &tables.sensors[id.index()];
-    if selector.0.is_empty() {
-        return tables.names.values().map(row).collect();
-    }
-    let mut rows = Vec::new();
-    for pattern in &selector.0 {
-        let prefix = pattern.prefix();
-        let near = tables.names.range::<str, _>((Included(prefix), Unbounded));
-        let near =
-            near.take(if pattern.is_exact() { 1 } else { usize::MAX }).take_while(|(name, _)| name.starts_with(prefix));
-        rows.extend(near.filter(|(name, _)| pattern.matches(name)).map(|(_, id)| row(id)));
-    }
-    rows.sort_by(|a, b| a.info.name.cmp(&b.info.name));
-    rows.dedup_by_key(|row| row.info.id);
-    rows
 }

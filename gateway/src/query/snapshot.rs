@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::view::{View, parts_within};
-use super::{Answer, Queried, QueryError, Reader, ReadingRow, select};
+use super::{Answer, Queried, QueryError, Reader, ReadingRow};
 use crate::model::{Body, Kind, Kinds, Offset, Point, Selector, SensorId, SharedSort, Span, Time};
 use crate::stream::{Extent, Visitor};
 use crate::tables::{Retention, SensorRow};
@@ -101,12 +101,13 @@ impl Reader {
         offset: Option<Offset>,
     ) -> Queried<Answer<ReadingRow>> {
         self.retrying(|| {
+            let selection = self.select(selector)?;
             let state = self.state()?;
             let (at, up_to) = (at.unwrap_or(Time::MAX), offset.unwrap_or(Offset::MAX).min(state.tables.offset));
             if up_to < state.parts.after {
                 return Err(QueryError::Evicted { up_to: state.parts.after });
             }
-            let rows = select(&state.tables, selector);
+            let rows = selection.rows(&state.tables);
             let mut searches: Vec<_> = rows.iter().map(|row| Search::new(row, &state.retention, at, up_to)).collect();
             let (mut view, max_future, known_gaps) =
                 (self.view_of(&state, rows), state.tables.max_future, state.gaps());

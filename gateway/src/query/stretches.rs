@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use super::{Answer, HourlyRow, Queried, QueryError, Reader, select};
+use super::{Answer, HourlyRow, Queried, QueryError, Reader};
 use crate::model::{Event, Gap, Kind, Kinds, Offset, Point, Selector, SensorId, SensorInfo, SharedSort, Span, Time};
 use crate::stream::{Extent, Part, Scanner, Visitor};
 use crate::tables::{Base, Hourly, SensorRow, Tables};
@@ -55,13 +55,14 @@ impl Reader {
         (after, up_to): (Offset, Offset),
         mut visit: impl FnMut(&SensorInfo, &[Point]) -> ControlFlow<()>,
     ) -> Queried<Stretch> {
+        let selection = self.select(selector)?;
         let state = self.state()?;
         if after < state.parts.after {
             return Err(QueryError::Evicted { up_to: state.parts.after });
         }
         let all = match selector.0.is_empty() {
             true => Vec::from_iter(&state.tables.sensors),
-            false => select(&state.tables, selector),
+            false => selection.rows(&state.tables),
         };
         let wanted = all.into_iter().filter(|row| row.changed > after && row.times.span.overlaps(span));
         let (mut sensors, parts) = (Vec::from_iter(wanted.map(|row| row.info.clone())), state.parts.clone());

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::{Answer, Queried, Reader, select};
+use super::{Answer, Queried, Reader};
 use crate::model::{Gap, Offset, Point, Selector, SensorInfo, SharedSort, Span, StreamId, Time};
 use crate::stream::{Extent, Part, Parts, Scanner, Within};
 use crate::tables::{Retention, SensorRow, State};
@@ -22,8 +22,9 @@ pub struct View {
 impl Reader {
     /// From memory.
     pub fn view(&self, selector: &Selector) -> Queried<View> {
+        let selection = self.select(selector)?;
         let state = self.state()?;
-        Ok(self.view_of(&state, select(&state.tables, selector)))
+        Ok(self.view_of(&state, selection.rows(&state.tables)))
     }
 
     pub(super) fn view_of(&self, state: &State, sensors: Vec<&SensorRow>) -> View {

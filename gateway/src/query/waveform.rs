@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Answer, Page, Queried, Reader, WaveformRow, select};
+use super::{Answer, Page, Queried, Reader, WaveformRow};
 use crate::model::{Block, Gap, Samples, Selector, SensorId, Span};
 use crate::stream::files::Name;
 use crate::stream::{StoredSamples, Visitor, WaveReader};
@@ -14,8 +14,9 @@ impl Reader {
     /// The blocks that start in `span`.
     pub fn waveform(&self, selector: &Selector, span: Span, page: &Page) -> Queried<Answer<WaveformRow>> {
         self.retrying(|| {
+            let selection = self.select(selector)?;
             let state = self.state()?;
-            let mut view = self.view_of(&state, select(&state.tables, selector));
+            let mut view = self.view_of(&state, selection.rows(&state.tables));
             let kept: Vec<_> = state.waves.kept.iter().filter(|kept| kept.may_overlap(span)).cloned().collect();
             drop(state);
 

@@ -1,15 +1,14 @@
 //! The tables in redb, with the offset that they reflect. Keys are integers, and values are checksummed bytes.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::ops::RangeInclusive;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use redb::{CompactionMode, Database, ReadTransaction, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
 use super::backend::{Revoker, open_database};
+use super::error::{Stored, guarded};
 use super::fold::{Checkpoint, Tables};
 use super::history::{Floors, History, HourKey};
 use super::hourly::Hourly;
@@ -33,51 +32,6 @@ const GROUP_SENSORS: u32 = 32;
 const QUICK_REPAIR_BYTES_MIN: u64 = 32 << 20;
 /// What redb adds to each value.
 const ENTRY_BYTES: u64 = 12;
-
-#[derive(Debug, thiserror::Error)]
-pub enum TableError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    /// The file must be rebuilt from the stream.
-    #[error("the table file is damaged: {0}")]
-    Damaged(String),
-}
-
-impl From<Corrupt> for TableError {
-    fn from(_: Corrupt) -> TableError {
-        TableError::Damaged("a value fails its checksum".to_owned())
-    }
-}
-
-impl From<redb::Error> for TableError {
-    fn from(error: redb::Error) -> TableError {
-        use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
-        match error {
-            redb::Error::Io(error) if !matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) => {
-                error.into()
-            }
-            redb::Error::PreviousIo => io::Error::other(error.to_string()).into(),
-            other => TableError::Damaged(other.to_string()),
-        }
-    }
-}
-
-macro_rules! through_redb_error {
-    ($($error:ident),*) => {$(
-        impl From<redb::$error> for TableError {
-            fn from(error: redb::$error) -> TableError {
-                redb::Error::from(error).into()
-            }
-        }
-    )*};
-}
-through_redb_error!(StorageError, TableError, TransactionError, CommitError, CompactionError);
-
-type Stored<T> = Result<T, TableError>;
-
-fn guarded<T>(work: impl FnOnce() -> Stored<T>) -> Stored<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(TableError::Damaged("redb gave up on it".to_owned())))
-}
 
 fn group_key(hour: i32, sensor: SensorId) -> u64 {
     u64::from(hour as u32 ^ 1 << 31) << 32 | u64::from(sensor.0 / GROUP_SENSORS)

@@ -6,6 +6,7 @@
 mod backend;
 mod base;
 mod coverage;
+mod error;
 mod file;
 mod fold;
 mod history;
@@ -16,7 +17,8 @@ mod row;
 pub use backend::{Revoker, open_database};
 pub use base::{Base, Evicted, Retention};
 pub use coverage::Coverage;
-pub use file::{StoredAlert, TableError, TableFile, TableSnapshot};
+pub use error::TableError;
+pub use file::{StoredAlert, TableFile, TableSnapshot};
 pub use fold::{Checkpoint, Tables};
 pub use history::{Floors, History, HourKey};
 pub use hourly::Hourly;

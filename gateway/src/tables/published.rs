@@ -8,7 +8,8 @@ use parking_lot::{MappedRwLockReadGuard, MappedRwLockWriteGuard, RwLock, RwLockR
 use tokio::sync::watch;
 
 use super::base::Retention;
-use super::file::{TableError, TableFile};
+use super::error::TableError;
+use super::file::TableFile;
 use super::fold::{Checkpoint, Tables};
 use crate::disk::Volume;
 use crate::model::{Gap, Offset, StreamId};

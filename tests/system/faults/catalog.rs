@@ -1,0 +1,1 @@
+//! Many sensors, deleted sensors, and readers that must not slow the writer.

@@ -1,0 +1,1 @@
+//! Wrong clocks, on the gateway and on devices.

@@ -1,0 +1,1 @@
+//! Pollers, uplinks, notifiers and views that fail and carry on.

@@ -1,0 +1,1 @@
+//! Odd input that must harm only itself.

@@ -1,0 +1,1 @@
+//! Legal loads that must stay within the memory budget.

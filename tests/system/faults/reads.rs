@@ -1,0 +1,1 @@
+//! Files that cannot be read, and a disk that cannot be written.

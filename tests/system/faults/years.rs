@@ -1,0 +1,1 @@
+//! Years of hourly rows, imports, and budgets that change.
