@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::ledger::{BASELINE, Ledger, PIN, RULE};
 use super::pins::Pins;
+use super::resume::UndoLog;
 use super::{Moment, Settings, Turn};
 use crate::model::{Changelog, Condition, Offset, Point, SensorId, SensorInfo, Time, Transition};
 use crate::rules::{Gate, Judge, Passage, RuleIndex, RuleKind, RuleSettings, Ruling, Sample, ScorePart, pair_key};
@@ -37,6 +38,9 @@ pub struct Deriver {
     pub(super) message: u64,
     /// No stale rule is due before this uptime.
     pub(super) stale_due: Duration,
+    /// The uptime at which the timers last ran.
+    pub(super) last_tick: Duration,
+    pub(super) undo_log: UndoLog,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -90,6 +94,8 @@ impl Deriver {
             buried: Vec::new(),
             message: 0,
             stale_due: Duration::MAX,
+            last_tick: Duration::ZERO,
+            undo_log: UndoLog::default(),
         }
     }
 
@@ -130,6 +136,9 @@ impl Deriver {
 
     #[inline]
     pub fn reading(&mut self, id: SensorId, point: &Point, now: Moment) {
+        if self.slots.get(id.index()).is_some_and(|slot| slot.watched) {
+            self.log_undo(id);
+        }
         let Some(slot) = self.slots.get_mut(id.index()) else { return };
         if slot.latest.as_ref().is_none_or(|latest| point.supersedes(latest, now.arrived, self.max_future)) {
             slot.latest = Some(*point);
@@ -240,6 +249,7 @@ impl Deriver {
     /// Runs the timers. With none due, it emits nothing.
     pub fn tick(&mut self, now: Moment, next_offset: Offset, out: &mut Vec<Changelog>) {
         let turn = &mut Turn { now, next_offset, events: out };
+        self.last_tick = now.uptime;
         self.expire(turn);
         if now.uptime >= self.stale_due {
             self.stale_due = Duration::MAX;

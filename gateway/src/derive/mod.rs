@@ -12,6 +12,7 @@ mod ledger;
 mod operator;
 mod pins;
 mod report;
+mod resume;
 mod settings;
 mod signals;
 #[cfg(test)]

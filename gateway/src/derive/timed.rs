@@ -78,6 +78,19 @@ impl<T> Timed<T> {
         }
     }
 
+    /// Those that `earlier` held too end when they did there, whatever the system clock has done since.
+    pub fn keep_deadlines(&mut self, earlier: &Timed<T>)
+    where
+        T: PartialEq,
+    {
+        for (name, (entry, deadline)) in &mut self.entries {
+            if let Some((_, known)) = earlier.entries.get(name).filter(|(same, _)| same == entry) {
+                *deadline = *known;
+                self.earliest = self.earliest.min(*known);
+            }
+        }
+    }
+
     pub fn get(&self, name: &str) -> Option<&T> {
         self.entries.get(name).map(|(entry, _)| entry)
     }

@@ -68,6 +68,17 @@ impl Judge {
         self.rule = rule;
     }
 
+    /// Goes on where a judge of the same rule and sensor left off, `outage` ago. What its own alert says stands.
+    pub fn resume(&mut self, earlier: Judge, outage: Duration) {
+        if earlier.latch.standing == self.latch.standing {
+            self.latch = earlier.latch;
+        }
+        self.memory = match earlier.memory {
+            Memory::Stale { heard } => Memory::Stale { heard: heard + outage },
+            other => other,
+        };
+    }
+
     /// A reading came while the gate was shut. No delay, rate or flat line reaches across it.
     pub fn hold(&mut self, uptime: Duration) {
         self.latch.interrupt();
