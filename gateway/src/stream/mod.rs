@@ -14,6 +14,8 @@ mod log;
 mod outline;
 mod packing;
 mod parts;
+#[cfg(test)]
+mod properties;
 mod recovery;
 mod replay;
 mod ring;
@@ -29,7 +31,7 @@ pub use head::Head;
 pub use kept::{Kept, Pin};
 pub use log::Log;
 pub use outline::{Extent, Outline};
-pub use packing::{hash_samples, pack};
+pub use packing::{hash_samples, pack, unpack};
 pub use parts::{Part, Parts};
 pub use recovery::{Finding, Survey};
 pub use ring::Ring;

@@ -1,7 +1,7 @@
 //! Waveform samples packed without loss. Floats that sit on a converter's steps are packed as those steps.
 
 use pco::data_types::Number;
-use pco::{ChunkConfig, DeltaSpec, ModeSpec};
+use pco::{ChunkConfig, DeltaSpec, ModeSpec, PagingSpec};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal, decompress};
@@ -14,6 +14,11 @@ const F64: u8 = 2;
 const PLAIN: u8 = 0;
 const MULTIPLIED: u8 = 4;
 const DIVIDED: u8 = 8;
+
+/// pco predicts this many samples at a time.
+const PREDICTION_BATCH: usize = 512;
+/// pco's own default. Longer pages compress no better.
+const PAGE_SAMPLES_MAX: usize = 1 << 18;
 
 /// Identifies a block's content. Equal numbers hash alike, whichever type carried them.
 pub fn hash_samples(waveform: &NewWaveform) -> u64 {
@@ -30,19 +35,54 @@ pub fn hash_samples(waveform: &NewWaveform) -> u64 {
     hasher.digest()
 }
 
-fn compress<T: Number>(numbers: &[T], delta: DeltaSpec, out: &mut Vec<u8>) {
+/// The lengths of the pages for `count` numbers, each of which is predicted from the `order` before it.
+///
+/// pco 1.1 panics if a page's last batch is shorter than the order. Such a tail becomes a page of its own, which is too
+/// short for pco to try a prediction on. A reader needs to know nothing of this: every page states its length.
+fn page_lengths(count: usize, order: usize) -> Vec<usize> {
+    let pages = count.div_ceil(PAGE_SAMPLES_MAX);
+    let mut lengths = Vec::new();
+    for page in 0..pages {
+        let length = count / pages + usize::from(page < count % pages);
+        let tail = length % PREDICTION_BATCH;
+        if tail < order {
+            lengths.extend([length - tail, tail]);
+        } else {
+            lengths.push(length);
+        }
+    }
+    lengths.retain(|length| *length > 0);
+    lengths
+}
+
+fn config(count: usize) -> ChunkConfig {
     // Each bin and each weight costs some bytes, which a short block cannot earn back.
-    let level = if numbers.len() < 2048 { 3 } else { 6 };
-    let config = ChunkConfig::default().with_compression_level(level).with_mode_spec(ModeSpec::Classic);
-    let packed = pco::standalone::simple_compress(numbers, &config.clone().with_delta_spec(delta))
-        .or_else(|_| pco::standalone::simple_compress(numbers, &config.with_delta_spec(DeltaSpec::NoOp)));
+    let level = if count < 2048 { 3 } else { 6 };
+    ChunkConfig::default()
+        .with_compression_level(level)
+        .with_mode_spec(ModeSpec::Classic)
+        .with_delta_spec(DeltaSpec::NoOp)
+}
+
+fn compress<T: Number>(numbers: &[T], out: &mut Vec<u8>) {
+    let packed = pco::standalone::simple_compress(numbers, &config(numbers.len()));
     out.blob(&packed.expect("plain settings are valid for any numbers"));
 }
 
 /// Vibration is mostly resonances, which a linear prediction from the last samples removes.
 fn compress_steps(steps: &[i32], out: &mut Vec<u8>) {
     let order = (steps.len() / 128).min(32);
-    compress(steps, if order < 2 { DeltaSpec::NoOp } else { DeltaSpec::TryConv1(order) }, out);
+    if order < 2 {
+        return compress(steps, out);
+    }
+    let predicting = config(steps.len())
+        .with_delta_spec(DeltaSpec::TryConv1(order))
+        .with_paging_spec(PagingSpec::Exact(page_lengths(steps.len(), order)));
+    match pco::standalone::simple_compress(steps, &predicting) {
+        Ok(packed) => out.blob(&packed),
+        // pco refuses weights that might overflow.
+        Err(_) => compress(steps, out),
+    }
 }
 
 /// How a whole number of steps becomes a sample.
@@ -115,7 +155,7 @@ fn pack_on_grid(samples: &[f64], kind: u8, out: &mut Vec<u8>) -> Option<()> {
     out.value(grid.factor);
     compress_steps(&steps, out);
     if corrections.iter().any(|&correction| correction != 0) {
-        compress(&corrections, DeltaSpec::NoOp, out);
+        compress(&corrections, out);
     }
     Some(())
 }
@@ -132,13 +172,13 @@ pub fn pack(samples: &Samples) -> Vec<u8> {
             let finite = floats.iter().all(|sample| sample.is_finite());
             if !finite || pack_on_grid(&samples.scaled(1.0), F32, &mut out).is_none() {
                 out.push(F32);
-                compress(floats, DeltaSpec::NoOp, &mut out);
+                compress(floats, &mut out);
             }
         }
         Samples::F64(floats) => {
             if pack_on_grid(floats, F64, &mut out).is_none() {
                 out.push(F64);
-                compress(floats, DeltaSpec::NoOp, &mut out);
+                compress(floats, &mut out);
             }
         }
     }
@@ -146,7 +186,7 @@ pub fn pack(samples: &Samples) -> Vec<u8> {
 }
 
 /// For bytes whose checksum has held.
-pub(super) fn unpack(mut input: Input<'_>, count: usize) -> Decoded<Samples> {
+pub fn unpack(mut input: Input<'_>, count: usize) -> Decoded<Samples> {
     let lead = input.byte()?;
     match (lead & 3, lead & !3) {
         _ if count > Samples::COUNT_MAX => Err(Corrupt),
@@ -194,6 +234,37 @@ mod tests {
             Samples::F64(floats(|step| step / 4096.0)),
         ] {
             assert!(round_trip(&samples) < baseline * 5 / 4);
+        }
+    }
+
+    #[test]
+    fn a_short_last_batch_costs_no_compression() {
+        let steps = steps(&mut fastrand::Rng::with_seed(1), 25_631);
+        for (whole_batches, tail) in [(512, 1), (4096, 1), (6656, 11), (25_600, 1), (25_600, 31)] {
+            let without_tail = round_trip(&Samples::Int(steps[..whole_batches].to_vec()));
+            let with_tail = round_trip(&Samples::Int(steps[..whole_batches + tail].to_vec()));
+            assert!(with_tail <= without_tail + 32 + 4 * tail, "{with_tail} bytes against {without_tail}");
+        }
+    }
+
+    #[test]
+    fn no_page_of_any_block_ends_in_a_batch_that_pco_cannot_predict() {
+        let long = (0..=Samples::COUNT_MAX).rev().step_by(101);
+        for count in (0..5000).chain(long) {
+            let lengths = page_lengths(count, 32);
+            assert_eq!(lengths.iter().sum::<usize>(), count);
+            for length in lengths {
+                let tail = length % PREDICTION_BATCH;
+                assert!((1..32).contains(&length) || !(1..32).contains(&tail), "a page of {length} in {count}");
+            }
+        }
+    }
+
+    /// So blocks that were stored with pco's own paging are among those that the round trips cover.
+    #[test]
+    fn pages_without_a_short_tail_are_as_pco_would_cut_them() {
+        for count in [256, 544, 25_600, 262_144, 262_401, 1_000_001, Samples::COUNT_MAX] {
+            assert_eq!(page_lengths(count, 32), PagingSpec::default().n_per_page(count).unwrap());
         }
     }
 

@@ -5,6 +5,8 @@
 
 mod columns;
 mod index;
+#[cfg(test)]
+mod properties;
 mod residuals;
 mod rice;
 mod trend;
