@@ -42,6 +42,7 @@ pub mod vibration;
 // Floor 1: the vocabulary and the seams.
 pub mod access;
 pub mod disk;
+pub mod memory;
 pub mod model;
 pub mod net;
 pub mod status;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// From the bottom. A module uses only those on its own floor and below.
 const FLOORS: [&[&str]; 8] = [
-    &["model", "status", "disk", "net", "access"],
+    &["model", "memory", "status", "disk", "net", "access"],
     &["stream", "decode", "vibration", "rules", "sql"],
     &["derive", "tables"],
     &["query", "engine"],

@@ -24,6 +24,7 @@ use super::settings::{Limits, StoreSettings};
 use super::signal::SignalStage;
 use crate::derive::{Deriver, Moment, Settings};
 use crate::disk::{Disk, Folder, Volume};
+use crate::memory::MemoryUse;
 use crate::model::settings::Size;
 use crate::model::{Changelog, Definition, Gap, Meta, Offset, Selector, Span, Time};
 use crate::stream::Cursors;
@@ -61,6 +62,9 @@ pub struct Stats {
     pub waveforms_size: u64,
     pub damaged_bytes: u64,
     pub gaps: Vec<Gap>,
+    pub memory_size: u64,
+    /// What holds how much of `memory_size`, and how often it had to wait or was refused.
+    pub memory: Vec<MemoryUse>,
     /// These three count from the start, `uptime_seconds` ago.
     pub bytes_written: u64,
     pub syncs: u64,
@@ -139,6 +143,7 @@ impl Engine {
                 let _ = direct.send(Job::Batch(submission, None));
             }
         });
+        let ingest = ingest.within(shared.published.memory.clone());
         Ok(Engine { shared, jobs, waveforms, ingest, threads: Arc::new(Mutex::new(Some(threads))) })
     }
 
@@ -232,6 +237,8 @@ impl Engine {
             waveforms_bytes: usage.waveforms,
             waveforms_size: limits.waveforms_bytes,
             damaged_bytes: usage.damaged,
+            memory_size: limits.memory_bytes,
+            memory: published.memory.usage(),
             bytes_written: published.volume.bytes_written(),
             syncs: published.volume.syncs(),
             commits: commits.load(SeqCst),

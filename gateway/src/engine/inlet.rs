@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use crate::memory::{Memory, Purpose, Reservation};
 use crate::model::{Batch, Receipt};
 use crate::status::Source;
 
@@ -46,7 +47,16 @@ pub struct Submission {
     pub new_sensors_max: u64,
     pub reply: oneshot::Sender<Result<Receipt, StoreError>>,
     /// Its share of the queue, given back when it is dropped.
-    pub room: OwnedSemaphorePermit,
+    pub room: QueueRoom,
+    /// What was set aside for committing a large batch. It is kept until the commit has ended.
+    pub reservation: Option<Reservation>,
+}
+
+/// A batch's share of the queue and of the memory budget.
+#[derive(Default)]
+pub struct QueueRoom {
+    _queue: Option<OwnedSemaphorePermit>,
+    _memory: Option<Reservation>,
 }
 
 /// Opens inlets. Clones share one queue.
@@ -54,12 +64,26 @@ pub struct Submission {
 pub struct Ingest {
     deliver: Arc<dyn Fn(Submission) + Send + Sync>,
     room: Arc<Semaphore>,
+    memory: Memory,
 }
 
 impl Ingest {
     /// `deliver` must not block. Dropping a submission answers it with [`StoreError::Stopped`].
     pub fn new(deliver: impl Fn(Submission) + Send + Sync + 'static) -> Ingest {
-        Ingest { deliver: Arc::new(deliver), room: Arc::new(Semaphore::new(QUEUE_BYTES_MAX)) }
+        Ingest {
+            deliver: Arc::new(deliver),
+            room: Arc::new(Semaphore::new(QUEUE_BYTES_MAX)),
+            memory: Memory::default(),
+        }
+    }
+
+    /// Counts waiting batches against this budget.
+    pub fn within(self, memory: Memory) -> Ingest {
+        Ingest { memory, ..self }
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
     }
 
     /// A way in for one connection. Its source may create `new_sensors_max` sensors while the gateway runs.
@@ -85,11 +109,23 @@ impl Inlet {
     ///
     /// The writer counts the outcome on the source. Dropping the ticket does not withdraw the batch.
     pub async fn submit(&self, batch: Batch, urgency: Urgency) -> Ticket {
-        let weight = (batch.memory_bytes() + BATCH_OVERHEAD_BYTES).min(QUEUE_BYTES_MAX);
+        self.enqueue(batch, urgency, None).await
+    }
+
+    /// As [`Inlet::submit`], for a batch that was decoded under a reservation. It commits at once, which frees that.
+    pub async fn submit_reserved(&self, batch: Batch, reservation: Reservation) -> Ticket {
+        self.enqueue(batch, Urgency::Awaited, Some(reservation)).await
+    }
+
+    async fn enqueue(&self, batch: Batch, urgency: Urgency, reservation: Option<Reservation>) -> Ticket {
+        let weight = batch.memory_bytes() + BATCH_OVERHEAD_BYTES;
+        let charge = reservation.is_none().then(|| self.ingest.memory.charge(Purpose::Live, weight));
         let (reply, ticket) = oneshot::channel();
-        if let Ok(room) = self.ingest.room.clone().acquire_many_owned(weight as u32).await {
-            let (source, new_sensors_max) = (self.source.clone(), self.new_sensors_max);
-            (self.ingest.deliver)(Submission { batch, urgency, source, new_sensors_max, reply, room });
+        if let Ok(place) = self.ingest.room.clone().acquire_many_owned(weight.min(QUEUE_BYTES_MAX) as u32).await {
+            let room = QueueRoom { _queue: Some(place), _memory: charge };
+            let source = self.source.clone();
+            let new_sensors_max = self.new_sensors_max;
+            (self.ingest.deliver)(Submission { batch, urgency, source, new_sensors_max, reply, room, reservation });
         }
         Ticket(ticket)
     }

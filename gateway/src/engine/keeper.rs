@@ -11,6 +11,7 @@ use super::budget::{Budget, Need};
 use super::settings::Limits;
 use crate::derive::Moment;
 use crate::disk::Volume;
+use crate::memory::Memory;
 use crate::stream::Segment;
 use crate::stream::files::Name;
 use crate::tables::{Published, TableFile};
@@ -34,7 +35,7 @@ pub struct Keeper {
 impl Keeper {
     pub fn new(volume: Volume, limits: Limits) -> Keeper {
         Keeper {
-            published: Arc::new(Published::new(volume)),
+            published: Arc::new(Published::new(volume, Memory::new(limits.memory_bytes))),
             budget: Arc::new(Budget::new(limits)),
             failure: Some((io::ErrorKind::Other, closed().to_string())),
             checkpointed_at: Duration::ZERO,

@@ -326,7 +326,7 @@ fn admit(
     submission: Submission,
     prepared: Option<Prepared>,
 ) -> (Waiter, io::Result<()>) {
-    let Submission { batch, source, new_sensors_max, reply, .. } = submission;
+    let Submission { batch, source, new_sensors_max, reply, reservation, .. } = submission;
     let allowed = new_sensors_max.saturating_sub(source.sensors_created());
     let (mut quota, mut flight, mut receipt) = (allowed, None, batch.receipt.clone());
     let outcome = (|| {
@@ -343,6 +343,7 @@ fn admit(
     source.settle(&Receipt::default(), allowed - quota);
     let waiter = move |committed: Result<Committed, StoreError>| {
         drop(flight);
+        drop(reservation);
         let _ = reply.send(committed.map(|_| receipt).inspect(|receipt| source.settle(receipt, 0)));
     };
     (Box::new(waiter), outcome)

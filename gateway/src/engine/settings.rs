@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::memory::Memory;
 use crate::model::Batch;
 use crate::model::settings::{Period, Problems, Size};
 
@@ -39,7 +40,7 @@ impl Default for StoreSettings {
             waveforms_size: Size(4 << 30),
             pins_size: None,
             views_size: None,
-            memory_size: Size(192 << 20),
+            memory_size: Size(Memory::SIZE_DEFAULT),
             max_age: None,
             sync_interval: Period::secs(1),
             small_syncs_per_second: 100.0,

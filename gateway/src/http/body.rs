@@ -29,6 +29,8 @@ pub struct Payload {
     gzip: bool,
     bytes_max: usize,
     claim: Claim,
+    /// When its last byte was read.
+    pub received: std::time::Instant,
 }
 
 impl Payload {
@@ -67,7 +69,8 @@ impl Payload {
             return Err(too_large(bytes_max));
         }
         let bytes = Vec::with_capacity((declared as usize).min(1 << 20));
-        let mut payload = Payload { bytes, gzip, bytes_max, claim: Claim::default() };
+        let mut payload =
+            Payload { bytes, gzip, bytes_max, claim: Claim::default(), received: std::time::Instant::now() };
         let pause_max = api.setup().settings.request_timeout.0;
         let mut deadline = Instant::now() + pause_max;
         loop {
@@ -78,6 +81,7 @@ impl Payload {
             if payload.bytes.len() + chunk.len() > bytes_max {
                 return Err(too_large(bytes_max));
             }
+            payload.received = std::time::Instant::now();
             payload.bytes.extend_from_slice(&chunk);
             api.room.grow(&mut payload.claim, payload.bytes.len()).await?;
             let earned = Duration::from_secs(chunk.len() as u64) / BYTES_PER_SECOND_MIN;

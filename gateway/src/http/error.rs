@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use crate::access::Denied;
 use crate::engine::StoreError;
+use crate::memory::Exhausted;
 use crate::query::QueryError;
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -60,6 +61,8 @@ impl ApiError {
         let mut response = (self.status, Json(body)).into_response();
         let advice = match self.status.as_u16() {
             401 => Some((WWW_AUTHENTICATE, "Bearer")),
+            // The same history would be refused again.
+            507 if self.code == "would_evict" => None,
             429 | 503 | 507 => Some((RETRY_AFTER, "2")),
             _ => None,
         };
@@ -91,6 +94,12 @@ impl From<QueryError> for ApiError {
             QueryError::Evicted { .. } => ApiError::new(StatusCode::GONE, "evicted", error),
             QueryError::Unavailable(_) => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", error),
         }
+    }
+}
+
+impl From<Exhausted> for ApiError {
+    fn from(error: Exhausted) -> ApiError {
+        ApiError::busy(error)
     }
 }
 

@@ -16,6 +16,7 @@ use super::routes::Routes;
 use super::{Api, ApiError};
 use crate::access::Role;
 use crate::engine::Stats;
+use crate::memory::MemoryUse;
 use crate::model::Time;
 use crate::status::{self, SourceKind, SourceReport};
 
@@ -64,6 +65,7 @@ impl Collector for Scrape {
             })
         };
         self.store_metrics(&mut emit)?;
+        self.memory_metrics(&mut emit)?;
         self.source_metrics(&mut emit)
     }
 }
@@ -102,6 +104,17 @@ impl Scrape {
         };
         emit("disk_bytes", Gauge, "Disk in use", by_budget(store.readings_bytes, store.waveforms_bytes))?;
         emit("disk_budget_bytes", Gauge, "Disk allowed", by_budget(store.readings_size, store.waveforms_size))
+    }
+
+    fn memory_metrics(&self, emit: Emit<'_>) -> fmt::Result {
+        let by_purpose = |pick: fn(&MemoryUse) -> u64| {
+            let sample = |used: &MemoryUse| (vec![("purpose", used.purpose.to_owned())], pick(used) as f64);
+            self.store.memory.iter().map(sample).collect()
+        };
+        emit("memory_budget_bytes", Gauge, "memory_size", vec![(Labels::new(), self.store.memory_size as f64)])?;
+        emit("memory_bytes", Gauge, "Memory reserved within the budget", by_purpose(|used| used.bytes))?;
+        emit("memory_waits", Counter, "Times that work waited for memory", by_purpose(|used| used.waits))?;
+        emit("memory_refusals", Counter, "Times that memory was refused", by_purpose(|used| used.refusals))
     }
 
     fn source_metrics(&self, emit: Emit<'_>) -> fmt::Result {

@@ -38,6 +38,7 @@ pub(super) fn routes(routes: &mut Routes) {
     params(
         ("sensor" = Option<String>, Query, description = "Stands in for the MQTT topic"),
         ("history" = Option<bool>, Query, description = "Run no rules, and reject wrong times. CSV is always history"),
+        ("evict" = Option<bool>, Query, description = "Let history evict newer readings, instead of a 507"),
         ("timezone" = Option<String>, Query, description = "For CSV: the zone of times that name none"),
         ("date_order" = Option<String>, Query, description = "For CSV: dmy, mdy or ymd, where that is ambiguous"),
         ("time_format" = Option<String>, Query, description = "For CSV: a strptime pattern, or `excel`"),
@@ -63,10 +64,14 @@ async fn post_readings(
     let topic = sensor.clone().unwrap_or_else(|| "/api/v1/readings".to_owned());
     let table = is_table(&headers, &params)?.then(|| table_options(&params)).transpose()?;
     let until = decode::history_until(Time::now(), api.max_future);
-    let decode = move |content: &[u8], batch: &mut Batch| match table {
-        Some(options) => decode::csv_table(content, options, until, batch),
-        None if history => decode::history(content, sensor.as_deref(), until, batch),
-        None => decode::default_mapping(content, sensor.as_deref(), batch),
+    let evict = params.flag("evict")?;
+    let decode = move |content: &[u8], batch: &mut Batch| {
+        batch.evict = evict;
+        match table {
+            Some(options) => decode::csv_table(content, options, until, batch),
+            None if history => decode::history(content, sensor.as_deref(), until, batch),
+            None => decode::default_mapping(content, sensor.as_deref(), batch),
+        }
     };
     let receipt = store(&api, &caller, topic, payload, decode).await?;
     Ok((if receipt.rejected == 0 { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY }, Json(receipt)))
@@ -178,6 +183,7 @@ async fn store(
     let (is_heavy, grant, reporter, label) = (payload.is_heavy(), caller.grant.clone(), source.clone(), topic.clone());
     let prepare = move || {
         let (content, mut batch) = (payload.content()?, Batch::new());
+        batch.received = Some(payload.received);
         reporter.saw(1, content.len() as u64);
         if let Some(reason) = decode(&content, &mut batch) {
             reporter.show_rejected(&label, &content, &reason);

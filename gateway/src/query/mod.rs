@@ -34,6 +34,7 @@ pub use stretches::Stretch;
 pub use view::View;
 pub use window::PastWindow;
 
+use crate::memory::Memory;
 use crate::model::{Definition, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time};
 use crate::tables::{Published, SensorRow, State};
 
@@ -66,6 +67,10 @@ pub struct Reader {
 impl Reader {
     pub fn new(published: Arc<Published>) -> Reader {
         Reader { published }
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.published.memory
     }
 
     fn state(&self) -> Queried<MappedRwLockReadGuard<'_, State>> {

@@ -12,6 +12,7 @@ use super::error::TableError;
 use super::file::TableFile;
 use super::fold::{Checkpoint, Tables};
 use crate::disk::Volume;
+use crate::memory::Memory;
 use crate::model::{Gap, Offset, StreamId};
 use crate::stream::{Cursors, Kept, Parts, Ring};
 
@@ -58,6 +59,7 @@ impl State {
 #[derive(Debug)]
 pub struct Published {
     pub volume: Volume,
+    pub memory: Memory,
     /// `None` until the store has been read, and after it is closed.
     state: RwLock<Option<State>>,
     offset: watch::Sender<Offset>,
@@ -65,8 +67,14 @@ pub struct Published {
 }
 
 impl Published {
-    pub fn new(volume: Volume) -> Published {
-        Published { volume, state: RwLock::new(None), offset: watch::Sender::new(0), tables_damaged: false.into() }
+    pub fn new(volume: Volume, memory: Memory) -> Published {
+        Published {
+            volume,
+            memory,
+            state: RwLock::new(None),
+            offset: watch::Sender::new(0),
+            tables_damaged: false.into(),
+        }
     }
 
     pub fn read(&self) -> Option<MappedRwLockReadGuard<'_, State>> {

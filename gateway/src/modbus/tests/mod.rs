@@ -71,7 +71,7 @@ impl Gateway {
         let queue = submissions.clone();
         let ingest = Ingest::new(move |mut submission: Submission| {
             assert_eq!(submission.urgency, Urgency::Lazy);
-            drop(submission.room.split(submission.room.num_permits()));
+            drop(std::mem::take(&mut submission.room));
             queue.lock().push(submission);
         });
         let (status, stop) = (Status::default(), CancellationToken::new());

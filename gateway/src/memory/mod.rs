@@ -1,0 +1,209 @@
+//! One budget for all the memory that grows with what clients send and ask: `[store] memory_size`.
+//!
+//! Whoever holds such memory holds a [`Reservation`] beside it. There are three ways to get one:
+//!
+//! | Call | When there is no room | For |
+//! |---|---|---|
+//! | [`Memory::reserve`] | waits in line, for a limited time | work that has not begun |
+//! | [`Memory::try_reserve`], [`Reservation::try_resize`] | refuses at once | work that grows as it goes |
+//! | [`Memory::charge`], [`Reservation::resize`] | counts it anyway, so that others make way | what is already there |
+//!
+//! Nothing waits while it grows, and every wait ends, so there is no deadlock. `ledger` has the rule for what fits.
+//! The budget counts estimates that callers make. It leaves out what has a fixed size, such as the active log's head.
+
+mod ledger;
+#[cfg(test)]
+mod tests;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::Notify;
+use utoipa::ToSchema;
+
+use crate::model::settings::Size;
+use ledger::Ledger;
+pub use ledger::Purpose;
+
+/// The budget has no room. Unless the purpose is [`Purpose::Sensors`], the same call may succeed later.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "there is no room in memory_size ({size}) for {wanted} more of {}: {} hold {most_held}",
+    purpose.description(),
+    largest_holder.description()
+)]
+pub struct Exhausted {
+    pub purpose: Purpose,
+    wanted: Size,
+    size: Size,
+    largest_holder: Purpose,
+    most_held: Size,
+}
+
+/// How one purpose stands.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct MemoryUse {
+    pub purpose: &'static str,
+    pub bytes: u64,
+    /// These two count from the start.
+    pub waits: u64,
+    pub refusals: u64,
+}
+
+/// Clones share one budget.
+#[derive(Clone, Debug)]
+pub struct Memory(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    ledger: Mutex<Ledger>,
+    released: Notify,
+    /// Waiters pass these in turn, so that small ones cannot keep a large one out. Live ingest waits behind nothing else.
+    live_line: tokio::sync::Mutex<()>,
+    common_line: tokio::sync::Mutex<()>,
+}
+
+impl Default for Memory {
+    fn default() -> Memory {
+        Memory::new(Memory::SIZE_DEFAULT)
+    }
+}
+
+impl Memory {
+    pub const SIZE_DEFAULT: u64 = 192 << 20;
+
+    pub fn new(size_bytes: u64) -> Memory {
+        // Half the address space leaves room to add sizes up on a 32-bit machine.
+        let size = size_bytes.min(usize::MAX as u64 / 2) as usize;
+        Memory(Arc::new(Shared {
+            ledger: Mutex::new(Ledger::new(size)),
+            released: Notify::new(),
+            live_line: tokio::sync::Mutex::new(()),
+            common_line: tokio::sync::Mutex::new(()),
+        }))
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.ledger.lock().size
+    }
+
+    /// The most that a purpose may hold, save for one piece of work that runs alone.
+    pub fn share(&self, purpose: Purpose) -> usize {
+        purpose.ceiling(self.size())
+    }
+
+    /// Counts memory whether or not it fits. Something else must bound it.
+    pub fn charge(&self, purpose: Purpose, bytes: usize) -> Reservation {
+        self.0.ledger.lock().add(purpose, bytes);
+        self.reservation(purpose, bytes)
+    }
+
+    pub fn try_reserve(&self, purpose: Purpose, bytes: usize) -> Result<Reservation, Exhausted> {
+        let mut reservation = self.reservation(purpose, 0);
+        reservation.try_resize(bytes)?;
+        Ok(reservation)
+    }
+
+    /// Waits for room, at most for `patience`. Dropping the future gives up the place in line.
+    pub async fn reserve(&self, purpose: Purpose, bytes: usize, patience: Duration) -> Result<Reservation, Exhausted> {
+        if self.0.ledger.lock().take_guaranteed(purpose, bytes) {
+            return Ok(self.reservation(purpose, bytes));
+        }
+        let line = if purpose == Purpose::Live { &self.0.live_line } else { &self.0.common_line };
+        let in_turn = async {
+            let _turn = line.lock().await;
+            self.until(purpose, |ledger| ledger.take(purpose, 0, bytes)).await;
+        };
+        match tokio::time::timeout(patience, in_turn).await {
+            Ok(()) => Ok(self.reservation(purpose, bytes)),
+            Err(_) => Err(self.0.ledger.lock().refuse(purpose, bytes)),
+        }
+    }
+
+    /// Whether another small message may be decoded. Its batch is charged when it is submitted.
+    pub fn has_live_room(&self) -> bool {
+        self.0.ledger.lock().has_live_room()
+    }
+
+    /// Waits until [`Memory::has_live_room`], which depends on the writer alone.
+    pub async fn live_room(&self) {
+        if !self.has_live_room() {
+            self.until(Purpose::Live, |ledger| ledger.has_live_room()).await;
+        }
+    }
+
+    pub fn usage(&self) -> Vec<MemoryUse> {
+        self.0.ledger.lock().usage()
+    }
+
+    async fn until(&self, purpose: Purpose, mut attempt: impl FnMut(&mut Ledger) -> bool) {
+        let mut has_waited = false;
+        loop {
+            // Listening begins before the attempt, so that no release is missed.
+            let released = pin!(self.0.released.notified());
+            if attempt(&mut self.0.ledger.lock()) {
+                return;
+            }
+            if !has_waited {
+                self.0.ledger.lock().count_wait(purpose);
+                has_waited = true;
+            }
+            released.await;
+        }
+    }
+
+    fn reservation(&self, purpose: Purpose, bytes: usize) -> Reservation {
+        Reservation { memory: self.clone(), purpose, bytes }
+    }
+}
+
+/// A part of the budget, given back when this is dropped.
+#[derive(Debug)]
+#[must_use = "the memory counts only while the reservation is kept"]
+pub struct Reservation {
+    memory: Memory,
+    purpose: Purpose,
+    bytes: usize,
+}
+
+impl Reservation {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Shrinking always succeeds. After a refusal it holds what it held before.
+    pub fn try_resize(&mut self, bytes: usize) -> Result<(), Exhausted> {
+        if bytes <= self.bytes {
+            self.resize(bytes);
+            return Ok(());
+        }
+        let more = bytes - self.bytes;
+        let mut ledger = self.memory.0.ledger.lock();
+        if !ledger.take(self.purpose, self.bytes, more) {
+            return Err(ledger.refuse(self.purpose, more));
+        }
+        self.bytes = bytes;
+        Ok(())
+    }
+
+    /// Sets it to what is really held, whether or not that fits.
+    pub fn resize(&mut self, bytes: usize) {
+        let shared = &self.memory.0;
+        if bytes > self.bytes {
+            shared.ledger.lock().add(self.purpose, bytes - self.bytes);
+        } else if bytes < self.bytes {
+            shared.ledger.lock().remove(self.purpose, self.bytes - bytes);
+            shared.released.notify_waiters();
+        }
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}

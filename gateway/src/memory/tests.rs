@@ -1,0 +1,77 @@
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::Purpose::{Answers, Imports, Live, Queries, Sensors};
+use super::*;
+
+const MIB: usize = 1 << 20;
+const PATIENT: Duration = Duration::from_secs(3600);
+
+fn use_of(memory: &Memory, purpose: Purpose) -> MemoryUse {
+    memory.usage().remove(purpose as usize)
+}
+
+#[test]
+fn a_refusal_names_what_is_in_the_way_and_is_counted() {
+    let memory = Memory::default();
+    let _import = memory.try_reserve(Imports, 120 * MIB).unwrap();
+    let mut query = memory.try_reserve(Queries, 10 * MIB).unwrap();
+    let refusal = query.try_resize(60 * MIB).unwrap_err().to_string();
+    assert_eq!(
+        refusal,
+        "there is no room in memory_size (192MiB) for 50MiB more of SQL queries: large writes hold 120MiB"
+    );
+    assert_eq!(use_of(&memory, Queries).bytes, 10 << 20);
+    assert_eq!(use_of(&memory, Queries).refusals, 1);
+    drop(query);
+    assert_eq!(use_of(&memory, Queries).bytes, 0);
+}
+
+#[tokio::test]
+async fn live_ingest_new_sensors_and_small_answers_pass_whatever_is_held_or_waiting() {
+    let memory = Memory::default();
+    let _import = memory.try_reserve(Imports, 192 * MIB).unwrap();
+    let mut chart = pin!(memory.reserve(Answers, 50 * MIB, PATIENT));
+    assert!(chart.as_mut().now_or_never().is_none());
+    assert!(memory.reserve(Live, 20 * MIB, PATIENT).now_or_never().unwrap().is_ok());
+    assert!(memory.reserve(Answers, MIB, PATIENT).now_or_never().unwrap().is_ok());
+    assert!(memory.try_reserve(Sensors, MIB).is_ok());
+    assert!(memory.try_reserve(Sensors, memory.share(Sensors) + 1).is_err());
+}
+
+#[tokio::test]
+async fn large_work_runs_alone_and_is_not_overtaken() {
+    let memory = Memory::default();
+    let _sensors = memory.charge(Sensors, 100 * MIB);
+    let chart = memory.try_reserve(Answers, 20 * MIB).unwrap();
+    let mut large = pin!(memory.reserve(Imports, 150 * MIB, PATIENT));
+    let mut small = pin!(memory.reserve(Imports, MIB, PATIENT));
+    assert!(large.as_mut().now_or_never().is_none());
+    assert!(small.as_mut().now_or_never().is_none());
+    drop(chart);
+    let large = large.await.unwrap();
+    assert!(small.as_mut().now_or_never().is_none());
+    drop(large);
+    assert!(small.await.is_ok());
+}
+
+#[tokio::test]
+async fn a_wait_ends_in_a_refusal_and_frees_the_line() {
+    let memory = Memory::default();
+    let _query = memory.try_reserve(Queries, 90 * MIB).unwrap();
+    assert!(memory.reserve(Imports, 150 * MIB, Duration::from_millis(1)).await.is_err());
+    assert!(memory.reserve(Imports, MIB, PATIENT).await.is_ok());
+    assert_eq!(use_of(&memory, Imports).waits, 1);
+}
+
+#[tokio::test]
+async fn decoding_pauses_while_the_writer_is_behind() {
+    let memory = Memory::default();
+    let queued = memory.charge(Live, memory.share(Live));
+    let mut room = pin!(memory.live_room());
+    assert!(room.as_mut().now_or_never().is_none());
+    drop(queued);
+    assert!(room.now_or_never().is_some());
+}
