@@ -10,6 +10,8 @@ use super::client::Remote;
 use super::output::replace_file;
 use super::progress::{bytes_bar, share_bar};
 use crate::config::{Config, Overrides};
+use crate::disk::Unreadable;
+use crate::engine::OpenError;
 use crate::model::settings::Size;
 use crate::{engine, views};
 
@@ -29,7 +31,8 @@ impl Backup {
             let bar = bytes_bar("copying", answer.header("millrace-about-bytes").and_then(|bytes| bytes.parse().ok()));
             let copied =
                 io::copy(&mut BufReader::with_capacity(256 << 10, bar.wrap_read(answer.into_reader())), &mut file);
-            let bytes = copied.map_err(|error| format!("the backup was cut short: {error}"))?;
+            let bytes = copied
+                .map_err(|error| format!("the backup was cut short: {error}; the gateway's log has the cause"))?;
             bar.suspend(|| eprintln!("copied {} to {}", Size(bytes), self.file.display()));
             Ok(())
         })
@@ -75,15 +78,20 @@ impl Folder {
         let config = self.config()?;
         let verdict = engine::verify(&config.data_dir.0, &config.store, &mut share_bar("verifying"));
         let mut verdict = verdict.map_err(Failure::other)?;
-        views::verify(&config.data_dir.0, &mut verdict).map_err(Failure::other)?;
-        let engine::Verdict { events, readings, waveform_blocks, notes, problems } = verdict;
+        match views::verify(&config.data_dir.0, &mut verdict) {
+            Err(OpenError::Io(error)) if Unreadable::of(&error).is_some() => verdict.unreadable.push(error.to_string()),
+            checked => checked.map_err(Failure::other)?,
+        }
+        let engine::Verdict { events, readings, waveform_blocks, notes, problems, unreadable } = verdict;
         let (mut out, folder) = (io::stdout().lock(), config.data_dir.0.display());
         notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
         problems.iter().try_for_each(|problem| writeln!(out, "problem: {problem}"))?;
+        unreadable.iter().try_for_each(|error| writeln!(out, "unreadable: {error}"))?;
         writeln!(out, "{events} events are sound, with {readings} readings and {waveform_blocks} waveform blocks")?;
-        match problems.first() {
-            None => Ok(()),
-            Some(first) => Err(Failure::other(format!("there is damage in {folder}: {first}"))),
+        match (problems.first(), unreadable.first()) {
+            (Some(first), _) => Err(Failure::other(format!("there is damage in {folder}: {first}"))),
+            (None, Some(first)) => Err(Failure::other(format!("{folder} could not be checked whole: {first}"))),
+            (None, None) => Ok(()),
         }
     }
 

@@ -82,7 +82,8 @@ impl Disk for Folder {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
-            match (entry.file_name().into_string(), entry.metadata()) {
+            // A link is followed: what it leads to would otherwise pass for lost.
+            match (entry.file_name().into_string(), fs::metadata(entry.path())) {
                 (Ok(name), Ok(metadata)) if metadata.is_file() => files.push((name, metadata.blocks() * 512)),
                 (_, Err(error)) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => {}
@@ -109,6 +110,14 @@ impl Disk for Folder {
     }
 }
 
+/// A write to a file that [`Folder::open`] could only open for reading fails as a "bad file descriptor".
+fn explain_read_only(error: io::Error) -> io::Error {
+    if rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::BADF) {
+        return io::Error::new(ErrorKind::ReadOnlyFilesystem, "the data folder is read-only");
+    }
+    error
+}
+
 impl File for fs::File {
     fn size(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
@@ -123,7 +132,7 @@ impl File for fs::File {
     }
 
     fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
-        self.write_all_at(bytes, position)
+        self.write_all_at(bytes, position).map_err(explain_read_only)
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {

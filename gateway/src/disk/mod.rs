@@ -4,17 +4,22 @@
 //! What the files hold is `stream`'s and `tables`' business.
 
 mod folder;
+mod handle;
+mod overlay;
 mod simulated;
 #[cfg(test)]
 pub mod sync_sites;
+mod unreadable;
 mod volume;
 
 use std::fmt::Debug;
 use std::io;
 
 pub use folder::{Folder, FolderError};
+pub use handle::{Handle, Salvaged};
 pub use simulated::{Fault, SimulatedDisk};
-pub use volume::{Handle, Usage, Volume};
+pub use unreadable::{READ_PATIENCE, Unreadable};
+pub use volume::{Usage, Volume};
 
 /// What a write costs the flash, and a file its budget, is counted in these.
 pub const PAGE_BYTES: u64 = 4096;

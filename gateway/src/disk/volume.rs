@@ -1,16 +1,20 @@
 //! A disk with a meter on it, and the few ways of writing that the store uses.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Disk, File, PAGE_BYTES};
+use super::overlay::Overlay;
+use super::unreadable::{FailingFiles, Unopened, try_reading};
+use super::{Disk, File, Handle, PAGE_BYTES};
 
-/// A read that fails this often is taken for a bad sector.
+/// A read is tried this often before its error is passed on.
 const READ_TRIES: usize = 3;
 
 /// Allocated bytes, by the budget that they count against.
@@ -42,7 +46,7 @@ impl Usage {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Meter {
     files: HashMap<String, u64>,
     usage: Usage,
@@ -66,6 +70,7 @@ impl Meter {
 struct Inner {
     disk: Arc<dyn Disk>,
     meter: Mutex<Meter>,
+    failing: Mutex<FailingFiles>,
     bytes_written: AtomicU64,
     syncs: AtomicU64,
 }
@@ -79,7 +84,20 @@ impl Volume {
     pub const TEMPORARY: &str = ".tmp";
 
     pub fn new(disk: Arc<dyn Disk>) -> Volume {
-        Volume(Arc::new(Inner { disk, meter: Mutex::default(), bytes_written: 0.into(), syncs: 0.into() }))
+        Volume(Arc::new(Inner {
+            disk,
+            meter: Mutex::default(),
+            failing: Mutex::default(),
+            bytes_written: 0.into(),
+            syncs: 0.into(),
+        }))
+    }
+
+    /// The same files, with every change to them kept in memory. It neither lists nor renames.
+    pub fn overlay(&self) -> Volume {
+        let overlay = Volume::new(Arc::new(Overlay::new(self.clone())));
+        *overlay.0.meter.lock() = self.0.meter.lock().clone();
+        overlay
     }
 
     /// The files' names in order. It also sets the meter afresh.
@@ -98,6 +116,11 @@ impl Volume {
         self.0.meter.lock().files.get(name).copied().unwrap_or(0)
     }
 
+    /// Whether the last survey found this file, or it has been made since.
+    pub fn holds(&self, name: &str) -> bool {
+        self.0.meter.lock().files.contains_key(name)
+    }
+
     pub fn free_bytes(&self) -> io::Result<u64> {
         self.0.disk.free_bytes()
     }
@@ -114,11 +137,17 @@ impl Volume {
     pub fn create(&self, name: &str) -> io::Result<Handle> {
         let file = self.0.disk.create(name)?;
         self.0.meter.lock().set(name, 0);
-        Ok(Handle { file, name: name.to_owned(), volume: self.clone() })
+        Ok(Handle::new(file, name, self))
     }
 
     pub fn open(&self, name: &str) -> io::Result<Handle> {
-        Ok(Handle { file: self.0.disk.open(name)?, name: name.to_owned(), volume: self.clone() })
+        let file: Box<dyn File> = match self.reading(name, 0..0, || self.0.disk.open(name)) {
+            Err(error) if error.kind() != ErrorKind::NotFound && self.is_given_up(name) => {
+                Box::new(Unopened { bytes: self.allocated_bytes(name) })
+            }
+            opened => opened?,
+        };
+        Ok(Handle::new(file, name, self))
     }
 
     /// `None` if there is no such file.
@@ -129,22 +158,97 @@ impl Volume {
         }
     }
 
-    /// The whole file, with zeros for what cannot be read; `None` if there is no such file.
+    /// The whole file, read as by [`Handle::read_sound`]; `None` if there is no such file.
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         self.open_if_present(name)?.map(|file| file.read_sound(0, file.size()?)).transpose()
     }
 
-    /// A file that is already gone is no error.
+    /// Tries a read of `place` a few times. Its failure is noted, and comes back as [`super::Unreadable`].
+    pub(super) fn reading<T>(
+        &self,
+        name: &str,
+        place: Range<u64>,
+        mut read: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            match read() {
+                Ok(value) => return Ok(value),
+                // These are the disk's answers, not its failures.
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => {
+                    return Err(error);
+                }
+                // An overlay passes on what the volume below it has tried and noted.
+                Err(error) if super::Unreadable::of(&error).is_some() => return Err(error),
+                Err(error) if tries == READ_TRIES => return Err(self.0.failing.lock().note(name, place, error)),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Reads again wherever a read has failed. A file that fails still has now waited longer by what `wait` says of
+    /// its name, and is given up at [`super::READ_PATIENCE`].
+    pub fn retry_unreadable(&self, wait: impl Fn(&str) -> Duration) {
+        let places = self.0.failing.lock().places();
+        for (name, place) in places {
+            match try_reading(&*self.0.disk, &name, place) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    if self.another_file_reads() {
+                        self.0.failing.lock().add_wait(&name, wait(&name));
+                    }
+                }
+                _ => self.0.failing.lock().forget(&name),
+            }
+        }
+    }
+
+    /// A disk that has stopped answering altogether has no bad sector, however long that lasts.
+    fn another_file_reads(&self) -> bool {
+        let files = self.0.meter.lock().files.clone();
+        let mut others = files.iter().filter(|(name, bytes)| **bytes > 0 && !self.0.failing.lock().contains(name));
+        others.any(|(name, _)| try_reading(&*self.0.disk, name, 0..1).is_ok())
+    }
+
+    /// Whether reading a file has failed for so long that its unreadable pages count as damage.
+    pub fn is_given_up(&self, name: &str) -> bool {
+        self.0.failing.lock().is_given_up(name)
+    }
+
+    /// From now on a file is given up at its first failure. For a check that writes nothing and must see all it can.
+    pub fn give_up_at_once(&self) {
+        self.0.failing.lock().is_impatient = true;
+    }
+
+    /// The error of a file whose reads are failing.
+    pub fn read_error(&self, name: &str) -> Option<io::Error> {
+        self.0.failing.lock().error(name)
+    }
+
+    /// The files whose reads are failing, each with its error.
+    pub fn unreadable(&self) -> BTreeMap<String, String> {
+        self.0.failing.lock().messages()
+    }
+
+    /// A file that is already gone is no error. One that was given up may read again, so it is set aside instead.
     pub fn remove(&self, name: &str) -> io::Result<()> {
-        match self.0.disk.remove(name) {
+        let removed = if self.is_given_up(name) { self.set_aside(name) } else { self.0.disk.remove(name) };
+        match removed {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             _ => self.0.meter.lock().forget(name),
         };
+        self.0.failing.lock().forget(name);
         Ok(())
     }
 
+    /// If it would replace a file that was given up, that is set aside first.
     pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        if self.is_given_up(to) {
+            self.remove(to)?;
+        }
         self.0.disk.rename(from, to)?;
+        self.0.failing.lock().forget(from);
+        self.0.failing.lock().forget(to);
         let mut meter = self.0.meter.lock();
         let bytes = meter.forget(from);
         meter.set(to, bytes);
@@ -155,12 +259,12 @@ impl Volume {
     pub fn set_aside(&self, name: &str) -> io::Result<()> {
         let mut aside = format!("{name}.damaged");
         for number in 2.. {
-            if !self.0.meter.lock().files.contains_key(&aside) {
+            if !self.holds(&aside) {
                 break;
             }
             aside = format!("{name}.{number}.damaged");
         }
-        tracing::warn!(file = aside, "a damaged file is set aside");
+        tracing::warn!(file = aside, "a damaged or unreadable file is set aside");
         self.rename(name, &aside)
     }
 
@@ -187,73 +291,24 @@ impl Volume {
         }
         draft.publish()
     }
-}
 
-#[derive(Debug)]
-pub struct Handle {
-    file: Box<dyn File>,
-    name: String,
-    volume: Volume,
-}
-
-impl Handle {
-    pub fn size(&self) -> io::Result<u64> {
-        self.file.size()
-    }
-
-    pub fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.file.read_at(position, buffer)
-    }
-
-    /// Reads for a caller that checks checksums: a bad sector, or a part beyond the end, comes back as zeros.
-    pub fn read_sound(&self, position: u64, bytes: u64) -> io::Result<Vec<u8>> {
-        let mut buffer = vec![0; usize::try_from(bytes).map_err(io::Error::other)?];
-        if self.read_at(position, &mut buffer).is_err() {
-            buffer.fill(0);
-            let (mut start, end) = (position, self.size()?.min(position + bytes));
-            while start < end {
-                let stop = (start + 1).next_multiple_of(PAGE_BYTES).min(end);
-                let page = &mut buffer[(start - position) as usize..(stop - position) as usize];
-                if !(0..READ_TRIES).any(|_| self.read_at(start, page).is_ok()) {
-                    // A disk that has stopped answering altogether is not damage.
-                    self.size()?;
-                    page.fill(0);
-                }
-                start = stop;
-            }
-        }
-        Ok(buffer)
-    }
-
-    pub fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
-        let pages = (position + bytes.len() as u64).div_ceil(PAGE_BYTES) - position / PAGE_BYTES;
-        self.volume.0.bytes_written.fetch_add(pages * PAGE_BYTES, Relaxed);
-        self.file.write_at(position, bytes)
-    }
-
-    pub fn resize(&self, size: u64) -> io::Result<()> {
-        self.file.resize(size)
+    pub(super) fn count_write(&self, position: u64, bytes: u64) {
+        let pages = (position + bytes).div_ceil(PAGE_BYTES) - position / PAGE_BYTES;
+        self.0.bytes_written.fetch_add(pages * PAGE_BYTES, Relaxed);
     }
 
     #[track_caller]
-    pub fn sync(&self) -> io::Result<()> {
+    pub(super) fn sync_file(&self, name: &str, file: &dyn File) -> io::Result<()> {
         if !skipped(Location::caller()) {
-            self.volume.0.syncs.fetch_add(1, Relaxed);
-            self.file.sync()?;
+            self.0.syncs.fetch_add(1, Relaxed);
+            file.sync()?;
         }
-        let bytes = self.file.allocated_bytes()?;
-        let mut meter = self.volume.0.meter.lock();
-        if meter.files.get(&self.name).is_some_and(|known| *known != bytes) {
-            meter.set(&self.name, bytes);
+        let bytes = file.allocated_bytes()?;
+        let mut meter = self.0.meter.lock();
+        if meter.files.get(name).is_some_and(|known| *known != bytes) {
+            meter.set(name, bytes);
         }
         Ok(())
-    }
-
-    /// Makes a [`Volume::draft`] durable under its real name.
-    pub fn publish(self) -> io::Result<()> {
-        self.sync()?;
-        self.volume.rename(&self.name, self.name.trim_end_matches(Volume::TEMPORARY))?;
-        self.volume.sync_folder()
     }
 }
 

@@ -30,10 +30,11 @@ struct Source<'a> {
 
 impl Read for Source<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let bytes = self.file.read_sound(self.position, (self.size - self.position).min(buffer.len() as u64))?;
-        buffer[..bytes.len()].copy_from_slice(&bytes);
-        self.position += bytes.len() as u64;
-        Ok(bytes.len())
+        let bytes = (self.size - self.position).min(buffer.len() as u64) as usize;
+        // Nothing stands in for what cannot be read: a backup that succeeds is whole.
+        self.file.read_at(self.position, &mut buffer[..bytes])?;
+        self.position += bytes as u64;
+        Ok(bytes)
     }
 }
 
@@ -84,7 +85,7 @@ impl Engine {
         let sealed = state.parts.segments.iter().map(|segment| segment.name());
         let mut names: VecDeque<Name> =
             [Name::Base].into_iter().chain(state.retention.archives.clone()).chain(sealed).collect();
-        names.retain(|name| volume.allocated_bytes(&name.to_string()) > 0);
+        names.retain(|name| volume.holds(&name.to_string()));
         let required = names.len();
         names.extend(state.waves.files.keys().map(|&number| Name::Waves(number)));
         names.extend(state.waves.kept.iter().map(|kept| kept.name()));

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::budget::{Budget, Need};
 use super::settings::Limits;
 use crate::derive::Moment;
-use crate::disk::Volume;
+use crate::disk::{READ_PATIENCE, Unreadable, Volume};
 use crate::memory::Memory;
 use crate::stream::Segment;
 use crate::stream::files::Name;
@@ -18,6 +18,11 @@ use crate::tables::{Published, TableFile};
 
 /// Compacting rewrites the file, which a stop has time for only if it is small.
 const COMPACTED_BYTES_MAX: u64 = 32 << 20;
+
+/// How often the places that could not be read are tried again.
+const REREAD_INTERVAL: Duration = Duration::from_secs(10);
+/// While an unreadable file keeps the store from storing, waiting loses data too. It is given up at this many failures.
+pub(super) const BLOCKED_TRIES_MAX: u32 = 6;
 
 pub(super) fn closed() -> io::Error {
     io::Error::other("the store is not open")
@@ -30,6 +35,9 @@ pub struct Keeper {
     pub(super) failure: Option<(io::ErrorKind, String)>,
     pub(super) checkpointed_at: Duration,
     pub(super) has_checkpointed: bool,
+    reread_at: Duration,
+    /// Eviction has met a read error, and waits for the next rereading unless the writer needs the room.
+    eviction_waits: bool,
 }
 
 impl Keeper {
@@ -40,6 +48,8 @@ impl Keeper {
             failure: Some((io::ErrorKind::Other, closed().to_string())),
             checkpointed_at: Duration::ZERO,
             has_checkpointed: false,
+            reread_at: Duration::ZERO,
+            eviction_waits: false,
         }
     }
 
@@ -51,26 +61,81 @@ impl Keeper {
         match &self.failure {
             Some((kind, message)) => Err(io::Error::new(*kind, message.clone())),
             None if self.published.tables_damaged().load(Relaxed) => Err(io::Error::other("the table file is damaged")),
+            None if !self.tables_are_usable() => Err(self.table_failure()),
             None => Ok(()),
         }
     }
 
+    pub(super) fn tables_are_usable(&self) -> bool {
+        self.published.read().is_some_and(|state| state.file.is_usable())
+    }
+
+    fn table_failure(&self) -> io::Error {
+        let cause = self.published.volume.read_error(TableFile::NAME);
+        cause.unwrap_or_else(|| io::Error::other("the table file has failed, and is opened again"))
+    }
+
     pub(super) fn attempt(&mut self, work: impl FnOnce(&mut Keeper) -> io::Result<()>) -> io::Result<()> {
         self.check()?;
-        work(self).inspect_err(|error| self.failure = Some((error.kind(), error.to_string())))
+        let outcome = work(self);
+        // Attempts nest, and a failure counts once.
+        if let Err(error) = &outcome
+            && self.failure.is_none()
+        {
+            self.failure = Some((error.kind(), error.to_string()));
+            self.count_if_unreadable(error);
+        }
+        outcome
+    }
+
+    /// Counts an error that has stopped the store against the file that could not be read, if that is its cause.
+    pub(super) fn count_if_unreadable(&self, error: &io::Error) {
+        if let Some(unreadable) = Unreadable::of(error) {
+            self.count_blocked_by(&unreadable.file);
+        }
+    }
+
+    pub(super) fn count_blocked_by(&self, file: &str) {
+        let wait = READ_PATIENCE / BLOCKED_TRIES_MAX;
+        self.published.volume.retry_unreadable(|name| if name == file { wait } else { Duration::ZERO });
     }
 
     /// Does whatever is due, and leaves room for `need`.
     pub(super) fn work(&mut self, now: Moment, need: Need) -> io::Result<()> {
         self.attempt(|keeper| {
             keeper.budget.watch_free_space(&keeper.published.volume)?;
+            keeper.reread(now);
             let sealed = keeper.seal()?;
             if sealed || keeper.checkpoint_is_due(now) {
                 keeper.checkpoint()?;
                 keeper.checkpointed_at = now.uptime;
             }
-            keeper.evict(now, need)
+            keeper.evict_if_readable(now, need)
         })
+    }
+
+    fn reread(&mut self, now: Moment) {
+        if now.uptime >= self.reread_at + REREAD_INTERVAL {
+            self.reread_at = now.uptime;
+            self.eviction_waits = false;
+            self.published.volume.retry_unreadable(|_| REREAD_INTERVAL);
+        }
+    }
+
+    /// Eviction works ahead of need, so a file that it cannot read stops the store only once a commit has no room.
+    fn evict_if_readable(&mut self, now: Moment, need: Need) -> io::Result<()> {
+        let is_needed = need.frame_bytes > 0 || need.sample_bytes > 0;
+        if self.eviction_waits && !is_needed {
+            return Ok(());
+        }
+        let Err(error) = self.evict(now, need) else { return Ok(()) };
+        let is_amid_checkpoint = self.published.read().is_none_or(|state| state.flushing.is_some());
+        if is_needed || is_amid_checkpoint || Unreadable::of(&error).is_none() {
+            return Err(error);
+        }
+        tracing::warn!("eviction waits: {error}");
+        self.eviction_waits = true;
+        Ok(())
     }
 
     /// Seals the log that the writer has left, if there is one.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::keeper::Keeper;
 use super::recovery::{Found, OpenError, Progress};
 use super::settings::{Limits, StoreSettings};
-use crate::disk::{Folder, SimulatedDisk, Volume};
+use crate::disk::{Folder, Volume};
 use crate::model::{Body, Kinds, Offset, SensorId, StreamId};
 use crate::stream::files::Name;
 use crate::stream::{Finding, Kept, Scanner, StoredSamples, WaveReader};
@@ -20,8 +20,10 @@ pub struct Verdict {
     pub waveform_blocks: u64,
     /// What a start deals with by itself, at no loss.
     pub notes: Vec<String>,
-    /// What is damaged. None means that the store is sound.
+    /// What is damaged. The store is sound if nothing is, and nothing is unreadable.
     pub problems: Vec<String>,
+    /// The files that could not be read, each with its error. Their bytes may be intact.
+    pub unreadable: Vec<String>,
 }
 
 /// Locks a folder that must hold a store.
@@ -44,11 +46,36 @@ pub fn rebuild(data_dir: &Path, settings: &StoreSettings, progress: Progress<'_>
 
 /// Reads and checks every stored byte that an answer can depend on, and the tables against a fold. Writes nothing.
 pub fn verify(data_dir: &Path, settings: &StoreSettings, progress: Progress<'_>) -> Result<Verdict, OpenError> {
-    let (volume, max_future) = (open_store(data_dir)?, settings.max_future.0);
+    verify_volume(&open_store(data_dir)?, settings, progress)
+}
+
+pub(super) fn verify_volume(
+    volume: &Volume,
+    settings: &StoreSettings,
+    progress: Progress<'_>,
+) -> Result<Verdict, OpenError> {
+    // One unreadable file must not hide the state of the others.
+    volume.give_up_at_once();
+    let mut verdict = check_files(volume.clone(), settings, progress)?;
+    for (name, error) in volume.unreadable() {
+        // What stood in for its pages failed their checksums, which says nothing of the file.
+        verdict.problems.retain(|problem| !problem.starts_with(&name));
+        verdict.notes.retain(|note| !note.starts_with(&name));
+        verdict.unreadable.push(error);
+    }
+    Ok(verdict)
+}
+
+fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>) -> Result<Verdict, OpenError> {
+    let max_future = settings.max_future.0;
     let Found { files, names, stream_id, mut base, base_is_damaged, survey } =
         Found::read(&volume, max_future, Offset::MAX)?;
     let mut verdict = Verdict::default();
     for finding in &survey.findings {
+        if matches!(finding, Finding::Damage { .. }) && volume.is_given_up(&Name::Base.to_string()) {
+            // Without the base, what has been evicted cannot be told from what is missing.
+            continue;
+        }
         let harmless = matches!(finding, Finding::Leftover(_) | Finding::TornTail { .. });
         if harmless { &mut verdict.notes } else { &mut verdict.problems }.push(finding.to_string());
     }
@@ -79,8 +106,8 @@ pub fn verify(data_dir: &Path, settings: &StoreSettings, progress: Progress<'_>)
         if let Some((stored, stored_count)) = stored.as_ref().filter(|(stored, _)| stored.offset == tables.offset) {
             let agrees = stored.sensors == tables.sensors
                 && stored.standing().eq(tables.standing())
-                && stored_count(&floors)? == hourly_count;
-            if !agrees && scanner.gaps.is_empty() && tables.gaps.is_empty() {
+                && stored_count(&floors).is_ok_and(|count| count == hourly_count);
+            if !agrees && scanner.gaps.is_empty() && tables.gaps.is_empty() && volume.unreadable().is_empty() {
                 verdict
                     .problems
                     .push(format!("{} differs from the fold of the stream: run `millrace rebuild`", TableFile::NAME));
@@ -119,11 +146,15 @@ pub fn verify(data_dir: &Path, settings: &StoreSettings, progress: Progress<'_>)
     }
     damaged_files.extend(parts.segments.iter().filter(|segment| segment.is_damaged()).map(|segment| segment.name()));
     verdict.problems.extend(damaged_files.into_iter().map(|name| format!("{name} is damaged")));
-    let lost = scanner
-        .gaps
-        .iter()
-        .map(|gap| format!("events between offsets {} and {} are lost", gap.first_offset, gap.last_offset));
-    verdict.problems.extend(lost);
+    let all_was_read = volume.unreadable().is_empty();
+    for gap in &scanner.gaps {
+        let events = format!("events between offsets {} and {}", gap.first_offset, gap.last_offset);
+        if all_was_read {
+            verdict.problems.push(format!("{events} are lost"));
+        } else {
+            verdict.notes.push(format!("{events} could not be checked"));
+        }
+    }
     if let Some((stored, _)) = stored.filter(|(stored, _)| stored.offset > last) {
         verdict.problems.push(format!("the stream ends at offset {last}, but had reached {}", stored.offset));
     }
@@ -144,13 +175,7 @@ fn stored_tables(
         verdict.notes.push(format!("{name} will be built at the next start"));
         return Ok(None);
     };
-    let Some(memory) = SimulatedDisk::with_copy(volume, name)? else {
-        verdict
-            .notes
-            .push(format!("{name} is too large to be compared with the stream; `millrace rebuild` replaces it"));
-        return Ok(None);
-    };
-    match TableFile::open(&memory, stream_id, settings.max_future.0) {
+    match TableFile::open(&volume.overlay(), stream_id, settings.max_future.0) {
         Ok((file, Some(tables))) => {
             let sensors: Vec<SensorId> = tables.sensors.iter().map(|row| row.info.id).collect();
             let count = move |floors: &Floors| {
@@ -166,6 +191,7 @@ fn stored_tables(
         Err(TableError::Damaged(cause)) => {
             verdict.problems.push(format!("{name} is damaged ({cause}); the next start rebuilds it"))
         }
+        Err(TableError::Io(_)) if volume.is_given_up(name) => {}
         Err(TableError::Io(error)) => return Err(error),
     }
     Ok(None)

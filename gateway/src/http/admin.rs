@@ -64,7 +64,10 @@ async fn backup(State(api): State<Arc<Api>>) -> Result<Response, ApiError> {
     let turn = api.backups.clone().try_acquire_owned().map_err(|_| ApiError::busy("another backup is under way"))?;
     let ((sender, mut chunks), engine) = (mpsc::channel(2), api.engine.clone());
     tokio::task::spawn_blocking(move || {
-        let outcome = engine.backup(BufWriter::with_capacity(CHUNK_BYTES, Outlet(sender.clone())));
+        let mut out = BufWriter::with_capacity(CHUNK_BYTES, Outlet(sender.clone()));
+        let outcome = engine.backup(&mut out);
+        // What a failure left in the buffer is not sent, so that an early one gets a status and its cause.
+        drop(out.into_parts());
         drop(turn);
         if let Err(error) = outcome {
             tracing::warn!("a backup failed: {error}");

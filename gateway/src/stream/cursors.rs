@@ -21,15 +21,18 @@ pub struct Cursors {
     volume: Volume,
     stream_id: StreamId,
     positions: Arc<Mutex<Positions>>,
+    were_lost: bool,
 }
 
 impl Cursors {
     /// Cursors that are damaged, or belong to another stream, are forgotten: their readers start again.
+    /// A file that cannot be read is an error.
     pub fn open(volume: &Volume, stream_id: StreamId) -> io::Result<Cursors> {
         let bytes = volume.read(FILE)?.unwrap_or_default();
         let stored = checked(bytes.get(HEADER_BYTES..).unwrap_or_default()).and_then(|mut input| {
             Ok((input.varint()?, input.list(|input: &mut Input<'_>| Ok((input.text()?.to_owned(), input.varint()?)))?))
         });
+        let were_lost = stored.is_err() && !bytes.is_empty();
         let positions = match stored {
             Ok((id, positions)) if id == stream_id.0 => positions.into_iter().collect(),
             _ if bytes.is_empty() => Positions::new(),
@@ -38,7 +41,12 @@ impl Cursors {
                 Positions::new()
             }
         };
-        Ok(Cursors { volume: volume.clone(), stream_id, positions: Arc::new(Mutex::new(positions)) })
+        Ok(Cursors { volume: volume.clone(), stream_id, positions: Arc::new(Mutex::new(positions)), were_lost })
+    }
+
+    /// Whether the file was damaged or given up, so that a reader without a cursor may not be a new one.
+    pub fn were_lost(&self) -> bool {
+        self.were_lost
     }
 
     pub fn get(&self, name: &str) -> Option<Offset> {

@@ -70,7 +70,7 @@ pub fn header() -> Vec<u8> {
     header
 }
 
-/// The four-byte length that lies at `position`; 0 if it cannot be read.
+/// The four-byte length that lies at `position`; 0 if the file ends before it.
 pub(super) fn length_at(file: &Handle, position: u64) -> io::Result<u64> {
     Ok(u32::from_le_bytes(Input(&file.read_sound(position, 4)?).array().unwrap_or_default()).into())
 }
@@ -91,10 +91,21 @@ pub fn write_doubled(volume: &Volume, name: Name, content: &[u8]) -> io::Result<
 
 /// The content of a file from [`write_doubled`]. A missing file is corrupt too.
 pub fn read_doubled(volume: &Volume, name: Name) -> io::Result<Decoded<Vec<u8>>> {
-    let bytes = volume.read(&name.to_string())?.unwrap_or_default();
-    let copies = bytes.get(HEADER_BYTES..).unwrap_or_default();
-    let (first, second) = copies.split_at(copies.len() / 2);
-    Ok(checked(first).or_else(|_| checked(second)).and_then(|Input(packed)| inflate(packed)))
+    let Some(file) = volume.open_if_present(&name.to_string())? else { return Ok(Err(Corrupt)) };
+    let copy_bytes = file.size()?.saturating_sub(HEADER_BYTES as u64) / 2;
+    either_copy(|copy| {
+        let bytes = file.read_sound(HEADER_BYTES as u64 + copy as u64 * copy_bytes, copy_bytes)?;
+        Ok(checked(&bytes).and_then(|Input(packed)| inflate(packed)))
+    })
+}
+
+/// Reads copy 0 of something stored twice, and copy 1 if need be. It is corrupt only if both could be read.
+pub(super) fn either_copy<T>(mut read: impl FnMut(usize) -> io::Result<Decoded<T>>) -> io::Result<Decoded<T>> {
+    match read(0) {
+        Ok(Ok(content)) => Ok(Ok(content)),
+        Ok(Err(Corrupt)) => read(1),
+        Err(error) => read(1)?.map(Ok).map_err(|Corrupt| error),
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -123,12 +134,15 @@ pub fn read_identity(volume: &Volume, names: &[Name]) -> Result<Option<StreamId>
     }
 }
 
-/// Gives the folder a new identity.
-pub fn write_identity(volume: &Volume) -> io::Result<StreamId> {
+pub fn new_stream_id() -> StreamId {
     use std::hash::{BuildHasher, RandomState};
     // The standard hasher is seeded by the system, so boxes that start alike, clock and all, still differ.
-    let id = StreamId(RandomState::new().hash_one(std::process::id()));
-    upgrade_identity(volume, id)
+    StreamId(RandomState::new().hash_one(std::process::id()))
+}
+
+/// Gives the folder a new identity.
+pub fn write_identity(volume: &Volume) -> io::Result<StreamId> {
+    upgrade_identity(volume, new_stream_id())
 }
 
 /// Marks the folder with the present format before anything is written in it, so that an earlier release refuses it.

@@ -11,6 +11,8 @@
 //! | samples beyond the last event | synced for a commit that never finished | cut |
 //! | offsets missing within or after a log | damage | seal with a gap, set the log aside |
 //! | offsets that no file covers | a lost file | a gap |
+//! | a file that cannot be read | nothing yet | fail, so that the caller tries again |
+//! | unreadable pages at the end of a log that was given up | commits, perhaps | a gap as wide as they could hold |
 
 use std::fmt;
 use std::io;
@@ -24,7 +26,7 @@ use super::log::sound_frames;
 use super::parts::Parts;
 use super::segment::Segment;
 use super::waves::cut_uncommitted;
-use crate::disk::Volume;
+use crate::disk::{Salvaged, Volume};
 use crate::model::{Gap, Offset, SharedSort};
 
 /// Holds the bytes last cut from a log, in case they were a commit that rotted rather than one that was torn.
@@ -118,7 +120,8 @@ impl Survey {
     /// `next` is where the following file begins, if there is one.
     fn add_log(&mut self, volume: &Volume, after: Offset, next: Option<Offset>, up_to: Offset) -> io::Result<()> {
         let (log, mut head) = (Name::Log(after), Head::new(after));
-        let bytes = volume.read(&log.to_string())?.unwrap_or_default();
+        let file = volume.open(&log.to_string())?;
+        let Salvaged { bytes, unreadable_up_to } = file.salvage(0, file.size()?)?;
         let tail = sound_frames(&bytes, |frame| {
             if frame.after >= head.outline.last && frame.last <= up_to.min(next.unwrap_or(Offset::MAX)) {
                 if frame.after > head.outline.last {
@@ -129,8 +132,17 @@ impl Survey {
                 }
             }
         });
+        let tail_start = (bytes.len() - tail.len()) as u64;
+        let tail_is_unreadable = unreadable_up_to.is_some_and(|end| end > tail_start);
+        if tail_is_unreadable && next.is_none() {
+            // An event takes at least a byte, so no offset that the tail may have given out is used again.
+            let beyond = up_to.min(head.outline.last + tail.len() as u64);
+            if beyond > head.outline.last {
+                head.lose(beyond);
+            }
+        }
         self.findings.extend(head.outline.gaps.iter().map(|&gap| Finding::Damage { file: log, gap }));
-        if next.is_none() && !tail.is_empty() {
+        if next.is_none() && !tail_is_unreadable && !tail.is_empty() {
             self.findings.push(Finding::TornTail { log, bytes: tail.len() });
             self.tail = tail[..tail.len().min(LAST_CUT_BYTES_MAX)].to_vec();
         }

@@ -5,6 +5,7 @@ use std::io;
 
 use super::codec::{Decoded, Input, inflate};
 use super::entry::get_change;
+use super::files::either_copy;
 use super::head::{Head, get_messages, runs_within};
 use super::outline::Extent;
 use super::parts::{Part, Parts};
@@ -181,11 +182,10 @@ impl Scanner {
         }
         let whole = Gap::new(segment.outline.after + 1, segment.outline.last, Span::ALL);
         if stretch.wants_changes() {
-            for (_, [first, second]) in runs_within(&segment.changes, stretch.after, stretch.up_to) {
+            for (_, copies) in runs_within(&segment.changes, stretch.after, stretch.up_to) {
                 let file = self.file(segment)?;
-                let mut read =
-                    |copy| segment.read(&file, copy, |Input(run)| stretch.add_changes(Input(&inflate(run)?)));
-                if read(*first)?.is_err() && read(*second)?.is_err() {
+                let mut add = |Input(run): Input<'_>| stretch.add_changes(Input(&inflate(run)?));
+                if either_copy(|copy| segment.read(&file, copies[copy], &mut add))?.is_err() {
                     self.note(whole);
                 }
             }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 use redb::{BackendError, Database, StorageBackend};
@@ -17,15 +18,29 @@ struct Backend(Revoker);
 
 /// Cuts a database off from its file, so that the file can be opened afresh while old readers linger.
 #[derive(Clone, Debug)]
-pub struct Revoker(Arc<RwLock<Option<Handle>>>);
+pub struct Revoker {
+    file: Arc<RwLock<Option<Handle>>>,
+    has_failed: Arc<AtomicBool>,
+}
 
 impl Revoker {
     pub fn revoke(&self) {
-        *self.0.write() = None;
+        *self.file.write() = None;
+    }
+
+    /// False once it is revoked or has met an I/O error, after which redb refuses everything until it is reopened.
+    pub fn is_usable(&self) -> bool {
+        !self.has_failed.load(Relaxed) && self.file.read().is_some()
     }
 
     fn with<T>(&self, act: impl FnOnce(&Handle) -> io::Result<T>) -> Result<T, BackendError> {
-        Ok(self.0.read().as_ref().ok_or_else(|| io::Error::other("the tables are being reopened")).and_then(act)?)
+        let file = self.file.read();
+        let file = file.as_ref().ok_or_else(|| io::Error::other("the tables are being reopened"))?;
+        let outcome = act(file);
+        if outcome.is_err() {
+            self.has_failed.store(true, Relaxed);
+        }
+        Ok(outcome?)
     }
 }
 
@@ -60,7 +75,7 @@ pub fn open_database(volume: &Volume, name: &str, cache_bytes: usize) -> Result<
         None => volume.create(name)?,
     };
     let checked = (1..=CHECKED_BYTES_MAX).contains(&volume.allocated_bytes(name));
-    let revoker = Revoker(Arc::new(RwLock::new(Some(file))));
+    let revoker = Revoker { file: Arc::new(RwLock::new(Some(file))), has_failed: Arc::default() };
     let mut builder = Database::builder();
     builder.set_cache_size(cache_bytes).set_check_integrity_on_open(checked);
     Ok((builder.create_with_backend(Backend(revoker.clone()))?, revoker))

@@ -3,6 +3,7 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use crate::disk::Unreadable;
 use crate::stream::codec::Corrupt;
 
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +25,7 @@ impl From<redb::Error> for TableError {
     fn from(error: redb::Error) -> TableError {
         use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
         match error {
+            redb::Error::Io(error) if Unreadable::of(&error).is_some() => error.into(),
             redb::Error::Io(error) if !matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) => {
                 error.into()
             }

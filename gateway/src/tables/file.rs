@@ -92,6 +92,20 @@ impl TableFile {
         })
     }
 
+    /// The stream that the file belongs to, if it says. Writes nothing.
+    pub fn owner(volume: &Volume) -> Stored<Option<StreamId>> {
+        guarded(|| {
+            let (database, _) = open_database(&volume.overlay(), Self::NAME, CACHE_BYTES)?;
+            let meta = Meta::read(&database.begin_read()?.open_table(META)?)?;
+            Ok(meta.and_then(|meta| meta.owner).map(|(_, stream_id)| stream_id))
+        })
+    }
+
+    /// If not, only opening the file again helps.
+    pub fn is_usable(&self) -> bool {
+        self.revoker.is_usable()
+    }
+
     fn load(&self, max_future: Duration) -> Stored<Option<Tables>> {
         let (read, mut tables) = (self.database.begin_read()?, Tables::new(max_future));
         let meta = match read.open_table(META) {

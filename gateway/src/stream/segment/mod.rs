@@ -20,7 +20,7 @@ pub(super) use index::{IndexEntry, get_page};
 pub(super) use write::get_sealed_messages;
 
 use super::codec::{Corrupt, Decoded, Input, Put, checked};
-use super::files::{HEADER_BYTES, Name, length_at};
+use super::files::{HEADER_BYTES, Name, either_copy, length_at};
 use super::outline::Outline;
 use crate::disk::{Handle, Volume};
 use crate::model::{Gap, Offset, SensorId, Span};
@@ -63,18 +63,21 @@ impl Segment {
         let file = volume.open(&Name::Segment(after, last).to_string())?;
         let size = file.size()?;
         let length_at = |position: u64| length_at(&file, position).map(|bytes| bytes.min(size.saturating_sub(4)));
-        let summary = |position: u64, bytes: u64| -> io::Result<Option<Segment>> {
-            let segment =
-                checked(&file.read_sound(position, bytes)?).and_then(|mut input| Segment::get(&mut input, bytes));
-            Ok(segment.ok().filter(|segment| (segment.outline.after, segment.outline.last) == (after, last)))
-        };
-        if let Some(segment) = summary(HEADER_BYTES as u64 + 4, length_at(HEADER_BYTES as u64)?)? {
-            return Ok(segment);
+        let mut is_damaged = false;
+        let summary = either_copy(|copy| {
+            let end = size.saturating_sub(4);
+            let bytes = length_at(if copy == 0 { HEADER_BYTES as u64 } else { end })?;
+            let position = if copy == 0 { HEADER_BYTES as u64 + 4 } else { end - bytes };
+            let stored = file.read_sound(position, bytes)?;
+            let segment = checked(&stored).and_then(|mut input| Segment::get(&mut input, bytes)).ok();
+            let segment = segment.filter(|segment| (segment.outline.after, segment.outline.last) == (after, last));
+            is_damaged |= segment.is_none();
+            Ok(segment.ok_or(Corrupt))
+        })?;
+        let segment = summary.unwrap_or_else(|Corrupt| Segment::lost(after, last));
+        if is_damaged {
+            segment.mark_damaged();
         }
-        let end = size.saturating_sub(4);
-        let bytes = length_at(end)?;
-        let segment = summary(end - bytes, bytes)?.unwrap_or_else(|| Segment::lost(after, last));
-        segment.mark_damaged();
         Ok(segment)
     }
 
