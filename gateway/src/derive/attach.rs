@@ -19,10 +19,8 @@ fn weight(rule: &RuleSettings) -> usize {
 
 impl Deriver {
     pub(super) fn enrol(&mut self, info: &Arc<SensorInfo>) {
-        let count = self.sensors.len().max(info.id.index() + 1);
-        self.sensors.resize_with(count, Sensor::default);
-        self.slots.resize_with(count, Default::default);
-        let sensor = &mut self.sensors[info.id.index()];
+        self.slots.get_or_insert_with(info.id.index(), Default::default);
+        let sensor = self.sensors.get_or_insert_with(info.id.index(), Sensor::default);
         (sensor.info, sensor.buried) = (Some(info.clone()), false);
         self.ids.insert(info.name.clone(), info.id);
         self.waveforms.extend(info.name.rsplit_once('/').filter(|_| info.feature).map(|(parent, _)| parent.into()));
@@ -97,7 +95,7 @@ impl Deriver {
     /// After a change of config. What no rule stands behind any more is cleared or dropped.
     pub(super) fn attach_all(&mut self, turn: &mut Turn<'_>) {
         let before = self.baseline_keys();
-        for index in 0..self.sensors.len() {
+        for index in self.sensors.numbers() {
             self.attach(SensorId(index as u32), self.slots[index].latest, turn.now);
         }
         let mut orphans = &before - &self.baseline_keys();

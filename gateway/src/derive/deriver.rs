@@ -10,7 +10,7 @@ use super::ledger::{BASELINE, Ledger, PIN, RULE};
 use super::pins::Pins;
 use super::resume::UndoLog;
 use super::{Moment, Settings, Turn};
-use crate::model::{Changelog, Condition, Offset, Point, SensorId, SensorInfo, Time, Transition};
+use crate::model::{Changelog, Condition, Offset, Point, SensorId, SensorInfo, SensorMap, Time, Transition};
 use crate::rules::{Gate, Judge, Passage, RuleIndex, RuleKind, RuleSettings, Ruling, Sample, ScorePart, pair_key};
 
 /// How often a stale rule that is overdue but held back looks again.
@@ -24,8 +24,8 @@ pub struct Deriver {
     max_future: Duration,
     pub(super) ledger: Ledger,
     /// By sensor number. Kept apart from `sensors`, since it is all that most readings touch.
-    pub(super) slots: Vec<Slot>,
-    pub(super) sensors: Vec<Sensor>,
+    pub(super) slots: SensorMap<Slot>,
+    pub(super) sensors: SensorMap<Sensor>,
     pub(super) ids: BTreeMap<Arc<str>, SensorId>,
     /// The sensors that have features.
     pub(super) waveforms: BTreeSet<Arc<str>>,
@@ -84,8 +84,8 @@ impl Deriver {
             settings,
             max_future,
             ledger: Ledger::default(),
-            slots: Vec::new(),
-            sensors: Vec::new(),
+            slots: SensorMap::default(),
+            sensors: SensorMap::default(),
             ids: BTreeMap::new(),
             waveforms: BTreeSet::new(),
             gates: HashMap::default(),
@@ -155,7 +155,7 @@ impl Deriver {
                 self.enrol(info);
                 self.attach(info.id, self.slots[info.id.index()].latest, now);
             }
-            Changelog::Tombstone(id) if id.index() < self.slots.len() => {
+            Changelog::Tombstone(id) if self.slots.contains(id.index()) => {
                 self.slots[id.index()].latest = None;
                 self.buried.push(*id);
             }
@@ -253,7 +253,7 @@ impl Deriver {
         self.expire(turn);
         if now.uptime >= self.stale_due {
             self.stale_due = Duration::MAX;
-            (0..self.sensors.len()).for_each(|index| self.time_out(index, turn));
+            self.sensors.numbers().into_iter().for_each(|index| self.time_out(index, turn));
         }
     }
 

@@ -153,7 +153,7 @@ impl Deriver {
     }
 
     fn mark_silenced(&mut self) {
-        for index in 0..self.sensors.len() {
+        for index in self.sensors.numbers() {
             let sensor = &self.sensors[index];
             let judged = sensor.info.as_ref().filter(|_| !sensor.watches.is_empty());
             self.sensors[index].silenced = judged.is_some_and(|info| self.is_silenced(info));
@@ -178,7 +178,7 @@ impl Deriver {
             return Err(Refusal::NotFound(format!("there is no baseline rule {}", quote(name))));
         }
         let mut reset = Vec::new();
-        for sensor in &mut self.sensors {
+        for sensor in self.sensors.iter_mut() {
             let Some(info) = sensor.info.as_ref().filter(|info| scope.covers(info)) else { continue };
             for watch in sensor.watches.iter_mut().filter(|it| chosen(&it.judge.rule.name, it.judge.rule.kind)) {
                 watch.judge = Judge::new(watch.judge.rule.clone(), None, None, turn.now.uptime);

@@ -36,7 +36,7 @@ impl Deriver {
     pub fn resume_delays(&mut self, mut earlier: Deriver, now: Moment) {
         // No reading was let in meanwhile, which is not held against a sensor.
         let outage = now.uptime.saturating_sub(earlier.last_tick);
-        for index in 0..self.sensors.len().min(earlier.sensors.len()) {
+        for index in self.sensors.numbers().into_iter().filter(|index| earlier.sensors.contains(*index)) {
             let id = SensorId(index as u32);
             let stored = self.slots[index].latest;
             // A commit that reported a failure may have reached the disk all the same.

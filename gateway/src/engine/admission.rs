@@ -150,7 +150,7 @@ impl Admission {
         if !suspects.is_empty() {
             let parts = published.read().map(|state| state.parts.clone()).unwrap_or_default();
             stored.resize(batch.len(), false);
-            self.repeats.find(&parts, self.roster.sensors.len(), &suspects, &mut stored)?;
+            self.repeats.find(&parts, self.roster.sensors.count(), &suspects, &mut stored)?;
         }
         Ok(stored)
     }

@@ -133,7 +133,7 @@ impl Keeper {
     /// Limits the harm of damage before the base keeps it for good.
     fn mend(&self, base: &mut Base) {
         let (tables, Some(state)) = (&mut base.tables, self.published.read()) else { return };
-        for live in &state.tables.sensors {
+        for live in state.tables.sensors.iter() {
             let nameless = tables.sensors.get(live.info.id.index()).is_none_or(|row| row.info_offset == 0);
             if nameless && (1..=tables.offset).contains(&live.info_offset) {
                 tables.describe(live.info.clone(), live.info_offset);

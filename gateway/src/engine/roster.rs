@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::settings::Limits;
 use crate::derive::Settings;
-use crate::model::{Meta, SensorId, SensorInfo, Span, Time, quote};
+use crate::model::{Meta, SensorId, SensorInfo, SensorMap, Span, Time, quote};
 use crate::tables::{Coverage, Tables};
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ pub struct Layers {
 #[derive(Debug)]
 pub struct Roster {
     ids: HashMap<Arc<str>, SensorId>,
-    pub sensors: Vec<Known>,
+    pub sensors: SensorMap<Known>,
     pub settings: Arc<Settings>,
     live: usize,
     bytes: u64,
@@ -57,7 +57,7 @@ impl Roster {
             times: row.times,
             claims: row.claims,
         });
-        let sensors: Vec<Known> = known.collect();
+        let sensors: SensorMap<Known> = known.map(|known| (known.info.id.index(), known)).collect();
         Roster {
             ids: tables.names.iter().map(|(name, id)| (name.clone(), *id)).collect(),
             live: sensors.iter().filter(|known| known.live).count(),
@@ -97,7 +97,7 @@ impl Roster {
     /// Creates, revives or changes a sensor. Gives its number, and its new row unless nothing has changed.
     pub fn set(&mut self, name: &str, layers: Layers) -> Result<(SensorId, Option<Arc<SensorInfo>>), String> {
         let found = self.find(name);
-        let id = found.unwrap_or(SensorId(self.sensors.len() as u32));
+        let id = found.unwrap_or(SensorId(self.sensors.end() as u32));
         let earlier = self.sensors.get(id.index());
         let name = earlier.map_or_else(|| Arc::from(name), |known| known.info.name.clone());
         let meta = effective(&self.settings, &name, &layers);
@@ -127,13 +127,16 @@ impl Roster {
         }
         if found.is_none() {
             self.ids.insert(info.name.clone(), id);
-            self.sensors.push(Known {
-                info: info.clone(),
-                live: false,
-                hint_hash: 0,
-                times: Coverage::default(),
-                claims: Span::EMPTY,
-            });
+            self.sensors.insert(
+                id.index(),
+                Known {
+                    info: info.clone(),
+                    live: false,
+                    hint_hash: 0,
+                    times: Coverage::default(),
+                    claims: Span::EMPTY,
+                },
+            );
         }
         let known = &mut self.sensors[id.index()];
         (known.info, known.live) = (info.clone(), true);

@@ -6,11 +6,13 @@ mod alert;
 mod batch;
 mod event;
 mod labels;
+mod matcher;
 mod order;
 mod panic;
 mod reading;
 mod selector;
 mod sensor;
+mod sensor_map;
 pub mod settings;
 mod time;
 mod waveform;
@@ -19,11 +21,13 @@ pub use alert::{Alert, AlertEvent, Condition, Evidence, Fault, Remark, Severity,
 pub use batch::{Batch, Item, NewReading, Receipt, Rejection};
 pub use event::{Body, Changelog, Definition, Event, Gap, Kind, Kinds, Offset, StreamId};
 pub use labels::{Hint, Label, LabelText, Labels};
+pub use matcher::Matcher;
 pub use order::SharedSort;
 pub use panic::{Panic, catch_panic};
 pub use reading::{Point, Quality, Reason};
 pub use selector::{Pattern, Selector};
 pub use sensor::{Meta, NameError, SensorId, SensorInfo, check_name};
+pub use sensor_map::SensorMap;
 pub use time::{Span, Time, TimeError};
 pub use waveform::{Block, Counter, Location, NewWaveform, Samples};
 

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::sensor::NAME_BYTES_MAX;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Pattern(pub String);
@@ -24,6 +26,22 @@ impl Pattern {
     pub fn is_exact(&self) -> bool {
         !self.0.contains('*')
     }
+
+    /// Whether it is one name, or matches every name with its prefix.
+    pub fn is_settled_by_prefix(&self) -> bool {
+        !self.0.trim_end_matches('*').contains('*')
+    }
+
+    pub(super) fn can_match_a_name(&self) -> bool {
+        self.0.bytes().filter(|byte| *byte != b'*').count() <= NAME_BYTES_MAX
+    }
+
+    /// It matches the same names, at a cost that no run of stars can raise.
+    pub(super) fn with_single_stars(&self) -> Pattern {
+        let mut characters: Vec<char> = self.0.chars().collect();
+        characters.dedup_by(|later, earlier| *later == '*' && *earlier == '*');
+        Pattern(characters.into_iter().collect())
+    }
 }
 
 /// Any of several patterns. With none, it selects every sensor.
@@ -40,6 +58,12 @@ impl Selector {
         Selector(vec![Pattern(pattern.into())])
     }
 
+    pub fn is_all(&self) -> bool {
+        let only_stars = |pattern: &Pattern| !pattern.is_exact() && pattern.0.bytes().all(|byte| byte == b'*');
+        self.0.is_empty() || self.0.iter().any(only_stars)
+    }
+
+    /// For one name. For many, use a [`Matcher`](super::Matcher).
     pub fn matches(&self, name: &str) -> bool {
         self.0.is_empty() || self.0.iter().any(|pattern| pattern.matches(name))
     }

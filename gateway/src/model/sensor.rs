@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::quote;
 
-/// A sensor's number within one stream. Numbers are dense, start at 0, and are never reused.
+/// A sensor's number within one stream. Numbers count up from 0, and are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SensorId(pub u32);
 
@@ -28,11 +28,13 @@ pub enum NameError {
     Forbidden(String),
 }
 
+pub(super) const NAME_BYTES_MAX: usize = 255;
+
 pub fn check_name(name: &str) -> Result<(), NameError> {
     let plain = name.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte) & (byte != b'*'));
     match name.len() {
         0 => Err(NameError::Empty),
-        256.. => Err(NameError::TooLong(quote(name))),
+        bytes if bytes > NAME_BYTES_MAX => Err(NameError::TooLong(quote(name))),
         _ if !plain && name.chars().any(|c| c.is_control() || c == '*') => Err(NameError::Forbidden(quote(name))),
         _ => Ok(()),
     }

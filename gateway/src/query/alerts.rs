@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::paging::Start;
 use super::{Answer, Page, Queried, Reader};
-use crate::model::{Alert, AlertEvent, Offset, Selector, Span, Time};
+use crate::model::{Alert, AlertEvent, Matcher, Offset, Selector, Span, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct AlertQuery {
@@ -19,11 +19,11 @@ pub struct AlertQuery {
 }
 
 impl AlertQuery {
-    fn matches(&self, alert: &Alert) -> bool {
+    fn matches(&self, alert: &Alert, sensors: &Matcher) -> bool {
         let end = alert.cleared_at.filter(|_| !alert.active).unwrap_or(Time::MAX);
         let life = Span { min: alert.raised_at.min(end), max: end.max(alert.raised_at) };
         (self.all || alert.is_open())
-            && self.selector.matches(&alert.sensor)
+            && sensors.matches(&alert.sensor)
             && self.during.is_none_or(|span| span.overlaps(life))
     }
 }
@@ -67,9 +67,10 @@ impl Reader {
     /// Sorted by sensor, the time raised, and id. The open alerts of the present come from memory.
     pub fn alerts(&self, query: &AlertQuery, page: &Page) -> Queried<Answer<Alert>> {
         let (start, mut rows) = (page.start()?, BTreeMap::new());
+        let sensors = Matcher::new(&query.selector);
         let mut take = |event: Arc<AlertEvent>| {
             let Alert { sensor, raised_at, id, .. } = &event.alert;
-            if query.matches(&event.alert)
+            if query.matches(&event.alert, &sensors)
                 && Start::resume(&start, sensor).is_some_and(|after| (*raised_at, *id) > after)
             {
                 rows.insert((sensor.clone(), *raised_at, *id), event);
@@ -84,8 +85,11 @@ impl Reader {
             self.transitions(0, last_by_then, |_, event| take(event))?
         } else {
             let state = self.state()?;
-            state.tables.open_alerts.values().for_each(|(_, event)| take(event.clone()));
-            Answer::new(&state, Vec::new())
+            let open = Vec::from_iter(state.tables.open_alerts.values().map(|(_, event)| event.clone()));
+            let answer = Answer::new(&state, Vec::new());
+            drop(state);
+            open.into_iter().for_each(take);
+            answer
         };
         let asked = query.during.or(query.at.map(Span::at)).unwrap_or(Span::ALL);
         answer.complete_from = answer.complete_from.filter(|from| asked.min < *from || query.at.is_some());

@@ -24,10 +24,10 @@ impl Reader {
     pub fn backtest(&self, query: BacktestQuery, now: Time, abandoned: impl Fn() -> bool) -> Queried<Answer<Alert>> {
         let settings = Arc::new(Settings { rules: query.rules, sensors: Vec::new() });
         let state = self.state()?;
-        let catalog = state.tables.sensors.iter().map(|row| row.info.clone());
-        let mut backtest =
-            Backtest::new(settings, state.tables.max_future, query.span, catalog).acknowledging(query.acknowledge);
+        let catalog = Vec::from_iter(state.tables.sensors.iter().map(|row| row.info.clone()));
+        let max_future = state.tables.max_future;
         drop(state);
+        let mut backtest = Backtest::new(settings, max_future, query.span, catalog).acknowledging(query.acknowledge);
 
         let (selector, kinds) = (backtest.inputs(), Kinds::of(&[Kind::Reading, Kind::Tombstone]));
         let view = self.view(&selector)?;

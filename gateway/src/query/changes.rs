@@ -60,8 +60,9 @@ impl Reader {
         since: Offset,
         row_since: impl Fn(&SensorRow) -> Option<(Offset, R)>,
     ) -> Queried<Changes<Arc<str>, R>> {
+        let matches = self.published.matches(selector);
         let tables = &self.state()?.tables;
-        let touched = tables.sensors.iter().filter(|row| row.changed > since && selector.matches(&row.info.name));
+        let touched = tables.sensors.iter().filter(|row| row.changed > since && matches.includes(&row.info));
         let changes = touched.filter_map(|row| {
             let (offset, new) = row_since(row).map_or((row.deleted_at(), None), |(offset, new)| (offset, Some(new)));
             (offset > since).then(|| Change { key: row.info.name.clone(), row: new })
@@ -86,7 +87,8 @@ impl Reader {
     /// Of the open alerts, by id: one that closes is a deletion.
     pub fn alert_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<u64, Alert>> {
         let (offset, events) = self.alerts_changed(since)?;
-        let alerts = events.iter().map(|event| &event.alert).filter(|alert| selector.matches(&alert.sensor));
+        let matches = self.published.matches(selector);
+        let alerts = events.iter().map(|event| &event.alert).filter(|alert| matches.matcher().matches(&alert.sensor));
         let changes = alerts.map(|alert| Change { key: alert.id, row: alert.is_open().then(|| alert.clone()) });
         Ok(Changes { offset, changes: changes.collect() })
     }

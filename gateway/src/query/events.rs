@@ -1,9 +1,12 @@
 //! The stream itself, in offset order: from the ring while a reader keeps up, from the parts when it does not.
 
+use std::sync::Arc;
+
 use super::paging::cursor;
 use super::{Answer, EventRow, Page, Queried, QueryError, Reader};
 use crate::model::{Body, Changelog, Event, Gap, Kinds, Offset, Selector, SensorId, Span, Time};
 use crate::stream::Scanner;
+use crate::tables::Matches;
 
 /// One read gives up after passing this many events, so that a rare kind or sensor does not hold a thread for long.
 const PASSED_MAX: u64 = 4 << 20;
@@ -31,14 +34,14 @@ pub struct Events {
 /// Gathers the events that a query picks, until it has enough.
 struct Gathering<'a> {
     query: &'a EventQuery,
-    /// By number; `None` for all.
-    sensors: Option<Vec<bool>>,
+    /// `None` for all.
+    sensors: Option<Arc<Matches>>,
     after: Offset,
     events: Vec<Event>,
 }
 
-fn selected(sensors: &Option<Vec<bool>>, id: SensorId) -> bool {
-    sensors.as_ref().is_none_or(|sensors| sensors.get(id.index()) == Some(&true))
+fn selected(sensors: &Option<Arc<Matches>>, id: SensorId) -> bool {
+    sensors.as_ref().is_none_or(|sensors| sensors.includes_number(id))
 }
 
 impl Gathering<'_> {
@@ -49,7 +52,9 @@ impl Gathering<'_> {
     fn offer(&mut self, event: Event) {
         let picked = match (&event.body, event.body.sensor()) {
             (_, Some(id)) => selected(&self.sensors, id),
-            (Body::Change(Changelog::Alert(event)), _) => self.query.selector.matches(&event.alert.sensor),
+            (Body::Change(Changelog::Alert(event)), _) => {
+                self.sensors.as_ref().is_none_or(|sensors| sensors.matcher().matches(&event.alert.sensor))
+            }
             _ => self.sensors.is_none(),
         };
         if picked && event.offset > self.after && self.query.kinds.contains(event.body.kind()) && !self.is_full() {
@@ -66,7 +71,14 @@ impl Reader {
 
     /// Without `may_block`, gives `None` unless a little of the ring answers it.
     fn gather(&self, after: Offset, query: &EventQuery, may_block: bool) -> Queried<Option<Events>> {
-        let selection = self.select(&query.selector)?;
+        let matches = if query.selector.0.is_empty() {
+            None
+        } else if may_block {
+            Some(self.published.matches(&query.selector))
+        } else {
+            let Some(ready) = self.published.ready_matches(&query.selector) else { return Ok(None) };
+            Some(ready)
+        };
         let state = self.state()?;
         if after < state.parts.after {
             return Err(QueryError::Evicted { up_to: state.parts.after });
@@ -77,11 +89,7 @@ impl Reader {
         if !may_block && ring_bytes.is_none_or(|bytes| bytes > INLINE_BYTES_MAX) {
             return Ok(None);
         }
-        let sensors = (!query.selector.0.is_empty()).then(|| {
-            let mut sensors = vec![false; state.tables.sensors.len()];
-            selection.rows(&state.tables).into_iter().for_each(|row| sensors[row.info.id.index()] = true);
-            sensors
-        });
+        let sensors = matches.map(|matches| matches.caught_up(&state.tables));
         let parts = state.parts.clone();
         drop(state);
 

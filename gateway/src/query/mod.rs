@@ -132,7 +132,8 @@ impl Reader {
     pub fn sensors(&self, selector: &Selector, page: &Page) -> Queried<Answer<CatalogRow>> {
         let selection = self.select(selector)?;
         let (state, start) = (self.state()?, page.start()?);
-        let live = selection.rows(&state.tables).into_iter().filter(|row| row.is_live());
+        let first = start.as_ref().map_or("", |start| &start.sensor);
+        let live = selection.rows_from(&state.tables, first).filter(|row| row.is_live());
         let rest = live.filter(|row| start.as_ref().is_none_or(|start| *row.info.name > *start.sensor));
         let mut answer =
             Answer::new(&state, rest.take(page.limit + 1).map(|row| CatalogRow(row.info.clone())).collect());
@@ -144,7 +145,7 @@ impl Reader {
     pub fn latest(&self, selector: &Selector) -> Queried<Answer<ReadingRow>> {
         let selection = self.select(selector)?;
         let state = self.state()?;
-        let rows = selection.rows(&state.tables).into_iter().filter_map(ReadingRow::latest);
+        let rows = selection.rows_from(&state.tables, "").filter_map(ReadingRow::latest);
         let mut answer = Answer::new(&state, rows.collect::<Vec<_>>());
         let oldest = answer.rows.iter().map(|row| row.point.time).min();
         answer.add_gaps(state.gaps(), Span::between(oldest, None));

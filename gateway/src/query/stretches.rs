@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use super::{Answer, HourlyRow, Queried, QueryError, Reader};
 use crate::model::{Event, Gap, Kind, Kinds, Offset, Point, Selector, SensorId, SensorInfo, SharedSort, Span, Time};
@@ -61,7 +62,7 @@ impl Reader {
             return Err(QueryError::Evicted { up_to: state.parts.after });
         }
         let all = match selector.0.is_empty() {
-            true => Vec::from_iter(&state.tables.sensors),
+            true => Vec::from_iter(state.tables.sensors.iter()),
             false => selection.rows(&state.tables),
         };
         let wanted = all.into_iter().filter(|row| row.changed > after && row.times.span.overlaps(span));
@@ -141,19 +142,23 @@ impl Reader {
     }
 
     /// The sensors from number `first` on, deleted ones too. From memory.
-    pub fn sensors_from(&self, first: usize) -> Queried<Vec<SensorRow>> {
-        Ok(self.state()?.tables.sensors.get(first..).unwrap_or_default().to_vec())
+    pub fn sensors_from(&self, first: usize) -> Queried<Vec<Arc<SensorInfo>>> {
+        Ok(self.state()?.tables.sensors.entries_from(first).map(|(_, row)| row.info.clone()).collect())
     }
 
     /// `latest`, the catalog and the open alerts as they are now, to fold on from. From memory.
     pub fn fold_now(&self) -> Queried<Tables> {
-        let tables = &self.state()?.tables;
-        let mut copy = Tables::new(tables.max_future);
-        for row in &tables.sensors {
+        let state = self.state()?;
+        let mut copy = Tables::new(state.tables.max_future);
+        copy.offset = state.tables.offset;
+        copy.open_alerts = state.tables.open_alerts.clone();
+        let rows = Vec::from_iter(state.tables.sensors.iter().cloned());
+        drop(state);
+        for row in rows {
+            let number = row.info.id.index();
             copy.describe(row.info.clone(), row.info_offset);
-            copy.sensors[row.info.id.index()] = row.clone();
+            copy.sensors[number] = row;
         }
-        (copy.offset, copy.open_alerts) = (tables.offset, tables.open_alerts.clone());
         Ok(copy)
     }
 
@@ -194,8 +199,8 @@ impl Reader {
     pub fn sensors_at(&self, at: Time) -> Queried<Answer<SensorRow>> {
         let mut answer = Answer::new(&*self.state()?, Vec::new());
         let base_reaches = self.fold_changelogs(0, |_| true)?.last_arrival;
-        answer.rows = self.fold_changelogs(answer.offset, |event| event.arrived <= at)?.sensors;
-        answer.rows.retain(SensorRow::is_live);
+        let tables = self.fold_changelogs(answer.offset, |event| event.arrived <= at)?;
+        answer.rows = tables.sensors.iter().filter(|row| row.is_live()).cloned().collect();
         answer.complete_from = (at < base_reaches).then_some(base_reaches);
         Ok(answer)
     }

@@ -10,7 +10,7 @@ use super::coverage::Coverage;
 use super::fold::{Checkpoint, Tables};
 use super::history::{Floors, History};
 use crate::disk::Volume;
-use crate::model::{Gap, Offset, Point, Span, Time};
+use crate::model::{Gap, Offset, Point, SensorMap, Span, Time};
 use crate::stream::codec::{Corrupt, Decoded, Input, Put};
 use crate::stream::files::{Name, read_doubled, write_doubled};
 
@@ -29,7 +29,7 @@ pub struct Retention {
     pub archives: Vec<Name>,
     pub gaps: Vec<Gap>,
     /// By sensor number.
-    pub sensors: Vec<Evicted>,
+    pub sensors: SensorMap<Evicted>,
     /// Of all evicted readings.
     pub times: Span,
 }
@@ -142,7 +142,10 @@ impl Base {
             floors: self.floors,
             archives: self.archives.clone(),
             gaps: self.tables.gaps.clone(),
-            sensors: rows.iter().map(|row| Evicted { last_seen: row.last_seen, times: row.times }).collect(),
+            sensors: rows
+                .entries_from(0)
+                .map(|(id, row)| (id, Evicted { last_seen: row.last_seen, times: row.times }))
+                .collect(),
             times: rows.iter().fold(Span::EMPTY, |times, row| times.union(row.times.span)),
         }
     }

@@ -12,7 +12,7 @@ use super::hourly::Hourly;
 use super::row::{SensorRow, Tombstone};
 use crate::model::{
     AlertEvent, Body, Changelog, Definition, Event, Gap, Kinds, Offset, Point, Quality, Reason, SensorId, SensorInfo,
-    Time,
+    SensorMap, Time,
 };
 use crate::stream::codec::{Decoded, Input, Put};
 use crate::stream::{Parts, Scanner, get_change, put_change};
@@ -24,7 +24,7 @@ pub struct Tables {
     /// Where time goes on from while the gateway's clock is unset.
     pub last_arrival: Time,
     /// By number.
-    pub sensors: Vec<SensorRow>,
+    pub sensors: SensorMap<SensorRow>,
     /// Every name, deleted or not.
     pub names: BTreeMap<Arc<str>, SensorId>,
     /// Each open alert's last transition, by the alert's id.
@@ -40,7 +40,7 @@ pub struct Tables {
     /// Where the last checkpoint was taken. The fields below hold what has happened since.
     pub checkpointed: Offset,
     /// By sensor number. Most readings fall in the hour of the one before, and this spares them a lookup.
-    open_hours: Vec<Option<(i32, Hourly)>>,
+    open_hours: SensorMap<Option<(i32, Hourly)>>,
     other_hours: HashMap<HourKey, Hourly>,
     pub fresh_alerts: Vec<(Offset, Arc<AlertEvent>)>,
     superseded: Vec<Offset>,
@@ -162,8 +162,8 @@ impl Tables {
 
     #[inline(always)]
     fn row(&mut self, sensor: SensorId, offset: Offset) -> &mut SensorRow {
-        while self.sensors.len() <= sensor.index() {
-            self.add_row();
+        if !self.sensors.contains(sensor.index()) {
+            self.add_row(sensor);
         }
         let row = &mut self.sensors[sensor.index()];
         row.changed = row.changed.max(offset);
@@ -171,21 +171,20 @@ impl Tables {
     }
 
     #[cold]
-    fn add_row(&mut self) {
-        let row = SensorRow::nameless(SensorId(self.sensors.len() as u32));
+    fn add_row(&mut self, sensor: SensorId) {
+        let row = SensorRow::nameless(sensor);
         self.catalog_bytes += row.info.stored_bytes();
         self.names.entry(row.info.name.clone()).or_insert(row.info.id);
-        self.sensors.push(row);
-        self.open_hours.push(None);
+        self.sensors.insert(sensor.index(), row);
+        self.open_hours.insert(sensor.index(), None);
     }
 
     /// The parts of hours folded since the checkpoint. A key may come twice.
     pub fn fresh_hours(&self) -> impl Iterator<Item = (HourKey, Hourly)> {
         let open = self
             .open_hours
-            .iter()
-            .zip(0..)
-            .filter_map(|(open, id)| open.map(|(hour, row)| ((hour, SensorId(id)), row)));
+            .entries_from(0)
+            .filter_map(|(id, open)| open.map(|(hour, row)| ((hour, SensorId(id as u32)), row)));
         open.chain(self.other_hours.iter().map(|(key, row)| (*key, *row)))
     }
 
@@ -197,7 +196,7 @@ impl Tables {
     pub fn take_history(&mut self) -> History {
         let mut history = History::default();
         history.merge(History { hours: self.fresh_hours().collect(), alerts: std::mem::take(&mut self.fresh_alerts) });
-        self.open_hours.fill(None);
+        self.open_hours.iter_mut().for_each(|open| *open = None);
         self.other_hours = HashMap::default();
         history
     }
@@ -211,7 +210,7 @@ impl Tables {
         }
         let since = std::mem::replace(&mut self.checkpointed, self.offset);
         let history = self.take_history();
-        let sensors = self.sensors.iter().zip(0..).filter(|(row, _)| row.changed > since);
+        let sensors = self.sensors.iter().filter(|row| row.changed > since);
         let standing = self.standing().filter(|(offset, _)| *offset > since);
         Checkpoint {
             offset: self.offset,
@@ -220,7 +219,7 @@ impl Tables {
                 out.time(self.last_arrival, Time(0));
                 out.gaps(&self.gaps);
             }),
-            sensors: sensors.map(|(row, id)| (id, encoded(|out| row.put(out)))).collect(),
+            sensors: sensors.map(|row| (row.info.id.0.into(), encoded(|out| row.put(out)))).collect(),
             standing: standing.map(|(offset, change)| (offset, encoded(|out| put_change(&change, out)))).collect(),
             superseded: std::mem::take(&mut self.superseded),
             history,

@@ -11,6 +11,7 @@ mod file;
 mod fold;
 mod history;
 mod hourly;
+mod matches;
 mod published;
 mod row;
 
@@ -22,5 +23,6 @@ pub use file::{StoredAlert, TableFile, TableSnapshot};
 pub use fold::{Checkpoint, Tables};
 pub use history::{Floors, History, HourKey};
 pub use hourly::Hourly;
+pub use matches::Matches;
 pub use published::{Published, State, WaveFiles};
 pub use row::{SensorRow, Tombstone};

@@ -11,6 +11,7 @@ use super::base::Retention;
 use super::error::TableError;
 use super::file::TableFile;
 use super::fold::{Checkpoint, Tables};
+use super::matches::MatchCache;
 use crate::disk::Volume;
 use crate::memory::Memory;
 use crate::model::{Gap, Offset, StreamId};
@@ -64,6 +65,7 @@ pub struct Published {
     state: RwLock<Option<State>>,
     offset: watch::Sender<Offset>,
     tables_damaged: AtomicBool,
+    pub(super) match_cache: MatchCache,
 }
 
 impl Published {
@@ -73,6 +75,7 @@ impl Published {
             memory,
             state: RwLock::new(None),
             offset: watch::Sender::new(0),
+            match_cache: MatchCache::default(),
             tables_damaged: false.into(),
         }
     }
@@ -88,6 +91,8 @@ impl Published {
     pub fn replace(&self, state: Option<State>) -> Option<State> {
         let offset = state.as_ref().map(|state| state.tables.offset);
         let earlier = std::mem::replace(&mut *self.state.write(), state);
+        // Damage, or its repair, may have changed which name a number has.
+        self.match_cache.clear();
         offset.into_iter().for_each(|offset| self.announce(offset));
         earlier
     }

@@ -7,7 +7,9 @@ use std::ops::ControlFlow;
 use super::error::Done;
 use super::sources::{alert_entry, feed_entry, latest_entry, sensor_entry};
 use super::table::Losses;
-use crate::model::{Body, Changelog, Event, Kind, Kinds, Offset, Point, Selector, SensorId, Span, Time};
+use crate::model::{
+    Body, Changelog, Event, Kind, Kinds, Matcher, Offset, Point, Selector, SensorId, SensorMap, Span, Time,
+};
 use crate::query::{Queried, QueryError, Reader, Stretch};
 use crate::sql::{Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_point};
 use crate::tables::Tables;
@@ -21,7 +23,9 @@ pub(super) struct Follower {
     /// Of each source.
     selectors: Vec<Selector>,
     /// By number, a row to fill in for each sensor whose readings matter.
-    rows: Vec<Option<Row>>,
+    rows: SensorMap<Row>,
+    /// The first sensor number that has not been considered for `rows`.
+    unmet: usize,
     fold: Option<Tables>,
     /// Whether the tables must be fed whole before the next event.
     unprimed: bool,
@@ -34,7 +38,7 @@ impl Follower {
         let (by_columns, unprimed) = (plan.takes_columns() && !in_order, plan.reads_tables());
         let selectors = plan.sources.iter().map(|source| source.selector()).collect();
         let (losses, rows, fold) = Default::default();
-        Follower { flow, position, losses, by_columns, selectors, rows, fold, unprimed }
+        Follower { flow, position, losses, by_columns, selectors, rows, unmet: 0, fold, unprimed }
     }
 
     pub fn from_now(flow: Flow, reader: &Reader) -> Queried<Follower> {
@@ -99,11 +103,11 @@ impl Follower {
             (self.fold, self.unprimed) = (Some(fold), false);
         }
         self.meet_sensors(reader)?;
-        let selected = Vec::from_iter(self.rows.iter().map(Option::is_some));
+        let selected: SensorMap<()> = self.rows.entries_from(0).map(|(number, _)| (number, ())).collect();
         let kinds = Kinds::of(&[Kind::Reading, Kind::Sensor, Kind::Tombstone, Kind::Alert]);
         let sources = self.flow.plan().sources.iter().filter(|source| source.relation.holds_readings());
         let span = sources.fold(Span::EMPTY, |span, source| span.union(source.span));
-        let selects = |id: SensorId| selected.get(id.index()) == Some(&true);
+        let selects = |id: SensorId| selected.contains(id.index());
         let stretch = reader.replay(range, kinds, (&selects, span), |event| {
             if flowed.is_ok() {
                 *flowed = self.event(reader, &event, out);
@@ -118,9 +122,12 @@ impl Follower {
     fn meet_sensors(&mut self, reader: &Reader) -> Queried<()> {
         let sources = self.flow.plan().sources.iter().zip(&self.selectors);
         let of_readings = sources.filter(|(source, _)| source.relation.holds_readings());
-        for sensor in reader.sensors_from(self.rows.len())? {
-            let matters = of_readings.clone().any(|(_, selector)| selector.matches(&sensor.info.name));
-            self.rows.push(matters.then(|| reading_row(&sensor.info)));
+        let sensors = reader.sensors_from(self.unmet)?;
+        let Some(newest) = sensors.last() else { return Ok(()) };
+        self.unmet = newest.id.index() + 1;
+        let matchers = Vec::from_iter(of_readings.map(|(_, selector)| Matcher::new(selector)));
+        for sensor in sensors.iter().filter(|sensor| matchers.iter().any(|matcher| matcher.matches(&sensor.name))) {
+            self.rows.insert(sensor.id.index(), reading_row(sensor));
         }
         Ok(())
     }
@@ -152,7 +159,7 @@ impl Follower {
     }
 
     fn event(&mut self, reader: &Reader, event: &Event, out: &mut Output) -> Result<(), Halt> {
-        match (&event.body, event.body.sensor().and_then(|id| self.rows.get_mut(id.index())?.as_mut())) {
+        match (&event.body, event.body.sensor().and_then(|id| self.rows.get_mut(id.index()))) {
             (Body::Reading(..), None) => return Ok(()),
             // A reading shows its sensor's unit as the catalog has it now.
             (Body::Change(Changelog::Sensor(info)), Some(row)) => {
@@ -188,7 +195,7 @@ impl Follower {
     }
 
     fn feed_reading(&mut self, id: SensorId, point: &Point, arrived: Time, out: &mut Output) -> Result<(), Halt> {
-        let Some(row) = &mut self.rows[id.index()] else { return Ok(()) };
+        let Some(row) = self.rows.get_mut(id.index()) else { return Ok(()) };
         set_point(row, point);
         let stamp = &Stamp { sensor: row[0].clone(), time: point.time, offset: point.offset, arrived };
         for index in (0..self.selectors.len()).rev() {
