@@ -3,40 +3,36 @@
 //! What comes out waits in a draft frame. Nothing here writes, and no reader sees any of it before the commit.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::clock::{Clock, wrong_time_in_history};
+use super::draft::Draft;
+use super::inlet::StoreError;
 use super::repeats::{Repeats, Suspect, key};
 use super::roster::{Known, Layers, Roster};
 use super::settings::Limits;
 use super::signal::{NewBlock, Wave};
+use super::traps::{self, Trap};
 use crate::derive::{Deriver, Feature, Moment, Settings};
 use crate::model::{
     Batch, Body, Changelog, Definition, Event, Item, LabelText, Meta, NewReading, Offset, Point, Receipt, Selector,
     SensorId, SharedSort, Time, check_name, quote,
 };
-use crate::stream::{FrameBuilder, Scanner, WaveFile};
+use crate::stream::{Scanner, WaveFile};
 use crate::tables::{Published, State};
 
-/// The events since the last commit.
-#[derive(Debug)]
-pub struct Draft {
-    pub frame: FrameBuilder,
-    /// The offset of the last committed event.
-    pub after: Offset,
-    pub last: Offset,
-    pub has_alert: bool,
-    pub has_samples: bool,
-}
-
-impl Draft {
-    pub fn new(after: Offset) -> Draft {
-        Draft { frame: FrameBuilder::new(after), after, last: after, has_alert: false, has_samples: false }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.last == self.after
-    }
+/// A batch as it is put before admission.
+pub struct Offer<'a> {
+    pub batch: &'a Batch,
+    /// The signal stage's verdict on each waveform of the batch, in order.
+    pub waves: &'a [Wave],
+    /// The items that an earlier attempt could not admit, and why.
+    pub left_out: &'a [(Range<usize>, String)],
+    /// Counts down the sensors that the batch's source may still create.
+    pub quota: u64,
+    /// The item in hand, which tells after a panic whose message met the bug.
+    pub item: Option<usize>,
 }
 
 /// What is worked out once for each label of a batch.
@@ -94,33 +90,35 @@ impl Admission {
         self.clock.advance(now);
     }
 
-    /// `waves` holds the signal stage's verdict on each waveform of the batch, in order. `quota` counts down the
-    /// sensors that the batch's source may still create.
-    pub fn batch(
-        &mut self,
-        published: &Published,
-        batch: &Batch,
-        waves: Vec<Wave>,
-        quota: &mut u64,
-    ) -> io::Result<Receipt> {
-        let (mut receipt, mut waves) = (batch.receipt.clone(), waves.into_iter());
+    /// A refusal concerns this batch alone, and comes before anything of it is added to the draft.
+    pub fn batch(&mut self, published: &Published, offer: &mut Offer<'_>) -> Result<Receipt, StoreError> {
+        let (batch, quota) = (offer.batch, &mut offer.quota);
+        let mut receipt = batch.receipt.clone();
+        let mut waves = offer.waves.iter();
         let find = |text: LabelText<'_>| Found {
             id: self.roster.find(text.sensor()),
             hint_hash: (!text.hint().is_empty()).then(|| self.roster.hash_hint(text.hint())),
         };
         let labels: Vec<Found> = batch.labels().map(find).collect();
-        let stored = self.find_stored(published, batch, &labels)?;
+        let stored = self.find_stored(published, batch, &labels).map_err(StoreError::repeats_unknown)?;
         for (index, item) in batch.items().enumerate() {
+            let wave = item.waveform().and_then(|_| waves.next());
+            if let Some((_, reason)) = offer.left_out.iter().find(|(items, _)| items.contains(&index)) {
+                receipt.reject(None, reason);
+                continue;
+            }
+            offer.item = Some(index);
+            traps::pass(Trap::Admission, || item.sensor());
             let mut found = labels[item.label.index()];
             found.id = found.id.or_else(|| self.roster.find(item.sensor()));
             let outcome = match item.reading() {
                 Some(_) if stored.get(index) == Some(&true) => Ok(false),
                 Some(reading) => self.reading(&item, found, reading, batch.history, quota),
-                None => match waves.next() {
-                    Some(Wave::New(block)) => self.waveform(&item, found, *block, quota).map(|()| true),
+                None => match wave {
+                    Some(Wave::New(block)) => self.waveform(&item, found, block, quota).map(|()| true),
                     // If there is no such sensor, the original was refused, and so is this.
                     Some(Wave::Repeat) => found.id.map_or_else(|| self.sensor(&item, found, quota), Ok).map(|_| false),
-                    Some(Wave::Rejected(reason)) => Err(reason),
+                    Some(Wave::Rejected(reason)) => Err(reason.clone()),
                     None => Err("the waveform has not passed the signal stage".to_owned()),
                 },
             };
@@ -131,8 +129,10 @@ impl Admission {
             }
             if item.ends_message {
                 self.end_message(batch.history);
+                traps::pass(Trap::Judging, || item.sensor());
             }
         }
+        offer.item = None;
         if let Some(cursor) = &batch.source_cursor {
             self.define(cursor.clone());
         }
@@ -180,25 +180,25 @@ impl Admission {
         Ok(true)
     }
 
-    fn waveform(&mut self, item: &Item<'_>, found: Found, new: NewBlock, quota: &mut u64) -> Result<(), String> {
+    fn waveform(&mut self, item: &Item<'_>, found: Found, new: &NewBlock, quota: &mut u64) -> Result<(), String> {
         let (id, mut block) = (self.sensor(item, found, quota)?, Box::new(new.block));
         block.offset = self.draft.last + 1;
         self.waves.get_or_insert_with(|| WaveFile::new(self.draft.after)).add(id, &mut block, &new.packed);
         self.draft.has_samples = true;
         self.push(Body::Waveform(id, block));
         self.point(id, new.block.time, new.block.claimed, new.peak);
-        new.features.into_iter().for_each(|feature| self.feature(feature));
+        new.features.iter().for_each(|feature| self.feature(feature));
         Ok(())
     }
 
     /// Features of windows that silence has ended. They make a message of their own.
-    pub fn features(&mut self, features: Vec<Feature>) {
-        features.into_iter().for_each(|feature| self.feature(feature));
+    pub fn features(&mut self, features: &[Feature]) {
+        features.iter().for_each(|feature| self.feature(feature));
         self.end_message(false);
     }
 
     /// A feature for which there is no room is left out: the waveform is worth more, and it can be worked out again.
-    fn feature(&mut self, feature: Feature) {
+    fn feature(&mut self, feature: &Feature) {
         static LOG: crate::status::Throttle = crate::status::Throttle::new();
         let Some(parent) = self.roster.live(self.roster.find(&feature.parent)) else { return };
         let (tags, found) = (&parent.info.meta.tags, self.roster.find(&feature.name));
@@ -206,7 +206,7 @@ impl Admission {
         let id = match found.filter(|_| reported.is_some_and(|meta| meta.unit == feature.unit && meta.tags == *tags)) {
             Some(id) => Ok(id),
             None => {
-                let reported = Some(Arc::new(Meta { unit: feature.unit, tags: tags.clone() }));
+                let reported = Some(Arc::new(Meta { unit: feature.unit.clone(), tags: tags.clone() }));
                 let layers = Layers { reported, feature: true, ..self.roster.layers(found) };
                 check_name(&feature.name)
                     .map_err(|error| error.to_string())

@@ -1,13 +1,12 @@
 //! The running engine: starts its threads, routes work to them, and stops them.
 
-use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -15,13 +14,14 @@ use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
 use super::admission::Admission;
-use super::budget::Need;
-use super::inlet::{Ingest, StoreError, Submission};
+use super::inlet::{Ingest, StoreError};
 use super::keeper::Keeper;
 use super::recovery::OpenError;
-use super::runner::{Job, Runner, Shared, TICK, unwound};
+use super::runner::Runner;
 use super::settings::{Limits, StoreSettings};
-use super::signal::SignalStage;
+use super::shared::{Call, Job, Shared};
+use super::signal_worker::{Router, SignalWorker};
+use super::time_source::{SystemClocks, TimeSource};
 use crate::derive::{Deriver, Moment, Settings};
 use crate::disk::{Disk, Folder, Volume};
 use crate::memory::MemoryUse;
@@ -31,13 +31,6 @@ use crate::stream::Cursors;
 use crate::tables::Published;
 
 const KEEPER_INTERVAL: Duration = Duration::from_secs(1);
-
-/// How many batches each source has in the signal stage. Its other batches follow them there, to stay in order.
-type Detours = Arc<Mutex<HashMap<usize, usize>>>;
-
-fn source_key(submission: &Submission) -> usize {
-    Arc::as_ptr(&submission.source).addr()
-}
 
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Stats {
@@ -65,11 +58,19 @@ pub struct Stats {
     pub memory_size: u64,
     /// What holds how much of `memory_size`, and how often it had to wait or was refused.
     pub memory: Vec<MemoryUse>,
-    /// These three count from the start, `uptime_seconds` ago.
+    /// These four count from the start, `uptime_seconds` ago.
     pub bytes_written: u64,
     pub syncs: u64,
     pub commits: u64,
+    /// Bugs that cost one message or request, and that the store outlived.
+    pub internal_errors: u64,
     pub uptime_seconds: f64,
+}
+
+pub(super) struct Workers {
+    pub runner: Runner,
+    pub signal: SignalWorker,
+    pub keeper_wakes: Receiver<()>,
 }
 
 struct Threads {
@@ -81,10 +82,9 @@ struct Threads {
 /// Clones share one store. Call [`Engine::stop`] to seal it; without that, the next start recovers.
 #[derive(Clone)]
 pub struct Engine {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     jobs: Sender<Job>,
-    /// `None` asks the signal thread to end.
-    waveforms: Sender<Option<Submission>>,
+    router: Router,
     ingest: Ingest,
     threads: Arc<Mutex<Option<Threads>>>,
 }
@@ -107,7 +107,29 @@ impl Engine {
     }
 
     pub fn on_disk(disk: Arc<dyn Disk>, store: &StoreSettings, settings: Arc<Settings>) -> Result<Engine, OpenError> {
-        let limits = Limits::new(store);
+        let clocks = Arc::new(SystemClocks::new());
+        let (engine, workers) = Engine::assemble(disk, store, Limits::new(store), settings, clocks);
+        let Workers { mut runner, signal, keeper_wakes } = workers;
+        runner.open(&mut |_, _| {})?;
+
+        let named = |name: &str| thread::Builder::new().name(name.to_owned());
+        let shared = engine.shared.clone();
+        *engine.threads.lock() = Some(Threads {
+            writer: named("writer").spawn(move || runner.run())?,
+            signal: named("signal").spawn(move || signal.run())?,
+            keeper: named("keeper").spawn(move || run_keeper(&shared, &keeper_wakes))?,
+        });
+        Ok(engine)
+    }
+
+    /// An engine that is not yet open, and the loops that do its work. Threads drive those, or the simulation does.
+    pub(super) fn assemble(
+        disk: Arc<dyn Disk>,
+        store: &StoreSettings,
+        limits: Limits,
+        settings: Arc<Settings>,
+        clocks: Arc<dyn TimeSource>,
+    ) -> (Engine, Workers) {
         let keeper = Keeper::new(Volume::new(disk), limits.clone());
         let shared = Arc::new(Shared {
             published: keeper.published.clone(),
@@ -118,33 +140,18 @@ impl Engine {
             generation: 0.into(),
             heartbeat: 0.into(),
             commits: 0.into(),
-            started: Instant::now(),
+            panics: 0.into(),
+            clocks,
         });
-        // Both queues are bounded in bytes by the inlet.
-        let ((jobs, job_queue), (waveforms, waveform_queue)) = (mpsc::channel(), mpsc::channel());
-        let ((wake_keeper, keeper_wakes), detours) = (mpsc::sync_channel(1), Detours::default());
-        let runner = Runner::open(shared.clone(), store, wake_keeper)?;
-        let named = |name: &str| thread::Builder::new().name(name.to_owned());
-        let (for_signal, for_keeper) = ((shared.clone(), jobs.clone(), detours.clone()), shared.clone());
-        let threads = Threads {
-            writer: named("writer").spawn(move || runner.run(&job_queue))?,
-            signal: named("signal")
-                .spawn(move || run_signal_stage(&for_signal.0, &waveform_queue, &for_signal.1, &for_signal.2))?,
-            keeper: named("keeper").spawn(move || run_keeper(&for_keeper, &keeper_wakes))?,
-        };
-        let (direct, detour) = (jobs.clone(), waveforms.clone());
-        let ingest = Ingest::new(move |submission| {
-            let mut detours = detours.lock();
-            // A submission that cannot be sent is dropped, which answers it.
-            if submission.batch.has_waveforms() || detours.contains_key(&source_key(&submission)) {
-                *detours.entry(source_key(&submission)).or_default() += 1;
-                let _ = detour.send(Some(submission));
-            } else {
-                let _ = direct.send(Job::Batch(submission, None));
-            }
-        });
+        // The queue is bounded in bytes by the inlet.
+        let (jobs, job_queue) = mpsc::channel();
+        let (wake_keeper, keeper_wakes) = mpsc::sync_channel(1);
+        let runner = Runner::new(shared.clone(), store, job_queue, wake_keeper);
+        let (signal, router) = SignalWorker::new(shared.clone(), jobs.clone());
+        let for_ingest = router.clone();
+        let ingest = Ingest::new(move |submission| for_ingest.route(submission));
         let ingest = ingest.within(shared.published.memory.clone());
-        Ok(Engine { shared, jobs, waveforms, ingest, threads: Arc::new(Mutex::new(Some(threads))) })
+        (Engine { shared, jobs, router, ingest, threads: Arc::default() }, Workers { runner, signal, keeper_wakes })
     }
 
     pub fn ingest(&self) -> Ingest {
@@ -177,16 +184,21 @@ impl Engine {
     }
 
     /// Runs `work` on the writer's thread, and answers once what it added is durable.
-    async fn call<T: Send + 'static>(
+    pub(super) async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Admission) -> T + Send + 'static,
     ) -> Result<(T, Offset), StoreError> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.jobs.send(Job::Call(Box::new(move |admission| {
+        let call: Call = Box::new(move |admission| {
             let result = admission.map(|admission| (work(admission), admission.draft.last));
             Box::new(move |committed| drop(reply.send(committed.and(result.ok_or(StoreError::Stopped)))))
-        })));
-        answer.await.unwrap_or(Err(StoreError::Stopped))
+        });
+        let _ = self.jobs.send(Job::Call { call, asked: self.shared.now() });
+        answer.await.unwrap_or_else(|_| {
+            // It was dropped unanswered: by a writer that has ended, or by a panic.
+            self.health()?;
+            Err(StoreError::Unavailable("an internal error; see the log".to_owned()))
+        })
     }
 
     /// `work` gets the moment, the offset that its first event will have, and the list to put its events in.
@@ -229,7 +241,7 @@ impl Engine {
 
     /// From memory.
     pub fn stats(&self) -> Stats {
-        let Shared { published, limits, commits, started, .. } = &*self.shared;
+        let Shared { published, limits, commits, panics, .. } = &*self.shared;
         let usage = published.volume.usage();
         let mut stats = Stats {
             readings_bytes: usage.readings,
@@ -242,7 +254,8 @@ impl Engine {
             bytes_written: published.volume.bytes_written(),
             syncs: published.volume.syncs(),
             commits: commits.load(SeqCst),
-            uptime_seconds: started.elapsed().as_secs_f64(),
+            internal_errors: panics.load(SeqCst),
+            uptime_seconds: self.shared.now().uptime.as_secs_f64(),
             ..Stats::default()
         };
         let Some(state) = published.read() else { return stats };
@@ -266,7 +279,7 @@ impl Engine {
     pub fn stop(&self) -> io::Result<()> {
         let Some(threads) = self.threads.lock().take() else { return Ok(()) };
         let panicked = |_| io::Error::other("a thread of the store panicked");
-        let _ = self.waveforms.send(None);
+        self.router.stop_signal_thread();
         let signal = threads.signal.join().map_err(panicked);
         let _ = self.jobs.send(Job::Stop);
         let writer = threads.writer.join().map_err(panicked);
@@ -276,43 +289,6 @@ impl Engine {
 
 fn run_keeper(shared: &Shared, wakes: &Receiver<()>) {
     while wakes.recv_timeout(KEEPER_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
-        // The keeper remembers an error, and the writer's thread acts on it.
-        let _ = shared.keeper.lock().attempt(|keeper| unwound(|| keeper.work(shared.now(), Need::default())));
-    }
-}
-
-fn run_signal_stage(shared: &Shared, queue: &Receiver<Option<Submission>>, jobs: &Sender<Job>, detours: &Detours) {
-    let fresh = || {
-        let (generation, settings) = (shared.generation.load(SeqCst), shared.settings.lock().clone());
-        (SignalStage::new(shared.published.clone(), shared.limits.clone(), settings, shared.now()), generation)
-    };
-    let ((mut stage, mut generation), mut flushed_at) = (fresh(), Instant::now());
-    loop {
-        let received = queue.recv_timeout(TICK);
-        if shared.generation.load(SeqCst) != generation {
-            (stage, generation) = fresh();
-        }
-        stage.configure(&shared.settings.lock());
-        let stopping = matches!(received, Ok(None) | Err(RecvTimeoutError::Disconnected));
-        if let Ok(Some(submission)) = received {
-            let wanted = submission.batch.has_waveforms() && shared.limits.refusal(&submission.batch).is_none();
-            let prepared = wanted.then(|| (unwound(|| stage.prepare(&submission.batch, shared.now())), generation));
-            let (key, mut detours) = (source_key(&submission), detours.lock());
-            let _ = jobs.send(Job::Batch(submission, prepared));
-            if let Some(left) = detours.remove(&key).filter(|&count| count > 1) {
-                detours.insert(key, left - 1);
-            }
-        }
-        if stopping || flushed_at.elapsed() >= TICK {
-            flushed_at = Instant::now();
-            match unwound(|| Ok(stage.flush((!stopping).then(|| shared.now())))) {
-                Ok(features) if features.is_empty() => {}
-                Ok(features) => drop(jobs.send(Job::Features(features, generation))),
-                Err(_) => stage.forget_windows(),
-            }
-        }
-        if stopping {
-            return;
-        }
+        let _ = shared.upkeep();
     }
 }

@@ -1,8 +1,10 @@
 //! How a batch reaches the writer, and how its acknowledgement comes back.
 
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
@@ -29,6 +31,13 @@ pub enum StoreError {
     WouldEvict(String),
     #[error("the gateway is stopping")]
     Stopped,
+}
+
+impl StoreError {
+    /// To store a batch unchecked could count a reading twice, so its sender must try again.
+    pub(super) fn repeats_unknown(error: io::Error) -> StoreError {
+        StoreError::Unavailable(format!("the check for repeats cannot read what is stored: {error}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +126,8 @@ impl Inlet {
         self.enqueue(batch, Urgency::Awaited, Some(reservation)).await
     }
 
-    async fn enqueue(&self, batch: Batch, urgency: Urgency, reservation: Option<Reservation>) -> Ticket {
+    async fn enqueue(&self, mut batch: Batch, urgency: Urgency, reservation: Option<Reservation>) -> Ticket {
+        batch.received.get_or_insert_with(Instant::now);
         let weight = batch.memory_bytes() + BATCH_OVERHEAD_BYTES;
         let charge = reservation.is_none().then(|| self.ingest.memory.charge(Purpose::Live, weight));
         let (reply, ticket) = oneshot::channel();

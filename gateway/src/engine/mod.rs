@@ -1,29 +1,35 @@
 //! The one writer, the doors that lead to it, and the upkeep that keeps the disk a ring.
 //!
 //! Three threads do the work. The signal thread places, packs and analyses waveforms. The writer's thread admits,
-//! derives, appends, syncs and folds. The keeper's thread seals, checkpoints and evicts. Each only drives a plain
-//! struct ([`SignalStage`], [`Writer`], [`Keeper`]) that takes the time as an argument, so the crash simulation runs
-//! the same code on one thread.
+//! derives, appends, syncs and folds. The keeper's thread seals, checkpoints and evicts. Each is a loop of turns
+//! over a disk and clocks that it is given, so the simulation runs the very same loops, in turn on one thread.
 
 mod admission;
 mod backup;
 mod budget;
 mod checkpoint;
 mod clock;
+mod draft;
 mod eviction;
+mod flight;
 mod handle;
 mod inlet;
 mod keeper;
+mod pacing;
 mod placement;
 mod recovery;
 mod repeats;
 mod roster;
 mod runner;
 mod settings;
+mod shared;
 mod sieve;
 mod signal;
+mod signal_worker;
 #[cfg(test)]
 mod simulation;
+mod time_source;
+mod traps;
 mod verify;
 mod writer;
 

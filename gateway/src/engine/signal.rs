@@ -1,20 +1,24 @@
 //! What happens to a waveform before the writer sees it: it is placed in time, checked for being a repeat, packed, and
 //! joined into windows for its features. All of it is too slow for the writer's thread.
 
-use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::clock::{Clock, wrong_time_in_history};
+use super::flight::{BlockIdentity, Flight, Flights};
+use super::inlet::StoreError;
 use super::keeper::closed;
 use super::placement::Placement;
 use super::roster::{Layers, effective};
-use super::settings::Limits;
+use super::shared::Shared;
+use super::traps::{self, Trap};
 use crate::derive::{BlockInput, Feature, Moment, Settings, Signals};
 use crate::model::settings::Size;
-use crate::model::{Batch, Block, Counter, Item, NewReading, NewWaveform, Point, Span, Time};
+use crate::model::{
+    Batch, Block, Counter, Item, NewReading, NewWaveform, Panic, Point, Span, Time, catch_panic, quote,
+};
 use crate::stream::{Entry, Extent, Scanner, Visitor, hash_samples, pack};
 use crate::tables::{Published, SensorRow};
 
@@ -41,23 +45,40 @@ pub enum Wave {
     Rejected(String),
 }
 
-/// Kept with a prepared batch until its commit has ended. While it lives, the batch's blocks are in no file yet.
-pub type InFlight = Arc<()>;
+/// What the signal stage made of a batch. It is kept until the batch's commit has ended.
+pub(super) struct Prepared {
+    waves: Result<Vec<Wave>, StoreError>,
+    pub flight: Flight,
+    /// Of the store, when the batch was prepared.
+    pub generation: u64,
+}
 
-/// What makes two blocks the same: the sensor, the device's own time or counter, and the content.
-type Identity = (String, Option<Time>, Option<Counter>, u64);
+impl Prepared {
+    /// A verdict on each waveform of the batch, in order, or why the batch must be sent again.
+    pub fn waves(&self) -> Result<&[Wave], StoreError> {
+        if self.flight.follows_an_abandoned_one() {
+            return Err(StoreError::Unavailable("an earlier message with the same samples was not stored".to_owned()));
+        }
+        self.waves.as_deref().map_err(StoreError::clone)
+    }
+}
+
+/// What is left for one batch to use.
+struct Allowance {
+    windows: usize,
+    packed_bytes: u64,
+}
 
 /// After the store fails it must be replaced, since blocks that it has seen may not have been stored.
 pub struct SignalStage {
-    published: Arc<Published>,
-    limits: Limits,
+    shared: Arc<Shared>,
+    generation: u64,
     settings: Arc<Settings>,
     signals: Signals,
     clock: Clock,
     scanner: Scanner,
     placements: HashMap<String, Placement>,
-    flights: VecDeque<(Weak<()>, Vec<Identity>)>,
-    in_flight: HashSet<Identity>,
+    flights: Flights,
 }
 
 fn row(published: &Published, name: &str) -> Option<SensorRow> {
@@ -69,12 +90,30 @@ fn latest(published: &Published, name: &str) -> Option<Point> {
     row(published, name)?.latest().copied()
 }
 
+fn waveforms(batch: &Batch) -> impl Iterator<Item = (Item<'_>, &NewWaveform)> {
+    batch.items().filter_map(|item| Some((item, item.waveform()?)))
+}
+
 impl SignalStage {
-    pub fn new(published: Arc<Published>, limits: Limits, settings: Arc<Settings>, now: Moment) -> SignalStage {
-        let last_arrival = published.read().map_or(Time(0), |state| state.tables.last_arrival);
-        let (clock, scanner) = (Clock::new(last_arrival, now, limits.max_future), Scanner::new(&published.volume));
-        let (signals, (placements, flights, in_flight)) = (Signals::new(settings.clone()), Default::default());
-        SignalStage { published, limits, settings, signals, clock, scanner, placements, flights, in_flight }
+    pub(super) fn new(shared: &Arc<Shared>) -> SignalStage {
+        let generation = shared.generation();
+        let settings = shared.settings.lock().clone();
+        let last_arrival = shared.published.read().map_or(Time(0), |state| state.tables.last_arrival);
+        SignalStage {
+            shared: shared.clone(),
+            generation,
+            signals: Signals::new(settings.clone()),
+            settings,
+            clock: Clock::new(last_arrival, shared.now(), shared.limits.max_future),
+            scanner: Scanner::new(&shared.published.volume),
+            placements: HashMap::default(),
+            flights: Flights::default(),
+        }
+    }
+
+    /// Of the store that it works for.
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     pub fn configure(&mut self, settings: &Arc<Settings>) {
@@ -84,66 +123,78 @@ impl SignalStage {
         }
     }
 
-    pub fn forget_windows(&mut self) {
-        self.signals = Signals::new(self.settings.clone());
+    /// Adds the features of the windows that silence has ended, or without `now` of all that are open.
+    pub fn flush(&mut self, now: Option<Moment>, features: &mut Vec<Feature>) {
+        let published = &self.shared.published;
+        self.signals.flush(now.map(|now| now.uptime), &|name| latest(published, name), features);
     }
 
-    /// The features of the windows that silence has ended, or without `now` of all that are open.
-    pub fn flush(&mut self, now: Option<Moment>) -> Vec<Feature> {
-        let mut features = Vec::new();
-        self.signals.flush(now.map(|now| now.uptime), &|name| latest(&self.published, name), &mut features);
-        features
-    }
-
-    /// A verdict on each waveform of the batch, in order.
-    pub fn prepare(&mut self, batch: &Batch, now: Moment) -> io::Result<(Vec<Wave>, InFlight)> {
-        // Before the store is looked at, so that a block is never missed in both places.
-        while let Some((_, landed)) = self.flights.pop_front_if(|(flight, _)| flight.strong_count() == 0) {
-            for identity in &landed {
-                self.in_flight.remove(identity);
-            }
-        }
+    /// `now` is when the batch reached the edge.
+    pub(super) fn prepare(&mut self, batch: &Batch, now: Moment) -> Prepared {
+        let mut flight = self.flights.begin();
         self.clock.advance(now);
-        let flight = InFlight::default();
-        self.flights.push_back((Arc::downgrade(&flight), Vec::new()));
-        let (mut waves, mut windows, mut room) = (Vec::new(), 0, self.limits.waveforms_bytes / 4);
+        // All that can fail to be read comes first, so that a batch which must be sent again has moved no window.
+        let mut waves = self.judge_all(batch, now, &mut flight).map_err(StoreError::repeats_unknown);
+        match &mut waves {
+            Ok(waves) => self.analyse_all(batch, now, waves, &flight),
+            Err(_) => flight.abandon(),
+        }
+        Prepared { waves, flight, generation: self.generation }
+    }
+
+    fn judge_all(&mut self, batch: &Batch, now: Moment, flight: &mut Flight) -> io::Result<Vec<Wave>> {
+        let mut left = Allowance { windows: WINDOWS_MAX, packed_bytes: self.packed_bytes_max() };
+        let mut waves = Vec::new();
+        for (item, waveform) in waveforms(batch) {
+            let judged = catch_panic(|| self.judge(&item, waveform, (batch.history, now), &mut left, flight));
+            waves.push(judged.unwrap_or_else(|panic| Ok(self.reject_after(&panic, &item)))?);
+        }
+        Ok(waves)
+    }
+
+    /// Gives each new block the features of the windows that it completes.
+    fn analyse_all(&mut self, batch: &Batch, now: Moment, waves: &mut [Wave], flight: &Flight) {
         // A speed that came in the same batch is not in the tables yet.
         let mut alongside: HashMap<&str, Point> = HashMap::default();
         for item in batch.items() {
             if let Some(reading) = item.reading() {
                 let time = self.clock.time(reading.time).time;
-                alongside.insert(
-                    item.sensor(),
-                    Point { time, raw: reading.value, quality: reading.quality, ..Point::ORIGIN },
-                );
+                let point = Point { time, raw: reading.value, quality: reading.quality, ..Point::ORIGIN };
+                alongside.insert(item.sensor(), point);
             }
         }
-        for (item, waveform) in batch.items().filter_map(|item| Some((item, item.waveform()?))) {
-            windows += self.signals.windows_in(item.sensor(), waveform);
-            if windows > WINDOWS_MAX {
-                let advice = "send it in parts, or set a longer `window`";
-                waves.push(Wave::Rejected(format!("a message's samples may fill {WINDOWS_MAX} windows: {advice}")));
-                continue;
-            }
-            let known = row(&self.published, item.sensor());
-            let mut wave = self.judge(&item, waveform, known.as_ref(), (batch.history, now), &mut room)?;
-            if let Wave::New(new) = &mut wave {
-                let (sensor, NewWaveform { sample_rate_hz, scale, samples, .. }) = (item.sensor(), waveform);
-                let unit = self.unit(&item, known.as_ref());
+        let published = self.shared.published.clone();
+        let latest = |name: &str| alongside.get(name).copied().or_else(|| latest(&published, name));
+
+        for ((item, waveform), wave) in waveforms(batch).zip(waves) {
+            let Wave::New(new) = wave else { continue };
+            let analysed = catch_panic(|| {
+                traps::pass(Trap::Features, || item.sensor());
+                let unit = self.unit(&item, row(&published, item.sensor()).as_ref());
                 let input = BlockInput {
-                    sensor,
+                    sensor: item.sensor(),
                     unit: unit.as_deref(),
                     time: new.block.time,
-                    sample_rate_hz: *sample_rate_hz,
-                    scale: *scale,
-                    samples,
+                    sample_rate_hz: waveform.sample_rate_hz,
+                    scale: waveform.scale,
+                    samples: &waveform.samples,
                 };
-                let latest = |name: &str| alongside.get(name).copied().or_else(|| latest(&self.published, name));
                 self.signals.block(input, now.uptime, &latest, &mut new.features);
+            });
+            if let Err(panic) = analysed {
+                *wave = self.reject_after(&panic, &item);
+                flight.abandon();
             }
-            waves.push(wave);
         }
-        Ok((waves, flight))
+    }
+
+    fn reject_after(&self, panic: &Panic, item: &Item<'_>) -> Wave {
+        self.shared.count_panic();
+        Wave::Rejected(format!("the waveform of {} is not stored, after {panic}", quote(item.sensor())))
+    }
+
+    fn packed_bytes_max(&self) -> u64 {
+        self.shared.limits.waveforms_bytes / 4
     }
 
     /// The unit that the sensor will have once this item is admitted.
@@ -159,10 +210,15 @@ impl SignalStage {
         &mut self,
         item: &Item<'_>,
         waveform: &NewWaveform,
-        known: Option<&SensorRow>,
         (history, now): (bool, Moment),
-        room: &mut u64,
+        left: &mut Allowance,
+        flight: &mut Flight,
     ) -> io::Result<Wave> {
+        let Some(windows_left) = left.windows.checked_sub(self.signals.windows_in(item.sensor(), waveform)) else {
+            let advice = "send it in parts, or set a longer `window`";
+            return Ok(Wave::Rejected(format!("a message's samples may fill {WINDOWS_MAX} windows: {advice}")));
+        };
+        left.windows = windows_left;
         let timing = self.clock.time(waveform.time);
         if let Some(claimed) = timing.claimed.filter(|_| history) {
             return Ok(Wave::Rejected(wrong_time_in_history(item.sensor(), claimed)));
@@ -177,27 +233,29 @@ impl SignalStage {
             hash: hash_samples(waveform),
             ..Block::ORIGIN
         };
-        let identity = (item.sensor().to_owned(), waveform.time, block.counter, block.hash);
-        let is_repeat = self.in_flight.contains(&identity)
-            || match (waveform.time, block.counter) {
-                (Some(given), _) => self.holds_timed(known, given, block.hash)?,
-                (None, Some(counter)) => !self.place(item.sensor(), known, &mut block, counter, now)?,
-                (None, None) => false,
-            };
+        let sensor = item.sensor().to_owned();
+        let identity = BlockIdentity { sensor, time: waveform.time, counter: block.counter, hash: block.hash };
+        if self.flights.follow(&identity, flight) {
+            return Ok(Wave::Repeat);
+        }
+        let known = row(&self.shared.published, item.sensor());
+        let is_repeat = match (waveform.time, block.counter) {
+            (Some(given), _) => self.holds_timed(known.as_ref(), given, block.hash)?,
+            (None, Some(counter)) => !self.place(item.sensor(), known.as_ref(), &mut block, counter, now)?,
+            (None, None) => false,
+        };
         if is_repeat {
             return Ok(Wave::Repeat);
         }
+        traps::pass(Trap::Packing, || item.sensor());
         let packed = pack(&waveform.samples);
-        let Some(left) = room.checked_sub(packed.len() as u64) else {
-            let limit = Size(self.limits.waveforms_bytes / 4);
+        let Some(bytes_left) = left.packed_bytes.checked_sub(packed.len() as u64) else {
+            let limit = Size(self.packed_bytes_max());
             return Ok(Wave::Rejected(format!("a message's samples may take a quarter of waveforms_size, {limit}")));
         };
-        *room = left;
-        if let Some((_, flight)) =
-            self.flights.back_mut().filter(|_| waveform.time.is_some() || block.counter.is_some())
-        {
-            flight.push(identity.clone());
-            self.in_flight.insert(identity);
+        left.packed_bytes = bytes_left;
+        if waveform.time.is_some() || block.counter.is_some() {
+            self.flights.add(identity, flight);
         }
         let peak = NewReading::new(None, waveform.samples.peak() * waveform.scale.abs());
         let peak = NewReading { quality: timing.qualify(peak.quality), ..peak };
@@ -206,7 +264,7 @@ impl SignalStage {
 
     fn search(&mut self, known: Option<&SensorRow>, search: &mut impl Visitor<Block>) -> io::Result<()> {
         let Some(known) = known else { return Ok(()) };
-        let parts = self.published.read().ok_or_else(closed)?.parts.clone();
+        let parts = self.shared.published.read().ok_or_else(closed)?.parts.clone();
         let scanned = parts.iter().rev().try_for_each(|part| self.scanner.scan(part, known.info.id, search));
         self.scanner.rest();
         // What was evicted just now is the oldest, so nothing retained has been missed.
@@ -243,7 +301,7 @@ impl SignalStage {
             };
         }
         match &mut placement {
-            Some(placement) => placement.place(block, counter, now.uptime, self.limits.max_future),
+            Some(placement) => placement.place(block, counter, now.uptime, self.shared.limits.max_future),
             None => placement = Some(Placement::at(block, counter, now.uptime)),
         }
         if self.placements.len() >= PLACEMENTS_MAX {

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::admission::{Admission, Draft};
+use super::admission::Admission;
 use super::budget::{Budget, Need};
+use super::draft::Draft;
 use super::keeper::{Keeper, closed};
 use super::settings::Limits;
+use super::traps::{self, Trap};
 use crate::derive::{Moment, Settings};
 use crate::model::Offset;
 use crate::stream::{Head, Log};
@@ -42,6 +44,20 @@ impl Writer {
         admission.advance(now);
         admission.configure(settings);
         Ok(Writer { admission, published, keeper, budget, head, log: None })
+    }
+
+    /// Makes admission anew from the tables, when a panic has left it in doubt. All that it admitted is committed.
+    pub(super) fn renew_admission(&mut self, settings: Arc<Settings>, now: Moment) -> io::Result<()> {
+        assert!(self.admission.draft.is_empty(), "the tables must hold all that was admitted");
+        let state = self.published.read().ok_or_else(closed)?;
+        let renewed = Admission::new(&self.published, &state, settings.clone(), &self.budget.limits, now);
+        drop(state);
+        let doubted = std::mem::replace(&mut self.admission, renewed);
+        self.admission.waves = doubted.waves;
+        self.admission.advance(now);
+        self.admission.configure(settings);
+        self.admission.deriver.resume_delays(doubted.deriver, now);
+        Ok(())
     }
 
     pub fn limits(&self) -> &Limits {
@@ -77,6 +93,7 @@ impl Writer {
             None => self.log.insert((Log::create(volume, frame.after)?, now.uptime)),
         };
         log.append(&frame)?;
+        traps::pass(Trap::Commit, || "");
 
         // What is folded is decoded from what was logged, so the tables cannot differ from a replay.
         let mut state = self.published.write().ok_or_else(closed)?;
@@ -100,6 +117,7 @@ impl Writer {
         state.ring.push(frame, kinds);
         drop((head, state));
         self.admission.repeats.committed();
+        self.admission.deriver.committed();
         self.published.announce(draft.last);
         Ok(Committed(()))
     }

@@ -21,7 +21,7 @@ pub struct Frame {
 }
 
 /// What the next item is a difference from.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Context {
     arrived: Time,
     sensor: u32,
@@ -39,6 +39,15 @@ impl Context {
 #[derive(Debug)]
 pub struct FrameBuilder {
     frame: Frame,
+    context: Context,
+    kinds: Kinds,
+}
+
+/// A place in a frame that is being built.
+#[derive(Debug)]
+pub struct FrameMark {
+    last: Offset,
+    bytes: usize,
     context: Context,
     kinds: Kinds,
 }
@@ -90,6 +99,18 @@ impl FrameBuilder {
 
     pub fn bytes(&self) -> usize {
         self.frame.payload.len()
+    }
+
+    pub fn mark(&self) -> FrameMark {
+        FrameMark { last: self.frame.last, bytes: self.bytes(), context: self.context.clone(), kinds: self.kinds }
+    }
+
+    /// Takes back the events since the mark.
+    pub fn cut_back(&mut self, mark: FrameMark) {
+        self.frame.last = mark.last;
+        self.frame.payload.truncate(mark.bytes);
+        self.context = mark.context;
+        self.kinds = mark.kinds;
     }
 
     pub fn finish(self) -> (Frame, Kinds) {

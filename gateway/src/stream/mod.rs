@@ -26,7 +26,7 @@ mod waves;
 
 pub use cursors::Cursors;
 pub use entry::{Entry, get_change, get_sensor, put_change, put_sensor};
-pub use frame::{Frame, FrameBuilder};
+pub use frame::{Frame, FrameBuilder, FrameMark};
 pub use head::Head;
 pub use kept::{Kept, Pin};
 pub use log::Log;

@@ -49,6 +49,11 @@ impl WaveFile {
         block.location = Location { file: self.number, position, bytes };
     }
 
+    /// Takes back the records that were added since [`WaveFile::waiting_bytes`] gave this figure.
+    pub fn cut_back(&mut self, waiting_bytes: u64) {
+        self.waiting.truncate(waiting_bytes as usize);
+    }
+
     /// Makes the records durable. It comes before the log frame that points to them.
     pub fn flush(&mut self, volume: &Volume) -> io::Result<()> {
         let file = match &self.file {

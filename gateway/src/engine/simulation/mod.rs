@@ -1,9 +1,11 @@
 //! The whole store on one thread and a simulated disk, compared with a simple model. Every failure prints its seed.
 
+mod aftermath;
 mod budgets;
 mod crashes;
 mod damage;
 mod model;
 mod script;
 mod semantics;
+mod senders;
 mod world;

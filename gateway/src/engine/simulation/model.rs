@@ -14,11 +14,18 @@ pub fn same<T: PartialEq + std::fmt::Debug>(what: &str, got: T, wanted: T) -> Ch
     if got == wanted { Ok(()) } else { Err(format!("{what}: got {got:?}\nwanted {wanted:?}")) }
 }
 
+/// Starts the failure of a check that got an error for an answer. A failing read excuses that, but no wrong answer.
+pub const UNANSWERED: &str = "no answer";
+
+pub fn unanswered(error: impl std::fmt::Display) -> String {
+    format!("{UNANSWERED}: {error}")
+}
+
 /// Every page of an answer.
 fn paged<R>(limit: usize, ask: impl Fn(&Page) -> Queried<Answer<R>>) -> Result<Vec<R>, String> {
     let (mut rows, mut cursor) = (Vec::new(), None);
     loop {
-        let answer = ask(&Page::new(Some(limit), cursor)).map_err(|error| error.to_string())?;
+        let answer = ask(&Page::new(Some(limit), cursor)).map_err(unanswered)?;
         same("gaps", &answer.gaps, &Vec::new())?;
         rows.extend(answer.rows);
         cursor = answer.next;
@@ -103,14 +110,14 @@ impl Model {
     /// Samples of a commit that never finished must be gone, or a pin would bring them to light.
     fn check_sample_files(&self, world: &World) -> Checked {
         let (volume, mut strays) = (world.volume(), Vec::new());
-        for name in volume.survey().unwrap().iter().filter(|name| name.ends_with(".samples")) {
-            let file = volume.open(name).unwrap();
+        for name in volume.survey().map_err(unanswered)?.iter().filter(|name| name.ends_with(".samples")) {
+            let file = volume.open(name).map_err(unanswered)?;
             let visit = |_, stored: Block, _: &[u8]| {
                 let known = self.blocks().any(|block| (block.offset, block.hash) == (stored.offset, stored.hash));
                 strays.extend((!known).then_some(stored));
                 Ok(())
             };
-            each_record(&file, file.size().unwrap(), visit).unwrap();
+            each_record(&file, file.size().map_err(unanswered)?, visit).map_err(unanswered)?;
         }
         same("samples without an event", strays, Vec::new())
     }
@@ -119,7 +126,7 @@ impl Model {
         let times = [at(random.i64(0..20_000)), world.now.arrived, at(86_400 + random.i64(0..300))];
         let at = random.bool().then(|| times[random.usize(..3)]);
         let offset = (at.is_none() || random.bool()).then(|| random.u64(evicted..=self.offset()));
-        let answer = world.reader.snapshot(&Selector::all(), at, offset).map_err(|error| error.to_string())?;
+        let answer = world.reader.snapshot(&Selector::all(), at, offset).map_err(unanswered)?;
         let mut wanted = self.snapshot(at.unwrap_or(Time::MAX), offset.unwrap_or(Offset::MAX));
         for name in answer.unknown.unwrap() {
             let has_lost = self.readings().any(|(sensor, point)| sensor == &*name && point.offset <= evicted);
@@ -132,7 +139,7 @@ impl Model {
 
     fn check_hourly(&self, world: &World, limit: usize) -> Checked {
         let floor = world.reader.hourly(&Selector::all(), Span::ALL, &Page::new(Some(1), None));
-        let floor = floor.map_err(|error| error.to_string())?.complete_from.unwrap_or(Time::MIN);
+        let floor = floor.map_err(unanswered)?.complete_from.unwrap_or(Time::MIN);
         let mut hours = BTreeMap::<(&str, Time), Vec<Point>>::new();
         for (name, point) in self.readings().filter(|(_, point)| !point.quality.is_bad() && point.time >= floor) {
             hours.entry((name, Time::from_hour(point.time.hour()))).or_default().push(point);
@@ -165,12 +172,11 @@ impl Model {
     }
 
     fn check_waveforms(&self, world: &World, evicted: Offset) -> Checked {
-        let answer =
-            world.reader.waveform(&Selector::all(), Span::ALL, &everything()).map_err(|error| error.to_string())?;
+        let answer = world.reader.waveform(&Selector::all(), Span::ALL, &everything()).map_err(unanswered)?;
         same("gaps in waveforms", answer.gaps, Vec::new())?;
         let got: BTreeMap<_, _> = answer.rows.into_iter().map(|row| (row.block.offset, row.samples)).collect();
         self.blocks().try_for_each(|block| match got.get(&block.offset) {
-            Some(Some(samples)) => same("samples", samples, &self.samples[&block.time]),
+            Some(Some(samples)) => same("samples", samples, &self.samples[&block.claimed.unwrap_or(block.time)]),
             row => {
                 // A block whose event is evicted is listed again once its pinned samples have moved to their own file.
                 let excused = match row {

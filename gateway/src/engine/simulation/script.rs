@@ -1,36 +1,37 @@
 //! A seeded life of the store: messages, upkeep and faults in any order, with the promises checked after each fault.
 
 use std::io;
+use std::pin::pin;
 use std::time::Duration;
 
-use super::model::{Checked, Model, same};
-use super::world::{World, at, waveform};
+use super::model::{Checked, Model, UNANSWERED, same, unanswered};
+use super::senders::{Expected, Senders, Sent};
+use super::world::{World, at, poll, waveform};
 use crate::disk::Fault;
-use crate::engine::{Limits, OpenError, StoreSettings};
-use crate::model::{Batch, Body, Definition, Hint, Kinds, Meta, NewReading, Offset, Reason, Selector, Span, Time};
+use crate::engine::admission::Admission;
+use crate::engine::clock::whole_millis;
+use crate::engine::{Limits, StoreSettings, Urgency};
+use crate::model::{
+    Batch, Body, Definition, Hint, Kinds, Meta, NewReading, NewWaveform, Offset, Reason, Selector, Span, Time,
+};
 use crate::query::{EventQuery, EventRow};
 
 const SENSORS: [&str; 6] = ["a/temp", "b/temp", "c", "d", "e", "f"];
 pub const FAULTS: [Fault; 4] = [Fault::Dead, Fault::Once, Fault::Dead, Fault::Full];
 const CURSOR: &str = "uplink";
 
-/// A reading as its device sent it.
-type Sent = (String, Time, Option<u64>);
-
 pub struct Run {
     pub world: World,
-    model: Model,
+    pub model: Model,
+    pub senders: Senders,
     /// One source of chance for the script, so that it is the same wherever the fault falls, and one for the rest.
     script: fastrand::Rng,
     pub chance: fastrand::Rng,
     sent: Vec<(&'static str, NewReading)>,
-    /// What the uncommitted messages must add to the stream, and the offset that they reach.
-    pending: Vec<Sent>,
-    pending_offset: Offset,
     /// The cursor is at least the first, and at most the second.
     cursor: (Option<Offset>, Option<Offset>),
     /// A checkpoint that must survive a power cut. After a fault it need not: the table file may be rebuilt.
-    checkpointed: Option<Offset>,
+    pub checkpointed: Option<Offset>,
     pub faults: u64,
 }
 
@@ -54,8 +55,7 @@ impl Run {
             script: fastrand::Rng::with_seed(seed),
             chance: fastrand::Rng::with_seed(!mixed),
             sent: Vec::new(),
-            pending: Vec::new(),
-            pending_offset: 0,
+            senders: Senders::default(),
             cursor: (None, None),
             checkpointed: Some(0),
             faults: 0,
@@ -63,22 +63,20 @@ impl Run {
     }
 
     pub fn start(&mut self) -> Checked {
-        match self.world.recover() {
-            Ok(()) => {
-                self.pending_offset = self.world.writer().admission.draft.last;
-                Ok(())
-            }
-            Err(_) => self.after_fault(),
-        }
+        self.world.recover().or_else(|_| self.after_fault())
     }
 
     pub fn check(&mut self) -> Checked {
         self.model.check(&self.world, &mut self.chance)
     }
 
+    pub fn check_cursor(&self) -> Checked {
+        let cursor = self.world.engine.cursors().map_err(|error| error.to_string())?.get(CURSOR);
+        same("the cursor is the last one saved", self.cursor.0 <= cursor && cursor <= self.cursor.1, true)
+    }
+
     /// One step of the script, and the recovery if a fault strikes in it.
     pub fn step(&mut self) -> Checked {
-        self.world.pass(Duration::from_secs(self.script.u64(0..20)));
         match self.act() {
             Ok(checked) => checked,
             Err(_) if self.world.disk.has_failed() => self.after_fault(),
@@ -86,22 +84,22 @@ impl Run {
         }
     }
 
-    fn act(&mut self) -> io::Result<Checked> {
+    /// The outer error is the store's own, which a fault may excuse. The inner one is a broken promise.
+    pub fn act(&mut self) -> io::Result<Checked> {
+        self.world.pass(Duration::from_secs(self.script.u64(0..20)));
         let choice = self.script.u8(..100);
         match choice {
-            0..45 => {
-                return self
-                    .send(choice.is_multiple_of(3))
-                    .and_then(|sent| if choice < 33 && sent.is_ok() { self.commit() } else { Ok(sent) });
-            }
+            0..33 => return self.send(choice.is_multiple_of(3), Urgency::Awaited),
+            33..45 => return self.send(choice.is_multiple_of(3), Urgency::Lazy),
             45..49 => {
-                self.world.writer().admission.delete(&Selector::one(SENSORS[self.script.usize(..6)]));
+                let selector = Selector::one(SENSORS[self.script.usize(..6)]);
+                self.call(move |admission| admission.delete(&selector));
             }
             49..52 => {
                 let meta = Meta { unit: Some(format!("u{}", self.script.u8(..3))), ..Meta::default() };
-                self.world.writer().admission.describe(&Selector::one("c"), meta).unwrap();
+                self.call(|admission| admission.describe(&Selector::one("c"), meta).unwrap());
             }
-            52..54 => self.jump_clock(),
+            52..54 => self.step_clock(),
             54..56 => return self.pin(),
             56..60 => {
                 let (offset, published) = (self.model.offset(), self.world.keeper.lock().published.clone());
@@ -110,9 +108,8 @@ impl Run {
                 self.cursor.0 = Some(offset);
             }
             60..76 => {
-                let committed = self.commit()?;
                 self.allow_orphaned_samples();
-                return self.world.rotate().map(|()| committed);
+                self.world.rotate()?;
             }
             76..87 => {
                 self.allow_orphaned_samples();
@@ -127,10 +124,31 @@ impl Run {
                 self.world.evict_waves()?;
             }
         }
-        let stored = self.world.keeper.lock().published.read().unwrap().tables.checkpointed;
+        let stored = self.world.engine.published().read().unwrap().tables.checkpointed;
         self.checkpointed = self.checkpointed.map(|_| stored);
-        self.pending_offset = self.world.writer().admission.draft.last;
-        Ok(Ok(()))
+        self.settle()
+    }
+
+    /// As an operator's request does. What it adds is learned from the stream.
+    fn call<T: Send + 'static>(&mut self, work: impl FnOnce(&mut Admission) -> T + Send + 'static) {
+        let engine = self.world.engine.clone();
+        poll(pin!(engine.call(work)));
+        self.world.turn();
+    }
+
+    /// Takes in what has been answered and committed.
+    pub fn settle(&mut self) -> io::Result<Checked> {
+        if let Err(broken) = self.senders.listen() {
+            return Ok(Err(broken));
+        }
+        self.world.health()?;
+        if self.senders.forget_refused() > 0 {
+            return Err(io::Error::other("a batch is refused"));
+        }
+        match self.learn() {
+            Err(failure) if failure.starts_with(UNANSWERED) => Err(io::Error::other(failure)),
+            learned => Ok(learned),
+        }
     }
 
     /// Upkeep takes the samples whose events are gone.
@@ -139,10 +157,13 @@ impl Run {
             self.model.samples_evicted_up_to.max(self.world.reader.evicted_up_to().unwrap());
     }
 
-    /// Years ahead, or back again.
-    fn jump_clock(&mut self) {
-        let (now, years) = (&mut self.world.now.arrived, Duration::from_secs(3 * 365 * 86_400));
-        *now = if *now > at(0).plus(years) { now.minus(years) } else { now.plus(years) };
+    /// By a second to ten years, either way, or back to about the right time.
+    pub fn step_clock(&mut self) {
+        let size = Duration::from_secs_f64(10f64.powf(self.script.f64() * 8.5));
+        let now = &mut self.world.now;
+        let right = at(86_400).plus(now.uptime);
+        now.arrived = [right.plus(size), right.minus(size), right][self.script.usize(..3)];
+        now.arrived = whole_millis(now.arrived);
     }
 
     /// Pins the blocks to come.
@@ -152,8 +173,11 @@ impl Run {
         }
         let from = at(self.model.samples.len() as i64 * 5);
         let body = Some(serde_json::json!({ "id": 1, "sensor": "v", "from": from, "to": at(1 << 20) }));
-        self.world.writer().admission.define(Definition { kind: "pin".to_owned(), name: "1".to_owned(), body });
-        self.commit().inspect(|_| self.model.pinned = Span::between(Some(from), None))
+        let pin = Definition { kind: "pin".to_owned(), name: "1".to_owned(), body };
+        self.call(|admission| admission.define(pin));
+        self.world.health()?;
+        self.model.pinned = Span::between(Some(from), None);
+        self.settle()
     }
 
     fn reading(&mut self) -> (&'static str, NewReading) {
@@ -175,23 +199,34 @@ impl Run {
         self.sent[self.sent.len() - 1]
     }
 
-    fn send(&mut self, with_waveform: bool) -> io::Result<Checked> {
-        let (mut batch, evicted) = (Batch::new(), self.world.reader.evicted_up_to().unwrap());
-        let retained: Vec<Sent> =
-            self.model.events.iter().filter(|row| row.event.offset > evicted).filter_map(given).collect();
-        let mut repeats = 0;
+    /// One batch of a few messages, with repeats among them.
+    pub fn send(&mut self, with_waveform: bool, urgency: Urgency) -> io::Result<Checked> {
+        let (batch, expected) = self.compose(with_waveform);
+        self.deliver(&batch, expected, urgency)
+    }
+
+    pub fn deliver(&mut self, batch: &Batch, expected: Expected, urgency: Urgency) -> io::Result<Checked> {
+        let ticket = self.world.submit(batch, urgency);
+        self.senders.add(expected, ticket);
+        self.world.turn();
+        self.settle()
+    }
+
+    pub fn compose(&mut self, with_waveform: bool) -> (Batch, Expected) {
+        let evicted = self.world.reader.evicted_up_to().unwrap();
+        let retained = self.model.events.iter().filter(|row| row.event.offset > evicted);
+        let retained: Vec<Sent> = retained.filter_map(given).collect();
+        let mut batch = Batch::new();
+        let mut expected = Expected::default();
         for _ in 0..self.script.usize(1..14) {
             let (sensor, reading) = self.reading();
             batch.reading(sensor, reading, Hint::NONE).unwrap();
-            let sent = (
-                sensor.to_owned(),
-                reading.time.unwrap(),
-                (!reading.quality.is_bad()).then_some(reading.value.to_bits()),
-            );
-            if retained.contains(&sent) || self.pending.contains(&sent) {
-                repeats += 1
+            let bits = (!reading.quality.is_bad()).then_some(reading.value.to_bits());
+            let sent = (sensor.to_owned(), reading.time.unwrap(), bits);
+            if retained.contains(&sent) || self.senders.has_sent(&sent) || expected.new.contains(&sent) {
+                expected.repeats += 1
             } else {
-                self.pending.push(sent)
+                expected.new.push(sent)
             }
             if self.script.u8(..4) == 0 {
                 batch.end_message();
@@ -199,133 +234,35 @@ impl Run {
         }
         if with_waveform {
             let time = at(self.model.samples.len() as i64 * 5);
-            let block =
-                waveform(Some(time), (0..self.script.usize(1..400)).map(|_| self.script.i32(-999..999)).collect());
+            let samples = (0..self.script.usize(1..400)).map(|_| self.script.i32(-999..999)).collect();
+            let block = waveform(Some(time), samples);
             self.model.samples.insert(time, block.samples.clone());
             batch.waveform("v", block, Hint::NONE).unwrap();
         }
-        if let Some(old) =
-            self.model.blocks().filter(|block| block.offset > evicted).last().filter(|_| self.script.bool())
-        {
-            let samples = self.model.samples[&old.time].clone();
-            batch
-                .waveform(
-                    "v",
-                    crate::model::NewWaveform { samples, ..waveform(Some(old.time), Vec::new()) },
-                    Hint::NONE,
-                )
-                .unwrap();
-            repeats += 1;
+        let newest_block = self.model.blocks().filter(|block| block.offset > evicted).last();
+        if let Some(old) = newest_block.filter(|_| self.script.bool()) {
+            let time = old.claimed.unwrap_or(old.time);
+            let samples = self.model.samples[&time].clone();
+            batch.waveform("v", NewWaveform { samples, ..waveform(Some(time), Vec::new()) }, Hint::NONE).unwrap();
+            expected.repeats += 1;
         }
-        let receipt = self.world.admit(&batch)?;
-        self.pending_offset = receipt.offset;
-        // A disk that has just died reads as damaged, but nothing admitted then can be committed.
-        let counts = same("repeats", (receipt.repeats, receipt.rejected), (repeats, 0));
-        Ok(if self.world.disk.has_failed() && counts.is_err() { self.world.commit().map(|()| counts)? } else { counts })
+        (batch, expected)
     }
 
-    fn commit(&mut self) -> io::Result<Checked> {
-        self.pending_offset = self.world.writer().admission.draft.last;
-        self.world.commit()?;
-        Ok(self.learn())
-    }
-
-    /// Takes the events of the last commit into the model, if they are what was sent.
-    fn learn(&mut self) -> Checked {
-        let (query, mut rows) =
-            (EventQuery { kinds: Kinds::ALL, selector: Selector::all(), limit: 100_000 }, Vec::new());
+    /// Takes the stream's new events into the model, if they are what was sent.
+    pub fn learn(&mut self) -> Checked {
+        self.senders.listen()?;
+        let query = EventQuery { kinds: Kinds::ALL, selector: Selector::all(), limit: 100_000 };
+        let mut rows = Vec::new();
         let mut reached = self.model.offset();
-        while reached < self.world.reader.offset().unwrap() {
-            let events = self.world.reader.read(reached, &query).map_err(|error| error.to_string())?;
+        while reached < self.world.reader.offset().map_err(unanswered)? {
+            let events = self.world.reader.read(reached, &query).map_err(unanswered)?;
+            same("gaps in the stream", &events.gaps[..], &[])?;
             reached = events.reached;
             rows.extend(events.rows);
         }
-        same("the commit's end", reached, self.pending_offset)?;
-        same("the commit's readings", rows.iter().filter_map(given).collect(), std::mem::take(&mut self.pending))?;
+        self.senders.compare(&rows.iter().filter_map(given).collect::<Vec<_>>(), reached)?;
         self.model.events.extend(rows);
         Ok(())
-    }
-
-    /// Arms a fault for one of the next `operations` operations, or for a sync about as far off.
-    pub fn arm(&mut self, operations: u64) {
-        let (disk, fault) = (&self.world.disk, FAULTS[self.chance.usize(..4)]);
-        match self.chance.bool() {
-            true => disk.fail(self.chance.u64(1..operations), fault),
-            false => disk.fail_sync(self.chance.u64(1..12), fault),
-        }
-    }
-
-    /// A fault at a sync, a recovery, and a power cut during it or just after. Random faults seldom fall so close.
-    pub fn strike_twice(&mut self) -> Checked {
-        let commit = |run: &mut Run| run.send(true).and_then(|_| run.commit());
-        let (after_a_commit, in_sealing) = [(false, false), (true, false), (true, true)][self.chance.usize(..3)];
-        if after_a_commit {
-            commit(self).unwrap()?;
-        }
-        self.world.disk.fail_sync(self.chance.u64(1..if after_a_commit { 3 } else { 5 }), Fault::Dead);
-        self.checkpointed = None;
-        if in_sealing {
-            self.world.rotate().and_then(|()| self.world.upkeep()).unwrap_err();
-            self.world.kill();
-            self.world.disk.fail_sync(self.chance.u64(1..10), Fault::Dead);
-            let _ = self.world.recover();
-        } else {
-            commit(self).unwrap_err();
-            self.world.disk.heal();
-            self.world.recover().unwrap();
-            self.pending.clear();
-            self.pending_offset = self.world.writer().admission.draft.last;
-            if after_a_commit {
-                commit(self).unwrap()?;
-            }
-        }
-        self.cut_power()
-    }
-
-    pub fn cut_power(&mut self) -> Checked {
-        self.world.disk.cut_power();
-        self.world.new_process();
-        self.reopen()
-    }
-
-    /// The process lives on, is killed, or loses its power. Recovery may then be struck as well.
-    fn after_fault(&mut self) -> Checked {
-        (self.faults, self.checkpointed) = (self.faults + 1, None);
-        match self.chance.u8(..4) {
-            0 => self.world.disk.heal(),
-            1 => self.world.kill(),
-            _ => return self.cut_power(),
-        }
-        self.reopen()?;
-        // What recovery made of the cache must be durable too.
-        if self.chance.bool() { self.cut_power() } else { Ok(()) }
-    }
-
-    fn reopen(&mut self) -> Checked {
-        if self.chance.u8(..5) < 2 {
-            self.arm(120);
-        }
-        match self.world.recover() {
-            Ok(()) => {}
-            Err(OpenError::Io(_)) if self.world.disk.has_failed() => return self.after_fault(),
-            Err(error) => return Err(format!("recovery failed: {error}")),
-        }
-        self.checkpointed.take_if(|_| self.world.disk.has_failed());
-        self.world.disk.heal();
-        same(
-            "the checkpoint survives",
-            self.checkpointed.is_none_or(|offset| self.world.resumed_from >= offset),
-            true,
-        )?;
-
-        // The commit that was under way is there whole, or not at all.
-        if self.world.reader.offset().unwrap() > self.model.offset() {
-            self.learn()?;
-        }
-        self.pending.clear();
-        self.pending_offset = self.world.writer().admission.draft.last;
-        let cursor = self.world.keeper.lock().published.read().unwrap().cursors.get(CURSOR);
-        same("the cursor is the last one saved", self.cursor.0 <= cursor && cursor <= self.cursor.1, true)?;
-        self.check()
     }
 }

@@ -1,18 +1,21 @@
-//! A store that a test drives by hand: its disk, its clock, and when each piece of upkeep happens.
+//! The real engine without its threads. A test holds its disk and clocks, and gives each of its loops a turn by hand.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::derive::{Moment, Settings};
 use crate::disk::{SimulatedDisk, Volume};
-use crate::engine::budget::Need;
-use crate::engine::signal::InFlight;
-use crate::engine::{Keeper, Limits, OpenError, SignalStage, StoreSettings, Writer};
+use crate::engine::handle::Workers;
+use crate::engine::time_source::TimeSource;
+use crate::engine::{Engine, Inlet, Keeper, Limits, OpenError, StoreError, StoreSettings, Ticket, Urgency, Writer};
 use crate::model::{Batch, Hint, NewReading, NewWaveform, Offset, Receipt, Samples, Selector, Span, Time};
 use crate::query::{Page, Reader, ReadingRow};
+use crate::status::{SourceKind, Status};
 
 /// 2026-03-02T09:00:00Z
 pub const T0: Time = Time::from_secs(1_772_442_000);
@@ -37,34 +40,74 @@ pub fn everything() -> Page {
     Page::new(Some(Page::LIMIT_MAX), None)
 }
 
+/// The answer, if it has come.
+pub fn poll<F: Future>(future: std::pin::Pin<&mut F>) -> Option<F::Output> {
+    match future.poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(answer) => Some(answer),
+        Poll::Pending => None,
+    }
+}
+
+struct SetClocks {
+    /// The instant that stands for an uptime of nothing.
+    started: Instant,
+    now: Mutex<Moment>,
+}
+
+impl TimeSource for SetClocks {
+    fn now(&self) -> Moment {
+        *self.now.lock()
+    }
+
+    fn moment_of(&self, instant: Instant) -> Moment {
+        let (now, uptime) = (self.now(), instant - self.started);
+        Moment { arrived: now.arrived.minus(now.uptime - uptime), uptime }
+    }
+}
+
 pub struct World {
     pub disk: SimulatedDisk,
     pub limits: Limits,
+    /// The engine sees a change to it from the next turn on.
     pub now: Moment,
+    pub engine: Engine,
     pub keeper: Arc<Mutex<Keeper>>,
     pub reader: Reader,
-    running: Option<(Writer, SignalStage)>,
-    settings: Arc<Settings>,
-    flights: Vec<InFlight>,
-    /// The offset from which the last recovery had to fold.
+    /// They apply from the next process on.
+    pub settings: Arc<Settings>,
+    workers: Workers,
+    inlet: Inlet,
+    clocks: Arc<SetClocks>,
+    /// The offset from which the last start had to fold.
     pub resumed_from: Offset,
 }
 
 impl World {
     /// Not yet started. Its one rule raises above 80 on `*/temp`.
     pub fn new(seed: u64, limits: Limits) -> World {
-        let disk = SimulatedDisk::new(seed, 1 << 40);
         let rule = toml::from_str("name = 'hot'\nmatch = '*/temp'\nkind = 'threshold'\nabove = 80").unwrap();
-        let keeper = Keeper::new(Volume::new(Arc::new(disk.clone())), limits.clone());
+        let settings = Arc::new(Settings { rules: vec![rule], ..Settings::default() });
+        let now = Moment { arrived: at(86_400), uptime: Duration::ZERO };
+        World::on(SimulatedDisk::new(seed, 1 << 40), limits, settings, now)
+    }
+
+    fn on(disk: SimulatedDisk, limits: Limits, settings: Arc<Settings>, now: Moment) -> World {
+        let clocks = Arc::new(SetClocks { started: Instant::now(), now: Mutex::new(now) });
+        // No allowance of small syncs holds back the answer that a test waits for.
+        let pacing = StoreSettings { small_syncs_per_second: 1e9, ..StoreSettings::default() };
+        let (engine, workers) =
+            Engine::assemble(Arc::new(disk.clone()), &pacing, limits.clone(), settings.clone(), clocks.clone());
         World {
-            reader: Reader::new(keeper.published.clone()),
-            keeper: Arc::new(Mutex::new(keeper)),
+            reader: Reader::new(engine.published()),
+            keeper: engine.shared.keeper.clone(),
+            inlet: engine.ingest().inlet(Status::default().source(SourceKind::Http, "test"), u64::MAX),
+            engine,
+            workers,
+            clocks,
             disk,
             limits,
-            now: Moment { arrived: at(86_400), uptime: Duration::ZERO },
-            running: None,
-            settings: Arc::new(Settings { rules: vec![rule], ..Settings::default() }),
-            flights: Vec::new(),
+            now,
+            settings,
             resumed_from: 0,
         }
     }
@@ -80,26 +123,37 @@ impl World {
     }
 
     pub fn volume(&self) -> Volume {
-        self.keeper.lock().published.volume.clone()
+        self.engine.published().volume.clone()
     }
 
-    /// As the runner does after an error, or at a start.
+    fn workers(&mut self) -> &mut Workers {
+        *self.clocks.now.lock() = self.now;
+        &mut self.workers
+    }
+
+    pub fn health(&self) -> io::Result<()> {
+        self.engine.health().map_err(io::Error::other)
+    }
+
+    /// Opens the store of a new process.
     pub fn recover(&mut self) -> Result<(), OpenError> {
-        (self.running, self.flights) = (None, Vec::new());
-        let (published, mut folded) = (self.keeper.lock().published.clone(), 0);
-        self.keeper.lock().recover(Writer::durable_offset(&published), &mut |_, total| folded = total)?;
-        self.resumed_from = self.reader.offset().unwrap() - folded;
-        let writer = Writer::new(self.keeper.clone(), self.settings.clone(), self.now)?;
-        self.running =
-            Some((writer, SignalStage::new(published, self.limits.clone(), self.settings.clone(), self.now)));
+        let mut folded = 0;
+        self.workers().runner.open(&mut |_, total| folded = total)?;
+        self.health()?;
+        self.resumed_from = self.reader.offset().unwrap().saturating_sub(folded);
         Ok(())
+    }
+
+    /// Lets a store that has failed have its next attempt to recover.
+    pub fn wait_for_recovery(&mut self) -> io::Result<()> {
+        self.pass(Duration::from_secs(4));
+        self.turn();
+        self.health()
     }
 
     /// Forgets everything in memory. Call it after the disk has been told how the process ended.
     pub fn new_process(&mut self) {
-        let keeper = Keeper::new(Volume::new(Arc::new(self.disk.clone())), self.limits.clone());
-        (self.running, self.reader) = (None, Reader::new(keeper.published.clone()));
-        self.keeper = Arc::new(Mutex::new(keeper));
+        *self = World::on(self.disk.clone(), self.limits.clone(), self.settings.clone(), self.now);
     }
 
     pub fn kill(&mut self) {
@@ -117,42 +171,48 @@ impl World {
     }
 
     pub fn writer(&mut self) -> &mut Writer {
-        let writer = &mut self.running.as_mut().unwrap().0;
-        writer.admission.advance(self.now);
+        let now = self.now;
+        let writer = self.workers().runner.writer.as_mut().unwrap();
+        writer.admission.advance(now);
         writer
     }
 
-    pub fn admit(&mut self, batch: &Batch) -> io::Result<Receipt> {
-        let (waves, flight) = self.running.as_mut().unwrap().1.prepare(batch, self.now)?;
-        self.flights.push(flight);
-        let published = self.keeper.lock().published.clone();
-        self.writer().admission.batch(&published, batch, waves, &mut { u64::MAX })
+    /// Hands a batch in, as an edge does. It waits in the queue until the next turn.
+    pub fn submit(&mut self, batch: &Batch, urgency: Urgency) -> Ticket {
+        let mut batch = batch.clone();
+        batch.received = Some(self.clocks.started + self.now.uptime);
+        poll(pin!(self.inlet.submit(batch, urgency))).expect("the queue has room")
+    }
+
+    /// The signal thread works off its queue, and the writer's thread has one turn.
+    pub fn turn(&mut self) {
+        let Workers { signal, runner, .. } = self.workers();
+        while signal.turn(Duration::ZERO) && signal.has_backlog() {}
+        runner.turn(Duration::ZERO);
+    }
+
+    pub fn try_send(&mut self, batch: &Batch) -> Result<Receipt, StoreError> {
+        let ticket = self.submit(batch, Urgency::Awaited);
+        self.turn();
+        poll(pin!(ticket)).expect("one turn answers a sender who waits")
+    }
+
+    pub fn send(&mut self, batch: &Batch) -> Receipt {
+        self.try_send(batch).unwrap()
     }
 
     pub fn commit(&mut self) -> io::Result<()> {
-        let now = self.now;
-        self.writer().commit(now)?;
-        self.flights.clear();
-        Ok(())
-    }
-
-    /// Admits and commits, and leaves a full log to the keeper as the runner would.
-    pub fn send(&mut self, batch: &Batch) -> Receipt {
-        let (receipt, now) = (self.admit(batch).unwrap(), self.now);
-        self.commit().unwrap();
-        if self.writer().log_is_full(now) {
-            self.rotate().unwrap();
-        }
-        receipt
+        self.workers().runner.guarded(|runner| runner.commit())
     }
 
     pub fn rotate(&mut self) -> io::Result<()> {
-        let now = self.now;
-        self.writer().rotate(now)
+        self.workers().runner.guarded(|runner| runner.rotate())
     }
 
+    /// The keeper's thread has one turn.
     pub fn upkeep(&mut self) -> io::Result<()> {
-        self.keeper.lock().work(self.now, Need::default())
+        self.workers();
+        self.engine.shared.upkeep()
     }
 
     pub fn seal(&mut self) {

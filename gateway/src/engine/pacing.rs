@@ -1,0 +1,113 @@
+//! When to commit: at once for an alert or a waiting sender, but not so often that small syncs wear the flash out.
+
+use std::time::Duration;
+
+use super::budget::Need;
+use super::settings::StoreSettings;
+use crate::disk::PAGE_BYTES;
+
+/// A commit stops gathering at any of these, which bounds its memory and an alert's wait.
+const FRAME_BYTES_MAX: u64 = 192 << 10;
+const SAMPLE_BYTES_MAX: u64 = 512 << 10;
+const WAITERS_MAX: usize = 4096;
+const SMALL_SYNCS_BURST: f64 = 5000.0;
+
+/// What has gathered since the last commit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Gathered {
+    pub need: Need,
+    pub has_events: bool,
+    pub has_alert: bool,
+    pub waiters: usize,
+}
+
+impl Gathered {
+    pub fn is_full(&self) -> bool {
+        self.need.frame_bytes >= FRAME_BYTES_MAX
+            || self.need.sample_bytes >= SAMPLE_BYTES_MAX
+            || self.waiters >= WAITERS_MAX
+    }
+
+    fn is_small(&self) -> bool {
+        self.need.frame_bytes + self.need.sample_bytes < PAGE_BYTES
+    }
+}
+
+/// Each sync costs the flash a page, so commits smaller than that draw on an allowance.
+struct Allowance {
+    per_second: f64,
+    left: f64,
+    /// The uptime at which `left` was right.
+    at: Duration,
+}
+
+impl Allowance {
+    /// The uptime from which one more is allowed.
+    fn next(&self) -> Duration {
+        let wait_seconds = (1.0 - self.left) / self.per_second;
+        self.at + Duration::from_secs_f64(wait_seconds.clamp(0.0, 3600.0))
+    }
+
+    fn spend(&mut self, uptime: Duration) {
+        let earned = uptime.saturating_sub(self.at).as_secs_f64() * self.per_second;
+        let available = (self.left + earned).min(SMALL_SYNCS_BURST);
+        self.left = (available - 1.0).max(0.0);
+        self.at = uptime;
+    }
+}
+
+/// All its times are uptimes.
+pub(super) struct Pacing {
+    sync_interval: Duration,
+    allowance: Allowance,
+    /// Whether a sender waits for the next commit.
+    awaited: bool,
+    /// When the oldest uncommitted event was admitted.
+    gathering_since: Option<Duration>,
+}
+
+impl Pacing {
+    pub fn new(settings: &StoreSettings) -> Pacing {
+        let per_second = settings.small_syncs_per_second;
+        Pacing {
+            sync_interval: settings.sync_interval.0,
+            allowance: Allowance { per_second, left: SMALL_SYNCS_BURST, at: Duration::ZERO },
+            awaited: false,
+            gathering_since: None,
+        }
+    }
+
+    pub fn note_awaited(&mut self) {
+        self.awaited = true;
+    }
+
+    pub fn note_gathering(&mut self, uptime: Duration) {
+        self.gathering_since.get_or_insert(uptime);
+    }
+
+    pub fn note_commit(&mut self, gathered: &Gathered, uptime: Duration) {
+        if gathered.is_small() {
+            self.allowance.spend(uptime);
+        }
+    }
+
+    pub fn note_all_answered(&mut self) {
+        self.awaited = false;
+        self.gathering_since = None;
+    }
+
+    /// When to commit, if anything waits.
+    pub fn commit_due(&self, gathered: &Gathered) -> Option<Duration> {
+        const AT_ONCE: Duration = Duration::ZERO;
+        if !gathered.has_events {
+            return (gathered.waiters > 0).then_some(AT_ONCE);
+        }
+        let latest = self.gathering_since? + self.sync_interval;
+        Some(match self.awaited {
+            _ if gathered.has_alert || gathered.is_full() => AT_ONCE,
+            true if gathered.is_small() => self.allowance.next().min(latest),
+            true => AT_ONCE,
+            false => latest,
+        })
+    }
+}
