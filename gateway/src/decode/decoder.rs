@@ -64,6 +64,18 @@ impl Decoder {
         }
     }
 
+    /// For a Sparkplug topic, what the names of its sensors start with: `GROUP/NODE/` or `GROUP/NODE/DEVICE/`.
+    pub fn sparkplug_prefix(&self, topic: &str) -> Option<String> {
+        let reads_sparkplug = |map: &Map| matches!(map.reads, Reads::Sparkplug { .. }) && map.matches(topic);
+        if !topic.starts_with(sparkplug::NAMESPACE) && !self.maps.iter().any(reads_sparkplug) {
+            return None;
+        }
+        let mut levels = topic.splitn(4, '/');
+        let group = levels.nth(1).unwrap_or_default();
+        let node_and_device = levels.nth(1).unwrap_or_default();
+        Some(format!("{group}/{node_and_device}/"))
+    }
+
     fn ignores(&self, topic: &str) -> bool {
         self.ignore.iter().any(|filter| topic::matches(filter, topic))
     }
@@ -77,17 +89,22 @@ impl Decoder {
         }
         let (mut sink, mut replies) = (Sink::new(batch), Vec::new());
         sink.keeps_untimed = !message.replayed;
+        sink.contain(|sink| self.read(message, sink, &mut replies));
+        Outcome { rejection: sink.finish(), replies }
+    }
+
+    fn read(&self, message: Message<'_>, sink: &mut Sink<'_>, replies: &mut Vec<(String, Vec<u8>)>) {
+        let Message { topic, payload, .. } = message;
         match self.maps.iter().position(|map| map.matches(topic)) {
             _ if topic.len() > TOPIC_BYTES_MAX => {
                 sink.reject(format!("the topic is longer than {TOPIC_BYTES_MAX} bytes"))
             }
-            Some(first) => self.apply_maps(&self.maps[first..], message, &mut sink, &mut replies),
+            Some(first) => self.apply_maps(&self.maps[first..], message, sink, replies),
             None if topic.starts_with(sparkplug::NAMESPACE) => {
-                replies.extend(self.sparkplug.decode(message, None, &mut sink));
+                replies.extend(self.sparkplug.decode(message, None, sink));
             }
-            None => plain::decode(payload, Some(topic), &mut sink),
+            None => plain::decode(payload, Some(topic), sink),
         }
-        Outcome { rejection: sink.finish(), replies }
     }
 
     fn apply_maps(&self, maps: &[Map], message: Message<'_>, sink: &mut Sink<'_>, out: &mut Vec<(String, Vec<u8>)>) {

@@ -1,7 +1,8 @@
 //! Bytes to readings. Nothing here opens a file or a socket, or reads a clock: time is an argument.
 //!
 //! [`Decoder`] reads MQTT messages. The functions here read HTTP bodies. Each appends one message to a [`Batch`] and
-//! counts there what it could not read. Judging a live device's clock is left to the writer.
+//! counts there what it could not read. Judging a live device's clock is left to the writer. A panic rejects the
+//! message that caused it, and nothing else.
 
 pub mod calendar;
 pub mod csv;
@@ -14,6 +15,7 @@ mod json;
 mod line;
 mod map;
 mod packed;
+mod panics;
 mod plain;
 pub mod point;
 mod restamp;
@@ -30,6 +32,9 @@ pub use describe::describe;
 pub use epoch::Precision;
 pub use json::is_indented as is_indented_json;
 pub use map::MapSettings;
+#[cfg(test)]
+pub use panics::TRIPWIRE;
+pub use panics::{Panicked, contain};
 pub use restamp::with_exact_times;
 
 use std::time::Duration;
@@ -45,7 +50,7 @@ pub fn default_mapping(payload: &[u8], topic: Option<&str>, batch: &mut Batch) -
     if payload.trim_ascii().is_empty() {
         sink.reject("the payload is empty".to_owned());
     }
-    plain::decode(payload, topic, &mut sink);
+    sink.contain(|sink| plain::decode(payload, topic, sink));
     sink.finish()
 }
 
@@ -54,7 +59,7 @@ pub fn default_mapping(payload: &[u8], topic: Option<&str>, batch: &mut Batch) -
 /// Returns the reason for the first rejection.
 pub fn line_protocol(payload: &[u8], precision: Option<Precision>, batch: &mut Batch) -> Option<String> {
     let mut sink = Sink::new(batch);
-    line::decode(payload, "", precision, &mut sink);
+    sink.contain(|sink| line::decode(payload, "", precision, sink));
     sink.finish()
 }
 
@@ -66,13 +71,13 @@ pub fn history_until(now: Time, max_future: Duration) -> Time {
 /// As [`default_mapping`], but the batch becomes history: what has no time, or a wrong one, is rejected by its line.
 pub fn history(payload: &[u8], topic: Option<&str>, until: Time, batch: &mut Batch) -> Option<String> {
     let mut sink = Sink::for_history(batch, until);
-    plain::decode(payload, topic, &mut sink);
+    sink.contain(|sink| plain::decode(payload, topic, sink));
     sink.finish()
 }
 
 /// Reads CSV or TSV, and makes the batch history. `until` comes from [`history_until`].
 pub fn csv_table(payload: &[u8], options: csv::Options, until: Time, batch: &mut Batch) -> Option<String> {
     let mut sink = Sink::for_history(batch, until);
-    csv::decode(payload, options, &mut sink);
+    sink.contain(|sink| csv::decode(payload, options, sink));
     sink.finish()
 }

@@ -4,10 +4,15 @@ use std::borrow::Cow;
 
 use super::calendar::Style;
 use super::json::{self, Kind};
+use super::panics::contain;
 use super::plain::Fields;
 
 /// Text that is not JSON comes back as it is, to be rejected by whoever reads it next.
 pub fn with_exact_times<'a>(text: &'a str, style: &Style) -> Result<Cow<'a, str>, String> {
+    contain(|| restamp(text, style)).map_err(|panicked| panicked.to_string())?
+}
+
+fn restamp<'a>(text: &'a str, style: &Style) -> Result<Cow<'a, str>, String> {
     let Some(document) = json::single_document(text) else { return Ok(text.into()) };
     let (mut out, mut copied) = (String::new(), 0);
     let records = document.items().chain((document.kind() == Kind::Object).then_some(document));

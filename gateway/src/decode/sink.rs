@@ -1,5 +1,6 @@
 //! Where every decoder puts what it finds: one message's share of a batch.
 
+use super::panics;
 use crate::model::{Batch, Hint, Item, NewReading, NewWaveform, Time};
 
 pub(super) struct Sink<'a> {
@@ -30,6 +31,8 @@ impl<'a> Sink<'a> {
     /// Lets `add` put the reading into the batch, if its time is acceptable.
     #[inline]
     pub fn add_reading(&mut self, reading: NewReading, add: impl FnOnce(&mut Batch) -> Result<(), String>) {
+        #[cfg(test)]
+        panics::trip(reading.value);
         if (self.keeps_untimed || reading.time.is_some())
             && let Err(why) = self.check_time(reading.time).and_then(|()| add(self.batch))
         {
@@ -82,6 +85,19 @@ impl<'a> Sink<'a> {
             self.batch.truncate(before);
             self.reject(why);
         }
+    }
+
+    /// Reads a whole message. If that panics, all that came of it is taken back, and it counts as one rejection.
+    pub fn contain(&mut self, read: impl FnOnce(&mut Self)) {
+        let items = self.batch.len();
+        let rejected = self.batch.receipt.rejected;
+        let listed = self.batch.receipt.errors.len();
+        let Err(panicked) = panics::contain(|| read(self)) else { return };
+        self.batch.truncate(items);
+        self.batch.receipt.rejected = rejected;
+        self.batch.receipt.errors.truncate(listed);
+        self.first_rejection = None;
+        self.reject(panicked.to_string());
     }
 
     /// Ends the message, and gives the reason for its first rejection.

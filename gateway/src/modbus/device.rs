@@ -15,6 +15,7 @@ use super::fault::Fault;
 use super::link::Link;
 use super::point::{Point, Value};
 use super::settings::DeviceSettings;
+use crate::decode;
 use crate::engine::{Ingest, Inlet, Ticket, Urgency};
 use crate::model::settings::Problems;
 use crate::model::{Batch, Hint, NewReading, Reason};
@@ -84,7 +85,11 @@ impl Device {
                     Value::Bad(reason)
                 }
                 (None, last) => {
-                    let value = point.decode(&cells.bytes);
+                    let value = decode::contain(|| point.decode(&cells.bytes)).unwrap_or_else(|panicked| {
+                        self.inlet.source().show_rejected(&point.sensor, &cells.bytes, &panicked.to_string());
+                        batch.reject(None, panicked);
+                        Value::Bad(Reason::Corrupt)
+                    });
                     if let (Some(deadband), Some(Stored::Value(last, at))) = (point.deadband, last)
                         && now - *at < point.heartbeat
                         && within(deadband, last, &value)

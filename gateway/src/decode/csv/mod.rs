@@ -18,6 +18,7 @@ pub use number::DecimalMark;
 pub use options::{Delimiter, Options};
 
 use super::calendar::Moment;
+use super::panics::contain;
 use super::plain::quality_from_words;
 use super::sink::{Sink, join};
 use super::text::Lines;
@@ -44,7 +45,7 @@ impl<R: Read> Table<R> {
         let mut lines = || {
             open().and_then(|input| Lines::new(input, options.encoding, LINE_BYTES_MAX)).map_err(|why| why.to_string())
         };
-        let layout = survey::survey(lines()?, &options)?;
+        let layout = contain(|| survey::survey(lines()?, &options)).map_err(|panicked| panicked.to_string())??;
         let lines = lines()?;
         Ok(Table { lines, options, layout, folds: Folds::default(), row: Row::default(), buffer: String::new() })
     }
@@ -56,13 +57,19 @@ impl<R: Read> Table<R> {
 
     /// Adds the next row's readings or rejections to the batch, and returns its line; `None` at the end.
     pub fn read_row(&mut self, batch: &mut Batch) -> io::Result<Option<u64>> {
-        self.read_into(&mut Sink::new(batch))
+        // After a panic here it is not known where the next row starts, so the file ends with an error.
+        let has_row = contain(|| self.next_row()).map_err(io::Error::other)??;
+        if has_row {
+            Sink::new(batch).contain(|sink| self.take_row(sink));
+        }
+        Ok(has_row.then_some(self.row.line))
     }
 
-    fn read_into(&mut self, sink: &mut Sink<'_>) -> io::Result<Option<u64>> {
-        if !self.row.read(&mut self.lines, self.layout.delimiter, &mut self.buffer)? {
-            return Ok(None);
-        }
+    fn next_row(&mut self) -> io::Result<bool> {
+        self.row.read(&mut self.lines, self.layout.delimiter, &mut self.buffer)
+    }
+
+    fn take_row(&mut self, sink: &mut Sink<'_>) {
         if self.row.line > self.layout.columns.last_heading_line {
             sink.line = Some(self.row.line);
             // A comment, or the header again where files were joined.
@@ -72,7 +79,6 @@ impl<R: Read> Table<R> {
             };
             sink.attempt(|sink| self.readings(sink).or_else(|why| if is_remark(self) { Ok(()) } else { Err(why) }));
         }
-        Ok(Some(self.row.line))
     }
 
     fn readings(&mut self, sink: &mut Sink<'_>) -> Result<(), String> {
@@ -170,7 +176,11 @@ impl<R: Read> Table<R> {
 /// A whole table in memory. One that cannot be read at all is one rejection.
 pub(super) fn decode(payload: &[u8], options: Options, sink: &mut Sink<'_>) {
     match Table::open(|| Ok(payload), options) {
-        Ok(mut table) => while let Ok(Some(_)) = table.read_into(sink) {},
+        Ok(mut table) => {
+            while let Ok(true) = table.next_row() {
+                table.take_row(sink);
+            }
+        }
         Err(why) => sink.reject(why),
     }
 }

@@ -63,6 +63,8 @@ impl Format {
             Class::Bool => self.scaling.apply_integer((self.field.extract(raw) != 0).into()),
             Class::Signed | Class::Unsigned => self.scaling.apply_integer(self.field.extract(raw)),
         };
+        #[cfg(test)]
+        super::panics::trip(value);
         Some(if value.is_finite() { Ok(value) } else { Err(Reason::NotFinite) })
     }
 

@@ -1,4 +1,5 @@
 mod mutation;
+mod panics;
 mod properties;
 mod scripts;
 mod sparkplug;

@@ -251,3 +251,17 @@ async fn retries_that_are_asked_for_also_go_to_a_device_that_has_never_answered(
     gateway.polls("d", 1).await;
     assert_eq!(gateway.history("d/p0")[0], Number(7.0));
 }
+
+#[tokio::test]
+async fn a_point_whose_decoding_panics_is_bad_and_the_others_are_polled_on() {
+    let bus = Bus::start(Transport::Tcp).await;
+    bus.set(1, 3, 0, &[1, 7]);
+    let points = format!("{{name='a',ref='40001',scale={}}}, {{name='b',ref='40002'}}", crate::decode::TRIPWIRE);
+    let gateway = Gateway::start(&bus.url, &format!("{AMPLE};[[device]];name='d';interval='5ms';points=[{points}]"));
+    gateway.shows("d/a", Bad(Reason::Corrupt)).await;
+    assert_eq!(gateway.history("d/b")[0], Number(7.0));
+    assert_eq!(gateway.submissions.lock()[0].batch.receipt.rejected, 1);
+    assert!(gateway.source("d").unwrap().rejected_payloads[0].reason.contains("internal error"));
+    bus.set(1, 3, 0, &[0]);
+    gateway.shows("d/a", Number(0.0)).await;
+}
