@@ -49,7 +49,7 @@ pub struct Grant {
     /// The token's name; `None` on a gateway without tokens.
     pub name: Option<String>,
     pub role: Role,
-    /// The start of every sensor name that it may write.
+    /// The start of every sensor name that it may write, and of the MQTT topics that are its own.
     pub prefix: Option<String>,
     /// Cancelled when a reload takes the grant away. A lasting connection must then end.
     pub revoked: CancellationToken,
@@ -127,6 +127,12 @@ impl Access {
     /// Whether there are no tokens, so that everyone may do everything.
     pub fn is_open(&self) -> bool {
         self.0.lock().anonymous.is_some()
+    }
+
+    /// Whether some token's prefix covers this sensor or topic.
+    pub fn is_under_a_prefix(&self, name: &str) -> bool {
+        let door = self.0.lock();
+        door.tokens.iter().filter_map(|token| token.grant.prefix.as_deref()).any(|prefix| name.starts_with(prefix))
     }
 
     /// Judges what `peer` presented. It waits, for up to 2 s, only if that address has failed often.

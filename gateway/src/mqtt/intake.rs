@@ -59,7 +59,7 @@ impl Intake {
             return true;
         };
         let outside = || format!("this token writes only under {}, not to the topic {}", quote(prefix), quote(topic));
-        let (first_item, sparkplug) = (self.batch.len(), sparkplug_prefix(topic));
+        let (first_item, sparkplug) = (self.batch.len(), self.decoder.sparkplug_prefix(topic));
         let verdict = if sparkplug.as_ref().is_some_and(|names| !names.starts_with(prefix)) {
             // Decoding it would change what is known of another node's aliases.
             self.count(payload.len());
@@ -114,13 +114,6 @@ impl Intake {
         };
         Storing { ticket, source: self.source, lone: (self.messages == 1).then_some(self.first) }
     }
-}
-
-/// What the names of a Sparkplug node's or device's sensors start with.
-fn sparkplug_prefix(topic: &str) -> Option<String> {
-    let mut levels = topic.strip_prefix("spBv1.0/")?.splitn(3, '/');
-    let (group, node) = (levels.next()?, levels.nth(1).unwrap_or_default());
-    Some(format!("{group}/{node}/"))
 }
 
 /// Resolves to `Ok` once the messages may be acknowledged.

@@ -9,6 +9,7 @@ mod hub;
 mod intake;
 mod listener;
 mod pending;
+mod relay;
 mod script;
 mod session;
 mod settings;

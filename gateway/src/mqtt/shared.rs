@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use super::MqttSettings;
 use super::hub::{Hub, Will};
 use super::intake::Intake;
+use super::relay::Sender;
 use crate::access::Access;
 use crate::decode::Decoder;
 use crate::engine::{Ingest, Inlet, Urgency};
@@ -57,7 +58,14 @@ impl Shared {
         if grant.revoked.is_cancelled() {
             return;
         } else if intake.take_from(&grant, &message.topic, &message.payload) {
-            self.hub.lock().publish(None, (&message.topic, message.retain), || message.clone(), Instant::now());
+            let sender = Sender { grant: &grant, source: &source, session: None };
+            self.relay(
+                &mut self.hub.lock(),
+                sender,
+                (&message.topic, message.retain),
+                || message.clone(),
+                Instant::now(),
+            );
         }
         drop(intake.submit(&self.inlet(&source), Urgency::Lazy).await);
     }

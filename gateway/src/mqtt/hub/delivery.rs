@@ -23,6 +23,10 @@ impl Hub {
         !self.routes.is_empty()
     }
 
+    pub fn retains(&self, topic: &str, now: Instant) -> bool {
+        self.retained.get(topic).is_some_and(|published| !published.has_expired(now))
+    }
+
     /// Also queues the retained messages that the subscription is due.
     pub fn subscribe(&mut self, handle: Handle, filter: &str, route: Route) -> Result<(), SubscribeAckReason> {
         if filter.starts_with("$share/") {

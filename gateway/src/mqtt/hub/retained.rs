@@ -31,6 +31,10 @@ impl Retained {
         fits
     }
 
+    pub fn get(&self, topic: &str) -> Option<&Arc<Published>> {
+        self.by_topic.get(topic)
+    }
+
     pub fn matching<'a>(&'a self, filter: &'a str) -> impl Iterator<Item = &'a Arc<Published>> {
         let start = filter.split(['+', '#']).next().unwrap_or_default().trim_end_matches('/');
         let candidates = self.by_topic.range::<str, _>((Bound::Included(start), Bound::Unbounded));

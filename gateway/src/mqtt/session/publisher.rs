@@ -11,6 +11,7 @@ use crate::engine::StoreError;
 use crate::model::Time;
 use crate::mqtt::hub::{Message, Unreleased};
 use crate::mqtt::intake::Intake;
+use crate::mqtt::relay::Sender;
 use crate::mqtt::wire::{self, Fault, Head, Step};
 
 /// An acknowledgement that is owed. Only [`Session::answered`] sends it.
@@ -85,9 +86,8 @@ impl Session {
         }
         if seen.is_none() && (head.retain || hub.has_subscribers()) {
             let message = || Message { properties, ..Message::new(head.topic, payload, head.qos, head.retain) };
-            if !hub.publish(Some(self.handle.session), (head.topic, head.retain), message, work.now) {
-                self.source.error("a message was not retained: `mqtt.retained_size` is used up");
-            }
+            let sender = Sender { grant: &self.grant, source: &self.source, session: Some(self.handle.session) };
+            self.shared.relay(&mut hub, sender, (head.topic, head.retain), message, work.now);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod bench;
 mod broker;
 mod mutation;
 mod packets;
+mod prefixes;
 mod protocol;
 mod rig;
 mod subscription;
