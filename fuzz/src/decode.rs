@@ -30,10 +30,17 @@ struct Maps {
     map: Vec<MapSettings>,
 }
 
+/// The decoders turn a panic into a rejection, which must not hide it here.
+fn assert_no_panic(why: &str) {
+    assert!(!why.contains("decoding failed with an internal error"), "{why}");
+}
+
 /// Whatever was read can be stored, and a rejection is never silent.
 fn check(batch: &Batch, rejection: Option<String>) {
     assert_eq!(rejection.is_some(), batch.receipt.rejected > 0);
+    rejection.inspect(|why| assert_no_panic(why));
     for item in batch.items() {
+        assert!(!item.text().hint().contains(|c: char| c.is_control() && c != '\0'));
         assert_eq!(check_name(item.sensor()), Ok(()));
         assert!(item.reading().is_none_or(|reading| reading.value.is_finite()));
         assert!(item.waveform().is_none_or(|waveform| waveform.check().is_ok()));
@@ -55,7 +62,9 @@ pub fn payload(data: &[u8]) {
         assert!(serde_json::from_slice::<serde_json::Value>(data).is_err(), "{why}");
     }
     check(&batch, rejection);
-    let _ = decode::with_exact_times(&String::from_utf8_lossy(data), &Style::default());
+    if let Err(why) = decode::with_exact_times(&String::from_utf8_lossy(data), &Style::default()) {
+        assert_no_panic(&why);
+    }
 }
 
 pub fn line(data: &[u8]) {

@@ -10,6 +10,7 @@ use super::Failure;
 use super::client::Remote;
 use crate::config::read_file;
 use crate::derive::Settings;
+use crate::model::text::printable_json;
 use crate::model::{Alert, Time};
 use crate::rules::RuleSettings;
 
@@ -57,7 +58,7 @@ impl Backtest {
             self.remote.client()?.post("api/v1/backtest", &[], "application/json", request.to_string().as_bytes())?;
         let (answer, mut out): (Value, _) = (answer.json()?, std::io::stdout().lock());
         if self.json {
-            return Ok(writeln!(out, "{answer}")?);
+            return Ok(writeln!(out, "{}", printable_json(&answer.to_string()))?);
         }
         let alerts = Vec::<Alert>::deserialize(&answer["rows"]).map_err(Failure::other)?;
         write!(out, "{}", table(&alerts))?;

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use crate::config::ConfigError;
+use crate::model::text::printable;
 
 #[derive(Debug)]
 pub enum Failure {
@@ -35,7 +36,8 @@ impl Failure {
             Failure::Config(report) => (report.to_string(), 2),
             Failure::Other(message) => (format!("error: {message}"), 1),
         };
-        eprintln!("{text}");
+        // It may repeat what a file or the gateway said.
+        eprintln!("{}", printable(&text));
         ExitCode::from(status)
     }
 }

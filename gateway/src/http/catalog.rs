@@ -54,7 +54,7 @@ async fn describe_sensors(
     for pattern in selector.0.iter().filter(|pattern| pattern.is_exact()) {
         crate::model::check_name(&pattern.0).map_err(|error| ApiError::bad_parameter("sensor", error))?;
     }
-    let (outcome, offset) = api.engine.describe(selector, meta).await?;
+    let (outcome, offset) = api.engine.describe(selector, meta.cleaned()).await?;
     let sensors = outcome.map_err(|cause| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "rejected", cause))?;
     Ok(Json(Applied { sensors, offset }))
 }

@@ -1,4 +1,4 @@
-//! Rows as CSV that a spreadsheet cannot mistake for formulas.
+//! Rows as CSV that a spreadsheet cannot mistake for formulas, nor a terminal for commands.
 
 use std::borrow::Cow;
 
@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::ApiError;
 use crate::model::Alert;
+use crate::model::text::{looks_like_formula, printable, printable_json};
 use crate::query::{CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 
 type Writer = csv::Writer<Vec<u8>>;
@@ -22,7 +23,7 @@ pub trait Row: Serialize + Send + 'static {
         out.write_record(Self::COLUMNS.iter().map(|&column| match &row[column] {
             Value::Null => String::new(),
             Value::String(text) => guard(text).into_owned(),
-            other => other.to_string(),
+            other => printable_json(&other.to_string()).into_owned(),
         }))
     }
 }
@@ -36,13 +37,11 @@ pub(super) fn encode<R: Row>(rows: &[R], with_header: bool) -> Result<Vec<u8>, A
     out.into_inner().map_err(ApiError::internal)
 }
 
-/// Text that only looks guarded gets another apostrophe too, so that an import can always take one off.
+/// Any text as a cell. Text that only looks guarded gets another apostrophe too, so that an import can always take one
+/// off. A line feed stays: the cell is then quoted.
 pub fn guard(text: &str) -> Cow<'_, str> {
-    if text.trim_start_matches('\'').starts_with(['=', '+', '-', '@']) {
-        format!("'{text}").into()
-    } else {
-        text.into()
-    }
+    let text = printable(text);
+    if looks_like_formula(&text) { format!("'{text}").into() } else { text }
 }
 
 impl Row for ReadingRow {
@@ -96,6 +95,31 @@ mod tests {
         for (text, guarded) in [("=1+1", "'=1+1"), ("'-x", "''-x"), ("'quoted", "'quoted"), ("a-b", "a-b")] {
             assert_eq!((&*guard(text), crate::decode::csv::unguard(guarded)), (guarded, text));
         }
+    }
+
+    #[test]
+    fn a_formula_is_guarded_whatever_hides_it() {
+        for text in ["\t=1+1", "\r=1+1", "\n=1+1", " +1", "\0@a", "\u{a0}-1", "' =1", "＝1+1"] {
+            let guarded = guard(text);
+            assert!(guarded.starts_with('\''), "{guarded:?}");
+            assert_eq!(crate::decode::csv::unguard(&guarded), printable(text));
+        }
+    }
+
+    /// As a store may hold them from before units and tags were cleaned on the way in.
+    #[test]
+    fn stored_control_characters_reach_no_cell() {
+        #[derive(Serialize)]
+        struct Stored {
+            unit: &'static str,
+            tags: Value,
+        }
+        impl Row for Stored {
+            const COLUMNS: &[&str] = &["unit", "tags"];
+        }
+        let row = Stored { unit: "\x1b[2J\u{9b}", tags: serde_json::json!({"k\x07": "\u{9b}\x7f"}) };
+        let text = String::from_utf8(encode(&[row], false).unwrap()).unwrap();
+        assert_eq!(text.strip_suffix('\n'), Some(r#" [2J ,"{""k\u0007"":""\u009b\u007f""}""#));
     }
 
     #[test]

@@ -17,6 +17,7 @@ use super::routes::Routes;
 use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, JsonBody, Params, csv, schemas};
 use crate::access::Role;
+use crate::model::text::printable_json;
 use crate::query::Page;
 use crate::sql::{self, Select, Statement, Type};
 use crate::views::{Key, Named, Paging, SqlError, Table, Update};
@@ -86,7 +87,10 @@ fn encode(api: &Api, table: &Table, delivery: &Delivery, with_header: bool) -> R
     }
     delivery.admit_gaps(&table.answer)?;
     let header = with_header.then(|| table.columns.iter().map(|(name, _)| csv::guard(name).into_owned()).collect());
-    let cell = |value: &sql::Value| value.as_str().map_or_else(|| value.to_string(), |text| csv::guard(text).into());
+    let cell = |value: &sql::Value| match value.as_str() {
+        Some(text) => csv::guard(text).into_owned(),
+        None => printable_json(&value.to_string()).into_owned(),
+    };
     let mut out = ::csv::Writer::from_writer(Vec::new());
     for record in header.into_iter().chain(table.answer.rows.iter().map(|row| Vec::from_iter(row.iter().map(cell)))) {
         out.write_record(record).map_err(ApiError::internal)?;

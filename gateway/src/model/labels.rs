@@ -2,6 +2,7 @@
 
 use super::check_name;
 use super::sensor::check_meta;
+use super::text::cleaned;
 
 /// What a payload says of its sensor's unit and tags.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,6 +62,10 @@ pub struct Labels {
 
 impl Labels {
     pub(super) fn add(&mut self, sensor: &str, hint: Hint<'_>) -> Result<Label, String> {
+        let mut texts = hint.unit.into_iter().chain(hint.tags.iter().flat_map(|(key, value)| [*key, *value]));
+        if texts.any(|text| text.contains(char::is_control)) {
+            return self.add_cleaned(sensor, hint);
+        }
         check_name(sensor).map_err(|error| error.to_string())?;
         check_meta(hint.unit, hint.tags)?;
         let start = self.text.len();
@@ -77,6 +82,15 @@ impl Labels {
             }
         }
         Ok(self.end(start, sensor.len() as u8))
+    }
+
+    /// A flaw in a unit or tag must not cost the reading.
+    #[cold]
+    fn add_cleaned(&mut self, sensor: &str, hint: Hint<'_>) -> Result<Label, String> {
+        let unit = hint.unit.map(cleaned);
+        let owned_tags = Vec::from_iter(hint.tags.iter().map(|(key, value)| (cleaned(key), cleaned(value))));
+        let tags = Vec::from_iter(owned_tags.iter().map(|(key, value)| (&**key, &**value)));
+        self.add(sensor, Hint { unit: unit.as_deref(), tags: &tags })
     }
 
     #[inline]

@@ -14,6 +14,7 @@ mod selector;
 mod sensor;
 mod sensor_map;
 pub mod settings;
+pub mod text;
 mod time;
 mod waveform;
 

@@ -61,6 +61,13 @@ impl Meta {
         self.tags.extend(over.tags.iter().map(|(key, value)| (key.clone(), value.clone())));
     }
 
+    /// Without control characters, as a payload's unit and tags are kept.
+    pub fn cleaned(&self) -> Meta {
+        let clean = |text: &String| super::text::cleaned(text).into_owned();
+        let tags = self.tags.iter().map(|(key, value)| (clean(key), clean(value))).collect();
+        Meta { unit: self.unit.as_ref().map(clean), tags }
+    }
+
     pub fn check(&self) -> Result<(), String> {
         let tags = Vec::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
         check_meta(self.unit.as_deref(), &tags)

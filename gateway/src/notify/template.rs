@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::model::text::printable;
 use crate::model::{nearest, quote};
 
 const FIELDS: [&str; 20] = [
@@ -60,7 +61,7 @@ impl Escape {
                 text.chars().map(escape).collect()
             }
             Escape::Header => text.replace(char::is_control, " "),
-            Escape::Plain => text.to_owned(),
+            Escape::Plain => printable(text).into_owned(),
         }
     }
 }

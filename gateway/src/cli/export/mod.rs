@@ -13,6 +13,7 @@ use super::Failure;
 use super::client::Remote;
 use super::output::replace_file;
 use super::progress::bytes_bar;
+use crate::model::text::printable_json;
 use crate::model::{Time, TimeError};
 use pages::Query;
 
@@ -94,7 +95,7 @@ impl Export {
         match format {
             Format::Csv => query.csv(&mut out)?,
             Format::Jsonl => {
-                let write = |row: Box<RawValue>| Ok(writeln!(out, "{}", row.get())?);
+                let write = |row: Box<RawValue>| Ok(writeln!(out, "{}", printable_json(row.get()))?);
                 if self.waveforms { query.waveforms(write) } else { query.readings(write) }?
             }
             Format::Parquet => parquet::export(&query, &mut out)?,

@@ -22,6 +22,7 @@ use crate::decode::Precision;
 use crate::decode::calendar::{DateOrder, Style, Zone};
 use crate::decode::csv::{DecimalMark, Delimiter};
 use crate::decode::text::{self, Lines};
+use crate::model::text::printable;
 use crate::model::{Time, check_name};
 use upload::Upload;
 
@@ -102,7 +103,7 @@ impl Input<'_> {
     }
 
     fn note(&self, text: &str) {
-        self.bar.suspend(|| eprintln!("{text}"));
+        self.bar.suspend(|| eprintln!("{}", printable(text)));
     }
 
     fn format(&self) -> io::Result<Format> {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{Cells, Failure, Page};
 use crate::http::guard_cell;
+use crate::model::text::printable_json;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -54,7 +55,7 @@ impl Printer {
             // Text must not be able to steer the terminal.
             (Value::String(text), _) if !text.contains(char::is_control) => text.clone(),
             (Value::String(text), _) => text.escape_debug().to_string(),
-            (other, _) => other.to_string().replace(char::is_control, " "),
+            (other, _) => printable_json(&other.to_string()).into_owned(),
         }
     }
 
@@ -102,7 +103,7 @@ impl Printer {
             let lead = |index: usize| if before + index == 0 { "[\n" } else { ",\n" };
             let rows = page.rows.iter().enumerate().map(|(index, row)| format!("{}{}", lead(index), object(row)));
             let end = is_last.then_some(if self.rows == 0 { "[]\n" } else { "\n]\n" });
-            self.write(String::from_iter(rows) + end.unwrap_or_default())?;
+            self.write(printable_json(&(String::from_iter(rows) + end.unwrap_or_default())).as_bytes())?;
         } else {
             self.lines(page.columns.iter().map(|column| column.name.clone()).collect(), &page.rows)?;
         }
@@ -137,7 +138,7 @@ impl Printer {
                 eprintln!("warning: events are missing: {data}");
                 Ok(())
             }
-            _ if self.format == Format::Json => self.write(format!("{data}\n")),
+            _ if self.format == Format::Json => self.write(format!("{}\n", printable_json(data))),
             "snapshot" => {
                 let page: Page = serde_json::from_str(data).map_err(unreadable)?;
                 warn_of_losses(&page);
@@ -165,6 +166,8 @@ fn warn_of_losses(page: &Page) {
         ("late", "rows that came too late for their window"),
     ];
     for (key, warning) in warnings {
-        page.about.get(key).inspect(|value| eprintln!("warning: {warning}: {value}"));
+        if let Some(value) = page.about.get(key) {
+            eprintln!("warning: {warning}: {}", printable_json(&value.to_string()));
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 use crate::decode::text::{Lines, legacy_text};
+use crate::model::text::looks_like_formula;
 
 pub const LINE_BYTES_MAX: usize = 1 << 20;
 /// How far a quoted cell may run on past its line.
@@ -100,6 +101,5 @@ fn lines_to_close(ahead: &[u8], delimiter: u8) -> Option<usize> {
 
 /// Takes off the apostrophe that keeps a spreadsheet from running text as a formula.
 pub fn unguard(cell: &str) -> &str {
-    let is_guarded = |rest: &&str| rest.trim_start_matches('\'').starts_with(['=', '+', '-', '@']);
-    cell.strip_prefix('\'').filter(is_guarded).unwrap_or(cell)
+    cell.strip_prefix('\'').filter(|rest| looks_like_formula(rest)).unwrap_or(cell)
 }
