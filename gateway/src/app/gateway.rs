@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
@@ -12,6 +13,7 @@ use crate::config::Config;
 use crate::engine::Engine;
 use crate::http::{self, Api, Reloader};
 use crate::modbus::{self, LinkSettings};
+use crate::model::StreamId;
 use crate::mqtt::Mqtt;
 use crate::net::{self, Task};
 use crate::notify::{self, HeartbeatSettings, NotifySettings};
@@ -20,7 +22,11 @@ use crate::status::Status;
 use crate::uplink::{self, UplinkSettings};
 use crate::views::Views;
 
+const OPENING_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
 pub(super) struct Gateway {
+    /// Whether the store has been open at any time since the start.
+    has_opened: bool,
     config: Config,
     engine: Engine,
     views: Views,
@@ -55,6 +61,7 @@ impl Gateway {
             Arc::new(Api::new(setup, &engine, views.clone(), &config.store, status.clone(), access.clone(), reloader));
         let http = (address, Task::spawn(|stop| http::serve(listener, api.clone(), stop)));
         let mut gateway = Gateway {
+            has_opened: !stream_id.is_empty(),
             config,
             engine,
             views,
@@ -70,6 +77,28 @@ impl Gateway {
         };
         gateway.run_links().await;
         Ok(gateway)
+    }
+
+    /// Resolves when a store that could not be opened at the start has opened, and otherwise never.
+    pub fn first_opening(&self) -> impl Future<Output = StreamId> + use<> {
+        let reader = (!self.has_opened).then(|| Reader::new(self.engine.published()));
+        async move {
+            let Some(reader) = reader else { return std::future::pending().await };
+            loop {
+                match reader.stream_id() {
+                    Ok(stream_id) => return stream_id,
+                    Err(_) => tokio::time::sleep(OPENING_CHECK_INTERVAL).await,
+                }
+            }
+        }
+    }
+
+    /// Starts the subscriptions whose sessions are named after the stream.
+    pub async fn adopt(&mut self, stream_id: StreamId) {
+        self.has_opened = true;
+        if let Err(error) = self.mqtt.identify(&stream_id.to_string()).await {
+            tracing::error!("the MQTT subscriptions cannot start until the next reload: {error}");
+        }
     }
 
     /// Brings the tasks that run one for each entry in line with the config.

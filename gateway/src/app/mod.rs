@@ -2,6 +2,7 @@
 
 mod gateway;
 mod links;
+mod log;
 mod process;
 
 use std::io::Write;
@@ -15,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Config, Overrides};
 use gateway::Gateway;
+use log::Log;
 use process::{Signals, notify};
 
 /// Where the config comes from, so that a reload can read it again.
@@ -26,12 +28,16 @@ pub struct Origin {
 
 /// Runs until SIGTERM or SIGINT, with the demo's plant beside it if there is one.
 pub fn run(config: Config, origin: Origin, demo: Option<Demo>) -> Result<(), String> {
-    process::start_logging();
+    let log = Log::start().map_err(|error| format!("cannot start the log: {error}"))?;
     process::raise_file_limit();
     let runtime = process::runtime().map_err(|error| format!("cannot start threads: {error}"))?;
     let outcome = runtime.block_on(serve(config, origin, demo));
     // What is still running is a query whose client has gone, or a recovery that the next start does again.
     runtime.shutdown_background();
+    if outcome.is_err() && !log.flush() {
+        // Reporting the error would block for ever.
+        std::process::exit(1);
+    }
     outcome
 }
 
@@ -52,6 +58,7 @@ async fn serve(config: Config, origin: Origin, demo: Option<Demo>) -> Result<(),
         tokio::select! {
             () = signals.stop.received() => break,
             _ = signals.hangup.recv() => drop(reload(&mut gateway, &origin).await),
+            stream_id = gateway.first_opening() => gateway.adopt(stream_id).await,
             Some(reply) = reloads.recv() => drop(reply.send(reload(&mut gateway, &origin).await)),
         }
     }
@@ -89,7 +96,8 @@ fn start_plant(demo: Demo, gateway: &Gateway) -> Option<DropGuard> {
             tracing::error!("the simulated plant has stopped: {error}");
         }
     });
-    // Not `println`, which panics if nobody reads.
-    let _ = writeln!(std::io::stdout(), "The demo plant is running. Open {}/ and stop it with Ctrl-C.", gateway.url());
+    let greeting = format!("The demo plant is running. Open {}/ and stop it with Ctrl-C.", gateway.url());
+    // Not `println`, which panics if the reader has gone, and not on this thread, since a full pipe blocks.
+    tokio::task::spawn_blocking(move || writeln!(std::io::stdout(), "{greeting}"));
     Some(stop.drop_guard())
 }

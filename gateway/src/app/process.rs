@@ -1,6 +1,6 @@
-//! What the gateway needs of the operating system and its service manager: threads, signals, a log, and a watchdog.
+//! What the gateway needs of the operating system and its service manager: threads, signals, and a watchdog.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -8,9 +8,6 @@ use sd_notify::NotifyState;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::engine::Engine;
 
@@ -24,24 +21,6 @@ pub(super) fn runtime() -> io::Result<Runtime> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(cores.min(WORKER_THREADS_MAX)).max_blocking_threads(BLOCKING_THREADS_MAX);
     builder.thread_name("edge").enable_all().build()
-}
-
-pub(super) fn start_logging() {
-    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
-    // A log on a full disk must not be reported to that same log, which would panic.
-    let log = log.with_target(false).log_internal_errors(false);
-    let filter = log_filter(&std::env::var("MILLRACE_LOG").unwrap_or_default());
-    tracing_subscriber::registry().with(log).with(filter).init();
-}
-
-/// A word that is no level is taken for a module's name, so a misspelt level must not silence all other modules.
-fn log_filter(wanted: &str) -> Targets {
-    let filter = Some(wanted).filter(|wanted| !wanted.is_empty()).and_then(|wanted| wanted.parse::<Targets>().ok());
-    let filter = filter.unwrap_or_default();
-    let level = filter.default_level().unwrap_or(LevelFilter::INFO);
-    // tokio-modbus logs a line for each byte of a corrupt frame, and rskafka one for each attempt to connect.
-    // The poller and the uplink report the same faults, rate-limited.
-    filter.with_default(level).with_targets(["tokio_modbus::codec", "rskafka"].map(|quiet| (quiet, LevelFilter::OFF)))
 }
 
 /// The usual limit of 1,024 is less than the connections that the listeners allow.
@@ -109,28 +88,6 @@ pub(super) async fn feed_watchdog(engine: Engine) {
         sleep(timeout / 4).await;
         if std::mem::replace(&mut seen, engine.heartbeat()) != seen {
             notify(&[NotifyState::Watchdog]);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tracing::Level;
-
-    use super::*;
-
-    #[test]
-    fn the_log_is_as_detailed_as_asked_and_a_misspelt_level_hides_nothing() {
-        for (wanted, module, last) in [
-            ("", "millrace::http", Some(Level::INFO)),
-            ("warn", "millrace::http", Some(Level::WARN)),
-            ("warning", "millrace::http", Some(Level::INFO)),
-            ("millrace=loud", "millrace::http", Some(Level::INFO)),
-            ("warn,millrace::modbus=debug", "millrace::modbus::link", Some(Level::DEBUG)),
-            ("debug", "rskafka::client", None),
-        ] {
-            let mut levels = [Level::TRACE, Level::DEBUG, Level::INFO, Level::WARN, Level::ERROR].into_iter();
-            assert_eq!(levels.find(|level| log_filter(wanted).would_enable(module, level)), last, "{wanted}");
         }
     }
 }

@@ -94,6 +94,7 @@ impl Scrape {
             ("gaps", Gauge, count(store.gaps.len() as u64), "Stretches of the stream lost to damage"),
             ("written_bytes", Counter, count(store.bytes_written), "Written to the data folder"),
             ("syncs", Counter, count(store.syncs), "Calls to fsync"),
+            ("log_lines_lost", Counter, count(status::lost_log_lines()), "Lines that stderr did not take"),
             ("commits", Counter, count(store.commits), "Group commits"),
         ] {
             emit(name, kind, help, Vec::from_iter(value.map(|value| (Labels::new(), value))))?;

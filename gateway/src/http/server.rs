@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::socket::{Activity, Timed};
 use super::{Api, Setup};
+use crate::net::{Next, Supervisor};
 use crate::status::State;
 
 /// hyper's buffer in each direction, which is also the longest head.
@@ -41,10 +42,21 @@ pub(super) struct Peer(pub SocketAddr);
 
 /// Serves until `stop`, then lets requests under way finish.
 pub async fn serve(listener: TcpListener, api: Arc<Api>, stop: CancellationToken) {
-    let router = super::routes::all().into_router(&api);
+    let mut tasks = JoinSet::new();
+    let mut supervisor = Supervisor::new([api.listener.clone()], &stop);
+    while supervisor.watch(accept(&listener, &api, &mut tasks, &stop)).await == Next::Restart {}
+    drop(listener);
+    api.stop.cancel();
+    let _ = timeout(STOP_GRACE, async { while tasks.join_next().await.is_some() {} }).await;
+    tasks.shutdown().await;
+}
+
+async fn accept(listener: &TcpListener, api: &Arc<Api>, tasks: &mut JoinSet<()>, stop: &CancellationToken) {
+    let router = super::routes::all().into_router(api);
     let source = &api.listener;
     source.set_state(State::Up);
-    let (mut tasks, mut refusals, mut open) = (JoinSet::new(), JoinSet::new(), Open::default());
+    let mut refusals = JoinSet::new();
+    let mut open = Open::default();
     loop {
         source.gauge("connections", open.0.len() as u64);
         let accepted = tokio::select! {
@@ -79,10 +91,6 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>, stop: CancellationToken
             }
         }
     }
-    drop(listener);
-    api.stop.cancel();
-    let _ = timeout(STOP_GRACE, async { while tasks.join_next().await.is_some() {} }).await;
-    tasks.shutdown().await;
 }
 
 #[derive(Default)]

@@ -1,36 +1,30 @@
 //! One device's readings: which of a poll's values are worth storing, and handing them to the writer.
 //!
-//! It never waits for a commit. It keeps the tickets all the same: what the store lost must be said again, or a
-//! deadband or a single bad reading would leave an old value standing.
+//! It never waits for the store. What the store lost must be said again, or a deadband or a single bad reading would
+//! leave an old value standing.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::LinkSettings;
 use super::cycle::Cycle;
 use super::fault::Fault;
 use super::link::Link;
+use super::outbox::Outbox;
 use super::point::{Point, Value};
 use super::settings::DeviceSettings;
 use crate::decode;
-use crate::engine::{Ingest, Inlet, Ticket, Urgency};
 use crate::model::settings::Problems;
 use crate::model::{Batch, Hint, NewReading, Reason};
 use crate::status::{Source, State};
-
-/// A failed commit also fails every later batch that was waiting, so the newest tickets are enough to learn of it.
-const TICKETS_MAX: usize = 256;
 
 pub struct Device {
     points: Vec<Point>,
     /// What was last stored for each point, where that decides what is stored next.
     stored: Vec<Option<Stored>>,
     cycle: Cycle,
-    inlet: Inlet,
-    tickets: VecDeque<Ticket>,
+    outbox: Outbox,
 }
 
 enum Stored {
@@ -40,19 +34,19 @@ enum Stored {
 }
 
 impl Device {
-    pub fn new(link: &LinkSettings, settings: &DeviceSettings, ingest: &Ingest, source: Arc<Source>) -> Device {
+    pub fn new(link: &LinkSettings, settings: &DeviceSettings, outbox: Outbox) -> Device {
+        let source = outbox.source();
         let (limits, points) = settings.compile(&mut Problems::default());
         ["polls", "overruns", "timeouts", "exceptions", "corrupt_replies"]
             .iter()
             .for_each(|name| source.count(name, 0));
         let cycle = Cycle::new(link, settings.unit_id, &points, limits, source.clone());
         let stored = points.iter().map(|_| None).collect();
-        // The config names every sensor, so the device cannot invent any.
-        Device { points, stored, cycle, inlet: ingest.inlet(source, u64::MAX), tickets: VecDeque::new() }
+        Device { points, stored, cycle, outbox }
     }
 
     pub fn source(&self) -> &Arc<Source> {
-        self.inlet.source()
+        self.outbox.source()
     }
 
     /// Reads every point, and stores them as one message. On an error the caller decides whom to mark as down.
@@ -63,19 +57,21 @@ impl Device {
         self.source().gauge("poll_microseconds", started.elapsed().as_micros() as u64);
         let whole = self.cycle.cells.iter().all(|cells| cells.missing.is_none());
         self.source().set_state(if whole { State::Up } else { State::Degraded });
-        self.store(None).await;
+        self.store(None);
         Ok(())
     }
 
     /// Makes every point bad that is not so already.
-    pub async fn mark_down(&mut self, fault: &Fault) {
+    pub fn mark_down(&mut self, fault: &Fault) {
         self.source().set_state(State::Down);
         self.source().error(fault);
-        self.store(Some(fault.reason())).await;
+        self.store(Some(fault.reason()));
     }
 
-    async fn store(&mut self, all_missing: Option<Reason>) {
-        self.forget_what_was_lost();
+    fn store(&mut self, all_missing: Option<Reason>) {
+        if self.outbox.take_loss() {
+            self.stored.fill_with(|| None);
+        }
         let (mut batch, now) = (Batch::new(), Instant::now());
         for ((point, cells), stored) in self.points.iter().zip(&self.cycle.cells).zip(&mut self.stored) {
             let value = match (all_missing.or(cells.missing), &*stored) {
@@ -103,21 +99,8 @@ impl Device {
             add(&mut batch, point, value);
         }
         if !batch.is_empty() {
-            if self.tickets.len() == TICKETS_MAX {
-                self.tickets.pop_front();
-            }
-            self.tickets.push_back(self.inlet.submit(batch, Urgency::Lazy).await);
-        }
-    }
-
-    fn forget_what_was_lost(&mut self) {
-        while let Some(outcome) = self.tickets.front_mut().and_then(FutureExt::now_or_never) {
-            self.tickets.pop_front();
-            if let Err(error) = outcome {
-                self.source().count("polls_lost", 1);
-                self.source().error(format_args!("a poll was not stored: {error}"));
-                self.stored.fill_with(|| None);
-            }
+            batch.received = Some(now.into_std());
+            self.outbox.post(batch);
         }
     }
 }

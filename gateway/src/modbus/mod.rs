@@ -1,8 +1,8 @@
 //! Polls Modbus devices over TCP, a serial port, or RTU over TCP, and hands their points to the writer.
 //!
 //! One task runs each link, with one request in flight. From the bottom up: `link` gets a reply that can be trusted,
-//! `plan` decides which requests to make, `cycle` makes them, `device` turns the replies into readings, and `poller`
-//! decides whose turn it is. It only reads: no request here changes a device.
+//! `plan` decides which requests to make, `cycle` makes them, `device` turns the replies into readings, `outbox`
+//! gets them stored, and `poller` decides whose turn it is. It only reads: no request here changes a device.
 
 mod address;
 mod backoff;
@@ -12,6 +12,7 @@ mod device;
 mod endpoint;
 mod fault;
 mod link;
+mod outbox;
 mod plan;
 mod point;
 mod poller;

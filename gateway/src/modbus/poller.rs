@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::LinkSettings;
 use super::backoff::{Backoff, REST_PER_WASTE};
 use super::device::Device;
 use super::fault::Fault;
 use super::link::Link;
+use super::outbox::{Courier, Outbox};
+use super::{Endpoint, LinkSettings};
 use crate::engine::Ingest;
-use crate::net;
+use crate::net::{self, Next, Supervisor};
 use crate::status::{Source, SourceKind, State, Status};
 
 const REOPEN_WAIT_MIN: Duration = Duration::from_millis(250);
@@ -23,23 +25,30 @@ const FORGIVEN_TIMEOUTS: u32 = 4;
 /// Polls the link's devices until `stop`. The settings have passed [`super::check`].
 pub async fn run(settings: LinkSettings, ingest: Ingest, status: Status, stop: CancellationToken) {
     let Ok(endpoint) = settings.endpoint() else { return };
-    let (name, now) = (endpoint.to_string(), Instant::now());
+    let name = endpoint.to_string();
     let source = status.source(SourceKind::ModbusLink, &name);
-    let slots = settings.devices.iter().map(|device| Slot {
-        device: Device::new(&settings, device, &ingest, status.source(SourceKind::ModbusDevice, &device.name)),
-        interval: device.interval.0,
-        due: now,
-        health: Health::Unknown,
-        waste_repaid_at: now,
-    });
-    let (slots, link) = (slots.collect(), Link::new(endpoint, settings.timeout.0, settings.pause.0));
-    stop.run_until_cancelled(Poller { settings: &settings, link, slots, source, dead_rest_until: now }.run()).await;
+    let device_sources = settings.devices.iter().map(|device| status.source(SourceKind::ModbusDevice, &device.name));
+    let (outboxes, couriers): (Vec<_>, Vec<_>) = device_sources.map(|source| Outbox::open(&ingest, source)).unzip();
+    let poll = async {
+        let sources = outboxes.iter().map(Outbox::source).chain([&source]);
+        let mut supervisor = Supervisor::new(Vec::from_iter(sources.cloned()), &stop);
+        let run = async || Poller::new(&settings, &endpoint, &outboxes, &source).run().await;
+        while supervisor.watch_until_stop(run()).await == Next::Restart {}
+    };
+    tokio::join!(biased; poll, join_all(couriers.into_iter().map(|courier| deliver(courier, &stop))));
+    drop(source);
 
     settings.devices.iter().for_each(|device| status.remove(SourceKind::ModbusDevice, &device.name));
     // Another link to the same TCP server shares the source: beside the registry and this line, it holds it too.
     if Arc::strong_count(&status.source(SourceKind::ModbusLink, &name)) == 2 {
         status.remove(SourceKind::ModbusLink, &name);
     }
+}
+
+async fn deliver(mut courier: Courier, stop: &CancellationToken) {
+    let mut supervisor = Supervisor::new([courier.source().clone()], stop);
+    while supervisor.watch_until_stop(courier.run()).await == Next::Restart {}
+    courier.finish().await;
 }
 
 struct Poller<'a> {
@@ -68,7 +77,20 @@ enum Health {
     Dead(Backoff),
 }
 
-impl Poller<'_> {
+impl<'a> Poller<'a> {
+    fn new(settings: &'a LinkSettings, endpoint: &Endpoint, outboxes: &[Outbox], source: &Arc<Source>) -> Poller<'a> {
+        let now = Instant::now();
+        let slots = settings.devices.iter().zip(outboxes).map(|(device, outbox)| Slot {
+            device: Device::new(settings, device, outbox.clone()),
+            interval: device.interval.0,
+            due: now,
+            health: Health::Unknown,
+            waste_repaid_at: now,
+        });
+        let link = Link::new(endpoint.clone(), settings.timeout.0, settings.pause.0);
+        Poller { settings, link, slots: slots.collect(), source: source.clone(), dead_rest_until: now }
+    }
+
     async fn run(mut self) {
         let mut reopen = net::Backoff::new(REOPEN_WAIT_MIN, REOPEN_WAIT_MAX.min(self.settings.backoff_max.0));
         loop {
@@ -83,7 +105,7 @@ impl Poller<'_> {
             self.source.set_state(State::Down);
             self.source.error(&fault);
             for slot in &mut self.slots {
-                slot.device.mark_down(&fault).await;
+                slot.device.mark_down(&fault);
             }
             reopen.wait().await;
         }
@@ -137,7 +159,7 @@ impl Poller<'_> {
             }
             Err(fault @ Fault::Unreachable(_)) => return Err(fault),
             Err(fault) => {
-                slot.device.mark_down(&fault).await;
+                slot.device.mark_down(&fault);
                 let mut backoff = if let Health::Dead(backoff) = slot.health { backoff } else { Backoff::default() };
                 // The rest is for what the next try will cost, which may have fewer retries than this one.
                 let rest = wasted * REST_PER_WASTE * (self.settings.retries.unwrap_or(0) + 1) / (retries + 1);

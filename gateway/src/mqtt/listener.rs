@@ -17,6 +17,7 @@ use super::connection::{Connection, Stream};
 use super::hub::{Signal, Will};
 use super::session::{Hello, Refusal};
 use super::shared::Shared;
+use crate::net::{Next, Supervisor};
 use crate::status::{Source, State};
 
 /// From accepting a socket to the CONNACK.
@@ -38,12 +39,25 @@ impl Listener {
     pub async fn run(self: Arc<Self>, socket: TcpListener, stop: CancellationToken) {
         self.source.set_state(State::Up);
         let mut tasks = JoinSet::new();
-        tasks.spawn(self.clone().sweep(stop.clone()));
+        tasks.spawn(self.clone().keep_sweeping(stop.clone()));
+        let mut supervisor = Supervisor::new([self.source.clone()], &stop);
+        while supervisor.watch(self.accept(&socket, &mut tasks, &stop)).await == Next::Restart {}
+        drop(socket);
+        while tasks.join_next().await.is_some() {}
+        self.source.set_state(State::Closed);
+    }
+
+    async fn accept(self: &Arc<Self>, socket: &TcpListener, tasks: &mut JoinSet<()>, stop: &CancellationToken) {
         let mut strangers = VecDeque::<Weak<CancellationToken>>::new();
         loop {
             let accepted = tokio::select! {
                 () = stop.cancelled() => break,
-                Some(_) = tasks.join_next() => continue,
+                Some(ended) = tasks.join_next() => {
+                    if let Err(error) = ended {
+                        self.source.error(format!("a connection met an internal error: {error}"));
+                    }
+                    continue;
+                }
                 accepted = socket.accept() => accepted,
             };
             let (stream, peer) = match accepted {
@@ -70,12 +84,14 @@ impl Listener {
             strangers.push_back(Arc::downgrade(&stranger));
             tasks.spawn(self.clone().serve(stream, peer, signal, stranger));
         }
-        drop(socket);
-        while tasks.join_next().await.is_some() {}
-        self.source.set_state(State::Closed);
     }
 
-    async fn sweep(self: Arc<Self>, stop: CancellationToken) {
+    async fn keep_sweeping(self: Arc<Self>, stop: CancellationToken) {
+        let mut supervisor = Supervisor::new([self.source.clone()], &stop);
+        while supervisor.watch(self.sweep(&stop)).await == Next::Restart {}
+    }
+
+    async fn sweep(&self, stop: &CancellationToken) {
         let mut ticks = tokio::time::interval(SWEEP_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         while stop.run_until_cancelled(ticks.tick()).await.is_some() {

@@ -35,7 +35,7 @@ use crate::access::Access;
 use crate::engine::Ingest;
 use crate::net::mqtt::{Identity, Remote};
 use crate::net::{self, Task};
-use crate::status::{SourceKind, Status};
+use crate::status::{SourceKind, State, Status};
 
 const LISTENER_NAME: &str = "broker";
 
@@ -58,6 +58,7 @@ pub struct Mqtt {
 
 impl Mqtt {
     /// `gateway_id` tells this gateway's sessions from others' on a shared broker, and must outlast a restart.
+    /// It is empty while it is not known.
     pub async fn start(
         settings: &MqttSettings,
         gateway_id: &str,
@@ -70,6 +71,12 @@ impl Mqtt {
         let mut mqtt = Mqtt { shared, settings: settings.clone(), gateway_id, listening: None, subscriptions };
         mqtt.reload(settings).await?;
         Ok(mqtt)
+    }
+
+    /// Gives the id that was not known at the start.
+    pub async fn identify(&mut self, gateway_id: &str) -> Result<(), String> {
+        self.gateway_id = gateway_id.to_owned();
+        self.reload(&self.settings.clone()).await
     }
 
     /// Where the built-in broker listens.
@@ -145,6 +152,13 @@ impl Mqtt {
                 continue;
             }
             let (name, settings) = &entry;
+            if self.gateway_id.is_empty() && settings.client_id.is_none() {
+                // Under another name it would open a second session, and leave its messages in the first.
+                let source = self.shared.status.source(SourceKind::MqttSubscription, name);
+                source.error("waiting for the store, which knows the session's name");
+                source.set_state(State::Down);
+                continue;
+            }
             let client_id = settings.client_id.clone().unwrap_or_else(|| Identity::client_id(&self.gateway_id, name));
             let subscription = Subscription {
                 shared: self.shared.clone(),
@@ -153,7 +167,7 @@ impl Mqtt {
                 filters: settings.topics.clone(),
                 source: self.shared.status.source(SourceKind::MqttSubscription, name),
             };
-            self.subscriptions.push((entry, Task::spawn(|stop| subscription.run(stop))));
+            self.subscriptions.push((entry, Task::spawn(|stop| subscription.supervise(stop))));
         }
     }
 

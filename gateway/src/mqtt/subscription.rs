@@ -11,8 +11,8 @@ use super::shared::Shared;
 use crate::decode::topic;
 use crate::engine::Urgency;
 use crate::model::{Time, quote};
-use crate::net::Backoff;
 use crate::net::mqtt::{Event, Identity, Incoming, Link, Remote};
+use crate::net::{Backoff, Next, Supervisor};
 use crate::status::{Source, State};
 
 /// A batch is closed once it has this much, even if more has already come.
@@ -32,11 +32,16 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub async fn run(self, stop: CancellationToken) {
+    pub async fn supervise(self, stop: CancellationToken) {
+        let mut supervisor = Supervisor::new([self.source.clone()], &stop);
+        while supervisor.watch(self.run(&stop)).await == Next::Restart {}
+    }
+
+    async fn run(&self, stop: &CancellationToken) {
         let mut backoff = Backoff::new(RETRY_FIRST, RETRY_MOST);
         loop {
             let started = Instant::now();
-            let Err(error) = self.connect_and_read(&stop).await else { return };
+            let Err(error) = self.connect_and_read(stop).await else { return };
             self.source.error(error);
             self.source.set_state(State::Down);
             if started.elapsed() >= STEADY {

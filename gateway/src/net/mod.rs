@@ -1,5 +1,5 @@
-//! What the edges share to reach the network: TLS settings, a listening socket and its memory, a retry delay, HTTP and
-//! MQTT clients.
+//! What the edges share to reach the network: TLS settings, a listening socket and its memory, a retry delay, the
+//! supervision of tasks, HTTP and MQTT clients.
 //!
 //! No protocol of the gateway's own lives here.
 
@@ -8,6 +8,7 @@ mod client;
 mod login;
 pub mod mqtt;
 mod pool;
+mod supervisor;
 mod task;
 mod tls;
 
@@ -23,6 +24,7 @@ pub use backoff::Backoff;
 pub use client::{HttpClient, Reply};
 pub use login::Login;
 pub use pool::{Claim, Pool};
+pub use supervisor::{Next, Restarts, Supervisor};
 pub use task::Task;
 pub use tls::{ClientTls, ServerTls, certificates, provider};
 

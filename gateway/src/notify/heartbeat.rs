@@ -1,6 +1,7 @@
 //! Calls a URL at a steady pace while the gateway can store. Whoever expects the call notices when it stops.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::{HeaderMap, Method};
@@ -12,8 +13,8 @@ use url::Url;
 use super::settings::check_target;
 use crate::engine::Engine;
 use crate::model::settings::{Period, Problems};
-use crate::net::{ClientTls, HttpClient};
-use crate::status::{SourceKind, State, Status};
+use crate::net::{ClientTls, HttpClient, Next, Supervisor};
+use crate::status::{Source, SourceKind, State, Status};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -44,29 +45,27 @@ impl HeartbeatSettings {
 
 pub async fn heartbeat(settings: HeartbeatSettings, engine: Engine, status: Status, stop: CancellationToken) {
     let source = status.source(SourceKind::Notifier, HeartbeatSettings::LABEL);
+    let mut supervisor = Supervisor::new([source.clone()], &stop);
+    while supervisor.watch_until_stop(beat(&settings, &engine, &source)).await == Next::Restart {}
+    status.remove(SourceKind::Notifier, HeartbeatSettings::LABEL);
+}
+
+async fn beat(settings: &HeartbeatSettings, engine: &Engine, source: &Arc<Source>) {
     let mut client = HttpClient::new(&settings.url, &settings.tls, TIMEOUT);
     let mut beats = tokio::time::interval(settings.interval.unwrap_or(Period::secs(60)).0);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let beat = async {
-        loop {
-            beats.tick().await;
-            let reply = match &mut client {
-                Ok(_) if engine.health().is_err() => Err("withheld, because the gateway cannot store".to_owned()),
-                Ok(client) => client.send(Method::GET, &HeaderMap::new(), Default::default()).await,
-                Err(error) => Err(error.clone()),
-            };
-            source.set_state(if reply.as_ref().is_ok_and(|it| it.status.is_success()) {
-                State::Up
-            } else {
-                State::Down
-            });
-            match reply {
-                Ok(reply) if reply.status.is_success() => source.saw(1, 0),
-                Ok(reply) => source.error(format!("the receiver answered {}", reply.summary())),
-                Err(error) => source.error(error),
-            }
+    loop {
+        beats.tick().await;
+        let reply = match &mut client {
+            Ok(_) if engine.health().is_err() => Err("withheld, because the gateway cannot store".to_owned()),
+            Ok(client) => client.send(Method::GET, &HeaderMap::new(), Default::default()).await,
+            Err(error) => Err(error.clone()),
+        };
+        source.set_state(if reply.as_ref().is_ok_and(|it| it.status.is_success()) { State::Up } else { State::Down });
+        match reply {
+            Ok(reply) if reply.status.is_success() => source.saw(1, 0),
+            Ok(reply) => source.error(format!("the receiver answered {}", reply.summary())),
+            Err(error) => source.error(error),
         }
-    };
-    stop.run_until_cancelled(beat).await;
-    status.remove(SourceKind::Notifier, HeartbeatSettings::LABEL);
+    }
 }

@@ -1,5 +1,6 @@
 //! One `[[notify]]` entry at work: follows the stream's alerts, and remembers how far it has got.
 
+use std::convert::Infallible;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +13,9 @@ use super::webhook::Webhook;
 use super::{NotifySettings, message, places};
 use crate::engine::Engine;
 use crate::model::{AlertEvent, Body, Changelog, Kind, Kinds, Offset, Selector, StreamId, Time, Transition};
+use crate::net::{Next, Supervisor};
 use crate::query::{AlertQuery, EventQuery, Events, Page, Queried, Reader, Step};
-use crate::status::{Source, SourceKind, State, Status};
+use crate::status::{Outage, Source, SourceKind, State, Status};
 
 /// Each save costs the flash a page. A crash repeats at most what was sent within the first of these.
 const SAVE_AFTER_SENDING: Duration = Duration::from_secs(1);
@@ -32,6 +34,10 @@ struct Notifier {
     reminders: Reminders,
     /// Everything up to here has been delivered or passed over.
     position: Offset,
+    /// Set while the open alerts are yet to be looked up: how long after that they are due for a reminder.
+    open_alerts_due: Option<Duration>,
+    /// Held while the store cannot be read.
+    outage: Option<Outage>,
     saved_at: Instant,
     sent_since_saved: bool,
 }
@@ -39,30 +45,51 @@ struct Notifier {
 /// Runs one entry until `stop`, waiting out a store that cannot be read.
 pub async fn run(settings: NotifySettings, engine: Engine, status: Status, stop: CancellationToken) {
     let source = status.source(SourceKind::Notifier, &settings.label());
-    let mut notifier = loop {
-        match Notifier::open(&settings, &engine, &source) {
-            Ok(notifier) => break notifier,
-            Err(error) => source.error(error),
-        }
-        source.set_state(State::Down);
-        if stop.run_until_cancelled(tokio::time::sleep(PAUSE_AFTER_ERROR)).await.is_none() {
-            return status.remove(SourceKind::Notifier, &settings.label());
-        }
-    };
-    source.set_state(State::Up);
-    while let Some(Err(error)) = stop.run_until_cancelled(notifier.follow()).await {
-        source.error(error);
-        stop.run_until_cancelled(tokio::time::sleep(PAUSE_AFTER_ERROR)).await;
+    let mut supervisor = Supervisor::new([source.clone()], &stop);
+    // It outlives a crash, so that nothing is sent twice on that account.
+    let mut notifier = None;
+    while supervisor.watch_until_stop(keep_notifying(&mut notifier, &settings, &engine, &source)).await == Next::Restart
+    {
     }
-    notifier.save().await;
+    if let Some(notifier) = &mut notifier {
+        notifier.save().await;
+    }
     status.remove(SourceKind::Notifier, &settings.label());
+}
+
+async fn keep_notifying(slot: &mut Option<Notifier>, settings: &NotifySettings, engine: &Engine, source: &Arc<Source>) {
+    loop {
+        match slot {
+            Some(notifier) => {
+                let Err(error) = notifier.follow().await;
+                notifier.outage = Some(source.outage(error));
+            }
+            None => match Notifier::open(settings, engine, source) {
+                Ok(notifier) => {
+                    *slot = Some(notifier);
+                    source.set_state(State::Up);
+                    continue;
+                }
+                Err(error) => {
+                    source.error(error);
+                    source.set_state(State::Down);
+                }
+            },
+        }
+        tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+    }
 }
 
 impl Notifier {
     fn open(settings: &NotifySettings, engine: &Engine, source: &Arc<Source>) -> Result<Notifier, Box<dyn Error>> {
         let reader = Reader::new(engine.published());
         let (saved, newest) = (places::get(engine, settings)?, reader.offset()?);
+        // Without a cursor it cannot tell what it has missed, so it sends what still needs attention.
+        let repeat = settings.repeat.map(|repeat| repeat.0);
+        let open_alerts_due = if saved.is_none() { Some(Duration::ZERO) } else { repeat };
         Ok(Notifier {
+            open_alerts_due,
+            outage: None,
             settings: settings.clone(),
             engine: engine.clone(),
             stream_id: reader.stream_id()?,
@@ -76,21 +103,25 @@ impl Notifier {
         })
     }
 
-    async fn follow(&mut self) -> Queried<()> {
-        if let Some(repeat) = self.settings.repeat {
-            self.remind_of_open_alerts(repeat.0)?;
-        }
+    async fn follow(&mut self) -> Queried<Infallible> {
         let query = EventQuery { kinds: Kinds::of(&[Kind::Alert]), selector: Selector::all(), limit: 256 };
         let mut cursor = self.reader.cursor(self.position, query);
         loop {
+            if let Some(delay) = self.open_alerts_due {
+                self.remind_of_open_alerts(delay)?;
+                self.open_alerts_due = None;
+            }
             // A reminder waits for the backlog, which may hold its acknowledgement.
             let caught_up = self.position >= self.reader.offset()?;
+            if caught_up {
+                self.outage = None;
+            }
             tokio::select! {
                 step = cursor.next() => match step? {
                     Step::Events(events) => self.pass_on(events).await,
                     Step::Evicted(gap) => {
                         self.position = gap.last_offset;
-                        self.report_gap(gap.first_offset, gap.last_offset)?;
+                        self.report_gap(gap.first_offset, gap.last_offset);
                     }
                 },
                 Some(last) = self.reminders.next(), if caught_up => self.remind(last).await,
@@ -102,8 +133,9 @@ impl Notifier {
     }
 
     async fn pass_on(&mut self, events: Events) {
+        self.outage = None;
         for gap in &events.gaps {
-            self.report_gap(gap.first_offset, gap.last_offset).unwrap_or_else(|error| self.source.error(error));
+            self.report_gap(gap.first_offset, gap.last_offset);
         }
         if events.rows.is_empty() {
             tokio::time::sleep(PAUSE).await;
@@ -137,10 +169,10 @@ impl Notifier {
     }
 
     /// What was lost cannot be sent, but what still needs attention can.
-    fn report_gap(&mut self, first: Offset, last: Offset) -> Queried<()> {
+    fn report_gap(&mut self, first: Offset, last: Offset) {
         self.source.count("gaps", 1);
         self.source.error(format!("the events from offset {first} to {last} were gone before they could be sent"));
-        self.remind_of_open_alerts(Duration::ZERO)
+        self.open_alerts_due = Some(Duration::ZERO);
     }
 
     fn remind_of_open_alerts(&mut self, delay: Duration) -> Queried<()> {

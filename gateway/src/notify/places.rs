@@ -30,8 +30,11 @@ pub(super) async fn set(engine: &Engine, settings: &NotifySettings, position: Of
 
 /// Starts new notifiers at the present. Call it before anything can raise the alerts that they are meant for.
 ///
-/// If the store is failing, each takes its place once it has recovered.
+/// If the store is failing, each takes its place once it has recovered. So does one that may have lost its place.
 pub async fn enrol(all: &[NotifySettings], engine: &Engine) {
+    if engine.cursors().is_ok_and(|cursors| cursors.were_lost()) {
+        return;
+    }
     for settings in all.iter().filter(|settings| get(engine, settings) == Ok(None)) {
         if let Err(error) = set(engine, settings, engine.stats().offset).await {
             tracing::warn!(%error, notifier = ?settings.label(), "cannot save a new notifier's place");

@@ -7,14 +7,26 @@ mod throttle;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-pub use source::{Counters, RejectedPayload, Source, SourceKind, SourceReport, State};
+pub use source::{Counters, Outage, RejectedPayload, Source, SourceKind, SourceReport, State};
 pub use throttle::Throttle;
 
 /// Sources that nobody holds any more are kept for inspection, up to this many.
 const DEPARTED_MAX: usize = 256;
+
+static LOST_LOG_LINES: AtomicU64 = AtomicU64::new(0);
+
+pub fn count_lost_log_lines(lines: u64) {
+    LOST_LOG_LINES.fetch_add(lines, Relaxed);
+}
+
+/// Since the process started.
+pub fn lost_log_lines() -> u64 {
+    LOST_LOG_LINES.load(Relaxed)
+}
 
 type Registry = BTreeMap<(SourceKind, String), Arc<Source>>;
 

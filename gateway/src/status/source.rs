@@ -1,6 +1,7 @@
 //! One link, device, client, uplink or notifier, as an engineer looking for trouble sees it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -85,7 +86,27 @@ pub struct SourceReport {
 #[derive(Debug)]
 pub struct Source {
     report: Mutex<SourceReport>,
+    /// Locked before `report`.
+    condition: Mutex<Condition>,
     error_log: Throttle,
+}
+
+/// What the state that is shown follows from.
+#[derive(Debug, Default)]
+struct Condition {
+    own: State,
+    outages: usize,
+}
+
+/// While it lives, its source is down, whatever the source's other parts report.
+#[derive(Debug)]
+#[must_use]
+pub struct Outage(Arc<Source>);
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        self.0.change_condition(|condition| condition.outages -= 1);
+    }
 }
 
 impl Source {
@@ -101,7 +122,7 @@ impl Source {
             last_error_at: None,
             rejected_payloads: VecDeque::new(),
         };
-        Source { report: Mutex::new(report), error_log: Throttle::new() }
+        Source { report: Mutex::new(report), condition: Mutex::default(), error_log: Throttle::new() }
     }
 
     pub fn report(&self) -> SourceReport {
@@ -114,6 +135,20 @@ impl Source {
     }
 
     pub fn set_state(&self, state: State) {
+        self.change_condition(|condition| condition.own = state);
+    }
+
+    /// Records an error that keeps the source from working until the outage is dropped.
+    pub fn outage(self: &Arc<Self>, error: impl ToString) -> Outage {
+        self.error(error);
+        self.change_condition(|condition| condition.outages += 1);
+        Outage(self.clone())
+    }
+
+    fn change_condition(&self, change: impl FnOnce(&mut Condition)) {
+        let mut condition = self.condition.lock();
+        change(&mut condition);
+        let state = if condition.outages > 0 { State::Down } else { condition.own };
         let mut report = self.report.lock();
         if report.state != state {
             (report.state, report.since) = (state, Time::now());

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -14,7 +15,7 @@ use super::record::{Lane, Parcel};
 use super::settings::{Cargo, UplinkSettings};
 use crate::model::{Body, Gap, Kind, Kinds, Offset, Pattern, Selector, Span};
 use crate::query::{EventQuery, EventRow, HourlyRow, Page, Queried, QueryError, Reader, Step};
-use crate::status::Source;
+use crate::status::{Outage, Source};
 
 /// Sealed segments are read by columns, so a backlog goes much faster in large pages.
 const PAGE_EVENTS: usize = 20_000;
@@ -32,20 +33,30 @@ pub struct Feed {
     pub encoder: Encoder,
     pub source: Arc<Source>,
     pub parcels: mpsc::Sender<Parcel>,
+    /// The last event that is in a parcel.
+    pub packed_up_to: AtomicU64,
 }
 
 impl Feed {
     /// With `catalog_due`, the catalog goes first: the events that made it lie before `position`.
     pub async fn follow_events(self: &Arc<Self>, mut position: Offset, mut catalog_due: bool) {
+        let mut outage = None;
         loop {
-            if let Err(error) = self.next_events(&mut position, &mut catalog_due).await {
-                self.source.error(error);
+            if let Err(error) = self.next_events(&mut position, &mut catalog_due, &mut outage).await {
+                outage = Some(self.source.outage(error));
+                // The start of the page is on its way, and need not go again with every try.
+                position = position.max(self.packed_up_to.load(Relaxed));
                 sleep(READ_RETRY).await;
             }
         }
     }
 
-    async fn next_events(self: &Arc<Self>, position: &mut Offset, catalog_due: &mut bool) -> Queried<()> {
+    async fn next_events(
+        self: &Arc<Self>,
+        position: &mut Offset,
+        catalog_due: &mut bool,
+        outage: &mut Option<Outage>,
+    ) -> Queried<()> {
         if *catalog_due {
             if *position > 0 {
                 self.pack_catalog(0, *position).await?;
@@ -72,6 +83,7 @@ impl Feed {
                 self.pack_catalog(*position, gap.last_offset).await?;
             }
         }
+        *outage = None;
         *position = cursor.position();
         self.mark(Lane::Events, *position).await;
         if caught_up {
@@ -109,16 +121,18 @@ impl Feed {
 
     /// Sends the hourly rows that have changed, once in every `hourly_interval`.
     pub async fn follow_hourly(self: &Arc<Self>, mut position: Offset) {
+        let mut outage = None;
         loop {
             self.reader.moved_past(position).await;
             match self.pack_hourly(position).await {
                 Ok(offset) => {
+                    outage.take();
                     position = offset;
                     self.mark(Lane::Hourly, position).await;
                     sleep(self.settings.hourly_interval.0).await;
                 }
                 Err(error) => {
-                    self.source.error(error);
+                    outage = Some(self.source.outage(error));
                     sleep(READ_RETRY).await;
                 }
             }
@@ -196,6 +210,9 @@ impl Feed {
     }
 
     async fn hand_over(&self, parcel: Parcel) {
+        if let Some((Lane::Events, offset)) = parcel.through {
+            self.packed_up_to.store(offset, Relaxed);
+        }
         // The receiver is dropped only together with this feed.
         let _ = self.parcels.send(parcel).await;
     }

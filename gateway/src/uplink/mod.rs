@@ -29,23 +29,28 @@ use self::settings::Cargo;
 pub use self::settings::UplinkSettings;
 use self::sink::Sink;
 use crate::engine::Engine;
-use crate::net::Backoff;
+use crate::net::{Backoff, Next, Supervisor};
 use crate::query::Reader;
 use crate::status::{Source, SourceKind, State, Status};
 
 /// Runs one uplink until it is stopped. Trouble shows on its source.
 pub async fn run(settings: UplinkSettings, engine: Engine, status: Status, stop: CancellationToken) {
     let source = status.source(SourceKind::Uplink, &settings.name);
-    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
-    // The store may not be open yet, or a certificate not be there.
-    while let Err(error) = forward(&settings, &engine, &source, &stop).await {
+    let mut supervisor = Supervisor::new([source.clone()], &stop);
+    while supervisor.watch(keep_forwarding(&settings, &engine, &source, &stop)).await == Next::Restart {}
+    status.remove(SourceKind::Uplink, &settings.name);
+}
+
+/// The store may not be open yet, or a certificate not be there.
+async fn keep_forwarding(settings: &UplinkSettings, engine: &Engine, source: &Arc<Source>, stop: &CancellationToken) {
+    let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(5));
+    while let Err(error) = forward(settings, engine, source, stop).await {
         source.error(error);
         source.set_state(State::Down);
         if stop.run_until_cancelled(backoff.wait()).await.is_none() {
             break;
         }
     }
-    status.remove(SourceKind::Uplink, &settings.name);
 }
 
 async fn forward(
@@ -67,8 +72,14 @@ async fn forward(
 
     // One parcel is packed while another is on its way.
     let (parcels, packed) = mpsc::channel(1);
-    let feed =
-        Arc::new(Feed { reader: reader.clone(), settings: settings.clone(), encoder, source: source.clone(), parcels });
+    let feed = Arc::new(Feed {
+        reader: reader.clone(),
+        settings: settings.clone(),
+        encoder,
+        source: source.clone(),
+        parcels,
+        packed_up_to: 0.into(),
+    });
     let mut pump =
         Pump::new(sink, packed, progress.clone(), source.clone(), settings.bytes_per_second.map(|cap| cap.0));
     let place = |lane| progress.get(lane).unwrap_or_default();

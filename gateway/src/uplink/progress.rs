@@ -28,7 +28,9 @@ impl Progress {
     /// A lane that is new starts at `oldest` or at `newest`.
     pub fn open(cursors: Cursors, settings: &UplinkSettings, oldest: Offset, newest: Offset) -> Progress {
         let progress = Progress { cursors, name: settings.name.clone(), acknowledged: Mutex::default() };
-        let first = |oldest| if settings.start == Start::Now { newest } else { oldest };
+        // Where the cursors were lost, a lane may only look new, and sending again is better than skipping.
+        let starts_now = settings.start == Start::Now && !progress.cursors.were_lost();
+        let first = |oldest| if starts_now { newest } else { oldest };
         *progress.acknowledged.lock() = LANES.map(|(lane, suffix)| {
             // A cursor beyond the stream's end, which damage can leave, would skip what is written next.
             let saved = progress.cursors.get(&progress.key(suffix)).map(|saved| saved.min(newest));

@@ -4,6 +4,7 @@
 //! however many there are.
 
 mod bus;
+mod delivery;
 mod examples;
 mod planning;
 mod polling;

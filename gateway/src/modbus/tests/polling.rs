@@ -198,7 +198,7 @@ async fn a_deadband_holds_back_small_changes_but_not_heartbeats_bad_values_or_wh
     until("heartbeats", || gateway.history("d/beat").len() >= beats + 2).await;
 
     for submission in std::mem::take(&mut *gateway.submissions.lock()) {
-        let _ = submission.reply.send(Err(StoreError::Full("test".to_owned())));
+        let _ = submission.reply.send(Err(StoreError::Stopped));
     }
     gateway.shows("d/t", Number(36.6)).await;
 }
