@@ -82,7 +82,7 @@ impl Device {
                 }
                 (None, last) => {
                     let value = decode::contain(|| point.decode(&cells.bytes)).unwrap_or_else(|panicked| {
-                        self.inlet.source().show_rejected(&point.sensor, &cells.bytes, &panicked.to_string());
+                        self.outbox.source().show_rejected(&point.sensor, &cells.bytes, &panicked.to_string());
                         batch.reject(None, panicked);
                         Value::Bad(Reason::Corrupt)
                     });
