@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::{Config, Overrides};
 use gateway::Gateway;
 use log::Log;
+pub use process::tune_allocator;
 use process::{Signals, notify};
 
 /// Where the config comes from, so that a reload can read it again.

@@ -6,10 +6,12 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
 use utoipa::IntoParams;
 
-use super::csv::{self, Row};
+use super::room::{Allowance, held};
+use super::unsent::{Unsent, Weighed};
 use super::{Api, ApiError, Params, Workers};
 use crate::query::{Answer, Page, Queried, Reader};
 
@@ -54,46 +56,85 @@ impl Delivery {
 }
 
 /// Answers with what `query` gives, which runs on `workers`.
-pub async fn respond<R: Row>(
+pub async fn respond<R: Weighed>(
     api: &Api,
     workers: &Workers,
     params: &Params,
     query: impl Fn(&Reader, &Page) -> Queried<Answer<R>> + Send + Sync + 'static,
 ) -> Result<Response, ApiError> {
-    let (delivery, reader, room) = (Delivery::of(params)?, api.reader.clone(), api.room.clone());
+    let paged = move |reader: &Reader, page: &Page, allowance: &mut Allowance| {
+        allowance.need(R::working_bytes(page.limit()))?;
+        Ok(query(reader, page)?)
+    };
+    respond_within(api, workers, params, paged).await
+}
+
+/// As [`respond`], for a query that says for itself how much memory it needs.
+pub(super) async fn respond_within<R: Weighed>(
+    api: &Api,
+    workers: &Workers,
+    params: &Params,
+    query: impl Fn(&Reader, &Page, &mut Allowance) -> Result<Answer<R>, ApiError> + Send + Sync + 'static,
+) -> Result<Response, ApiError> {
+    let delivery = Delivery::of(params)?;
+    let reader = api.reader.clone();
     if !delivery.is_csv {
         let page = Page::new(delivery.limit, delivery.cursor);
-        let json = workers.run(move || {
-            let answer = query(&reader, &page)?;
-            let mut json = Vec::with_capacity(256 + answer.rows.len() * 160);
-            serde_json::to_writer(&mut json, &answer).map_err(ApiError::internal)?;
-            room.hold_answer(json)
-        });
-        return Ok(([(CONTENT_TYPE, "application/json")], json.await?).into_response());
+        let job =
+            move |allowance: &mut Allowance| Unsent::json("", query(&reader, &page, allowance)?, "")?.settle(allowance);
+        let (unsent, reservation) = api.room.produce(workers, job).await?;
+        return Ok(([(CONTENT_TYPE, "application/json")], unsent.into_body(reservation)).into_response());
     }
 
     let first_cursor = delivery.cursor.clone();
-    let read = Arc::new(move |cursor: Option<String>, with_header: bool| {
-        let mut answer = query(&reader, &Page::new(Some(CSV_PAGE_ROWS), cursor))?;
+    let read = Arc::new(move |page: &Page, with_header: bool, allowance: &mut Allowance| {
+        let mut answer = query(&reader, page, allowance)?;
         delivery.admit_gaps(&answer)?;
-        Ok((room.hold_answer(csv::encode(&std::mem::take(&mut answer.rows), with_header)?)?, answer))
+        let unsent = Unsent::csv(std::mem::take(&mut answer.rows), with_header)?.settle(allowance)?;
+        Ok((unsent, answer))
     });
-    let read_first = read.clone();
-    let (start, first) = workers.run(move || read_first(first_cursor, true)).await?;
-    let (workers, complete_from) = (workers.clone(), first.complete_from);
+    let (room, workers) = (api.room.clone(), workers.clone());
+    let next_page = move |cursor: Option<String>, with_header: bool| {
+        let (room, workers, read) = (room.clone(), workers.clone(), read.clone());
+        let page = Page::new(Some(CSV_PAGE_ROWS), cursor);
+        async move {
+            let job = move |allowance: &mut Allowance| read(&page, with_header, allowance);
+            let ((unsent, answer), reservation) = room.produce(&workers, job).await?;
+            Ok::<_, ApiError>((unsent.into_chunks(reservation), answer))
+        }
+    };
+    let (start, first) = next_page(first_cursor, true).await?;
+    let complete_from = first.complete_from;
     // An error from here on cuts the transfer off, which a client sees as a failure.
     let rest = stream::try_unfold(first.next.clone(), move |cursor| {
-        let (workers, read) = (workers.clone(), read.clone());
+        let next = cursor.map(|cursor| next_page(Some(cursor), false));
         async move {
-            let Some(cursor) = cursor else { return Ok(None) };
-            match workers.run(move || read(Some(cursor), false)).await.map_err(|error| error.message)? {
-                (_, page) if page.complete_from > complete_from => Err("eviction overtook the answer".to_owned()),
-                (text, page) => Ok(Some((text, page.next))),
+            let Some(next) = next else { return Ok(None) };
+            match next.await? {
+                (_, page) if page.complete_from > complete_from => Err(ApiError::busy("eviction overtook the answer")),
+                (chunks, page) => Ok(Some((chunks, page.next))),
             }
         }
     });
-    let body = Body::from_stream(stream::iter([Ok(start)]).chain(rest));
+    let body = Body::from_stream(start.chain(rest.try_flatten()).map_err(|error| error.message));
     Ok(([(CONTENT_TYPE, "text/csv; charset=utf-8")], csv_headers(&first), body).into_response())
+}
+
+/// Answers with what `job` gives, as JSON. It holds at most `working_bytes` while it runs.
+pub(super) async fn respond_json<T: Serialize>(
+    api: &Api,
+    workers: &Workers,
+    working_bytes: usize,
+    job: impl Fn() -> Result<T, ApiError> + Send + Sync + 'static,
+) -> Result<Response, ApiError> {
+    let encode = move |allowance: &mut Allowance| {
+        allowance.need(working_bytes)?;
+        let json = serde_json::to_vec(&job()?).map_err(ApiError::internal)?;
+        allowance.keep(json.len())?;
+        Ok(json)
+    };
+    let (json, reservation) = api.room.produce(workers, encode).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], held(json, reservation)).into_response())
 }
 
 /// What JSON says beside the rows.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::HttpBody;
@@ -14,21 +14,31 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Api, ApiError};
+use crate::memory::Arrival;
 use crate::model::settings::Size;
 use crate::model::{MESSAGE_BYTES_MAX, quote};
-use crate::net::Claim;
 
 /// The slowest pace that a body may keep up on average.
 const BYTES_PER_SECOND_MIN: u32 = 1024;
 /// For requests that carry commands and not readings.
 const JSON_BYTES_MAX: usize = 1 << 20;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Content {
+    Readings,
+    Command,
+}
+
+/// Keeps the room of a [`JsonBody`] until its handler ends, since what was parsed from it lives that long.
+#[derive(Clone, Default)]
+pub(super) struct CommandRoom(Arc<OnceLock<Arrival>>);
+
 /// A whole body as it was sent. It keeps its room until it is dropped.
 pub struct Payload {
     bytes: Vec<u8>,
     gzip: bool,
     bytes_max: usize,
-    claim: Claim,
+    arrival: Arrival,
     /// When its last byte was read.
     pub received: std::time::Instant,
 }
@@ -37,6 +47,12 @@ impl Payload {
     /// Whether working through it could take long enough to hold up other connections.
     pub fn is_heavy(&self) -> bool {
         self.gzip || self.bytes.len() > 16 << 10
+    }
+
+    /// How long the content probably is. gzip ends with the length, which nothing has checked yet.
+    pub fn content_bytes_hint(&self) -> usize {
+        let stated = self.bytes.last_chunk().filter(|_| self.gzip).map_or(0, |end| u32::from_le_bytes(*end) as usize);
+        stated.clamp(self.bytes.len(), self.bytes_max)
     }
 
     /// The content, decompressed.
@@ -53,7 +69,8 @@ impl Payload {
         }
     }
 
-    async fn receive(request: Request, api: &Api, bytes_max: usize) -> Result<Payload, ApiError> {
+    async fn receive(request: Request, api: &Api, content: Content) -> Result<Payload, ApiError> {
+        let bytes_max = if content == Content::Readings { MESSAGE_BYTES_MAX } else { JSON_BYTES_MAX };
         let encoding = request.headers().get(CONTENT_ENCODING).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let gzip = match encoding.unwrap_or_default().to_ascii_lowercase().as_str() {
             "" | "identity" => false,
@@ -68,9 +85,14 @@ impl Payload {
         if declared > bytes_max as u64 {
             return Err(too_large(bytes_max));
         }
+        let declared_whole = match content {
+            Content::Readings => body.size_hint().exact().map(|bytes| bytes as usize),
+            // A command keeps its room while it runs, so it stays out of the room that live readings use.
+            Content::Command => Some(usize::MAX),
+        };
         let bytes = Vec::with_capacity((declared as usize).min(1 << 20));
         let mut payload =
-            Payload { bytes, gzip, bytes_max, claim: Claim::default(), received: std::time::Instant::now() };
+            Payload { bytes, gzip, bytes_max, arrival: api.room.arrival(), received: std::time::Instant::now() };
         let pause_max = api.setup().settings.request_timeout.0;
         let mut deadline = Instant::now() + pause_max;
         loop {
@@ -83,7 +105,9 @@ impl Payload {
             }
             payload.received = std::time::Instant::now();
             payload.bytes.extend_from_slice(&chunk);
-            api.room.grow(&mut payload.claim, payload.bytes.len()).await?;
+            // A body of unknown length counts as small until it proves not to be.
+            let whole_bytes = declared_whole.unwrap_or(payload.bytes.len());
+            api.room.grow(&mut payload.arrival, payload.bytes.len(), whole_bytes).await?;
             let earned = Duration::from_secs(chunk.len() as u64) / BYTES_PER_SECOND_MIN;
             deadline = Instant::now() + (in_hand + earned).min(pause_max);
         }
@@ -99,7 +123,7 @@ impl FromRequest<Arc<Api>> for Payload {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Arc<Api>) -> Result<Payload, ApiError> {
-        Payload::receive(request, api, MESSAGE_BYTES_MAX).await
+        Payload::receive(request, api, Content::Readings).await
     }
 }
 
@@ -110,7 +134,8 @@ impl<T: DeserializeOwned> FromRequest<Arc<Api>> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Arc<Api>) -> Result<JsonBody<T>, ApiError> {
-        let payload = Payload::receive(request, api, JSON_BYTES_MAX).await?;
+        let command_room = request.extensions().get::<CommandRoom>().cloned().unwrap_or_default();
+        let payload = Payload::receive(request, api, Content::Command).await?;
         let content = payload.content()?;
         let text = if content.trim_ascii().is_empty() { b"{}" } else { &*content };
         let wrong =
@@ -118,6 +143,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Api>> for JsonBody<T> {
         let mut json = serde_json::Deserializer::from_slice(text);
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| wrong(&error))?;
         json.end().map_err(|error| wrong(&error))?;
+        command_room.0.get_or_init(|| payload.arrival);
         Ok(JsonBody(value))
     }
 }

@@ -16,7 +16,7 @@ use crate::model::{Kind, Kinds, Offset, quote};
 use crate::query::{EventQuery, Step};
 
 /// Events that one reader holds at a time.
-const STEP_EVENTS_MAX: usize = 2048;
+const STEP_EVENTS_MAX: usize = 512;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_event_stream, event_stream);

@@ -10,6 +10,7 @@ mod body;
 mod catalog;
 mod changes;
 mod csv;
+mod decoding;
 mod error;
 mod guard;
 mod live;
@@ -28,6 +29,7 @@ mod settings;
 mod socket;
 mod sql;
 mod sse;
+mod unsent;
 mod workers;
 mod write;
 
@@ -83,8 +85,9 @@ pub struct Api {
     setup: RwLock<Arc<Setup>>,
     listener: Arc<Source>,
     room: Room,
-    /// Large bodies, questions to memory and questions to the disk wait in separate lines.
+    /// Live bodies, imports, questions to memory and questions to the disk wait in separate lines.
     decoders: Workers,
+    importers: Workers,
     lookups: Workers,
     scans: Workers,
     backtests: Workers,
@@ -114,8 +117,9 @@ impl Api {
             reloader,
             max_future: store.max_future.0,
             setup: RwLock::new(Arc::new(setup)),
-            room: Room::new(),
+            room: Room::new(engine.ingest().memory()),
             decoders: Workers::new(2),
+            importers: Workers::new(1),
             lookups: Workers::new(2),
             scans: Workers::new(4),
             queries: Workers::new(4),

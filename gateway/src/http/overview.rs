@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::response::Response;
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
+use super::changes::{CHANGE_BYTES, changes_max};
+use super::room::{Allowance, held};
 use super::routes::Routes;
 use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, Params, Sensors};
@@ -54,32 +57,34 @@ async fn overview(State(api): State<Arc<Api>>, caller: Caller, params: Params) -
         let (frames, offset) = step(&api, &selector, Some(since)).await?;
         Ok(Some((frames, (api, selector, offset))))
     });
-    Ok(sse::respond(&api, &caller, stream::iter([Ok(snapshot)]).chain(changes)))
+    Ok(sse::respond_counted(&api, &caller, stream::iter([Ok(snapshot)]).chain(changes)))
 }
 
-async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(Frames, Offset), ApiError> {
+async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(Bytes, Offset), ApiError> {
     let (reader, selector) = (api.reader.clone(), selector.clone());
     let failure = api.engine.health().err().map(|error| error.to_string());
-    let work = move || {
+    let work = move |allowance: &mut Allowance| {
+        allowance.need(changes_max(&reader, since.unwrap_or(0), None)? * CHANGE_BYTES)?;
         // Tables read later may be newer than this offset. What changed meanwhile is sent again.
         let latest = reader.latest_changes(&selector, since.unwrap_or(0))?;
         let update = Update {
             stream_id: reader.stream_id()?,
             offset: latest.offset,
             now: Time::now(),
-            failure,
+            failure: failure.clone(),
             latest: latest.changes,
             sensors: reader.catalog_changes(&selector, since.unwrap_or(0))?.changes,
             alerts: match since {
                 Some(since) => reader.alert_changes(&selector, since)?.changes,
-                None => open_alerts(&reader, selector)?,
+                None => open_alerts(&reader, selector.clone())?,
             },
         };
         let mut frames = Frames::default();
         frames.event(if since.is_some() { "changes" } else { "snapshot" }, Some(update.offset), &update);
-        Ok((frames, update.offset))
+        Ok((frames.settle(allowance)?, update.offset))
     };
-    api.lookups.run(work).await
+    let ((text, offset), reservation) = api.room.produce(&api.lookups, work).await?;
+    Ok((held(text, reservation), offset))
 }
 
 fn open_alerts(reader: &Reader, selector: Selector) -> Queried<Vec<Change<u64, Alert>>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::response::Response;
 
-use super::answer::{Delivery, respond};
+use super::answer::{Delivery, respond, respond_within};
 use super::params::EventKinds;
 use super::routes::Routes;
 use super::schemas::{Event, Hour, Reading, Table, Waveform};
@@ -69,9 +69,12 @@ async fn hourly(State(api): State<Arc<Api>>, params: Params) -> Result<Response,
 async fn readings(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
     let (selector, span, points) =
         (params.selector()?, params.range()?.span(), params.number("points", 1..=1_000_000)?);
-    respond(&api, &api.scans, &params, move |reader, page| match points {
-        Some(points) => reader.thinned(&selector, span, points),
-        None => reader.readings(&selector, span, page),
+    let Some(points) = points else {
+        return respond(&api, &api.scans, &params, move |reader, page| reader.readings(&selector, span, page)).await;
+    };
+    respond_within(&api, &api.scans, &params, move |reader, _, allowance| {
+        allowance.need(reader.thinned_bytes(&selector, points)?)?;
+        Ok(reader.thinned(&selector, span, points)?)
     })
     .await
 }

@@ -1,6 +1,7 @@
 //! The list of routes. The router and the OpenAPI document are both made from it, and no route gets in without saying
 //! which role it needs.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use axum::Router;
@@ -12,6 +13,7 @@ use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::{Next, from_fn, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
+use futures_util::FutureExt;
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Predicate, SizeAbove};
@@ -20,10 +22,12 @@ use utoipa::openapi::path::HttpMethod;
 #[cfg(test)]
 use utoipa::openapi::{RefOr, path::Operation, schema::Schema};
 
+use super::body::CommandRoom;
 use super::openapi::Declared;
 use super::{Api, ApiError, Params, guard};
 use crate::access::Role;
-use crate::model::{nearest, quote};
+use crate::model::{Panic, nearest, quote};
+use crate::status::Source;
 
 /// Any route takes these, so that a client may send them with every request.
 const COMMON_PARAMETERS: [&str; 4] = ["stream_id", "limit", "cursor", "format"];
@@ -98,7 +102,9 @@ impl Routes {
                         check_parameters(&params, &known)?;
                         check_stream(&params, &api)?;
                     }
-                    Ok::<_, ApiError>(next.run(Request::from_parts(head, body)).await)
+                    let command_room = CommandRoom::default();
+                    head.extensions.insert(command_room.clone());
+                    contained(&api.listener, next.run(Request::from_parts(head, body))).await
                 }
             };
             router = router.route(&route.path, route.handler.route_layer(from_fn(gate)));
@@ -115,6 +121,19 @@ impl Routes {
             .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worth_it))
             .with_state(api.clone())
     }
+}
+
+/// A bug that one request meets fails that request alone.
+async fn contained(listener: &Source, handling: impl Future<Output = Response>) -> Result<Response, ApiError> {
+    AssertUnwindSafe(handling).catch_unwind().await.map_err(|payload| {
+        report_panic(listener, &payload.into());
+        ApiError::internal("the request failed inside the gateway: see its log")
+    })
+}
+
+pub(super) fn report_panic(listener: &Source, panic: &Panic) {
+    listener.count("panics", 1);
+    listener.error(format!("a request failed: {panic}"));
 }
 
 /// Someone without a token is not told which routes there are.
@@ -176,6 +195,19 @@ async fn finish(mut response: Response) -> Response {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::http::Workers;
+    use crate::status::{SourceKind, Status};
+
+    #[tokio::test]
+    async fn a_panic_in_a_job_fails_its_request_and_is_counted_and_the_worker_goes_on() {
+        let status = Status::default();
+        let listener = status.source(SourceKind::HttpListener, "http");
+        let workers = Workers::new(1);
+        let handling = async { workers.run::<()>(|| panic!("a bug")).await.into_response() };
+        assert_eq!(contained(&listener, handling).await.unwrap_err().status, StatusCode::INTERNAL_SERVER_ERROR);
+        assert_eq!(status.reports()[0].counters.more["panics"], 1);
+        assert!(workers.run(|| Ok(())).await.is_ok());
+    }
 
     /// Opening a route to everyone, or letting readers change something, must be a decision made here too.
     #[test]

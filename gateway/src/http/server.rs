@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{self, AbortHandle, JoinSet};
+use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -63,7 +63,10 @@ async fn accept(listener: &TcpListener, api: &Arc<Api>, tasks: &mut JoinSet<()>,
             biased;
             () = stop.cancelled() => break,
             Some(ended) = tasks.join_next_with_id() => {
-                open.0.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                open.0.remove(&ended.as_ref().map_or_else(JoinError::id, |(id, ())| *id));
+                if let Some(payload) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                    super::routes::report_panic(source, &payload.into());
+                }
                 continue;
             }
             Some(_) = refusals.join_next() => continue,

@@ -3,12 +3,15 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
+
+/// Just under a size at which hyper doubles its buffer.
+const READ_BYTES_MAX: usize = (32 << 10) - 1;
 
 /// Whether a connection is serving a request. Clones share it.
 #[derive(Clone)]
@@ -80,7 +83,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Timed<S> {
         let this = self.get_mut();
         let idle_since = this.activity.idle_since();
         this.head.take_if(|(spell, _)| Some(*spell) != idle_since);
-        match (Pin::new(&mut this.socket).poll_read(context, buffer), &mut this.head) {
+        match (read_some(&mut this.socket, context, buffer), &mut this.head) {
             (Poll::Pending, Some((_, head))) => {
                 head.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
             }
@@ -91,6 +94,19 @@ impl<S: AsyncRead + Unpin> AsyncRead for Timed<S> {
             (outcome, _) => outcome,
         }
     }
+}
+
+/// hyper's buffer grows to fit the largest read, and stays with the connection. Short reads keep a thousand of them small.
+fn read_some(
+    socket: &mut (impl AsyncRead + Unpin),
+    context: &mut Context<'_>,
+    buffer: &mut ReadBuf<'_>,
+) -> Poll<io::Result<()>> {
+    let mut part = ReadBuf::new(buffer.initialize_unfilled_to(buffer.remaining().min(READ_BYTES_MAX)));
+    ready!(Pin::new(socket).poll_read(context, &mut part))?;
+    let read_bytes = part.filled().len();
+    buffer.advance(read_bytes);
+    Poll::Ready(Ok(()))
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Timed<S> {

@@ -15,6 +15,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::error::ErrorAnswer;
+use super::room::Allowance;
 use super::{Api, ApiError, Caller};
 use crate::model::Offset;
 
@@ -44,6 +45,13 @@ impl Frames {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    /// Asks for the room to keep them. It ends the job that made them.
+    pub(super) fn settle(mut self, allowance: &mut Allowance) -> Result<Vec<u8>, ApiError> {
+        self.0.shrink_to_fit();
+        allowance.keep(self.0.len())?;
+        Ok(self.0)
+    }
 }
 
 /// Sends a feed until it ends or fails, the caller's token is revoked, or the gateway stops.
@@ -55,7 +63,16 @@ pub fn respond(
     feed: impl Stream<Item = Result<Frames, ApiError>> + Send + 'static,
 ) -> Response {
     let room = api.room.clone();
-    let feed = feed.try_filter(|frames| ready(!frames.is_empty())).map(move |frames| room.hold_answer(frames?.0));
+    respond_counted(api, caller, feed.map(move |frames| room.hold_answer(frames?.0)))
+}
+
+/// As [`respond`], for text that the memory budget knows of already. Parts of one event must follow without a pause.
+pub(super) fn respond_counted(
+    api: &Api,
+    caller: &Caller,
+    feed: impl Stream<Item = Result<Bytes, ApiError>> + Send + 'static,
+) -> Response {
+    let feed = feed.try_filter(|text| ready(!text.is_empty()));
     let chunks = stream::unfold(Some(feed.boxed()), async |feed| {
         let mut feed = feed?;
         match tokio::time::timeout(KEEP_ALIVE, feed.next()).await {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::ApiError;
 
@@ -19,15 +19,15 @@ impl Workers {
         &self,
         job: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        self.run_keeping(job).await?.0
-    }
-
-    /// As [`Workers::run`], but the job goes on counting until the slot is dropped.
-    pub(super) async fn run_keeping<T: Send + 'static>(
-        &self,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<(T, Option<OwnedSemaphorePermit>), ApiError> {
         let slot = self.0.clone().acquire_owned().await.ok();
-        Ok(tokio::task::spawn_blocking(move || (job(), slot)).await?)
+        let counted_job = move || {
+            let _slot = slot;
+            job()
+        };
+        match tokio::task::spawn_blocking(counted_job).await {
+            // It goes on to `routes`, which counts it and refuses the request, or to `server` if an answer has begun.
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            outcome => outcome?,
+        }
     }
 }

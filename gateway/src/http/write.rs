@@ -10,13 +10,13 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::decoding::{self, Decode, Decoded};
 use super::routes::Routes;
 use super::{Api, ApiError, Caller, Params, Payload};
 use crate::access::Role;
 use crate::decode::calendar::{DateOrder, Style};
 use crate::decode::csv::{self, DecimalMark};
 use crate::decode::{self, Precision};
-use crate::engine::Urgency;
 use crate::model::{Batch, Receipt, Time};
 use crate::status::{self, SourceKind};
 
@@ -64,16 +64,17 @@ async fn post_readings(
     let topic = sensor.clone().unwrap_or_else(|| "/api/v1/readings".to_owned());
     let table = is_table(&headers, &params)?.then(|| table_options(&params)).transpose()?;
     let until = decode::history_until(Time::now(), api.max_future);
+    let is_history = history || table.is_some();
     let evict = params.flag("evict")?;
     let decode = move |content: &[u8], batch: &mut Batch| {
         batch.evict = evict;
-        match table {
+        match table.clone() {
             Some(options) => decode::csv_table(content, options, until, batch),
             None if history => decode::history(content, sensor.as_deref(), until, batch),
             None => decode::default_mapping(content, sensor.as_deref(), batch),
         }
     };
-    let receipt = store(&api, &caller, topic, payload, decode).await?;
+    let receipt = store(&api, &caller, topic, payload, is_history, decode).await?;
     Ok((if receipt.rejected == 0 { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY }, Json(receipt)))
 }
 
@@ -162,41 +163,35 @@ async fn write_lines(api: &Api, caller: &Caller, params: &Params, payload: Paylo
     let precision =
         params.parse("precision", |text| (!text.is_empty()).then(|| text.parse::<Precision>()).transpose())?;
     let decode = move |content: &[u8], batch: &mut Batch| decode::line_protocol(content, precision.flatten(), batch);
-    let receipt = store(api, caller, "/write".to_owned(), payload, decode).await?;
+    let receipt = store(api, caller, "/write".to_owned(), payload, false, decode).await?;
     let Some(first) = receipt.errors.first() else { return Ok(()) };
     let line = first.line.map(|line| format!("line {line}: ")).unwrap_or_default();
     let message = format!("partial write: {line}{} dropped={}", first.message, receipt.rejected);
     Err(ApiError::new(StatusCode::BAD_REQUEST, "invalid", message))
 }
 
-/// Decodes a body, and waits until what it holds is on disk. `decode` gives the reason for its first rejection.
+/// Decodes a body, and waits until what it holds is on disk.
 async fn store(
     api: &Api,
     caller: &Caller,
     topic: String,
     payload: Payload,
-    decode: impl FnOnce(&[u8], &mut Batch) -> Option<String> + Send + 'static,
+    is_history: bool,
+    decode: impl Decode,
 ) -> Result<Receipt, ApiError> {
     let source = api.status.source(SourceKind::Http, &caller.name());
     source.set_state(status::State::Up);
     let inlet = api.engine.ingest().inlet(source.clone(), api.setup().settings.source_sensors_max);
-    let (is_heavy, grant, reporter, label) = (payload.is_heavy(), caller.grant.clone(), source.clone(), topic.clone());
-    let prepare = move || {
-        let (content, mut batch) = (payload.content()?, Batch::new());
-        batch.received = Some(payload.received);
-        reporter.saw(1, content.len() as u64);
-        if let Some(reason) = decode(&content, &mut batch) {
-            reporter.show_rejected(&label, &content, &reason);
-        }
-        grant.confine(&batch, 0).map_err(ApiError::forbidden)?;
-        Ok::<_, ApiError>(batch)
-    };
-    // The slot is kept until the writer has taken the batch, which bounds the decoded batches that wait.
-    let (batch, slot) = if is_heavy { api.decoders.run_keeping(prepare).await? } else { (prepare(), None) };
-    let batch = batch.inspect_err(|error| source.error(&error.message))?;
+    let report = |error: &ApiError| source.error(&error.message);
+    let Decoded { batch, reservation, content_bytes, rejection } =
+        decoding::decode(api, payload, is_history, decode).await.inspect_err(report)?;
+    source.saw(1, content_bytes as u64);
+    if let Some((excerpt, reason)) = rejection {
+        source.show_rejected(&topic, &excerpt, &reason);
+    }
+    caller.grant.confine(&batch, 0).map_err(ApiError::forbidden).inspect_err(report)?;
     let unreadable = batch.receipt.errors.len();
-    let ticket = inlet.submit(batch, Urgency::Awaited).await;
-    drop(slot);
+    let ticket = inlet.submit_reserved(batch, reservation).await;
     let receipt = ticket.await?;
     if let Some(refused) = receipt.errors.get(unreadable) {
         source.error(format!("{topic}: {}", refused.message));

@@ -88,7 +88,7 @@ struct Account {
 
 #[derive(Debug)]
 pub(super) struct Ledger {
-    pub size: usize,
+    size: usize,
     accounts: [Account; Purpose::ALL.len()],
 }
 
@@ -150,7 +150,9 @@ impl Ledger {
             let held_by_others = self.held(other) - if other == purpose { own } else { 0 };
             held_by_others <= other.floor(self.size)
         };
-        let is_within_size = own.saturating_add(more) <= self.size;
+        // What the broker and the views hold beyond their floors is other clients' doing.
+        let excess = |other: Purpose| self.held(other).saturating_sub(other.floor(self.size));
+        let is_within_size = own.saturating_add(more).saturating_add(excess(Broker) + excess(Views)) <= self.size;
         Purpose::PASSING.contains(&purpose) && is_within_size && Purpose::PASSING.into_iter().all(is_quiet)
     }
 

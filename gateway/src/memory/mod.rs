@@ -11,6 +11,7 @@
 //! Nothing waits while it grows, and every wait ends, so there is no deadlock. `ledger` has the rule for what fits.
 //! The budget counts estimates that callers make. It leaves out what has a fixed size, such as the active log's head.
 
+mod arrival;
 mod ledger;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,8 @@ use tokio::sync::Notify;
 use utoipa::ToSchema;
 
 use crate::model::settings::Size;
+use crate::net::Pool;
+pub use arrival::{Arrival, Arrivals};
 use ledger::Ledger;
 pub use ledger::Purpose;
 
@@ -59,11 +62,13 @@ pub struct Memory(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
+    size: usize,
     ledger: Mutex<Ledger>,
     released: Notify,
     /// Waiters pass these in turn, so that small ones cannot keep a large one out. Live ingest waits behind nothing else.
     live_line: tokio::sync::Mutex<()>,
     common_line: tokio::sync::Mutex<()>,
+    large_messages: Pool,
 }
 
 impl Default for Memory {
@@ -79,15 +84,17 @@ impl Memory {
         // Half the address space leaves room to add sizes up on a 32-bit machine.
         let size = size_bytes.min(usize::MAX as u64 / 2) as usize;
         Memory(Arc::new(Shared {
+            size,
             ledger: Mutex::new(Ledger::new(size)),
             released: Notify::new(),
             live_line: tokio::sync::Mutex::new(()),
             common_line: tokio::sync::Mutex::new(()),
+            large_messages: Pool::new(size / 12),
         }))
     }
 
     pub fn size(&self) -> usize {
-        self.0.ledger.lock().size
+        self.0.size
     }
 
     /// The most that a purpose may hold, save for one piece of work that runs alone.
@@ -112,9 +119,8 @@ impl Memory {
         if self.0.ledger.lock().take_guaranteed(purpose, bytes) {
             return Ok(self.reservation(purpose, bytes));
         }
-        let line = if purpose == Purpose::Live { &self.0.live_line } else { &self.0.common_line };
         let in_turn = async {
-            let _turn = line.lock().await;
+            let _turn = self.line(purpose).lock().await;
             self.until(purpose, |ledger| ledger.take(purpose, 0, bytes)).await;
         };
         match tokio::time::timeout(patience, in_turn).await {
@@ -137,6 +143,25 @@ impl Memory {
 
     pub fn usage(&self) -> Vec<MemoryUse> {
         self.0.ledger.lock().usage()
+    }
+
+    /// For a refusal that the caller decided on.
+    pub fn count_refusal(&self, purpose: Purpose) {
+        self.0.ledger.lock().refuse(purpose, 0);
+    }
+
+    /// What a message takes to decode and commit, if it is as dense as the shortest lines of line protocol.
+    pub fn bound_for_message(&self, payload_bytes: usize) -> usize {
+        payload_bytes.saturating_mul(12).saturating_add(4 << 10).min(self.size())
+    }
+
+    /// Whether a write of the present that needs this much counts as live, or has to wait like an import.
+    pub fn purpose_of_write(&self, bytes: usize) -> Purpose {
+        if bytes <= self.share(Purpose::Live) / 3 * 2 { Purpose::Live } else { Purpose::Imports }
+    }
+
+    fn line(&self, purpose: Purpose) -> &tokio::sync::Mutex<()> {
+        if purpose == Purpose::Live { &self.0.live_line } else { &self.0.common_line }
     }
 
     async fn until(&self, purpose: Purpose, mut attempt: impl FnMut(&mut Ledger) -> bool) {
@@ -187,6 +212,25 @@ impl Reservation {
         }
         self.bytes = bytes;
         Ok(())
+    }
+
+    /// Grows to at least `bytes`, if that fits and overtakes nobody. For work that will otherwise wait in line itself.
+    pub fn try_grow_in_turn(&mut self, bytes: usize) -> bool {
+        if bytes <= self.bytes {
+            return true;
+        }
+        let more = bytes - self.bytes;
+        let is_first = self.memory.line(self.purpose).try_lock().is_ok();
+        let mut ledger = self.memory.0.ledger.lock();
+        let is_granted = if is_first {
+            ledger.take(self.purpose, self.bytes, more)
+        } else {
+            ledger.take_guaranteed(self.purpose, more)
+        };
+        if is_granted {
+            self.bytes = bytes;
+        }
+        is_granted
     }
 
     /// Sets it to what is really held, whether or not that fits.

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 use utoipa::ToSchema;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Definition, Hint, Label, LabelText, Labels, Meta, NewWaveform, Offset, Quality, Reason, Time};
 
@@ -38,20 +39,50 @@ impl NewReading {
     }
 }
 
-#[derive(Clone, Debug)]
-enum Content {
-    Reading(NewReading),
-    Waveform(Box<NewWaveform>),
+/// What a run of readings has in common, as do those of one line or one row of a table.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Stamp {
+    time: Time,
+    is_timed: bool,
+    quality: Quality,
 }
 
-#[derive(Clone, Debug)]
+/// One message may hold millions of these, so it is kept to 16 bytes.
+#[derive(Clone, Copy, Debug)]
 struct Entry {
+    value: f64,
     label: Label,
-    /// Whether no earlier entry has its label.
-    brought_label: bool,
-    ends_message: bool,
-    content: Content,
+    /// The flags below, and under them the place of its stamp or its waveform.
+    detail: u32,
 }
+
+impl Entry {
+    const IS_WAVEFORM: u32 = 1 << 31;
+    const ENDS_MESSAGE: u32 = 1 << 30;
+    /// No earlier entry has its label.
+    const BROUGHT_LABEL: u32 = 1 << 29;
+    /// No earlier entry has its stamp.
+    const BROUGHT_STAMP: u32 = 1 << 28;
+
+    fn has(self, flag: u32) -> bool {
+        self.detail & flag != 0
+    }
+
+    fn place(self) -> usize {
+        (self.detail & (Entry::BROUGHT_STAMP - 1)) as usize
+    }
+}
+
+/// From this many labels on, a batch looks for an equal one before it adds another.
+const UNSHARED_LABELS_MAX: usize = 4096;
+const LABEL_SLOTS: usize = 1 << 16;
+/// What an item counts towards [`Batch::MEMORY_BYTES_MAX`], beside its label and samples.
+const ITEM_WEIGHT: usize = 40;
+/// What the writer holds until the commit: a reading's place in the frame, the head and the search for repeats.
+const WRITER_BYTES_PER_ITEM: usize = 48;
+const WRITER_BYTES_PER_LABEL: usize = 24;
+/// Samples are scaled, packed and copied to their file.
+const WRITER_BYTES_PER_SAMPLE_BYTE: usize = 4;
 
 /// One reading or waveform of a batch.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +90,7 @@ pub struct Item<'a> {
     pub label: Label,
     pub ends_message: bool,
     batch: &'a Batch,
-    content: &'a Content,
+    entry: Entry,
 }
 
 impl<'a> Item<'a> {
@@ -73,17 +104,15 @@ impl<'a> Item<'a> {
 
     #[inline]
     pub fn reading(&self) -> Option<NewReading> {
-        match self.content {
-            Content::Reading(reading) => Some(*reading),
-            Content::Waveform(_) => None,
+        if self.entry.has(Entry::IS_WAVEFORM) {
+            return None;
         }
+        let Stamp { time, is_timed, quality } = self.batch.stamps[self.entry.place()];
+        Some(NewReading { time: is_timed.then_some(time), value: self.entry.value, quality })
     }
 
     pub fn waveform(&self) -> Option<&'a NewWaveform> {
-        match self.content {
-            Content::Reading(_) => None,
-            Content::Waveform(waveform) => Some(waveform),
-        }
+        self.entry.has(Entry::IS_WAVEFORM).then(|| &self.batch.waveforms[self.entry.place()])
     }
 
     pub fn hint(&self) -> Meta {
@@ -131,7 +160,14 @@ impl Receipt {
 pub struct Batch {
     labels: Labels,
     entries: Vec<Entry>,
+    stamps: Vec<Stamp>,
+    waveforms: Vec<NewWaveform>,
     sample_bytes: usize,
+    /// The last label whose text hashed to each slot. It is empty until there are many labels.
+    recent_labels: Vec<Option<Label>>,
+    /// Set by [`Batch::limit_to`].
+    bytes_max: Option<usize>,
+    has_overflowed: bool,
     /// History runs no rules, and a wrong time in it is rejected rather than replaced.
     pub history: bool,
     /// Whether history may evict newer readings to make room for itself.
@@ -154,15 +190,17 @@ impl Batch {
 
     /// Adds a reading to the current message. On an error nothing is added, and the caller rejects it.
     pub fn reading(&mut self, sensor: &str, reading: NewReading, hint: Hint<'_>) -> Result<(), String> {
-        self.push(sensor, hint, Content::Reading(reading.normalized()))
+        self.check_room()?;
+        let (label, flags) = self.label(sensor, hint)?;
+        self.push_reading(label, flags, reading);
+        Ok(())
     }
 
     /// As [`Batch::reading`], for the sensor and hint of an earlier item.
     #[inline]
     pub fn labelled_reading(&mut self, label: Label, reading: NewReading) -> Result<(), String> {
         self.check_room()?;
-        let content = Content::Reading(reading.normalized());
-        self.entries.push(Entry { label, brought_label: false, ends_message: false, content });
+        self.push_reading(label, 0, reading);
         Ok(())
     }
 
@@ -170,8 +208,8 @@ impl Batch {
     #[inline]
     pub fn checked_reading(&mut self, text: LabelText<'_>, reading: NewReading) -> Result<Label, String> {
         self.check_room()?;
-        let (label, content) = (self.labels.copy(text), Content::Reading(reading.normalized()));
-        self.entries.push(Entry { label, brought_label: true, ends_message: false, content });
+        let label = self.labels.copy(text);
+        self.push_reading(label, Entry::BROUGHT_LABEL, reading);
         Ok(label)
     }
 
@@ -183,25 +221,63 @@ impl Batch {
     /// Adds a waveform to the current message. On an error nothing is added, and the caller rejects it.
     pub fn waveform(&mut self, sensor: &str, waveform: NewWaveform, hint: Hint<'_>) -> Result<(), String> {
         waveform.check()?;
-        let bytes = waveform.samples.memory_bytes() + size_of::<NewWaveform>();
-        self.push(sensor, hint, Content::Waveform(Box::new(waveform)))?;
-        self.sample_bytes += bytes;
+        self.check_room()?;
+        let (label, flags) = self.label(sensor, hint)?;
+        self.entries.push(Entry {
+            value: 0.0,
+            label,
+            detail: flags | Entry::IS_WAVEFORM | self.waveforms.len() as u32,
+        });
+        self.sample_bytes += waveform.samples.memory_bytes() + size_of::<NewWaveform>();
+        self.waveforms.push(waveform);
         Ok(())
     }
 
     #[inline]
-    fn check_room(&self) -> Result<(), String> {
-        if self.memory_bytes() >= Self::MEMORY_BYTES_MAX {
+    fn check_room(&mut self) -> Result<(), String> {
+        if self.labels.memory_bytes() + self.len() * ITEM_WEIGHT + self.sample_bytes >= Self::MEMORY_BYTES_MAX {
             return Err("the message decodes to more than 96 MiB: send it in parts".to_owned());
+        }
+        if self.bytes_max.is_some_and(|bytes_max| self.memory_bytes() >= bytes_max) {
+            self.has_overflowed = true;
+            return Err("the message decodes to more than there is room for".to_owned());
         }
         Ok(())
     }
 
-    fn push(&mut self, sensor: &str, hint: Hint<'_>, content: Content) -> Result<(), String> {
-        self.check_room()?;
-        let label = self.labels.add(sensor, hint)?;
-        self.entries.push(Entry { label, brought_label: true, ends_message: false, content });
-        Ok(())
+    /// The label, and the flag for its entry if it is new.
+    fn label(&mut self, sensor: &str, hint: Hint<'_>) -> Result<(Label, u32), String> {
+        let added = self.labels.add(sensor, hint)?;
+        if added.index() < UNSHARED_LABELS_MAX {
+            return Ok((added, Entry::BROUGHT_LABEL));
+        }
+        self.recent_labels.resize(LABEL_SLOTS, None);
+        let text = self.labels.get(added);
+        let hash = xxh3_64(text.sensor().as_bytes()) ^ xxh3_64(text.hint().as_bytes());
+        let slot = &mut self.recent_labels[hash as usize % LABEL_SLOTS];
+        // The label in the slot may have been taken back since, and its place given to another.
+        let is_equal = |other: LabelText<'_>| other.sensor() == text.sensor() && other.hint() == text.hint();
+        match *slot {
+            Some(earlier) if earlier.index() < added.index() && is_equal(self.labels.get(earlier)) => {
+                self.labels.pop();
+                Ok((earlier, 0))
+            }
+            _ => {
+                *slot = Some(added);
+                Ok((added, Entry::BROUGHT_LABEL))
+            }
+        }
+    }
+
+    #[inline]
+    fn push_reading(&mut self, label: Label, mut flags: u32, reading: NewReading) {
+        let NewReading { time, value, quality } = reading.normalized();
+        let stamp = Stamp { time: time.unwrap_or(Time(0)), is_timed: time.is_some(), quality };
+        if self.stamps.last() != Some(&stamp) {
+            self.stamps.push(stamp);
+            flags |= Entry::BROUGHT_STAMP;
+        }
+        self.entries.push(Entry { value, label, detail: flags | (self.stamps.len() - 1) as u32 });
     }
 
     pub fn reject(&mut self, line: Option<u64>, message: impl ToString) {
@@ -211,17 +287,22 @@ impl Batch {
     /// Ends the current message. The last one ends by itself.
     pub fn end_message(&mut self) {
         if let Some(last) = self.entries.last_mut() {
-            last.ends_message = true;
+            last.detail |= Entry::ENDS_MESSAGE;
         }
     }
 
     /// Takes back everything after the first `len` items, as when a payload turns out to be unreadable.
     pub fn truncate(&mut self, len: usize) {
         for entry in self.entries.drain(len.min(self.entries.len())..).rev() {
-            if entry.brought_label {
+            if entry.has(Entry::BROUGHT_LABEL) {
                 self.labels.pop();
             }
-            if let Content::Waveform(waveform) = entry.content {
+            if entry.has(Entry::BROUGHT_STAMP) {
+                self.stamps.pop();
+            }
+            if entry.has(Entry::IS_WAVEFORM)
+                && let Some(waveform) = self.waveforms.pop()
+            {
                 self.sample_bytes -= waveform.samples.memory_bytes() + size_of::<NewWaveform>();
             }
         }
@@ -240,7 +321,24 @@ impl Batch {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.labels.memory_bytes() + size_of_val(&*self.entries) + self.sample_bytes
+        self.labels.memory_bytes() + size_of_val(&*self.entries) + size_of_val(&*self.stamps) + self.sample_bytes
+    }
+
+    /// An estimate of the most that it and the writer hold together until it is committed.
+    pub fn commit_bytes(&self) -> usize {
+        self.memory_bytes()
+            + self.len() * WRITER_BYTES_PER_ITEM
+            + self.labels().len() * WRITER_BYTES_PER_LABEL
+            + self.sample_bytes * WRITER_BYTES_PER_SAMPLE_BYTE
+    }
+
+    /// Takes no more items once it holds `bytes`. If it then [`Batch::has_overflowed`], it is incomplete.
+    pub fn limit_to(&mut self, bytes: usize) {
+        self.bytes_max = Some(bytes);
+    }
+
+    pub fn has_overflowed(&self) -> bool {
+        self.has_overflowed
     }
 
     pub fn labels(&self) -> impl ExactSizeIterator<Item = LabelText<'_>> {
@@ -253,8 +351,9 @@ impl Batch {
 
     pub fn items_from(&self, first: usize) -> impl ExactSizeIterator<Item = Item<'_>> {
         (first..self.entries.len()).map(|index| {
-            let Entry { label, ends_message, content, .. } = &self.entries[index];
-            Item { label: *label, ends_message: *ends_message || index + 1 == self.entries.len(), batch: self, content }
+            let entry = self.entries[index];
+            let ends_message = entry.has(Entry::ENDS_MESSAGE) || index + 1 == self.entries.len();
+            Item { label: entry.label, ends_message, batch: self, entry }
         })
     }
 }
@@ -262,6 +361,41 @@ impl Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wide_table_shares_labels_and_times_and_reads_back_exactly() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut batch = Batch::new();
+        let mut expected = Vec::new();
+        for row in 0..1000 {
+            let time = (row % 7 > 0).then_some(Time(row));
+            for column in 0..100 {
+                // New names keep coming, so that labels which were taken back are used again.
+                let sensor = if column == 99 { format!("new{}", rng.u16(..500)) } else { format!("c{column}") };
+                let unit = (row % 2 == 0).then_some("K");
+                let reading = NewReading::new(time, if rng.u8(..) == 0 { f64::NAN } else { rng.f64() });
+                batch.reading(&sensor, reading, Hint::unit(unit)).unwrap();
+                expected.push((sensor, unit.map(String::from), reading));
+            }
+            let kept = batch.len() - rng.usize(..3);
+            batch.truncate(kept);
+            expected.truncate(kept);
+        }
+        let found = batch.items().map(|item| (item.sensor().to_owned(), item.hint().unit, item.reading().unwrap()));
+        assert!(found.eq(expected));
+        assert!(batch.memory_bytes() < batch.len() * 18, "{}", batch.memory_bytes());
+    }
+
+    #[test]
+    fn a_limited_batch_says_that_it_is_incomplete() {
+        let mut batch = Batch::new();
+        batch.limit_to(100);
+        while batch.reading("a", NewReading::new(None, 1.0), Hint::NONE).is_ok() {
+            assert!(!batch.has_overflowed());
+        }
+        assert!(batch.has_overflowed());
+        assert!(batch.memory_bytes() < 150);
+    }
 
     #[test]
     fn taking_items_back_keeps_the_labels_of_those_that_stay() {

@@ -16,11 +16,11 @@ use super::hub::Signal;
 use super::intake::aside;
 use super::pending::Pending;
 use super::session::{Ack, STALL_MAX, Session, Work};
-use super::shared::Shared;
+use super::shared::{SMALL_MESSAGE_BYTES_MAX, Shared};
 use super::wire::Fault;
 use crate::engine::Urgency;
-use crate::model::Time;
-use crate::net::Claim;
+use crate::memory::{Arrival, Memory, Reservation};
+use crate::model::{Time, catch_panic};
 
 /// The most that one read takes from a socket.
 const READ_BYTES: usize = 64 << 10;
@@ -35,7 +35,11 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 enum Progress {
-    Read(Work),
+    Read(Work, Instant),
+    /// These bytes finish a large packet, which is not decoded until there is room.
+    ReadLarge(Vec<u8>, Instant),
+    /// The writer is too far behind for more to be read.
+    HeldBack,
     Wrote,
     /// The client closed its side, or the link broke.
     Closed,
@@ -55,22 +59,24 @@ pub struct Connection {
     session: Session,
     socket: Socket,
     pending: Pending<Ack>,
-    claim: Claim,
+    arrival: Arrival,
 }
 
 impl Connection {
     pub fn new(shared: Arc<Shared>, signal: Arc<Signal>, session: Session, stream: Box<dyn Stream>) -> Connection {
         let socket = Socket { stream, unflushed: false, stuck: None };
-        Connection { shared, signal, session, socket, pending: Pending::new(), claim: Claim::default() }
+        let arrival = shared.arrivals.begin();
+        Connection { shared, signal, session, socket, pending: Pending::new(), arrival }
     }
 
     /// `early` is what came behind the CONNECT.
     pub async fn run(mut self, early: Vec<u8>) {
-        let work = self.session.feed(&early, Instant::now(), Time::now());
+        let received = Instant::now();
+        let work = feed(&mut self.session, &early);
         drop(early);
-        self.submit(work).await;
+        self.submit(work, received, None).await;
         self.converse().await;
-        self.claim = Claim::default();
+        self.arrival = self.shared.arrivals.begin();
         if let Some(will) = self.session.leave(Instant::now()) {
             Box::pin(self.shared.execute(will)).await;
         }
@@ -88,6 +94,7 @@ impl Connection {
 
     async fn converse(&mut self) {
         let (shared, signal) = (self.shared.clone(), self.signal.clone());
+        let memory = shared.memory();
         let mut dismissed = pin!(signal.dismissed.cancelled());
         let mut alarm = pin!(sleep_until(self.session.deadline().into()));
         let mut held_back: Option<Instant> = None;
@@ -110,18 +117,22 @@ impl Connection {
                 alarm.as_mut().reset(deadline.into());
             }
             let held_bytes = self.session.held_bytes();
-            let lacking_bytes =
-                if held_bytes < FREE_BYTES { 0 } else { self.claim.lacking_bytes(held_bytes + READ_BYTES) };
-            let reading = lacking_bytes == 0 && !self.pending.is_full() && self.session.wants_input();
+            self.arrival.count(held_bytes + self.session.output.tail.len());
+            let packet_bytes = self.session.packet_bytes();
+            let is_covered = held_bytes < FREE_BYTES || self.arrival.covers(held_bytes + READ_BYTES, packet_bytes);
+            let has_live_room = memory.has_live_room();
+            let reading = is_covered && has_live_room && !self.pending.is_full() && self.session.wants_input();
             held_back = (!reading).then_some(now);
             tokio::select! {
                 biased;
                 () = &mut dismissed => return self.session.fail(dismissal(&signal)),
                 (answer, acks) = self.pending.next() => self.session.answered(answer, acks),
-                more = shared.pool.claim(lacking_bytes), if lacking_bytes > 0 => self.claim.add(more),
-                progress = poll_fn(|context| self.socket.poll(context, &mut self.session, reading)) => match progress {
-                    Progress::Read(work) => self.submit(work).await,
-                    Progress::Wrote => {}
+                () = self.arrival.cover(held_bytes + READ_BYTES, packet_bytes), if !is_covered => {}
+                () = memory.live_room(), if !has_live_room => {}
+                progress = poll_fn(|context| self.socket.poll(context, &mut self.session, reading.then_some(memory))) => match progress {
+                    Progress::Read(work, received) => self.submit(work, received, None).await,
+                    Progress::ReadLarge(last_bytes, received) => Box::pin(self.take_large(last_bytes, received)).await,
+                    Progress::HeldBack | Progress::Wrote => {}
                     Progress::Closed => return,
                 },
                 () = &mut alarm => {}
@@ -130,14 +141,26 @@ impl Connection {
         }
     }
 
-    async fn submit(&mut self, work: Work) {
+    async fn take_large(&mut self, last_bytes: Vec<u8>, received: Instant) {
+        let packet_bytes = self.session.packet_bytes();
+        match self.signal.dismissed.run_until_cancelled(self.shared.room_for(packet_bytes)).await {
+            Some(Ok(room)) => {
+                let work = aside(packet_bytes, || feed(&mut self.session, &last_bytes));
+                self.submit(work, received, Some(room)).await;
+            }
+            Some(Err(exhausted)) => self.session.fail(Fault::new(Code::ServerBusy, exhausted.to_string())),
+            None => self.session.fail(dismissal(&self.signal)),
+        }
+    }
+
+    async fn submit(&mut self, work: Work, received: Instant, room: Option<Reservation>) {
         let Some(intake) = work.intake else { return self.settle_claim(false) };
         let (started, large) = (Instant::now(), intake.bytes() > READ_BYTES as u64 / 4);
         let urgency = if work.acks.is_empty() { Urgency::Lazy } else { Urgency::Awaited };
         let inlet = self.shared.inlet(&self.session.source);
         tokio::select! {
             biased;
-            storing = intake.submit(&inlet, urgency) => self.pending.push(storing, work.acks),
+            storing = intake.submit(&inlet, urgency, received, room) => self.pending.push(storing, work.acks),
             () = self.signal.dismissed.cancelled() => self.session.fail(dismissal(&self.signal)),
         }
         self.session.excuse(started.elapsed());
@@ -151,7 +174,7 @@ impl Connection {
     /// Room is given back once the packet that needed it has been handed on.
     fn settle_claim(&mut self, handed_on: bool) {
         if handed_on || self.session.held_bytes() == 0 {
-            self.claim = Claim::default();
+            self.arrival.release();
         }
     }
 
@@ -170,16 +193,28 @@ impl Connection {
     }
 }
 
+/// The decoders contain their own panics. After any other the session's place in its input is lost, so it ends.
+fn feed(session: &mut Session, input: &[u8]) -> Work {
+    catch_panic(|| session.feed(input, Instant::now(), Time::now())).unwrap_or_else(|panic| {
+        session.source.count("panics", 1);
+        session.fail(Fault::new(Code::ImplementationSpecificError, format!("a packet was not taken: {panic}")));
+        session.feed(&[], Instant::now(), Time::now())
+    })
+}
+
 fn dismissal(signal: &Signal) -> Fault {
     signal.reason.get().cloned().unwrap_or_else(|| Fault::new(Code::ServerShuttingDown, "the broker is stopping"))
 }
 
 impl Socket {
-    fn poll(&mut self, context: &mut Context<'_>, session: &mut Session, reading: bool) -> Poll<Progress> {
+    /// It reads only if it is given a budget to read within.
+    fn poll(&mut self, context: &mut Context<'_>, session: &mut Session, reading: Option<&Memory>) -> Poll<Progress> {
         let waiting = !session.output.is_empty() || self.unflushed;
         // A client that is gone may still have left messages in the socket, so a failed write does not end reading.
         let written = if waiting { self.poll_write(context, session) } else { Poll::Pending };
-        if reading && let Poll::Ready(progress) = self.poll_read(context, session) {
+        if let Some(memory) = reading
+            && let Poll::Ready(progress) = self.poll_read(context, session, memory)
+        {
             return Poll::Ready(progress);
         }
         written.map(|written| if written.is_ok() { Progress::Wrote } else { Progress::Closed })
@@ -208,16 +243,21 @@ impl Socket {
     }
 
     /// Reads into the thread's stack, so that an idle client holds no buffer.
-    fn poll_read(&mut self, context: &mut Context<'_>, session: &mut Session) -> Poll<Progress> {
+    fn poll_read(&mut self, context: &mut Context<'_>, session: &mut Session, memory: &Memory) -> Poll<Progress> {
+        // Asked again here, since every client may have been waiting for input while there was room.
+        if !memory.has_live_room() {
+            return Poll::Ready(Progress::HeldBack);
+        }
         let mut buffer = [const { MaybeUninit::uninit() }; READ_BYTES];
         let mut buffer = ReadBuf::uninit(&mut buffer);
         let read = ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer));
         if read.is_err() || buffer.filled().is_empty() {
             return Poll::Ready(Progress::Closed);
         }
-        let completed_bytes = session.completed_by(buffer.filled().len());
-        Poll::Ready(Progress::Read(aside(completed_bytes, || {
-            session.feed(buffer.filled(), Instant::now(), Time::now())
-        })))
+        let received = Instant::now();
+        if session.completed_by(buffer.filled().len()) > SMALL_MESSAGE_BYTES_MAX {
+            return Poll::Ready(Progress::ReadLarge(buffer.filled().to_vec(), received));
+        }
+        Poll::Ready(Progress::Read(feed(session, buffer.filled()), received))
     }
 }

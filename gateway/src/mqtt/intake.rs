@@ -3,10 +3,12 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use crate::access::Grant;
 use crate::decode::{Decoder, Message};
 use crate::engine::{Inlet, StoreError, Ticket, Urgency};
+use crate::memory::Reservation;
 use crate::model::{Batch, MESSAGE_BYTES_MAX, Time, quote};
 use crate::status::Source;
 
@@ -101,14 +103,24 @@ impl Intake {
         &self.batch
     }
 
-    /// Hands the batch to the writer, waiting for room in its queue.
-    pub async fn submit(mut self, inlet: &Inlet, urgency: Urgency) -> Storing {
+    /// Hands the batch to the writer, waiting for room in its queue. `room` is what a large message was decoded under.
+    pub async fn submit(
+        mut self,
+        inlet: &Inlet,
+        urgency: Urgency,
+        received: Instant,
+        room: Option<Reservation>,
+    ) -> Storing {
+        self.batch.received = Some(received);
         self.source.saw(self.messages, self.bytes);
         // These were listed with their payloads. Any in the writer's receipt are then the writer's own.
         self.batch.receipt.errors.clear();
         let ticket = if self.batch.is_empty() {
             self.source.settle(&self.batch.receipt, 0);
             None
+        } else if let Some(mut room) = room {
+            room.resize(self.batch.commit_bytes());
+            Some(inlet.submit_reserved(self.batch, room).await)
         } else {
             Some(inlet.submit(self.batch, urgency).await)
         };

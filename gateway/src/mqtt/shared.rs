@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -13,18 +13,19 @@ use super::relay::Sender;
 use crate::access::Access;
 use crate::decode::Decoder;
 use crate::engine::{Ingest, Inlet, Urgency};
+use crate::memory::{Arrivals, Exhausted, Memory, Reservation};
 use crate::model::Time;
-use crate::net::Pool;
 use crate::status::{Source, Status};
 
-/// What unfinished packets may hold, over all clients.
-const UNFINISHED_BYTES_MAX: usize = 32 << 20;
+/// A larger message is decoded only once there is room for what it may come to.
+pub const SMALL_MESSAGE_BYTES_MAX: usize = 128 << 10;
+const ROOM_WAIT_MAX: Duration = Duration::from_secs(60);
 
 pub struct Shared {
     pub hub: Mutex<Hub>,
     pub decoder: RwLock<Arc<Decoder>>,
     pub source_sensors_max: AtomicU64,
-    pub pool: Pool,
+    pub arrivals: Arrivals,
     pub access: Access,
     pub ingest: Ingest,
     pub status: Status,
@@ -33,10 +34,10 @@ pub struct Shared {
 impl Shared {
     pub fn new(settings: &MqttSettings, access: Access, ingest: Ingest, status: Status) -> Shared {
         Shared {
-            hub: Mutex::new(Hub::new(settings.limits())),
+            hub: Mutex::new(Hub::new(settings.limits(), ingest.memory())),
             decoder: RwLock::new(Arc::new(settings.decoder())),
             source_sensors_max: AtomicU64::new(settings.source_sensors_max),
-            pool: Pool::new(UNFINISHED_BYTES_MAX),
+            arrivals: Arrivals::new(ingest.memory()),
             access,
             ingest,
             status,
@@ -45,6 +46,19 @@ impl Shared {
 
     pub fn intake(&self, source: &Arc<Source>, now: Time) -> Intake {
         Intake::new(self.decoder.read().clone(), source.clone(), now)
+    }
+
+    pub fn memory(&self) -> &Memory {
+        self.ingest.memory()
+    }
+
+    /// Waits for the memory to decode and commit one large message.
+    ///
+    /// Decoding changes what is known of a Sparkplug node, so it cannot be tried and done again. The guess is generous.
+    pub async fn room_for(&self, message_bytes: usize) -> Result<Reservation, Exhausted> {
+        let memory = self.memory();
+        let bytes = memory.bound_for_message(message_bytes);
+        memory.reserve(memory.purpose_of_write(bytes), bytes, ROOM_WAIT_MAX).await
     }
 
     pub fn inlet(&self, source: &Arc<Source>) -> Inlet {
@@ -67,6 +81,6 @@ impl Shared {
                 Instant::now(),
             );
         }
-        drop(intake.submit(&self.inlet(&source), Urgency::Lazy).await);
+        drop(intake.submit(&self.inlet(&source), Urgency::Lazy, Instant::now(), None).await);
     }
 }

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::intake::aside;
 use super::pending::Pending;
-use super::shared::Shared;
+use super::shared::{SMALL_MESSAGE_BYTES_MAX, Shared};
 use crate::decode::topic;
 use crate::engine::Urgency;
 use crate::model::{Time, quote};
@@ -94,6 +94,9 @@ impl Subscription {
         pending: &mut Pending<u16>,
     ) -> Result<(), String> {
         let (mut intake, mut ids) = (self.shared.intake(&self.source, Time::now()), Vec::new());
+        let received = Instant::now();
+        let mut room = None;
+        self.shared.memory().live_room().await;
         let (mut next, mut bytes, mut outcome) = (Some(first), 0, Ok(()));
         while let Some(event) = next {
             match event {
@@ -101,6 +104,10 @@ impl Subscription {
                     ids.extend(id);
                     bytes += topic.len() + payload.len();
                     if self.wants(&topic) {
+                        if payload.len() > SMALL_MESSAGE_BYTES_MAX {
+                            // Ending the link leaves the whole run unacknowledged, so the broker sends it again.
+                            room = Some(self.shared.room_for(bytes).await.map_err(|error| error.to_string())?);
+                        }
                         aside(payload.len(), || intake.take(&topic, &payload, retained));
                     }
                 }
@@ -108,7 +115,8 @@ impl Subscription {
                 Ok(_) => {}
                 Err(error) => outcome = Err(error),
             }
-            next = (bytes < BATCH_BYTES_MAX && outcome.is_ok()).then(|| link.next_now()).flatten();
+            let goes_on = bytes < BATCH_BYTES_MAX && room.is_none() && outcome.is_ok();
+            next = goes_on.then(|| link.next_now()).flatten();
         }
         for (topic, payload) in intake.replies.drain(..) {
             outcome = outcome.and_then(|()| link.announce(topic, payload.into()));
@@ -116,7 +124,7 @@ impl Subscription {
         // Even if the link has just failed: QoS 0 does not come again.
         if bytes > 0 {
             let urgency = if ids.is_empty() { Urgency::Lazy } else { Urgency::Awaited };
-            pending.push(intake.submit(&self.shared.inlet(&self.source), urgency).await, ids);
+            pending.push(intake.submit(&self.shared.inlet(&self.source), urgency, received, room).await, ids);
         }
         outcome
     }

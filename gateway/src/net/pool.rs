@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Clones share it.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Pool {
     bytes: Arc<Semaphore>,
     overdraft: Arc<Semaphore>,

@@ -85,6 +85,12 @@ impl View {
 }
 
 impl Reader {
+    /// How many sensors there are, deleted ones too, and open alerts. It bounds the rows of the tables in memory.
+    pub fn table_rows(&self) -> Queried<usize> {
+        let tables = &self.state()?.tables;
+        Ok(tables.names.len() + tables.open_alerts.len())
+    }
+
     pub fn readings(&self, selector: &Selector, span: Span, page: &Page) -> Queried<Answer<ReadingRow>> {
         self.retrying(|| {
             let mut view = self.view(selector)?;

@@ -31,6 +31,10 @@ impl Page {
         Page { limit: limit.unwrap_or(Self::LIMIT_DEFAULT).clamp(1, Self::LIMIT_MAX), cursor }
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub(super) fn start(&self) -> Queried<Option<Start>> {
         let read = |bytes: &[u8]| -> Decoded<Start> {
             let mut input: Input<'_> = checked(bytes)?;

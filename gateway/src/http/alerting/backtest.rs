@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
@@ -11,13 +12,18 @@ use utoipa::ToSchema;
 use super::RelativeTime;
 use crate::access::Role;
 use crate::derive::Settings;
+use crate::http::room::Allowance;
 use crate::http::routes::Routes;
 use crate::http::schemas::Table;
+use crate::http::unsent::Unsent;
 use crate::http::{Api, ApiError, JsonBody};
 use crate::model::settings::Problems;
 use crate::model::{Alert, Span, Time};
-use crate::query::{Answer, BacktestQuery};
+use crate::query::BacktestQuery;
 use crate::rules::RuleSettings;
+
+/// For the most alerts that a backtest may raise.
+const WORKING_BYTES: usize = 44 << 20;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_backtest, backtest);
@@ -39,10 +45,7 @@ struct Candidate {
 /// Run rules over history, changing nothing
 #[utoipa::path(post, path = "/api/v1/backtest", request_body = Candidate,
     responses((status = 200, description = "The rows that `alerts?all=true` would have held", body = Table<Alert>)))]
-async fn backtest(
-    State(api): State<Arc<Api>>,
-    JsonBody(body): JsonBody<Candidate>,
-) -> Result<Json<Answer<Alert>>, ApiError> {
+async fn backtest(State(api): State<Arc<Api>>, JsonBody(body): JsonBody<Candidate>) -> Result<Response, ApiError> {
     let (settings, mut problems) = (Settings { rules: body.rules, sensors: Vec::new() }, Problems::default());
     let [from, to] = [body.from, body.to].map(|time| time.map(|time| time.0));
     settings.check(&mut problems);
@@ -57,9 +60,16 @@ async fn backtest(
             problems.0.iter().take(20).map(|it| format!("{}: {}", it.key.replacen("rule.", "rules.", 1), it.message));
         return Err(ApiError::bad_request(Vec::from_iter(lines).join("; ")));
     }
-    let query = BacktestQuery { rules: settings.rules, span: Span::between(from, to), acknowledge: body.acknowledge };
+    let span = Span::between(from, to);
     // Cancelled when the client leaves, which drops this future, or when the gateway stops.
     let (reader, abandoned): (_, CancellationToken) = (api.reader.clone(), api.stop.child_token());
     let _waiting = abandoned.clone().drop_guard();
-    api.backtests.run(move || Ok(reader.backtest(query, Time::now(), || abandoned.is_cancelled())?)).await.map(Json)
+    let job = move |allowance: &mut Allowance| {
+        allowance.need(WORKING_BYTES)?;
+        let query = BacktestQuery { rules: settings.rules.clone(), span, acknowledge: body.acknowledge };
+        let answer = reader.backtest(query, Time::now(), || abandoned.is_cancelled())?;
+        Unsent::json("", answer, "")?.settle(allowance)
+    };
+    let (unsent, reservation) = api.room.produce(&api.backtests, job).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], unsent.into_body(reservation)).into_response())
 }

@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::Response;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::access::Role;
 use crate::derive::Machine;
+use crate::http::answer::respond_json;
 use crate::http::routes::Routes;
 use crate::http::{Api, ApiError, Params};
 use crate::model::{Time, check_name, quote};
 use crate::query::{PastWindow, Reader};
 use crate::vibration::{Analyser, Frequencies, Signal, Spectrum, SpectrumKind, Window, metres_per_second_squared};
 
+/// The blocks of a full window, its transforms and their text.
+const WORKING_BYTES: usize = Window::SAMPLES_MAX * 64;
 const KINDS: [(&str, SpectrumKind); 3] = [
     ("acceleration", SpectrumKind::Acceleration),
     ("velocity", SpectrumKind::Velocity),
@@ -53,12 +56,12 @@ struct WindowSpectrum {
         ("at" = Option<String>, Query, description = "The window that holds this time, or the last before it"),
         ("kind" = Option<SpectrumKind>, Query)),
     responses((status = 200, description = "RMS per line, from 0 Hz", body = WindowSpectrum)))]
-async fn spectrum(State(api): State<Arc<Api>>, params: Params) -> Result<Json<WindowSpectrum>, ApiError> {
+async fn spectrum(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
     let sensor = params.required("sensor")?.to_owned();
     check_name(&sensor).map_err(|cause| ApiError::bad_parameter("sensor", cause))?;
     let (at, kind) = (params.time("at")?.unwrap_or(Time::MAX), params.choice("kind", &KINDS)?.unwrap_or_default());
     let (reader, machine) = (api.reader.clone(), api.engine.settings().machine(&sensor));
-    api.scans.run(move || analyse(&reader, sensor, at, kind, &machine)).await.map(Json)
+    respond_json(&api, &api.scans, WORKING_BYTES, move || analyse(&reader, sensor.clone(), at, kind, &machine)).await
 }
 
 fn analyse(

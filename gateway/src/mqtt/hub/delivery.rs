@@ -40,11 +40,13 @@ impl Hub {
         let slot = slot.ok_or(SubscribeAckReason::UnspecifiedError)?;
         let new = !slot.filters.contains(filter);
         if new {
-            let routes_bytes = self.routes_bytes + Routes::memory_bytes(filter);
-            if slot.filters.len() >= FILTERS_PER_SESSION_MAX || routes_bytes > ROUTES_BYTES_MAX {
+            let routes_bytes = self.routes_memory.bytes() + Routes::memory_bytes(filter);
+            if slot.filters.len() >= FILTERS_PER_SESSION_MAX
+                || routes_bytes > ROUTES_BYTES_MAX.min(self.share_bytes / 3 * 2)
+            {
                 return Err(SubscribeAckReason::QuotaExceeded);
             }
-            self.routes_bytes = routes_bytes;
+            self.routes_memory.resize(routes_bytes);
             slot.filters.insert(filter.into());
         }
         self.routes.insert(filter, handle.session, route);
@@ -73,7 +75,7 @@ impl Hub {
 
     pub(super) fn remove_route(&mut self, filter: &str, session: SessionId) {
         self.routes.remove(filter, session);
-        self.routes_bytes -= Routes::memory_bytes(filter);
+        self.routes_memory.resize(self.routes_memory.bytes() - Routes::memory_bytes(filter));
     }
 
     /// Passes a message on. It is made only if somebody wants it. False if it was to be retained and found no room.
@@ -91,7 +93,7 @@ impl Hub {
             return true;
         }
         let published = Published::new(message(), &self.account, now);
-        let kept = !retain || self.retained.set(&published, self.limits.retained_bytes);
+        let kept = !retain || self.retained.set(&published, self.limits.retained_bytes.min(self.share_bytes / 2));
         // A session whose filters overlap gets the message once, at the highest QoS among them.
         found.sort_unstable_by_key(|(session, _)| *session);
         for matches in found.chunk_by(|a, b| a.0 == b.0) {
@@ -114,9 +116,10 @@ impl Hub {
         kept
     }
 
-    /// Keeps all queues together within their limit, at the cost of whoever is furthest behind.
+    /// Keeps all queues together within their limit and the memory budget, at the cost of whoever is furthest behind.
     fn shed(&mut self) {
         let bytes_max = self.limits.queue_bytes.saturating_mul(QUEUES_MAX).saturating_add(self.retained.bytes());
+        let bytes_max = bytes_max.min(self.share_bytes.saturating_sub(self.routes_memory.bytes()));
         while self.account.bytes() > bytes_max
             && let Some(slot) = self.slots.values_mut().max_by_key(|slot| slot.outbox.bytes())
             && slot.outbox.bytes() > 0

@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use rmqtt_codec::types::QoS;
 use rmqtt_codec::v5::PublishProperties;
+
+use crate::memory::{Memory, Purpose, Reservation};
 
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -34,18 +37,40 @@ impl Message {
     }
 }
 
+/// The memory budget is told in steps of this size, which spares most messages its lock.
+const STEP_BYTES: usize = 64 << 10;
+
 /// Bytes held, by however many owners.
-#[derive(Clone, Debug, Default)]
-pub struct Account(Arc<AtomicUsize>);
+#[derive(Clone, Debug)]
+pub struct Account(Arc<Balance>);
+
+#[derive(Debug)]
+struct Balance {
+    bytes: AtomicUsize,
+    reservation: Mutex<Reservation>,
+}
 
 impl Account {
+    pub fn new(memory: &Memory) -> Account {
+        let reservation = Mutex::new(memory.charge(Purpose::Broker, 0));
+        Account(Arc::new(Balance { bytes: AtomicUsize::new(0), reservation }))
+    }
+
     pub fn bytes(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
+        self.0.bytes.load(Ordering::Relaxed)
     }
 
     pub fn charge(&self, bytes: usize) -> Charge {
-        self.0.fetch_add(bytes, Ordering::Relaxed);
+        let before = self.0.bytes.fetch_add(bytes, Ordering::Relaxed);
+        self.report(before, before + bytes);
         Charge { account: self.clone(), bytes }
+    }
+
+    fn report(&self, before: usize, after: usize) {
+        if before / STEP_BYTES != after / STEP_BYTES {
+            let mut reservation = self.0.reservation.lock();
+            reservation.resize(self.bytes() / STEP_BYTES * STEP_BYTES);
+        }
     }
 }
 
@@ -58,7 +83,8 @@ pub struct Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.account.0.fetch_sub(self.bytes, Ordering::Relaxed);
+        let before = self.account.0.bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.account.report(before, before - self.bytes);
     }
 }
 

@@ -24,6 +24,7 @@ pub use self::routes::Route;
 use self::routes::Routes;
 use super::wire::Fault;
 use crate::access::Grant;
+use crate::memory::{Memory, Purpose, Reservation};
 use crate::status::{Source, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,15 +133,17 @@ pub struct Hub {
     connected: usize,
     last_number: u64,
     routes: Routes,
-    routes_bytes: usize,
+    routes_memory: Reservation,
     retained: Retained,
     account: Account,
+    /// The broker's part of the memory budget, for messages and subscriptions together.
+    share_bytes: usize,
     /// Of sessions that were dropped to make room.
     orphaned_wills: Vec<Will>,
 }
 
 impl Hub {
-    pub fn new(limits: Limits) -> Hub {
+    pub fn new(limits: Limits, memory: &Memory) -> Hub {
         Hub {
             limits,
             slots: HashMap::new(),
@@ -148,9 +151,10 @@ impl Hub {
             connected: 0,
             last_number: 0,
             routes: Routes::default(),
-            routes_bytes: 0,
+            routes_memory: memory.charge(Purpose::Broker, 0),
             retained: Retained::default(),
-            account: Account::default(),
+            account: Account::new(memory),
+            share_bytes: memory.share(Purpose::Broker),
             orphaned_wills: Vec::new(),
         }
     }

@@ -172,9 +172,14 @@ impl Session {
         self.partial.len()
     }
 
+    /// The size of the unfinished packet, once its header has come.
+    pub fn packet_bytes(&self) -> usize {
+        Frame::read(&self.partial).ok().flatten().map_or(0, Frame::bytes)
+    }
+
     /// The size of the unfinished packet if `bytes` more will finish it, else 0.
     pub fn completed_by(&self, bytes: usize) -> usize {
-        let size = Frame::read(&self.partial).ok().flatten().map_or(0, Frame::bytes);
+        let size = self.packet_bytes();
         if self.partial.len() + bytes >= size { size } else { 0 }
     }
 
