@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import ingest
 import latency
+import memory
 import sql
 import storage
 
@@ -19,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "waveforms": storage.waveforms,
     "wear": storage.wear,
     "sql": sql.sql,
+    "memory": memory.memory,
 }
 
 if unknown := [name for name in sys.argv[1:] if name not in BENCHMARKS]:
