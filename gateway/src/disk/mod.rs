@@ -17,7 +17,7 @@ use std::io;
 
 pub use folder::{Folder, FolderError};
 pub use handle::{Handle, Salvaged};
-pub use simulated::{Fault, SimulatedDisk};
+pub use simulated::{Fault, Reach, ReadFault, SimulatedDisk};
 pub use unreadable::{READ_PATIENCE, Unreadable};
 pub use volume::{Usage, Volume};
 

@@ -23,6 +23,10 @@ impl Run {
         let (after_a_commit, in_sealing) = [(false, false), (true, false), (true, true)][self.chance.usize(..3)];
         if after_a_commit {
             self.send(true, Urgency::Awaited).unwrap()?;
+        } else {
+            // The commit will have to begin a log.
+            self.world.seal();
+            self.learn()?;
         }
         self.world.disk.fail_sync(self.chance.u64(1..if after_a_commit { 3 } else { 5 }), Fault::Dead);
         self.checkpointed = None;

@@ -7,7 +7,7 @@ use super::script::{FAULTS, Run};
 
 use crate::disk::sync_sites::{SEEN, SKIPPED};
 
-fn from_environment(name: &str, default: u64) -> u64 {
+pub fn from_environment(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 

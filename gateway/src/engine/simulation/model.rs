@@ -71,7 +71,8 @@ impl Model {
             match row.event.body {
                 Body::Reading(_, point) if point.time <= at => {
                     let held = latest.entry(name.to_owned()).or_insert(point);
-                    if point.time >= held.time || held.time.0 > arrived.0 + 600 * Time::SECOND_NS {
+                    let is_far_ahead = held.time.0 > arrived.0 + 600 * Time::SECOND_NS;
+                    if point.time >= held.time || (is_far_ahead && arrived >= Time::GATEWAY_CLOCK_MIN) {
                         *held = point;
                     }
                 }
@@ -85,7 +86,7 @@ impl Model {
     /// Compares every kind of answer with the model's.
     pub fn check(&self, world: &World, random: &mut fastrand::Rng) -> Checked {
         let (reader, all) = (&world.reader, &Selector::all());
-        let evicted = reader.evicted_up_to().unwrap();
+        let evicted = reader.evicted_up_to().map_err(unanswered)?;
         let limit = [7, 50, 10_000][random.usize(..3)];
         same("offset", reader.offset().unwrap(), self.offset())?;
 

@@ -201,7 +201,9 @@ impl Run {
 
     /// One batch of a few messages, with repeats among them.
     pub fn send(&mut self, with_waveform: bool, urgency: Urgency) -> io::Result<Checked> {
-        let (batch, expected) = self.compose(with_waveform);
+        let mut batch = Batch::new();
+        let mut expected = Expected::default();
+        self.compose(&mut batch, &mut expected, with_waveform);
         self.deliver(&batch, expected, urgency)
     }
 
@@ -212,12 +214,11 @@ impl Run {
         self.settle()
     }
 
-    pub fn compose(&mut self, with_waveform: bool) -> (Batch, Expected) {
+    /// Adds messages to a batch.
+    pub fn compose(&mut self, batch: &mut Batch, expected: &mut Expected, with_waveform: bool) {
         let evicted = self.world.reader.evicted_up_to().unwrap();
         let retained = self.model.events.iter().filter(|row| row.event.offset > evicted);
         let retained: Vec<Sent> = retained.filter_map(given).collect();
-        let mut batch = Batch::new();
-        let mut expected = Expected::default();
         for _ in 0..self.script.usize(1..14) {
             let (sensor, reading) = self.reading();
             batch.reading(sensor, reading, Hint::NONE).unwrap();
@@ -246,7 +247,6 @@ impl Run {
             batch.waveform("v", NewWaveform { samples, ..waveform(Some(time), Vec::new()) }, Hint::NONE).unwrap();
             expected.repeats += 1;
         }
-        (batch, expected)
     }
 
     /// Takes the stream's new events into the model, if they are what was sent.

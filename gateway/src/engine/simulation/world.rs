@@ -80,6 +80,8 @@ pub struct World {
     clocks: Arc<SetClocks>,
     /// The offset from which the last start had to fold.
     pub resumed_from: Offset,
+    /// Counts the processes that have run on this disk.
+    pub process: u64,
 }
 
 impl World {
@@ -109,6 +111,7 @@ impl World {
             now,
             settings,
             resumed_from: 0,
+            process: 0,
         }
     }
 
@@ -153,7 +156,8 @@ impl World {
 
     /// Forgets everything in memory. Call it after the disk has been told how the process ended.
     pub fn new_process(&mut self) {
-        *self = World::on(self.disk.clone(), self.limits.clone(), self.settings.clone(), self.now);
+        let next = World::on(self.disk.clone(), self.limits.clone(), self.settings.clone(), self.now);
+        *self = World { process: self.process + 1, ..next };
     }
 
     pub fn kill(&mut self) {

@@ -3,12 +3,16 @@
 //! At a power cut, each unsynced sector and each unsynced change to the folder survives or not on its own, so writes
 //! are lost, reordered and torn. A failed sync may forget its pages for good while reads go on showing them, as on Linux.
 
+mod read_faults;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use self::read_faults::ArmedReadFault;
+pub use self::read_faults::{Reach, ReadFault};
 use super::{Disk, File, PAGE_BYTES, Usage};
 
 const PAGE: usize = PAGE_BYTES as usize;
@@ -81,6 +85,7 @@ struct State {
     fault: Option<(u64, Fault)>,
     /// A fault that is armed once this many more syncs have begun.
     fault_at_sync: Option<(u64, Fault)>,
+    read_fault: Option<ArmedReadFault>,
     capacity_bytes: u64,
     peak: Usage,
 }
@@ -103,6 +108,14 @@ impl State {
             later => self.fault_at_sync = later.map(|(left, fault)| (left - 1, fault)),
         }
         self.operate(false)
+    }
+
+    fn name_of(names: &Names, node: usize) -> Option<&str> {
+        names.iter().find(|(_, named)| **named == node).map(|(name, _)| name.as_str())
+    }
+
+    fn look_up(&self, node: usize) -> io::Result<()> {
+        self.read_fault.as_ref().map_or(Ok(()), |fault| fault.look_up(node))
     }
 
     fn files(&self) -> Vec<(String, u64)> {
@@ -134,6 +147,7 @@ impl SimulatedDisk {
             operations: 0,
             fault: None,
             fault_at_sync: None,
+            read_fault: None,
             capacity_bytes,
             peak: Usage::default(),
         })))
@@ -182,6 +196,22 @@ impl SimulatedDisk {
     pub fn heal(&self) {
         let mut state = self.0.lock();
         (state.fault, state.fault_at_sync) = (None, None);
+    }
+
+    /// It lasts until [`SimulatedDisk::heal_reads`].
+    pub fn fail_reads(&self, fault: ReadFault) {
+        self.0.lock().read_fault = Some(ArmedReadFault::new(fault));
+    }
+
+    pub fn has_failed_a_read(&self) -> bool {
+        self.0.lock().read_fault.as_ref().is_some_and(|fault| fault.struck.is_some())
+    }
+
+    /// If the fault had struck, gives what its file is called by now, unless that has been removed or replaced.
+    pub fn heal_reads(&self) -> Option<Option<String>> {
+        let mut state = self.0.lock();
+        let (node, _) = state.read_fault.take()?.struck?;
+        Some(State::name_of(&state.names, node).map(str::to_owned))
     }
 
     /// Ends the process, as `kill -9` does: what it wrote stays in the cache, no more durable than it was.
@@ -237,7 +267,9 @@ impl Disk for SimulatedDisk {
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
         let state = self.operate(false)?;
-        Ok(self.file(&state, *state.names.get(name).ok_or(ErrorKind::NotFound)?))
+        let node = *state.names.get(name).ok_or(ErrorKind::NotFound)?;
+        state.look_up(node)?;
+        Ok(self.file(&state, node))
     }
 
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
@@ -305,7 +337,9 @@ fn pieces(position: u64, bytes: usize) -> impl Iterator<Item = (u64, usize, std:
 
 impl File for SimulatedFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.operate()?.nodes[self.node].cached.size)
+        let state = self.operate()?;
+        state.look_up(self.node)?;
+        Ok(state.nodes[self.node].cached.size)
     }
 
     fn allocated_bytes(&self) -> io::Result<u64> {
@@ -313,9 +347,15 @@ impl File for SimulatedFile {
     }
 
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let content = &self.operate()?.nodes[self.node].cached;
-        if position + buffer.len() as u64 > content.size {
+        let State { nodes, names, read_fault, random, .. } = &mut *self.operate()?;
+        let content = &nodes[self.node].cached;
+        let end = position + buffer.len() as u64;
+        if end > content.size {
             return Err(ErrorKind::UnexpectedEof.into());
+        }
+        if let Some(fault) = read_fault {
+            let pages = position / PAGE_BYTES..end.div_ceil(PAGE_BYTES);
+            fault.read(self.node, State::name_of(names, self.node), pages, random)?;
         }
         for (page, start, part) in pieces(position, buffer.len()) {
             match content.pages.get(&page) {
