@@ -97,8 +97,18 @@ class NoisyRegisters(socketserver.StreamRequestHandler):
                 self.wfile.write(head + bytes([2 * count]) + registers)
 
 
+def recycle_logs(gateway: Gateway) -> None:
+    """Fills two logs, after which the store writes into used ones, as it does from a plant's second hour on."""
+    while metric(gateway, "segments") < 2:
+        load(over_mqtt(gateway.mqtt_port), count=50_000, sensors=20, batch=100, prefix="earlier")
+    settled_cpu_seconds(gateway.process.pid)
+
+
 def wear() -> None:
-    """200 Modbus points at 1 Hz and 20 MQTT sensors at QoS 1, for a minute, scaled to a day."""
+    """200 Modbus points at 1 Hz and 20 MQTT sensors at QoS 1, for two minutes, scaled to a day.
+
+    The device's count takes in every program, so point TMPDIR at a file system that nothing else writes to.
+    """
     with socketserver.ThreadingTCPServer((HOST, 0), NoisyRegisters) as device:
         device.daemon_threads = True
         threading.Thread(target=device.serve_forever, daemon=True).start()
@@ -108,10 +118,15 @@ def wear() -> None:
         for title, rate, syncs in (("every 10 s", 2, 100), ("every second", 20, 100), ("every second", 20, 1)):
             with running(f"[store]\nsmall_syncs_per_second = {syncs}\n{plant}") as gateway:
                 target = over_mqtt(gateway.mqtt_port)
+                recycle_logs(gateway)
                 if rate > syncs:  # use up the allowance's burst, which would last some minutes
                     load(target, count=5000, sensors=1, inflight=1, prefix="burst")
-                before, started = metric(gateway, "written_bytes_total"), time.monotonic()
-                load(target, count=60 * rate, sensors=20, clients=20, rate=rate)
-                per_day = (metric(gateway, "written_bytes_total") - before) / (time.monotonic() - started) * 86_400
-                show(f"MQTT {title}, {syncs} syncs/s", gb_per_day=per_day / 1e9)
+                os.sync()
+                counters = {"device": "device_written_bytes_total", "counted": "written_bytes_total"}
+                before = {key: metric(gateway, name) for key, name in counters.items()}
+                started = time.monotonic()
+                load(target, count=120 * rate, sensors=20, clients=20, rate=rate)
+                days = (time.monotonic() - started) / 86_400
+                written = {key: metric(gateway, name) - before[key] for key, name in counters.items()}
+                show(f"MQTT {title}, {syncs} syncs/s", **{f"{key}_gb_per_day": written[key] / days / 1e9 for key in written})
         device.shutdown()

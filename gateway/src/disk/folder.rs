@@ -22,6 +22,8 @@ pub struct Folder {
     path: PathBuf,
     /// Holds the lock, which ends with the process however that ends.
     handle: fs::File,
+    /// Where Linux counts the I/O of the block device, if the folder is on one.
+    device_counters: PathBuf,
 }
 
 impl Folder {
@@ -42,8 +44,11 @@ impl Folder {
     pub fn existing(path: &Path) -> Result<Folder, FolderError> {
         let failed = |error| FolderError::Io(path.to_owned(), error);
         let handle = fs::File::open(path).map_err(failed)?;
+        let device = handle.metadata().map_err(failed)?.dev();
+        let device_counters =
+            format!("/sys/dev/block/{}:{}/stat", rustix::fs::major(device), rustix::fs::minor(device)).into();
         match handle.try_lock() {
-            Ok(()) => Ok(Folder { path: path.to_owned(), handle }),
+            Ok(()) => Ok(Folder { path: path.to_owned(), handle, device_counters }),
             Err(TryLockError::WouldBlock) => Err(FolderError::Held(path.to_owned())),
             Err(TryLockError::Error(error)) => Err(failed(error)),
         }
@@ -107,6 +112,13 @@ impl Disk for Folder {
     fn free_bytes(&self) -> io::Result<u64> {
         let stats = rustix::fs::fstatvfs(&self.handle)?;
         Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+
+    fn device_bytes_written(&self) -> Option<u64> {
+        const SECTORS_WRITTEN_FIELD: usize = 6;
+        let counters = fs::read_to_string(&self.device_counters).ok()?;
+        let sectors: u64 = counters.split_whitespace().nth(SECTORS_WRITTEN_FIELD)?.parse().ok()?;
+        Some(sectors * 512)
     }
 }
 

@@ -1,6 +1,7 @@
 //! An open file of a volume. Its writes are metered, and its failed reads are errors that name it.
 
 use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::{File, PAGE_BYTES, Volume};
 
@@ -17,11 +18,19 @@ pub struct Handle {
     file: Box<dyn File>,
     name: String,
     volume: Volume,
+    /// A write beyond this is known to make the file longer.
+    end: AtomicU64,
+    /// Since the last sync.
+    has_grown: AtomicBool,
 }
 
 impl Handle {
-    pub(super) fn new(file: Box<dyn File>, name: &str, volume: &Volume) -> Handle {
-        Handle { file, name: name.to_owned(), volume: volume.clone() }
+    pub(super) fn created(file: Box<dyn File>, name: &str, volume: &Volume) -> Handle {
+        Handle { file, name: name.to_owned(), volume: volume.clone(), end: 0.into(), has_grown: false.into() }
+    }
+
+    pub(super) fn opened(file: Box<dyn File>, name: &str, volume: &Volume) -> Handle {
+        Handle { end: u64::MAX.into(), ..Handle::created(file, name, volume) }
     }
 
     pub fn size(&self) -> io::Result<u64> {
@@ -76,6 +85,9 @@ impl Handle {
 
     pub fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
         self.volume.count_write(position, bytes.len() as u64);
+        let end = position + bytes.len() as u64;
+        let earlier_end = self.end.fetch_max(end, Relaxed);
+        self.has_grown.fetch_or(end > earlier_end, Relaxed);
         self.file.write_at(position, bytes)
     }
 
@@ -85,7 +97,8 @@ impl Handle {
 
     #[track_caller]
     pub fn sync(&self) -> io::Result<()> {
-        self.volume.sync_file(&self.name, &*self.file)
+        let has_grown = self.has_grown.swap(false, Relaxed);
+        self.volume.sync_file(&self.name, &*self.file, has_grown)
     }
 
     /// Makes a [`Volume::draft`] durable under its real name.

@@ -11,6 +11,7 @@ mod simulated;
 pub mod sync_sites;
 mod unreadable;
 mod volume;
+mod wear;
 
 use std::fmt::Debug;
 use std::io;
@@ -35,6 +36,11 @@ pub trait Disk: Debug + Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync_folder(&self) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+
+    /// What all programs have written to the block device since it appeared, where the kernel tells.
+    fn device_bytes_written(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// Written bytes are certain to stay only after [`File::sync`].

@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::overlay::Overlay;
 use super::unreadable::{FailingFiles, Unopened, try_reading};
-use super::{Disk, File, Handle, PAGE_BYTES};
+use super::wear::{Metadata, Wear};
+use super::{Disk, File, Handle};
 
 /// A read is tried this often before its error is passed on.
 const READ_TRIES: usize = 3;
@@ -71,7 +72,7 @@ struct Inner {
     disk: Arc<dyn Disk>,
     meter: Mutex<Meter>,
     failing: Mutex<FailingFiles>,
-    bytes_written: AtomicU64,
+    wear: Wear,
     syncs: AtomicU64,
 }
 
@@ -88,7 +89,7 @@ impl Volume {
             disk,
             meter: Mutex::default(),
             failing: Mutex::default(),
-            bytes_written: 0.into(),
+            wear: Wear::default(),
             syncs: 0.into(),
         }))
     }
@@ -125,9 +126,14 @@ impl Volume {
         self.0.disk.free_bytes()
     }
 
-    /// Since the start, in whole pages, as the flash sees them. The file system's own journal is not included.
+    /// What the writes since the start have cost the block device, the file system's journal included.
     pub fn bytes_written(&self) -> u64 {
-        self.0.bytes_written.load(Relaxed)
+        self.0.wear.bytes()
+    }
+
+    /// See [`Disk::device_bytes_written`].
+    pub fn device_bytes_written(&self) -> Option<u64> {
+        self.0.disk.device_bytes_written()
     }
 
     pub fn syncs(&self) -> u64 {
@@ -137,7 +143,7 @@ impl Volume {
     pub fn create(&self, name: &str) -> io::Result<Handle> {
         let file = self.0.disk.create(name)?;
         self.0.meter.lock().set(name, 0);
-        Ok(Handle::new(file, name, self))
+        Ok(Handle::created(file, name, self))
     }
 
     pub fn open(&self, name: &str) -> io::Result<Handle> {
@@ -147,7 +153,7 @@ impl Volume {
             }
             opened => opened?,
         };
-        Ok(Handle::new(file, name, self))
+        Ok(Handle::opened(file, name, self))
     }
 
     /// `None` if there is no such file.
@@ -274,6 +280,7 @@ impl Volume {
             return Ok(());
         }
         self.0.syncs.fetch_add(1, Relaxed);
+        self.0.wear.count_sync(Metadata::Allocation);
         self.0.disk.sync_folder()
     }
 
@@ -293,12 +300,11 @@ impl Volume {
     }
 
     pub(super) fn count_write(&self, position: u64, bytes: u64) {
-        let pages = (position + bytes).div_ceil(PAGE_BYTES) - position / PAGE_BYTES;
-        self.0.bytes_written.fetch_add(pages * PAGE_BYTES, Relaxed);
+        self.0.wear.count_write(position, bytes, Instant::now());
     }
 
     #[track_caller]
-    pub(super) fn sync_file(&self, name: &str, file: &dyn File) -> io::Result<()> {
+    pub(super) fn sync_file(&self, name: &str, file: &dyn File, has_grown: bool) -> io::Result<()> {
         if !skipped(Location::caller()) {
             self.0.syncs.fetch_add(1, Relaxed);
             file.sync()?;
@@ -307,6 +313,9 @@ impl Volume {
         let mut meter = self.0.meter.lock();
         if meter.files.get(name).is_some_and(|known| *known != bytes) {
             meter.set(name, bytes);
+            self.0.wear.count_sync(Metadata::Allocation);
+        } else {
+            self.0.wear.count_sync(if has_grown { Metadata::Size } else { Metadata::Unchanged });
         }
         Ok(())
     }

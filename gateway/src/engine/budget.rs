@@ -52,6 +52,10 @@ impl Budget {
         Ok(())
     }
 
+    pub fn disk_is_nearly_full(&self) -> bool {
+        self.ceiling.lock().is_some()
+    }
+
     pub fn fits(&self, published: &Published, need: Need) -> bool {
         let volume = &published.volume;
         published.read().is_some_and(|state| self.readings_excess(volume, &state, need.frame_bytes) == 0)

@@ -12,13 +12,15 @@ use super::settings::Limits;
 use crate::derive::Moment;
 use crate::disk::{READ_PATIENCE, Unreadable, Volume};
 use crate::memory::Memory;
-use crate::stream::Segment;
 use crate::stream::files::Name;
+use crate::stream::{Log, Segment};
 use crate::tables::{Published, TableFile};
 
 /// Compacting rewrites the file, which a stop has time for only if it is small.
 const COMPACTED_BYTES_MAX: u64 = 32 << 20;
 
+/// Logs are recycled if `readings_size` holds at least this many.
+const SPARE_LOG_SHARE: u64 = 64;
 /// How often the places that could not be read are tried again.
 const REREAD_INTERVAL: Duration = Duration::from_secs(10);
 /// While an unreadable file keeps the store from storing, waiting loses data too. It is given up at this many failures.
@@ -143,18 +145,28 @@ impl Keeper {
         let frozen = self.published.read().and_then(|state| state.parts.heads.split_last()?.1.first().cloned());
         let Some(head) = frozen else { return Ok(false) };
         let segment = Segment::seal(&self.published.volume, &head.read())?;
-        let log = Name::Log(segment.outline.after).to_string();
+        let after = segment.outline.after;
         let mut state = self.published.write().ok_or_else(closed)?;
         state.parts.seal_oldest(segment);
         state.frozen_log_bytes = 0;
         drop(state);
-        self.published.volume.remove(&log)?;
+        if self.has_room_for_spare_log() {
+            Log::recycle(&self.published.volume, after)?;
+        } else {
+            self.published.volume.remove(&Name::Log(after).to_string())?;
+        }
         Ok(true)
+    }
+
+    /// Recycled logs hold the room of two full ones at all times, which a small store needs for readings.
+    fn has_room_for_spare_log(&self) -> bool {
+        let limits = &self.budget.limits;
+        limits.readings_bytes >= SPARE_LOG_SHARE * limits.log_bytes_max && !self.budget.disk_is_nearly_full()
     }
 
     /// Ends the store's use. The writer has rotated, so all that is left on disk is sealed and checkpointed.
     pub(super) fn close(&mut self, now: Moment) -> io::Result<()> {
-        let finished = self.work(now, Need::default());
+        let finished = self.work(now, Need::default()).and_then(|()| Log::remove_spare(&self.published.volume));
         self.failure = Some((io::ErrorKind::Other, closed().to_string()));
         let Some(state) = self.published.replace(None) else { return finished };
         let small = self.published.volume.allocated_bytes(TableFile::NAME) <= COMPACTED_BYTES_MAX;

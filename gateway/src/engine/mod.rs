@@ -40,5 +40,5 @@ pub use keeper::Keeper;
 pub use recovery::{OpenError, Progress};
 pub use settings::{Limits, StoreSettings};
 pub use signal::SignalStage;
-pub use verify::{Verdict, rebuild, verify};
+pub use verify::{Verdict, rebuild, verify, verify_volume};
 pub use writer::Writer;

@@ -49,11 +49,8 @@ pub fn verify(data_dir: &Path, settings: &StoreSettings, progress: Progress<'_>)
     verify_volume(&open_store(data_dir)?, settings, progress)
 }
 
-pub(super) fn verify_volume(
-    volume: &Volume,
-    settings: &StoreSettings,
-    progress: Progress<'_>,
-) -> Result<Verdict, OpenError> {
+/// As [`verify`], on any disk.
+pub fn verify_volume(volume: &Volume, settings: &StoreSettings, progress: Progress<'_>) -> Result<Verdict, OpenError> {
     // One unreadable file must not hide the state of the others.
     volume.give_up_at_once();
     let mut verdict = check_files(volume.clone(), settings, progress)?;

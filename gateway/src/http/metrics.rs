@@ -31,7 +31,13 @@ async fn metrics(State(api): State<Arc<Api>>) -> Result<impl IntoResponse, ApiEr
     let (engine, status) = (api.engine.clone(), api.status.clone());
     let encode = move || {
         let (mut registry, mut page) = (Registry::default(), String::new());
-        let scrape = Scrape { is_healthy: engine.health().is_ok(), store: engine.stats(), sources: status.reports() };
+        let device_bytes_written = engine.published().volume.device_bytes_written();
+        let scrape = Scrape {
+            device_bytes_written,
+            is_healthy: engine.health().is_ok(),
+            store: engine.stats(),
+            sources: status.reports(),
+        };
         registry.register_collector(Box::new(scrape));
         text::encode(&mut page, &registry).map_err(ApiError::internal)?;
         Ok(page)
@@ -43,6 +49,7 @@ async fn metrics(State(api): State<Arc<Api>>) -> Result<impl IntoResponse, ApiEr
 struct Scrape {
     is_healthy: bool,
     store: Stats,
+    device_bytes_written: Option<u64>,
     sources: Vec<SourceReport>,
 }
 
@@ -92,7 +99,13 @@ impl Scrape {
             ("retained_span_seconds", Gauge, span.or(Some(0.0)), "From that arrival to the newest"),
             ("damaged_bytes", Gauge, count(store.damaged_bytes), "Damaged files that were set aside"),
             ("gaps", Gauge, count(store.gaps.len() as u64), "Stretches of the stream lost to damage"),
-            ("written_bytes", Counter, count(store.bytes_written), "Written to the data folder"),
+            ("written_bytes", Counter, count(store.bytes_written), "Written to the device, with the journal's part"),
+            (
+                "device_written_bytes",
+                Counter,
+                self.device_bytes_written.and_then(count),
+                "The kernel's count, for all programs",
+            ),
             ("syncs", Counter, count(store.syncs), "Calls to fsync"),
             ("log_lines_lost", Counter, count(status::lost_log_lines()), "Lines that stderr did not take"),
             ("commits", Counter, count(store.commits), "Group commits"),

@@ -23,7 +23,7 @@ impl Reader {
             let ids: Vec<SensorId> = view.sensors.iter().map(|(sensor, _)| sensor.id).collect();
             let mut pinned: HashMap<SensorId, BTreeMap<u64, Block>> =
                 ids.iter().map(|id| (*id, BTreeMap::new())).collect();
-            for file in kept {
+            for file in &kept {
                 for (sensor, block) in file.blocks(&self.published.volume)? {
                     if let Some(blocks) = pinned.get_mut(&sensor).filter(|_| span.contains(block.time)) {
                         blocks.insert(block.offset, block);
@@ -37,6 +37,10 @@ impl Reader {
             })?;
 
             let mut answer = view.answer(Vec::new(), span);
+            for file in kept.iter().filter(|file| self.published.volume.is_given_up(&file.name().to_string())) {
+                // Its index may be what cannot be read, so nothing tells which blocks are missing.
+                Gap::new(file.number + 1, view.offset, Span::ALL).add_to(&mut answer.gaps);
+            }
             let (mut files, mut samples_held, mut limit) = (WaveReader::new(&self.published.volume), 0, page.limit);
             for (index, block) in found {
                 let sensor = view.sensors[index].0.clone();

@@ -113,8 +113,11 @@ impl Kept {
                 Ok(())
             })?;
         }
-        self.times
-            .get_or_init(|| blocks.iter().fold(Span::EMPTY, |times, (_, block)| times.union(Span::at(block.time))));
+        // What could not be read may be there next time.
+        if !volume.is_given_up(&self.name().to_string()) {
+            let times = blocks.iter().fold(Span::EMPTY, |times, (_, block)| times.union(Span::at(block.time)));
+            self.times.get_or_init(|| times);
+        }
         Ok(blocks)
     }
 }

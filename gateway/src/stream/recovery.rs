@@ -2,12 +2,12 @@
 //!
 //! | Found | Meaning | Action |
 //! |---|---|---|
-//! | a temporary file | a write that never finished | remove |
+//! | a temporary file | a write that never finished, or a spare log | remove |
 //! | a segment within the base | an eviction that never finished | remove |
 //! | a log that a segment covers | a sealing that never finished | remove; set aside if it was damaged |
 //! | a log with no frame | its first commit never finished | remove |
 //! | a log | the active one, or one waiting to be sealed | seal |
-//! | bytes after the last log's last frame | a torn commit, never acknowledged | cut, keep a copy |
+//! | part of a frame after the last log's last | a torn commit, never acknowledged | cut, keep a copy |
 //! | samples beyond the last event | synced for a commit that never finished | cut |
 //! | offsets missing within or after a log | damage | seal with a gap, set the log aside |
 //! | offsets that no file covers | a lost file | a gap |
@@ -122,7 +122,7 @@ impl Survey {
         let (log, mut head) = (Name::Log(after), Head::new(after));
         let file = volume.open(&log.to_string())?;
         let Salvaged { bytes, unreadable_up_to } = file.salvage(0, file.size()?)?;
-        let tail = sound_frames(&bytes, |frame| {
+        let tail = sound_frames(&bytes, after, |frame| {
             if frame.after >= head.outline.last && frame.last <= up_to.min(next.unwrap_or(Offset::MAX)) {
                 if frame.after > head.outline.last {
                     head.lose(frame.after);
@@ -132,19 +132,18 @@ impl Survey {
                 }
             }
         });
-        let tail_start = (bytes.len() - tail.len()) as u64;
-        let tail_is_unreadable = unreadable_up_to.is_some_and(|end| end > tail_start);
+        let tail_is_unreadable = unreadable_up_to.is_some_and(|end| end > tail.position as u64);
         if tail_is_unreadable && next.is_none() {
             // An event takes at least a byte, so no offset that the tail may have given out is used again.
-            let beyond = up_to.min(head.outline.last + tail.len() as u64);
+            let beyond = up_to.min(head.outline.last + (bytes.len() - tail.position) as u64);
             if beyond > head.outline.last {
                 head.lose(beyond);
             }
         }
         self.findings.extend(head.outline.gaps.iter().map(|&gap| Finding::Damage { file: log, gap }));
-        if next.is_none() && !tail_is_unreadable && !tail.is_empty() {
-            self.findings.push(Finding::TornTail { log, bytes: tail.len() });
-            self.tail = tail[..tail.len().min(LAST_CUT_BYTES_MAX)].to_vec();
+        if next.is_none() && !tail_is_unreadable && !tail.torn.is_empty() {
+            self.findings.push(Finding::TornTail { log, bytes: tail.torn.len() });
+            self.tail = tail.torn[..tail.torn.len().min(LAST_CUT_BYTES_MAX)].to_vec();
         }
         self.parts.heads.push(Arc::new(RwLock::new(head)));
         Ok(())
@@ -163,7 +162,7 @@ impl Survey {
                 Finding::Damage { .. } => tracing::error!("{finding}"),
             }
         }
-        if self.tail.iter().any(|&byte| byte != 0) {
+        if !self.tail.is_empty() {
             volume.replace(LAST_CUT, &[&self.tail])?;
         }
         while let Some(head) = self.parts.heads.first().cloned() {
