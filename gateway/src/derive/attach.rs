@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::deriver::{Sensor, Watch};
 use super::ledger::BASELINE;
+use super::timeline::Timeline;
 use super::{Deriver, Moment, Turn};
 use crate::model::{Point, SensorId, SensorInfo};
 use crate::rules::{Gate, Judge, RuleKind, RuleSettings, ScorePart, pair_key};
@@ -30,19 +31,25 @@ impl Deriver {
     pub(super) fn attach(&mut self, id: SensorId, latest: Option<Point>, now: Moment) {
         let Sensor { info: Some(info), buried: false, .. } = &self.sensors[id.index()] else { return };
         let info = info.clone();
-        let (watches, crowded) = self.watches_for(&info, latest, now);
+        let timeline = self.sensors[id.index()].timeline.take();
+        let timeline = timeline.map_or_else(|| Timeline::new(latest, now), |timeline| *timeline);
+        let (watches, crowded) = self.watches_for(&info, &timeline, now);
         self.stale_due = watches.iter().filter_map(|watch| watch.judge.due()).fold(self.stale_due, Ord::min);
-        let is_gate = self.attach_gates(&info.name, latest, now);
+        let is_gate = self.attach_gates(&info.name, timeline.front(), now);
         let has_bearing_rule = |waveform| self.index.rules_for(waveform).any(|rule| rule.kind == RuleKind::Bearing);
         let score = ScorePart::of(&info.name).filter(|(waveform, _)| has_bearing_rule(waveform)).map(|(_, part)| part);
         let silenced = self.is_silenced(&info);
-        self.slots[id.index()].watched = is_gate || score.is_some() || !watches.is_empty();
+        let watched = is_gate || score.is_some() || !watches.is_empty();
+        let timeline = watched.then(|| Box::new(timeline));
+        self.slots[id.index()].watched = watched;
         self.sensors[id.index()] =
-            Sensor { info: Some(info), watches, score, is_gate, silenced, buried: false, crowded };
+            Sensor { info: Some(info), watches, timeline, score, is_gate, silenced, buried: false, crowded };
     }
 
     /// Also whether any was left out for lack of room.
-    fn watches_for(&mut self, info: &SensorInfo, latest: Option<Point>, now: Moment) -> (Vec<Watch>, bool) {
+    fn watches_for(&mut self, info: &SensorInfo, timeline: &Timeline, now: Moment) -> (Vec<Watch>, bool) {
+        let elapsed = timeline.position().elapsed;
+        let latest = timeline.front().and_then(|point| Some((elapsed, point.value()?)));
         let (mut before, mut watches, mut crowded) = (self.detach(info.id), Vec::new(), false);
         for rule in self.index.rules_for(&info.name) {
             if rule.kind == RuleKind::Bearing && info.feature {
@@ -52,21 +59,21 @@ impl Deriver {
                 continue;
             }
             self.watch_weight += weight(rule);
-            let same = |watch: &Watch| (&watch.judge.rule.name, watch.judge.rule.kind) == (&rule.name, rule.kind);
+            let same = |watch: &Watch| watch.judge.is_of(rule);
             let mut judge = before.iter().position(same).map(|at| before.swap_remove(at).judge).unwrap_or_else(|| {
                 let key = pair_key(&rule.name, &info.name);
-                let standing = self.ledger.book.by_key(&key).filter(|alert| alert.active).map(|alert| alert.condition);
+                let standing = self.ledger.standing(&key);
                 let mut judge = Judge::new(rule.clone(), standing, latest, now.uptime);
                 if rule.kind == RuleKind::Baseline
                     && let Some(learned) = self.ledger.baselines.remove(&key)
                 {
-                    judge.restore_baseline(&learned, latest);
+                    judge.restore_baseline(&learned, timeline.front().map(|_| elapsed));
                 }
                 judge
             });
             judge.amend(rule.clone());
             let gate = rule.gate.as_ref().and_then(|gate| gate.sensor_for(&info.meta.tags).ok()).map(Box::from);
-            watches.push(Watch { judge, gate });
+            watches.push(Watch { judge, gate, failed: false });
         }
         watches.shrink_to_fit();
         (watches, crowded)

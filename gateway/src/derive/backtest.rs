@@ -13,6 +13,9 @@ use crate::rules::{GateSettings, RuleKind};
 /// Timers are looked at no more finely than the live gateway does.
 const TICK: Duration = Duration::from_millis(100);
 
+/// Messages of different sources overtake each other by up to this much on their way from the edge.
+const OVERTAKING_MAX: Duration = Duration::from_secs(10);
+
 /// Past this many, matching patterns costs more than reading every sensor.
 const PATTERNS_MAX: usize = 64;
 
@@ -25,6 +28,8 @@ pub struct Backtest {
     message: Offset,
     /// The monotonic clock is not stored. The steps forward of arrival time stand in for it.
     now: Option<Moment>,
+    /// The arrival time that `now` has counted up to.
+    counted_to: Option<Time>,
     next_offset: Offset,
     emitted: Vec<Changelog>,
     alerts: BTreeMap<u64, Alert>,
@@ -44,10 +49,12 @@ impl Backtest {
             waiting: Vec::new(),
             message: 0,
             now: None,
+            counted_to: None,
             next_offset: 1,
             emitted: Vec::new(),
             alerts: BTreeMap::new(),
         };
+        backtest.deriver.ledger.defers_nothing = true;
         for info in catalog {
             let index = info.id.index();
             backtest.waiting.resize(backtest.waiting.len().max(index + 1), None);
@@ -114,7 +121,9 @@ impl Backtest {
 
     /// Runs each timer at the moment that it would have fired.
     fn advance(&mut self, arrived: Time) {
-        let start = self.now.unwrap_or(Moment { arrived, uptime: Duration::ZERO });
+        let counted_to = self.counted_to.filter(|time| time.since(arrived) <= OVERTAKING_MAX).unwrap_or(arrived);
+        self.counted_to = Some(counted_to.max(arrived));
+        let start = Moment { arrived: counted_to, uptime: self.now.unwrap_or_default().uptime };
         let end = Moment { arrived, uptime: start.uptime + arrived.since(start.arrived) };
         let mut earliest = start.uptime;
         while self.deriver.stale_due.max(earliest) < end.uptime {

@@ -9,12 +9,13 @@ use foldhash::HashMap;
 use super::ledger::{BASELINE, Ledger, PIN, RULE};
 use super::pins::Pins;
 use super::resume::UndoLog;
+use super::timeline::{Arrival, Position, Timeline};
 use super::{Moment, Settings, Turn};
-use crate::model::{Changelog, Condition, Offset, Point, SensorId, SensorInfo, SensorMap, Time, Transition};
+use crate::model::{
+    Changelog, Condition, Offset, Point, SensorId, SensorInfo, SensorMap, Time, Transition, catch_panic,
+};
 use crate::rules::{Gate, Judge, Passage, RuleIndex, RuleKind, RuleSettings, Ruling, Sample, ScorePart, pair_key};
 
-/// How often a stale rule that is overdue but held back looks again.
-const RECHECK: Duration = Duration::from_secs(1);
 const PENDING_KEPT: usize = 4096;
 
 /// Every method that takes `out` gives `out[i]` the offset `next_offset + i`, and has already applied what it emits.
@@ -33,18 +34,30 @@ pub struct Deriver {
     pub(super) gates: HashMap<Arc<str>, Vec<Gate>>,
     pub(super) watch_weight: usize,
     /// What the message so far has brought for watched sensors.
-    pending: Vec<(SensorId, Point)>,
+    pending: Vec<Pending>,
     buried: Vec<SensorId>,
     pub(super) message: u64,
     /// No stale rule is due before this uptime.
     pub(super) stale_due: Duration,
+    /// The sensor that the last look for stale rules did not get to.
+    pub(super) stale_resumes_at: usize,
     /// The uptime at which the timers last ran.
     pub(super) last_tick: Duration,
     pub(super) undo_log: UndoLog,
 }
 
+/// A reading of a watched sensor, until its message ends.
+struct Pending {
+    id: SensorId,
+    point: Point,
+    is_latest: bool,
+    /// Set once it is known not to be late.
+    position: Option<Position>,
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Slot {
+    /// As the fold has it.
     pub latest: Option<Point>,
     /// Whether its readings need more than remembering.
     pub watched: bool,
@@ -54,6 +67,8 @@ pub(super) struct Slot {
 pub(super) struct Sensor {
     pub info: Option<Arc<SensorInfo>>,
     pub watches: Vec<Watch>,
+    /// Set if any rule or gate reads it.
+    pub timeline: Option<Box<Timeline>>,
     /// Set if a bearing rule on its waveform reads it.
     pub score: Option<ScorePart>,
     pub is_gate: bool,
@@ -64,14 +79,34 @@ pub(super) struct Sensor {
     pub crowded: bool,
 }
 
+impl Sensor {
+    /// The last reading that its rules did not pass over as late.
+    pub fn front(&self) -> Option<Point> {
+        self.timeline.as_ref()?.front()
+    }
+}
+
 /// One rule on one sensor.
 pub(super) struct Watch {
     pub judge: Judge,
     /// The name of the gate's sensor, if the rule has a gate and the sensor has the tags that it needs.
     pub gate: Option<Box<str>>,
+    /// Judging its last reading panicked.
+    pub failed: bool,
 }
 
 impl Watch {
+    /// Confines a bug in judging to this rule, this sensor and this reading.
+    pub fn contain(&mut self, uptime: Duration, work: impl FnOnce(&mut Judge) -> Option<Ruling>) -> Option<Ruling> {
+        let standing = self.judge.standing();
+        let outcome = catch_panic(|| work(&mut self.judge));
+        self.failed = outcome.is_err();
+        if self.failed {
+            self.judge.start_over(standing, uptime);
+        }
+        outcome.ok().flatten()
+    }
+
     pub fn gate<'a>(&self, gates: &'a HashMap<Arc<str>, Vec<Gate>>) -> Option<&'a Gate> {
         gates.get(self.gate.as_deref()?)?.iter().find(|gate| Some(&gate.settings) == self.judge.rule.gate.as_ref())
     }
@@ -94,6 +129,7 @@ impl Deriver {
             buried: Vec::new(),
             message: 0,
             stale_due: Duration::MAX,
+            stale_resumes_at: 0,
             last_tick: Duration::ZERO,
             undo_log: UndoLog::default(),
         }
@@ -136,15 +172,14 @@ impl Deriver {
 
     #[inline]
     pub fn reading(&mut self, id: SensorId, point: &Point, now: Moment) {
-        if self.slots.get(id.index()).is_some_and(|slot| slot.watched) {
+        let Some(slot) = self.slots.get(id.index()) else { return };
+        let is_latest = slot.latest.as_ref().is_none_or(|it| point.supersedes(it, now.arrived, self.max_future));
+        if slot.watched {
             self.log_undo(id);
+            self.pending.push(Pending { id, point: *point, is_latest, position: None });
         }
-        let Some(slot) = self.slots.get_mut(id.index()) else { return };
-        if slot.latest.as_ref().is_none_or(|latest| point.supersedes(latest, now.arrived, self.max_future)) {
-            slot.latest = Some(*point);
-            if slot.watched {
-                self.pending.push((id, *point));
-            }
+        if is_latest {
+            self.slots[id.index()].latest = Some(*point);
         }
     }
 
@@ -160,7 +195,7 @@ impl Deriver {
                 self.buried.push(*id);
             }
             Changelog::Tombstone(_) => {}
-            Changelog::Alert(event) => self.ledger.book.apply(&event.alert),
+            Changelog::Alert(event) => self.ledger.book.apply(event),
             Changelog::Definition(definition) => self.ledger.apply(definition, now),
         }
     }
@@ -179,42 +214,64 @@ impl Deriver {
         }
         self.message += 1;
         let mut pending = std::mem::take(&mut self.pending);
-        for (id, point) in &pending {
-            if std::mem::take(&mut self.sensors[id.index()].buried) {
-                self.attach(*id, None, turn.now);
-            }
-            if let Sensor { is_gate: true, info: Some(info), .. } = &self.sensors[id.index()] {
-                let gates = self.gates.get_mut(&info.name).into_iter().flatten();
-                gates.for_each(|gate| gate.reading(point, self.message, turn.now.uptime));
-            }
+        for reading in &mut pending {
+            self.place(reading, history, turn.now);
         }
-        for (id, point) in pending.drain(..).filter(|(_, point)| !history && !point.quality.is_bad()) {
-            self.judge(id, &point, None, turn);
+        for Pending { id, point, position, .. } in pending.drain(..) {
+            let Some(position) = position.filter(|_| !history && !point.quality.is_bad()) else { continue };
+            self.judge(id, &point, position, None, turn);
             if let Sensor { score: Some(part), info: Some(info), .. } = &self.sensors[id.index()]
                 && let Some(&waveform) = ScorePart::of(&info.name).and_then(|(waveform, _)| self.ids.get(waveform))
             {
-                self.judge(waveform, &point, Some(*part), turn);
+                let part = *part;
+                self.log_undo(waveform);
+                self.judge(waveform, &point, position, Some(part), turn);
             }
         }
         pending.shrink_to(PENDING_KEPT);
         self.pending = pending;
     }
 
+    /// Puts a reading on its sensor's timeline. Unless it is late, it moves the gates that the sensor is.
+    fn place(&mut self, reading: &mut Pending, is_history: bool, now: Moment) {
+        if std::mem::take(&mut self.sensors[reading.id.index()].buried) {
+            self.attach(reading.id, None, now);
+        }
+        let sensor = &mut self.sensors[reading.id.index()];
+        let Some(timeline) = &mut sensor.timeline else { return };
+        let arrival = Arrival { now, message: self.message, is_history, is_latest: reading.is_latest };
+        reading.position = timeline.place(&reading.point, arrival);
+        if reading.position.is_some()
+            && let Sensor { is_gate: true, info: Some(info), .. } = sensor
+        {
+            let gates = self.gates.get_mut(&info.name).into_iter().flatten();
+            gates.for_each(|gate| gate.reading(&reading.point, self.message, now.uptime));
+        }
+    }
+
     /// Puts a reading before the sensor's rules: its own before most kinds, a score before its bearing rules.
-    fn judge(&mut self, id: SensorId, point: &Point, part: Option<ScorePart>, turn: &mut Turn<'_>) {
+    fn judge(&mut self, id: SensorId, point: &Point, position: Position, part: Option<ScorePart>, turn: &mut Turn<'_>) {
         for index in 0..self.sensors[id.index()].watches.len() {
             let Sensor { info: Some(info), watches, silenced, .. } = &mut self.sensors[id.index()] else { return };
             let watch = &mut watches[index];
             if (watch.judge.rule.kind == RuleKind::Bearing) != part.is_some() {
                 continue;
             }
-            let ruling = if watch.gate(&self.gates).is_some_and(|gate| gate.at(point.time, self.message).holds_back()) {
+            let passage = watch.gate(&self.gates).map(|gate| gate.at(point.time, position.measured, self.message));
+            let ruling = if passage.is_some_and(Passage::holds_back) {
                 watch.judge.hold(turn.now.uptime);
                 None
             } else {
-                let (time, reason, unit) = (point.time, point.quality.reason(), info.meta.unit.as_deref());
-                let sample = Sample { time, value: point.raw, reason, unit, part, silenced: *silenced };
-                watch.judge.reading(&sample, turn.now.uptime)
+                let sample = Sample {
+                    time: point.time,
+                    elapsed: position.elapsed,
+                    value: point.raw,
+                    reason: point.quality.reason(),
+                    unit: info.meta.unit.as_deref(),
+                    part,
+                    silenced: *silenced,
+                };
+                watch.contain(turn.now.uptime, |judge| judge.reading(&sample, turn.now.uptime))
             };
             self.stale_due = watch.judge.due().map_or(self.stale_due, |due| due.min(self.stale_due));
             if let Some(learned) = watch.judge.save_baseline() {
@@ -228,15 +285,23 @@ impl Deriver {
     }
 
     /// Turns a ruling into an alert's transition, and pins the evidence of what is new.
-    fn enter(&mut self, rule: &RuleSettings, sensor: &SensorInfo, ruling: Ruling, at: Time, turn: &mut Turn<'_>) {
-        let mut alert = self.ledger.row(&rule.name, &sensor.name, at, turn);
-        // A stale alert is raised by the gateway's clock and cleared by the device's, which may lag.
-        let (at, before) = (at.max(alert.raised_at), alert.evidence.is_some().then_some(alert.condition));
+    pub(super) fn enter(
+        &mut self,
+        rule: &RuleSettings,
+        sensor: &SensorInfo,
+        ruling: Ruling,
+        time: Time,
+        turn: &mut Turn<'_>,
+    ) {
+        let mut alert = self.ledger.row(&rule.name, &sensor.name, time, turn);
+        // An alert may be raised by one clock and cleared by another that lags, or by the same one set back.
+        let at = time.max(alert.raised_at);
+        let before = alert.evidence.is_some().then_some(alert.condition);
         let transition = ruling.apply(&mut alert, at);
         let is_news = transition == Transition::Raised && before != Some(alert.condition);
         let evidence = is_news.then(|| {
-            let last_heard = self.slots[sensor.id.index()].latest.filter(|_| alert.condition == Condition::Stale);
-            self.evidence(&alert, sensor, last_heard.map_or(at, |point| point.time))
+            let last_heard = self.sensors[sensor.id.index()].front().filter(|_| alert.condition == Condition::Stale);
+            self.evidence(&alert, sensor, last_heard.map_or(time, |point| point.time))
         });
         alert.evidence = evidence.clone().or(alert.evidence);
         let id = alert.id;
@@ -246,44 +311,11 @@ impl Deriver {
         }
     }
 
-    /// Runs the timers. With none due, it emits nothing.
-    pub fn tick(&mut self, now: Moment, next_offset: Offset, out: &mut Vec<Changelog>) {
-        let turn = &mut Turn { now, next_offset, events: out };
-        self.last_tick = now.uptime;
-        self.expire(turn);
-        if now.uptime >= self.stale_due {
-            self.stale_due = Duration::MAX;
-            self.sensors.numbers().into_iter().for_each(|index| self.time_out(index, turn));
-        }
-    }
-
-    fn time_out(&mut self, sensor: usize, turn: &mut Turn<'_>) {
-        let uptime = turn.now.uptime;
-        for index in 0..self.sensors[sensor].watches.len() {
-            let Sensor { info: Some(info), watches, silenced, .. } = &mut self.sensors[sensor] else { return };
-            let watch = &mut watches[index];
-            let Some(due) = watch.judge.due() else { continue };
-            // A sensor that sleeps with its machine gets its full time to wake up.
-            let held_back = |gate: &Gate| match gate.now(uptime) {
-                Passage::Open { lasted } => lasted < watch.judge.rule.after(),
-                passage => passage.holds_back(),
-            };
-            if due > uptime {
-                self.stale_due = self.stale_due.min(due);
-            } else if *silenced || watch.gate(&self.gates).is_some_and(held_back) {
-                self.stale_due = self.stale_due.min(uptime + RECHECK);
-            } else {
-                let (ruling, rule, info) = (watch.judge.time_out(), watch.judge.rule.clone(), info.clone());
-                self.enter(&rule, &info, ruling, turn.now.arrived, turn);
-            }
-        }
-    }
-
     pub(super) fn info(&self, name: &str) -> Option<&Arc<SensorInfo>> {
         self.sensors[self.ids.get(name)?.index()].info.as_ref()
     }
 
-    pub(super) fn latest(&self, name: &str) -> Option<Point> {
-        self.slots[self.ids.get(name)?.index()].latest
+    pub(super) fn timeline(&self, name: &str) -> Option<&Timeline> {
+        self.sensors[self.ids.get(name)?.index()].timeline.as_deref()
     }
 }

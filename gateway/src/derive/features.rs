@@ -1,6 +1,7 @@
 //! Which features a window yields, what they are called, and how far each can be trusted.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Machine;
 use crate::model::{Fault, Point, Quality, Reason, Time};
@@ -9,6 +10,8 @@ use crate::vibration::{Analyser, STANDARD_GRAVITY, Score, Signal, Window, metres
 /// A machine at rest shows only its sensor's noise and the mains, at a few mg.
 const RUNNING_ABOVE_G: f64 = 0.01;
 const RUNNING_ABOVE_RPM: f64 = 1.0;
+/// A shorter window has no spectrum, so some of its features would be missing without a word.
+const CROWDED_WINDOW_MIN: Duration = Duration::from_millis(100);
 
 /// A reading derived from a window. Its value is finite, and zero when its quality is bad.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +61,56 @@ impl Origin {
                 add(db, Some("dB"), score.map(|score| score.db));
             }
         }
+    }
+
+    /// For a window that was cut short for lack of room. What it still yields is uncertain, and the rest is bad.
+    pub fn describe_crowded(
+        &self,
+        window: &Window,
+        analyser: &mut Analyser,
+        latest: Latest<'_>,
+        out: &mut Vec<Feature>,
+    ) {
+        let length = Window::span(window.samples.len(), window.sample_rate_hz);
+        if window.is_scrap() || length < CROWDED_WINDOW_MIN {
+            // Said once in a window's length, however small the blocks are.
+            let period_of = |time: Time| i128::from(time.0).div_euclid(self.machine.window.as_nanos() as i128);
+            if period_of(window.time) != period_of(window.time.plus(length)) {
+                self.describe_as_missing(window.time, out);
+            }
+            return;
+        }
+        let first = out.len();
+        self.describe(window, analyser, latest, out);
+        for feature in &mut out[first..] {
+            feature.quality = match feature.quality {
+                Quality::Good => Quality::Uncertain(Reason::Crowded),
+                Quality::Bad(Reason::Resolution) => Quality::Bad(Reason::Crowded),
+                other => other,
+            };
+        }
+    }
+
+    /// The features that [`Origin::describe`] would give, each without a value.
+    fn describe_as_missing(&self, time: Time, out: &mut Vec<Feature>) {
+        let unit = self.unit.as_deref();
+        let mut features = vec![("rms", unit), ("peak", unit), ("crest", None), ("kurtosis", None)];
+        if unit.and_then(metres_per_second_squared).is_some() {
+            features.extend([("velocity_rms", Some("mm/s")), ("envelope_rms", unit)]);
+        }
+        if self.machine.bearing.is_some() {
+            for [hz, db] in Fault::ALL.map(Fault::features) {
+                features.extend([(hz, Some("Hz")), (db, Some("dB"))]);
+            }
+        }
+        out.extend(features.into_iter().map(|(feature, unit)| Feature {
+            parent: self.sensor.clone(),
+            name: format!("{}/{feature}", self.sensor),
+            unit: unit.map(str::to_owned),
+            time,
+            value: 0.0,
+            quality: Quality::Bad(Reason::Crowded),
+        }));
     }
 
     /// `None` if no bearing is configured.

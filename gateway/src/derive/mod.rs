@@ -18,6 +18,8 @@ mod signals;
 #[cfg(test)]
 mod tests;
 mod timed;
+mod timeline;
+mod timers;
 
 use std::time::Duration;
 

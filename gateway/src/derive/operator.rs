@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ledger::{SHELF, SILENCE};
+use super::ledger::{SHELF, SILENCE, TURN_EVENTS_MAX};
 use super::timed::Term;
 use super::{Deriver, Scope, Silence, Turn};
 use crate::model::{Alert, Meta, Selector, SensorInfo, Transition, quote};
@@ -139,11 +139,12 @@ impl Deriver {
     }
 
     pub(super) fn expire(&mut self, turn: &mut Turn<'_>) {
-        for id in self.ledger.silences.expired(turn.now.uptime) {
+        for id in self.ledger.silences.expired(turn.now.uptime, SILENCES_MAX) {
             self.ledger.undefine(SILENCE, &id, turn);
             self.mark_silenced();
         }
-        for key in self.ledger.shelves.expired(turn.now.uptime) {
+        // Each makes two events.
+        for key in self.ledger.shelves.expired(turn.now.uptime, TURN_EVENTS_MAX / 2) {
             self.unshelve(&key, None, turn);
         }
     }

@@ -8,9 +8,13 @@ use utoipa::ToSchema;
 
 use super::attach::WATCH_WEIGHT_MAX;
 use super::deriver::{Sensor, Watch};
+use super::timeline::Timeline;
 use super::{Deriver, Moment};
-use crate::model::{Fault, Point, Reason, Selector, SensorInfo, SharedSort, quote};
+use crate::model::{Fault, Reason, Selector, SensorInfo, SharedSort, quote};
 use crate::rules::{Limits, Passage, RuleKind, RuleSettings, pair_key, unit_mismatch};
+
+/// One straggler does not make a rule blind.
+const LATE_MESSAGES_TOLERATED: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -83,9 +87,13 @@ impl Deriver {
         info: &SensorInfo,
         uptime: Duration,
     ) -> (RuleState, Option<String>) {
-        let (rule, latest) = (&watch.judge.rule, self.slots[info.id.index()].latest);
+        let rule = &watch.judge.rule;
+        let timeline = sensor.timeline.as_deref();
+        let latest = timeline.and_then(|timeline| Some((timeline.front()?, timeline.position())));
         let passage = watch.gate(&self.gates).map_or(Passage::Missing, |gate| match latest {
-            Some(point) if rule.kind != RuleKind::Stale => gate.at(point.time, self.message),
+            Some((point, position)) if rule.kind != RuleKind::Stale => {
+                gate.at(point.time, position.measured, self.message)
+            }
             _ => gate.now(uptime),
         });
         let gate_says = rule.gate.as_ref().and_then(|gate| match gate.sensor_for(&info.meta.tags) {
@@ -101,10 +109,11 @@ impl Deriver {
         }
         let blind = |why| (RuleState::Blind, why);
         let hindrance = match rule.kind {
+            _ if watch.failed => Some(blind("an internal error in judging its last reading; see the log".to_owned())),
             RuleKind::Stale => None,
             RuleKind::Bearing => self.bearing_hindrance(&info.name),
-            RuleKind::Iso20816 => unit_mismatch(info.meta.unit.as_deref()).or_else(|| unusable(latest)).map(blind),
-            _ => unusable(latest).map(blind),
+            RuleKind::Iso20816 => unit_mismatch(info.meta.unit.as_deref()).or_else(|| unusable(timeline)).map(blind),
+            _ => unusable(timeline).map(blind),
         };
         let hindrance = hindrance.or_else(|| Some((RuleState::Learning, watch.judge.learning()?)));
         hindrance.map_or((RuleState::Judging, gate_says), |(state, why)| (state, Some(why)))
@@ -112,7 +121,11 @@ impl Deriver {
 
     fn bearing_hindrance(&self, waveform: &str) -> Option<(RuleState, String)> {
         let machine = self.settings.machine(waveform);
-        let score = self.latest(&format!("{waveform}/{}", Fault::OuterRace.features()[1]));
+        let scores = self.timeline(&format!("{waveform}/{}", Fault::OuterRace.features()[1]));
+        if let Some(why) = scores.and_then(only_late) {
+            return Some((RuleState::Blind, why));
+        }
+        let score = scores.and_then(Timeline::front);
         let why = match score.map(|point| point.quality.reason().filter(|_| point.quality.is_bad())) {
             _ if machine.bearing.is_none() => "no [[sensor]] entry gives its `bearing`",
             _ if machine.speed.is_none() => "no [[sensor]] entry gives its `rpm`",
@@ -123,14 +136,24 @@ impl Deriver {
             Some(Some(Reason::Flat)) => "sensor fault: the waveform is flat",
             Some(Some(Reason::NoSpeed)) => "its speed sensor is missing, bad or too old",
             Some(Some(Reason::Resolution)) => "the window is too short, or the sample rate too low, for this speed",
+            Some(Some(Reason::Crowded)) => "other channels take all the room for open windows",
             Some(Some(_)) => "sensor fault: the samples are not finite",
         };
         Some((RuleState::Blind, why.to_owned()))
     }
 }
 
-fn unusable(latest: Option<Point>) -> Option<String> {
-    let Some(point) = latest else { return Some("it has no reading".to_owned()) };
+fn only_late(timeline: &Timeline) -> Option<String> {
+    let messages = timeline.late_messages();
+    let front = timeline.front().filter(|_| messages > LATE_MESSAGES_TOLERATED)?;
+    Some(format!("its last {messages} messages were late: dated before its reading of {}", front.time))
+}
+
+fn unusable(timeline: Option<&Timeline>) -> Option<String> {
+    if let Some(why) = timeline.and_then(only_late) {
+        return Some(why);
+    }
+    let Some(point) = timeline.and_then(Timeline::front) else { return Some("it has no reading".to_owned()) };
     let reason = point.quality.reason().filter(|_| point.quality.is_bad())?;
     Some(format!("its latest reading is bad: {}", reason.as_str()))
 }

@@ -3,17 +3,20 @@
 //! None of that is in the stream, so the deriver that is replaced hands it on. It may have run ahead of the disk.
 //! So before a sensor's rules first change after a commit, a copy of them is put in an undo log.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::timeline::Timeline;
 use super::{Deriver, Moment};
-use crate::model::{Point, SensorId};
+use crate::model::{AlertEvent, Point, SensorId};
 use crate::rules::{Gate, Judge};
 
 /// What the rules remember of one sensor, once they have seen `latest`.
 pub(super) struct Progress {
     latest: Option<Point>,
+    timeline: Option<Timeline>,
     judges: Vec<Judge>,
     gates: Vec<Gate>,
 }
@@ -29,6 +32,11 @@ impl Deriver {
     pub fn committed(&mut self) {
         self.undo_log.clear();
         self.undo_log.shrink_to(UNDO_LOG_KEPT);
+    }
+
+    /// Holds an alert's committed transition as the tables do, in place of its own copy. They must come in order.
+    pub fn share_alert(&mut self, event: &Arc<AlertEvent>) {
+        self.ledger.book.apply(event);
     }
 
     /// Takes over the delays, windows and timers of the deriver that a failure ended, as far as the store bears them
@@ -64,6 +72,7 @@ impl Deriver {
         let gates = sensor.info.as_ref().filter(|_| sensor.is_gate).and_then(|info| self.gates.get(&info.name));
         Progress {
             latest: self.slots[id.index()].latest,
+            timeline: sensor.timeline.as_deref().cloned(),
             judges: sensor.watches.iter().map(|watch| watch.judge.clone()).collect(),
             gates: gates.cloned().unwrap_or_default(),
         }
@@ -71,8 +80,11 @@ impl Deriver {
 
     fn resume(&mut self, id: SensorId, progress: Progress, outage: Duration) {
         let sensor = &mut self.sensors[id.index()];
+        // Delays and windows are measured on the timeline, and mean nothing without it.
+        let Some((timeline, earlier)) = sensor.timeline.as_deref_mut().zip(progress.timeline) else { return };
+        *timeline = earlier;
         for judge in progress.judges {
-            if let Some(watch) = sensor.watches.iter_mut().find(|watch| watch.judge.rule == judge.rule) {
+            if let Some(watch) = sensor.watches.iter_mut().find(|watch| watch.judge.is_of(&judge.rule)) {
                 watch.judge.resume(judge, outage);
             }
         }

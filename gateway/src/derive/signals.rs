@@ -1,4 +1,7 @@
 //! Waveform blocks in, features out. The maths is `vibration`'s; this keeps each channel's open window.
+//!
+//! The room for open windows is limited. A channel that has its share keeps it until it falls silent. One that finds
+//! none left cannot join its blocks, and its features say so.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +13,7 @@ use super::features::{Feature, Latest, Origin};
 use crate::model::{NewWaveform, Samples, SharedSort, Time};
 use crate::vibration::{Analyser, Joiner, Window};
 
-/// Open windows hold at most this many samples in all (32 MiB). Past it, the channel heard longest ago ends early.
+/// Open windows hold at most this many samples in all (32 MiB).
 const SAMPLES_HELD_MAX: usize = 4 << 20;
 const CHANNELS_MAX: usize = 4096;
 /// A window ends when no block has come for this long beyond the length of the last one.
@@ -30,7 +33,7 @@ pub struct BlockInput<'a> {
 pub struct Signals {
     settings: Arc<Settings>,
     analyser: Analyser,
-    /// Only those with an open window.
+    /// Only those that have room for an open window.
     channels: HashMap<Arc<str>, Channel>,
     samples_held: usize,
 }
@@ -39,6 +42,8 @@ struct Channel {
     origin: Origin,
     joiner: Joiner,
     heard: Duration,
+    /// In samples. It is kept between one window and the next, so that the same channel loses out each time.
+    room: usize,
 }
 
 impl Signals {
@@ -66,21 +71,24 @@ impl Signals {
         let mut channel = self.take(input.sensor).unwrap_or_else(|| {
             let (unit, machine) = (input.unit.map(str::to_owned), self.settings.machine(input.sensor));
             let origin = Origin { sensor: input.sensor.into(), unit, machine };
-            Channel { origin, joiner: Joiner::default(), heard: uptime }
+            Channel { origin, joiner: Joiner::default(), heard: uptime, room: 0 }
         });
         let (origin, samples) = (&channel.origin, input.samples.scaled(input.scale));
         channel.joiner.push(input.time, input.sample_rate_hz, &samples, origin.machine.window, |window| {
             origin.describe(&window, &mut self.analyser, latest, out);
         });
         channel.heard = uptime;
+        let window_samples = Window::samples_in(channel.origin.machine.window, input.sample_rate_hz);
         if channel.joiner.samples_held() > 0 {
-            self.samples_held += channel.joiner.samples_held();
-            self.channels.insert(channel.origin.sensor.clone(), channel);
+            channel.room = channel.joiner.samples_held();
+        } else if channel.room == 0 || samples.len().is_multiple_of(window_samples) {
+            return;
         }
-        while (self.samples_held > SAMPLES_HELD_MAX || self.channels.len() > CHANNELS_MAX)
-            && let Some(quietest) = self.channels.values().min_by_key(|channel| channel.heard)
-        {
-            self.end(&quietest.origin.sensor.clone(), latest, out);
+        if self.samples_held + channel.room <= SAMPLES_HELD_MAX && self.channels.len() < CHANNELS_MAX {
+            self.samples_held += channel.room;
+            self.channels.insert(channel.origin.sensor.clone(), channel);
+        } else {
+            channel.origin.describe_crowded(&channel.joiner.into_open(), &mut self.analyser, latest, out);
         }
     }
 
@@ -95,7 +103,7 @@ impl Signals {
     }
 
     fn take(&mut self, sensor: &str) -> Option<Channel> {
-        self.channels.remove(sensor).inspect(|channel| self.samples_held -= channel.joiner.samples_held())
+        self.channels.remove(sensor).inspect(|channel| self.samples_held -= channel.room)
     }
 
     fn end(&mut self, sensor: &str, latest: Latest<'_>, out: &mut Vec<Feature>) {

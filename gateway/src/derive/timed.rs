@@ -103,13 +103,20 @@ impl<T> Timed<T> {
         self.entries.values().map(|(entry, _)| entry)
     }
 
-    /// The names of those that have run out, which the caller must drop.
-    pub fn expired(&mut self, uptime: Duration) -> Vec<String> {
+    /// The names of up to `most` that have run out, which the caller must drop.
+    pub fn expired(&mut self, uptime: Duration, most: usize) -> Vec<String> {
         if uptime < self.earliest {
             return Vec::new();
         }
-        let deadlines = self.entries.values().map(|(_, deadline)| *deadline);
-        self.earliest = deadlines.filter(|deadline| *deadline > uptime).min().unwrap_or(Duration::MAX);
-        self.entries.iter().filter(|(_, (_, deadline))| *deadline <= uptime).map(|(name, _)| name.clone()).collect()
+        let mut expired = Vec::new();
+        self.earliest = Duration::MAX;
+        for (name, (_, deadline)) in &self.entries {
+            if *deadline <= uptime && expired.len() < most {
+                expired.push(name.clone());
+            } else {
+                self.earliest = self.earliest.min(*deadline);
+            }
+        }
+        expired
     }
 }

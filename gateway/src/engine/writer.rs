@@ -98,6 +98,7 @@ impl Writer {
         // What is folded is decoded from what was logged, so the tables cannot differ from a replay.
         let mut state = self.published.write().ok_or_else(closed)?;
         let mut head = self.head.write();
+        let alerts_before = state.tables.fresh_alerts.len();
         let folded = frame.decode(
             frame.last,
             #[inline(always)]
@@ -107,6 +108,9 @@ impl Writer {
             },
         );
         folded.map_err(|_| io::Error::other("a frame just written does not decode"))?;
+        for (_, event) in &state.tables.fresh_alerts[alerts_before..] {
+            self.admission.deriver.share_alert(event);
+        }
         if let Some((number, bytes)) = waves.map(|file| (file.number(), file.bytes())) {
             let is_full = bytes >= self.budget.limits.wave_file_bytes_max;
             self.admission.waves.take_if(|_| is_full);

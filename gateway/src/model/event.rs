@@ -30,7 +30,7 @@ impl Serialize for StreamId {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub offset: Offset,
-    /// The system clock when its message was admitted, to the millisecond. It may step back.
+    /// The system clock when its message reached the edge, to the millisecond. It may step back.
     pub arrived: Time,
     /// The offset of its message's first event. A message includes what it derived.
     pub message: Offset,

@@ -58,6 +58,8 @@ reasons! {
     NoSpeed = 32 "no_speed",
     /// The window is too short, or its rate too low, to tell a bearing's frequencies apart.
     Resolution = 33 "resolution",
+    /// The window was cut short, since other channels take all the room for open windows.
+    Crowded = 34 "crowded",
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -124,10 +126,23 @@ impl Point {
         (!self.quality.is_bad()).then_some(self.raw)
     }
 
+    /// Whether the gateway gave it its time, as it came in at `arrived`: it carried none, or none to believe.
+    ///
+    /// No flag is stored. A device's own time that equals the arrival passes too, and is just as much of the present.
+    #[inline]
+    pub fn is_dated_on_arrival(&self, arrived: Time) -> bool {
+        let by_unset_clock = arrived < Time::GATEWAY_CLOCK_MIN && self.quality == Quality::Uncertain(Reason::Clock);
+        self.time == arrived || self.claimed.is_some() || by_unset_clock
+    }
+
     /// Whether this reading, which came later in the stream and at `arrived`, replaces `current` as the latest.
     ///
-    /// A reading dated far beyond a later one's arrival came from a clock that had jumped ahead, and loses.
+    /// One that is dated on arrival always does, whichever way the gateway's clock has stepped. And a reading dated far
+    /// beyond a later one's arrival came from a clock that had jumped ahead, and loses.
+    #[inline]
     pub fn supersedes(&self, current: &Point, arrived: Time, max_future: Duration) -> bool {
-        self.time >= current.time || (arrived >= Time::GATEWAY_CLOCK_MIN && current.time > arrived.plus(max_future))
+        self.time >= current.time
+            || self.is_dated_on_arrival(arrived)
+            || (arrived >= Time::GATEWAY_CLOCK_MIN && current.time > arrived.plus(max_future))
     }
 }

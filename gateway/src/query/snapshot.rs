@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::view::{View, parts_within};
 use super::{Answer, Queried, QueryError, Reader, ReadingRow};
 use crate::model::{Body, Kind, Kinds, Offset, Point, Selector, SensorId, SharedSort, Span, Time};
-use crate::stream::{Extent, Visitor};
+use crate::stream::{Extent, Outline, Part, Parts, Scanner, Visitor};
 use crate::tables::{Retention, SensorRow};
 
 /// The search for one sensor's reading.
@@ -93,6 +93,39 @@ impl Visitor<Point> for Search {
     }
 }
 
+/// A part in which a reading may have replaced one with a later time.
+struct Jump<'a> {
+    part: Part<'a>,
+    last: Offset,
+    first_arrival: Time,
+    /// No reading in it that was dated on arrival has an earlier time.
+    dated_from: Time,
+}
+
+/// Looks for any reading within bounds of offset and time.
+struct Rivals {
+    after: Offset,
+    up_to: Offset,
+    times: Span,
+    found: bool,
+}
+
+impl Visitor<Point> for Rivals {
+    const IN_OFFSET_ORDER: bool = false;
+
+    fn wants(&mut self, extent: &Extent) -> bool {
+        !self.found && extent.last > self.after && extent.first <= self.up_to && extent.times.overlaps(self.times)
+    }
+
+    fn keeps(&self, offset: Offset, time: Time) -> bool {
+        offset > self.after && offset <= self.up_to && self.times.contains(time)
+    }
+
+    fn visit(&mut self, points: &[Point]) {
+        self.found |= !points.is_empty();
+    }
+}
+
 impl Reader {
     pub fn snapshot(
         &self,
@@ -152,20 +185,13 @@ impl View {
     }
 
     fn refold_after_clock_jumps(&mut self, searches: &mut [Search], max_future: Duration) -> Queried<()> {
-        // The parts in which something arrived long before the time of an earlier reading.
-        let (mut newest, mut jumps) = (self.retention.times.max, Vec::new());
-        for outline in
-            self.parts.iter().map(|part| part.outline(Clone::clone)).filter(|outline| outline.after < self.offset)
-        {
-            let horizon = outline.arrivals.min.plus(max_future);
-            if newest > horizon || outline.lead_ns as u128 > max_future.as_nanos() {
-                jumps.push((outline.last, horizon));
+        let jumps = jumps(&self.parts, &self.retention, self.offset);
+        let mut unsure: HashMap<SensorId, &mut Search> = HashMap::default();
+        for search in searches {
+            if has_rival(&mut self.scanner, search, &jumps, max_future)? {
+                unsure.insert(search.id, search);
             }
-            newest = newest.max(outline.facts.times.max);
         }
-        let may_lose = |best: Point| jumps.iter().any(|&(last, horizon)| best.offset < last && best.time > horizon);
-        let unsure = searches.iter_mut().filter(|search| !search.settled && search.best.is_some_and(may_lose));
-        let mut unsure: HashMap<SensorId, &mut Search> = unsure.map(|search| (search.id, search)).collect();
         let Some(first) = unsure.values().filter_map(|search| Some(search.best?.offset)).min() else { return Ok(()) };
         let wanted: foldhash::HashSet<SensorId> = unsure.keys().copied().collect();
         let mut after = first.max(self.parts.after);
@@ -184,4 +210,35 @@ impl View {
         }
         Ok(())
     }
+}
+
+/// The parts in which something arrived before the time of an earlier reading, or under a clock that was unset.
+fn jumps<'a>(parts: &'a Parts, retention: &Retention, up_to: Offset) -> Vec<Jump<'a>> {
+    let mut newest = retention.times.max;
+    let mut jumps = Vec::new();
+    for part in parts.iter() {
+        let outline = part.outline(Clone::clone);
+        let first_arrival = outline.arrivals.min;
+        if outline.after < up_to && (outline.lead_ns > 0 || newest > first_arrival) {
+            let dated_from = if outline.lead_ns == Outline::LEAD_UNKNOWN { Time::MIN } else { first_arrival };
+            jumps.push(Jump { part, last: outline.last, first_arrival, dated_from });
+        }
+        newest = newest.max(outline.facts.times.max);
+    }
+    jumps
+}
+
+/// Whether a later reading with an earlier time may have replaced what the search has found.
+fn has_rival(scanner: &mut Scanner, search: &Search, jumps: &[Jump<'_>], max_future: Duration) -> Queried<bool> {
+    let Some(best) = search.best.filter(|_| !search.settled) else { return Ok(false) };
+    for jump in jumps.iter().filter(|jump| best.offset < jump.last && best.time > jump.dated_from) {
+        let loses_to_any = best.time > jump.first_arrival.plus(max_future);
+        let times = Span { min: if loses_to_any { Time::MIN } else { jump.dated_from }, max: best.time };
+        let mut rivals = Rivals { after: best.offset, up_to: search.up_to, times, found: false };
+        scanner.scan(jump.part, search.id, &mut rivals)?;
+        if rivals.found {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -3,6 +3,7 @@
 //! The sample starts dense and is thinned as it fills, until it spans the rule's `memory`; from then on the oldest
 //! value makes way for the newest. Which readings deserve learning is the judge's business.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine as _;
@@ -12,8 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::settings::Direction;
 use super::{Limits, RuleSettings};
+use crate::model::SharedSort;
 use crate::model::settings::Period;
-use crate::model::{SharedSort, Time};
 
 const SAMPLES_MAX: usize = 256;
 /// A pause between readings counts for at most this share of `learn`, so an outage cannot stand in for data.
@@ -42,21 +43,23 @@ pub struct Normal {
 
 #[derive(Clone, Debug, Default)]
 pub struct Baseline {
-    samples: Vec<f64>,
+    /// Shared, since a copy of the baseline is made for each commit and few readings change them.
+    samples: Arc<Vec<f64>>,
     spacing: Duration,
     /// Event time spent learning.
     learned: Duration,
     learned_when_saved: Duration,
     next_sample_at: Duration,
-    previous: Option<Time>,
+    previous: Option<Duration>,
     normal: Option<Normal>,
 }
 
 impl Baseline {
-    pub fn restore(stored: &Learned, previous: Option<Time>) -> Baseline {
+    pub fn restore(stored: &Learned, previous: Option<Duration>) -> Baseline {
         let bytes = STANDARD.decode(&stored.samples).unwrap_or_default();
         let samples: Vec<f64> = bytes.as_chunks().0.iter().map(|&sample| f64::from_le_bytes(sample)).collect();
         let (learned, spacing, normal) = (stored.learned.0, stored.spacing.0, Normal::of(&samples));
+        let samples = Arc::new(samples);
         Baseline { samples, spacing, learned, learned_when_saved: learned, next_sample_at: learned, previous, normal }
     }
 
@@ -86,8 +89,8 @@ impl Baseline {
         self.previous = None;
     }
 
-    pub fn learn(&mut self, rule: &RuleSettings, time: Time, value: f64) {
-        let step = self.previous.replace(time).map_or(Duration::ZERO, |previous| time.since(previous));
+    pub fn learn(&mut self, rule: &RuleSettings, time: Duration, value: f64) {
+        let step = self.previous.replace(time).map_or(Duration::ZERO, |previous| time.saturating_sub(previous));
         self.learned = self.learned.saturating_add(step.min(rule.learn().div_f64(LEARNING_STEPS.into())));
         if self.learned < self.next_sample_at {
             return;
@@ -96,7 +99,7 @@ impl Baseline {
         if self.samples.len() >= SAMPLES_MAX {
             self.make_room(rule);
         }
-        self.samples.push(value);
+        Arc::make_mut(&mut self.samples).push(value);
         self.normal = Normal::of(&self.samples);
         self.next_sample_at = self.learned + self.spacing.mul_f64(0.5 + scatter(self.learned.as_nanos() as u64));
     }
@@ -104,7 +107,7 @@ impl Baseline {
     fn make_room(&mut self, rule: &RuleSettings) {
         let widest = rule.memory() / SAMPLES_MAX as u32;
         if self.spacing >= widest {
-            self.samples.remove(0);
+            Arc::make_mut(&mut self.samples).remove(0);
             return;
         }
         let wanted = (2 * self.spacing).max(self.learned / (SAMPLES_MAX as u32 / 2));
@@ -112,7 +115,7 @@ impl Baseline {
         let kept = (SAMPLES_MAX as f64 / 2.0 * wanted.div_duration_f64(self.spacing)).min(SAMPLES_MAX as f64 - 1.0);
         let stride = self.samples.len() as f64 / kept.floor();
         let pick = |index: usize| self.samples.get(((index as f64 + scatter(index as u64)) * stride) as usize).copied();
-        self.samples = (0..kept as usize).filter_map(pick).collect();
+        self.samples = Arc::new((0..kept as usize).filter_map(pick).collect());
     }
 }
 

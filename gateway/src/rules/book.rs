@@ -1,12 +1,13 @@
 //! The open alerts, and how a ruling or a person changes one. The states are those of ISA-18.2.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{Alert, Condition, Remark, Severity, Time, Transition};
+use crate::model::{Alert, AlertEvent, Condition, Remark, Severity, Time, Transition};
 
 /// An alert's row keeps this many remarks. The stream keeps them all.
 const REMARKS_MAX: usize = 20;
@@ -61,13 +62,14 @@ pub fn pair_key(rule: &str, sensor: &str) -> String {
 /// A rule has at most one open alert for a sensor.
 #[derive(Debug, Default)]
 pub struct Book {
-    open: BTreeMap<u64, Alert>,
+    /// Each one's last transition, which the tables hold too.
+    open: BTreeMap<u64, Arc<AlertEvent>>,
     ids: HashMap<String, u64>,
 }
 
 impl Book {
     pub fn by_id(&self, id: u64) -> Option<&Alert> {
-        self.open.get(&id)
+        self.open.get(&id).map(|event| &event.alert)
     }
 
     pub fn by_key(&self, key: &str) -> Option<&Alert> {
@@ -75,15 +77,16 @@ impl Book {
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Alert> {
-        self.open.values()
+        self.open.values().map(|event| &event.alert)
     }
 
     /// Takes in an alert's newest row.
-    pub fn apply(&mut self, alert: &Alert) {
+    pub fn apply(&mut self, event: &Arc<AlertEvent>) {
+        let alert = &event.alert;
         let key = pair_key(&alert.rule, &alert.sensor);
         if alert.is_open() {
             self.ids.insert(key, alert.id);
-            self.open.insert(alert.id, alert.clone());
+            self.open.insert(alert.id, event.clone());
         } else if self.open.remove(&alert.id).is_some() {
             self.ids.remove(&key);
         }

@@ -98,6 +98,9 @@ impl Passage {
 }
 
 /// One sensor as one gate sees it.
+///
+/// Its clock and the judged sensor's may disagree by any amount. So a reading's age, and how long the gate has been
+/// true, are each taken by event time and by the monotonic clock, and the longer counts.
 #[derive(Clone, Debug)]
 pub struct Gate {
     pub settings: GateSettings,
@@ -111,7 +114,14 @@ pub struct Gate {
 struct State {
     time: Time,
     value: Option<f64>,
-    true_since: Option<Time>,
+    true_since: Option<Onset>,
+}
+
+/// When a gate turned true.
+#[derive(Clone, Copy, Debug)]
+struct Onset {
+    time: Time,
+    heard: Duration,
 }
 
 impl Gate {
@@ -119,7 +129,7 @@ impl Gate {
         Gate { settings, states: Vec::new(), message: 0, heard: Duration::ZERO }
     }
 
-    /// Takes in a reading that became its sensor's latest, in the message with that number.
+    /// Takes in a reading that is not late, in the message with that number.
     pub fn reading(&mut self, point: &Point, message: u64, uptime: Duration) {
         let before = self.states.last().copied();
         if self.message != message || before.is_some_and(|before| before.time > point.time) {
@@ -127,30 +137,38 @@ impl Gate {
             self.states.shrink_to(4);
         }
         let earlier = before.and_then(|before| before.true_since);
+        let onset = earlier.unwrap_or(Onset { time: point.time, heard: uptime });
         let true_since = match point.value() {
-            Some(value) => self.settings.is_true(value).then(|| earlier.unwrap_or(point.time).min(point.time)),
+            Some(value) => self.settings.is_true(value).then_some(Onset { time: onset.time.min(point.time), ..onset }),
             None => earlier,
         };
         self.states.push(State { time: point.time, value: point.value(), true_since });
         (self.message, self.heard) = (message, uptime);
     }
 
-    /// For a reading at `time` in that message. If the message holds a run of the gate's readings, each covers its time.
-    pub fn at(&self, time: Time, message: u64) -> Passage {
+    /// For a reading in that message, dated `time` and measured at about that uptime. If the message holds a run of the
+    /// gate's readings, each covers its time.
+    pub fn at(&self, time: Time, measured: Duration, message: u64) -> Passage {
         let covering = self.states.partition_point(|state| state.time <= time).saturating_sub(1);
-        self.passage(if self.message == message { self.states.get(covering) } else { self.states.last() }, time)
+        self.passage(
+            if self.message == message { self.states.get(covering) } else { self.states.last() },
+            time,
+            measured,
+        )
     }
 
     /// For a timer, which has no event time: the gate's own clock is taken to have run on since it was last heard.
     pub fn now(&self, uptime: Duration) -> Passage {
         let last = self.states.last();
-        self.passage(last, last.map_or(Time::MIN, |state| state.time.plus(uptime.saturating_sub(self.heard))))
+        self.passage(last, last.map_or(Time::MIN, |state| state.time.plus(uptime.saturating_sub(self.heard))), uptime)
     }
 
-    fn passage(&self, state: Option<&State>, time: Time) -> Passage {
+    fn passage(&self, state: Option<&State>, time: Time, uptime: Duration) -> Passage {
         let Some(state) = state else { return Passage::Missing };
-        let (age, settle) = (time.since(state.time), self.settings.settle.unwrap_or_default().0);
-        match (state.value, state.true_since.map(|since| time.since(since))) {
+        let age = time.since(state.time).max(uptime.saturating_sub(self.heard));
+        let lasted = state.true_since.map(|onset| time.since(onset.time).max(uptime.saturating_sub(onset.heard)));
+        let settle = self.settings.settle.unwrap_or_default().0;
+        match (state.value, lasted) {
             (None, _) => Passage::Bad,
             _ if age > self.settings.max_age.unwrap_or(Period::secs(900)).0 => Passage::TooOld { age },
             (Some(value), None) => Passage::Closed { value },

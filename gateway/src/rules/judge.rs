@@ -9,12 +9,15 @@ use super::scores::Scores;
 use super::slope::Slope;
 use super::words::{amount, duration, estimate};
 use super::{Finding, Learned, Limits, RuleKind, RuleSettings, Ruling, ScorePart, iso};
-use crate::model::{Condition, Point, Reason, Severity, Time};
+use crate::model::{Condition, Reason, Severity, Time};
 
 /// A reading that is not bad.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample<'a> {
+    /// As its clock gave it, which may be wrong.
     pub time: Time,
+    /// On the sensor's timeline, which is steady. Every delay and window is measured in this.
+    pub elapsed: Duration,
     pub value: f64,
     pub reason: Option<Reason>,
     pub unit: Option<&'a str>,
@@ -36,15 +39,19 @@ enum Memory {
     Nothing,
     Rate(Slope),
     Stale { heard: Duration },
-    Flat { since: Option<(Time, f64)> },
+    Flat { since: Option<(Duration, f64)> },
     Baseline(Box<Baseline>),
     Bearing(Box<Scores>),
 }
 
 impl Judge {
-    /// `standing` is what its active alert says, and `latest` the sensor's reading from before the judge began.
-    pub fn new(rule: Arc<RuleSettings>, standing: Option<Condition>, latest: Option<Point>, uptime: Duration) -> Judge {
-        let latest = latest.and_then(|point| Some((point.time, point.value()?)));
+    /// `standing` is what its active alert says, and `latest` the elapsed time and value of the reading before it began.
+    pub fn new(
+        rule: Arc<RuleSettings>,
+        standing: Option<Condition>,
+        latest: Option<(Duration, f64)>,
+        uptime: Duration,
+    ) -> Judge {
         let memory = match rule.kind {
             RuleKind::Threshold | RuleKind::Iso20816 => Memory::Nothing,
             RuleKind::Rate => {
@@ -60,6 +67,22 @@ impl Judge {
         Judge { rule, latch: Latch::new(standing), memory }
     }
 
+    /// Whether it judges by that rule, or by an earlier form of it.
+    pub fn is_of(&self, rule: &RuleSettings) -> bool {
+        self.rule.name == rule.name && self.rule.kind == rule.kind
+    }
+
+    /// What its active alert says.
+    pub fn standing(&self) -> Option<Condition> {
+        self.latch.standing
+    }
+
+    /// Drops whatever a judgement that broke off may have left half done.
+    pub fn start_over(&mut self, standing: Option<Condition>, uptime: Duration) {
+        self.latch = Latch::new(standing);
+        self.hold(uptime);
+    }
+
     /// Goes on under new settings of the same kind, with what it remembers.
     pub fn amend(&mut self, rule: Arc<RuleSettings>) {
         if rule != self.rule {
@@ -70,7 +93,7 @@ impl Judge {
 
     /// Goes on where a judge of the same rule and sensor left off, `outage` ago. What its own alert says stands.
     pub fn resume(&mut self, earlier: Judge, outage: Duration) {
-        if earlier.latch.standing == self.latch.standing {
+        if earlier.rule == self.rule && earlier.latch.standing == self.latch.standing {
             self.latch = earlier.latch;
         }
         self.memory = match earlier.memory {
@@ -98,7 +121,7 @@ impl Judge {
             self.latch.interrupt();
             return None;
         }
-        self.latch.step(&self.rule, seen, sample.time).then(|| match seen {
+        self.latch.step(&self.rule, seen, sample.elapsed).then(|| match seen {
             None => Ruling::Clear,
             Some(condition) if eases => Ruling::Ease(self.finding(condition, measure, sample)),
             Some(condition) => Ruling::Raise(self.finding(condition, measure, sample)),
@@ -147,13 +170,13 @@ impl Judge {
         baseline.save(&self.rule)
     }
 
-    pub fn restore_baseline(&mut self, stored: &Learned, latest: Option<Point>) {
-        self.memory = Memory::Baseline(Box::new(Baseline::restore(stored, latest.map(|point| point.time))));
+    pub fn restore_baseline(&mut self, stored: &Learned, previous: Option<Duration>) {
+        self.memory = Memory::Baseline(Box::new(Baseline::restore(stored, previous)));
     }
 
     /// The condition that the reading shows and the number that shows it, or `None` if it allows no judgement.
     fn assess(&mut self, sample: &Sample<'_>, uptime: Duration) -> Option<(Option<Condition>, f64)> {
-        let (rule, standing, Sample { time, value, .. }) = (&*self.rule, self.latch.standing, *sample);
+        let (rule, standing, Sample { elapsed: time, value, .. }) = (&*self.rule, self.latch.standing, *sample);
         let seen = match &mut self.memory {
             Memory::Nothing if rule.kind == RuleKind::Iso20816 && iso::unit_mismatch(sample.unit).is_some() => {
                 return None;
@@ -170,7 +193,7 @@ impl Judge {
             }
             Memory::Flat { since } => match *since {
                 Some((start, level)) if start <= time && (value - level).abs() <= rule.deadband() => {
-                    (standing.is_some() || time.since(start) >= rule.after()).then_some(Condition::Flat)
+                    (standing.is_some() || time - start >= rule.after()).then_some(Condition::Flat)
                 }
                 _ => since.replace((time, value)).map(|_| None)?,
             },
@@ -188,7 +211,7 @@ impl Judge {
                 seen?
             }
             Memory::Bearing(scores) => {
-                scores.add(sample.part?, time, value).then(|| scores.classify(rule, &self.latch))?
+                scores.add(sample.part?, sample.time, value).then(|| scores.classify(rule, &self.latch))?
             }
         };
         Some((seen, value))
@@ -210,7 +233,7 @@ impl Judge {
                 format!("changing by {}, {side} the limit of {}", estimate(measure, Some(per)), amount(limit, None))
             }
             (Memory::Flat { since: Some((start, _)) }, _) => {
-                format!("stuck at {read} for {}", duration(sample.time.since(*start)))
+                format!("stuck at {read} for {}", duration(sample.elapsed.saturating_sub(*start)))
             }
             (Memory::Baseline(_), _) => {
                 let [limit, normal] = [limit, limits.normal.unwrap_or_default()].map(|it| amount(it, sample.unit));

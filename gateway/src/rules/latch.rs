@@ -1,7 +1,9 @@
 //! On- and off-delays: a change of condition counts only once it has lasted.
 
+use std::time::Duration;
+
 use super::RuleSettings;
-use crate::model::{Condition, Time};
+use crate::model::Condition;
 
 #[derive(Clone, Debug, Default)]
 pub struct Latch {
@@ -13,7 +15,7 @@ pub struct Latch {
 #[derive(Clone, Copy, Debug)]
 struct Pending {
     seen: Option<Condition>,
-    since: Time,
+    since: Duration,
     readings: u32,
 }
 
@@ -36,8 +38,8 @@ impl Latch {
         seen.is_none() || (self.standing, seen) == (Some(Condition::ZoneD), Some(Condition::ZoneC))
     }
 
-    /// Whether the reading at `time`, which shows `seen`, changes what stands.
-    pub fn step(&mut self, rule: &RuleSettings, seen: Option<Condition>, time: Time) -> bool {
+    /// Whether the reading at `time` on its sensor's timeline, which shows `seen`, changes what stands.
+    pub fn step(&mut self, rule: &RuleSettings, seen: Option<Condition>, time: Duration) -> bool {
         let earlier = self.pending.take();
         if seen == self.standing {
             return false;
@@ -55,7 +57,7 @@ impl Latch {
         } else {
             (rule.on_delay(), rule.readings_to_raise())
         };
-        let lasted = time.since(since) >= delay && pending.readings >= readings;
+        let lasted = time - since >= delay && pending.readings >= readings;
         if lasted {
             self.standing = seen;
         } else {

@@ -88,6 +88,8 @@ impl Head {
             outline.arrivals.include(event.arrived);
             outline.last_arrival = event.arrived;
             outline.lead_ns = outline.lead_ns.max(outline.facts.times.max.0.saturating_sub(event.arrived.0));
+        } else if matches!(&event.body, Body::Reading(_, point) if point.is_dated_on_arrival(event.arrived)) {
+            outline.lead_ns = Outline::LEAD_UNKNOWN;
         }
         outline.last = event.offset;
     }

@@ -76,6 +76,9 @@ pub struct Outline {
 }
 
 impl Outline {
+    /// The `lead_ns` of a part with readings that were dated while the gateway's clock was unset.
+    pub const LEAD_UNKNOWN: i64 = i64::MAX;
+
     pub fn new(after: Offset) -> Outline {
         let (facts, arrivals) = (Extent::EMPTY, Span::EMPTY);
         Outline {

@@ -16,6 +16,11 @@ pub struct Bench {
     config: String,
     deriver: Deriver,
     now: Moment,
+    /// The right time, which the system clock need not show.
+    present: Time,
+    is_clock_frozen: bool,
+    /// How many events of the stream are on disk, while the disk takes no more.
+    disk_stalled_at: Option<usize>,
     stream: Vec<Event>,
     names: Vec<String>,
     /// By id, so that an alert's place here is the number that scripts call it by.
@@ -26,11 +31,11 @@ pub struct Bench {
 }
 
 fn time(seconds: &str) -> Time {
-    START.plus(Duration::from_secs_f64(seconds.parse().unwrap()))
+    Time(START.0 + (seconds.parse::<f64>().unwrap() * 1e9) as i64)
 }
 
 fn seconds(time: Time) -> f64 {
-    time.since(START).as_secs_f64()
+    (time.0 - START.0) as f64 / 1e9
 }
 
 fn scope(word: &str) -> Scope {
@@ -46,6 +51,9 @@ impl Bench {
             config: config.to_owned(),
             deriver: Deriver::new(Arc::default(), MAX_FUTURE),
             now: Moment { arrived: START, uptime: Duration::ZERO },
+            present: START,
+            is_clock_frozen: false,
+            disk_stalled_at: None,
             stream: Vec::new(),
             names: Vec::new(),
             alerts: BTreeMap::new(),
@@ -58,6 +66,7 @@ impl Bench {
     }
 
     /// Times are seconds from the script's start. A reading is `SENSOR=VALUE`, `SENSOR=VALUE@TIME` or `SENSOR=bad`.
+    /// `clock` puts the system clock so many seconds off. `recover` loses what came since `stall`, if there was one.
     pub fn run(&mut self, command: &str) -> Vec<String> {
         let note = |words: &[&str]| Note { by: Some("ann".into()), comment: Some(words.join(" ")) };
         match *command.split_whitespace().collect::<Vec<_>>() {
@@ -94,7 +103,17 @@ impl Bench {
                 self.config = self.config.replace(old, new);
                 self.reconfigure();
             }
-            ["restart"] => self.restart(),
+            ["clock", "frozen"] => self.is_clock_frozen = true,
+            ["clock", off] => {
+                self.is_clock_frozen = false;
+                self.now.arrived = Time(self.present.0 + off.parse::<i64>().unwrap() * Time::SECOND_NS);
+            }
+            ["stall"] => self.disk_stalled_at = Some(self.stream.len()),
+            ["recover", outage] => self.recover(parse_duration(outage).unwrap()),
+            ["restart"] => {
+                self.now.uptime = Duration::ZERO;
+                self.restore();
+            }
             ["show", ref kinds @ ..] => self.shown_kinds = kinds.iter().map(ToString::to_string).collect(),
             ["alerts"] => self.output = self.alerts.values().map(summary).collect(),
             ["backtest"] => self.backtest(),
@@ -110,6 +129,9 @@ impl Bench {
             }
             [] => {}
         }
+        if self.disk_stalled_at.is_none() {
+            self.deriver.committed();
+        }
         std::mem::take(&mut self.output)
     }
 
@@ -118,10 +140,17 @@ impl Bench {
     }
 
     fn wait(&mut self, until: Time) {
-        while self.now.arrived < until {
-            let step = until.since(self.now.arrived).min(Duration::from_secs(1));
-            self.now = Moment { arrived: self.now.arrived.plus(step), uptime: self.now.uptime + step };
+        while self.present < until {
+            self.pass(until.since(self.present).min(Duration::from_secs(1)));
             self.emit(|it, turn| it.tick(turn.now, turn.next_offset, turn.events));
+        }
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.present = self.present.plus(time);
+        self.now.uptime += time;
+        if !self.is_clock_frozen {
+            self.now.arrived = self.now.arrived.plus(time);
         }
     }
 
@@ -136,7 +165,9 @@ impl Bench {
                 number => (number.parse().unwrap(), Quality::Good),
             };
             let id = self.sensor(sensor, message);
-            let point = Point { offset: self.next_offset(), time, raw, quality, claimed: None };
+            let claimed = (time > self.now.arrived.plus(MAX_FUTURE)).then_some(time);
+            let time = if claimed.is_some() { self.now.arrived } else { time };
+            let point = Point { offset: self.next_offset(), time, raw, quality, claimed };
             self.deriver.reading(id, &point, self.now);
             self.append(Body::Reading(id, point), message);
         }
@@ -230,15 +261,27 @@ impl Bench {
         self.emit(|it, turn| it.reconfigure(Arc::new(settings), turn.now, turn.next_offset, turn.events));
     }
 
-    /// Everything in memory is lost, and the new deriver gets only what the tables would hold, by way of JSON.
-    fn restart(&mut self) {
+    fn recover(&mut self, outage: Duration) {
+        if let Some(on_disk) = self.disk_stalled_at.take() {
+            self.stream.truncate(on_disk);
+            self.alerts.retain(|id, _| *id <= on_disk as u64);
+        }
+        self.pass(outage);
+        let earlier = self.restore();
+        self.deriver.resume_delays(earlier, self.now);
+    }
+
+    /// A new deriver gets only what the tables would hold, by way of JSON. Returns the old one.
+    fn restore(&mut self) -> Deriver {
         let (mut changes, mut latest) = (BTreeMap::new(), BTreeMap::new());
         for event in &self.stream {
             match &event.body {
                 Body::Reading(id, point) => {
                     latest
                         .entry(*id)
-                        .and_modify(|it: &mut Point| *it = if point.time >= it.time { *point } else { *it })
+                        .and_modify(|it: &mut Point| {
+                            *it = if point.supersedes(it, event.arrived, MAX_FUTURE) { *point } else { *it }
+                        })
                         .or_insert(*point);
                 }
                 Body::Change(change @ Changelog::Sensor(info)) => {
@@ -254,11 +297,12 @@ impl Bench {
                 _ => {}
             }
         }
-        self.now.uptime = Duration::ZERO;
-        self.deriver = Deriver::new(self.deriver.settings().clone(), MAX_FUTURE);
+        let fresh = Deriver::new(self.deriver.settings().clone(), MAX_FUTURE);
+        let earlier = std::mem::replace(&mut self.deriver, fresh);
         changes.values().for_each(|change| self.deriver.restore(change, self.now));
         latest.iter().for_each(|(id, point)| self.deriver.restore_latest(*id, point, self.now));
         self.reconfigure();
+        earlier
     }
 
     /// Says so if a backtest finds the alerts that ran live, and else lists what it finds.

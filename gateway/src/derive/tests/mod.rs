@@ -2,6 +2,7 @@
 //! cause, on lines that start with `>`. [`bench::Bench::run`] lists the commands.
 
 mod bench;
+mod crowds;
 mod signals;
 
 use std::path::Path;

@@ -7,6 +7,7 @@ use millrace_sim::signal::Vibration;
 
 use crate::derive::{BlockInput, Feature, Signals};
 use crate::model::{Fault, Point, Quality, Reason, Samples, Time};
+use crate::vibration::Window;
 
 const BEARING: &str = "bearing = { balls = 9, ball_diameter = 7.94, pitch_diameter = 39.04 }";
 const RATE_HZ: f64 = 12_800.0;
@@ -16,7 +17,7 @@ fn machine() -> Vibration {
 }
 
 fn signals(keys: &str) -> Signals {
-    Signals::new(Arc::new(super::settings(&format!("[[sensor]]\nmatch = 'v'\n{keys}"))))
+    Signals::new(Arc::new(super::settings(&format!("[[sensor]]\nmatch = 'v*'\n{keys}"))))
 }
 
 fn block<'a>(sensor: &'a str, unit: &'a str, samples: &'a Samples) -> BlockInput<'a> {
@@ -108,13 +109,60 @@ fn silence_ends_a_window() {
     assert_eq!(named(&out, "rms").time, Time::from_secs(1000));
 }
 
-#[test]
-fn too_many_open_windows_end_the_quietest_first() {
-    let (mut signals, mut out, samples) = (signals(""), Vec::new(), Samples::Int((0..64).collect()));
-    for channel in 0..400 {
-        signals.block(block(&channel.to_string(), "V", &samples), Duration::from_millis(channel), &|_| None, &mut out);
+/// The qualities of each channel's `rms`, when all send `blocks` blocks of `length` samples in turn.
+fn rms_of_channels(channels: usize, blocks: usize, length: usize) -> Vec<Vec<Quality>> {
+    let mut signals = signals("window = '20s'");
+    let samples = Samples::Int((0..length as i32).map(|index| index * 37 % 1009).collect());
+    let names: Vec<_> = (0..channels).map(|channel| format!("v{channel}")).collect();
+    let mut out = Vec::new();
+    for index in 0..blocks {
+        let uptime = Window::span(index * length, RATE_HZ);
+        for name in &names {
+            let input = BlockInput { time: Time::from_secs(1000).plus(uptime), ..block(name, "V", &samples) };
+            signals.block(input, uptime, &|_| None, &mut out);
+        }
     }
-    assert_eq!(out.first().map(|feature| &*feature.name), Some("0/rms"));
-    signals.flush(None, &|_| None, &mut out);
-    assert_eq!(out.len(), 400 * 4);
+    let qualities = |name| out.iter().filter(|it| it.name == format!("{name}/rms")).map(|it| it.quality).collect();
+    names.iter().map(qualities).collect()
+}
+
+#[test]
+fn one_channel_too_many_costs_only_itself_its_windows_and_says_so() {
+    let qualities = rms_of_channels(17, 4, 128_000);
+    assert_eq!(qualities[..16], vec![vec![Quality::Good; 2]; 16]);
+    assert_eq!(qualities[16], [Quality::Uncertain(Reason::Crowded); 4]);
+}
+
+#[test]
+fn a_crowded_channel_with_tiny_blocks_says_so_once_a_window() {
+    let mut signals = signals("window = '20s'");
+    let samples = Samples::Int((0..16).collect());
+    let mut out = Vec::new();
+    for index in 0..100 {
+        // Only the first block reaches across a multiple of 20 s.
+        let time = Time(1_019_999_000_000).plus(Window::span(index * 16, RATE_HZ));
+        for channel in 0..17 {
+            let name = format!("v{channel}");
+            signals.block(BlockInput { time, ..block(&name, "g", &samples) }, Duration::ZERO, &|_| None, &mut out);
+        }
+    }
+    assert!(out.iter().all(|it| &*it.parent == "v16" && it.quality == Quality::Bad(Reason::Crowded)), "{out:?}");
+    assert_eq!(out.len(), 6);
+
+    // Silence frees the room.
+    signals.flush(Some(Duration::from_secs(3)), &|_| None, &mut out);
+    out.clear();
+    signals.block(block("v16", "g", &Samples::Int((0..2000).collect())), Duration::from_secs(3), &|_| None, &mut out);
+    assert_eq!(out, []);
+}
+
+#[test]
+fn short_blocks_of_a_frozen_clock_fill_whole_windows() {
+    let mut signals = signals("");
+    let mut out = Vec::new();
+    for samples in machine().samples_g(640 + 25_600, 5).chunks(640) {
+        signals.block(block("v", "g", &Samples::F64(samples.to_vec())), Duration::ZERO, &|_| None, &mut out);
+    }
+    let velocities = out.iter().filter(|feature| feature.name == "v/velocity_rms");
+    assert_eq!(Vec::from_iter(velocities.map(|feature| feature.time)), [Time::from_secs(1000); 2]);
 }

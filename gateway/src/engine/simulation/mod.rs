@@ -2,6 +2,7 @@
 
 mod aftermath;
 mod budgets;
+mod clocks;
 mod crashes;
 mod damage;
 mod edges;

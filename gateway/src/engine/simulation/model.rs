@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::world::{World, at, everything};
-use crate::model::{Alert, Block, Body, Changelog, Kinds, Offset, Point, Samples, Selector, Span, Time};
+use crate::model::{
+    Alert, Block, Body, Changelog, Kinds, Offset, Point, Quality, Reason, Samples, Selector, Span, Time,
+};
 use crate::query::{AlertQuery, Answer, EventRow, Page, Queried};
 
 use crate::stream::each_record;
@@ -71,8 +73,11 @@ impl Model {
             match row.event.body {
                 Body::Reading(_, point) if point.time <= at => {
                     let held = latest.entry(name.to_owned()).or_insert(point);
-                    let is_far_ahead = held.time.0 > arrived.0 + 600 * Time::SECOND_NS;
-                    if point.time >= held.time || (is_far_ahead && arrived >= Time::GATEWAY_CLOCK_MIN) {
+                    let is_set = arrived >= Time::GATEWAY_CLOCK_MIN;
+                    let is_guessed = !is_set && point.quality == Quality::Uncertain(Reason::Clock);
+                    let is_dated_on_arrival = point.time == arrived || point.claimed.is_some() || is_guessed;
+                    let held_is_far_ahead = is_set && held.time.0 > arrived.0 + 600 * Time::SECOND_NS;
+                    if point.time >= held.time || is_dated_on_arrival || held_is_far_ahead {
                         *held = point;
                     }
                 }
