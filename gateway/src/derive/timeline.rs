@@ -20,6 +20,8 @@ use crate::model::{Point, Time};
 
 /// Clocks that differ by less than this agree. It allows for times in whole seconds.
 const JITTER: Duration = Duration::from_secs(1);
+/// The same for the system clock. Arrivals are kept to the millisecond.
+const ARRIVAL_JITTER: Duration = Duration::from_millis(2);
 /// A reading dated more than this after its arrival is ahead.
 const AHEAD: Duration = Duration::from_secs(5);
 /// A reading dated at most this long before its arrival is of the present. A feature is as old as its window is long.
@@ -203,8 +205,10 @@ impl Timeline {
         let by_system_clock = self.front_is_dated_on_arrival && point.is_dated_on_arrival(now.arrived);
         let disbelieved = front.claimed.is_some() || point.claimed.is_some();
         let jumped_ahead = self.excursion.is_none() && is_ahead(point.time, now);
-        let may_have_stepped = by_system_clock || disbelieved || jumped_ahead;
-        if may_have_stepped && dated_apart.abs_diff(waited) > JITTER { waited } else { dated_apart }
+        let disagreement = dated_apart.abs_diff(waited);
+        let system_clock_stepped = by_system_clock && disagreement > ARRIVAL_JITTER;
+        let device_clock_stepped = (disbelieved || jumped_ahead) && disagreement > JITTER;
+        if system_clock_stepped || device_clock_stepped { waited } else { dated_apart }
     }
 
     /// To be called before `point` becomes the front.
