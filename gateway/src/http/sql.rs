@@ -1,6 +1,7 @@
 //! SQL: one statement in, and a table or a live feed out. Hanging up cancels the query.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::State;
@@ -18,9 +19,12 @@ use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, JsonBody, Params, csv, schemas};
 use crate::access::Role;
 use crate::model::text::printable_json;
+use crate::net::Backoff;
 use crate::query::Page;
 use crate::sql::{self, Select, Statement, Type};
 use crate::views::{Key, Named, Paging, SqlError, Table, Update};
+
+const PAGE_WAIT_MAX: Duration = Duration::from_secs(30);
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_run_sql, run_sql);
@@ -42,6 +46,7 @@ fn failure(error: SqlError, statement: &str) -> ApiError {
         SqlError::Mistake(mistake) => ApiError::new(StatusCode::BAD_REQUEST, "bad_sql", mistake.explain(statement)),
         SqlError::Limit(_) => ApiError::new(StatusCode::BAD_REQUEST, "limit", error),
         SqlError::Busy(_) => ApiError::busy(error),
+        SqlError::Panic(_) => ApiError::internal(error),
         SqlError::Query(error) => error.into(),
         SqlError::Store(error) => error.into(),
         SqlError::Cancelled | SqlError::File(_) => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", error),
@@ -131,7 +136,8 @@ async fn pull(api: Arc<Api>, query: Arc<(Select, String)>, delivery: Delivery) -
     // An error from here on cuts the transfer off, which a client sees as a failure.
     let complete_from = first.answer.complete_from;
     let rest = stream::try_unfold(first.answer.next.clone(), move |cursor| {
-        let next = cursor.map(|cursor| page(Some(cursor), false));
+        let page = page.clone();
+        let next = cursor.map(|cursor| patiently(move || page(Some(cursor.clone()), false)));
         async move {
             let Some(next) = next else { return Ok(None) };
             match next.await.map_err(|error| error.message)? {
@@ -143,6 +149,19 @@ async fn pull(api: Arc<Api>, query: Arc<(Select, String)>, delivery: Delivery) -
         }
     });
     Ok(respond(&first, &delivery, Body::from_stream(stream::iter([Ok(start)]).chain(rest))))
+}
+
+/// A transfer that has begun waits for memory that other queries hold, since it can no longer be refused cleanly.
+async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(attempt: impl Fn() -> F) -> Result<T, ApiError> {
+    let started = Instant::now();
+    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+    loop {
+        match attempt().await {
+            Err(error) if error.status == StatusCode::SERVICE_UNAVAILABLE && started.elapsed() < PAGE_WAIT_MAX => {}
+            outcome => return outcome,
+        }
+        backoff.wait().await;
+    }
 }
 
 fn frames(columns: &[(String, Type)], updates: impl IntoIterator<Item = Update>) -> Frames {

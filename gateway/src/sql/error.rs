@@ -1,5 +1,6 @@
 //! What is wrong with a statement, and why a running one stops.
 
+use crate::memory::Exhausted;
 use crate::model::nearest;
 
 /// A statement cannot be run as it is written.
@@ -50,6 +51,8 @@ pub enum Halt {
     Cancelled,
     /// The message names the limit.
     Limit(String),
+    /// Other work holds the memory that it needs.
+    NoRoom(Exhausted),
 }
 
 impl Halt {

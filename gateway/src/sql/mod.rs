@@ -5,6 +5,7 @@
 //!
 //! Expressions are flat lists in postfix order, so nothing that handles one recurses, however deep it is.
 
+mod allowance;
 mod error;
 mod expr;
 mod flow;
@@ -15,6 +16,7 @@ mod stored;
 mod syntax;
 mod value;
 
+pub use allowance::Allowance;
 pub use error::{Halt, Mistake};
 pub use flow::{Flow, Mode, Output, Ranking, Record, Stamp};
 pub use parse::{parse, statement_end};

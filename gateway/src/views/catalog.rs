@@ -9,7 +9,7 @@ use super::error::Done;
 use super::kept::Kept;
 use super::table::{Losses, heading};
 use super::{Shared, SqlError, Table, Views};
-use crate::model::{Offset, SharedSort, Time};
+use crate::model::{Offset, SharedSort, Time, catch_panic};
 use crate::sql::{self, Catalog, Create, Name, Plan, Relation, Row, Select, Shape, Statement, Type, Value};
 
 /// The `kind` of a view's definition events. Their body is `{"sql": "CREATE …"}`.
@@ -48,8 +48,9 @@ impl Shared {
             }
         }
         for (name, view) in &new.catalog {
-            let plan = sql::plan(&view.select, &new.catalog, Time::now());
-            let Some(plan) = plan.ok().filter(|plan| is_kept(view, plan)) else { continue };
+            // A query of a view that cannot be planned meets the same trouble, and reports it.
+            let plan = catch_panic(|| sql::plan(&view.select, &new.catalog, Time::now()).ok());
+            let Some(plan) = plan.ok().flatten().filter(|plan| is_kept(view, plan)) else { continue };
             // Replacing a view that it reads makes it another view too, and so does another stream.
             let offsets = Vec::from_iter(plan.views.iter().chain([name]).map(|name| new.stated[name].0));
             let id = xxh3_64(format!("{STORED_FORMAT} {} {offsets:?}", events.stream_id).as_bytes());

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::catalog::{KIND, is_kept};
 use super::error::Done;
 use super::{KEPT_VIEWS_MAX, SqlError, Table, VIEWS_MAX, Views, publish};
-use crate::model::{Definition, Offset, Time};
+use crate::model::{Definition, Offset, Panic, Time};
 use crate::sql::{self, Catalog, Create, Halt, Mistake, Name, Plan, Relation, Shape, Type, Value};
 
 /// Plans one view, and checks that it is what it says it is.
@@ -122,11 +122,14 @@ impl Views {
             return refusal(format!("`{}` reads `{}`: drop that first", reader.name.text, name.text));
         }
         self.define(name, None).await?;
+        publish::forget_cursor(&self.shared, &name.text).await?;
         self.shared.definitions()?;
         self.outcome(name, "dropped")
     }
 }
 
 async fn blocking(work: impl FnOnce() -> Done + Send + 'static) -> Done {
-    tokio::task::spawn_blocking(work).await.unwrap_or(Err(SqlError::Cancelled))
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| error.try_into_panic().map_or(SqlError::Cancelled, |panic| Panic::from(panic).into()))?
 }

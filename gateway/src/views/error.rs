@@ -1,6 +1,7 @@
 //! Why a statement gives no answer, by what its sender can do about it.
 
 use crate::engine::StoreError;
+use crate::model::Panic;
 use crate::query::QueryError;
 use crate::sql::{Halt, Mistake};
 use crate::tables::TableError;
@@ -22,6 +23,8 @@ pub enum SqlError {
     Query(#[from] QueryError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Panic(#[from] Panic),
     #[error("the views' file cannot be used: {0}")]
     File(#[from] TableError),
 }
@@ -38,6 +41,7 @@ impl From<Halt> for SqlError {
     fn from(halt: Halt) -> SqlError {
         match halt {
             Halt::Limit(message) => SqlError::Limit(message),
+            Halt::NoRoom(exhausted) => SqlError::Busy(exhausted.to_string()),
             Halt::Enough | Halt::Cancelled => SqlError::Cancelled,
         }
     }

@@ -1,15 +1,17 @@
-//! Views on a disk that fills, fails and loses power.
+//! Views on a disk that fills, fails and loses power, with bugs of their own, and short of memory.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::{Paging, Views};
+use super::{Paging, SqlError, Views};
 use crate::disk::{Fault, SimulatedDisk};
 use crate::engine::{Engine, StoreSettings, Urgency};
+use crate::memory::Purpose;
 use crate::model::settings::Size;
 use crate::model::{Batch, Hint, NewReading, Time};
 use crate::sql::{Row, Statement, Value, parse};
-use crate::status::{SourceKind, Status};
+use crate::status::{SourceKind, State, Status};
 
 const QUERY: &str = "SELECT sensor, count(*) AS n, sum(value) AS total FROM readings GROUP BY sensor";
 
@@ -32,13 +34,20 @@ async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) 
 
 impl Store {
     fn open(disk: &SimulatedDisk) -> Store {
-        let settings = StoreSettings { readings_size: Size(16 << 20), ..StoreSettings::default() };
+        Store::open_with(disk, StoreSettings { readings_size: Size(16 << 20), ..StoreSettings::default() })
+    }
+
+    fn open_with(disk: &SimulatedDisk, settings: StoreSettings) -> Store {
         let engine = Engine::on_disk(Arc::new(disk.clone()), &settings, Arc::default()).unwrap();
         Store { views: Views::start(&engine, &settings, Status::default()).unwrap(), engine }
     }
 
     async fn define(&self, name: &str) -> bool {
-        let text = format!("CREATE OR REPLACE TABLE {name} AS {QUERY}");
+        self.create(name, QUERY).await
+    }
+
+    async fn create(&self, name: &str, query: &str) -> bool {
+        let text = format!("CREATE OR REPLACE TABLE {name} AS {query}");
         let Ok(Statement::Create(view)) = parse(&text) else { panic!("{text}") };
         self.views.create(*view, &text, &self.views.cancellation()).await.is_ok()
     }
@@ -124,5 +133,64 @@ async fn a_view_that_keeps_up_with_a_turning_ring_misses_nothing_after_a_power_c
     let store = Store::open(&disk);
     assert!(count(store.rows(QUERY).await) < written);
     assert_eq!(count(store.rows("SELECT * FROM totals").await), written);
+    store.stop();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_view_that_panics_is_shown_as_failing_harms_no_other_and_catches_up() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let store = Store::open(&SimulatedDisk::new(3, u64::MAX));
+    assert!(store.define("buggy").await && store.define("sound").await);
+    let buggy = store.views.shared.definitions().unwrap().kept["buggy"].clone();
+    let report = |name: &str| store.views.shared.status.source(SourceKind::View, name).report();
+
+    buggy.panics.store(true, SeqCst);
+    assert!(store.write(0..100, &mut random).await);
+    assert_eq!(store.rows("SELECT * FROM sound").await, store.rows(QUERY).await);
+    eventually("it to be down", async || (report("buggy").state == State::Down).then_some(())).await;
+    assert!(report("buggy").last_error.unwrap().contains("a bug in a view"));
+    assert_eq!((report("sound").state, report("sound").counters.errors), (State::Up, 0));
+
+    buggy.panics.store(false, SeqCst);
+    assert_eq!(store.rows("SELECT * FROM buggy").await, store.rows(QUERY).await);
+    eventually("it to be up", async || (report("buggy").state == State::Up).then_some(())).await;
+    store.stop();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_view_whose_step_gives_too_much_takes_shorter_ones_and_counts_each_reading_once() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let store = Store::open_with(&SimulatedDisk::new(4, u64::MAX), StoreSettings::default());
+    for second in 0..40 {
+        assert!(store.write(second * 1000..second * 1000 + 1, &mut random).await);
+    }
+    let window = "WINDOW HOPPING (SIZE 1000 SECONDS, ADVANCE BY 1 SECOND, GRACE PERIOD 0 SECONDS)";
+    assert!(
+        store.create("hops", &format!("SELECT sensor, count(*) AS n FROM readings {window} GROUP BY sensor")).await
+    );
+    assert!(store.views.shared.definitions().unwrap().kept["hops"].stride.lock().end(0) < 40);
+    let counted = store.rows("SELECT sensor, sum(n) / 1000 AS n FROM hops GROUP BY sensor").await;
+    assert_eq!(counted, store.rows("SELECT sensor, count(*) FROM readings GROUP BY sensor").await);
+    store.stop();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_is_refused_while_others_hold_the_memory_and_gives_back_its_own() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let store = Store::open(&SimulatedDisk::new(5, u64::MAX));
+    assert!(store.write(0..100, &mut random).await);
+    let memory = store.views.shared.reader.memory();
+    let held = || memory.usage().iter().find(|used| used.purpose == "queries").unwrap().bytes;
+    let Ok(Statement::Select(select)) = parse(QUERY) else { panic!() };
+    let pull = || store.views.pull(&select, &Paging::default(), &store.views.cancellation());
+
+    let others = memory.charge(Purpose::Queries, memory.share(Purpose::Queries));
+    assert!(matches!(pull(), Err(SqlError::Busy(cause)) if cause.contains("memory_size")));
+    assert!(matches!(store.views.push(&select, &store.views.cancellation()), Err(SqlError::Busy(_))));
+    drop(others);
+    let answer = pull().unwrap();
+    assert!(held() > 0);
+    drop(answer);
+    assert_eq!(held(), 0);
     store.stop();
 }

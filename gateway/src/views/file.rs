@@ -3,21 +3,20 @@
 //! The file is made when there is first something to store. Keys and values are checksummed together.
 
 use std::collections::BTreeSet;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, Table, TableDefinition};
+use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 
 use super::SqlError;
 use super::error::Done;
 use super::kept::Changes;
 use super::sources::Entry;
-use crate::disk::{Folder, SimulatedDisk, Volume};
+use crate::disk::{Folder, SimulatedDisk, Unreadable, Volume};
 use crate::engine::{OpenError, Verdict};
-use crate::model::{Span, Time};
+use crate::model::{Span, Time, catch_panic};
 use crate::sql::{Row, Stored};
 use crate::stream::codec::{Corrupt, Input, append_checksum, checked};
 use crate::tables::{Revoker, TableError, open_database};
@@ -31,6 +30,7 @@ type Bytes = &'static [u8];
 
 const NAME: &str = "views.redb";
 const CACHE_BYTES: usize = 2 << 20;
+const FAILED_READS_MAX: u32 = 4;
 /// By view, window and key.
 const ROWS: TableDefinition<(u64, i64, Bytes), Bytes> = TableDefinition::new("rows");
 /// By view and piece. Pieces keep redb from rounding a large value up to a power of two.
@@ -58,64 +58,117 @@ pub(super) fn entry((_, key): &RowKey, row: Option<&[u8]>) -> Filed<Entry> {
     Ok((Row::get(&mut Input(key))?, row.map(read).transpose()?))
 }
 
+struct Opened {
+    database: Database,
+    revoker: Revoker,
+    /// False if the file could not be written, and what redb writes on opening is kept in memory.
+    is_writable: bool,
+}
+
+impl Opened {
+    fn abandon(self) {
+        self.revoker.revoke();
+        let _ = catch_panic(|| drop(self.database));
+    }
+}
+
 pub(super) struct ViewFile {
     volume: Volume,
-    database: Mutex<Option<(Database, Revoker)>>,
+    opened: Mutex<Option<Opened>>,
     /// What rows and states may add up to. redb takes up to three times that, with its copies of changed pages.
     pub bytes_max: u64,
     damaged: AtomicBool,
+    /// Since the last commit.
+    failed_reads: AtomicU32,
 }
 
 impl ViewFile {
     pub fn new(volume: Volume, share_bytes: u64) -> ViewFile {
-        ViewFile { volume, database: Mutex::new(None), bytes_max: share_bytes / 3, damaged: false.into() }
+        let bytes_max = share_bytes / 3;
+        ViewFile { volume, opened: Mutex::new(None), bytes_max, damaged: false.into(), failed_reads: 0.into() }
     }
 
-    /// Notes damage for the keeper to act on. After a failed write, redb has to be opened afresh.
-    fn guarded<T>(&self, work: impl FnOnce() -> Done<T>) -> Done<T> {
-        let gave_up = |_| Err(TableError::Damaged("redb gave up on it".to_owned()).into());
-        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(gave_up).inspect_err(|error| match error {
-            SqlError::File(TableError::Damaged(_)) => self.damaged.store(true, SeqCst),
-            SqlError::File(TableError::Io(_)) => self.abandon(),
+    /// Notes trouble for the keeper to act on. A panic counts as damage, so `work` must be little but calls of redb.
+    fn guarded<T>(&self, work: impl FnOnce() -> Filed<T>) -> Done<T> {
+        let outcome = catch_panic(work).unwrap_or_else(|_| Err(TableError::Damaged("redb gave up on it".to_owned())));
+        let Err(error) = outcome else { return Ok(outcome?) };
+        // After an I/O error redb refuses everything until it is opened afresh, and what else it says is in doubt.
+        let latched = self.opened.lock().take_if(|opened| !opened.revoker.is_usable());
+        let is_in_doubt = latched.is_some() || self.volume.read_error(NAME).is_some();
+        match &error {
+            TableError::Damaged(_) if !is_in_doubt => self.damaged.store(true, SeqCst),
+            TableError::Io(error) if Unreadable::of(error).is_some() => {
+                self.failed_reads.fetch_add(1, SeqCst);
+            }
             _ => {}
-        })
+        }
+        if let Some(latched) = latched {
+            latched.abandon();
+        }
+        Err(error.into())
     }
 
-    fn with_database<T>(&self, create: bool, work: impl FnOnce(&Database) -> Filed<T>) -> Filed<Option<T>> {
-        let mut open = self.database.lock();
-        if open.is_none() && (create || self.volume.open_if_present(NAME)?.is_some()) {
-            *open = Some(open_database(&self.volume, NAME, CACHE_BYTES)?);
-        }
-        open.as_ref().map(|(database, _)| work(database)).transpose()
+    fn open(volume: &Volume, is_writable: bool) -> Filed<Opened> {
+        let (database, revoker) = open_database(volume, NAME, CACHE_BYTES)?;
+        Ok(Opened { database, revoker, is_writable })
     }
 
-    fn abandon(&self) {
-        if let Some((database, revoker)) = self.database.lock().take() {
-            revoker.revoke();
-            let _ = catch_unwind(AssertUnwindSafe(|| drop(database)));
+    fn open_to_read(&self) -> Filed<Reading> {
+        let mut opened = self.opened.lock();
+        if opened.is_none() && self.volume.open_if_present(NAME)?.is_some() {
+            *opened = Some(match ViewFile::open(&self.volume, true) {
+                // The disk is read-only or full.
+                Err(TableError::Io(error)) if Unreadable::of(&error).is_none() => {
+                    ViewFile::open(&self.volume.overlay(), false)?
+                }
+                other => other?,
+            });
         }
+        Ok(opened.as_ref().map(|opened| opened.database.begin_read()).transpose()?)
+    }
+
+    fn open_to_write(&self) -> Filed<WriteTransaction> {
+        let mut slot = self.opened.lock();
+        if let Some(unfit) = slot.take_if(|opened| !opened.is_writable || !opened.revoker.is_usable()) {
+            unfit.abandon();
+        }
+        let opened = slot.take().map_or_else(|| ViewFile::open(&self.volume, true), Ok)?;
+        Ok(slot.insert(opened).database.begin_write()?)
     }
 
     pub fn close(&self) {
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(self.database.lock().take())));
+        let _ = catch_panic(|| drop(self.opened.lock().take()));
     }
 
     pub fn is_damaged(&self) -> bool {
         self.damaged.load(SeqCst)
     }
 
+    /// Whether reading it has failed again and again.
+    pub fn is_unreadable(&self) -> bool {
+        self.failed_reads.load(SeqCst) >= FAILED_READS_MAX
+    }
+
+    /// Whether that has lasted so long that the store counts it as damage.
+    pub fn is_given_up(&self) -> bool {
+        self.volume.is_given_up(NAME)
+    }
+
     pub fn remove(&self) -> std::io::Result<()> {
-        self.abandon();
-        if self.volume.open_if_present(NAME)?.is_some() {
-            self.volume.remove(NAME)?;
+        // The lock keeps a query from opening it meanwhile.
+        let mut opened = self.opened.lock();
+        if let Some(opened) = opened.take() {
+            opened.abandon();
         }
+        self.volume.remove(NAME)?;
         self.damaged.store(false, SeqCst);
+        self.failed_reads.store(0, SeqCst);
         Ok(())
     }
 
     pub fn begin_read(&self) -> Done<Reading> {
         self.guarded(|| {
-            let read = self.with_database(false, |database| Ok(database.begin_read()?))?;
+            let read = self.open_to_read()?;
             // A crash may have come before the first commit.
             Ok(read.filter(|read| !matches!(read.open_table(ROWS), Err(redb::TableError::TableDoesNotExist(_)))))
         })
@@ -123,55 +176,73 @@ impl ViewFile {
 
     pub fn rows(&self, read: &Reading, id: u64, span: Span, mut visit: impl FnMut(&RowKey, &[u8]) -> Done) -> Done {
         let Some(read) = read.as_ref().filter(|_| !span.is_empty()) else { return Ok(()) };
-        self.guarded(|| {
-            let table = read.open_table(ROWS).map_err(TableError::from)?;
-            for found in table.range((id, span.min.0, &[][..])..).map_err(TableError::from)? {
-                let (key, row) = found.map_err(TableError::from)?;
+        let table = self.guarded(|| Ok(read.open_table(ROWS)?))?;
+        let mut range = self.guarded(|| Ok(table.range((id, span.min.0, &[][..])..)?))?;
+        let mut row = Vec::new();
+        loop {
+            let next = self.guarded(|| {
+                let Some((key, value)) = range.next().transpose()? else { return Ok(None) };
                 let (of, start, key) = key.value();
-                if of != id || start > span.max.0 {
-                    break;
-                }
-                visit(&(Time(start), key.to_vec()), row.value())?;
+                value.value().clone_into(&mut row);
+                Ok((of == id && start <= span.max.0).then(|| (Time(start), key.to_vec())))
+            })?;
+            let Some(key) = next else { return Ok(()) };
+            let visited = visit(&key, &row);
+            if matches!(visited, Err(SqlError::File(TableError::Damaged(_)))) {
+                self.damaged.store(true, SeqCst);
             }
-            Ok(())
-        })
+            visited?;
+        }
     }
 
-    /// What `take` makes of a view's stored state, if it has one.
-    pub fn state<T>(&self, id: u64, take: impl FnOnce(&mut Input<'_>) -> Result<T, Corrupt>) -> Done<Option<T>> {
+    /// A view's stored state, if it has one.
+    pub fn state(&self, id: u64) -> Done<Option<Vec<u8>>> {
         let Some(read) = self.begin_read()? else { return Ok(None) };
-        let load = || -> Filed<Option<T>> {
+        self.guarded(|| {
             let mut bytes = Vec::new();
             for piece in read.open_table(STATES)?.range((id, 0)..=(id, u64::MAX))? {
                 bytes.extend_from_slice(piece?.1.value());
             }
-            Ok((!bytes.is_empty()).then(|| take(&mut checked(&bytes)?)).transpose()?)
-        };
-        self.guarded(|| Ok(load()?))
+            if bytes.is_empty() {
+                return Ok(None);
+            }
+            let length = checked(&bytes)?.0.len();
+            bytes.truncate(length);
+            Ok(Some(bytes))
+        })
     }
 
     fn read_all(&self) -> Done {
         let reading = self.begin_read()?;
         let Some(read) = &reading else { return Ok(()) };
-        for id in self.guarded(|| Ok(stored_ids(&read.open_table(STATES).map_err(TableError::from)?)?))? {
-            self.state(id, |_| Ok(()))?;
+        for id in self.guarded(|| stored_ids(&read.open_table(STATES)?))? {
+            self.state(id)?;
             self.rows(&reading, id, Span::ALL, |key, row| Ok(entry(key, Some(row)).map(drop)?))?;
         }
         Ok(())
     }
 
+    fn commit(&self, work: impl FnOnce(&mut Writing<'_>) -> Filed<()>) -> Done {
+        self.guarded(|| {
+            let write = self.open_to_write()?;
+            work(&mut Writing { rows: write.open_table(ROWS)?, states: write.open_table(STATES)? })?;
+            Ok(write.commit()?)
+        })?;
+        self.failed_reads.store(0, SeqCst);
+        Ok(())
+    }
+
     /// Commits what `work` writes, and drops all views but `ids`.
     pub fn write(&self, ids: &[u64], work: impl FnOnce(&mut Writing<'_>) -> Filed<()>) -> Done {
-        let commit = || -> Filed<()> {
-            let Some(write) = self.with_database(true, |database| Ok(database.begin_write()?))? else { return Ok(()) };
-            let mut writing = Writing { rows: write.open_table(ROWS)?, states: write.open_table(STATES)? };
+        self.commit(|writing| {
             let stored = stored_ids(&writing.states)?;
             stored.into_iter().filter(|id| !ids.contains(id)).try_for_each(|id| writing.drop_view(id))?;
-            work(&mut writing)?;
-            drop(writing);
-            Ok(write.commit()?)
-        };
-        self.guarded(|| Ok(commit()?))
+            work(writing)
+        })
+    }
+
+    pub fn forget(&self, id: u64) -> Done {
+        self.commit(|writing| writing.drop_view(id))
     }
 }
 

@@ -11,8 +11,12 @@ use crate::model::{
     Body, Changelog, Event, Kind, Kinds, Matcher, Offset, Point, Selector, SensorId, SensorMap, Span, Time,
 };
 use crate::query::{Queried, QueryError, Reader, Stretch};
-use crate::sql::{Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_point};
+use crate::sql::{Allowance, Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_point};
 use crate::tables::Tables;
+
+/// About what it keeps for each sensor whose readings matter, and for each sensor and open alert of its fold.
+const ROW_BYTES: usize = 256;
+const FOLDED_BYTES: usize = 400;
 
 pub(super) struct Follower {
     pub flow: Flow,
@@ -29,6 +33,8 @@ pub(super) struct Follower {
     fold: Option<Tables>,
     /// Whether the tables must be fed whole before the next event.
     unprimed: bool,
+    /// For `rows` and `fold`.
+    allowance: Allowance,
 }
 
 impl Follower {
@@ -38,13 +44,21 @@ impl Follower {
         let (by_columns, unprimed) = (plan.takes_columns() && !in_order, plan.reads_tables());
         let selectors = plan.sources.iter().map(|source| source.selector()).collect();
         let (losses, rows, fold) = Default::default();
-        Follower { flow, position, losses, by_columns, selectors, rows, unmet: 0, fold, unprimed }
+        let allowance = flow.another_allowance();
+        Follower { allowance, flow, position, losses, by_columns, selectors, rows, unmet: 0, fold, unprimed }
     }
 
-    pub fn from_now(flow: Flow, reader: &Reader) -> Queried<Follower> {
+    pub fn from_now(flow: Flow, reader: &Reader) -> Done<Follower> {
         let fold = flow.plan().reads_tables().then(|| reader.fold_now()).transpose()?;
         let position = fold.as_ref().map_or_else(|| reader.offset(), |fold| Ok(fold.offset))?;
-        Ok(Follower { fold, ..Follower::new(flow, position, true) })
+        let mut follower = Follower { fold, ..Follower::new(flow, position, true) };
+        follower.cover()?;
+        Ok(follower)
+    }
+
+    fn cover(&mut self) -> Result<(), Halt> {
+        let folded = self.fold.as_ref().map_or(0, |fold| fold.sensors.count() + fold.open_alerts.len());
+        self.allowance.cover(self.rows.count() * ROW_BYTES + folded * FOLDED_BYTES)
     }
 
     /// Feeds the next stretch, which ends by `up_to`. After an error the flow must not be used again.
@@ -89,8 +103,9 @@ impl Follower {
     ) -> Queried<Stretch> {
         let range = (self.position, up_to);
         if self.by_columns {
+            let now = Time::now();
             return reader.runs((&self.selectors[0], self.flow.plan().sources[0].span), range, |sensor, points| {
-                *flowed = self.flow.feed_run(sensor, points, out);
+                *flowed = self.flow.feed_run(sensor, points, now, out);
                 if flowed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             });
         }
@@ -103,6 +118,10 @@ impl Follower {
             (self.fold, self.unprimed) = (Some(fold), false);
         }
         self.meet_sensors(reader)?;
+        if let Err(halt) = self.cover() {
+            *flowed = Err(halt);
+            return Ok(Stretch { reached: self.position, gaps: Vec::new() });
+        }
         let selected: SensorMap<()> = self.rows.entries_from(0).map(|(number, _)| (number, ())).collect();
         let kinds = Kinds::of(&[Kind::Reading, Kind::Sensor, Kind::Tombstone, Kind::Alert]);
         let sources = self.flow.plan().sources.iter().filter(|source| source.relation.holds_readings());

@@ -9,13 +9,17 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::error::Done;
 use super::file::{self, Reading, RowKey};
 use super::sources::Entry;
+use super::stride::Stride;
 use super::table::Losses;
 use super::{Shared, SqlError, VIEW_STATE_BYTES_MAX};
+use crate::memory::Purpose;
 use crate::model::{Offset, Span, Time};
-use crate::sql::{Create, Halt, Plan, Value};
+use crate::sql::{Allowance, Create, Halt, Plan, Value};
 
 /// Rows in their stored form; `None` is a deletion.
 pub(super) type Changes = BTreeMap<RowKey, Option<Vec<u8>>>;
+/// What a key or a row takes in a map, beside its own bytes.
+pub(super) const ENTRY_BYTES: usize = 128;
 /// Asked now and then whether to go on waiting.
 type Patience<'a> = &'a dyn Fn() -> Result<(), Halt>;
 
@@ -29,6 +33,10 @@ pub(super) struct Kept {
     pub defined_at: Offset,
     pub shown: Mutex<Shown>,
     pub moved: Condvar,
+    /// It outlives a restart of the view.
+    pub stride: Mutex<Stride>,
+    #[cfg(test)]
+    pub panics: std::sync::atomic::AtomicBool,
 }
 
 #[derive(Default)]
@@ -44,17 +52,46 @@ pub(super) struct Shown {
     /// Why it has stopped for good.
     failure: Option<String>,
     /// What each push query has yet to take. One that is missing here has lost track.
-    pub subscribers: Vec<Weak<Mutex<Changes>>>,
+    pub subscribers: Vec<Weak<Mutex<Backlog>>>,
+}
+
+/// The changes that a push query has yet to take.
+pub(super) struct Backlog {
+    changes: Changes,
+    bytes: usize,
+    allowance: Allowance,
+}
+
+impl Backlog {
+    fn add(&mut self, changes: &Changes) -> Result<(), Halt> {
+        for (key, row) in changes {
+            if self.changes.insert(key.clone(), row.clone()).is_none() {
+                self.bytes += ENTRY_BYTES + key.1.len() + row.as_ref().map_or(0, Vec::len);
+            }
+        }
+        if self.bytes > VIEW_STATE_BYTES_MAX {
+            return Err(Halt::state(VIEW_STATE_BYTES_MAX));
+        }
+        self.allowance.cover(self.bytes)
+    }
+
+    fn take(&mut self) -> Changes {
+        self.bytes = 0;
+        self.allowance = self.allowance.another();
+        std::mem::take(&mut self.changes)
+    }
 }
 
 impl Shown {
     pub fn add(&mut self, changes: Changes) {
         self.subscribers.retain(|subscriber| {
-            subscriber.upgrade().is_some_and(|waiting| {
-                let mut waiting = waiting.lock();
-                waiting.extend(changes.iter().map(|(key, row)| (key.clone(), row.clone())));
-                waiting.len() < VIEW_STATE_BYTES_MAX / 128
-            })
+            let Some(backlog) = subscriber.upgrade() else { return false };
+            let mut backlog = backlog.lock();
+            let added = backlog.add(&changes);
+            if added.is_err() {
+                backlog.take();
+            }
+            added.is_ok()
         });
         if !changes.is_empty() {
             Arc::make_mut(&mut self.fresh).extend(changes);
@@ -69,9 +106,19 @@ impl Shown {
 
 impl Kept {
     pub fn new(id: u64, view: &Create, plan: Plan, defined_at: Offset) -> Kept {
-        let (name, publishes, retention_ns) = (view.name.text.clone(), view.publish, view.retention_ns);
-        let (shown, moved) = Default::default();
-        Kept { id, name, plan: Arc::new(plan), publishes, retention_ns, defined_at, shown, moved }
+        Kept {
+            id,
+            name: view.name.text.clone(),
+            plan: Arc::new(plan),
+            publishes: view.publish,
+            retention_ns: view.retention_ns,
+            defined_at,
+            shown: Mutex::default(),
+            moved: Condvar::new(),
+            stride: Mutex::default(),
+            #[cfg(test)]
+            panics: false.into(),
+        }
     }
 
     pub fn fail(&self, reason: &str) {
@@ -119,9 +166,11 @@ impl Kept {
     ) -> Done<Snapshot> {
         let mut shown = self.reached(shared, offset, patience)?;
         let subscription = follows.then(|| {
-            let waiting = Arc::default();
+            let allowance = shared.allowance(Purpose::Queries);
+            let waiting =
+                Arc::new(Mutex::new(Backlog { changes: Changes::new(), bytes: 0, allowance: allowance.another() }));
             shown.subscribers.push(Arc::downgrade(&waiting));
-            Subscription { kept: self.clone(), waiting, fed: BTreeSet::new() }
+            Subscription { kept: self.clone(), waiting, fed: BTreeSet::new(), allowance }
         });
         let (fresh, floor, losses) = (shown.fresh.clone(), shown.floor, shown.losses.clone());
         Ok(Snapshot { id: self.id, stored: shared.file.begin_read()?, fresh, floor, losses, subscription })
@@ -149,6 +198,7 @@ impl Snapshot {
         let mut visit = |key: &RowKey, row: &[u8]| {
             if let Some(subscription) = &mut self.subscription {
                 subscription.fed.insert(key.clone());
+                subscription.cover()?;
             }
             visit(file::entry(key, Some(row))?)
         };
@@ -164,25 +214,32 @@ impl Snapshot {
 
 pub(super) struct Subscription {
     kept: Arc<Kept>,
-    waiting: Arc<Mutex<Changes>>,
+    waiting: Arc<Mutex<Backlog>>,
     /// The rows that the query has, so that those which retention takes can be deleted from it.
     fed: BTreeSet<RowKey>,
+    /// For `fed`.
+    allowance: Allowance,
 }
 
 impl Subscription {
+    fn cover(&mut self) -> Result<(), Halt> {
+        self.allowance.cover(self.fed.len() * ENTRY_BYTES)
+    }
+
     /// What has changed, up to `offset` at least.
     pub fn take(&mut self, shared: &Shared, offset: Offset, patience: Patience) -> Done<Vec<Entry>> {
         let shown = self.kept.reached(shared, offset, patience)?;
         if !shown.subscribers.iter().any(|subscriber| subscriber.as_ptr() == Arc::as_ptr(&self.waiting)) {
             return Err(SqlError::Busy(format!("the query lost track of `{}`: run it again", self.kept.name)));
         }
-        let (mut changes, floor) = (std::mem::take(&mut *self.waiting.lock()), shown.floor);
+        let (mut changes, floor) = (self.waiting.lock().take(), shown.floor);
         drop(shown);
         changes.retain(|(start, _), _| Some(*start) >= floor);
         changes.extend(self.fed.iter().take_while(|(start, _)| Some(*start) < floor).map(|key| (key.clone(), None)));
         for (key, row) in &changes {
             let _ = if row.is_some() { self.fed.insert(key.clone()) } else { self.fed.remove(key) };
         }
+        self.cover()?;
         Ok(changes.iter().map(|(key, row)| file::entry(key, row.as_deref())).collect::<Result<_, _>>()?)
     }
 }

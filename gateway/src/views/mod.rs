@@ -18,8 +18,10 @@ mod kept;
 mod publish;
 mod pull;
 mod push;
+mod retention;
 mod running;
 mod sources;
+mod stride;
 mod table;
 
 use std::sync::Arc;
@@ -39,9 +41,10 @@ pub use pull::Paging;
 pub use push::{Push, Update};
 pub use table::{Key, Named, Table};
 
-use crate::engine::{Engine, StoreSettings};
+use crate::engine::{Engine, Limits, StoreSettings};
+use crate::memory::Purpose;
 use crate::query::Reader;
-use crate::sql::Halt;
+use crate::sql::{Allowance, Halt};
 use crate::status::Status;
 
 /// For a pull query, a push query's snapshot, and any one step of a push query or a view.
@@ -51,8 +54,6 @@ const VIEW_STATE_BYTES_MAX: usize = 16 << 20;
 const PUSH_QUERIES_MAX: usize = 32;
 const VIEWS_MAX: usize = 256;
 const KEPT_VIEWS_MAX: usize = 32;
-/// Views get one part in so many of `readings_size`.
-const DISK_SHARE: u64 = 16;
 
 struct Shared {
     engine: Engine,
@@ -70,6 +71,10 @@ struct Shared {
 }
 
 impl Shared {
+    fn allowance(&self, purpose: Purpose) -> Allowance {
+        Allowance::new(self.reader.memory(), purpose)
+    }
+
     fn wake_keeper(&self) {
         *self.wanted.0.lock() = true;
         self.wanted.1.notify_one();
@@ -91,7 +96,7 @@ impl Views {
             engine: engine.clone(),
             status,
             runtime: Handle::current(),
-            file: ViewFile::new(published.volume.clone(), store.readings_size.0 / DISK_SHARE),
+            file: ViewFile::new(published.volume.clone(), Limits::new(store).views_bytes),
             reader: Reader::new(published),
             definitions: Mutex::default(),
             defining: Default::default(),

@@ -13,10 +13,11 @@ use super::follower::Follower;
 use super::sources::Feeding;
 use super::table::{Losses, heading};
 use super::{QUERY_STATE_BYTES_MAX, SqlError, Table, Views, watchdog};
+use crate::memory::Purpose;
 use crate::model::{Offset, Time, quote};
 use crate::query::{Page, QueryError};
 use crate::sql::{
-    self, Flow, Halt, Mode, Output, Ranking, Record, Row, Select, Stamp, Stored, row_bytes, stored_fields,
+    self, Allowance, Flow, Halt, Mode, Output, Ranking, Record, Row, Select, Stamp, Stored, row_bytes, stored_fields,
 };
 use crate::stream::codec::{append_checksum, checked};
 
@@ -64,14 +65,17 @@ impl Views {
         let page_rows = paging.limit.or(own_limit).unwrap_or(Page::LIMIT_DEFAULT).clamp(1, Page::LIMIT_MAX);
         let given = earlier.as_ref().map_or(0, |(given, _)| *given);
 
-        let mut ranking = Ranking::new(plan.clone(), page_rows, earlier, 2 * QUERY_STATE_BYTES_MAX);
-        let mut flow = Flow::new(plan.clone(), Mode::Pull, QUERY_STATE_BYTES_MAX);
+        let allowance = || self.shared.allowance(Purpose::Queries);
+        let mut ranking = Ranking::new(plan.clone(), page_rows, earlier, 2 * QUERY_STATE_BYTES_MAX, allowance());
+        let mut flow = Flow::new(plan.clone(), Mode::Pull, QUERY_STATE_BYTES_MAX, allowance());
         flow.interrupt_with(watchdog(cancel));
         let (mut losses, rank) = (Losses::default(), &mut |record: Record<'_>| ranking.take(record));
         let outcome = match (plan.reads_stream(), plan.is_table && plan.sources.len() > 1) {
             (false, _) => self.read_tables(flow, &definitions, offset, &mut losses, rank),
             (true, false) => self.read_stream(flow, (now, offset), &mut losses, rank),
-            (true, true) => settling(rank, |settle| self.read_stream(flow, (now, offset), &mut losses, settle)),
+            (true, true) => {
+                settling(rank, allowance(), |settle| self.read_stream(flow, (now, offset), &mut losses, settle))
+            }
         };
         match outcome {
             // The ranking stops the flow once it has all that LIMIT asks for.
@@ -82,7 +86,7 @@ impl Views {
         let next = last.map(|place| Cursor { now, offset, earlier: Some((given + rows.len() as u64, place)) }.text());
         let mut table = losses.answer(reader.stream_id()?, offset, heading(&plan), rows);
         table.answer.next = next;
-        Ok(table)
+        Ok(table.covered_by(ranking.into_allowance())?)
     }
 
     fn read_tables(
@@ -110,14 +114,14 @@ impl Views {
 }
 
 /// A table's rows may be replaced while the stream is replayed, so only those that stand at the end are passed on.
-fn settling(out: &mut Output, fill: impl FnOnce(&mut Output) -> Done) -> Done {
+fn settling(out: &mut Output, mut allowance: Allowance, fill: impl FnOnce(&mut Output) -> Done) -> Done {
     let (mut rows, mut bytes) = (BTreeMap::<Row, Row>::new(), 0);
     fill(&mut |Record { key, row, .. }| {
         let size = |row: &[_]| row_bytes(key) + row_bytes(row);
         bytes += row.map_or(0, size);
         bytes -= rows.remove(key).as_deref().map_or(0, size);
         rows.extend(row.map(|row| (key.to_vec(), row.to_vec())));
-        if bytes > QUERY_STATE_BYTES_MAX { Err(Halt::state(QUERY_STATE_BYTES_MAX)) } else { Ok(()) }
+        if bytes > QUERY_STATE_BYTES_MAX { Err(Halt::state(QUERY_STATE_BYTES_MAX)) } else { allowance.cover(bytes) }
     })?;
     Ok(rows.iter().try_for_each(|(key, row)| out(Record { key, row: Some(row), stamp: &Stamp::default() }))?)
 }

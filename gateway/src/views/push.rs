@@ -12,10 +12,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::error::Done;
 use super::follower::Follower;
 use super::sources::{Feeding, Place};
-use super::table::{Key, Losses, heading};
+use super::table::{Key, Losses, heading, names_bytes};
 use super::{PUSH_QUERIES_MAX, QUERY_STATE_BYTES_MAX, Shared, SqlError, Table, Views, watchdog};
+use crate::memory::Purpose;
 use crate::model::{Gap, Offset, Span, Time};
-use crate::sql::{self, Flow, Halt, Mistake, Mode, Record, Relation, Row, Select, Stored, Type, row_bytes};
+use crate::sql::{self, Allowance, Flow, Halt, Mistake, Mode, Record, Relation, Row, Select, Stored, Type, row_bytes};
 
 /// The most events that one step reads.
 const STEP_EVENTS_MAX: u64 = 1 << 15;
@@ -41,7 +42,6 @@ enum Input {
 }
 
 /// What has come out of the flow and is not yet sent.
-#[derive(Default)]
 struct Outbox {
     is_table: bool,
     rows: Vec<(Offset, Row)>,
@@ -50,9 +50,30 @@ struct Outbox {
     sent: BTreeMap<Row, u64>,
     waiting_bytes: usize,
     sent_bytes: usize,
+    names_bytes: usize,
+    /// It also covers the text of what was last given, until the client has taken that.
+    allowance: Allowance,
 }
 
 impl Outbox {
+    fn new(plan: &sql::Plan, allowance: Allowance) -> Outbox {
+        Outbox {
+            is_table: plan.is_table,
+            rows: Vec::new(),
+            changes: BTreeMap::new(),
+            sent: BTreeMap::new(),
+            waiting_bytes: 0,
+            sent_bytes: 0,
+            names_bytes: names_bytes(&heading(plan)),
+            allowance,
+        }
+    }
+
+    fn cover(&mut self) -> Result<(), Halt> {
+        let text_bytes = self.waiting_bytes + (self.rows.len() + self.changes.len()) * self.names_bytes;
+        self.allowance.cover(self.sent_bytes + self.waiting_bytes + text_bytes)
+    }
+
     fn take(&mut self, Record { key, row, stamp }: Record<'_>) -> Result<(), Halt> {
         let size = |row: Option<&[_]>| row_bytes(key) + row.map_or(0, row_bytes);
         self.waiting_bytes -= self.changes.remove(key).map_or(0, |earlier| size(earlier.as_deref()));
@@ -63,7 +84,7 @@ impl Outbox {
         }
         self.waiting_bytes += size(row);
         let too_large = self.waiting_bytes + self.sent_bytes > QUERY_STATE_BYTES_MAX;
-        if too_large { Err(Halt::state(QUERY_STATE_BYTES_MAX)) } else { Ok(()) }
+        if too_large { Err(Halt::state(QUERY_STATE_BYTES_MAX)) } else { self.cover() }
     }
 
     fn drain_changes(&mut self) -> impl Iterator<Item = (Row, Option<Row>)> {
@@ -101,10 +122,11 @@ impl Views {
         plan.why_not_continuous().map_or(Ok(()), |reason| Err(Mistake::new(0, reason)))?;
         let busy = |_| SqlError::Busy(format!("{PUSH_QUERIES_MAX} push queries are running, which is the limit"));
         let slot = shared.push_slots.clone().try_acquire_owned().map_err(busy)?;
-        let mut flow = Flow::new(plan.clone(), Mode::Push, QUERY_STATE_BYTES_MAX);
+        let mut flow = Flow::new(plan.clone(), Mode::Push, QUERY_STATE_BYTES_MAX, shared.allowance(Purpose::Queries));
         flow.interrupt_with(watchdog(cancel));
 
-        let (mut outbox, mut losses) = (Outbox { is_table: plan.is_table, ..Outbox::default() }, Losses::default());
+        let mut outbox = Outbox::new(&plan, flow.another_allowance());
+        let mut losses = Losses::default();
         let out = &mut |record: Record<'_>| if plan.is_table { outbox.take(record) } else { Ok(()) };
         let mut position = shared.reader.offset()?;
         let input = if !plan.reads_stream() {
@@ -154,6 +176,8 @@ impl Push {
 
     /// Waits until [`Push::step`] may have something.
     pub async fn ready(&mut self) {
+        // It only gives memory back here. If it could not, the next step would say so.
+        let _ = self.outbox.cover();
         sleep_until(self.not_before).await;
         let moved = self.shared.reader.moved_past(self.position);
         if self.polls { timeout(TIMER_INTERVAL, moved).await.unwrap_or_default() } else { moved.await }
@@ -192,7 +216,9 @@ impl Push {
         if self.position == newest {
             self.not_before = started + rest.max(started.elapsed() * 4).min(Duration::from_secs(1));
         }
-        let rows = self.outbox.rows.drain(..).take(usize::try_from(self.rows_left).unwrap_or(usize::MAX));
+        let rows = std::mem::take(&mut self.outbox.rows)
+            .into_iter()
+            .take(usize::try_from(self.rows_left).unwrap_or(usize::MAX));
         updates.extend(rows.inspect(|_| self.rows_left -= 1).map(|(offset, row)| Update::Row(offset, row)));
         updates.extend(self.outbox.drain_changes().map(|(key, row)| Update::Change(self.position, Key(key), row)));
         Ok(updates)

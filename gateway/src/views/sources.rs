@@ -14,6 +14,8 @@ use crate::query::{AlertQuery, Answer, Changes, HourlyRow, Page, Queried, Reader
 use crate::sql::{Flow, Halt, Output, Record, Relation, Row, Source, Stamp, Value, reading_row, set_point};
 
 const PAGE_ROWS: usize = 50_000;
+/// About what a changed row takes between being looked up and being fed.
+const CHANGE_BYTES: usize = 400;
 
 /// A table's row by its key; `None` deletes.
 pub(super) type Entry = (Row, Option<Row>);
@@ -97,9 +99,11 @@ impl Feeding<'_, '_> {
         entry: fn(&R) -> Entry,
     ) -> Done<Offset> {
         let (mut cursor, mut first_offset) = (None, None);
+        let mut allowance = self.flow.another_allowance();
         loop {
             self.flow.interrupted()?;
             let page = read(&self.shared.reader, &Page::new(Some(PAGE_ROWS), cursor))?;
+            allowance.cover(size_of_val(&*page.rows))?;
             self.losses.add(page.complete_from, &page.gaps);
             self.losses.unknown.extend(page.unknown.into_iter().flatten());
             page.rows.iter().try_for_each(|row| feed_entry(self.flow, self.index, &entry(row), self.out))?;
@@ -188,6 +192,8 @@ impl Feeding<'_, '_> {
                 changed
             }
         };
+        let mut allowance = self.flow.another_allowance();
+        allowance.cover(changed.len() * CHANGE_BYTES)?;
         Ok(changed.iter().try_for_each(|entry| feed_entry(self.flow, self.index, entry, self.out))?)
     }
 }

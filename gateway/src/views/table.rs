@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 
 use crate::model::{Gap, Offset, StreamId, Time};
 use crate::query::Answer;
-use crate::sql::{Row, Type, Value, stored_fields};
+use crate::sql::{Allowance, Halt, Row, Type, Value, row_bytes, stored_fields};
 
 /// What an answer may lack.
 #[derive(Clone, Debug, Default)]
@@ -29,7 +29,7 @@ impl Losses {
         let Losses { complete_from, gaps, late, unknown } = self;
         let unknown = (!unknown.is_empty()).then_some(unknown);
         let answer = Answer { complete_from, gaps, unknown, ..Answer::at(stream_id, offset, rows) };
-        Table { columns, answer, late, keys: None }
+        Table { columns, answer, late, keys: None, _allowance: None }
     }
 }
 
@@ -40,6 +40,21 @@ pub struct Table {
     pub late: u64,
     /// In a push query's snapshot, each row's key.
     pub(super) keys: Option<Vec<Key>>,
+    pub(super) _allowance: Option<Allowance>,
+}
+
+impl Table {
+    /// Counts its rows, and the text that is about to be made of them, against the memory budget until it is dropped.
+    pub(super) fn covered_by(self, mut allowance: Allowance) -> Result<Table, Halt> {
+        let names = names_bytes(&self.columns);
+        allowance.cover(self.answer.rows.iter().map(|row| 2 * row_bytes(row) + names).sum())?;
+        Ok(Table { _allowance: Some(allowance), ..self })
+    }
+}
+
+/// What the names add to each row in JSON.
+pub(super) fn names_bytes(columns: &[(String, Type)]) -> usize {
+    columns.iter().map(|(name, _)| name.len() + 4).sum()
 }
 
 /// A row as an object, by column name.
@@ -66,7 +81,7 @@ impl Serialize for Key {
 
 impl Serialize for Table {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (Table { columns, answer, late, keys }, mut map) = (self, serializer.serialize_map(None)?);
+        let (Table { columns, answer, late, keys, .. }, mut map) = (self, serializer.serialize_map(None)?);
         let described = columns.iter().map(|(name, kind)| serde_json::json!({"name": name, "type": kind.name()}));
         map.serialize_entry("stream_id", &answer.stream_id)?;
         map.serialize_entry("offset", &answer.offset)?;

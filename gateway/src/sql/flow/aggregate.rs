@@ -158,9 +158,13 @@ impl Aggregate {
         Ok(())
     }
 
+    pub fn follow_clock(&mut self, now: Time) {
+        self.groups.values_mut().for_each(|group| group.follow_clock(now));
+    }
+
     pub fn pass_time(&mut self, plan: &Grouping, now: Time, down: &mut Down) -> Flowed {
         let mut waiting = self.groups.iter_mut().take_while(|_| plan.only_closed);
-        waiting.try_for_each(|(key, group)| group.close_due(plan, key, now, down))
+        waiting.try_for_each(|(key, group)| group.pass_time(plan, key, now, down))
     }
 
     pub fn shed(&mut self, plan: &Grouping, down: &mut Down) -> Flowed {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::accumulator::Accumulator;
-use super::progress::{Progress, shifted};
+use super::closed::Closed;
+use super::progress::{Before, Progress, disproves, shifted};
 use super::{Down, Stamp};
 use crate::model::Time;
 use crate::sql::error::Flowed;
@@ -40,12 +41,11 @@ pub(super) struct Group {
     /// By their start.
     cells: BTreeMap<Time, Cell>,
     progress: Progress,
-    /// No row is taken for what ends by then: its state is gone.
-    closed_to: Option<Time>,
+    closed: Closed,
     /// The starts of the cells that have changed since the last flush.
     pub changed: Vec<Time>,
 }
-stored_fields!(Group: cells, progress, closed_to);
+stored_fields!(Group: cells, progress, closed);
 
 /// Without one, a window takes late rows for as long as its state is kept.
 fn grace_ns(plan: &Grouping) -> Option<i64> {
@@ -68,7 +68,7 @@ impl Group {
     pub fn bytes(&self) -> usize {
         let cell = |cell: &Cell| 80 + cell.accumulators.iter().map(Accumulator::bytes).sum::<usize>();
         // A map's first node has room for eleven entries.
-        512 + self.progress.bytes() + self.cells.values().map(cell).sum::<usize>()
+        512 + self.progress.bytes() + self.closed.bytes() + self.cells.values().map(cell).sum::<usize>()
     }
 
     /// Calls `add` for each window that holds the stamp's time. Returns whether one of them had closed.
@@ -89,20 +89,20 @@ impl Group {
         if plan.only_closed {
             self.close_due(plan, key, now, down)?;
         }
-        let passed = grace_ns(plan).map(|grace| shifted(self.progress.note(stamp), -grace));
+        let passed = self.note(plan, stamp);
         let mut missed = false;
         if let Some(advance) = window.advance_ns {
-            let (last, closed_to) = (Window::last_start(advance, stamp.time), passed.max(self.closed_to));
+            let last = Window::last_start(advance, stamp.time);
             for start in (0..=window.size_ns / advance).map(|back| shifted(last, -back * advance)) {
                 let end = shifted(start, window.size_ns);
-                if end > stamp.time && Some(end) > closed_to {
+                if end > stamp.time && Some(end) > passed && !self.closed.contains(shifted(end, -1)) {
                     add(self.touch(plan, start, end), down);
                     down.work()?;
                 } else {
                     missed |= end > stamp.time;
                 }
             }
-        } else if Some(window.beyond(stamp.time)) > passed && Some(stamp.time) >= self.closed_to {
+        } else if Some(window.beyond(stamp.time)) > passed && !self.closed.contains(stamp.time) {
             add(self.join_sessions(plan, key, stamp.time, window.size_ns, down)?, down);
         } else {
             missed = true;
@@ -111,6 +111,21 @@ impl Group {
             self.close_due(plan, key, now, down)?;
         }
         Ok(missed)
+    }
+
+    /// Notes a reading's time. Returns the time by which a window must not have ended to take it, if there is one.
+    fn note(&mut self, plan: &Grouping, stamp: &Stamp) -> Option<Time> {
+        if disproves(stamp, self.closed.sealed_to) {
+            self.closed.unseal();
+        }
+        let grace = grace_ns(plan)?;
+        match self.progress.note(stamp) {
+            Before::Reached(time) => Some(shifted(time, -grace)),
+            Before::Void => {
+                self.closed.unseal();
+                None
+            }
+        }
     }
 
     pub fn touch(&mut self, plan: &Grouping, start: Time, end: Time) -> &mut Cell {
@@ -148,12 +163,40 @@ impl Group {
         Ok(cell)
     }
 
-    pub fn close_due(&mut self, plan: &Grouping, key: &[Value], now: Time, down: &mut Down) -> Flowed {
+    fn close_due(&mut self, plan: &Grouping, key: &[Value], now: Time, down: &mut Down) -> Flowed {
         let (Some(window), Some(grace)) = (plan.window, grace_ns(plan)) else { return Ok(()) };
         while let Some((_, oldest)) = self.cells.first_key_value()
             && self.progress.has_reached(shifted(window.beyond(oldest.end), grace), now)
+            && !self.awaits_return(plan, oldest.end, now)
         {
             self.close_oldest(plan, key, down)?;
+        }
+        Ok(())
+    }
+
+    /// Whether to keep the state of a window that the sensor has leapt away from: its clock may be wrong and come back.
+    /// Once the window that it leapt to is well over, so is this one by any clock.
+    fn awaits_return(&self, plan: &Grouping, end: Time, now: Time) -> bool {
+        let (Some(window), Some(grace)) = (plan.window, grace_ns(plan)) else { return false };
+        let Some((next_start, next)) = self.cells.range(end..).next() else { return false };
+        let has_leapt = window.advance_ns.is_some_and(|advance| *next_start >= shifted(end, advance));
+        let well_over = shifted(shifted(next.end, window.size_ns), grace);
+        has_leapt && !plan.only_closed && !self.progress.has_reached(well_over, now)
+    }
+
+    pub fn follow_clock(&mut self, now: Time) {
+        self.progress.follow_clock(now);
+    }
+
+    /// Closes what has waited long enough for quiet sensors, or for sensors whose clocks are far behind.
+    pub fn pass_time(&mut self, plan: &Grouping, key: &[Value], now: Time, down: &mut Down) -> Flowed {
+        self.close_due(plan, key, now, down)?;
+        let (Some(window), Some(grace)) = (plan.window, grace_ns(plan)) else { return Ok(()) };
+        let Some(laggards) = self.progress.laggards_reached(now) else { return Ok(()) };
+        while let Some((&start, cell)) = self.cells.range(shifted(laggards, 1)..).next()
+            && self.progress.has_reached_but_for_laggards(shifted(window.beyond(cell.end), grace), now)
+        {
+            self.close(plan, key, start, down)?;
         }
         Ok(())
     }
@@ -164,8 +207,14 @@ impl Group {
     }
 
     fn close_oldest(&mut self, plan: &Grouping, key: &[Value], down: &mut Down) -> Flowed {
-        let (Some(window), Some((start, cell))) = (plan.window, self.cells.pop_first()) else { return Ok(()) };
-        self.closed_to = self.closed_to.max(Some(window.beyond(cell.end)));
+        let (Some(window), Some((&start, cell))) = (plan.window, self.cells.first_key_value()) else { return Ok(()) };
+        self.closed.sealed_to = self.closed.sealed_to.max(window.beyond(cell.end));
+        self.close(plan, key, start, down)
+    }
+
+    fn close(&mut self, plan: &Grouping, key: &[Value], start: Time, down: &mut Down) -> Flowed {
+        let (Some(window), Some(cell)) = (plan.window, self.cells.remove(&start)) else { return Ok(()) };
+        self.closed.add(start..window.beyond(cell.end));
         // A pull query flushes only at its end, and the list must not grow until then.
         if self.changed.len() > 2 * self.cells.len() + 64 {
             self.changed.retain(|start| self.cells.contains_key(start));

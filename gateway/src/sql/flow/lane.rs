@@ -206,8 +206,11 @@ mod tests {
     use std::collections::BTreeMap;
     use std::sync::Arc;
 
+    use crate::memory::{Memory, Purpose};
     use crate::model::{Point, Quality, Reason, SensorId, SensorInfo, Time};
-    use crate::sql::{Catalog, Flow, Mode, Record, Row, Stamp, Statement, Value, parse, plan, reading_row, set_point};
+    use crate::sql::{
+        Allowance, Catalog, Flow, Mode, Record, Row, Stamp, Statement, Value, parse, plan, reading_row, set_point,
+    };
 
     const NUMBERS: [&str; 14] = [
         "value",
@@ -254,7 +257,8 @@ mod tests {
     fn answer(sql: &str, points: &[Point], in_runs: bool) -> Vec<Value> {
         let Ok(Statement::Select(select)) = parse(sql) else { panic!("{sql}") };
         let plan = Arc::new(plan(&select, &Catalog::default(), Time(0)).expect(sql));
-        let (mut flow, mut rows) = (Flow::new(plan, Mode::Pull, usize::MAX), BTreeMap::<Row, Row>::new());
+        let allowance = Allowance::new(&Memory::default(), Purpose::Queries);
+        let (mut flow, mut rows) = (Flow::new(plan, Mode::Pull, usize::MAX, allowance), BTreeMap::<Row, Row>::new());
         let out = &mut |record: Record<'_>| {
             rows.insert(record.key.to_vec(), record.row.unwrap().to_vec());
             Ok(())
@@ -262,7 +266,7 @@ mod tests {
         let (meta, declared, reported, feature) = Default::default();
         let sensor = SensorInfo { id: SensorId(0), name: "a".into(), meta, declared, reported, feature };
         if in_runs {
-            flow.feed_run(&sensor, points, out).unwrap();
+            flow.feed_run(&sensor, points, Time(0), out).unwrap();
         }
         for point in points.iter().filter(|_| !in_runs) {
             let mut row = reading_row(&sensor);

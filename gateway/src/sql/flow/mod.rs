@@ -5,6 +5,9 @@
 
 mod accumulator;
 mod aggregate;
+#[cfg(test)]
+mod clock_tests;
+mod closed;
 mod group;
 mod join;
 mod lane;
@@ -25,7 +28,7 @@ use window_join::WindowJoin;
 use super::error::Flowed;
 use super::expr::all_hold;
 use super::plan::{Operator, Step};
-use super::{Halt, Plan, Row, Stored, Value, reading_row, set_point, stored_fields};
+use super::{Allowance, Halt, Plan, Row, Stored, Value, reading_row, set_point, stored_fields};
 use crate::model::{Offset, Point, SensorInfo, Time};
 use crate::stream::codec::{Decoded, Input};
 
@@ -154,13 +157,14 @@ pub struct Flow {
     states: Vec<State>,
     context: Context,
     state_bytes_max: usize,
+    allowance: Allowance,
     measure_at_work: u64,
     /// The readings of a run that pass the source's conditions.
     passed: Vec<Point>,
 }
 
 impl Flow {
-    pub fn new(plan: Arc<Plan>, mode: Mode, state_bytes_max: usize) -> Flow {
+    pub fn new(plan: Arc<Plan>, mode: Mode, state_bytes_max: usize, allowance: Allowance) -> Flow {
         // When each table is read once and nothing in it is replaced, its rows need not be remembered.
         let settled = mode == Mode::Pull && !plan.reads_stream();
         let state = |step: &Step| match &step.operator {
@@ -172,11 +176,16 @@ impl Flow {
         };
         let context = Context { mode, stack: Row::new(), work: 0, late: 0, interrupt: Box::new(|| Ok(())) };
         let states = plan.steps.iter().map(state).collect();
-        Flow { plan, states, context, state_bytes_max, measure_at_work: 0, passed: Vec::new() }
+        Flow { plan, states, context, state_bytes_max, allowance, measure_at_work: 0, passed: Vec::new() }
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
+    }
+
+    /// An empty allowance from the flow's own share, for what is held on its behalf.
+    pub fn another_allowance(&self) -> Allowance {
+        self.allowance.another()
     }
 
     /// `check` is asked every few hundred rows whether to go on. After any [`Halt`], the flow must not be used again.
@@ -211,7 +220,9 @@ impl Flow {
     }
 
     /// For a plan that [takes columns](Plan::takes_columns): readings of one sensor, within the source's span.
-    pub fn feed_run(&mut self, sensor: &SensorInfo, points: &[Point], out: &mut Output<'_>) -> Flowed {
+    ///
+    /// Columns do not say when a reading arrived, so `now` stands in for that.
+    pub fn feed_run(&mut self, sensor: &SensorInfo, points: &[Point], now: Time, out: &mut Output<'_>) -> Flowed {
         let Flow { plan, states, context, passed, .. } = self;
         let (source, mut row) = (&plan.sources[0], reading_row(sensor));
         if !all_hold(&source.per_sensor, &row, &mut context.stack) {
@@ -224,7 +235,7 @@ impl Flow {
         }
         let points = if source.per_point.is_empty() { points } else { &passed[..] };
         let mut down = Down { to: plan.steps[source.step].to, steps: &plan.steps, states, context, out };
-        let mut stamp = Stamp { sensor: row[0].clone(), ..Stamp::default() };
+        let mut stamp = Stamp { sensor: row[0].clone(), arrived: now, ..Stamp::default() };
         match down.enter(source.step + 1) {
             (Operator::Aggregate(grouping), State::Aggregate(state), mut down) if Aggregate::takes_runs(grouping) => {
                 state.add_run(grouping, &mut row, &mut stamp, points, &mut down)?;
@@ -276,6 +287,18 @@ impl Flow {
 
     /// Closes what has waited long enough for quiet sensors. Call it only with the input up to date.
     pub fn pass_time(&mut self, now: Time, out: &mut Output<'_>) -> Flowed {
+        for (step, state) in self.plan.steps.iter().zip(&mut self.states) {
+            match (&step.operator, state) {
+                (Operator::Aggregate(plan), State::Aggregate(state)) if plan.only_closed => state.follow_clock(now),
+                (_, State::WindowJoin(state)) => state.follow_clock(now),
+                _ => {}
+            }
+        }
+        self.close_due(now, out)
+    }
+
+    /// As [`Flow::pass_time`], for a moment that need not be the present.
+    pub fn close_due(&mut self, now: Time, out: &mut Output<'_>) -> Flowed {
         self.each_step(out, |step, state, down| match (&step.operator, state) {
             (Operator::Aggregate(plan), State::Aggregate(state)) => state.pass_time(plan, now, down),
             (Operator::Join(plan), State::WindowJoin(state)) => state.pass_time(plan, now, down),
@@ -303,7 +326,10 @@ impl Flow {
             return Ok(());
         }
         let mut bytes = self.state_bytes();
-        if bytes > self.state_bytes_max {
+        let is_crowded = self.context.mode == Mode::View
+            && bytes > self.state_bytes_max / 16
+            && self.allowance.would_crowd_share(bytes);
+        if bytes > self.state_bytes_max || is_crowded {
             self.each_step(out, |step, state, down| match (&step.operator, state) {
                 (Operator::Aggregate(plan), State::Aggregate(state)) => state.shed(plan, down),
                 (Operator::Join(plan), State::WindowJoin(state)) => state.shed(plan, down),
@@ -312,13 +338,18 @@ impl Flow {
             bytes = self.state_bytes();
         }
         self.measure_at_work = self.context.work + 256 + bytes as u64 / 256;
-        if bytes > self.state_bytes_max { Err(Halt::state(self.state_bytes_max)) } else { Ok(()) }
+        if bytes > self.state_bytes_max { Err(Halt::state(self.state_bytes_max)) } else { self.allowance.cover(bytes) }
     }
 
     /// Call it after a flush.
     pub fn save(&self, out: &mut Vec<u8>) {
         self.context.late.put(out);
         self.states.iter().for_each(|state| with_state!(state, state => state.put(out), ()));
+    }
+
+    /// Counts a state that was loaded against the memory budget.
+    pub fn cover_state(&mut self) -> Flowed {
+        self.allowance.cover(self.state_bytes())
     }
 
     /// Takes up what a flow of the same plan saved.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Record;
 use crate::sql::error::Flowed;
-use crate::sql::{Halt, Plan, Row, Value, row_bytes};
+use crate::sql::{Allowance, Halt, Plan, Row, Value, row_bytes};
 
 pub struct Ranking {
     plan: Arc<Plan>,
@@ -25,6 +25,7 @@ pub struct Ranking {
     taken: i64,
     bytes: usize,
     bytes_max: usize,
+    allowance: Allowance,
     place: Row,
 }
 
@@ -39,13 +40,19 @@ fn compare(plan: &Plan, a: &[Value], b: &[Value]) -> Ordering {
 
 impl Ranking {
     /// `earlier` is how many rows the pages before gave, and the place of the last.
-    pub fn new(plan: Arc<Plan>, page_rows: usize, earlier: Option<(u64, Row)>, bytes_max: usize) -> Ranking {
+    pub fn new(
+        plan: Arc<Plan>,
+        page_rows: usize,
+        earlier: Option<(u64, Row)>,
+        bytes_max: usize,
+        allowance: Allowance,
+    ) -> Ranking {
         let (given, after) = earlier.unzip();
         let left = plan.limit.unwrap_or(u64::MAX).saturating_sub(given.unwrap_or(0));
         let skip = if after.is_some() { 0 } else { usize::try_from(plan.skip).unwrap_or(usize::MAX) };
         let (may_go_on, page_rows) = (left > page_rows as u64, left.min(page_rows as u64) as usize);
         let (rows, beyond, taken, bytes, place) = Default::default();
-        Ranking { plan, rows, after, beyond, skip, page_rows, may_go_on, taken, bytes, bytes_max, place }
+        Ranking { plan, rows, after, beyond, skip, page_rows, may_go_on, taken, bytes, bytes_max, allowance, place }
     }
 
     fn wanted(&self) -> usize {
@@ -85,16 +92,21 @@ impl Ranking {
             let mebibytes = self.bytes_max >> 20;
             return Err(Halt::Limit(format!("a page needs more than {mebibytes} MiB: lower its limit or its OFFSET")));
         }
-        Ok(())
+        self.allowance.cover(self.bytes)
     }
 
     /// The page, and if there is another, the place of this one's last row.
-    pub fn page(mut self) -> (Vec<Row>, Option<Row>) {
+    pub fn page(&mut self) -> (Vec<Row>, Option<Row>) {
         self.rows.sort_unstable_by(|a, b| compare(&self.plan, &a.0, &b.0));
         self.rows.drain(..self.skip.min(self.rows.len()));
         let goes_on = self.may_go_on && self.rows.len() > self.page_rows;
         self.rows.truncate(self.page_rows);
         let last = self.rows.last().filter(|_| goes_on).map(|(place, _)| place.clone());
-        (self.rows.into_iter().map(|(_, row)| row).collect(), last)
+        (std::mem::take(&mut self.rows).into_iter().map(|(_, row)| row).collect(), last)
+    }
+
+    /// What has covered its rows, to go on covering the page.
+    pub fn into_allowance(self) -> Allowance {
+        self.allowance
     }
 }

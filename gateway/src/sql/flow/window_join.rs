@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::progress::{Progress, shifted};
+use super::progress::{Before, Progress, disproves, is_punctual, shifted};
 use super::{Down, Mode, Record, Stamp};
 use crate::model::Time;
 use crate::sql::error::Flowed;
@@ -27,6 +27,17 @@ struct Side {
     dropped: Option<Time>,
 }
 stored_fields!(Side: rows, progress, dropped);
+
+impl Side {
+    /// Whether no more partners can come from this side for a row that waits until `due`.
+    fn has_passed(&self, waiting: &Stamp, due: Time, now: Time) -> bool {
+        if is_punctual(waiting.time, waiting.arrived) {
+            self.progress.has_reached_but_for_laggards(due, now)
+        } else {
+            self.progress.has_reached(due, now)
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct WindowJoin {
@@ -61,7 +72,7 @@ impl Joining {
             let (own, other) = if is_right { (&mut *right, &*left) } else { (&mut *left, &*right) };
             let wait_ns = (self.reach_ns(is_right).1 + 1).saturating_add(grace_ns);
             while let Some(oldest) = own.rows.first_entry()
-                && other.progress.has_reached(shifted(oldest.key().0, wait_ns), now)
+                && other.has_passed(&oldest.get().stamp, shifted(oldest.key().0, wait_ns), now)
             {
                 let gone = oldest.remove();
                 own.dropped = own.dropped.max(Some(gone.stamp.time));
@@ -96,7 +107,14 @@ impl WindowJoin {
         });
         let (own, other) = if right { (&mut sides.1, &mut sides.0) } else { (&mut sides.0, &mut sides.1) };
         own.progress.forget(&Value::Null);
-        own.progress.note(stamp);
+        let has_gone_back = own.progress.note(stamp) == Before::Void;
+        if has_gone_back {
+            // Both sides may have the same clock, and this row must not be given up before the other side is heard.
+            other.progress.fall_back(stamp);
+        }
+        if has_gone_back || other.dropped.is_some_and(|dropped| disproves(stamp, dropped)) {
+            other.dropped = None;
+        }
 
         let (back, ahead) = plan.reach_ns(right);
         let (from, to) = (shifted(stamp.time, -back), shifted(stamp.time, ahead));
@@ -116,6 +134,13 @@ impl WindowJoin {
         }
         own.rows.insert((stamp.time, self.count), new);
         plan.grace_ns(down.context.mode).map_or(Ok(()), |grace| plan.expire(sides, grace, stamp.arrived, down))
+    }
+
+    pub fn follow_clock(&mut self, now: Time) {
+        for (left, right) in self.keys.values_mut() {
+            left.progress.follow_clock(now);
+            right.progress.follow_clock(now);
+        }
     }
 
     pub fn pass_time(&mut self, plan: &Joining, now: Time, down: &mut Down) -> Flowed {
