@@ -1,22 +1,32 @@
 //! The stream as it happens: every event, or the alerts' transitions. Both resume from an offset without a gap.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 use super::params::EventKinds;
+use super::room::held;
 use super::routes::Routes;
 use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, Params, Sensors};
 use crate::access::Role;
+use crate::memory::Purpose;
 use crate::model::{Kind, Kinds, Offset, quote};
-use crate::query::{EventQuery, Step};
+use crate::query::{Cursor, EventQuery, Step};
 
 /// Events that one reader holds at a time.
-const STEP_EVENTS_MAX: usize = 512;
+const STEP_EVENTS_MAX: usize = 2048;
+/// One event as a row and as text, with a long name.
+const EVENT_BYTES: usize = 512;
+/// A step of so few readings waits for nothing.
+const FREE_EVENTS_MAX: usize = 32;
+/// A feed loses nothing by waiting, so it outlasts the stalled clients that hold the room.
+const ROOM_WAIT_MAX: Duration = Duration::from_secs(300);
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_event_stream, event_stream);
@@ -50,7 +60,7 @@ async fn alert_stream(
 }
 
 fn follow(
-    api: &Api,
+    api: &Arc<Api>,
     caller: &Caller,
     params: &Params,
     headers: &HeaderMap,
@@ -63,15 +73,34 @@ fn follow(
         return Err(ApiError::new(StatusCode::CONFLICT, "other_stream", message));
     }
     let cursor = api.reader.cursor(after, EventQuery { kinds, selector: params.selector()?, limit: STEP_EVENTS_MAX });
-    let steps = stream::try_unfold(cursor, async |mut cursor| {
-        loop {
-            let frames = frames_of(cursor.next().await?);
-            if !frames.is_empty() {
-                return Ok(Some((frames, cursor)));
-            }
-        }
+    let steps = stream::try_unfold((api.clone(), cursor), move |(api, mut cursor)| async move {
+        let text = next_text(&api, &mut cursor, kinds).await?;
+        Ok(Some((text, (api, cursor))))
     });
-    Ok(sse::respond(api, caller, stream::iter([Ok(Frames::position(after))]).chain(steps)))
+    let position = api.room.hold_answer(Frames::position(after).into_text());
+    Ok(sse::respond_counted(api, caller, stream::iter([position]).chain(steps)))
+}
+
+/// Waits for the next events. Readings come in floods, so a feed of them also waits for room; one of alerts never does.
+async fn next_text(api: &Api, cursor: &mut Cursor, kinds: Kinds) -> Result<Bytes, ApiError> {
+    let memory = &api.room.memory;
+    loop {
+        api.reader.moved_past(cursor.position()).await;
+        let events_behind = api.reader.offset()?.saturating_sub(cursor.position());
+        let step_events = events_behind.min(STEP_EVENTS_MAX as u64) as usize;
+        let is_flood = kinds.contains(Kind::Reading) && step_events > FREE_EVENTS_MAX;
+        let mut reservation = match is_flood {
+            true => memory.reserve(Purpose::Answers, step_events * EVENT_BYTES, ROOM_WAIT_MAX).await?,
+            false => memory.charge(Purpose::Answers, 0),
+        };
+        let _turn = if is_flood { api.replays.acquire().await.ok() } else { None };
+        let mut text = frames_of(cursor.next().await?).into_text();
+        if !text.is_empty() {
+            text.shrink_to_fit();
+            reservation.resize(text.len());
+            return Ok(held(text, reservation));
+        }
+    }
 }
 
 fn last_event_id(headers: &HeaderMap) -> Result<Option<Offset>, ApiError> {

@@ -93,6 +93,8 @@ pub struct Api {
     backtests: Workers,
     queries: Workers,
     backups: Arc<Semaphore>,
+    /// Feeds that are reading many events. Each may decode a stretch of several MiB.
+    replays: Semaphore,
     /// Cancelled when the gateway stops.
     stop: CancellationToken,
 }
@@ -125,6 +127,7 @@ impl Api {
             queries: Workers::new(4),
             backtests: Workers::new(2),
             backups: Arc::new(Semaphore::new(1)),
+            replays: Semaphore::new(3),
             stop: CancellationToken::new(),
         }
     }

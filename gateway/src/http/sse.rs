@@ -42,8 +42,8 @@ impl Frames {
         self.0.extend_from_slice(b"\n\n");
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub(super) fn into_text(self) -> Vec<u8> {
+        self.0
     }
 
     /// Asks for the room to keep them. It ends the job that made them.

@@ -29,7 +29,8 @@ pub enum Purpose {
 use Purpose::{Answers, Bodies, Broker, Imports, Live, Queries, Sensors, Views};
 
 impl Purpose {
-    const ALL: [Purpose; 8] = [Live, Sensors, Bodies, Imports, Answers, Queries, Views, Broker];
+    pub(super) const COUNT: usize = 8;
+    const ALL: [Purpose; Purpose::COUNT] = [Live, Sensors, Bodies, Imports, Answers, Queries, Views, Broker];
     /// These end by themselves, so that waiting for them makes sense.
     const PASSING: [Purpose; 3] = [Imports, Answers, Queries];
 
@@ -89,7 +90,7 @@ struct Account {
 #[derive(Debug)]
 pub(super) struct Ledger {
     size: usize,
-    accounts: [Account; Purpose::ALL.len()],
+    accounts: [Account; Purpose::COUNT],
 }
 
 impl Ledger {
@@ -111,6 +112,12 @@ impl Ledger {
 
     pub fn has_live_room(&self) -> bool {
         self.held(Live) < Live.ceiling(self.size)
+    }
+
+    /// Whether what the purpose itself holds would allow `more`.
+    pub fn is_own_share_free(&self, purpose: Purpose, more: usize) -> bool {
+        let held = self.held(purpose);
+        held.saturating_add(more) <= purpose.ceiling(self.size) || held <= purpose.floor(self.size)
     }
 
     /// Takes `more` if it lies within the purpose's floor.

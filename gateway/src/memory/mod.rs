@@ -16,13 +16,13 @@ mod ledger;
 #[cfg(test)]
 mod tests;
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use crate::model::settings::Size;
@@ -30,6 +30,9 @@ use crate::net::Pool;
 pub use arrival::{Arrival, Arrivals};
 use ledger::Ledger;
 pub use ledger::Purpose;
+
+/// Work that ends by itself does so in this time. What a stalled client holds is not worth keeping others waiting for.
+const RIGHT_OF_WAY_MAX: Duration = Duration::from_secs(10);
 
 /// The budget has no room. Unless the purpose is [`Purpose::Sensors`], the same call may succeed later.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,9 +68,10 @@ struct Shared {
     size: usize,
     ledger: Mutex<Ledger>,
     released: Notify,
-    /// Waiters pass these in turn, so that small ones cannot keep a large one out. Live ingest waits behind nothing else.
-    live_line: tokio::sync::Mutex<()>,
-    common_line: tokio::sync::Mutex<()>,
+    /// Waiters of one purpose pass its line in turn, so that small ones cannot keep a large one out.
+    lines: [tokio::sync::Mutex<()>; Purpose::COUNT],
+    /// Held by the waiter for whom other purposes have to make way. Live ingest neither takes nor heeds it.
+    right_of_way: tokio::sync::Mutex<()>,
     large_messages: Pool,
 }
 
@@ -87,8 +91,8 @@ impl Memory {
             size,
             ledger: Mutex::new(Ledger::new(size)),
             released: Notify::new(),
-            live_line: tokio::sync::Mutex::new(()),
-            common_line: tokio::sync::Mutex::new(()),
+            lines: Default::default(),
+            right_of_way: Default::default(),
             large_messages: Pool::new(size / 12),
         }))
     }
@@ -119,11 +123,11 @@ impl Memory {
         if self.0.ledger.lock().take_guaranteed(purpose, bytes) {
             return Ok(self.reservation(purpose, bytes));
         }
-        let in_turn = async {
-            let _turn = self.line(purpose).lock().await;
-            self.until(purpose, |ledger| ledger.take(purpose, 0, bytes)).await;
-        };
-        match tokio::time::timeout(patience, in_turn).await {
+        if self.is_unopposed(purpose) && self.0.ledger.lock().take(purpose, 0, bytes) {
+            return Ok(self.reservation(purpose, bytes));
+        }
+        self.0.ledger.lock().count_wait(purpose);
+        match timeout(patience, self.take_in_turn(purpose, bytes)).await {
             Ok(()) => Ok(self.reservation(purpose, bytes)),
             Err(_) => Err(self.0.ledger.lock().refuse(purpose, bytes)),
         }
@@ -137,7 +141,8 @@ impl Memory {
     /// Waits until [`Memory::has_live_room`], which depends on the writer alone.
     pub async fn live_room(&self) {
         if !self.has_live_room() {
-            self.until(Purpose::Live, |ledger| ledger.has_live_room()).await;
+            self.0.ledger.lock().count_wait(Purpose::Live);
+            self.until(|ledger| ledger.has_live_room()).await;
         }
     }
 
@@ -160,21 +165,32 @@ impl Memory {
         if bytes <= self.share(Purpose::Live) / 3 * 2 { Purpose::Live } else { Purpose::Imports }
     }
 
-    fn line(&self, purpose: Purpose) -> &tokio::sync::Mutex<()> {
-        if purpose == Purpose::Live { &self.0.live_line } else { &self.0.common_line }
+    /// Whether nobody waits whom this purpose would overtake.
+    fn is_unopposed(&self, purpose: Purpose) -> bool {
+        let is_first = self.0.lines[purpose as usize].try_lock().is_ok();
+        is_first && (purpose == Purpose::Live || self.0.right_of_way.try_lock().is_ok())
     }
 
-    async fn until(&self, purpose: Purpose, mut attempt: impl FnMut(&mut Ledger) -> bool) {
-        let mut has_waited = false;
-        loop {
-            // Listening begins before the attempt, so that no release is missed.
-            let released = pin!(self.0.released.notified());
-            if attempt(&mut self.0.ledger.lock()) {
+    async fn take_in_turn(&self, purpose: Purpose, bytes: usize) {
+        let take = || self.until(|ledger| ledger.take(purpose, 0, bytes));
+        let _turn = self.0.lines[purpose as usize].lock().await;
+        if purpose != Purpose::Live {
+            // While only its own kind is in the way, others gain it nothing by waiting.
+            self.until(|ledger| ledger.is_own_share_free(purpose, bytes)).await;
+            let _right_of_way = self.0.right_of_way.lock().await;
+            if timeout(RIGHT_OF_WAY_MAX, take()).await.is_ok() {
                 return;
             }
-            if !has_waited {
-                self.0.ledger.lock().count_wait(purpose);
-                has_waited = true;
+        }
+        take().await;
+    }
+
+    async fn until(&self, mut attempt: impl FnMut(&mut Ledger) -> bool) {
+        loop {
+            // Listening begins before the attempt, so that no release is missed.
+            let released = self.0.released.notified();
+            if attempt(&mut self.0.ledger.lock()) {
+                return;
             }
             released.await;
         }
@@ -220,7 +236,7 @@ impl Reservation {
             return true;
         }
         let more = bytes - self.bytes;
-        let is_first = self.memory.line(self.purpose).try_lock().is_ok();
+        let is_first = self.memory.is_unopposed(self.purpose);
         let mut ledger = self.memory.0.ledger.lock();
         let is_granted = if is_first {
             ledger.take(self.purpose, self.bytes, more)

@@ -58,6 +58,25 @@ async fn large_work_runs_alone_and_is_not_overtaken() {
 }
 
 #[tokio::test]
+async fn answers_that_wait_for_each_other_hold_up_no_import() {
+    let memory = Memory::default();
+    let _stalled = memory.try_reserve(Answers, memory.share(Answers)).unwrap();
+    let mut chart = pin!(memory.reserve(Answers, MIB, PATIENT));
+    assert!(chart.as_mut().now_or_never().is_none());
+    assert!(memory.reserve(Imports, 10 * MIB, PATIENT).now_or_never().unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn new_charts_make_way_for_an_import_that_waits() {
+    let memory = Memory::default();
+    let _chart = memory.try_reserve(Answers, 20 * MIB).unwrap();
+    let mut import = pin!(memory.reserve(Imports, 150 * MIB, PATIENT));
+    assert!(import.as_mut().now_or_never().is_none());
+    assert!(memory.reserve(Answers, 20 * MIB, PATIENT).now_or_never().is_none());
+    assert!(!memory.charge(Answers, 0).try_grow_in_turn(20 * MIB));
+}
+
+#[tokio::test]
 async fn a_wait_ends_in_a_refusal_and_frees_the_line() {
     let memory = Memory::default();
     let _query = memory.try_reserve(Queries, 90 * MIB).unwrap();

@@ -50,7 +50,7 @@ impl Shared {
             }
         }
         if !hub.publish(session, (topic, retain), message, now) {
-            source.error("a message was not retained: `mqtt.retained_size` is used up");
+            source.error("a message was not retained: `mqtt.retained_size` is used up, or an eighth of `memory_size`");
         }
     }
 
