@@ -112,6 +112,9 @@ impl Client {
         Err(match (status.as_u16(), body["error"]["message"].as_str()) {
             (400, Some(message)) => Failure::usage(message),
             (401, Some(message)) => Failure::other(format!("{message}: give one with --token or MILLRACE_TOKEN")),
+            (507, Some(message)) if body["error"]["code"] == "would_evict" => Failure::other(format!(
+                "{message}\nrun it again with --evict to allow that; what is stored is not stored twice"
+            )),
             (_, Some(message)) => Failure::other(message),
             (_, None) => Failure::other(format!("{place} answered {status}")),
         })

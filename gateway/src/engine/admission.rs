@@ -6,12 +6,13 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::backfill::Backfill;
+use super::budget::{Budget, Need};
 use super::clock::{Clock, wrong_time_in_history};
 use super::draft::Draft;
 use super::inlet::StoreError;
 use super::repeats::{Repeats, Suspect, key};
 use super::roster::{Known, Layers, Roster};
-use super::settings::Limits;
 use super::signal::{NewBlock, Wave};
 use super::traps::{self, Trap};
 use crate::derive::{Deriver, Feature, Moment, Settings};
@@ -48,6 +49,7 @@ pub struct Admission {
     pub(super) waves: Option<WaveFile>,
     pub(super) repeats: Repeats,
     roster: Roster,
+    budget: Arc<Budget>,
     pub(super) deriver: Deriver,
     clock: Clock,
     now: Moment,
@@ -61,9 +63,10 @@ impl Admission {
         published: &Published,
         state: &State,
         settings: Arc<Settings>,
-        limits: &Limits,
+        budget: &Arc<Budget>,
         now: Moment,
     ) -> Admission {
+        let limits = &budget.limits;
         let (tables, mut deriver) = (&state.tables, Deriver::new(settings.clone(), limits.max_future));
         let live = || tables.sensors.iter().filter(|row| row.is_live());
         let sensors = live().map(|row| Changelog::Sensor(row.info.clone()));
@@ -76,12 +79,19 @@ impl Admission {
             waves: None,
             repeats: Repeats::new(Scanner::new(&published.volume), tables.offset, limits.log_readings_max),
             roster: Roster::new(tables, settings, limits),
+            budget: budget.clone(),
             deriver,
             clock: Clock::new(tables.last_arrival, now, limits.max_future),
             now,
             message: tables.offset + 1,
             derived: Vec::new(),
         }
+    }
+
+    /// What the next commit would write: to the log, and to the waveform file.
+    pub(super) fn need(&self) -> Need {
+        let waves = self.waves.as_ref().filter(|_| self.draft.has_samples);
+        Need { frame_bytes: self.draft.frame.bytes() as u64, sample_bytes: waves.map_or(0, WaveFile::waiting_bytes) }
     }
 
     /// Sets the arrival time of what follows.
@@ -101,6 +111,9 @@ impl Admission {
         };
         let labels: Vec<Found> = batch.labels().map(find).collect();
         let stored = self.find_stored(published, batch, &labels).map_err(StoreError::repeats_unknown)?;
+        if let Some(backfill) = Backfill::of(batch, offer.waves, |index| stored.get(index) != Some(&true)) {
+            backfill.check(published, &self.budget, self.need(), self.now.arrived)?;
+        }
         for (index, item) in batch.items().enumerate() {
             let wave = item.waveform().and_then(|_| waves.next());
             if let Some((_, reason)) = offer.left_out.iter().find(|(items, _)| items.contains(&index)) {

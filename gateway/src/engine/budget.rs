@@ -64,6 +64,26 @@ impl Budget {
 
     /// By how much `readings_size` could be passed if the log grew by `frame_bytes`.
     pub fn readings_excess(&self, volume: &Volume, state: &State, frame_bytes: u64) -> u64 {
+        self.excess(volume, state, frame_bytes, 0)
+    }
+
+    /// The most that the keeper will want to evict once such a frame is committed, with so many new hourly rows.
+    pub fn readings_excess_after(&self, volume: &Volume, state: &State, frame_bytes: u64, hour_rows: u64) -> u64 {
+        self.excess(volume, state, frame_bytes + self.limits.log_bytes_max / 2, hour_rows)
+    }
+
+    /// Each eviction rewrites the base, so it should free several times as much.
+    pub fn bytes_to_evict(&self, volume: &Volume, excess: u64) -> u64 {
+        if excess > 0 { excess.max(2 * volume.allocated_bytes(&self.base_name)) } else { 0 }
+    }
+
+    /// What eviction leaves free for the samples to come.
+    pub fn samples_kept_free(&self) -> u64 {
+        self.limits.wave_file_bytes_max / 2
+    }
+
+    /// `later_rows` are hourly rows that a checkpoint will have stored by the time that the room is needed.
+    fn excess(&self, volume: &Volume, state: &State, frame_bytes: u64, later_rows: u64) -> u64 {
         let (limits, usage) = (&self.limits, volume.usage());
         let logs = state.log_bytes + state.frozen_log_bytes + frame_bytes;
         let history_max = limits.hour_bytes_max + limits.alert_bytes_max;
@@ -74,8 +94,12 @@ impl Budget {
             state.tables.fresh_hour_count() + state.flushing.as_ref().map_or(0, |sent| sent.history.hours.len());
         let new_rows = (fresh as u64 + frame_bytes / 4) * History::HOUR_ROW_BYTES;
         let new_rows = new_rows + state.tables.fresh_alerts.len() as u64 * History::ALERT_ROW_BYTES;
-        let copied = volume.allocated_bytes(TableFile::NAME).min(2 * history_max).min(fresh as u64 * 4096);
-        let checkpoint = 3 * state.tables.catalog_bytes + 2 * new_rows.min(history_max) + copied;
+        let table_bytes = volume.allocated_bytes(TableFile::NAME);
+        let grown = (2 * later_rows * History::HOUR_ROW_BYTES).min((2 * history_max).saturating_sub(table_bytes));
+        // Moving staged hours and cutting old ones each change a page of every sensor.
+        let changed_pages = fresh as u64 + later_rows + 2 * state.tables.sensors.count() as u64;
+        let copied = (table_bytes + grown).min(2 * history_max).min(changed_pages * 4096);
+        let checkpoint = 3 * state.tables.catalog_bytes + 2 * new_rows.min(history_max) + copied + grown;
         // The new base stands beside the old, and a segment's hourly rows may outweigh it.
         let eviction = volume.allocated_bytes(&self.base_name) + history_max.min(8 * limits.log_bytes_max);
         // What is set aside is never deleted, so it is not allowed to crowd out everything else.

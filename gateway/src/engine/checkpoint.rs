@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::keeper::{Keeper, closed};
 use crate::derive::Moment;
+use crate::memory::Purpose;
 use crate::model::{Offset, Time};
-use crate::tables::{Checkpoint, Floors, History, TableError, TableSnapshot};
+use crate::tables::{Floors, History, Present, TableError, TableSnapshot};
 
 /// A checkpoint follows each sealing. This one is for a quiet gateway, whose log takes weeks to fill.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(900);
@@ -23,15 +24,32 @@ impl Keeper {
         })
     }
 
+    pub(super) fn is_amid_checkpoint(&self) -> bool {
+        self.published.read().is_none_or(|state| state.flushing.is_some())
+    }
+
+    pub(super) fn floors(&self) -> io::Result<Floors> {
+        Ok(self.published.read().ok_or_else(closed)?.retention.floors)
+    }
+
+    pub(super) fn present(&self) -> io::Result<Present> {
+        let last_arrival = self.published.read().ok_or_else(closed)?.tables.last_arrival;
+        Ok(Present::new(last_arrival, self.budget.limits.max_future))
+    }
+
     pub(super) fn checkpoint(&mut self) -> io::Result<()> {
         let mut state = self.published.write().ok_or_else(closed)?;
         let checkpoint = Arc::new(state.tables.checkpoint());
         state.flushing = Some(checkpoint.clone());
-        let (file, old) = (state.file.clone(), state.retention.floors);
+        let file = state.file.clone();
+        let old = state.retention.floors;
         drop(state);
+        // The rows of a large import outlast its own reservation, and the next import should wait for them.
+        let hours = &checkpoint.history.hours;
+        let is_large = hours.len() > 2 * self.budget.limits.fresh_hours_max;
+        let _memory = is_large.then(|| self.published.memory.charge(Purpose::Imports, hours.memory_bytes() as _));
 
-        let planned = file.snapshot().and_then(|stored| self.floors_for(&stored, &checkpoint, old));
-        let floors = planned.map_err(|error| self.published.report(error))?;
+        let floors = self.floors_for(&checkpoint.history, old)?;
         if floors != old {
             // The base is told first, so that a rebuild drops the same rows.
             self.rebase(0, floors)?;
@@ -42,38 +60,67 @@ impl Keeper {
         Ok(())
     }
 
-    /// Where to cut history so that it fits its share. It is cut to three quarters, so that this is seldom needed.
-    fn floors_for(
-        &self,
-        stored: &TableSnapshot,
-        checkpoint: &Checkpoint,
-        mut floors: Floors,
-    ) -> Result<Floors, TableError> {
-        let (History { hours, alerts }, limits) = (&checkpoint.history, &self.budget.limits);
-        if stored.hour_bytes + hours.len() as u64 * History::HOUR_ROW_BYTES > limits.hour_bytes_max {
-            let (mut by_hour, mut kept) = (stored.bytes_by_hour()?, 0);
-            hours.iter().for_each(|((hour, _), _)| *by_hour.entry(*hour).or_default() += History::HOUR_ROW_BYTES);
-            let overflowing = by_hour.iter().rev().skip(1).find(|(_, bytes)| {
-                kept += **bytes;
-                kept > limits.hour_bytes_max / 4 * 3
-            });
-            floors.hour = overflowing.map_or(floors.hour, |(hour, _)| floors.hour.max(hour + 1));
-        }
-        if stored.alert_bytes + alerts.len() as u64 * History::ALERT_ROW_BYTES > limits.alert_bytes_max {
-            let (after, mut kept) = (floors.alerts_offset, 0);
-            let mut weigh = |offset: Offset, at: Time, bytes: u64| {
-                kept += bytes;
-                if kept > limits.alert_bytes_max / 4 * 3 {
-                    (floors.alerts_offset, floors.alerts_time) =
-                        (floors.alerts_offset.max(offset), floors.alerts_time.max(at));
-                }
-            };
-            alerts.iter().rev().for_each(|(offset, event)| weigh(*offset, event.at, History::ALERT_ROW_BYTES));
-            stored.alerts(after, |stored| {
-                weigh(stored.offset, stored.at, stored.bytes);
-                Ok(())
-            })?;
-        }
+    /// Where to cut history so that it fits its share with `coming` added.
+    pub(super) fn floors_for(&self, coming: &History, mut floors: Floors) -> io::Result<Floors> {
+        let present = self.present()?;
+        let file = self.published.read().ok_or_else(closed)?.file.clone();
+        let planned = file.snapshot().and_then(|stored| {
+            self.cut_hours(&stored, coming, present, &mut floors)?;
+            self.cut_alerts(&stored, coming, present, &mut floors)
+        });
+        planned.map_err(|error| self.published.report(error))?;
         Ok(floors)
     }
+
+    fn cut_hours(
+        &self,
+        stored: &TableSnapshot,
+        coming: &History,
+        present: Present,
+        floors: &mut Floors,
+    ) -> Result<(), TableError> {
+        let share = self.budget.limits.hour_bytes_max;
+        if stored.hour_bytes + coming.hours.len() as u64 * History::HOUR_ROW_BYTES <= share {
+            return Ok(());
+        }
+        let mut bytes_by_hour = stored.bytes_by_hour()?;
+        for ((hour, _), _) in coming.hours.iter() {
+            *bytes_by_hour.entry(hour).or_default() += History::HOUR_ROW_BYTES;
+        }
+        floors.cut_hours(bytes_by_hour, cut_size(share), present);
+        floors.hour_bytes_max = share;
+        Ok(())
+    }
+
+    /// Transitions go in the order of their offsets, which no clock can disturb.
+    fn cut_alerts(
+        &self,
+        stored: &TableSnapshot,
+        coming: &History,
+        present: Present,
+        floors: &mut Floors,
+    ) -> Result<(), TableError> {
+        let share = self.budget.limits.alert_bytes_max;
+        if stored.alert_bytes + coming.alerts.len() as u64 * History::ALERT_ROW_BYTES <= share {
+            return Ok(());
+        }
+        let after = floors.alerts_offset;
+        let mut kept = 0;
+        let mut weigh = |offset: Offset, at: Time, bytes: u64| {
+            kept += bytes;
+            if kept > cut_size(share) {
+                floors.drop_alert(offset, at, present);
+            }
+        };
+        coming.alerts.iter().rev().for_each(|(offset, event)| weigh(*offset, event.at, History::ALERT_ROW_BYTES));
+        stored.alerts(after, |stored| {
+            weigh(stored.offset, stored.at, stored.bytes);
+            Ok(())
+        })
+    }
+}
+
+/// History is cut to three quarters of its share, so that this is seldom needed.
+fn cut_size(share: u64) -> u64 {
+    share / 4 * 3
 }

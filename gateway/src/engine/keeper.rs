@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::ages::Ages;
 use super::budget::{Budget, Need};
 use super::settings::Limits;
 use crate::derive::Moment;
@@ -37,6 +38,10 @@ pub struct Keeper {
     pub(super) failure: Option<(io::ErrorKind, String)>,
     pub(super) checkpointed_at: Duration,
     pub(super) has_checkpointed: bool,
+    /// `None` until the store has been opened.
+    pub(super) ages: Option<Ages>,
+    /// The store was found over its budget, as after `readings_size` has been lowered, and has not yet evicted.
+    pub(super) is_shrinking: bool,
     reread_at: Duration,
     /// Eviction has met a read error, and waits for the next rereading unless the writer needs the room.
     eviction_waits: bool,
@@ -50,6 +55,8 @@ impl Keeper {
             failure: Some((io::ErrorKind::Other, closed().to_string())),
             checkpointed_at: Duration::ZERO,
             has_checkpointed: false,
+            ages: None,
+            is_shrinking: false,
             reread_at: Duration::ZERO,
             eviction_waits: false,
         }
@@ -131,8 +138,7 @@ impl Keeper {
             return Ok(());
         }
         let Err(error) = self.evict(now, need) else { return Ok(()) };
-        let is_amid_checkpoint = self.published.read().is_none_or(|state| state.flushing.is_some());
-        if is_needed || is_amid_checkpoint || Unreadable::of(&error).is_none() {
+        if is_needed || self.is_amid_checkpoint() || Unreadable::of(&error).is_none() {
             return Err(error);
         }
         tracing::warn!("eviction waits: {error}");

@@ -5,6 +5,8 @@
 //! over a disk and clocks that it is given, so the simulation runs the very same loops, in turn on one thread.
 
 mod admission;
+mod ages;
+mod backfill;
 mod backup;
 mod budget;
 mod checkpoint;
@@ -18,6 +20,7 @@ mod keeper;
 mod pacing;
 mod placement;
 mod recovery;
+mod refit;
 mod repeats;
 mod roster;
 mod runner;

@@ -109,7 +109,7 @@ impl Keeper {
         let error = match self.open(Access::ReadWrite, up_to, progress) {
             Ok(()) => {
                 self.failure = None;
-                return Ok(());
+                return Ok(self.attempt(Keeper::fit_to_budget)?);
             }
             Err(OpenError::Io(error)) => error,
             Err(refusal) => return Err(refusal),

@@ -1,6 +1,7 @@
 //! The two jobs for a stopped gateway's folder: checking all of it, and rebuilding its tables.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::disk::{Folder, Volume};
 use crate::model::{Body, Kinds, Offset, SensorId, StreamId};
 use crate::stream::files::Name;
 use crate::stream::{Finding, Kept, Scanner, StoredSamples, WaveReader};
-use crate::tables::{Base, Floors, TableError, TableFile, Tables};
+use crate::tables::{Base, Floors, Hourly, TableError, TableFile, Tables};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
@@ -85,7 +86,7 @@ fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>)
     let stored = stored_tables(&volume, stream_id, settings, &mut verdict)?;
     let (floors, mut hourly_count) = (base.floors, 0);
     let counted = |history: crate::tables::History| -> u64 {
-        history.hours.iter().filter(|((hour, _), _)| *hour >= floors.hour).map(|(_, row)| row.count).sum()
+        history.hours.iter().filter(|((hour, _), _)| floors.keeps(*hour)).map(|(_, row)| row.count).sum()
     };
     for &name in &base.archives {
         match Base::read_archive(&volume, name)? {
@@ -177,9 +178,11 @@ fn stored_tables(
             let sensors: Vec<SensorId> = tables.sensors.iter().map(|row| row.info.id).collect();
             let count = move |floors: &Floors| {
                 let mut count = 0;
-                let counted = file
-                    .snapshot()
-                    .and_then(|stored| stored.hours(floors.hour..=i32::MAX, &sensors, |_, row| count += row.count));
+                let add = |(hour, _), row: Hourly| {
+                    count += if floors.keeps(hour) { row.count } else { 0 };
+                    ControlFlow::Continue(())
+                };
+                let counted = file.snapshot().and_then(|stored| stored.hours(floors.hour..=i32::MAX, &sensors, add));
                 counted.map(|()| count).map_err(io::Error::other)
             };
             return Ok(Some((tables, Box::new(count))));

@@ -39,7 +39,7 @@ impl Writer {
         let mut state = published.write().ok_or_else(closed)?;
         let head = Arc::new(RwLock::new(Head::new(state.tables.offset)));
         state.parts.heads.push(head.clone());
-        let mut admission = Admission::new(&published, &state, settings.clone(), &budget.limits, now);
+        let mut admission = Admission::new(&published, &state, settings.clone(), &budget, now);
         drop(state);
         admission.advance(now);
         admission.configure(settings);
@@ -50,7 +50,7 @@ impl Writer {
     pub(super) fn renew_admission(&mut self, settings: Arc<Settings>, now: Moment) -> io::Result<()> {
         assert!(self.admission.draft.is_empty(), "the tables must hold all that was admitted");
         let state = self.published.read().ok_or_else(closed)?;
-        let renewed = Admission::new(&self.published, &state, settings.clone(), &self.budget.limits, now);
+        let renewed = Admission::new(&self.published, &state, settings.clone(), &self.budget, now);
         drop(state);
         let doubted = std::mem::replace(&mut self.admission, renewed);
         self.admission.waves = doubted.waves;
@@ -66,9 +66,7 @@ impl Writer {
 
     /// What the next commit would write: to the log, and to the waveform file.
     pub(super) fn need(&self) -> Need {
-        let Admission { draft, waves, .. } = &self.admission;
-        let samples = waves.as_ref().filter(|_| draft.has_samples).map_or(0, |file| file.waiting_bytes());
-        Need { frame_bytes: draft.frame.bytes() as u64, sample_bytes: samples }
+        self.admission.need()
     }
 
     pub fn commit(&mut self, now: Moment) -> io::Result<Committed> {

@@ -4,6 +4,7 @@
 //! are merged, so a slow reader is sent less and nothing queues up for it.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -122,10 +123,13 @@ impl Reader {
                 }
             }
             if let Some((first, last)) = rows.keys().next().zip(rows.keys().next_back()).map(|(a, b)| (a.0, b.0)) {
-                self.hourly_parts(&table, first..=last, ids.clone(), |key, part| match rows.get_mut(&key) {
-                    Some(Some(row)) => row.merge(&part),
-                    Some(row) => *row = Some(part),
-                    None => {}
+                self.hourly_parts(&table, first..=last, &ids, |key, part| {
+                    match rows.get_mut(&key) {
+                        Some(Some(row)) => row.merge(&part),
+                        Some(row) => *row = Some(part),
+                        None => {}
+                    }
+                    ControlFlow::Continue(())
                 })?;
             }
             let changes = rows.into_iter().filter_map(|((hour, id), row)| {

@@ -7,10 +7,11 @@ use std::io;
 use std::time::Duration;
 
 use super::coverage::Coverage;
+use super::floors::Floors;
 use super::fold::{Checkpoint, Tables};
-use super::history::{Floors, History};
+use super::history::History;
 use crate::disk::Volume;
-use crate::model::{Gap, Offset, Point, SensorMap, Span, Time};
+use crate::model::{Gap, Offset, Point, SensorMap, Span};
 use crate::stream::codec::{Corrupt, Decoded, Input, Put};
 use crate::stream::files::{Name, read_doubled, write_doubled};
 
@@ -61,13 +62,11 @@ impl Base {
             tables.load_progress(Input(input.blob()?))?;
             input.list(|input| tables.load_sensor(Input(input.blob()?)))?;
             input.list(|input| tables.load_standing(input.varint()?, Input(input.blob()?)))?;
-            let floors = Floors {
-                hour: input.signed()? as i32,
-                alerts_offset: input.varint()?,
-                alerts_time: input.time(Time(0))?,
-            };
+            let mut floors = Floors::get(input)?;
             let archives = input.list(|input| Name::parse(input.text()?).ok_or(Corrupt))?;
-            Ok(Base { tables, floors, archives, history: History::get(input)? })
+            let history = History::get(input)?;
+            floors.get_extension(input)?;
+            Ok(Base { tables, floors, archives, history })
         }))
     }
 
@@ -97,14 +96,17 @@ impl Base {
             write_doubled(volume, name, &bytes)
         };
         if unarchived && history.hours.len() as u64 * History::HOUR_ROW_BYTES > inline_bytes_max {
-            let newest = history.hours.last().map_or(0, |((hour, _), _)| (*hour).max(0) as u64);
+            let newest = history.hours.newest_hour().map_or(0, |hour| hour.max(0) as u64);
             archive(
                 Name::Hours(offset, newest),
                 History { hours: std::mem::take(&mut history.hours), alerts: Vec::new() },
             )?;
         }
         if unarchived && history.alerts.len() as u64 * History::ALERT_ROW_BYTES > inline_bytes_max {
-            archive(Name::Alerts(offset), History { hours: Vec::new(), alerts: std::mem::take(&mut history.alerts) })?;
+            archive(
+                Name::Alerts(offset),
+                History { alerts: std::mem::take(&mut history.alerts), ..History::default() },
+            )?;
         }
         let floors = self.floors;
         let spent: Vec<Name> = (self.archives)
@@ -124,12 +126,11 @@ impl Base {
             out.varint(offset);
             out.blob(&change);
         }
-        out.signed(floors.hour.into());
-        out.varint(floors.alerts_offset);
-        out.time(floors.alerts_time, Time(0));
+        floors.put(&mut out);
         out.count(self.archives.len());
         self.archives.iter().for_each(|name| out.blob(name.to_string().as_bytes()));
         history.put(&mut out);
+        floors.put_extension(&mut out);
         write_doubled(volume, Name::Base, &out)?;
         spent.iter().try_for_each(|name| volume.remove(&name.to_string()))?;
         Ok(self.retention())

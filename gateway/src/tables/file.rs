@@ -1,7 +1,7 @@
 //! The tables in redb, with the offset that they reflect. Keys are integers, and values are checksummed bytes.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,49 +9,33 @@ use redb::{CompactionMode, Database, ReadTransaction, ReadableDatabase, Readable
 
 use super::backend::{Revoker, open_database};
 use super::error::{Stored, guarded};
+use super::floors::Floors;
 use super::fold::{Checkpoint, Tables};
-use super::history::{Floors, History, HourKey};
-use super::hourly::Hourly;
+use super::history::History;
+use super::hour_tables::{HourReader, HourWriter};
+use super::hourly::{HourKey, Hourly};
 use crate::disk::Volume;
 use crate::model::{AlertEvent, Changelog, Offset, SensorId, StreamId, Time};
-use crate::stream::codec::{Corrupt, Decoded, Input, Put, append_checksum, checked};
+use crate::stream::codec::{Corrupt, Input, Put, append_checksum, checked};
 use crate::stream::files::FORMAT;
 use crate::stream::{get_change, put_change};
 
-type Bytes = &'static [u8];
+pub(super) type Bytes = &'static [u8];
 const META: TableDefinition<u64, Bytes> = TableDefinition::new("meta");
 const SENSORS: TableDefinition<u64, Bytes> = TableDefinition::new("sensors");
 const STANDING: TableDefinition<u64, Bytes> = TableDefinition::new("standing");
-const HOURLY: TableDefinition<u64, Bytes> = TableDefinition::new("hourly");
 const ALERTS: TableDefinition<u64, Bytes> = TableDefinition::new("alerts");
 
 const CACHE_BYTES: usize = 2 << 20;
-/// Neighbouring sensors' rows for an hour share a value, which halves the file and the work of a checkpoint.
-const GROUP_SENSORS: u32 = 32;
 /// Above this, each commit saves redb's allocator, so that recovery need not read the whole file.
 const QUICK_REPAIR_BYTES_MIN: u64 = 32 << 20;
 /// What redb adds to each value.
-const ENTRY_BYTES: u64 = 12;
-
-fn group_key(hour: i32, sensor: SensorId) -> u64 {
-    u64::from(hour as u32 ^ 1 << 31) << 32 | u64::from(sensor.0 / GROUP_SENSORS)
-}
-
-fn hour_of(key: u64) -> i32 {
-    ((key >> 32) as u32 ^ 1 << 31) as i32
-}
-
-fn get_group(key: u64, value: &[u8], mut visit: impl FnMut(HourKey, Hourly)) -> Decoded<()> {
-    let (mut input, hour) = (checked(value)?, hour_of(key));
-    while !input.is_empty() {
-        let sensor = SensorId((key as u32).wrapping_mul(GROUP_SENSORS) + u32::from(input.byte()?));
-        visit((hour, sensor), Hourly::get(hour, &mut input)?);
-    }
-    Ok(())
-}
+pub(super) const ENTRY_BYTES: u64 = 12;
+/// In `meta`: the hours that were not kept at the last write. Only a change of them calls for a cut.
+const DROPPED_HOURS_KEY: u64 = 1;
 
 /// Returns by how many bytes the table grew.
-fn insert(table: &mut Table<'_, u64, Bytes>, key: u64, put: impl FnOnce(&mut Vec<u8>)) -> Stored<i64> {
+pub(super) fn insert(table: &mut Table<'_, u64, Bytes>, key: u64, put: impl FnOnce(&mut Vec<u8>)) -> Stored<i64> {
     let mut value = Vec::with_capacity(256);
     put(&mut value);
     append_checksum(&mut value, 0);
@@ -112,7 +96,7 @@ impl TableFile {
             Err(redb::TableError::TableDoesNotExist(_)) => None,
             other => Meta::read(&other?)?,
         };
-        // No format so far has changed the tables.
+        // Every earlier format can be read as it is.
         let is_ours = |(format, stream_id)| format <= FORMAT && stream_id == self.stream_id;
         let Some(meta) = meta.filter(|meta| meta.owner.is_some_and(is_ours)) else { return Ok(None) };
         tables.load_progress(Input(&meta.progress))?;
@@ -126,11 +110,39 @@ impl TableFile {
         Ok(Some(tables))
     }
 
-    /// Stores a checkpoint in one transaction, and drops the history below `floors`.
+    /// Stores a checkpoint in one transaction, and drops the history that `floors` do not keep.
     pub fn write(&self, checkpoint: &Checkpoint, floors: &Floors) -> Stored<()> {
+        self.write_checkpoint(checkpoint, floors)?;
         guarded(|| {
-            let mut write = self.database.begin_write()?;
-            write.set_quick_repair(self.volume.allocated_bytes(Self::NAME) >= QUICK_REPAIR_BYTES_MIN);
+            while HourReader::open(&self.database.begin_read()?)?.has_too_many_staged()? {
+                self.move_staged_hours()?;
+            }
+            Ok(())
+        })
+    }
+
+    fn begin_write(&self) -> Stored<redb::WriteTransaction> {
+        let mut write = self.database.begin_write()?;
+        write.set_quick_repair(self.volume.allocated_bytes(Self::NAME) >= QUICK_REPAIR_BYTES_MIN);
+        Ok(write)
+    }
+
+    fn move_staged_hours(&self) -> Stored<()> {
+        let write = self.begin_write()?;
+        {
+            let mut hours = HourWriter::open(&write)?;
+            hours.move_staged()?;
+            let mut table = write.open_table(META)?;
+            let mut meta = Meta::read(&table)?.ok_or(Corrupt)?;
+            meta.hour_bytes = meta.hour_bytes.saturating_add_signed(hours.growth());
+            insert(&mut table, 0, |out| meta.put(out))?;
+        }
+        Ok(write.commit()?)
+    }
+
+    fn write_checkpoint(&self, checkpoint: &Checkpoint, floors: &Floors) -> Stored<()> {
+        guarded(|| {
+            let write = self.begin_write()?;
             {
                 let (mut sensors, mut standing) = (write.open_table(SENSORS)?, write.open_table(STANDING)?);
                 for (table, rows) in [(&mut sensors, &checkpoint.sensors), (&mut standing, &checkpoint.standing)] {
@@ -140,7 +152,7 @@ impl TableFile {
 
                 let mut table = write.open_table(META)?;
                 let mut meta = Meta::read(&table)?.unwrap_or_default();
-                let hours = write_hours(&mut write.open_table(HOURLY)?, &checkpoint.history, floors)?;
+                let hours = write_hours(HourWriter::open(&write)?, &mut table, &checkpoint.history, floors)?;
                 let alerts = write_alerts(&mut write.open_table(ALERTS)?, &checkpoint.history, floors)?;
                 meta.hour_bytes = meta.hour_bytes.saturating_add_signed(hours);
                 meta.alert_bytes = meta.alert_bytes.saturating_add_signed(alerts);
@@ -174,23 +186,27 @@ impl TableFile {
     }
 }
 
-fn write_hours(table: &mut Table<'_, u64, Bytes>, history: &History, floors: &Floors) -> Stored<i64> {
-    let mut growth = -(remove_below(table, group_key(floors.hour, SensorId(0)))? as i64);
-    let key_of = |((hour, sensor), _): &(HourKey, Hourly)| group_key(*hour, *sensor);
-    for parts in history.hours.chunk_by(|a, b| key_of(a) == key_of(b)).filter(|parts| parts[0].0.0 >= floors.hour) {
-        let (key, mut rows) = (key_of(&parts[0]), History::default());
-        if let Some(stored) = table.get(key)? {
-            get_group(key, stored.value(), |key, row| rows.hours.push((key, row)))?;
-        }
-        rows.merge(History { hours: parts.to_vec(), alerts: Vec::new() });
-        growth += insert(table, key, |out| {
-            for ((hour, sensor), row) in &rows.hours {
-                out.push((sensor.0 % GROUP_SENSORS) as u8);
-                row.put(*hour, out);
-            }
-        })?;
+fn write_hours(
+    mut hours: HourWriter<'_>,
+    meta: &mut Table<'_, u64, Bytes>,
+    history: &History,
+    floors: &Floors,
+) -> Stored<i64> {
+    let mut dropped = Vec::new();
+    for range in floors.dropped() {
+        dropped.signed(range.start.into());
+        dropped.signed(range.end.into());
     }
-    Ok(growth)
+    let is_cut_already = match meta.get(DROPPED_HOURS_KEY)? {
+        Some(stored) => checked(stored.value()).is_ok_and(|Input(stored)| stored == dropped),
+        None => dropped.is_empty(),
+    };
+    if !is_cut_already {
+        hours.cut(floors)?;
+        insert(meta, DROPPED_HOURS_KEY, |out| out.raw(&dropped))?;
+    }
+    hours.add(&history.hours, floors)?;
+    Ok(hours.growth())
 }
 
 fn write_alerts(table: &mut Table<'_, u64, Bytes>, history: &History, floors: &Floors) -> Stored<i64> {
@@ -257,47 +273,22 @@ pub struct TableSnapshot {
 }
 
 impl TableSnapshot {
-    /// Visits at least the rows of `sensors`, which are sorted, within `hours`.
+    /// Visits the parts of the rows of `sensors` within `hours`.
+    ///
+    /// A few come first in no order. The rest come by sensor, in the order given, and then by hour, and `Break` passes
+    /// over that sensor's later hours.
     pub fn hours(
         &self,
         hours: RangeInclusive<i32>,
         sensors: &[SensorId],
-        mut visit: impl FnMut(HourKey, Hourly),
+        visit: impl FnMut(HourKey, Hourly) -> ControlFlow<()>,
     ) -> Stored<()> {
-        let Some(&first) = sensors.first() else { return Ok(()) };
-        guarded(|| {
-            let (table, end) = (self.read.open_table(HOURLY)?, group_key(*hours.end(), SensorId(u32::MAX)));
-            // The first wanted key at or after `key`.
-            let wanted = |key: u64| match sensors.get(sensors.partition_point(|id| id.0 / GROUP_SENSORS < key as u32)) {
-                Some(&sensor) => group_key(hour_of(key), sensor),
-                None => hour_of(key).checked_add(1).map_or(u64::MAX, |next| group_key(next, first)),
-            };
-            let mut seek = group_key(*hours.start(), first);
-            'seek: while seek <= end {
-                for entry in table.range(seek..=end)? {
-                    let (key, value) = entry?;
-                    seek = wanted(key.value());
-                    if seek > key.value() {
-                        continue 'seek;
-                    }
-                    get_group(key.value(), value.value(), &mut visit)?;
-                }
-                break;
-            }
-            Ok(())
-        })
+        guarded(|| HourReader::open(&self.read)?.visit(hours, sensors, visit))
     }
 
     /// How many bytes each hour takes.
     pub fn bytes_by_hour(&self) -> Stored<BTreeMap<i32, u64>> {
-        guarded(|| {
-            let mut hours = BTreeMap::new();
-            for entry in self.read.open_table(HOURLY)?.iter()? {
-                let (key, value) = entry?;
-                *hours.entry(hour_of(key.value())).or_default() += value.value().len() as u64 + ENTRY_BYTES;
-            }
-            Ok(hours)
-        })
+        guarded(|| HourReader::open(&self.read)?.bytes_by_hour())
     }
 
     /// Visits the transitions above `after`, newest first.

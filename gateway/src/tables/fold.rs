@@ -5,10 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
-use super::history::{History, HourKey};
-use super::hourly::Hourly;
+use super::fresh::FreshHours;
+use super::history::History;
 use super::row::{SensorRow, Tombstone};
 use crate::model::{
     AlertEvent, Body, Changelog, Definition, Event, Gap, Kinds, Offset, Point, Quality, Reason, SensorId, SensorInfo,
@@ -39,9 +37,7 @@ pub struct Tables {
 
     /// Where the last checkpoint was taken. The fields below hold what has happened since.
     pub checkpointed: Offset,
-    /// By sensor number. Most readings fall in the hour of the one before, and this spares them a lookup.
-    open_hours: SensorMap<Option<(i32, Hourly)>>,
-    other_hours: HashMap<HourKey, Hourly>,
+    pub fresh_hours: FreshHours,
     pub fresh_alerts: Vec<(Offset, Arc<AlertEvent>)>,
     superseded: Vec<Offset>,
 }
@@ -100,15 +96,8 @@ impl Tables {
         if let Some(claimed) = point.claimed {
             row.claims.include(claimed);
         }
-        let Some(value) = point.value() else { return };
-        let (hour, part) = (point.time.hour(), Hourly::of(point.time, value));
-        match &mut self.open_hours[sensor.index()] {
-            Some((open, row)) if *open == hour => row.merge(&part),
-            other => {
-                if let Some((closed, row)) = other.replace((hour, part)) {
-                    self.other_hours.entry((closed, sensor)).and_modify(|kept| kept.merge(&row)).or_insert(row);
-                }
-            }
+        if let Some(value) = point.value() {
+            self.fresh_hours.add(sensor, point.time, value);
         }
     }
 
@@ -176,29 +165,15 @@ impl Tables {
         self.catalog_bytes += row.info.stored_bytes();
         self.names.entry(row.info.name.clone()).or_insert(row.info.id);
         self.sensors.insert(sensor.index(), row);
-        self.open_hours.insert(sensor.index(), None);
-    }
-
-    /// The parts of hours folded since the checkpoint. A key may come twice.
-    pub fn fresh_hours(&self) -> impl Iterator<Item = (HourKey, Hourly)> {
-        let open = self
-            .open_hours
-            .entries_from(0)
-            .filter_map(|(id, open)| open.map(|(hour, row)| ((hour, SensorId(id as u32)), row)));
-        open.chain(self.other_hours.iter().map(|(key, row)| (*key, *row)))
     }
 
     /// Besides one for each sensor.
     pub fn fresh_hour_count(&self) -> usize {
-        self.other_hours.len()
+        self.fresh_hours.count()
     }
 
     pub fn take_history(&mut self) -> History {
-        let mut history = History::default();
-        history.merge(History { hours: self.fresh_hours().collect(), alerts: std::mem::take(&mut self.fresh_alerts) });
-        self.open_hours.iter_mut().for_each(|open| *open = None);
-        self.other_hours = HashMap::default();
-        history
+        History { hours: self.fresh_hours.take(), alerts: std::mem::take(&mut self.fresh_alerts) }
     }
 
     /// Hands over everything that has changed since the last checkpoint.

@@ -2,35 +2,16 @@
 
 use std::sync::Arc;
 
-use super::hourly::Hourly;
-use crate::model::{AlertEvent, Changelog, Offset, SensorId, Time};
+use super::floors::Floors;
+use super::packed::PackedHours;
+use crate::model::{AlertEvent, Changelog, Offset};
 use crate::stream::codec::{Corrupt, Decoded, Input, Put};
 use crate::stream::{get_change, put_change};
 
-/// The hour comes first: a checkpoint then changes a few neighbouring pages, not one for each sensor.
-pub type HourKey = (i32, SensorId);
-
-/// Where history has been cut off to keep within its share of the budget.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Floors {
-    /// The first hour kept.
-    pub hour: i32,
-    /// Transitions up to this offset are gone.
-    pub alerts_offset: Offset,
-    /// The latest time of those.
-    pub alerts_time: Time,
-}
-
-impl Default for Floors {
-    fn default() -> Floors {
-        Floors { hour: i32::MIN, alerts_offset: 0, alerts_time: Time::MIN }
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
-    /// Sorted by key. Each is a part of its hour, to be merged with the other parts.
-    pub hours: Vec<(HourKey, Hourly)>,
+    /// Each is a part of its hour, to be merged with the other parts.
+    pub hours: PackedHours,
     pub alerts: Vec<(Offset, Arc<AlertEvent>)>,
 }
 
@@ -41,26 +22,18 @@ impl History {
 
     pub fn merge(&mut self, later: History) {
         self.alerts.extend(later.alerts);
-        self.hours.extend(later.hours);
-        self.hours.sort_by_key(|(key, _)| *key);
-        self.hours.dedup_by(|(key, part), (kept_key, kept)| (key == kept_key).then(|| kept.merge(part)).is_some());
+        self.hours = PackedHours::merged(vec![std::mem::take(&mut self.hours), later.hours]);
     }
 
     pub fn cut(&mut self, floors: &Floors) {
-        self.hours.retain(|((hour, _), _)| *hour >= floors.hour);
+        if floors.dropped().next().is_some() {
+            self.hours = self.hours.filtered(|hour| floors.keeps(hour));
+        }
         self.alerts.retain(|(offset, _)| *offset > floors.alerts_offset);
     }
 
     pub(super) fn put(&self, out: &mut Vec<u8>) {
-        out.count(self.hours.len());
-        let mut previous = (0, 0);
-        for ((hour, sensor), row) in &self.hours {
-            let key = (i64::from(*hour), i64::from(sensor.0));
-            out.signed(key.0 - previous.0);
-            out.signed(key.1 - previous.1);
-            row.put(*hour, out);
-            previous = key;
-        }
+        self.hours.put(out);
         out.count(self.alerts.len());
         for (offset, event) in &self.alerts {
             out.varint(*offset);
@@ -69,11 +42,7 @@ impl History {
     }
 
     pub(super) fn get(input: &mut Input<'_>) -> Decoded<History> {
-        let (mut hour, mut sensor) = (0, 0);
-        let hours = input.list(|input| {
-            (hour, sensor) = (hour + input.signed()?, sensor + input.signed()?);
-            Ok(((hour as i32, SensorId(sensor as u32)), Hourly::get(hour as i32, input)?))
-        })?;
+        let hours = PackedHours::get(input)?;
         let alerts = input.list(|input| match (input.varint()?, get_change(input)?) {
             (offset, Changelog::Alert(event)) => Ok((offset, event)),
             _ => Err(Corrupt),

@@ -1,7 +1,10 @@
 //! One sensor's hour, summed up so that two summaries merge in any grouping.
 
-use crate::model::Time;
+use crate::model::{SensorId, Time};
 use crate::stream::codec::{Decoded, Input, Put};
+
+/// The hour comes first, since history is cut by the hour.
+pub type HourKey = (i32, SensorId);
 
 /// Sums are kept scaled down by 2^-64, so that no number of finite values overflows one.
 const SUM_SCALE: f64 = 1.0 / (1u128 << 64) as f64;

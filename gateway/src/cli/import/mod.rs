@@ -39,6 +39,9 @@ pub struct Import {
     /// Left out, it is told from the file's content
     #[arg(long)]
     format: Option<Format>,
+    /// Go on even if newer readings that arrived in the last day must be evicted to make room
+    #[arg(long)]
+    evict: bool,
 
     /// How to read a date such as 03/04/2026
     #[arg(long, value_name = "ORDER", help_heading = "CSV")]
@@ -138,12 +141,19 @@ impl Import {
             return Err(Failure::usage("--start, --scale and --unit are for WAV files"));
         }
         let place = if format == Format::Parquet { "row" } else { "line" };
-        Upload::run(&client, self.sensor.as_deref(), &input, place, |upload| match format {
+        Upload::run(&client, &self.query(), &input, place, |upload| match format {
             Format::Csv => table::import(&self, &input, upload),
             Format::Jsonl => lines::import(&self, &input, upload),
             Format::Parquet => parquet::import(&self, &input, upload),
             Format::Wav => wave::import(&self, &input, upload),
         })
+    }
+
+    fn query(&self) -> Vec<(&str, &str)> {
+        let mut query = vec![("history", "true")];
+        query.extend(self.sensor.as_deref().map(|name| ("sensor", name)));
+        query.extend(self.evict.then_some(("evict", "true")));
+        query
     }
 
     fn style(&self) -> Style {

@@ -47,13 +47,13 @@ impl Upload {
     /// Runs `read`, prints the counts, and fails if anything was rejected. `place` is the word for a line of the file.
     pub fn run(
         client: &Client,
-        sensor: Option<&str>,
+        query: &[(&str, &str)],
         input: &Input<'_>,
         place: &str,
         read: impl FnOnce(&mut Upload) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let (pieces, queue) = sync_channel(0);
-        let mut sender = Sender { client, sensor, input, place, total: Outcome::default(), listed: 0 };
+        let mut sender = Sender { client, query, input, place, total: Outcome::default(), listed: 0 };
         let (sent, read) = std::thread::scope(|scope| {
             let sending = scope.spawn(|| sender.send_all(queue));
             let mut upload = Upload { piece: Piece::default(), pieces };
@@ -110,7 +110,7 @@ impl Upload {
 
 struct Sender<'a> {
     client: &'a Client,
-    sensor: Option<&'a str>,
+    query: &'a [(&'a str, &'a str)],
     input: &'a Input<'a>,
     place: &'a str,
     total: Outcome,
@@ -119,11 +119,10 @@ struct Sender<'a> {
 
 impl Sender<'_> {
     fn send_all(&mut self, queue: Receiver<Piece>) -> Result<(), Failure> {
-        let query = Vec::from_iter([("history", "true")].into_iter().chain(self.sensor.map(|name| ("sensor", name))));
         for Piece { body, origins, mut unread } in queue {
             let mut outcome = Outcome::default();
             if !body.is_empty() {
-                outcome = self.client.post("api/v1/readings", &query, "application/octet-stream", &body)?.json()?;
+                outcome = self.client.post("api/v1/readings", self.query, "application/octet-stream", &body)?.json()?;
             }
             for fault in outcome.errors.iter_mut().filter(|_| !origins.is_empty()) {
                 let line = fault.line.or((origins.len() == 1).then_some(1));

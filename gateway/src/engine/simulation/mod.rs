@@ -12,3 +12,4 @@ mod semantics;
 mod senders;
 mod storms;
 mod world;
+mod years;
