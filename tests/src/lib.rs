@@ -41,7 +41,7 @@ pub fn binary(name: &str) -> PathBuf {
 }
 
 /// `millrace`, without the settings that the developer's shell may hold for it.
-fn command() -> Command {
+pub fn command() -> Command {
     let mut command = Command::new(binary("millrace"));
     for variable in ["MILLRACE_URL", "MILLRACE_TOKEN", "MILLRACE_CA", "MILLRACE_LOG", "NOTIFY_SOCKET"] {
         command.env_remove(variable);

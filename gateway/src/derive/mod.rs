@@ -11,6 +11,7 @@ mod features;
 mod ledger;
 mod operator;
 mod pins;
+mod purge;
 mod report;
 mod resume;
 mod settings;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::ledger::{SHELF, SILENCE, TURN_EVENTS_MAX};
 use super::timed::Term;
 use super::{Deriver, Scope, Silence, Turn};
-use crate::model::{Alert, Meta, Selector, SensorInfo, Transition, quote};
+use crate::model::{Alert, Matcher, Meta, Selector, SensorInfo, Transition, quote};
 use crate::rules::{Judge, Note, RuleKind, pair_key};
 
 /// Nothing is switched off for good: that takes a change to the config.
@@ -112,7 +112,7 @@ impl Deriver {
         }
         let silence = Silence { id: turn.offset(), scope, term: term(length, turn)?, note };
         self.ledger.define(SILENCE, &silence.id.to_string(), &silence, turn);
-        self.mark_silenced();
+        self.mark_silenced(&silence.scope, true);
         for alert in self.open_within(&silence.scope) {
             if alert.shelved_until.is_none_or(|until| until < silence.term.until) {
                 self.shelve(alert, silence.term, &silence.note, turn);
@@ -126,7 +126,7 @@ impl Deriver {
         let silence = self.ledger.silences.get(&id.to_string()).cloned();
         let silence = silence.ok_or_else(|| Refusal::NotFound(format!("there is no silence {id}")))?;
         self.ledger.undefine(SILENCE, &id.to_string(), turn);
-        self.mark_silenced();
+        self.mark_silenced(&silence.scope, false);
         let covered = |key: &str| {
             let sensor = key.rsplit_once('*').and_then(|(_, sensor)| self.info(sensor));
             sensor.is_some_and(|sensor| silence.scope.covers(sensor))
@@ -140,8 +140,9 @@ impl Deriver {
 
     pub(super) fn expire(&mut self, turn: &mut Turn<'_>) {
         for id in self.ledger.silences.expired(turn.now.uptime, SILENCES_MAX) {
+            let scope = self.ledger.silences.get(&id).map(|silence| silence.scope.clone()).unwrap_or_default();
             self.ledger.undefine(SILENCE, &id, turn);
-            self.mark_silenced();
+            self.mark_silenced(&scope, false);
         }
         // Each makes two events.
         for key in self.ledger.shelves.expired(turn.now.uptime, TURN_EVENTS_MAX / 2) {
@@ -153,11 +154,16 @@ impl Deriver {
         self.silences().any(|silence| silence.scope.covers(sensor))
     }
 
-    fn mark_silenced(&mut self) {
+    /// After a silence of this scope has begun or ended. No other sensor is tried against the other silences.
+    fn mark_silenced(&mut self, scope: &Scope, has_begun: bool) {
+        let names = Matcher::new(&scope.sensor);
         for index in self.sensors.numbers() {
             let sensor = &self.sensors[index];
             let judged = sensor.info.as_ref().filter(|_| !sensor.watches.is_empty());
-            self.sensors[index].silenced = judged.is_some_and(|info| self.is_silenced(info));
+            let Some(info) = judged.filter(|_| sensor.silenced != has_begun) else { continue };
+            if scope.has_tags_of(info) && names.matches(&info.name) {
+                self.sensors[index].silenced = has_begun || self.is_silenced(info);
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use super::attach::WATCH_WEIGHT_MAX;
 use super::deriver::{Sensor, Watch};
 use super::timeline::Timeline;
 use super::{Deriver, Moment};
-use crate::model::{Fault, Reason, Selector, SensorInfo, SharedSort, quote};
+use crate::model::{Fault, Reason, SensorInfo, SharedSort, quote};
 use crate::rules::{Limits, Passage, RuleKind, RuleSettings, pair_key, unit_mismatch};
 
 /// One straggler does not make a rule blind.
@@ -43,13 +43,16 @@ impl Deriver {
     /// The rows of the selected sensors whose names come after `after`, a sensor at a time.
     pub fn report<'a>(
         &'a self,
-        selector: &'a Selector,
+        selects: impl Fn(&SensorInfo) -> bool,
         after: Option<&'a str>,
         now: Moment,
     ) -> impl Iterator<Item = Vec<WatchRow>> {
         let names = self.ids.range::<str, _>((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-        let sensors = names.filter(|(name, _)| selector.matches(name)).map(|(_, id)| &self.sensors[id.index()]);
-        sensors.filter_map(move |sensor| Some(self.rows_of(sensor, sensor.info.as_ref()?, now.uptime)))
+        let sensors = names.map(|(_, id)| &self.sensors[id.index()]);
+        sensors.filter_map(move |sensor| {
+            let info = sensor.info.as_ref().filter(|info| selects(info))?;
+            Some(self.rows_of(sensor, info, now.uptime))
+        })
     }
 
     fn rows_of(&self, sensor: &Sensor, info: &SensorInfo, uptime: Duration) -> Vec<WatchRow> {

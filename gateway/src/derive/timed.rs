@@ -38,8 +38,12 @@ pub struct Scope {
 
 impl Scope {
     pub fn covers(&self, sensor: &SensorInfo) -> bool {
+        self.has_tags_of(sensor) && self.sensor.matches(&sensor.name)
+    }
+
+    /// Whether the sensor has every tag that it asks for.
+    pub(super) fn has_tags_of(&self, sensor: &SensorInfo) -> bool {
         self.tags.iter().all(|(key, value)| sensor.meta.tags.get(key) == Some(value))
-            && self.sensor.matches(&sensor.name)
     }
 }
 

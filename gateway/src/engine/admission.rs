@@ -2,6 +2,8 @@
 //!
 //! What comes out waits in a draft frame. Nothing here writes, and no reader sees any of it before the commit.
 
+mod deletion;
+
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,16 +14,17 @@ use super::clock::{Clock, wrong_time_in_history};
 use super::draft::Draft;
 use super::inlet::StoreError;
 use super::repeats::{Repeats, Suspect, key};
-use super::roster::{Known, Layers, Roster};
+use super::roster::{Known, Layers, NoRoom, Roster};
 use super::signal::{NewBlock, Wave};
 use super::traps::{self, Trap};
 use crate::derive::{Deriver, Feature, Moment, Settings};
 use crate::model::{
     Batch, Body, Changelog, Definition, Event, Item, LabelText, Meta, NewReading, Offset, Point, Receipt, Selector,
-    SensorId, SharedSort, Time, check_name, quote,
+    SensorId, SensorInfo, SharedSort, Time, check_name, quote,
 };
-use crate::stream::{Scanner, WaveFile};
-use crate::tables::{Published, State};
+use crate::status::Throttle;
+use crate::stream::WaveFile;
+use crate::tables::{Matches, Published, State};
 
 /// A batch as it is put before admission.
 pub struct Offer<'a> {
@@ -48,7 +51,7 @@ pub struct Admission {
     pub(super) draft: Draft,
     pub(super) waves: Option<WaveFile>,
     pub(super) repeats: Repeats,
-    roster: Roster,
+    pub(super) roster: Roster,
     budget: Arc<Budget>,
     pub(super) deriver: Deriver,
     clock: Clock,
@@ -77,8 +80,8 @@ impl Admission {
         Admission {
             draft: Draft::new(tables.offset),
             waves: None,
-            repeats: Repeats::new(Scanner::new(&published.volume), tables.offset, limits.log_readings_max),
-            roster: Roster::new(tables, settings, limits),
+            repeats: Repeats::new(published, tables.offset, limits.log_readings_max),
+            roster: Roster::new(tables, settings, limits, &published.memory),
             budget: budget.clone(),
             deriver,
             clock: Clock::new(tables.last_arrival, now, limits.max_future),
@@ -123,21 +126,25 @@ impl Admission {
             offer.item = Some(index);
             traps::pass(Trap::Admission, || item.sensor());
             let mut found = labels[item.label.index()];
-            found.id = found.id.or_else(|| self.roster.find(item.sensor()));
+            // An earlier item may have purged this one's deleted sensor, and with it the original of a repeat.
+            let unpurged = found.id.filter(|id| self.roster.sensors.contains(id.index()));
+            found.id = unpurged.or_else(|| self.roster.find(item.sensor()));
             let outcome = match item.reading() {
-                Some(_) if stored.get(index) == Some(&true) => Ok(false),
+                Some(_) if unpurged.is_some() && stored.get(index) == Some(&true) => Ok(false),
                 Some(reading) => self.reading(&item, found, reading, batch.history, quota),
                 None => match wave {
                     Some(Wave::New(block)) => self.waveform(&item, found, block, quota).map(|()| true),
-                    // If there is no such sensor, the original was refused, and so is this.
-                    Some(Wave::Repeat) => found.id.map_or_else(|| self.sensor(&item, found, quota), Ok).map(|_| false),
+                    Some(Wave::Repeat) => Ok(false),
                     Some(Wave::Rejected(reason)) => Err(reason.clone()),
                     None => Err("the waveform has not passed the signal stage".to_owned()),
                 },
             };
             match outcome {
                 Ok(true) => receipt.accepted += 1,
-                Ok(false) => receipt.repeats += 1,
+                Ok(false) => match self.repeat(published, &item, found, quota) {
+                    Ok(()) => receipt.repeats += 1,
+                    Err(reason) => receipt.reject(None, reason),
+                },
                 Err(reason) => receipt.reject(None, reason),
             }
             if item.ends_message {
@@ -154,18 +161,32 @@ impl Admission {
 
     /// For each item, whether it repeats a committed reading; empty if none can.
     fn find_stored(&mut self, published: &Published, batch: &Batch, labels: &[Found]) -> io::Result<Vec<bool>> {
-        let suspects = batch.items().zip(0..).filter_map(|(item, index)| {
+        static LOG: Throttle = Throttle::new();
+        let known = &self.roster.sensors;
+        let mut suspects = batch.items().zip(0..).filter_map(|(item, index)| {
             let (sensor, reading) = (labels[item.label.index()].id?, item.reading()?);
-            let given = reading.time.filter(|&given| self.roster.sensors[sensor.index()].may_hold(given))?;
+            let given = reading.time.filter(|&given| known[sensor.index()].may_hold(given))?;
             Some(Suspect { sensor, key: key(given, &reading), index })
         });
-        let (suspects, mut stored) = (suspects.collect::<Vec<_>>(), Vec::new());
-        if !suspects.is_empty() {
+        let mut stored = Vec::new();
+        loop {
+            let mut group = Vec::from_iter(suspects.by_ref().take(Suspect::GROUP_MAX));
+            if group.is_empty() {
+                return Ok(stored);
+            }
             let parts = published.read().map(|state| state.parts.clone()).unwrap_or_default();
             stored.resize(batch.len(), false);
-            self.repeats.find(&parts, self.roster.sensors.count(), &suspects, &mut stored)?;
+            if let Some(id) = self.repeats.find(&parts, known.count(), &mut group, &mut stored)?
+                && let Some(suppressed) = LOG.allow()
+            {
+                let sensor = &*known[id.index()].info.name;
+                tracing::warn!(
+                    sensor,
+                    suppressed,
+                    "its clock keeps giving the same times: only recent repeats are found"
+                );
+            }
         }
-        Ok(stored)
     }
 
     /// Whether it is new.
@@ -212,7 +233,7 @@ impl Admission {
 
     /// A feature for which there is no room is left out: the waveform is worth more, and it can be worked out again.
     fn feature(&mut self, feature: &Feature) {
-        static LOG: crate::status::Throttle = crate::status::Throttle::new();
+        static LOG: Throttle = Throttle::new();
         let Some(parent) = self.roster.live(self.roster.find(&feature.parent)) else { return };
         let (tags, found) = (&parent.info.meta.tags, self.roster.find(&feature.name));
         let reported = self.roster.live(found).and_then(|known| known.info.reported.as_ref());
@@ -269,15 +290,23 @@ impl Admission {
     }
 
     fn set(&mut self, name: &str, layers: Layers) -> Result<SensorId, String> {
-        let (id, changed) = self.roster.set(name, layers)?;
-        changed.into_iter().for_each(|info| self.change(Changelog::Sensor(info)));
-        Ok(id)
+        loop {
+            match self.roster.set(name, layers.clone()) {
+                Ok((id, changed)) => {
+                    changed.into_iter().for_each(|info| self.change(Changelog::Sensor(info)));
+                    return Ok(id);
+                }
+                Err(NoRoom::HeldByDeleted(sensors)) => self.purge(sensors),
+                Err(refusal) => return Err(refusal.to_string()),
+            }
+        }
     }
 
     #[inline(always)]
     fn point(&mut self, id: SensorId, time: Time, claimed: Option<Time>, reading: NewReading) {
         let point = Point { offset: self.draft.last + 1, time, raw: reading.value, quality: reading.quality, claimed };
         let known = &mut self.roster.sensors[id.index()];
+        known.hidden = false;
         known.times.include(time);
         claimed.into_iter().for_each(|claimed| known.claims.include(claimed));
         self.repeats.admitted(id, &point);
@@ -320,15 +349,16 @@ impl Admission {
         result
     }
 
-    fn live_matches(&self, selector: &Selector) -> Vec<(SensorId, Arc<str>)> {
-        let live = self.roster.sensors.iter().filter(|known| known.live && selector.matches(&known.info.name));
-        live.map(|known| (known.info.id, known.info.name.clone())).collect()
+    fn live_sensors(&self, selects: impl Fn(&SensorInfo) -> bool) -> Vec<Arc<SensorInfo>> {
+        let live = self.roster.sensors.iter().filter(|known| known.live && selects(&known.info));
+        live.map(|known| known.info.clone()).collect()
     }
 
     /// Sets what `PUT` says of the selected sensors, creating those named without `*`. Returns how many there are.
-    pub fn describe(&mut self, selector: &Selector, meta: Meta) -> Result<usize, String> {
+    pub fn describe_matching(&mut self, selector: &Selector, matches: &Matches, meta: Meta) -> Result<usize, String> {
         meta.check()?;
-        let mut names: Vec<Arc<str>> = self.live_matches(selector).into_iter().map(|(_, name)| name).collect();
+        let selected = self.live_sensors(|info| matches.includes(info));
+        let mut names = Vec::from_iter(selected.into_iter().map(|info| info.name.clone()));
         for pattern in selector.0.iter().filter(|pattern| pattern.is_exact()) {
             check_name(&pattern.0).map_err(|error| error.to_string())?;
             names.push(pattern.0.as_str().into());
@@ -344,17 +374,6 @@ impl Admission {
         outcome.map(|()| names.len())
     }
 
-    /// Writes a tombstone for each selected sensor. Returns how many there were.
-    pub fn delete(&mut self, selector: &Selector) -> usize {
-        let doomed = self.live_matches(selector);
-        for &(id, _) in &doomed {
-            self.roster.delete(id);
-            self.change(Changelog::Tombstone(id));
-        }
-        self.end_message(false);
-        doomed.len()
-    }
-
     /// Returns the event's offset.
     pub fn define(&mut self, definition: Definition) -> Offset {
         self.change(Changelog::Definition(Arc::new(definition)));
@@ -366,8 +385,8 @@ impl Admission {
     /// Brings the catalog and the rules in line with the config. Only what differs is written.
     pub fn configure(&mut self, settings: Arc<Settings>) {
         self.roster.settings = settings.clone();
-        for (id, name) in self.live_matches(&Selector::all()) {
-            if let Err(reason) = self.set(&name, self.roster.layers(Some(id))) {
+        for info in self.live_sensors(|_| true) {
+            if let Err(reason) = self.set(&info.name, self.roster.layers(Some(info.id))) {
                 tracing::warn!(reason, "the config's units and tags are not applied in full");
                 break;
             }

@@ -28,7 +28,7 @@ use crate::memory::MemoryUse;
 use crate::model::settings::Size;
 use crate::model::{Changelog, Definition, Gap, Meta, Offset, Selector, Span, Time};
 use crate::stream::Cursors;
-use crate::tables::Published;
+use crate::tables::{Matches, Published};
 
 const KEEPER_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -215,12 +215,21 @@ impl Engine {
         selector: Selector,
         meta: Meta,
     ) -> Result<(Result<usize, String>, Offset), StoreError> {
-        self.call(move |admission| admission.describe(&selector, meta)).await
+        let matches = self.matches(selector.clone()).await?;
+        self.call(move |admission| admission.describe_matching(&selector, &matches, meta)).await
     }
 
     /// `DELETE`: how many tombstones were written, and an offset that reflects them.
     pub async fn delete(&self, selector: Selector) -> Result<(usize, Offset), StoreError> {
-        self.call(move |admission| admission.delete(&selector)).await
+        let matches = self.matches(selector).await?;
+        self.call(move |admission| admission.delete_matching(&matches)).await
+    }
+
+    /// Matches a selector on another thread than the writer's.
+    pub async fn matches(&self, selector: Selector) -> Result<Arc<Matches>, StoreError> {
+        let published = self.published();
+        let matching = tokio::task::spawn_blocking(move || published.matches(&selector));
+        matching.await.map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 
     /// Sets or drops a definition, and gives its event's offset.

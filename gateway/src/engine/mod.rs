@@ -26,7 +26,6 @@ mod roster;
 mod runner;
 mod settings;
 mod shared;
-mod sieve;
 mod signal;
 mod signal_worker;
 #[cfg(test)]

@@ -24,6 +24,8 @@ use crate::tables::{Published, SensorRow};
 
 /// How far back a block with a counter is looked for, in blocks of its sensor.
 const COUNTED_BLOCKS_SEARCHED_MAX: usize = 100_000;
+/// In how many chunks that span its time a block is looked for. Only a clock that repeats itself makes more.
+const TIMED_CHUNKS_SEARCHED_MAX: usize = 32;
 /// Past this many clockless channels the anchors are dropped, and found again in the store as they are needed.
 const PLACEMENTS_MAX: usize = 10_000;
 /// In one message. At a low sample rate, the features of a window outweigh its samples many times.
@@ -272,7 +274,7 @@ impl SignalStage {
     }
 
     fn holds_timed(&mut self, known: Option<&SensorRow>, given: Time, hash: u64) -> io::Result<bool> {
-        let mut search = TimedSearch { given, hash, found: false };
+        let mut search = TimedSearch { given, hash, found: false, chunks_left: TIMED_CHUNKS_SEARCHED_MAX };
         self.search(known.filter(|row| row.times.may_hold(given) || row.claims.contains(given)), &mut search)?;
         Ok(search.found)
     }
@@ -316,14 +318,18 @@ struct TimedSearch {
     given: Time,
     hash: u64,
     found: bool,
+    chunks_left: usize,
 }
 
 impl Visitor<Block> for TimedSearch {
+    const NEWEST_FIRST: bool = true;
+
     fn wants(&mut self, extent: &Extent) -> bool {
-        !self.found && extent.may_hold_given(Span::at(self.given))
+        !self.found && self.chunks_left > 0 && extent.may_hold_given(Span::at(self.given))
     }
 
     fn visit(&mut self, blocks: &[Block]) {
+        self.chunks_left -= 1;
         self.found |=
             blocks.iter().any(|block| block.claimed.unwrap_or(block.time) == self.given && block.hash == self.hash);
     }

@@ -175,7 +175,8 @@ fn stored_tables(
     };
     match TableFile::open(&volume.overlay(), stream_id, settings.max_future.0) {
         Ok((file, Some(tables))) => {
-            let sensors: Vec<SensorId> = tables.sensors.iter().map(|row| row.info.id).collect();
+            // Purged sensors' hourly rows are there too.
+            let sensors: Vec<SensorId> = (0..tables.sensors.end() as u32).map(SensorId).collect();
             let count = move |floors: &Floors| {
                 let mut count = 0;
                 let add = |(hour, _), row: Hourly| {

@@ -13,7 +13,7 @@ use super::keeper::{Keeper, closed};
 use super::settings::Limits;
 use super::traps::{self, Trap};
 use crate::derive::{Moment, Settings};
-use crate::model::Offset;
+use crate::model::{Body, Changelog, Offset};
 use crate::stream::{Head, Log};
 use crate::tables::Published;
 
@@ -100,7 +100,10 @@ impl Writer {
         let folded = frame.decode(
             frame.last,
             #[inline(always)]
-            |event| {
+            |mut event| {
+                if let Body::Change(Changelog::Sensor(info)) = &mut event.body {
+                    self.admission.roster.share(info);
+                }
                 head.push(&event);
                 state.tables.apply(&event);
             },

@@ -4,6 +4,7 @@
 
 mod alert;
 mod batch;
+mod catalog_change;
 mod event;
 mod labels;
 mod matcher;
@@ -20,6 +21,7 @@ mod waveform;
 
 pub use alert::{Alert, AlertEvent, Condition, Evidence, Fault, Remark, Severity, Transition};
 pub use batch::{Batch, Item, NewReading, Receipt, Rejection};
+pub use catalog_change::CatalogChange;
 pub use event::{Body, Changelog, Definition, Event, Gap, Kind, Kinds, Offset, StreamId};
 pub use labels::{Hint, Label, LabelText, Labels};
 pub use matcher::Matcher;

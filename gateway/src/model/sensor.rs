@@ -68,6 +68,17 @@ impl Meta {
         Meta { unit: self.unit.as_ref().map(clean), tags }
     }
 
+    /// About what it takes on the heap.
+    fn memory_bytes(&self) -> usize {
+        const ALLOCATION_BYTES: usize = 24;
+        // A map takes room for eleven entries at a time, and splits a node in half when it is full.
+        const NODE_BYTES: usize = 560;
+        let nodes = if self.tags.len() <= 11 { self.tags.len().min(1) } else { self.tags.len() / 6 + 2 };
+        let texts = self.unit.iter().chain(self.tags.iter().flat_map(|(key, value)| [key, value]));
+        let text_bytes: usize = texts.map(|text| text.len() + ALLOCATION_BYTES).sum();
+        size_of::<Meta>() + ALLOCATION_BYTES + nodes * NODE_BYTES + text_bytes
+    }
+
     pub fn check(&self) -> Result<(), String> {
         let tags = Vec::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
         check_meta(self.unit.as_deref(), &tags)
@@ -104,6 +115,47 @@ pub struct SensorInfo {
 }
 
 impl SensorInfo {
+    /// Stands in for a sensor whose own row is gone, as `PREFIX/NUMBER`.
+    pub fn placeholder(prefix: &str, id: SensorId) -> SensorInfo {
+        let name = format!("{prefix}/{}", id.0).into();
+        SensorInfo { id, name, meta: Arc::default(), declared: None, reported: None, feature: false }
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Arc<Meta>> {
+        std::iter::once(&self.meta).chain(&self.declared).chain(&self.reported)
+    }
+
+    /// The same row, whose layers share their memory with equal ones, its own or a neighbour's.
+    ///
+    /// Sensors that are made one after the other mostly have the same tags, or none.
+    pub fn sharing_layers(self: Arc<SensorInfo>, neighbour: Option<&SensorInfo>) -> Arc<SensorInfo> {
+        let shared = |layer: &Arc<Meta>| {
+            let mut candidates = neighbour.into_iter().flat_map(SensorInfo::layers).chain(self.layers());
+            candidates.find(|candidate| *candidate == layer).unwrap_or(layer).clone()
+        };
+        if self.layers().all(|layer| Arc::ptr_eq(layer, &shared(layer))) {
+            return self;
+        }
+        Arc::new(SensorInfo {
+            meta: shared(&self.meta),
+            declared: self.declared.as_ref().map(shared),
+            reported: self.reported.as_ref().map(shared),
+            ..SensorInfo::clone(&self)
+        })
+    }
+
+    /// About what its layers take in memory, beyond what they share with each other and with a neighbour's.
+    pub fn layer_bytes(&self, neighbour: Option<&SensorInfo>) -> usize {
+        let mut bytes = 0;
+        for (place, layer) in self.layers().enumerate() {
+            let mut counted = neighbour.into_iter().flat_map(SensorInfo::layers).chain(self.layers().take(place));
+            if !counted.any(|other| Arc::ptr_eq(other, layer)) {
+                bytes += layer.memory_bytes();
+            }
+        }
+        bytes
+    }
+
     /// About what its row takes in the tables.
     pub fn stored_bytes(&self) -> u64 {
         let layers = [&self.declared, &self.reported].into_iter().flatten().filter(|layer| **layer != self.meta);

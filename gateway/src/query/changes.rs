@@ -74,7 +74,7 @@ impl Reader {
     /// From memory.
     pub fn latest_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<Arc<str>, ReadingRow>> {
         self.sensor_changes(selector, since, |row| {
-            ReadingRow::latest(row).map(|latest| (latest.point.offset.max(row.info_offset), latest))
+            ReadingRow::latest(row).map(|latest| (latest.point.offset.max(row.catalog_offset()), latest))
         })
     }
 

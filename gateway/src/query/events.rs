@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::paging::cursor;
 use super::{Answer, EventRow, Page, Queried, QueryError, Reader};
-use crate::model::{Body, Changelog, Event, Gap, Kinds, Offset, Selector, SensorId, Span, Time};
+use crate::model::{Body, Changelog, Event, Gap, Kinds, Offset, Selector, SensorId, SensorInfo, Span, Time};
 use crate::stream::Scanner;
 use crate::tables::Matches;
 
@@ -114,7 +114,10 @@ impl Reader {
 
         let tables = &self.state()?.tables;
         let row = |event: Event| {
-            let sensor = event.body.sensor().and_then(|id| tables.sensors.get(id.index())).map(|row| row.info.clone());
+            let sensor = event.body.sensor().map(|id| match tables.sensors.get(id.index()) {
+                Some(row) => row.info.clone(),
+                None => Arc::new(SensorInfo::placeholder("purged", id)),
+            });
             EventRow { event, sensor }
         };
         scanner.gaps.retain(|gap| gap.first_offset <= reached);

@@ -29,7 +29,7 @@ struct Search {
 impl Search {
     fn new(row: &SensorRow, retention: &Retention, at: Time, up_to: Offset) -> Search {
         let applies = row.tombstones.iter().rfind(|tombstone| tombstone.offset <= up_to && tombstone.arrived <= at);
-        let hidden_up_to = applies.map_or(0, |tombstone| tombstone.offset);
+        let hidden_up_to = applies.map_or(0, |tombstone| tombstone.hides_up_to);
         let mut search = Search { id: row.info.id, at, up_to, hidden_up_to, best: None, settled: true, doubt: None };
         if let Some(newest) = row
             .last_seen

@@ -148,6 +148,7 @@ impl TableFile {
                 for (table, rows) in [(&mut sensors, &checkpoint.sensors), (&mut standing, &checkpoint.standing)] {
                     rows.iter().try_for_each(|(key, row)| insert(table, *key, |out| out.raw(row)).map(drop))?;
                 }
+                checkpoint.purged.iter().try_for_each(|id| sensors.remove(u64::from(id.0)).map(drop))?;
                 checkpoint.superseded.iter().try_for_each(|offset| standing.remove(offset).map(drop))?;
 
                 let mut table = write.open_table(META)?;

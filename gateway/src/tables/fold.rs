@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use super::fresh::FreshHours;
 use super::history::History;
-use super::row::{SensorRow, Tombstone};
+use super::row::SensorRow;
 use crate::model::{
-    AlertEvent, Body, Changelog, Definition, Event, Gap, Kinds, Offset, Point, Quality, Reason, SensorId, SensorInfo,
-    SensorMap, Time,
+    AlertEvent, Body, CatalogChange, Changelog, Definition, Event, Gap, Kinds, Offset, Point, Quality, Reason,
+    SensorId, SensorInfo, SensorMap, Time,
 };
 use crate::stream::codec::{Decoded, Input, Put};
 use crate::stream::{Parts, Scanner, get_change, put_change};
@@ -40,6 +40,7 @@ pub struct Tables {
     pub fresh_hours: FreshHours,
     pub fresh_alerts: Vec<(Offset, Arc<AlertEvent>)>,
     superseded: Vec<Offset>,
+    purged: Vec<SensorId>,
 }
 
 /// What has changed between two offsets, ready to be stored.
@@ -52,6 +53,7 @@ pub struct Checkpoint {
     /// Open alerts and definitions, by the offset of their event.
     pub(super) standing: Vec<(Offset, Vec<u8>)>,
     pub(super) superseded: Vec<Offset>,
+    pub(super) purged: Vec<SensorId>,
     pub history: History,
 }
 
@@ -104,18 +106,30 @@ impl Tables {
     fn apply_change(&mut self, change: &Changelog, offset: Offset, arrived: Time) {
         match change {
             Changelog::Sensor(info) => self.describe(info.clone(), offset),
-            Changelog::Tombstone(sensor) => {
-                let tombstones = &mut self.row(*sensor, offset).tombstones;
-                if tombstones.len() == SensorRow::TOMBSTONES_MAX {
-                    tombstones.remove(0);
-                }
-                tombstones.push(Tombstone { offset, arrived });
-            }
+            Changelog::Tombstone(sensor) => self.row(*sensor, offset).delete(offset, arrived),
             Changelog::Alert(event) => self.fresh_alerts.push((offset, event.clone())),
-            Changelog::Definition(_) => {}
+            Changelog::Definition(definition) => match CatalogChange::read(definition) {
+                Some(CatalogChange::Revival(name)) => {
+                    if let Some(&sensor) = self.names.get(name) {
+                        self.row(sensor, offset).revive(offset, arrived);
+                    }
+                }
+                Some(CatalogChange::Purge(sensors)) => sensors.into_iter().for_each(|sensor| self.purge(sensor)),
+                None => {}
+            },
         }
         let superseded = self.stand(change, offset);
         self.superseded.extend(superseded.filter(|&earlier| earlier <= self.checkpointed));
+    }
+
+    /// Drops a sensor's row. Its hourly rows stay, out of reach, until they are the oldest.
+    fn purge(&mut self, sensor: SensorId) {
+        let Some(row) = self.sensors.remove(sensor.index()) else { return };
+        self.catalog_bytes -= row.info.stored_bytes();
+        if self.names.get(&row.info.name) == Some(&sensor) {
+            self.names.remove(&row.info.name);
+        }
+        self.purged.push(sensor);
     }
 
     /// Keeps an alert or definition for as long as it stands. Returns the offset of the event that it replaces.
@@ -141,6 +155,8 @@ impl Tables {
 
     /// Sets a sensor's row in the catalog, as the event at `offset` gave it.
     pub fn describe(&mut self, info: Arc<SensorInfo>, offset: Offset) {
+        let predecessor = info.id.index().checked_sub(1).and_then(|number| self.sensors.get(number));
+        let info = info.sharing_layers(predecessor.map(|row| &*row.info));
         let row = self.row(info.id, offset);
         let earlier = std::mem::replace(&mut row.info, info.clone());
         row.info_offset = offset;
@@ -197,6 +213,7 @@ impl Tables {
             sensors: sensors.map(|row| (row.info.id.0.into(), encoded(|out| row.put(out)))).collect(),
             standing: standing.map(|(offset, change)| (offset, encoded(|out| put_change(&change, out)))).collect(),
             superseded: std::mem::take(&mut self.superseded),
+            purged: std::mem::take(&mut self.purged),
             history,
         }
     }
@@ -217,8 +234,8 @@ impl Tables {
     pub(super) fn load_sensor(&mut self, mut input: Input<'_>) -> Decoded<()> {
         let row = SensorRow::get(&mut input)?;
         self.describe(row.info.clone(), 0);
-        let index = row.info.id.index();
-        self.sensors[index] = row;
+        let described = &mut self.sensors[row.info.id.index()];
+        *described = SensorRow { info: described.info.clone(), ..row };
         Ok(())
     }
 

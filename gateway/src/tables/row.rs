@@ -7,10 +7,13 @@ use crate::model::{Offset, Point, SensorId, SensorInfo, Span, Time};
 use crate::stream::codec::{Decoded, Input, Put};
 use crate::stream::{Entry, get_sensor, put_sensor};
 
+/// A deletion, or the revival that takes one back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tombstone {
     pub offset: Offset,
     pub arrived: Time,
+    /// From this event on, the readings up to here are hidden. For a deletion it is `offset`.
+    pub hides_up_to: Offset,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,9 +37,8 @@ impl SensorRow {
 
     /// For a sensor whose own event has not been seen. If damage took that, its readings stay within reach.
     pub(super) fn nameless(id: SensorId) -> SensorRow {
-        let (name, meta) = (format!("lost/{}", id.0).into(), Arc::default());
         SensorRow {
-            info: Arc::new(SensorInfo { id, name, meta, declared: None, reported: None, feature: false }),
+            info: Arc::new(SensorInfo::placeholder("lost", id)),
             info_offset: 0,
             last_seen: None,
             tombstones: Vec::new(),
@@ -46,8 +48,35 @@ impl SensorRow {
         }
     }
 
+    /// The offset of the last deletion that no revival has taken back, or 0.
     pub fn deleted_at(&self) -> Offset {
-        self.tombstones.last().map_or(0, |tombstone| tombstone.offset)
+        self.tombstones.last().map_or(0, |tombstone| tombstone.hides_up_to)
+    }
+
+    /// The offset of the last event that described, deleted or revived it.
+    pub fn catalog_offset(&self) -> Offset {
+        self.tombstones.last().map_or(0, |tombstone| tombstone.offset).max(self.info_offset)
+    }
+
+    pub(super) fn delete(&mut self, offset: Offset, arrived: Time) {
+        self.add_tombstone(Tombstone { offset, arrived, hides_up_to: offset });
+    }
+
+    /// Takes back the deletions that have come since its latest reading.
+    pub(super) fn revive(&mut self, offset: Offset, arrived: Time) {
+        let Some(latest) = self.last_seen else { return };
+        let before_latest = self.tombstones.iter().rfind(|tombstone| tombstone.offset < latest.offset);
+        let hides_up_to = before_latest.map_or(0, |tombstone| tombstone.hides_up_to);
+        self.add_tombstone(Tombstone { offset, arrived, hides_up_to });
+    }
+
+    fn add_tombstone(&mut self, tombstone: Tombstone) {
+        if self.tombstones.len() == SensorRow::TOMBSTONES_MAX {
+            self.tombstones.remove(0);
+        }
+        // Most sensors are deleted once at most.
+        self.tombstones.reserve_exact(1);
+        self.tombstones.push(tombstone);
     }
 
     /// Its row in `latest`.
@@ -73,17 +102,31 @@ impl SensorRow {
         }
         self.times.put(out);
         out.span(self.claims, Time(0));
+        // Only a sensor that has been revived has these, so other rows read as they did before format 3.
+        if self.tombstones.iter().any(|tombstone| tombstone.hides_up_to != tombstone.offset) {
+            self.tombstones.iter().for_each(|tombstone| out.varint(tombstone.hides_up_to));
+        }
     }
 
     pub(super) fn get(input: &mut Input<'_>) -> Decoded<SensorRow> {
-        Ok(SensorRow {
+        let tombstone = |input: &mut Input<'_>| {
+            let offset = input.varint()?;
+            Ok(Tombstone { offset, arrived: input.time(Time(0))?, hides_up_to: offset })
+        };
+        let mut row = SensorRow {
             info: get_sensor(input)?,
             info_offset: input.varint()?,
             changed: input.varint()?,
             last_seen: input.list(|input| Point::get(&Point::ORIGIN, input))?.pop(),
-            tombstones: input.list(|input| Ok(Tombstone { offset: input.varint()?, arrived: input.time(Time(0))? }))?,
+            tombstones: input.list(tombstone)?,
             times: Coverage::get(input)?,
             claims: input.span(Time(0))?,
-        })
+        };
+        if !input.is_empty() {
+            for tombstone in &mut row.tombstones {
+                tombstone.hides_up_to = input.varint()?;
+            }
+        }
+        Ok(row)
     }
 }

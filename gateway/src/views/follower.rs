@@ -8,7 +8,8 @@ use super::error::Done;
 use super::sources::{alert_entry, feed_entry, latest_entry, sensor_entry};
 use super::table::Losses;
 use crate::model::{
-    Body, Changelog, Event, Kind, Kinds, Matcher, Offset, Point, Selector, SensorId, SensorMap, Span, Time,
+    Body, CatalogChange, Changelog, Event, Kind, Kinds, Matcher, Offset, Point, Selector, SensorId, SensorMap, Span,
+    Time,
 };
 use crate::query::{Queried, QueryError, Reader, Stretch};
 use crate::sql::{Allowance, Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_point};
@@ -123,7 +124,7 @@ impl Follower {
             return Ok(Stretch { reached: self.position, gaps: Vec::new() });
         }
         let selected: SensorMap<()> = self.rows.entries_from(0).map(|(number, _)| (number, ())).collect();
-        let kinds = Kinds::of(&[Kind::Reading, Kind::Sensor, Kind::Tombstone, Kind::Alert]);
+        let kinds = Kinds::of(&[Kind::Reading, Kind::Sensor, Kind::Tombstone, Kind::Alert, Kind::Definition]);
         let sources = self.flow.plan().sources.iter().filter(|source| source.relation.holds_readings());
         let span = sources.fold(Span::EMPTY, |span, source| span.union(source.span));
         let selects = |id: SensorId| selected.contains(id.index());
@@ -184,6 +185,11 @@ impl Follower {
             (Body::Change(Changelog::Sensor(info)), Some(row)) => {
                 *row = reading_row(reader.sensor_by_id(info.id).ok().flatten().as_ref().unwrap_or(info));
             }
+            (Body::Change(Changelog::Definition(definition)), _) => {
+                if let Some(CatalogChange::Purge(sensors)) = CatalogChange::read(definition) {
+                    sensors.iter().for_each(|id| drop(self.rows.remove(id.index())));
+                }
+            }
             _ => {}
         }
         if let Some(mut fold) = self.fold.take() {
@@ -209,6 +215,12 @@ impl Follower {
             Body::Change(Changelog::Alert(event)) => {
                 self.feed_table(&Relation::Alerts, || alert_entry(&event.alert), out)
             }
+            Body::Change(Changelog::Definition(definition)) => match CatalogChange::read(definition) {
+                Some(CatalogChange::Revival(name)) => {
+                    fold.names.get(name).map_or(Ok(()), |id| self.feed_sensor(fold, *id, out))
+                }
+                _ => Ok(()),
+            },
             other => other.sensor().map_or(Ok(()), |id| self.feed_sensor(fold, id, out)),
         }
     }

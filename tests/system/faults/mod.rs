@@ -1,6 +1,5 @@
 //! The promises under what a real plant sends, and on a disk and a clock that fail.
 
-mod catalog;
 mod clocks;
 mod followers;
 mod inputs;

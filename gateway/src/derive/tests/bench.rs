@@ -118,7 +118,9 @@ impl Bench {
             ["alerts"] => self.output = self.alerts.values().map(summary).collect(),
             ["backtest"] => self.backtest(),
             ["report", sensor] => {
-                for row in self.deriver.report(&Selector::one(sensor), None, self.now).flatten() {
+                for row in
+                    self.deriver.report(|info| Selector::one(sensor).matches(&info.name), None, self.now).flatten()
+                {
                     let reason = row.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
                     self.output.push(format!("{} {} {:?}{reason}", row.rule, row.sensor, row.state));
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::derive::ledger::TURN_EVENTS_MAX;
 use crate::derive::{Deriver, Moment, RuleState};
-use crate::model::{Changelog, Point, Quality, Selector, SensorId, SensorInfo, Time, Transition};
+use crate::model::{Changelog, Point, Quality, SensorId, SensorInfo, Time, Transition};
 
 const SENSORS: usize = 2 * TURN_EVENTS_MAX + 7;
 
@@ -89,7 +89,7 @@ fn a_withdrawal_that_waits_does_not_clear_a_new_alert() {
 #[test]
 fn a_rule_that_panics_is_blind_until_it_judges_again() {
     let mut plant = Plant::new("kind = 'threshold', above = 80", 1);
-    let state = |plant: &Plant| plant.deriver.report(&Selector::all(), None, plant.now).next().unwrap()[0].state;
+    let state = |plant: &Plant| plant.deriver.report(|_| true, None, plant.now).next().unwrap()[0].state;
     plant.read(0, 20.0);
     plant.turn();
     let ruling = plant.deriver.sensors[0].watches[0].contain(Duration::ZERO, |_| panic!("a bug"));

@@ -88,6 +88,7 @@ struct State {
     read_fault: Option<ArmedReadFault>,
     capacity_bytes: u64,
     peak: Usage,
+    reads: u64,
 }
 
 impl State {
@@ -150,6 +151,7 @@ impl SimulatedDisk {
             read_fault: None,
             capacity_bytes,
             peak: Usage::default(),
+            reads: 0,
         })))
     }
 
@@ -201,6 +203,11 @@ impl SimulatedDisk {
     /// It lasts until [`SimulatedDisk::heal_reads`].
     pub fn fail_reads(&self, fault: ReadFault) {
         self.0.lock().read_fault = Some(ArmedReadFault::new(fault));
+    }
+
+    /// How many reads have been asked of it.
+    pub fn reads(&self) -> u64 {
+        self.0.lock().reads
     }
 
     pub fn has_failed_a_read(&self) -> bool {
@@ -347,6 +354,7 @@ impl File for SimulatedFile {
     }
 
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.disk.0.lock().reads += 1;
         let State { nodes, names, read_fault, random, .. } = &mut *self.operate()?;
         let content = &nodes[self.node].cached;
         let end = position + buffer.len() as u64;

@@ -2,11 +2,13 @@
 
 mod aftermath;
 mod budgets;
+mod catalog;
 mod clocks;
 mod crashes;
 mod damage;
 mod edges;
 mod model;
+mod repeats;
 mod script;
 mod semantics;
 mod senders;

@@ -66,11 +66,39 @@ impl Model {
         })
     }
 
+    /// By sensor, the offset of the deletion that is in force. A revival takes back those since the last reading.
+    fn hidden(&self, at: Time, up_to: Offset) -> BTreeMap<&str, Offset> {
+        let mut in_force = BTreeMap::new();
+        let mut at_last_reading = BTreeMap::new();
+        let mut by_then = BTreeMap::new();
+        for row in self.events.iter().filter(|row| row.event.offset <= up_to) {
+            let name = row.sensor_name().unwrap_or_default();
+            let (name, deletion) = match &row.event.body {
+                Body::Reading(..) => {
+                    at_last_reading.insert(name, in_force.get(name).copied().unwrap_or(0));
+                    continue;
+                }
+                Body::Change(Changelog::Tombstone(_)) => (name, row.event.offset),
+                Body::Change(Changelog::Definition(it)) if it.kind == "revival" => {
+                    (&*it.name, at_last_reading[&*it.name])
+                }
+                _ => continue,
+            };
+            in_force.insert(name, deletion);
+            if row.event.arrived <= at {
+                by_then.insert(name, deletion);
+            }
+        }
+        by_then
+    }
+
     fn snapshot(&self, at: Time, up_to: Offset) -> BTreeMap<String, Point> {
         let mut latest = BTreeMap::<String, Point>::new();
+        let hidden = self.hidden(at, up_to);
         for row in self.events.iter().filter(|row| row.event.offset <= up_to) {
             let (name, arrived) = (row.sensor_name().unwrap_or_default(), row.event.arrived);
             match row.event.body {
+                Body::Reading(_, point) if hidden.get(name).is_some_and(|up_to| point.offset < *up_to) => {}
                 Body::Reading(_, point) if point.time <= at => {
                     let held = latest.entry(name.to_owned()).or_insert(point);
                     let is_set = arrived >= Time::GATEWAY_CLOCK_MIN;
@@ -81,7 +109,6 @@ impl Model {
                         *held = point;
                     }
                 }
-                Body::Change(Changelog::Tombstone(_)) if arrived <= at => latest.retain(|held, _| held != name),
                 _ => {}
             }
         }

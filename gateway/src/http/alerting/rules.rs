@@ -44,6 +44,7 @@ async fn rules(State(api): State<Arc<Api>>, params: Params) -> Result<Json<Rules
         let sensor = URL_SAFE_NO_PAD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
         sensor.ok_or_else(|| format!("{} is not the `next` of an answer", quote(text)))
     })?;
+    let matches = api.engine.matches(selector).await?;
     let answer = derive(&api, move |deriver, turn| {
         let chosen = |name: &String| only.as_ref().is_none_or(|only| only == name);
         let rules = deriver.settings().rules.iter().filter(|rule| chosen(&rule.name)).map(|rule| rule.to_json());
@@ -51,7 +52,7 @@ async fn rules(State(api): State<Arc<Api>>, params: Params) -> Result<Json<Rules
         if let Some(name) = only.as_ref().filter(|_| answer.rules.is_empty()) {
             return Err(Refusal::NotFound(format!("there is no rule {}", quote(name))));
         }
-        for mut rows in deriver.report(&selector, after.as_deref(), turn.now) {
+        for mut rows in deriver.report(|sensor| matches.includes(sensor), after.as_deref(), turn.now) {
             rows.retain(|row| chosen(&row.rule));
             if answer.rows.len() >= limit && !rows.is_empty() {
                 answer.next = answer.rows.last().map(|row| URL_SAFE_NO_PAD.encode(&row.sensor));

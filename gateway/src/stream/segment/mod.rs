@@ -25,6 +25,9 @@ use super::outline::Outline;
 use crate::disk::{Handle, Volume};
 use crate::model::{Gap, Offset, SensorId, Span};
 
+/// Numbers are never reused, and a bit for each that was ever given out would grow without end.
+const SENSOR_BITMAP_BYTES_MAX: usize = 16 << 10;
+
 /// A checksummed run of bytes, counted from the start of the segment's body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Section {
@@ -95,8 +98,12 @@ impl Segment {
         Name::Segment(self.outline.after, self.outline.last)
     }
 
+    /// It may be wrongly true for a number beyond the bitmap's reach.
     pub fn holds(&self, sensor: SensorId) -> bool {
-        self.sensors.get(sensor.index() / 8).is_some_and(|bits| bits >> (sensor.0 % 8) & 1 == 1)
+        match self.sensors.get(sensor.index() / 8) {
+            Some(bits) => bits >> (sensor.0 % 8) & 1 == 1,
+            None => self.sensors.len() == SENSOR_BITMAP_BYTES_MAX,
+        }
     }
 
     /// Whether a read has met damage in the file, so that eviction sets it aside instead of deleting it.

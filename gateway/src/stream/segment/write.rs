@@ -6,7 +6,7 @@ use super::columns::Columns;
 use super::index::{IndexEntry, put_page};
 use super::residuals::Packer;
 use super::trend::Trend;
-use super::{Section, Segment, body_position};
+use super::{SENSOR_BITMAP_BYTES_MAX, Section, Segment, body_position};
 use crate::disk::Volume;
 use crate::model::{Offset, Point, SensorId, SharedSort, Time};
 use crate::stream::codec::{Decoded, Input, Put, append_checksum, deflate};
@@ -143,6 +143,8 @@ impl Segment {
         }
         segment.sensors = vec![0; body.index.last().map_or(0, |entry| entry.sensor.index() / 8 + 1)];
         body.index.iter().for_each(|entry| segment.sensors[entry.sensor.index() / 8] |= 1 << (entry.sensor.0 % 8));
+        segment.sensors.truncate(SENSOR_BITMAP_BYTES_MAX);
+        segment.sensors.shrink_to_fit();
 
         let mut summary = Vec::new();
         section(&mut summary, |out| segment.put(out));

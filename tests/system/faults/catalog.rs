@@ -1,1 +1,0 @@
-//! Many sensors, deleted sensors, and readers that must not slow the writer.
