@@ -108,6 +108,7 @@ impl Scrape {
             ),
             ("syncs", Counter, count(store.syncs), "Calls to fsync"),
             ("log_lines_lost", Counter, count(status::lost_log_lines()), "Lines that stderr did not take"),
+            ("internal_errors", Counter, count(store.internal_errors), "Bugs that the store met and contained"),
             ("commits", Counter, count(store.commits), "Group commits"),
         ] {
             emit(name, kind, help, Vec::from_iter(value.map(|value| (Labels::new(), value))))?;

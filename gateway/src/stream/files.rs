@@ -8,7 +8,7 @@ use crate::disk::{Handle, Volume};
 use crate::model::{Offset, StreamId};
 
 /// The version of every stored format. A release reads all earlier ones.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 pub const HEADER_BYTES: usize = 16;
 pub const IDENTITY: &str = "stream.txt";
 const MAGIC: &[u8; 8] = b"MILLRACE";
