@@ -141,10 +141,7 @@ impl Keeper {
         }
         self.restore(&fresh.take(), &old, &mut new)?;
 
-        // What was lost of hours that are still to come was dated by a wrong clock, and casts no doubt on true readings.
-        let present_hour = self.present()?.hour();
-        let passed = reopened(&old, &new).into_iter().map(|hours| hours.start..hours.end.min(present_hour));
-        let incomplete = passed.filter_map(|hours| after_last_evicted(&retention, &hours)).max();
+        let incomplete = reopened(&old, &new).iter().filter_map(|hours| after_last_evicted(&retention, hours)).max();
         new.complete_hour = new.complete_hour.max(incomplete.unwrap_or(i32::MIN));
         let mut state = published.write().ok_or_else(closed)?;
         scanner.gaps.drain(..).for_each(|gap| gap.add_to(&mut state.tables.gaps));

@@ -156,8 +156,10 @@ impl Memory {
     }
 
     /// What a message takes to decode and commit, if it is as dense as the shortest lines of line protocol.
+    ///
+    /// It is at most half the budget, since subscribers and views may hold the other half for as long as they like.
     pub fn bound_for_message(&self, payload_bytes: usize) -> usize {
-        payload_bytes.saturating_mul(12).saturating_add(4 << 10).min(self.size())
+        payload_bytes.saturating_mul(12).saturating_add(4 << 10).min(self.size() / 2)
     }
 
     /// Whether a write of the present that needs this much counts as live, or has to wait like an import.

@@ -128,17 +128,18 @@ impl Floors {
         if self.hour > present.hour {
             opened.hour = present.hour - MARGIN_HOURS;
             opened.skip(present.first_hour_ahead()..self.hour);
-        } else if self.skipped_start <= present.last_believed + 1 && present.hour < self.skipped_end {
+        } else if self.skipped_start <= present.last_believed + MARGIN_HOURS / 2 && present.hour < self.skipped_end {
             opened.skip(present.first_hour_ahead()..self.skipped_end);
         }
         (opened != *self).then_some(opened)
     }
 
-    /// The floors that keep every hour, if these were set for a smaller share than `hour_bytes_max`.
+    /// The floors that keep every past hour, if these were set for a smaller share than `hour_bytes_max`.
+    ///
+    /// Hours ahead stay skipped. What they lack would otherwise cast doubt on every hour up to them.
     pub fn opened_for(&self, hour_bytes_max: u64) -> Option<Floors> {
-        let has_cut = self.dropped().next().is_some();
-        let opened = Floors { hour: i32::MIN, skipped_start: 0, skipped_end: 0, hour_bytes_max, ..*self };
-        (has_cut && self.hour_bytes_max < hour_bytes_max).then_some(opened)
+        let opened = Floors { hour: i32::MIN, hour_bytes_max, ..*self };
+        (self.hour > i32::MIN && self.hour_bytes_max < hour_bytes_max).then_some(opened)
     }
 
     pub(super) fn put(&self, out: &mut Vec<u8>) {

@@ -125,7 +125,7 @@ fn a_body_of_lines_reads_as_its_lines_alone() {
     };
     assert!(told(&together, 0) == told(&alone, 2));
     assert_eq!(together.receipt.rejected, alone.receipt.rejected);
-    assert!(together.labels().len() + 200 < alone.labels().len(), "no line took an earlier one's labels");
+    assert!(together.labels().len() + 200 < together.len(), "no line took an earlier one's labels");
 }
 
 #[test]

@@ -112,7 +112,7 @@ fn leaving_out_any_one_sync_is_noticed() {
         let fails = |seed: &u64| !matches!(catch_unwind(|| trial(*seed)), Ok(Ok(())));
         let seed = (0..10_000).find(fails).unwrap_or_else(|| panic!("nothing fails without the sync at {site}"));
         SKIPPED.set(None);
-        assert!(!fails(&seed), "seed {seed} fails with every sync in place");
+        trial(seed).unwrap_or_else(|failure| panic!("seed {seed} fails with every sync in place: {failure}"));
         println!("without the sync at {site}, seed {seed} fails");
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::world::{World, at, everything};
 use crate::model::{
-    Alert, Block, Body, Changelog, Kinds, Offset, Point, Quality, Reason, Samples, Selector, Span, Time,
+    Alert, Block, Body, Changelog, Gap, Kinds, Offset, Point, Quality, Reason, Samples, Selector, Span, Time,
 };
 use crate::query::{AlertQuery, Answer, EventRow, Page, Queried};
 
@@ -171,13 +171,25 @@ impl Model {
     }
 
     fn check_hourly(&self, world: &World, limit: usize) -> Checked {
-        let floor = world.reader.hourly(&Selector::all(), Span::ALL, &Page::new(Some(1), None));
-        let floor = floor.map_err(unanswered)?.complete_from.unwrap_or(Time::MIN);
+        let first_page = world.reader.hourly(&Selector::all(), Span::ALL, &Page::new(Some(1), None));
+        let first_page = first_page.map_err(unanswered)?;
+        let floor = first_page.complete_from.unwrap_or(Time::MIN);
+        // Hours ahead of the clock may be cut, if the answer names them. No other gap is excused.
+        let skipped = world.engine.published().read().ok_or_else(|| unanswered("closed"))?.retention.floors.skipped();
+        let skipped = Span::between(Some(Time::from_hour(skipped.start)), Some(Time::from_hour(skipped.end)));
+        let named: Vec<Span> = first_page.gaps.iter().map(Gap::times).collect();
+        same("gaps in hourly rows", named, Vec::from_iter((!skipped.is_empty()).then_some(skipped)))?;
+
         let mut hours = BTreeMap::<(&str, Time), Vec<Point>>::new();
-        for (name, point) in self.readings().filter(|(_, point)| !point.quality.is_bad() && point.time >= floor) {
+        let is_whole = |time: Time| time >= floor && !skipped.contains(time);
+        for (name, point) in self.readings().filter(|(_, point)| !point.quality.is_bad() && is_whole(point.time)) {
             hours.entry((name, Time::from_hour(point.time.hour()))).or_default().push(point);
         }
-        let rows = paged(limit, |page| world.reader.hourly(&Selector::all(), Span::ALL, page))?;
+        let mut rows = paged(limit, |page| {
+            let answer = world.reader.hourly(&Selector::all(), Span::ALL, page)?;
+            Ok(Answer { gaps: Vec::new(), ..answer })
+        })?;
+        rows.retain(|row| row.hour >= floor);
         same(
             "hours",
             rows.iter().map(|row| (&*row.sensor, row.hour)).collect::<Vec<_>>(),

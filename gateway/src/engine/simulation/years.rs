@@ -183,7 +183,7 @@ fn import_until_refused(world: &mut World) -> Option<Batch> {
 
 #[test]
 fn old_history_does_not_push_out_today_unless_it_is_told_to() {
-    let mut world = World::started_with(&sized(2 << 20));
+    let mut world = World::started_with(&sized(4 << 20));
     world.send(&noise("today", 0..4000));
     let mut refused = import_until_refused(&mut world).unwrap();
     world.seal();
@@ -195,7 +195,7 @@ fn old_history_does_not_push_out_today_unless_it_is_told_to() {
 
     refused.evict = true;
     assert_eq!(world.send(&refused).accepted, 4000);
-    for part in 1..20 {
+    for part in 1..50 {
         world.send(&noise("more", part * 4000..part * 4000 + 4000));
         world.upkeep().unwrap();
     }
@@ -255,7 +255,7 @@ fn assert_has_last_hours(world: &World, hours: i32) {
 
 #[test]
 fn hours_from_a_wrong_clock_leave_no_cut_off_in_the_way_of_true_ones() {
-    for error in [YEAR, 174 * YEAR, 10 * DAY] {
+    for error in [YEAR, 174 * YEAR, 15 * DAY] {
         let limits = Limits { hour_bytes_max: 8000, inline_bytes_max: 400, ..Limits::new(&StoreSettings::default()) };
         let mut world = World::new(1, limits);
         world.recover().unwrap();
@@ -264,13 +264,27 @@ fn hours_from_a_wrong_clock_leave_no_cut_off_in_the_way_of_true_ones() {
         run_for_hours(&mut world, 150);
         assert_has_last_hours(&world, 10);
         world.now.arrived = world.now.arrived.minus(error);
-        // The shortest error is caught up with in this time.
         for _ in 0..5 {
             run_for_hours(&mut world, 20);
             assert_has_last_hours(&world, 5);
         }
         assert_rebuilds_alike(&mut world);
     }
+}
+
+#[test]
+fn hours_that_were_cut_for_lying_ahead_are_kept_once_they_come_and_say_what_they_lack() {
+    let limits = Limits { hour_bytes_max: 8000, inline_bytes_max: 400, ..Limits::new(&StoreSettings::default()) };
+    let mut world = World::new(1, limits);
+    world.recover().unwrap();
+    world.now.arrived = world.now.arrived.plus(10 * DAY);
+    run_for_hours(&mut world, 150);
+    world.now.arrived = world.now.arrived.minus(10 * DAY);
+    run_for_hours(&mut world, 100);
+    let this_hour = Time::from_hour(world.now.arrived.hour());
+    let answer = hourly(&world, "s1");
+    assert!(answer.rows.iter().any(|row| row.hour == this_hour));
+    assert!(answer.complete_from > Some(this_hour), "{:?}", answer.complete_from);
 }
 
 #[test]
