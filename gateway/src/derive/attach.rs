@@ -7,18 +7,28 @@ use super::deriver::{Sensor, Watch};
 use super::ledger::BASELINE;
 use super::timeline::Timeline;
 use super::{Deriver, Moment, Turn};
+use crate::model::AlertEvent;
 use crate::model::{Point, SensorId, SensorInfo};
 use crate::rules::{Gate, Judge, RuleKind, RuleSettings, ScorePart, pair_key};
 
 /// How many pairs of a rule and a sensor are judged. A baseline counts as several, for the memory that it takes.
 pub const WATCH_WEIGHT_MAX: usize = 400_000;
 const BASELINE_WEIGHT: usize = 20;
+/// An alert's last transition, its texts and its index entries.
+const OPEN_ALERT_BYTES: usize = size_of::<AlertEvent>() + 256;
 
 fn weight(rule: &RuleSettings) -> usize {
     if rule.kind == RuleKind::Baseline { BASELINE_WEIGHT } else { 1 }
 }
 
 impl Deriver {
+    /// An estimate of what rules at work and open alerts hold.
+    pub fn memory_bytes(&self) -> usize {
+        let watches = self.watch_weight * size_of::<Watch>();
+        let timelines = self.watch_weight.min(self.ids.len()) * size_of::<Timeline>();
+        watches + timelines + self.ledger.book.open_count() * OPEN_ALERT_BYTES
+    }
+
     pub(super) fn enrol(&mut self, info: &Arc<SensorInfo>) {
         self.slots.get_or_insert_with(info.id.index(), Default::default);
         let sensor = self.sensors.get_or_insert_with(info.id.index(), Sensor::default);

@@ -51,6 +51,11 @@ impl Signals {
         Signals { settings, analyser: Analyser::default(), channels: HashMap::default(), samples_held: 0 }
     }
 
+    /// What open windows hold.
+    pub fn memory_bytes(&self) -> usize {
+        self.samples_held * size_of::<f64>()
+    }
+
     pub fn reconfigure(&mut self, settings: Arc<Settings>) {
         for (sensor, channel) in &mut self.channels {
             channel.origin.machine = settings.machine(sensor);

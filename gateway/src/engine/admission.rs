@@ -18,6 +18,7 @@ use super::roster::{Known, Layers, NoRoom, Roster};
 use super::signal::{NewBlock, Wave};
 use super::traps::{self, Trap};
 use crate::derive::{Deriver, Feature, Moment, Settings};
+use crate::memory::{Purpose, Reservation};
 use crate::model::{
     Batch, Body, Changelog, Definition, Event, Item, LabelText, Meta, NewReading, Offset, Point, Receipt, Selector,
     SensorId, SensorInfo, SharedSort, Time, check_name, quote,
@@ -54,6 +55,7 @@ pub struct Admission {
     pub(super) roster: Roster,
     budget: Arc<Budget>,
     pub(super) deriver: Deriver,
+    rules_memory: Reservation,
     clock: Clock,
     now: Moment,
     /// The offset at which the current message began.
@@ -83,12 +85,20 @@ impl Admission {
             repeats: Repeats::new(published, tables.offset, limits.log_readings_max),
             roster: Roster::new(tables, settings, limits, &published.memory),
             budget: budget.clone(),
+            rules_memory: published.memory.charge(Purpose::Rules, deriver.memory_bytes()),
             deriver,
             clock: Clock::new(tables.last_arrival, now, limits.max_future),
             now,
             message: tables.offset + 1,
             derived: Vec::new(),
         }
+    }
+
+    /// All that has been admitted is on disk.
+    pub(super) fn committed(&mut self) {
+        self.repeats.committed();
+        self.deriver.committed();
+        self.rules_memory.resize(self.deriver.memory_bytes());
     }
 
     /// What the next commit would write: to the log, and to the waveform file.

@@ -55,6 +55,8 @@ pub struct Stats {
     pub waveforms_size: u64,
     pub damaged_bytes: u64,
     pub gaps: Vec<Gap>,
+    /// The error of each file whose reads are failing.
+    pub unreadable: Vec<String>,
     pub memory_size: u64,
     /// What holds how much of `memory_size`, and how often it had to wait or was refused.
     pub memory: Vec<MemoryUse>,
@@ -258,6 +260,7 @@ impl Engine {
             waveforms_bytes: usage.waveforms,
             waveforms_size: limits.waveforms_bytes,
             damaged_bytes: usage.damaged,
+            unreadable: published.volume.unreadable().into_values().collect(),
             memory_size: limits.memory_bytes,
             memory: published.memory.usage(),
             bytes_written: published.volume.bytes_written(),

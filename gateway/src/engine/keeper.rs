@@ -24,8 +24,11 @@ const COMPACTED_BYTES_MAX: u64 = 32 << 20;
 const SPARE_LOG_SHARE: u64 = 64;
 /// How often the places that could not be read are tried again.
 const REREAD_INTERVAL: Duration = Duration::from_secs(10);
-/// While an unreadable file keeps the store from storing, waiting loses data too. It is given up at this many failures.
-pub(super) const BLOCKED_TRIES_MAX: u32 = 6;
+/// While an unreadable file keeps the store from storing, waiting loses data too. It is given up at this many failures,
+/// which take about two minutes.
+const BLOCKED_TRIES_MAX: u32 = 30;
+/// The table file can be rebuilt, so it is not worth so long a wait.
+const TABLE_FILE_TRIES_MAX: u32 = 6;
 
 pub(super) fn closed() -> io::Error {
     io::Error::other("the store is not open")
@@ -105,7 +108,8 @@ impl Keeper {
     }
 
     pub(super) fn count_blocked_by(&self, file: &str) {
-        let wait = READ_PATIENCE / BLOCKED_TRIES_MAX;
+        let tries_max = if file == TableFile::NAME { TABLE_FILE_TRIES_MAX } else { BLOCKED_TRIES_MAX };
+        let wait = READ_PATIENCE / tries_max;
         self.published.volume.retry_unreadable(|name| if name == file { wait } else { Duration::ZERO });
     }
 

@@ -16,7 +16,7 @@ use crate::model::{Meta, Offset, SensorId, SensorInfo, SensorMap, Span, Time, qu
 use crate::tables::{Coverage, Tables};
 
 /// What a sensor takes besides its name, unit and tags: its rows and index entries here, in the tables and in the
-/// deriver, and its series in a head. What rules and waveforms add is counted where they are.
+/// deriver, and its series in a head. What rules and waveforms add counts under [`Purpose::Rules`].
 const SENSOR_BYTES: usize = 780;
 /// The reservation moves in steps, since each move takes a lock.
 const RESERVATION_STEP_BYTES: usize = 64 << 10;

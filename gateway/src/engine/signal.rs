@@ -15,6 +15,7 @@ use super::roster::{Layers, effective};
 use super::shared::Shared;
 use super::traps::{self, Trap};
 use crate::derive::{BlockInput, Feature, Moment, Settings, Signals};
+use crate::memory::{Purpose, Reservation};
 use crate::model::settings::Size;
 use crate::model::{
     Batch, Block, Counter, Item, NewReading, NewWaveform, Panic, Point, Span, Time, catch_panic, quote,
@@ -77,6 +78,7 @@ pub struct SignalStage {
     generation: u64,
     settings: Arc<Settings>,
     signals: Signals,
+    windows_memory: Reservation,
     clock: Clock,
     scanner: Scanner,
     placements: HashMap<String, Placement>,
@@ -105,6 +107,7 @@ impl SignalStage {
             shared: shared.clone(),
             generation,
             signals: Signals::new(settings.clone()),
+            windows_memory: shared.published.memory.charge(Purpose::Rules, 0),
             settings,
             clock: Clock::new(last_arrival, shared.now(), shared.limits.max_future),
             scanner: Scanner::new(&shared.published.volume),
@@ -129,6 +132,7 @@ impl SignalStage {
     pub fn flush(&mut self, now: Option<Moment>, features: &mut Vec<Feature>) {
         let published = &self.shared.published;
         self.signals.flush(now.map(|now| now.uptime), &|name| latest(published, name), features);
+        self.windows_memory.resize(self.signals.memory_bytes());
     }
 
     /// `now` is when the batch reached the edge.

@@ -121,8 +121,7 @@ impl Writer {
         state.log_bytes += frame.payload.len() as u64;
         state.ring.push(frame, kinds);
         drop((head, state));
-        self.admission.repeats.committed();
-        self.admission.deriver.committed();
+        self.admission.committed();
         self.published.announce(draft.last);
         Ok(Committed(()))
     }

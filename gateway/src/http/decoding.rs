@@ -66,14 +66,14 @@ pub(super) async fn decode(
     }
 }
 
-/// What it needs is always more than it had, and with the whole budget it needs no more.
+/// What it needs is always more than it had, and with the most that can be had it needs no more.
 fn attempt(
     payload: &Payload,
     decode: &impl Decode,
     memory: &Memory,
     mut reservation: Reservation,
 ) -> Result<Attempt, ApiError> {
-    let size = memory.size();
+    let size = memory.largest_piece();
     let content = payload.content()?;
     let mut batch = Batch::new();
     batch.received = Some(payload.received);
@@ -87,7 +87,10 @@ fn attempt(
     let commit_bytes = batch.commit_bytes();
     if commit_bytes > size && (size as u64) < Memory::SIZE_DEFAULT {
         memory.count_refusal(Purpose::Imports);
-        let message = format!("storing the body takes more than memory_size, {}: send it in parts", Size(size as u64));
+        let message = format!(
+            "storing the body takes more than there is room for in memory_size, {}: send it in parts",
+            Size(memory.size() as u64)
+        );
         return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
     }
     if !reservation.try_grow_in_turn(commit_bytes.min(size)) {

@@ -98,6 +98,7 @@ impl Scrape {
             ("retained_from_seconds", Gauge, seconds(store.retained_from), "Arrival of the oldest retained event"),
             ("retained_span_seconds", Gauge, span.or(Some(0.0)), "From that arrival to the newest"),
             ("damaged_bytes", Gauge, count(store.damaged_bytes), "Damaged files that were set aside"),
+            ("unreadable_files", Gauge, count(store.unreadable.len() as u64), "Files whose reads are failing"),
             ("gaps", Gauge, count(store.gaps.len() as u64), "Stretches of the stream lost to damage"),
             ("written_bytes", Counter, count(store.bytes_written), "Written to the device, with the journal's part"),
             (

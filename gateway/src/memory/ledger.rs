@@ -10,8 +10,10 @@ use crate::model::settings::Size;
 pub enum Purpose {
     /// Small batches on their way to the writer. Its share is its own, so nothing else can hold up readings and alerts.
     Live,
-    /// What is kept for each sensor, rule, alert and window. Only its own ceiling refuses it, never passing work.
+    /// What is kept for each sensor. Only its own ceiling refuses it, never passing work.
     Sensors,
+    /// Rules at work, open alerts and open waveform windows. They have limits of their own, and are never refused here.
+    Rules,
     /// Request bodies and MQTT packets that are arriving, or waiting to be decoded.
     Bodies,
     /// Large batches and history, with what the writer needs to commit them.
@@ -26,11 +28,11 @@ pub enum Purpose {
     Broker,
 }
 
-use Purpose::{Answers, Bodies, Broker, Imports, Live, Queries, Sensors, Views};
+use Purpose::{Answers, Bodies, Broker, Imports, Live, Queries, Rules, Sensors, Views};
 
 impl Purpose {
-    pub(super) const COUNT: usize = 8;
-    const ALL: [Purpose; Purpose::COUNT] = [Live, Sensors, Bodies, Imports, Answers, Queries, Views, Broker];
+    pub(super) const COUNT: usize = 9;
+    const ALL: [Purpose; Purpose::COUNT] = [Live, Sensors, Rules, Bodies, Imports, Answers, Queries, Views, Broker];
     /// These end by themselves, so that waiting for them makes sense.
     const PASSING: [Purpose; 3] = [Imports, Answers, Queries];
 
@@ -38,6 +40,7 @@ impl Purpose {
         match self {
             Live => "live",
             Sensors => "sensors",
+            Rules => "rules",
             Bodies => "bodies",
             Imports => "imports",
             Answers => "answers",
@@ -50,7 +53,8 @@ impl Purpose {
     pub(super) fn description(self) -> &'static str {
         match self {
             Live => "readings on their way to the disk",
-            Sensors => "sensors and their rules",
+            Sensors => "sensors",
+            Rules => "rules, alerts and waveform windows",
             Bodies => "arriving messages",
             Imports => "large writes",
             Answers => "answers and feeds",
@@ -65,7 +69,7 @@ impl Purpose {
             Live => size / 8,
             Answers => size / 24,
             Queries | Views | Broker => size / 48,
-            Sensors | Bodies | Imports => 0,
+            Sensors | Rules | Bodies | Imports => 0,
         }
     }
 
@@ -75,7 +79,7 @@ impl Purpose {
             Views | Broker => size / 4,
             Answers | Queries | Bodies => size / 2,
             Sensors => size / 8 * 5,
-            Imports => size,
+            Rules | Imports => size,
         }
     }
 }
@@ -151,7 +155,15 @@ impl Ledger {
         wanted <= self.size.saturating_sub(spoken_for)
     }
 
-    /// A request within its own limits must succeed on a gateway that does nothing else, however many sensors it has.
+    /// The most that one piece of work may hold. It takes over the idle share of live readings, so sensors and rules
+    /// lessen it only by what they hold beyond that.
+    pub fn largest_piece(&self) -> usize {
+        let lasting = self.held(Sensors) + self.held(Rules);
+        let excess = lasting.saturating_sub(Live.floor(self.size));
+        self.size.saturating_sub(excess).max(self.size / 8)
+    }
+
+    /// Work that is too large for its share still succeeds on a gateway that does nothing else.
     fn may_run_alone(&self, purpose: Purpose, own: usize, more: usize) -> bool {
         let is_quiet = |other: Purpose| {
             let held_by_others = self.held(other) - if other == purpose { own } else { 0 };
@@ -159,7 +171,8 @@ impl Ledger {
         };
         // What the broker and the views hold beyond their floors is other clients' doing.
         let excess = |other: Purpose| self.held(other).saturating_sub(other.floor(self.size));
-        let is_within_size = own.saturating_add(more).saturating_add(excess(Broker) + excess(Views)) <= self.size;
+        let wanted = own.saturating_add(more).saturating_add(excess(Broker) + excess(Views));
+        let is_within_size = wanted <= self.largest_piece();
         Purpose::PASSING.contains(&purpose) && is_within_size && Purpose::PASSING.into_iter().all(is_quiet)
     }
 

@@ -106,6 +106,11 @@ impl Memory {
         purpose.ceiling(self.size())
     }
 
+    /// The most that one piece of work can get by waiting, with the sensors and rules that there are.
+    pub fn largest_piece(&self) -> usize {
+        self.0.ledger.lock().largest_piece()
+    }
+
     /// Counts memory whether or not it fits. Something else must bound it.
     pub fn charge(&self, purpose: Purpose, bytes: usize) -> Reservation {
         self.0.ledger.lock().add(purpose, bytes);
@@ -157,9 +162,11 @@ impl Memory {
 
     /// What a message takes to decode and commit, if it is as dense as the shortest lines of line protocol.
     ///
-    /// It is at most half the budget, since subscribers and views may hold the other half for as long as they like.
+    /// It is at most half of what can be had, since subscribers and views may hold the rest for as long as they like.
     pub fn bound_for_message(&self, payload_bytes: usize) -> usize {
-        payload_bytes.saturating_mul(12).saturating_add(4 << 10).min(self.size() / 2)
+        let densest = payload_bytes.saturating_mul(12).saturating_add(4 << 10);
+        // Most messages are small, and are spared the lock.
+        if densest <= self.size() / 16 { densest } else { densest.min(self.largest_piece() / 2) }
     }
 
     /// Whether a write of the present that needs this much counts as live, or has to wait like an import.

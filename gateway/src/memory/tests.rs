@@ -94,3 +94,14 @@ async fn decoding_pauses_while_the_writer_is_behind() {
     drop(queued);
     assert!(room.now_or_never().is_some());
 }
+
+#[test]
+fn work_that_runs_alone_leaves_room_for_sensors_and_rules() {
+    let memory = Memory::new(800);
+    assert!(memory.try_reserve(Purpose::Imports, 800).is_ok());
+    let _sensors = memory.charge(Purpose::Sensors, 300);
+    let _rules = memory.charge(Purpose::Rules, 200);
+    assert_eq!(memory.largest_piece(), 400);
+    assert!(memory.try_reserve(Purpose::Imports, 401).is_err());
+    assert!(memory.try_reserve(Purpose::Imports, 400).is_ok());
+}

@@ -76,6 +76,10 @@ impl Book {
         self.by_id(*self.ids.get(key)?)
     }
 
+    pub fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
     pub fn open(&self) -> impl Iterator<Item = &Alert> {
         self.open.values().map(|event| &event.alert)
     }

@@ -53,6 +53,8 @@ struct Node {
     cached: Content,
     durable: Content,
     dirty: BTreeSet<u64>,
+    /// The size that the last resize set. A resize is one change to the inode, so unlike an append it cannot be torn.
+    resized_to: Option<u64>,
 }
 
 impl Node {
@@ -244,7 +246,9 @@ impl SimulatedDisk {
                 continue;
             }
             let (old, new) = (node.durable.size, node.cached.size);
-            let size = [old, new, new, random.u64(old.min(new)..=old.max(new))][random.usize(..4)];
+            let between = random.u64(old.min(new)..=old.max(new));
+            let torn = if node.resized_to == Some(new) { old } else { between };
+            let size = [old, new, new, torn][random.usize(..4)];
             let survival = [0.0, 0.5, 0.95, 1.0][random.usize(..4)];
             node.write_back(size, || random.f64() < survival);
             node.cached = node.durable.clone();
@@ -400,6 +404,7 @@ impl File for SimulatedFile {
         let node = &mut self.operate()?.nodes[self.node];
         node.dirty.extend(node.cached.pages.range(size / PAGE_BYTES..).map(|(page, _)| *page));
         node.cached.resize(size);
+        node.resized_to = Some(size);
         Ok(())
     }
 

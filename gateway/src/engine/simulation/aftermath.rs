@@ -92,7 +92,12 @@ impl Run {
         }
         self.world.disk.heal();
         let has_survived = self.checkpointed.is_none_or(|offset| self.world.resumed_from >= offset);
-        same("the checkpoint survives", has_survived, true)?;
+        let resumed_from = self.world.resumed_from;
+        same(
+            &format!("checkpoint {:?} survives, resuming from {resumed_from}", self.checkpointed),
+            has_survived,
+            true,
+        )?;
         self.check_recovered()
     }
 
