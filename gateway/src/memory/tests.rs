@@ -7,7 +7,7 @@ use super::Purpose::{Answers, Imports, Live, Queries, Sensors};
 use super::*;
 
 const MIB: usize = 1 << 20;
-const PATIENT: Duration = Duration::from_secs(3600);
+const PATIENT: Duration = Duration::from_secs(10);
 
 fn use_of(memory: &Memory, purpose: Purpose) -> MemoryUse {
     memory.usage().remove(purpose as usize)
@@ -46,7 +46,7 @@ async fn large_work_runs_alone_and_is_not_overtaken() {
     let memory = Memory::default();
     let _sensors = memory.charge(Sensors, 100 * MIB);
     let chart = memory.try_reserve(Answers, 20 * MIB).unwrap();
-    let mut large = pin!(memory.reserve(Imports, 150 * MIB, PATIENT));
+    let mut large = pin!(memory.reserve(Imports, 110 * MIB, PATIENT));
     let mut small = pin!(memory.reserve(Imports, MIB, PATIENT));
     assert!(large.as_mut().now_or_never().is_none());
     assert!(small.as_mut().now_or_never().is_none());
