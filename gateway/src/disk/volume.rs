@@ -15,6 +15,9 @@ use super::unreadable::{FailingFiles, Unopened, try_reading};
 use super::wear::{Metadata, Wear};
 use super::{Disk, File, Handle};
 
+const PROBE: &str = "probe";
+const PROBE_BYTES: usize = 256 << 10;
+
 /// A read is tried this often before its error is passed on.
 const READ_TRIES: usize = 3;
 
@@ -289,6 +292,16 @@ impl Volume {
         self.create(&format!("{name}{}", Self::TEMPORARY))
     }
 
+    /// Writes, syncs and removes a file, to learn whether the disk takes writes again.
+    pub fn probe(&self) -> io::Result<()> {
+        let written = self.draft(PROBE).and_then(|file| {
+            file.write_at(0, &vec![0xA5; PROBE_BYTES])?;
+            file.sync()
+        });
+        let removed = self.remove(&format!("{PROBE}{}", Self::TEMPORARY));
+        written.and(removed)
+    }
+
     /// Puts a file in place durably. After a crash it is whole, or as it was before.
     pub fn replace(&self, name: &str, parts: &[&[u8]]) -> io::Result<()> {
         let (draft, mut position) = (self.draft(name)?, 0);
@@ -305,7 +318,8 @@ impl Volume {
 
     #[track_caller]
     pub(super) fn sync_file(&self, name: &str, file: &dyn File, has_grown: bool) -> io::Result<()> {
-        if !skipped(Location::caller()) {
+        // The probe's sync makes nothing durable, so no test could miss it.
+        if name.starts_with(PROBE) || !skipped(Location::caller()) {
             self.0.syncs.fetch_add(1, Relaxed);
             file.sync()?;
         }

@@ -15,10 +15,6 @@ use crate::stream::files::{IDENTITY, IdentityError, Name, new_stream_id, read_id
 use crate::stream::{Cursors, Kept, Ring, Scanner, Survey};
 use crate::tables::{Base, Retention, State, TableError, TableFile, Tables, WaveFiles};
 
-/// Written and removed to learn whether the disk takes writes again.
-const PROBE: &str = "probe";
-const PROBE_BYTES: usize = 256 << 10;
-
 /// Tables that are rebuilt in memory leave out the archives if those are larger than this, and report a gap.
 const ARCHIVE_BYTES_IN_MEMORY_MAX: u64 = 16 << 20;
 
@@ -92,10 +88,7 @@ impl Keeper {
             // Even without a write, it may get the store open for reading.
             return Ok(());
         }
-        let volume = &self.published.volume;
-        let written =
-            volume.draft(PROBE).and_then(|file| file.write_at(0, &vec![0xA5; PROBE_BYTES]).and_then(|()| file.sync()));
-        written.and(volume.remove(&format!("{PROBE}{}", Volume::TEMPORARY)))
+        self.published.volume.probe()
     }
 
     /// Opens the store afresh, taking no event beyond `up_to`. If only writing fails, it is still opened for reading.

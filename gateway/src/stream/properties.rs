@@ -3,6 +3,9 @@
 //! The inputs are seeded. They lean towards what breaks codecs: lengths around a batch's or a page's end, constants,
 //! the ends of each type's range, and floats that are not numbers.
 
+#[path = "../../../fuzz/src/packing.rs"]
+mod fuzz_target;
+
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -236,5 +239,14 @@ fn events_of_every_kind_come_back_and_a_cut_is_noticed() {
         assert_eq!(format!("{got:?}"), format!("{sent:?}"), "seed {seed}");
         frame.payload.truncate(random.usize(..frame.payload.len()));
         assert!(frame.decode(Offset::MAX, drop).is_err(), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_fuzz_target_of_packing_takes_any_bytes() {
+    let mut random = Rng::with_seed(0);
+    for _ in 0..100 {
+        let bytes: Vec<u8> = (0..random.usize(..64)).map(|_| random.u8(..)).collect();
+        fuzz_target::packing(&bytes);
     }
 }
