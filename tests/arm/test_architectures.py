@@ -236,7 +236,7 @@ class Moved(Boxes):
 class Packaged(Case):
     def assert_packs(self, box, machine):
         out, root = self.folder(), self.folder()
-        package = run(ROOT / "packaging/deb", box.architecture, "--binaries", box.binaries, "--out", out).strip()
+        package = run(ROOT / "config/packaging/deb", box.architecture, "--binaries", box.binaries, "--out", out).strip()
         self.assertEqual(run("dpkg-deb", "--field", package, "Architecture").strip(), box.architecture)
         run("dpkg-deb", "--extract", package, root)
 
@@ -268,7 +268,7 @@ class Packaged(Case):
 
     def test_binaries_of_another_architecture_are_refused(self):
         out = self.folder()
-        command = [ROOT / "packaging/deb", "amd64", "--binaries", ARM64.binaries, "--out", out]
+        command = [ROOT / "config/packaging/deb", "amd64", "--binaries", ARM64.binaries, "--out", out]
         done = subprocess.run(command, capture_output=True, text=True)
         self.assertEqual((done.returncode, list(out.iterdir())), (2, []))
         self.assertIn("is not built for amd64", done.stderr)

@@ -32,7 +32,7 @@ points = [
 
 def cargo(command, *arguments):
     options = ["--release", "--locked", "--quiet", "--target-dir", TARGET / "firmware"]
-    subprocess.run([ROOT / "packaging/cross", TRIPLE, command, *options, *arguments], cwd=EXAMPLE, check=True)
+    subprocess.run([ROOT / "config/packaging/cross", TRIPLE, command, *options, *arguments], cwd=EXAMPLE, check=True)
 
 
 def setUpModule():

@@ -38,7 +38,7 @@ class Package(Installed):
 
     def install(self, revision):
         options = ["--binaries", MILLRACE.parent, "--revision", revision, "--out", self.folder()]
-        self.dpkg("--install", run(ROOT / "packaging/deb", *options).strip())
+        self.dpkg("--install", run(ROOT / "config/packaging/deb", *options).strip())
 
     def dpkg(self, *arguments):
         forces = "--force-script-chrootless,depends,not-root"

@@ -7,7 +7,6 @@ mod commands;
 mod faults;
 mod feeds;
 mod files;
-mod floors;
 mod formats;
 mod ingest;
 mod limits;

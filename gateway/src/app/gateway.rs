@@ -8,19 +8,19 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 
 use super::links::Links;
-use crate::access::Access;
 use crate::config::Config;
-use crate::engine::Engine;
-use crate::http::{self, Api, Reloader};
-use crate::modbus::{self, LinkSettings};
-use crate::model::StreamId;
-use crate::mqtt::Mqtt;
-use crate::net::{self, Task};
-use crate::notify::{self, HeartbeatSettings, NotifySettings};
-use crate::query::Reader;
-use crate::status::Status;
-use crate::uplink::{self, UplinkSettings};
-use crate::views::Views;
+use millrace_http::{self as http, Api, Reloader};
+use millrace_modbus::{self as modbus, LinkSettings};
+use millrace_model::StreamId;
+use millrace_mqtt::Mqtt;
+use millrace_net::access::Access;
+use millrace_net::{self as net, Task};
+use millrace_notify::{self as notify, HeartbeatSettings, NotifySettings};
+use millrace_status::Status;
+use millrace_store::engine::Engine;
+use millrace_store::query::Reader;
+use millrace_uplink::{self as uplink, UplinkSettings};
+use millrace_views::Views;
 
 const OPENING_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 

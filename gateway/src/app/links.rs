@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use crate::net::Task;
+use millrace_net::Task;
 
 pub(super) struct Links<Settings>(Vec<(Settings, Task)>);
 

@@ -14,7 +14,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::status::{self, Throttle};
+use millrace_status::{self as status, Throttle};
 
 const QUEUE_BYTES_MAX: usize = 256 << 10;
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(2);
@@ -135,11 +135,24 @@ fn log_panic(panic: &PanicHookInfo<'_>) {
     }
 }
 
+/// Users name a module as the `millrace` library exports it, but its lines carry the name of the crate that holds it.
+fn target_of(module: &str) -> String {
+    let Some(path) = module.strip_prefix("millrace::") else { return module.to_owned() };
+    match path.split("::").next().unwrap_or_default() {
+        "app" | "cli" | "config" => module.to_owned(),
+        "disk" | "stream" | "tables" | "engine" | "query" => format!("millrace_store::{path}"),
+        "rules" | "vibration" => format!("millrace_derive::{path}"),
+        "access" => format!("millrace_net::{path}"),
+        _ => format!("millrace_{path}"),
+    }
+}
+
 /// A word that is no level is taken for a module's name, so a misspelt level must not silence all other modules.
 fn filter(wanted: &str) -> Targets {
     let filter = Some(wanted).filter(|wanted| !wanted.is_empty()).and_then(|wanted| wanted.parse::<Targets>().ok());
     let filter = filter.unwrap_or_default();
     let level = filter.default_level().unwrap_or(LevelFilter::INFO);
+    let filter = Targets::from_iter(filter.iter().map(|(module, level)| (target_of(module), level)));
     // tokio-modbus logs a line for each byte of a corrupt frame, and rskafka one for each attempt to connect.
     // The poller and the uplink report the same faults, rate-limited.
     filter.with_default(level).with_targets(["tokio_modbus::codec", "rskafka"].map(|quiet| (quiet, LevelFilter::OFF)))
@@ -154,11 +167,14 @@ mod tests {
     #[test]
     fn the_log_is_as_detailed_as_asked_and_a_misspelt_level_hides_nothing() {
         for (wanted, module, last) in [
-            ("", "millrace::http", Some(Level::INFO)),
-            ("warn", "millrace::http", Some(Level::WARN)),
-            ("warning", "millrace::http", Some(Level::INFO)),
-            ("millrace=loud", "millrace::http", Some(Level::INFO)),
-            ("warn,millrace::modbus=debug", "millrace::modbus::link", Some(Level::DEBUG)),
+            ("", "millrace_http", Some(Level::INFO)),
+            ("warn", "millrace_http", Some(Level::WARN)),
+            ("warning", "millrace_http", Some(Level::INFO)),
+            ("millrace=loud", "millrace_http", Some(Level::INFO)),
+            ("warn,millrace::modbus=debug", "millrace_modbus::link", Some(Level::DEBUG)),
+            ("warn,millrace::engine=debug", "millrace_store::engine::recovery", Some(Level::DEBUG)),
+            ("warn,millrace::engine=debug", "millrace_store::disk", Some(Level::WARN)),
+            ("warn,millrace=debug", "millrace_mqtt", Some(Level::DEBUG)),
             ("debug", "rskafka::client", None),
         ] {
             let mut levels = [Level::TRACE, Level::DEBUG, Level::INFO, Level::WARN, Level::ERROR].into_iter();

@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 
-use crate::engine::Engine;
+use millrace_store::engine::Engine;
 
 /// The edges wait far more than they work, and every thread costs memory.
 const WORKER_THREADS_MAX: usize = 4;

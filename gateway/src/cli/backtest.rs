@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::Failure;
 use super::client::Remote;
 use crate::config::read_file;
-use crate::derive::Settings;
-use crate::model::text::printable_json;
-use crate::model::{Alert, Time};
-use crate::rules::RuleSettings;
+use millrace_derive::Settings;
+use millrace_derive::rules::RuleSettings;
+use millrace_model::text::printable_json;
+use millrace_model::{Alert, Time};
 
 #[derive(clap::Args)]
 pub struct Backtest {

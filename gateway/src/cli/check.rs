@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::Failure;
 use crate::config::{Config, Overrides};
-use crate::decode::{self, Message, topic};
-use crate::modbus;
-use crate::model::{Batch, MESSAGE_BYTES_MAX, Time, quote};
+use millrace_decode::{self as decode, Message, topic};
+use millrace_modbus as modbus;
+use millrace_model::{Batch, MESSAGE_BYTES_MAX, Time, quote};
 
 #[derive(clap::Args)]
 pub struct Check {

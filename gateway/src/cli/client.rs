@@ -10,8 +10,8 @@ use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use url::Url;
 
 use super::Failure;
-use crate::model::quote;
-use crate::net;
+use millrace_model::quote;
+use millrace_net as net;
 
 /// The flags of every command that needs a running gateway.
 #[derive(Clone, clap::Args)]

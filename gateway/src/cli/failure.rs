@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use crate::config::ConfigError;
-use crate::model::text::printable;
+use millrace_model::text::printable;
 
 #[derive(Debug)]
 pub enum Failure {

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::Failure;
-use crate::modbus::{self, Endpoint, Extent, Table, parse_ref};
-use crate::model::settings::parse_duration;
+use millrace_modbus::{self as modbus, Endpoint, Extent, Table, parse_ref};
+use millrace_model::settings::parse_duration;
 
 /// The widest type first. A device may have fewer registers there, and refuse it.
 const COUNTS_TRIED: [u16; 3] = [4, 2, 1];

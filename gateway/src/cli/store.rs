@@ -10,10 +10,11 @@ use super::client::Remote;
 use super::output::replace_file;
 use super::progress::{bytes_bar, share_bar};
 use crate::config::{Config, Overrides};
-use crate::disk::Unreadable;
-use crate::engine::OpenError;
-use crate::model::settings::Size;
-use crate::{engine, views};
+use millrace_model::settings::Size;
+use millrace_store::disk::Unreadable;
+use millrace_store::engine;
+use millrace_store::engine::OpenError;
+use millrace_views as views;
 
 #[derive(clap::Args)]
 pub struct Backup {

@@ -7,8 +7,8 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::decode::point::Type;
-use crate::model::Time;
+use millrace_decode::point::Type;
+use millrace_model::Time;
 
 const PCM: u16 = 1;
 const FLOAT: u16 = 3;

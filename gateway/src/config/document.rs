@@ -12,8 +12,8 @@ use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
 use super::report::Report;
-use crate::model::nearest;
-use crate::model::settings::Problem;
+use millrace_model::nearest;
+use millrace_model::settings::Problem;
 
 /// Each mistake costs a reading of the whole tree.
 const ROUNDS_MAX: usize = 200;

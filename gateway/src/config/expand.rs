@@ -4,7 +4,7 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::report::Report;
-use crate::model::quote;
+use millrace_model::quote;
 
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -20,7 +20,7 @@ pub(super) fn expand(value: &mut Spanned<DeValue<'_>>, environment: Environment<
                 Err(message) => report.add(Some(span), message),
             }
             if private {
-                let origin = text.parse().ok().filter(url::Url::has_host).map(|url| crate::net::origin(&url));
+                let origin = text.parse().ok().filter(url::Url::has_host).map(|url| millrace_net::origin(&url));
                 report.hide(text, origin.unwrap_or_else(|| "…".to_owned()));
             }
         }

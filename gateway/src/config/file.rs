@@ -11,7 +11,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 use super::document::Document;
 use super::expand::{Environment, expand};
 use super::report::Report;
-use crate::model::settings::Problems;
+use millrace_model::settings::Problems;
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
 

@@ -14,18 +14,18 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::access::TokenSettings;
-use crate::derive::{self, SensorSettings};
-use crate::engine::StoreSettings;
-use crate::http::HttpSettings;
-use crate::modbus::{self, LinkSettings};
-use crate::model::settings::Problems;
-use crate::mqtt::MqttSettings;
-use crate::net::parse_address;
-use crate::notify::{HeartbeatSettings, NotifySettings};
-use crate::rules::RuleSettings;
-use crate::uplink::UplinkSettings;
 pub use file::{ConfigError, read_file};
+use millrace_derive::rules::RuleSettings;
+use millrace_derive::{self as derive, SensorSettings};
+use millrace_http::HttpSettings;
+use millrace_modbus::{self as modbus, LinkSettings};
+use millrace_model::settings::Problems;
+use millrace_mqtt::MqttSettings;
+use millrace_net::access::TokenSettings;
+use millrace_net::parse_address;
+use millrace_notify::{HeartbeatSettings, NotifySettings};
+use millrace_store::engine::StoreSettings;
+use millrace_uplink::UplinkSettings;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,6 +1,5 @@
 //! Shows what is wrong with a config file the way a compiler would, and keeps its secrets out of sight.
 
-use crate::model::SharedSort;
 use std::ops::Range;
 use std::path::Path;
 
@@ -55,8 +54,8 @@ impl<'a> Report<'a> {
     }
 
     pub fn render(mut self, path: &Path) -> String {
-        self.findings.shared_sort_by_key(|finding| finding.span.as_ref().map_or(usize::MAX, |span| span.start));
-        self.hidden.shared_sort_by_key(|(text, _)| std::cmp::Reverse(text.len()));
+        self.findings.sort_by_key(|finding| finding.span.as_ref().map_or(usize::MAX, |span| span.start));
+        self.hidden.sort_by_key(|(text, _)| std::cmp::Reverse(text.len()));
         let path = path.display().to_string();
         let shown: Vec<String> = self.findings.iter().map(|finding| self.show(finding, &path)).collect();
         shown.join("\n\n")

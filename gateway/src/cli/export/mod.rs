@@ -13,8 +13,8 @@ use super::Failure;
 use super::client::Remote;
 use super::output::replace_file;
 use super::progress::bytes_bar;
-use crate::model::text::printable_json;
-use crate::model::{Time, TimeError};
+use millrace_model::text::printable_json;
+use millrace_model::{Time, TimeError};
 use pages::Query;
 
 #[derive(clap::Args)]

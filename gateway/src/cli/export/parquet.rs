@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::pages::Query;
 use crate::cli::Failure;
-use crate::model::Time;
+use millrace_model::Time;
 
 const ROWS_PER_GROUP: usize = 100_000;
 const SCHEMA: &str = "message readings {

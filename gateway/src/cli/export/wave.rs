@@ -10,8 +10,8 @@ use serde::Deserialize;
 use super::pages::Query;
 use crate::cli::Failure;
 use crate::cli::wav::{self, Notes};
-use crate::decode::point::Type;
-use crate::model::{Time, quote};
+use millrace_decode::point::Type;
+use millrace_model::{Time, quote};
 
 /// Their times are kept in memory, and in the file.
 const BLOCKS_MAX: usize = 1_000_000;

@@ -18,12 +18,12 @@ use indicatif::ProgressBar;
 use super::Failure;
 use super::client::Remote;
 use super::progress::bytes_bar;
-use crate::decode::Precision;
-use crate::decode::calendar::{DateOrder, Style, Zone};
-use crate::decode::csv::{DecimalMark, Delimiter};
-use crate::decode::text::{self, Lines};
-use crate::model::text::printable;
-use crate::model::{Time, check_name};
+use millrace_decode::Precision;
+use millrace_decode::calendar::{DateOrder, Style, Zone};
+use millrace_decode::csv::{DecimalMark, Delimiter};
+use millrace_decode::text::{self, Lines};
+use millrace_model::text::printable;
+use millrace_model::{Time, check_name};
 use upload::Upload;
 
 #[derive(clap::Args)]

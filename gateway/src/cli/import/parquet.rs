@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::{Import, Input, Upload};
 use crate::cli::Failure;
-use crate::decode::with_exact_times;
-use crate::model::Time;
+use millrace_decode::with_exact_times;
+use millrace_model::Time;
 
 pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<(), Failure> {
     // The parquet crate meets some damage, and some types, with a panic.

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use super::{Import, Input, Upload};
 use crate::cli::Failure;
-use crate::decode::csv::{Asker, Options, Table};
-use crate::model::{Batch, Item, NewReading, quote};
+use millrace_decode::csv::{Asker, Options, Table};
+use millrace_model::{Batch, Item, NewReading, quote};
 
 pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<(), Failure> {
     let Import { delimiter, decimal, encoding, .. } = *flags;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Input;
 use crate::cli::Failure;
 use crate::cli::client::Client;
-use crate::model::{Receipt, SharedSort};
+use millrace_model::Receipt;
 
 const PIECE_BYTES: usize = 1 << 20;
 /// Rejections past these are only counted.
@@ -132,7 +132,7 @@ impl Sender<'_> {
             self.total.repeats += outcome.repeats;
             self.total.rejected += outcome.rejected + unread.rejected;
             unread.errors.append(&mut outcome.errors);
-            unread.errors.shared_sort_by_key(|fault| fault.line);
+            unread.errors.sort_by_key(|fault| fault.line);
             unread.errors.iter().take((LISTED_MAX - self.listed) as usize).for_each(|fault| self.list(fault));
         }
         Ok(())

@@ -8,9 +8,9 @@ use millrace_shim::frame::{self, Block};
 use super::{Import, Input, Upload};
 use crate::cli::Failure;
 use crate::cli::wav::{Header, Notes};
-use crate::decode::calendar::Style;
-use crate::decode::point::{Format, Order, Type};
-use crate::model::{Samples, Time};
+use millrace_decode::calendar::Style;
+use millrace_decode::point::{Format, Order, Type};
+use millrace_model::{Samples, Time};
 
 /// Blocks are a second long, unless that is more than this in all channels together.
 const BLOCK_SAMPLES_MAX: u64 = 1 << 19;

@@ -14,7 +14,7 @@ use tokio::sync::mpsc::{self, Sender};
 
 use super::Failure;
 use super::client::{Client, Remote};
-use crate::sql::{STATEMENT_BYTES_MAX, Statement, parse, statement_end};
+use millrace_sql::{STATEMENT_BYTES_MAX, Statement, parse, statement_end};
 use print::{Format, Printer};
 use prompt::Prompt;
 

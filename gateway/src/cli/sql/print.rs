@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Cells, Failure, Page};
-use crate::http::guard_cell;
-use crate::model::text::printable_json;
+use millrace_http::guard_cell;
+use millrace_model::text::printable_json;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Format {

@@ -1,0 +1,168 @@
+//! Times as people and devices spell them, and local times in a zone.
+//!
+//! Nothing is guessed: a date that reads two ways, or a time with no zone, is an error that the caller explains in
+//! terms of its own flag or key.
+
+mod spelling;
+
+use std::str::FromStr;
+
+use jiff::civil::DateTime;
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use serde::Deserialize;
+
+use super::epoch::{self, Precision};
+use millrace_model::{Time, quote};
+
+/// An IANA time zone, or a fixed offset such as `+01:00`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Zone(TimeZone);
+
+impl FromStr for Zone {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Zone, String> {
+        let fixed = || spelling::offset(text.trim()).map(TimeZone::fixed);
+        TimeZone::get(text).ok().or_else(fixed).map(Zone).ok_or_else(|| {
+            format!("{} is not a time zone: write one such as Europe/Berlin, UTC or +01:00", quote(text))
+        })
+    }
+}
+
+impl TryFrom<String> for Zone {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Zone, String> {
+        text.parse()
+    }
+}
+
+/// How to read a date such as 03/04/26.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum DateOrder {
+    Dmy,
+    Mdy,
+    Ymd,
+}
+
+impl DateOrder {
+    pub const ALL: [DateOrder; 3] = [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd];
+}
+
+/// What the user has said about a source's times.
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    pub zone: Option<Zone>,
+    pub date_order: Option<DateOrder>,
+    pub epoch_unit: Option<Precision>,
+    /// A `strptime` pattern, or `excel` for a spreadsheet's count of days.
+    pub format: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Moment {
+    Exact(Time),
+    /// In the hour that comes twice when daylight saving ends.
+    Twice {
+        first: Time,
+        second: Time,
+    },
+    /// In the hour that daylight saving skips; as a clock that was not yet put forward would mean it.
+    Skipped(Time),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Unreadable {
+    NotATime,
+    NeedsDateOrder,
+    NeedsZone,
+}
+
+impl Unreadable {
+    pub(super) fn explain(self, text: &str, asker: Asker) -> String {
+        let (cause, name, example) = match self {
+            Unreadable::NeedsZone => ("has no zone", "timezone", ", such as Europe/Berlin or UTC"),
+            Unreadable::NeedsDateOrder => ("is ambiguous between day and month", "date_order", " as dmy, mdy or ymd"),
+            Unreadable::NotATime => return format!("{} is not a time", quote(text)),
+        };
+        format!("the time {} {cause}: give {}{example}", quote(text), asker.setting(name))
+    }
+}
+
+/// Where the user states options, so that a message can name one as it is typed.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Asker {
+    #[default]
+    Command,
+    Request,
+    Map,
+}
+
+impl Asker {
+    pub(super) fn setting(self, name: &str) -> String {
+        match self {
+            Asker::Command => format!("--{}", name.replace('_', "-")),
+            Asker::Request => format!("?{name}="),
+            Asker::Map => format!("the map's `{name}`"),
+        }
+    }
+}
+
+/// A date and time as written, with the offset if that was written too.
+type Written = (DateTime, Option<Offset>);
+
+impl Style {
+    pub(super) fn read(&self, text: &str) -> Result<Moment, Unreadable> {
+        let text = text.trim();
+        let written = match self.format.as_deref() {
+            Some("excel") => spreadsheet_days(text).ok_or(Unreadable::NotATime)?,
+            Some(pattern) => {
+                let parsed = jiff::fmt::strtime::parse(pattern, text).map_err(|_| Unreadable::NotATime)?;
+                match parsed.to_timestamp() {
+                    Ok(stamp) => return Ok(Moment::Exact(stamp.into())),
+                    Err(_) => (parsed.to_datetime().map_err(|_| Unreadable::NotATime)?, None),
+                }
+            }
+            None => match epoch::parse(text, self.epoch_unit) {
+                Some(time) => match spelling::digits_only(text).filter(|_| self.epoch_unit.is_none()) {
+                    Some(local) => (local, None),
+                    None => return Ok(Moment::Exact(time)),
+                },
+                None => match text.parse::<jiff::Timestamp>() {
+                    Ok(stamp) => return Ok(Moment::Exact(stamp.into())),
+                    Err(_) => spelling::parse(text, self.date_order)?,
+                },
+            },
+        };
+        self.place(written)
+    }
+
+    /// For a command that has only this one time to go by. An error names the flag that would settle it.
+    pub fn exact(&self, text: &str) -> Result<Time, String> {
+        match self.read(text).map_err(|fault| fault.explain(text, Asker::Command))? {
+            Moment::Exact(time) => Ok(time),
+            _ => Err(format!("the time {} comes twice or never in that zone: write it with its offset", quote(text))),
+        }
+    }
+
+    fn place(&self, (local, offset): Written) -> Result<Moment, Unreadable> {
+        let at = |offset: Offset| offset.to_timestamp(local).map(Time::from).map_err(|_| Unreadable::NotATime);
+        if let Some(offset) = offset {
+            return at(offset).map(Moment::Exact);
+        }
+        Ok(match self.zone.as_ref().ok_or(Unreadable::NeedsZone)?.0.to_ambiguous_timestamp(local).offset() {
+            AmbiguousOffset::Unambiguous { offset } => Moment::Exact(at(offset)?),
+            AmbiguousOffset::Fold { before, after } => Moment::Twice { first: at(before)?, second: at(after)? },
+            AmbiguousOffset::Gap { before, .. } => Moment::Skipped(at(before)?),
+        })
+    }
+}
+
+/// To the millisecond, which is as fine as a spreadsheet keeps it.
+fn spreadsheet_days(text: &str) -> Option<Written> {
+    let days = text.replace(',', ".").parse::<f64>().ok().filter(|days| (0.0..1e6).contains(days))?;
+    let since = jiff::SignedDuration::from_millis((days * 86_400_000.0).round() as i64);
+    Some((jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0).checked_add(since).ok()?, None))
+}

@@ -1,0 +1,39 @@
+//! JSON Pointers (RFC 6901).
+
+use std::fmt;
+
+use super::{Json, Kind};
+use millrace_model::quote;
+
+#[derive(Clone, Debug)]
+pub struct Pointer {
+    written: String,
+    keys: Vec<String>,
+}
+
+impl Pointer {
+    pub fn parse(text: &str) -> Result<Pointer, String> {
+        if !text.is_empty() && !text.starts_with('/') {
+            return Err(format!("{} is not a JSON Pointer, which starts with `/`, as in \"/data/temp\"", quote(text)));
+        } else if text.split('~').skip(1).any(|after| !after.starts_with(['0', '1'])) {
+            return Err(format!("in the JSON Pointer {}, write `~` as `~0` and a key's `/` as `~1`", quote(text)));
+        }
+        let keys = text.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")).collect();
+        Ok(Pointer { written: text.to_owned(), keys })
+    }
+
+    /// What it points to, unless that is absent or null.
+    pub fn find<'a>(&self, root: Json<'a>) -> Option<Json<'a>> {
+        let step = |value: Json<'a>, key: &String| match value.kind() {
+            Kind::Array => value.items().nth(key.parse().ok()?),
+            _ => value.members().find(|(name, _)| name == key).map(|(_, member)| member),
+        };
+        self.keys.iter().try_fold(root, step)?.non_null()
+    }
+}
+
+impl fmt::Display for Pointer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if self.written.is_empty() { "the payload" } else { &self.written })
+    }
+}

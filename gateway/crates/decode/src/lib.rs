@@ -1,0 +1,85 @@
+//! Bytes to readings. Nothing here opens a file or a socket, or reads a clock: time is an argument.
+//!
+//! [`Decoder`] reads MQTT messages. The functions here read HTTP bodies. Each appends one message to a [`Batch`] and
+//! counts there what it could not read. Judging a live device's clock is left to the writer. A panic rejects the
+//! message that caused it, and nothing else.
+
+// The tests include the fuzz targets, which know this crate by its name.
+#[cfg(test)]
+extern crate self as millrace_decode;
+
+pub mod calendar;
+pub mod csv;
+mod decoder;
+mod describe;
+mod digits;
+mod epoch;
+mod frame;
+mod json;
+mod line;
+mod map;
+mod packed;
+mod panics;
+mod plain;
+pub mod point;
+mod restamp;
+mod senml;
+mod sink;
+mod sparkplug;
+#[cfg(test)]
+mod tests;
+pub mod text;
+pub mod topic;
+
+pub use decoder::{Decoder, Message, Outcome};
+pub use describe::describe;
+pub use epoch::Precision;
+pub use json::is_indented as is_indented_json;
+pub use map::MapSettings;
+pub use panics::{Panicked, contain};
+pub use restamp::with_exact_times;
+
+use std::time::Duration;
+
+use millrace_model::{Batch, Time};
+use sink::Sink;
+
+/// Reads a number, JSON or binary frames. `topic` names the sensor unless the payload does.
+///
+/// Returns the reason for the first rejection.
+pub fn default_mapping(payload: &[u8], topic: Option<&str>, batch: &mut Batch) -> Option<String> {
+    let mut sink = Sink::new(batch);
+    if payload.trim_ascii().is_empty() {
+        sink.reject("the payload is empty".to_owned());
+    }
+    sink.contain(|sink| plain::decode(payload, topic, sink));
+    sink.finish()
+}
+
+/// Reads InfluxDB's line protocol. Without a `precision`, a timestamp's size gives its unit.
+///
+/// Returns the reason for the first rejection.
+pub fn line_protocol(payload: &[u8], precision: Option<Precision>, batch: &mut Batch) -> Option<String> {
+    let mut sink = Sink::new(batch);
+    sink.contain(|sink| line::decode(payload, "", precision, sink));
+    sink.finish()
+}
+
+/// The latest time that history may have. There is none while the gateway's own clock is not set.
+pub fn history_until(now: Time, max_future: Duration) -> Time {
+    if now < Time::GATEWAY_CLOCK_MIN { Time::MAX } else { now.plus(max_future) }
+}
+
+/// As [`default_mapping`], but the batch becomes history: what has no time, or a wrong one, is rejected by its line.
+pub fn history(payload: &[u8], topic: Option<&str>, until: Time, batch: &mut Batch) -> Option<String> {
+    let mut sink = Sink::for_history(batch, until);
+    sink.contain(|sink| plain::decode(payload, topic, sink));
+    sink.finish()
+}
+
+/// Reads CSV or TSV, and makes the batch history. `until` comes from [`history_until`].
+pub fn csv_table(payload: &[u8], options: csv::Options, until: Time, batch: &mut Batch) -> Option<String> {
+    let mut sink = Sink::for_history(batch, until);
+    sink.contain(|sink| csv::decode(payload, options, sink));
+    sink.finish()
+}

@@ -1,0 +1,143 @@
+//! InfluxDB's line protocol. A line stands or falls as one, and the others go on.
+//!
+//! `vib,asset=p7 rms=2.4,value=1` gives `vib/asset=p7/rms` and `vib/asset=p7`. String fields give no reading.
+
+mod cursor;
+mod shapes;
+
+use std::borrow::Cow;
+
+use super::epoch::Precision;
+use super::sink::{Sink, count_lines, text_runs};
+use cursor::Cursor;
+use millrace_model::{Hint, Meta, NewReading, Time, quote};
+use shapes::Shapes;
+
+/// Room for this many readings is made on the strength of a count of lines, which may all be blank.
+const RESERVED_MAX: u64 = 1 << 16;
+
+/// `prefix`, if not empty, goes before every sensor's name, with a `/`.
+pub(super) fn decode(payload: &[u8], prefix: &str, precision: Option<Precision>, sink: &mut Sink<'_>) {
+    sink.reserve(count_lines(payload).min(RESERVED_MAX) as usize);
+    if prefix.is_empty() {
+        Shapes::with_spare(|shapes| read_lines(payload, prefix, precision, shapes, sink));
+    } else {
+        read_lines(payload, prefix, precision, &mut Shapes::default(), sink);
+    }
+}
+
+fn read_lines(payload: &[u8], prefix: &str, precision: Option<Precision>, shapes: &mut Shapes, sink: &mut Sink<'_>) {
+    text_runs(payload, sink, |text, line, sink| {
+        let (mut cursor, mut parsed) = (Cursor { text, at: 0, line }, Line::default());
+        while cursor.at < text.len() {
+            sink.line = Some(cursor.line);
+            cursor.skip_blanks();
+            if let Some(end) = shapes.read(cursor, precision, sink) {
+                cursor.at = end;
+            } else if !matches!(cursor.byte(), b'#' | b'\n') {
+                let (start, rest) = (cursor.at, cursor.rest());
+                match parsed.read(&mut cursor, precision) {
+                    Ok(time) => {
+                        let mark = sink.mark();
+                        parsed.emit(prefix, time, sink);
+                        let items = sink.items_since(mark);
+                        let may_recur = prefix.is_empty() || cursor.at + 1 < text.len();
+                        if may_recur && !parsed.has_string && items.len() == parsed.fields.len() {
+                            shapes.learn(rest, parsed.fields.iter().map(|field| field.lead).zip(items));
+                        }
+                    }
+                    Err(why) => sink.reject(format!("{why}, in {}", quote(&text[start..cursor.line_end()]))),
+                }
+            }
+            (cursor.at, cursor.line) = (cursor.line_end() + 1, cursor.line + 1);
+        }
+    });
+}
+
+struct Field<'a> {
+    /// The bytes from the value before it, or from the line's start.
+    lead: &'a [u8],
+    key: Cow<'a, str>,
+    value: f64,
+}
+
+/// One line, in buffers that the next line uses again.
+#[derive(Default)]
+struct Line<'a> {
+    measurement: Cow<'a, str>,
+    tags: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    fields: Vec<Field<'a>>,
+    has_string: bool,
+    sensor: String,
+}
+
+impl<'a> Line<'a> {
+    fn read(&mut self, cursor: &mut Cursor<'a>, precision: Option<Precision>) -> Result<Option<Time>, String> {
+        let mut lead_start = cursor.at;
+        self.tags.clear();
+        self.fields.clear();
+        self.has_string = false;
+        self.measurement = cursor.word(false).ok_or("the measurement is missing")?;
+        while cursor.eat(b',') {
+            let key = cursor.word(true).filter(|_| cursor.eat(b'='));
+            let tag = key.zip(cursor.word(false)).ok_or("a tag is not key=value")?;
+            if self.tags.len() == Meta::TAGS_MAX {
+                return Err(format!("there are more than {} tags", Meta::TAGS_MAX));
+            }
+            self.tags.push(tag);
+        }
+        self.tags.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        if let Some(pair) = self.tags.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            return Err(format!("the tag {} stands twice", quote(&pair[0].0)));
+        }
+        cursor.skip_blanks();
+        loop {
+            let key = cursor.word(true).filter(|_| cursor.eat(b'=')).ok_or("expected a field, as key=value")?;
+            if cursor.eat(b'"') {
+                cursor.skip_string()?;
+                self.has_string = true;
+            } else {
+                let lead = &cursor.text.as_bytes()[lead_start..cursor.at];
+                self.fields.push(Field { lead, key, value: cursor.value()? });
+                lead_start = cursor.at;
+            }
+            if !cursor.eat(b',') {
+                return cursor.ending(precision);
+            }
+        }
+    }
+
+    fn emit(&mut self, prefix: &str, time: Option<Time>, sink: &mut Sink<'_>) {
+        // Clearing room for 32 tags would cost more than reading a usual line does.
+        if self.tags.len() <= 4 {
+            self.emit_with::<4>(prefix, time, sink);
+        } else {
+            self.emit_with::<{ Meta::TAGS_MAX }>(prefix, time, sink);
+        }
+    }
+
+    fn emit_with<const N: usize>(&mut self, prefix: &str, time: Option<Time>, sink: &mut Sink<'_>) {
+        let (sensor, mut tags) = (&mut self.sensor, [("", ""); N]);
+        sensor.clear();
+        if !prefix.is_empty() {
+            sensor.extend([prefix, "/"]);
+        }
+        sensor.push_str(&self.measurement);
+        for (tag, (key, value)) in tags.iter_mut().zip(&self.tags) {
+            *tag = (key, value);
+            sensor.push('/');
+            sensor.push_str(key);
+            sensor.push('=');
+            sensor.push_str(value);
+        }
+        let (series_bytes, hint) = (sensor.len(), Hint { unit: None, tags: &tags[..self.tags.len()] });
+        for Field { key, value, .. } in &self.fields {
+            sensor.truncate(series_bytes);
+            if key != "value" {
+                sensor.push('/');
+                sensor.push_str(key);
+            }
+            sink.reading(sensor, NewReading::new(time, *value), hint);
+        }
+    }
+}

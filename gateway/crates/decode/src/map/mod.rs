@@ -1,0 +1,183 @@
+//! `[[mqtt.map]]`: which parts of a payload are the sensor, the time, the quality and the value or samples.
+//!
+//! A record that lacks its value gives nothing. One that has it, and cannot be read in full, is rejected whole.
+
+mod compile;
+mod content;
+mod context;
+mod settings;
+mod template;
+mod units;
+
+pub use settings::MapSettings;
+
+use super::calendar::Style;
+use super::json::{Json, Kind};
+use super::point::{Format, Scaling};
+use super::sink::Sink;
+use super::{Message, Precision, csv, topic};
+use millrace_model::quote;
+use settings::Literal;
+use template::{Place, Scope, Template};
+
+/// Which decoder a map calls for.
+pub(super) enum Reads {
+    Json,
+    /// The whole payload is the bytes, or their encoding.
+    Bytes,
+    Csv,
+    Senml,
+    Line(Option<Precision>),
+    Sparkplug {
+        sample_rate_hz: Option<f64>,
+    },
+}
+
+pub(super) struct Map {
+    pub reads: Reads,
+    filter: String,
+    sensor: Option<Template>,
+    records: Option<Place>,
+    when: Vec<(Place, Literal)>,
+    content: Content,
+    scale: Option<Amount>,
+    /// Of the bias, and of the scale if that is fixed.
+    scaling: Scaling,
+    unit: Option<Template>,
+    from_unit: Option<Template>,
+    tags: Vec<(String, Template)>,
+    time: Option<Place>,
+    style: Style,
+    status: Option<Status>,
+    /// For the keys that need no compiling.
+    settings: MapSettings,
+}
+
+/// Without a place, the content is the whole record.
+enum Content {
+    Values(Option<Place>),
+    /// With a format for each of the settings' points.
+    Points(Option<Place>, Vec<Format>),
+    Wave(Box<Wave>),
+}
+
+struct Wave {
+    place: Place,
+    source: SampleSource,
+    rate: Amount,
+    /// `boot` and `sample_index`.
+    counter: Option<(Place, Place)>,
+}
+
+enum SampleSource {
+    Array,
+    /// One sample at this place in each member of a list.
+    Scattered(Place),
+    Packed(Format),
+}
+
+enum Amount {
+    Fixed(f64),
+    At(Place),
+}
+
+enum Status {
+    At(Place),
+    Point(usize),
+}
+
+impl Map {
+    pub fn matches(&self, topic: &str) -> bool {
+        topic::matches(&self.filter, topic)
+    }
+
+    /// What `sensor` puts before the names in a format that has its own; empty without it.
+    pub fn prefix<'a>(&self, message: Message<'_>, buffer: &'a mut String) -> &'a str {
+        let scope = Scope::whole(message, None);
+        match self.sensor.as_ref().map(|sensor| sensor.write(&scope, buffer)) {
+            Some(Ok(())) => buffer,
+            _ => "",
+        }
+    }
+
+    /// Without `sensor`, the topic stands before the columns' names.
+    pub fn csv_options(&self, message: Message<'_>) -> csv::Options {
+        let mut sensor = message.topic.to_owned();
+        self.prefix(message, &mut sensor);
+        let MapSettings { delimiter, decimal, .. } = self.settings;
+        csv::Options {
+            sensor,
+            style: self.style.clone(),
+            delimiter,
+            decimal,
+            encoding: None,
+            asked_by: csv::Asker::Map,
+        }
+    }
+
+    /// `root` is the payload, if it is JSON. `name` is a buffer.
+    pub fn apply(&self, message: Message<'_>, root: Option<Json<'_>>, name: &mut String, sink: &mut Sink<'_>) {
+        let whole = Scope::whole(message, root);
+        let mut read = |scope: Scope<'_>, sink: &mut Sink<'_>| {
+            sink.attempt(|sink| match self.record(&scope, name, sink) {
+                Err(why) if !scope.key.is_empty() => Err(format!("record {}: {why}", quote(scope.key))),
+                read => read,
+            });
+        };
+        let list = match &self.records {
+            Some(records) => records.find(&whole),
+            None if root.is_some_and(|root| self.is_list(root)) => root,
+            None => return read(whole, sink),
+        };
+        let Some(list) = list else { return };
+        if !matches!(list.kind(), Kind::Array | Kind::Object) {
+            sink.reject(format!("the records are {}, and must be an array or an object", list.quoted()));
+        }
+        let envelope = Vec::from_iter(self.places().filter_map(|place| place.find_shared(&whole)));
+        let whole = Scope { envelope: Some(&envelope), ..whole };
+        let mut digits = itoa::Buffer::new();
+        for (index, record) in list.items().enumerate() {
+            read(Scope { record: Some(record), key: digits.format(index), ..whole }, sink);
+        }
+        for (key, record) in list.members() {
+            read(Scope { record: Some(record), key: &key, ..whole }, sink);
+        }
+    }
+
+    /// Every pointer that is followed for a record.
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        let content = match &self.content {
+            Content::Values(place) | Content::Points(place, _) => [place.as_ref(), None, None, None],
+            Content::Wave(wave) => {
+                let (boot, index) = wave.counter.as_ref().map(|(boot, index)| (boot, index)).unzip();
+                [Some(&wave.place), wave.rate.place(), boot, index]
+            }
+        };
+        content.into_iter().flatten().chain(self.context_places())
+    }
+
+    /// An array of objects is a list of records, unless the map's own pointer goes through it by index or `*`.
+    fn is_list(&self, root: Json<'_>) -> bool {
+        let pointer = self.settings.samples.as_deref().or(self.settings.value.as_deref()).unwrap_or_default();
+        let goes_through = || pointer.split('/').nth(1).is_some_and(|key| key == "*" || key.parse::<usize>().is_ok());
+        root.items().next().is_some_and(|first| first.kind() == Kind::Object) && !goes_through()
+    }
+
+    fn record(&self, scope: &Scope<'_>, name: &mut String, sink: &mut Sink<'_>) -> Result<(), String> {
+        if !self.when.iter().all(|(place, wanted)| place.find(scope).is_some_and(|found| wanted.equals(found))) {
+            return Ok(());
+        }
+        let find = |place: &Option<Place>| place.as_ref().map_or(scope.record, |place| place.find(scope));
+        match &self.content {
+            Content::Values(place) => match find(place).and_then(Json::non_null) {
+                Some(value) => self.values(value, place.as_ref(), scope, name, sink),
+                None => Ok(()),
+            },
+            Content::Points(place, formats) => match self.bytes(find(place), scope)? {
+                Some(bytes) => self.points(&bytes, formats, scope, name, sink),
+                None => Ok(()),
+            },
+            Content::Wave(wave) => self.wave(wave, scope, name, sink),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! How a map refers to parts of a message: captures in its topic, places in its payload, and text made of both.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use crate::json::{Json, Pointer};
+use crate::{Message, topic};
+use millrace_model::quote;
+
+/// One record of one message.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub message: Message<'a>,
+    /// `None` where the payload is not JSON.
+    pub root: Option<Json<'a>>,
+    pub record: Option<Json<'a>>,
+    /// The record's name in its object, or its index in its array.
+    pub key: &'a str,
+    /// What the map's `$` pointers found, so that the payload is searched once and not for every record.
+    pub envelope: Option<&'a [(&'a Place, Json<'a>)]>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn whole(message: Message<'a>, root: Option<Json<'a>>) -> Scope<'a> {
+        Scope { message, root, record: root, key: "", envelope: None }
+    }
+}
+
+/// A JSON Pointer into the record, or, after `$`, into the whole payload.
+#[derive(Clone, Debug)]
+pub struct Place {
+    from_root: bool,
+    pointer: Pointer,
+}
+
+impl Place {
+    pub fn parse(text: &str) -> Result<Place, String> {
+        Ok(Place { from_root: text.starts_with('$'), pointer: Pointer::parse(text.strip_prefix('$').unwrap_or(text))? })
+    }
+
+    pub fn find<'a>(&self, scope: &Scope<'a>) -> Option<Json<'a>> {
+        match (self.from_root, scope.envelope) {
+            (true, Some(found)) => found.iter().find(|(place, _)| std::ptr::eq(*place, self)).map(|(_, value)| *value),
+            (true, None) => self.pointer.find(scope.root?),
+            (false, _) => self.pointer.find(scope.record?),
+        }
+    }
+
+    /// For [`Scope::envelope`]: a `$` pointer's value, unless it is too long to read again for every record.
+    pub fn find_shared<'a>(&'a self, whole: &Scope<'a>) -> Option<(&'a Place, Json<'a>)> {
+        const BYTES_MAX: usize = 1024;
+        let value = self.from_root.then(|| self.find(whole))??;
+        (value.bytes() <= BYTES_MAX).then_some((self, value))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.pointer.fmt(out)
+    }
+}
+
+/// A topic filter in which `{name}` stands for `+` and `{name#}` for `#`.
+pub struct TopicPattern {
+    pub filter: String,
+    captures: Vec<(String, Part)>,
+}
+
+impl TopicPattern {
+    pub fn parse(text: &str) -> Result<TopicPattern, String> {
+        let (mut levels, mut captures) = (Vec::new(), Vec::<(String, Part)>::new());
+        for (index, level) in text.split('/').enumerate() {
+            if !level.contains(['{', '}']) {
+                levels.push(level);
+                continue;
+            }
+            let inside = level.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
+            let (name, wildcard, part) = match inside.strip_suffix('#') {
+                Some(name) => (name, "#", Part::Tail(index)),
+                None => (inside, "+", Part::Level(index)),
+            };
+            if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-') {
+                return Err(format!("{} is no capture: write {{name}} or {{name#}} as a whole level", quote(level)));
+            } else if captures.iter().any(|(other, _)| other == name) {
+                return Err(format!("the capture {} stands twice", quote(name)));
+            }
+            levels.push(wildcard);
+            captures.push((name.to_owned(), part));
+        }
+        let filter = levels.join("/");
+        topic::check_filter(&filter)?;
+        Ok(TopicPattern { filter, captures })
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Part {
+    Text(String),
+    Level(usize),
+    /// This level and all after it.
+    Tail(usize),
+    Key,
+    Place(Place),
+}
+
+/// Text with `{capture}`, `{topic}`, `{key}` and `{/pointer}` in it.
+#[derive(Clone, Debug)]
+pub struct Template(Vec<Part>);
+
+impl Template {
+    /// `reads_json` says whether there is a payload for pointers to point into.
+    pub fn parse(text: &str, topic: &TopicPattern, reads_json: bool) -> Result<Template, String> {
+        let (mut parts, mut rest) = (Vec::new(), text);
+        while let Some((before, after)) = rest.split_once('{') {
+            let (name, after) =
+                after.split_once('}').ok_or_else(|| format!("{} has a `{{` with no `}}`", quote(text)))?;
+            let is_pointer = name.starts_with(['/', '$']);
+            let part = match topic.captures.iter().find(|(capture, _)| capture == name.trim_end_matches('#')) {
+                Some((_, part)) => part.clone(),
+                None if name == "topic" => Part::Tail(0),
+                None if name == "key" && reads_json => Part::Key,
+                None if is_pointer && reads_json => Part::Place(Place::parse(name)?),
+                None if is_pointer => return Err(format!("{} needs a JSON payload to point into", quote(name))),
+                None => return Err(format!("{} is not a capture of the topic, nor a JSON Pointer", quote(name))),
+            };
+            parts.extend([Part::Text(before.to_owned()), part]);
+            rest = after;
+        }
+        parts.push(Part::Text(rest.to_owned()));
+        parts.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
+        Ok(Template(parts))
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        self.0.iter().filter_map(|part| if let Part::Place(place) = part { Some(place) } else { None })
+    }
+
+    pub fn constant(&self) -> Option<&str> {
+        if let [Part::Text(text)] = &self.0[..] { Some(text) } else { None }
+    }
+
+    /// Replaces the content of `out`.
+    pub fn write(&self, scope: &Scope<'_>, out: &mut String) -> Result<(), String> {
+        out.clear();
+        for part in &self.0 {
+            out.push_str(&part.text(scope)?);
+        }
+        Ok(())
+    }
+
+    /// Allocates only if there are several parts.
+    pub fn render<'a>(&'a self, scope: &Scope<'a>) -> Result<Cow<'a, str>, String> {
+        match &self.0[..] {
+            [part] => part.text(scope),
+            parts => parts.iter().map(|part| part.text(scope)).collect::<Result<String, _>>().map(Cow::Owned),
+        }
+    }
+}
+
+impl Part {
+    fn text<'a>(&'a self, scope: &Scope<'a>) -> Result<Cow<'a, str>, String> {
+        let topic = scope.message.topic;
+        Ok(Cow::Borrowed(match self {
+            Part::Text(text) => text,
+            Part::Level(index) => topic.split('/').nth(*index).unwrap_or_default(),
+            Part::Tail(index) => topic.splitn(index + 1, '/').nth(*index).unwrap_or_default(),
+            Part::Key => scope.key,
+            Part::Place(place) => {
+                let text = place.find(scope).and_then(Json::text).filter(|text| !text.is_empty());
+                return text.ok_or_else(|| format!("the payload has no text or number at {place}"));
+            }
+        }))
+    }
+}

@@ -1,0 +1,121 @@
+//! Which stretches of waveform should outlive eviction. Keeping them, within `pins_size`, is the store's job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use super::ledger::PIN;
+use super::{Deriver, Refusal, Settings, Turn};
+use crate::rules::{Note, RuleSettings};
+use millrace_model::{Alert, Evidence, SensorInfo, Time, quote};
+
+/// Past this, the oldest pin that an alert made is dropped.
+const ALERT_PINS_MAX: usize = 1000;
+/// Past this, a person must drop one first.
+const MANUAL_PINS_MAX: usize = 1000;
+/// How many of its machine's waveforms an alert on some other sensor pins.
+const NEIGHBOURS_MAX: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Pin {
+    pub id: u64,
+    pub sensor: String,
+    pub from: Time,
+    pub to: Time,
+    /// The alert that made it, if no person did.
+    pub alert: Option<u64>,
+    #[serde(flatten)]
+    pub note: Note,
+}
+
+#[derive(Debug, Default)]
+pub struct Pins {
+    ranges: BTreeMap<u64, Pin>,
+    by_alerts: BTreeSet<u64>,
+    /// The periodic ones, from the config.
+    pub keeps: BTreeMap<String, Value>,
+}
+
+impl Pins {
+    pub fn set(&mut self, id: u64, pin: Option<Pin>) {
+        self.ranges.remove(&id);
+        self.by_alerts.remove(&id);
+        self.by_alerts.extend(pin.as_ref().and_then(|pin| pin.alert).map(|_| id));
+        self.ranges.extend(pin.map(|pin| (id, pin)));
+    }
+
+    /// The definitions that the config's `keep` keys stand for.
+    pub fn keeps_of(settings: &Settings) -> BTreeMap<String, Value> {
+        let keeps = settings.sensors.iter().filter_map(|entry| Some((&entry.pattern.0, entry.keep?)));
+        keeps
+            .map(|(sensor, keep)| {
+                (format!("keep:{sensor}"), json!({ "sensor": sensor, "every": keep.every, "for": keep.length }))
+            })
+            .collect()
+    }
+}
+
+impl Deriver {
+    pub fn pins(&self) -> impl Iterator<Item = &Pin> {
+        self.ledger.pins.ranges.values()
+    }
+
+    pub fn pin(
+        &mut self,
+        sensor: String,
+        from: Time,
+        to: Time,
+        note: Note,
+        turn: &mut Turn<'_>,
+    ) -> Result<Pin, Refusal> {
+        note.check().map_err(Refusal::Invalid)?;
+        let pins = &self.ledger.pins;
+        if from >= to {
+            return Err(Refusal::Invalid(format!("`from` ({from}) must lie before `to` ({to})")));
+        } else if !self.ids.contains_key(sensor.as_str()) {
+            return Err(Refusal::NotFound(format!("there is no sensor {}", quote(&sensor))));
+        } else if pins.ranges.len() - pins.by_alerts.len() >= MANUAL_PINS_MAX {
+            return Err(Refusal::Conflict(format!("there are {MANUAL_PINS_MAX} pins already: delete one first")));
+        }
+        let pin = Pin { id: turn.offset(), sensor, from, to, alert: None, note };
+        self.ledger.define(PIN, &pin.id.to_string(), &pin, turn);
+        Ok(pin)
+    }
+
+    pub fn unpin(&mut self, id: u64, turn: &mut Turn<'_>) -> Result<Pin, Refusal> {
+        let pin = self.ledger.pins.ranges.get(&id).cloned();
+        let pin = pin.ok_or_else(|| Refusal::NotFound(format!("there is no pin {id}")))?;
+        self.ledger.undefine(PIN, &id.to_string(), turn);
+        Ok(pin)
+    }
+
+    /// Where to look for an alert on `sensor`: its own waveform, or failing that, those of its machine.
+    pub(super) fn evidence(&self, alert: &Alert, sensor: &SensorInfo, time: Time) -> Evidence {
+        let parent = sensor.name.rsplit_once('/').map_or("", |(parent, _)| parent);
+        let own = [&*sensor.name, parent].into_iter().find(|name| self.waveforms.contains(*name));
+        let machine = sensor.meta.tags.get("machine");
+        let on_machine = |name: &&Arc<str>| self.info(name).is_some_and(|it| it.meta.tags.get("machine") == machine);
+        let waveforms = match own {
+            Some(name) => vec![name.to_owned()],
+            None if machine.is_none() => Vec::new(),
+            None => self.waveforms.iter().filter(on_machine).take(NEIGHBOURS_MAX).map(|it| it.to_string()).collect(),
+        };
+        let score = alert.fault.map(|fault| format!("{}/{}", sensor.name, fault.features()[1]));
+        Evidence { sensor: score.unwrap_or_else(|| sensor.name.to_string()), time, waveforms }
+    }
+
+    pub(super) fn pin_evidence(&mut self, alert: u64, evidence: Evidence, rule: &RuleSettings, turn: &mut Turn<'_>) {
+        let (from, to) = (evidence.time.minus(rule.pin()), evidence.time.plus(rule.pin()));
+        for sensor in evidence.waveforms.into_iter().filter(|_| from < to) {
+            let by_alerts = &self.ledger.pins.by_alerts;
+            if let Some(oldest) = by_alerts.first().filter(|_| by_alerts.len() >= ALERT_PINS_MAX) {
+                self.ledger.undefine(PIN, &oldest.to_string(), turn);
+            }
+            let pin = Pin { id: turn.offset(), sensor, from, to, alert: Some(alert), note: Note::default() };
+            self.ledger.define(PIN, &pin.id.to_string(), &pin, turn);
+        }
+    }
+}

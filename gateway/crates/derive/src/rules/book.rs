@@ -1,0 +1,121 @@
+//! The open alerts, and how a ruling or a person changes one. The states are those of ISA-18.2.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use millrace_model::{Alert, AlertEvent, Condition, Remark, Severity, Time, Transition};
+
+/// An alert's row keeps this many remarks. The stream keeps them all.
+const REMARKS_MAX: usize = 20;
+const COMMENT_BYTES_MAX: usize = 1000;
+
+/// Why an alert is active.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub condition: Condition,
+    pub severity: Severity,
+    pub value: Option<f64>,
+    pub unit: Option<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ruling {
+    Raise(Finding),
+    Ease(Finding),
+    Clear,
+}
+
+/// Who did something, and what they said of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Note {
+    pub by: Option<String>,
+    pub comment: Option<String>,
+}
+
+impl Note {
+    pub fn check(&self) -> Result<(), String> {
+        for (key, text, most) in [("by", &self.by, 300), ("comment", &self.comment, COMMENT_BYTES_MAX)] {
+            if text.as_ref().is_some_and(|text| text.len() > most) {
+                return Err(format!("`{key}` is longer than {most} bytes"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds itself to the alert's remarks.
+    pub fn sign(&self, alert: &mut Alert, action: Transition, time: Time) {
+        alert.remarks.drain(..alert.remarks.len().saturating_sub(REMARKS_MAX - 1));
+        alert.remarks.push(Remark { time, action, by: self.by.clone(), comment: self.comment.clone() });
+    }
+}
+
+/// Names what one rule holds about one sensor. A sensor's name has no star, so no two pairs share a key.
+pub fn pair_key(rule: &str, sensor: &str) -> String {
+    format!("{rule}*{sensor}")
+}
+
+/// A rule has at most one open alert for a sensor.
+#[derive(Debug, Default)]
+pub struct Book {
+    /// Each one's last transition, which the tables hold too.
+    open: BTreeMap<u64, Arc<AlertEvent>>,
+    ids: HashMap<String, u64>,
+}
+
+impl Book {
+    pub fn by_id(&self, id: u64) -> Option<&Alert> {
+        self.open.get(&id).map(|event| &event.alert)
+    }
+
+    pub fn by_key(&self, key: &str) -> Option<&Alert> {
+        self.by_id(*self.ids.get(key)?)
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = &Alert> {
+        self.open.values().map(|event| &event.alert)
+    }
+
+    /// Takes in an alert's newest row.
+    pub fn apply(&mut self, event: &Arc<AlertEvent>) {
+        let alert = &event.alert;
+        let key = pair_key(&alert.rule, &alert.sensor);
+        if alert.is_open() {
+            self.ids.insert(key, alert.id);
+            self.open.insert(alert.id, event.clone());
+        } else if self.open.remove(&alert.id).is_some() {
+            self.ids.remove(&key);
+        }
+    }
+}
+
+impl Ruling {
+    /// Changes the open alert, or a fresh row, as of `at`.
+    pub fn apply(self, alert: &mut Alert, at: Time) -> Transition {
+        let (transition, finding) = match self {
+            Ruling::Clear => {
+                (alert.active, alert.cleared_at) = (false, Some(at));
+                return Transition::Cleared;
+            }
+            Ruling::Ease(finding) => (Transition::Eased, finding),
+            Ruling::Raise(finding) => {
+                // Whoever acknowledged zone C has not seen zone D.
+                (alert.acknowledged, alert.acknowledged_by) = (false, None);
+                (alert.active, alert.cleared_at, alert.count) = (true, None, alert.count + 1);
+                (Transition::Raised, finding)
+            }
+        };
+        (alert.condition, alert.fault, alert.severity) =
+            (finding.condition, finding.condition.fault(), finding.severity);
+        (alert.value, alert.unit, alert.message) = (finding.value, finding.unit, finding.message);
+        transition
+    }
+}

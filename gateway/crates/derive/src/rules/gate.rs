@@ -1,0 +1,179 @@
+//! `while`: a rule judges a sensor only while another sensor says that it should.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::words::{amount, duration};
+use millrace_model::settings::{Period, Problems};
+use millrace_model::{Pattern, Point, Time, check_name, quote};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GateSettings {
+    /// `{key}` stands for a tag of the judged sensor.
+    pub sensor: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub above: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub below: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_age: Option<Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settle: Option<Period>,
+}
+
+impl GateSettings {
+    pub fn check(&self, problems: &mut Problems) {
+        match self.fill(|_| Some("x")) {
+            Ok(name) => check_name(&name).unwrap_or_else(|error| problems.add("sensor", error.to_string())),
+            Err(_) => problems.add("sensor", format!("{} has a {{ without its }}", quote(&self.sensor))),
+        }
+        for (key, limit) in [("above", self.above), ("below", self.below)] {
+            if limit.is_some_and(|limit| !limit.is_finite()) {
+                problems.add(key, format!("`{key}` must be a finite number"));
+            }
+        }
+        if self.above.zip(self.below).is_some_and(|(above, below)| above >= below) {
+            problems.add("below", "a gate with both limits is open between them, so `below` must exceed `above`");
+        }
+    }
+
+    /// The gate's sensor for a judged sensor with those tags, or the tag that it lacks.
+    pub fn sensor_for(&self, tags: &BTreeMap<String, String>) -> Result<String, &str> {
+        self.fill(|key| tags.get(key).map(String::as_str))
+    }
+
+    /// Matches every sensor that could be this gate for some tags.
+    pub fn pattern(&self) -> Pattern {
+        Pattern(self.fill(|_| Some("*")).unwrap_or_default())
+    }
+
+    fn fill<'t>(&self, tag: impl Fn(&str) -> Option<&'t str>) -> Result<String, &str> {
+        let (mut name, mut rest) = (String::new(), self.sensor.as_str());
+        while let Some((text, after)) = rest.split_once('{') {
+            let (key, after) = after.split_once('}').ok_or(after)?;
+            name.extend([text, tag(key).ok_or(key)?]);
+            rest = after;
+        }
+        Ok(name + rest)
+    }
+
+    fn is_true(&self, value: f64) -> bool {
+        match (self.above, self.below) {
+            (None, None) => value != 0.0,
+            (above, below) => above.is_none_or(|limit| value > limit) && below.is_none_or(|limit| value < limit),
+        }
+    }
+}
+
+/// What a gate says at one time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Passage {
+    Open { lasted: Duration },
+    Closed { value: f64 },
+    Settling { left: Duration },
+    Missing,
+    Bad,
+    TooOld { age: Duration },
+}
+
+impl Passage {
+    /// A gate that is unknown holds nothing back: a dead speed sensor must not switch off a machine's protection.
+    pub fn holds_back(self) -> bool {
+        matches!(self, Passage::Closed { .. } | Passage::Settling { .. })
+    }
+
+    pub fn in_words(self, sensor: &str) -> Option<String> {
+        Some(match self {
+            Passage::Open { .. } => return None,
+            Passage::Closed { value } => format!("{sensor} is {}", amount(value, None)),
+            Passage::Settling { left } => format!("{sensor} is settling for another {}", duration(left)),
+            Passage::Missing => format!("the gate is unknown: {sensor} has no reading"),
+            Passage::Bad => format!("the gate is unknown: {sensor} is bad"),
+            Passage::TooOld { age } => format!("the gate is unknown: {sensor} is {} old", duration(age)),
+        })
+    }
+}
+
+/// One sensor as one gate sees it.
+///
+/// Its clock and the judged sensor's may disagree by any amount. So a reading's age, and how long the gate has been
+/// true, are each taken by event time and by the monotonic clock, and the longer counts.
+#[derive(Clone, Debug)]
+pub struct Gate {
+    pub settings: GateSettings,
+    /// The readings of the last message that had any, in order of time.
+    states: Vec<State>,
+    message: u64,
+    heard: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct State {
+    time: Time,
+    value: Option<f64>,
+    true_since: Option<Onset>,
+}
+
+/// When a gate turned true.
+#[derive(Clone, Copy, Debug)]
+struct Onset {
+    time: Time,
+    heard: Duration,
+}
+
+impl Gate {
+    pub fn new(settings: GateSettings) -> Gate {
+        Gate { settings, states: Vec::new(), message: 0, heard: Duration::ZERO }
+    }
+
+    /// Takes in a reading that is not late, in the message with that number.
+    pub fn reading(&mut self, point: &Point, message: u64, uptime: Duration) {
+        let before = self.states.last().copied();
+        if self.message != message || before.is_some_and(|before| before.time > point.time) {
+            self.states.clear();
+            self.states.shrink_to(4);
+        }
+        let earlier = before.and_then(|before| before.true_since);
+        let onset = earlier.unwrap_or(Onset { time: point.time, heard: uptime });
+        let true_since = match point.value() {
+            Some(value) => self.settings.is_true(value).then_some(Onset { time: onset.time.min(point.time), ..onset }),
+            None => earlier,
+        };
+        self.states.push(State { time: point.time, value: point.value(), true_since });
+        (self.message, self.heard) = (message, uptime);
+    }
+
+    /// For a reading in that message, dated `time` and measured at about that uptime. If the message holds a run of the
+    /// gate's readings, each covers its time.
+    pub fn at(&self, time: Time, measured: Duration, message: u64) -> Passage {
+        let covering = self.states.partition_point(|state| state.time <= time).saturating_sub(1);
+        self.passage(
+            if self.message == message { self.states.get(covering) } else { self.states.last() },
+            time,
+            measured,
+        )
+    }
+
+    /// For a timer, which has no event time: the gate's own clock is taken to have run on since it was last heard.
+    pub fn now(&self, uptime: Duration) -> Passage {
+        let last = self.states.last();
+        self.passage(last, last.map_or(Time::MIN, |state| state.time.plus(uptime.saturating_sub(self.heard))), uptime)
+    }
+
+    fn passage(&self, state: Option<&State>, time: Time, uptime: Duration) -> Passage {
+        let Some(state) = state else { return Passage::Missing };
+        let age = time.since(state.time).max(uptime.saturating_sub(self.heard));
+        let lasted = state.true_since.map(|onset| time.since(onset.time).max(uptime.saturating_sub(onset.heard)));
+        let settle = self.settings.settle.unwrap_or_default().0;
+        match (state.value, lasted) {
+            (None, _) => Passage::Bad,
+            _ if age > self.settings.max_age.unwrap_or(Period::secs(900)).0 => Passage::TooOld { age },
+            (Some(value), None) => Passage::Closed { value },
+            (_, Some(lasted)) if lasted < settle => Passage::Settling { left: settle - lasted },
+            (_, Some(lasted)) => Passage::Open { lasted },
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Finds the rules and gates that concern a sensor, without trying every pattern.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{GateSettings, RuleSettings};
+use millrace_model::Pattern;
+
+#[derive(Debug, Default)]
+pub struct RuleIndex {
+    rules: Patterns<Arc<RuleSettings>>,
+    gates: Patterns<GateSettings>,
+}
+
+impl RuleIndex {
+    pub fn new(rules: &[RuleSettings]) -> RuleIndex {
+        let (mut index, mut gates_seen) = (RuleIndex::default(), BTreeSet::new());
+        for rule in rules {
+            index.rules.insert(rule.pattern.clone(), Arc::new(rule.clone()));
+            // Many rules tend to share one gate.
+            if let Some(gate) = rule.gate.as_ref().filter(|gate| gates_seen.insert(format!("{gate:?}"))) {
+                index.gates.insert(gate.pattern(), gate.clone());
+            }
+        }
+        index
+    }
+
+    pub fn rules_for<'a>(&'a self, sensor: &'a str) -> impl Iterator<Item = &'a Arc<RuleSettings>> {
+        self.rules.matching(sensor)
+    }
+
+    /// The gates that the sensor may be.
+    pub fn gates_for<'a>(&'a self, sensor: &'a str) -> impl Iterator<Item = &'a GateSettings> {
+        self.gates.matching(sensor)
+    }
+}
+
+/// Patterns by the text before their first star.
+#[derive(Debug)]
+struct Patterns<T> {
+    by_prefix: BTreeMap<String, Vec<(Pattern, T)>>,
+    prefix_lengths: BTreeSet<usize>,
+}
+
+impl<T> Default for Patterns<T> {
+    fn default() -> Self {
+        Patterns { by_prefix: BTreeMap::new(), prefix_lengths: BTreeSet::new() }
+    }
+}
+
+impl<T> Patterns<T> {
+    fn insert(&mut self, pattern: Pattern, item: T) {
+        self.prefix_lengths.insert(pattern.prefix().len());
+        self.by_prefix.entry(pattern.prefix().to_owned()).or_default().push((pattern, item));
+    }
+
+    fn matching<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a T> {
+        let candidates = self.prefix_lengths.iter().filter_map(|&length| self.by_prefix.get(name.get(..length)?));
+        candidates.flatten().filter(|(pattern, _)| pattern.matches(name)).map(|(_, item)| item)
+    }
+}

@@ -1,0 +1,182 @@
+//! The `[[rule]]` and `[[sensor]]` entries, and what they add up to for one sensor.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::rules::{RuleKind, RuleSettings, unit_mismatch};
+use crate::vibration::{Bearing, Signal};
+use millrace_model::settings::{Period, Problems};
+use millrace_model::{Meta, Pattern, Point, Time, check_name, quote};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub rules: Vec<RuleSettings>,
+    pub sensors: Vec<SensorSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SensorSettings {
+    #[serde(rename = "match")]
+    pub pattern: Pattern,
+    pub unit: Option<String>,
+    #[serde(default)]
+    pub tags: BTreeMap<String, String>,
+    pub window: Option<Period>,
+    pub rpm: Option<Speed>,
+    pub rpm_max_age: Option<Period>,
+    pub bearing: Option<Bearing>,
+    pub envelope_band_hz: Option<[f64; 2]>,
+    pub running_above: Option<f64>,
+    pub full_scale: Option<f64>,
+    pub keep: Option<Keep>,
+}
+
+/// A shaft's speed in rpm, or the sensor that reports it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Speed {
+    Fixed(f64),
+    Sensor(String),
+}
+
+/// A regular sample of the waveform that outlives eviction.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Keep {
+    pub every: Period,
+    #[serde(rename = "for")]
+    pub length: Period,
+}
+
+/// What the config says of the machine behind one waveform.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Machine {
+    pub window: Duration,
+    pub speed: Option<Speed>,
+    pub speed_max_age: Duration,
+    pub bearing: Option<Bearing>,
+    pub envelope_band_hz: Option<[f64; 2]>,
+    pub running_above: Option<f64>,
+    pub full_scale: Option<f64>,
+}
+
+impl Settings {
+    pub const RULES_MAX: usize = 10_000;
+
+    /// Keys count from the top of the config: `rule.0.above`, `sensor.2.rpm`.
+    pub fn check(&self, problems: &mut Problems) {
+        if self.rules.len() > Self::RULES_MAX {
+            problems.add("rule", format!("{} rules are more than the {} allowed", self.rules.len(), Self::RULES_MAX));
+        }
+        let mut names = HashSet::new();
+        for (index, rule) in self.rules.iter().enumerate() {
+            problems.within(format!("rule.{index}"), |problems| {
+                rule.check(problems);
+                if rule.kind == RuleKind::Iso20816
+                    && rule.pattern.is_exact()
+                    && let Some(entry) = self.sensors.iter().rfind(|entry| entry.pattern == rule.pattern)
+                    && let Some(why) = unit_mismatch(entry.unit.as_deref())
+                {
+                    problems.add("match", format!("{} cannot be judged: {why}", quote(&rule.pattern.0)));
+                }
+                if !names.insert(&rule.name) {
+                    problems.add("name", format!("two rules are named {}", quote(&rule.name)));
+                }
+            });
+        }
+        for (index, sensor) in self.sensors.iter().enumerate() {
+            problems.within(format!("sensor.{index}"), |problems| sensor.check(problems));
+        }
+    }
+
+    /// The config's layer of a sensor's unit and tags.
+    pub fn meta(&self, sensor: &str) -> Meta {
+        let mut meta = Meta::default();
+        for entry in self.matching(sensor) {
+            meta.overlay(&Meta { unit: entry.unit.clone(), tags: entry.tags.clone() });
+        }
+        meta
+    }
+
+    pub fn machine(&self, sensor: &str) -> Machine {
+        let entries: Vec<_> = self.matching(sensor).collect();
+        let newest_first = || entries.iter().rev();
+        Machine {
+            window: newest_first().find_map(|entry| entry.window).unwrap_or(Period::secs(1)).0,
+            speed: newest_first().find_map(|entry| entry.rpm.clone()),
+            speed_max_age: newest_first().find_map(|entry| entry.rpm_max_age).unwrap_or(Period::secs(900)).0,
+            bearing: newest_first().find_map(|entry| entry.bearing),
+            envelope_band_hz: newest_first().find_map(|entry| entry.envelope_band_hz),
+            running_above: newest_first().find_map(|entry| entry.running_above),
+            full_scale: newest_first().find_map(|entry| entry.full_scale),
+        }
+    }
+
+    fn matching(&self, sensor: &str) -> impl Iterator<Item = &SensorSettings> {
+        self.sensors.iter().filter(move |entry| entry.pattern.matches(sensor))
+    }
+}
+
+impl Machine {
+    pub fn envelope_band_hz(&self, signal: &Signal) -> RangeInclusive<f64> {
+        self.envelope_band_hz.map_or_else(|| signal.envelope_band_hz(), |[low, high]| low..=high)
+    }
+
+    /// The speed at `time`, if it is fixed or its sensor said it recently enough.
+    pub fn rpm(&self, time: Time, latest: &dyn Fn(&str) -> Option<Point>) -> Option<f64> {
+        match self.speed.as_ref()? {
+            Speed::Fixed(rpm) => Some(*rpm),
+            Speed::Sensor(name) => {
+                let fresh = |point: &Point| time.since(point.time) <= self.speed_max_age;
+                latest(name).filter(fresh)?.value().map(f64::abs)
+            }
+        }
+    }
+}
+
+impl SensorSettings {
+    pub fn check(&self, problems: &mut Problems) {
+        if self.pattern.0.is_empty() {
+            problems.add("match", "match is empty: write a sensor's name, or a pattern with *");
+        }
+        if let Err(error) = (Meta { unit: self.unit.clone(), tags: self.tags.clone() }).check() {
+            problems.add("", error);
+        }
+        if self.window.is_some_and(|window| !(Period::millis(100)..=Period::secs(600)).contains(&window)) {
+            problems.add("window", "window must lie between 100ms and 10m");
+        }
+        let rpm = match &self.rpm {
+            Some(Speed::Fixed(rpm)) => Some(*rpm),
+            Some(Speed::Sensor(name)) => {
+                check_name(name).unwrap_or_else(|error| problems.add("rpm", error.to_string()));
+                None
+            }
+            None => None,
+        };
+        for (key, value) in [("rpm", rpm), ("running_above", self.running_above), ("full_scale", self.full_scale)] {
+            if value.is_some_and(|value| !(value > 0.0 && value.is_finite())) {
+                problems.add(key, format!("{key} must be a number above 0"));
+            }
+        }
+        if let Some(bearing) = &self.bearing {
+            problems.within("bearing", |problems| bearing.check(problems));
+        }
+        if self.envelope_band_hz.is_some_and(|[low, high]| !(low > 0.0 && low < high && high.is_finite())) {
+            problems.add("envelope_band_hz", "envelope_band_hz must be [low, high], with low above 0 and below high");
+        }
+        if self.keep.is_some_and(|keep| keep.length.0.is_zero() || keep.length >= keep.every) {
+            problems.add("keep", "in keep, `for` must be above zero and shorter than `every`");
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Speed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Speed, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        let speed = value.as_f64().map(Speed::Fixed).or_else(|| Some(Speed::Sensor(value.as_str()?.to_owned())));
+        speed.ok_or_else(|| serde::de::Error::custom("rpm must be a number, or the name of a sensor that reports it"))
+    }
+}

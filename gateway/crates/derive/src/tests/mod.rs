@@ -1,0 +1,94 @@
+//! Behaviour as scripts. A file in `scripts/` is a config, a line `---`, and commands, each followed by what it must
+//! cause, on lines that start with `>`. [`bench::Bench::run`] lists the commands.
+
+mod bench;
+mod crowds;
+mod signals;
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::{SensorSettings, Settings};
+use crate::rules::RuleSettings;
+use millrace_model::settings::Problems;
+
+fn settings(config: &str) -> Settings {
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields)]
+    struct Entries {
+        rule: Vec<RuleSettings>,
+        sensor: Vec<SensorSettings>,
+    }
+    let entries: Entries = toml::from_str(config).unwrap();
+    Settings { rules: entries.rule, sensors: entries.sensor }
+}
+
+fn problems(settings: &Settings) -> Vec<String> {
+    let mut problems = Problems::default();
+    settings.check(&mut problems);
+    problems.0.into_iter().map(|problem| format!("{}: {}", problem.key, problem.message)).collect()
+}
+
+#[test]
+fn every_script_gives_what_it_says() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/tests/scripts");
+    let (mut scripts, mut wrong) = (0, Vec::new());
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        let text = std::fs::read_to_string(&path).unwrap();
+        let (config, script) = text.split_once("\n---\n").unwrap();
+        let mut bench = bench::Bench::new(config);
+        let mut lines = script.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).peekable();
+        while let Some(command) = lines.next() {
+            let expected = std::iter::from_fn(|| lines.next_if(|line| line.starts_with("> ")));
+            let (expected, got) = (Vec::from_iter(expected.map(|line| &line[2..])), bench.run(command));
+            if got != expected {
+                let name = path.file_name().unwrap().display();
+                wrong.push(format!("{name}: `{command}`\n  gave     {got:?}\n  expected {expected:?}"));
+            }
+        }
+        scripts += 1;
+    }
+    assert!(scripts > 0 && wrong.is_empty(), "\n{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_wrong_rule_is_refused_by_its_key() {
+    for (keys, expected) in [
+        ("kind = 'threshold'", "rule.0.kind: a rule of kind threshold needs `above`, `below` or both"),
+        ("kind = 'threshold', above = 1, below = 2", "rule.0.below: "),
+        ("kind = 'threshold', above = nan", "rule.0.above: `above` must be a finite number"),
+        ("kind = 'threshold', above = 1, deadband = -1", "rule.0.deadband: "),
+        ("kind = 'threshold', above = 1, sigma = 3", "rule.0.sigma: a rule of kind threshold takes no `sigma`"),
+        ("kind = 'stale'", "rule.0.kind: a rule of kind stale needs `after`"),
+        ("kind = 'flatline', after = '0s'", "rule.0.after: "),
+        ("kind = 'iso20816', group = 3, support = 'rigid'", "rule.0.group: "),
+        ("kind = 'baseline', sigma = 0", "rule.0.sigma: "),
+        ("kind = 'baseline', learn = '2d', memory = '1d'", "rule.0.memory: "),
+        ("kind = 'bearing', while = { sensor = '{machine/rpm' }", "rule.0.while.sensor: "),
+        ("kind = 'bearing', while = { sensor = '*/rpm' }", "rule.0.while.sensor: "),
+        ("kind = 'bearing', while = { sensor = 'rpm', above = 2, below = 1 }", "rule.0.while.below: "),
+        ("kind = 'bearing' }, { name = 'r', match = 'b', kind = 'bearing'", "rule.1.name: two rules are named \"r\""),
+    ] {
+        let found = problems(&settings(&format!("rule = [{{ name = 'r', match = 'a', {keys} }}]")));
+        assert!(found.len() == 1 && found[0].starts_with(expected), "{keys}: {found:?}");
+    }
+}
+
+#[test]
+fn a_wrong_sensor_entry_is_refused_by_its_key() {
+    let iso = "rule = [{ name = 'r', match = 'a', kind = 'iso20816', group = 1, support = 'rigid' }]";
+    for (keys, expected) in [
+        ("unit = 'g'", "rule.0.match: \"a\" cannot be judged: its unit is \"g\""),
+        ("rpm = 0", "sensor.0.rpm: "),
+        ("rpm = '*'", "sensor.0.rpm: "),
+        ("window = '1ms'", "sensor.0.window: "),
+        ("bearing = { balls = 9, ball_diameter = 40, pitch_diameter = 8 }", "sensor.0.bearing.ball_diameter: "),
+        ("envelope_band_hz = [500, 100]", "sensor.0.envelope_band_hz: "),
+        ("keep = { every = '1s', for = '2s' }", "sensor.0.keep: "),
+    ] {
+        let found = problems(&settings(&format!("{iso}\nsensor = [{{ match = 'a', {keys} }}]")));
+        assert!(found.len() == 1 && found[0].starts_with(expected), "{keys}: {found:?}");
+    }
+}

@@ -1,0 +1,109 @@
+//! What one window says without knowing the machine: its statistics, its velocity and its envelope.
+
+use std::f64::consts::TAU;
+use std::ops::RangeInclusive;
+
+use millrace_fft::{Complex, Fft};
+
+use super::{Window, defect};
+use millrace_model::Reason;
+
+/// ISO 20816's band.
+const VELOCITY_BAND_HZ: RangeInclusive<f64> = 10.0..=1000.0;
+/// The noise bandwidth of a Hann taper, in lines.
+const HANN_LINES: f64 = 1.5;
+/// A shorter window cannot resolve the bottom of the velocity band.
+const SPECTRAL_SECONDS_MIN: f64 = 0.1;
+
+/// A window with its mean removed.
+#[derive(Debug)]
+pub struct Signal {
+    pub sample_rate_hz: f64,
+    /// Divided by `peak`, so that single precision holds any input.
+    pub(super) shape: Vec<f32>,
+    pub rms: f64,
+    pub peak: f64,
+    pub kurtosis: f64,
+    /// Why the sensor, rather than the machine, looks faulty.
+    pub defect: Option<Reason>,
+}
+
+impl Signal {
+    /// `full_scale` is the largest magnitude that the sensor can report, if that is known.
+    pub fn new(window: &Window, full_scale: Option<f64>) -> Signal {
+        let (samples, count) = (&window.samples, window.samples.len() as f64);
+        let mean = samples.iter().sum::<f64>() / count;
+        let (low, high) = samples.iter().fold((f64::MAX, f64::MIN), |(low, high), &x| (low.min(x), high.max(x)));
+        let peak = (high - mean).max(mean - low);
+        let sample_rate_hz = window.sample_rate_hz;
+        if !(mean.is_finite() && peak.is_finite()) || low == high || !peak.is_normal() {
+            let defect = Some(if mean.is_finite() && peak.is_finite() { Reason::Flat } else { Reason::NotFinite });
+            let shape = vec![0.0; samples.len()];
+            return Signal { sample_rate_hz, shape, rms: 0.0, peak: 0.0, kurtosis: f64::NAN, defect };
+        }
+        let (mut squares, mut fourths) = (0.0, 0.0);
+        let normalise = |&sample: &f64| {
+            let x = (sample - mean) / peak;
+            squares += x * x;
+            fourths += x * x * x * x;
+            x as f32
+        };
+        let shape = samples.iter().map(normalise).collect();
+        let (rms, kurtosis) = (peak * (squares / count).sqrt(), fourths * count / (squares * squares));
+        Signal { sample_rate_hz, shape, rms, peak, kurtosis, defect: defect::find(samples, low, high, full_scale) }
+    }
+
+    pub fn crest(&self) -> f64 {
+        self.peak / self.rms
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.shape.len() as f64 / self.sample_rate_hz
+    }
+
+    /// Whether it is long and fast enough for velocity and envelope to mean something.
+    pub fn has_spectrum(&self) -> bool {
+        self.seconds() >= SPECTRAL_SECONDS_MIN && self.sample_rate_hz > 4.0 * VELOCITY_BAND_HZ.start()
+    }
+
+    /// The lines of an unpadded transform that lie in the band.
+    pub(super) fn lines_in(&self, band_hz: &RangeInclusive<f64>) -> RangeInclusive<usize> {
+        let (first, last) = (band_hz.start() * self.seconds() - 1e-9, band_hz.end() * self.seconds() + 1e-9);
+        (first.ceil() as usize).max(1)..=(last as usize).min(self.shape.len() / 2)
+    }
+
+    /// Where impacts ring and little else does: from 2 to 10 kHz, or the upper part of what a slow channel carries.
+    pub fn envelope_band_hz(&self) -> RangeInclusive<f64> {
+        (0.2 * self.sample_rate_hz).min(2000.0)..=(0.45 * self.sample_rate_hz).min(10_000.0)
+    }
+}
+
+/// Holds the transform plans, which are worth reusing from window to window.
+#[derive(Default)]
+pub struct Analyser {
+    pub(super) fft: Fft,
+}
+
+impl Analyser {
+    /// In mm/s, of an acceleration whose unit is `unit_m_s2` m/s².
+    pub fn velocity_rms(&mut self, signal: &Signal, unit_m_s2: f64) -> f64 {
+        let power = self.fft.hann_power(&signal.shape, signal.shape.len());
+        let integrated = |line: usize| f64::from(power[line]) / (TAU * line as f64 / signal.seconds()).powi(2);
+        let mean_square = signal.lines_in(&VELOCITY_BAND_HZ).map(integrated).sum::<f64>() / HANN_LINES;
+        mean_square.sqrt() * signal.peak * unit_m_s2 * 1000.0
+    }
+
+    /// The RMS of the band's envelope, in the signal's unit. By Parseval, it needs no inverse transform.
+    pub fn envelope_rms(&mut self, signal: &Signal, band_hz: &RangeInclusive<f64>) -> f64 {
+        let energy: f64 = self.band(signal, band_hz).iter().map(|line| f64::from(line.norm_sqr())).sum();
+        2.0 * energy.sqrt() / signal.shape.len() as f64 * signal.peak
+    }
+
+    /// The signal's transform with everything outside the band removed.
+    pub(super) fn band(&mut self, signal: &Signal, band_hz: &RangeInclusive<f64>) -> Vec<Complex> {
+        let (mut lines, kept) = (self.fft.forward(&signal.shape, signal.shape.len()), signal.lines_in(band_hz));
+        lines.iter_mut().take(*kept.start()).for_each(|line| *line = Complex::ZERO);
+        lines.truncate(kept.end() + 1);
+        lines
+    }
+}

@@ -1,0 +1,119 @@
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2, TAU};
+use std::time::Duration;
+
+use super::*;
+use millrace_model::{Reason, Time};
+
+const RATE_HZ: f64 = 12_800.0;
+
+fn window(wave: impl FnMut(f64) -> f64) -> Window {
+    let samples = (0..12_800).map(|index| f64::from(index) / RATE_HZ).map(wave).collect();
+    Window { time: Time(0), sample_rate_hz: RATE_HZ, samples }
+}
+
+fn sine(hz: f64, seconds: f64) -> f64 {
+    (TAU * hz * seconds).sin()
+}
+
+#[track_caller]
+fn assert_near(got: f64, expected: f64) {
+    assert!((got / expected - 1.0).abs() < 1e-3, "{got} is not {expected}");
+}
+
+#[test]
+fn a_sine_has_its_textbook_features_whatever_its_offset() {
+    let (signal, mut analyser) = (Signal::new(&window(|t| 1e7 + sine(100.0, t)), None), Analyser::default());
+    assert_near(signal.rms, FRAC_1_SQRT_2);
+    assert_near(signal.peak, 1.0);
+    assert_near(signal.crest(), SQRT_2);
+    assert_near(signal.kurtosis, 1.5);
+    assert_near(analyser.velocity_rms(&signal, STANDARD_GRAVITY), 11.036);
+    assert_near(analyser.spectrum(&signal).amplitudes[100].into(), FRAC_1_SQRT_2);
+    assert_near(analyser.velocity_spectrum(&signal, STANDARD_GRAVITY).amplitudes[100].into(), 11.036);
+}
+
+#[test]
+fn velocity_leaves_out_what_lies_outside_its_band() {
+    let signal = Signal::new(&window(|t| sine(5.0, t) + sine(100.0, t) + 50.0 * sine(1500.0, t)), None);
+    assert_near(Analyser::default().velocity_rms(&signal, STANDARD_GRAVITY), 11.036);
+}
+
+#[test]
+fn the_envelope_of_a_modulated_carrier_is_its_modulation() {
+    let signal = Signal::new(&window(|t| 3.0 * sine(30.0, t) + (1.0 + 0.5 * sine(107.0, t)) * sine(4000.0, t)), None);
+    let (band_hz, mut analyser) = (signal.envelope_band_hz(), Analyser::default());
+    assert_near(analyser.envelope_rms(&signal, &band_hz), 1.125f64.sqrt());
+    let amplitudes = analyser.envelope_spectrum(&signal, &band_hz).amplitudes;
+    assert_near(amplitudes[107].into(), 0.5 * FRAC_1_SQRT_2);
+    assert!(amplitudes[30] < 1e-3);
+}
+
+#[test]
+fn clipping_is_told_from_peaks_that_merely_recur() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut noise = || (0..6).map(|_| rng.f64() - 0.5).sum::<f64>();
+    let defect = |window: Window, full_scale| Signal::new(&window, full_scale).defect;
+    assert_eq!(defect(window(|t| sine(100.0, t)), None), None);
+    assert_eq!(defect(window(|t| (200.0 * sine(13.0, t)).round()), None), None);
+    assert_eq!(defect(window(|t| sine(3200.0, t)), None), None);
+    assert_eq!(defect(window(|t| sine(10.1, t + 0.01).signum()), None), None);
+    assert_eq!(defect(window(|_| noise().round()), None), None);
+    assert_eq!(defect(window(|t| sine(100.0, t).min(0.8)), None), Some(Reason::Clipped));
+    assert_eq!(defect(window(|_| (1000.0 * noise()).round().max(-1500.0)), None), Some(Reason::Clipped));
+    assert_eq!(defect(window(|t| sine(100.0, t)), Some(1.0)), Some(Reason::Clipped));
+    assert_eq!(defect(window(|t| if t < 0.3 { noise() } else { 0.0 }), None), Some(Reason::Flat));
+}
+
+#[test]
+fn impacts_at_a_shaft_order_or_with_the_mains_are_no_bearing_fault() {
+    // At 2000 rpm its outer race lies at 236.4 Hz: within the slip of 7 orders, and of 240 Hz.
+    let bearing = Bearing { balls: 16, ball_diameter: 0.331, pitch_diameter: 2.815, contact_angle: 15.17 };
+    let (mut rng, mut analyser) = (fastrand::Rng::with_seed(2), Analyser::default());
+    for (hz, is_fault) in [(236.4, true), (7.0 * 2000.0 / 60.0, false), (240.0, false)] {
+        let strike = |t: f64| (-6.0 * (t * hz).fract()).exp();
+        let signal = Signal::new(&window(|t| (0.2 + strike(t)) * (rng.f64() - 0.5)), None);
+        let [outer, ..] = analyser.diagnose(&signal, &signal.envelope_band_hz(), &bearing, 2000.0 / 60.0).unwrap();
+        assert_eq!(outer.db >= 10.0, is_fault, "{hz} Hz: {outer:?}");
+    }
+}
+
+#[test]
+fn a_ball_and_a_race_that_strike_at_nearly_one_rate_are_told_apart() {
+    // Its outer race lies at 5.385 orders, and its ball at 5.464.
+    let bearing = Bearing { balls: 13, ball_diameter: 12.7, pitch_diameter: 71.5, contact_angle: 15.0 };
+    let (mut rng, mut analyser, cage_hz) =
+        (fastrand::Rng::with_seed(3), Analyser::default(), bearing.frequencies(30.0).cage);
+    for (load_swing, expected) in [(0.0, [true, false, false]), (0.5, [false, false, true])] {
+        let strike = |t: f64| (-6.0 * (t * 5.42 * 30.0).fract()).exp() * (1.0 + load_swing * sine(cage_hz, t));
+        let signal = Signal::new(&window(|t| (0.2 + strike(t)) * (rng.f64() - 0.5)), None);
+        let scores = analyser.diagnose(&signal, &signal.envelope_band_hz(), &bearing, 30.0).unwrap();
+        assert_eq!(scores.map(|score| score.db >= 10.0), expected, "{scores:?}");
+    }
+}
+
+/// The start in ms and the length of each window, from blocks of 1 kHz samples given the same way.
+fn cut(blocks: impl IntoIterator<Item = (i64, usize)>) -> Vec<(i64, usize)> {
+    let (mut joiner, mut windows) = (Joiner::default(), Vec::new());
+    for (start_ms, count) in blocks {
+        let time = Time(start_ms * 1_000_000);
+        joiner.push(time, 1000.0, &vec![0.0; count], Duration::from_secs(1), |window| windows.push(window));
+    }
+    windows.extend(joiner.end());
+    windows.iter().map(|window| (window.time.0 / 1_000_000, window.samples.len())).collect()
+}
+
+#[test]
+fn windows_do_not_depend_on_the_size_of_blocks() {
+    for size in [1, 40, 300, 1500, 3000] {
+        let blocks = (0..3000).step_by(size).map(|start| (start, size));
+        assert_eq!(cut(blocks), [(0, 1000), (1000, 1000), (2000, 1000)], "{size}");
+    }
+}
+
+#[test]
+fn jitter_joins_and_a_lost_or_overlapping_block_does_not() {
+    assert_eq!(cut([(0, 100), (130, 100), (195, 100)]), [(0, 300)]);
+    assert_eq!(cut([(0, 100), (200, 100)]), [(0, 100), (200, 100)]);
+    assert_eq!(cut([(0, 100), (0, 100)]), [(0, 100), (0, 100)]);
+    assert_eq!(cut([(0, 1005)]), [(0, 1000)]);
+}

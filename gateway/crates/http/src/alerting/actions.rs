@@ -1,0 +1,134 @@
+//! One alert: its history, and what an operator can do to it.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Id, derive, note};
+use crate::routes::Routes;
+use crate::{Api, ApiError, Caller, JsonBody};
+use millrace_derive::Action;
+use millrace_derive::rules::Note;
+use millrace_model::settings::Period;
+use millrace_model::{Alert, AlertEvent};
+use millrace_net::access::Role;
+
+pub(super) fn routes(routes: &mut Routes) {
+    routes.add(Role::Read, __path_alert, alert);
+    routes.add(Role::Operate, __path_acknowledge, acknowledge);
+    routes.add(Role::Operate, __path_shelve, shelve);
+    routes.add(Role::Operate, __path_unshelve, unshelve);
+    routes.add(Role::Operate, __path_comment, comment);
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Commenting {
+    comment: Option<String>,
+    /// Who is behind the token.
+    by: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Shelving {
+    /// Such as `2h`.
+    #[serde(rename = "for")]
+    #[schema(value_type = String)]
+    length: Period,
+    comment: Option<String>,
+    by: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct AlertWithHistory {
+    #[serde(flatten)]
+    alert: Alert,
+    /// The retained transitions, oldest first.
+    history: Vec<AlertEvent>,
+}
+
+/// A chattering alert has any number of transitions.
+const HISTORY_MAX: usize = 1000;
+
+/// One alert, with its last 1,000 transitions
+#[utoipa::path(get, path = "/api/v1/alerts/{id}", params(("id" = u64, Path)),
+    responses((status = 200, description = "The alert", body = AlertWithHistory)))]
+async fn alert(State(api): State<Arc<Api>>, Id(id): Id) -> Result<Json<AlertWithHistory>, ApiError> {
+    stored(&api, id).await.map(Json)
+}
+
+async fn stored(api: &Api, id: u64) -> Result<AlertWithHistory, ApiError> {
+    let reader = api.reader.clone();
+    let events = api.scans.run(move || Ok(reader.alert_history(id)?)).await?;
+    let history: Vec<_> =
+        events[events.len().saturating_sub(HISTORY_MAX)..].iter().map(|(_, it)| (**it).clone()).collect();
+    let last = history.last().ok_or_else(|| ApiError::not_found(format!("there is no alert {id}")))?;
+    Ok(AlertWithHistory { alert: last.alert.clone(), history })
+}
+
+type Outcome = Result<Json<Alert>, ApiError>;
+
+/// An open alert is found without a search of the history.
+async fn act(api: &Api, id: u64, action: Action, note: Note) -> Outcome {
+    let own_note = note.clone();
+    let on_open = derive(api, move |deriver, turn| {
+        deriver.open_alert(id).cloned().map(|open| deriver.act(open, action, &own_note, turn)).transpose()
+    });
+    if let Some(alert) = on_open.await? {
+        return Ok(Json(alert));
+    }
+    let closed = stored(api, id).await?.alert;
+    derive(api, move |deriver, turn| deriver.act(closed, action, &note, turn)).await.map(Json)
+}
+
+/// Acknowledge an alert
+#[utoipa::path(post, path = "/api/v1/alerts/{id}/ack", params(("id" = u64, Path)), request_body = Commenting,
+    responses((status = 200, description = "The alert afterwards", body = Alert)))]
+async fn acknowledge(
+    State(api): State<Arc<Api>>,
+    Id(id): Id,
+    caller: Caller,
+    JsonBody(body): JsonBody<Commenting>,
+) -> Outcome {
+    act(&api, id, Action::Acknowledge, note(&caller, body.by, body.comment)).await
+}
+
+/// Keep an alert, and those that follow it, from notifying anyone for a time
+#[utoipa::path(post, path = "/api/v1/alerts/{id}/shelve", params(("id" = u64, Path)), request_body = Shelving,
+    responses((status = 200, description = "The alert afterwards", body = Alert)))]
+async fn shelve(
+    State(api): State<Arc<Api>>,
+    Id(id): Id,
+    caller: Caller,
+    JsonBody(body): JsonBody<Shelving>,
+) -> Outcome {
+    act(&api, id, Action::Shelve(body.length.0), note(&caller, body.by, body.comment)).await
+}
+
+/// Take an alert off the shelf
+#[utoipa::path(post, path = "/api/v1/alerts/{id}/unshelve", params(("id" = u64, Path)), request_body = Commenting,
+    responses((status = 200, description = "The alert afterwards", body = Alert)))]
+async fn unshelve(
+    State(api): State<Arc<Api>>,
+    Id(id): Id,
+    caller: Caller,
+    JsonBody(body): JsonBody<Commenting>,
+) -> Outcome {
+    act(&api, id, Action::Unshelve, note(&caller, body.by, body.comment)).await
+}
+
+/// Comment on an alert, open or closed
+#[utoipa::path(post, path = "/api/v1/alerts/{id}/comment", params(("id" = u64, Path)), request_body = Commenting,
+    responses((status = 200, description = "The alert afterwards", body = Alert)))]
+async fn comment(
+    State(api): State<Arc<Api>>,
+    Id(id): Id,
+    caller: Caller,
+    JsonBody(body): JsonBody<Commenting>,
+) -> Outcome {
+    act(&api, id, Action::Comment, note(&caller, body.by, body.comment)).await
+}

@@ -1,0 +1,112 @@
+//! A machine under repair: silences while the work lasts, and a fresh baseline after it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Id, derive, note};
+use crate::routes::Routes;
+use crate::{Api, ApiError, Caller, JsonBody};
+use millrace_derive::{Scope, Silence};
+use millrace_model::settings::Period;
+use millrace_model::{Pattern, Selector};
+use millrace_net::access::Role;
+
+pub(super) fn routes(routes: &mut Routes) {
+    routes.add(Role::Read, __path_silences, silences);
+    routes.add(Role::Operate, __path_silence, silence);
+    routes.add(Role::Operate, __path_lift, lift);
+    routes.add(Role::Operate, __path_reset_baselines, reset_baselines);
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a pattern or a list of patterns")]
+enum Patterns {
+    One(String),
+    Many(Vec<String>),
+}
+
+fn scope(sensor: Option<Patterns>, tags: Option<BTreeMap<String, String>>) -> Scope {
+    let sensor = match sensor {
+        Some(Patterns::One(pattern)) => Selector::one(pattern),
+        Some(Patterns::Many(patterns)) => Selector(patterns.into_iter().map(Pattern).collect()),
+        None => Selector::all(),
+    };
+    Scope { sensor, tags: tags.unwrap_or_default() }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Silencing {
+    sensor: Option<Patterns>,
+    tags: Option<BTreeMap<String, String>>,
+    /// Such as `8h`.
+    #[serde(rename = "for")]
+    #[schema(value_type = String)]
+    length: Period,
+    comment: Option<String>,
+    by: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Silences {
+    rows: Vec<Silence>,
+}
+
+/// The silences in force
+#[utoipa::path(get, path = "/api/v1/silences", responses((status = 200, description = "By id", body = Silences)))]
+async fn silences(State(api): State<Arc<Api>>) -> Result<Json<Silences>, ApiError> {
+    let mut rows = derive(&api, |deriver, _| Ok(Vec::from_iter(deriver.silences().cloned()))).await?;
+    rows.sort_by_key(|silence| silence.id);
+    Ok(Json(Silences { rows }))
+}
+
+/// Raise nothing on some sensors for a time
+#[utoipa::path(post, path = "/api/v1/silences", request_body = Silencing,
+    responses((status = 200, description = "The new silence", body = Silence)))]
+async fn silence(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    JsonBody(body): JsonBody<Silencing>,
+) -> Result<Json<Silence>, ApiError> {
+    let (scope, note) = (scope(body.sensor, body.tags), note(&caller, body.by, body.comment));
+    derive(&api, move |deriver, turn| deriver.silence(scope, body.length.0, note, turn)).await.map(Json)
+}
+
+/// End a silence early
+#[utoipa::path(delete, path = "/api/v1/silences/{id}", params(("id" = u64, Path)),
+    responses((status = 200, description = "The silence that was", body = Silence)))]
+async fn lift(State(api): State<Arc<Api>>, Id(id): Id) -> Result<Json<Silence>, ApiError> {
+    derive(&api, move |deriver, turn| deriver.lift(id, turn)).await.map(Json)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Resetting {
+    sensor: Option<Patterns>,
+    tags: Option<BTreeMap<String, String>>,
+    /// Left out, every baseline rule.
+    rule: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Reset {
+    /// How many baselines start again.
+    reset: usize,
+}
+
+/// Learn some sensors' normal afresh, and clear their baseline alerts
+#[utoipa::path(post, path = "/api/v1/baselines/reset", request_body = Resetting,
+    responses((status = 200, description = "Done", body = Reset)))]
+async fn reset_baselines(
+    State(api): State<Arc<Api>>,
+    JsonBody(body): JsonBody<Resetting>,
+) -> Result<Json<Reset>, ApiError> {
+    let (scope, rule) = (scope(body.sensor, body.tags), body.rule);
+    let reset = derive(&api, move |deriver, turn| deriver.reset_baselines(rule.as_deref(), &scope, turn)).await?;
+    Ok(Json(Reset { reset }))
+}

@@ -1,0 +1,119 @@
+//! The spectrum of any retained moment, with the frequencies to look for in it.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::answer::respond_json;
+use crate::routes::Routes;
+use crate::{Api, ApiError, Params};
+use millrace_derive::Machine;
+use millrace_derive::vibration::{
+    Analyser, Frequencies, Signal, Spectrum, SpectrumKind, Window, metres_per_second_squared,
+};
+use millrace_model::{Time, check_name, quote};
+use millrace_net::access::Role;
+use millrace_store::query::{PastWindow, Reader};
+
+/// The blocks of a full window, its transforms and their text.
+const WORKING_BYTES: usize = Window::SAMPLES_MAX * 64;
+const KINDS: [(&str, SpectrumKind); 3] = [
+    ("acceleration", SpectrumKind::Acceleration),
+    ("velocity", SpectrumKind::Velocity),
+    ("envelope", SpectrumKind::Envelope),
+];
+
+pub(super) fn routes(routes: &mut Routes) {
+    routes.add(Role::Read, __path_spectrum, spectrum);
+}
+
+#[derive(Serialize, ToSchema)]
+struct WindowSpectrum {
+    sensor: String,
+    kind: SpectrumKind,
+    /// Of the window's first sample.
+    time: Time,
+    /// When the sample after its last was due.
+    end: Time,
+    sample_rate_hz: f64,
+    unit: Option<String>,
+    shaft_hz: Option<f64>,
+    fault_frequencies: Option<Frequencies>,
+    /// The band whose envelope it is.
+    band_hz: Option<[f64; 2]>,
+    /// `clipped`, `flat` or `not_finite`.
+    defect: Option<&'static str>,
+    #[serde(flatten)]
+    spectrum: Spectrum,
+}
+
+/// The spectrum of the window at a time
+#[utoipa::path(get, path = "/api/v1/spectrum",
+    params(
+        ("sensor" = String, Query, description = "One waveform's name"),
+        ("at" = Option<String>, Query, description = "The window that holds this time, or the last before it"),
+        ("kind" = Option<SpectrumKind>, Query)),
+    responses((status = 200, description = "RMS per line, from 0 Hz", body = WindowSpectrum)))]
+async fn spectrum(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
+    let sensor = params.required("sensor")?.to_owned();
+    check_name(&sensor).map_err(|cause| ApiError::bad_parameter("sensor", cause))?;
+    let (at, kind) = (params.time("at")?.unwrap_or(Time::MAX), params.choice("kind", &KINDS)?.unwrap_or_default());
+    let (reader, machine) = (api.reader.clone(), api.engine.settings().machine(&sensor));
+    respond_json(&api, &api.scans, WORKING_BYTES, move || analyse(&reader, sensor.clone(), at, kind, &machine)).await
+}
+
+fn analyse(
+    reader: &Reader,
+    sensor: String,
+    at: Time,
+    kind: SpectrumKind,
+    machine: &Machine,
+) -> Result<WindowSpectrum, ApiError> {
+    let (info, window) = match reader.window(&sensor, at, machine.window)? {
+        PastWindow::Found(info, window) => (info, window),
+        PastWindow::Gone(time) => {
+            let message = format!("the samples of {} at {time} are evicted or damaged", quote(&sensor));
+            return Err(ApiError::new(StatusCode::GONE, "evicted", message));
+        }
+        PastWindow::Missing => return Err(ApiError::not_found(format!("{} has no waveform by then", quote(&sensor)))),
+    };
+    let (signal, mut analyser, mut unit) =
+        (Signal::new(&window, machine.full_scale), Analyser::default(), info.meta.unit.clone());
+    let band_hz = machine.envelope_band_hz(&signal);
+    let spectrum = match kind {
+        SpectrumKind::Acceleration => analyser.spectrum(&signal),
+        SpectrumKind::Envelope => analyser.envelope_spectrum(&signal, &band_hz),
+        SpectrumKind::Velocity => match unit.replace("mm/s".to_owned()).as_deref() {
+            Some("mm/s") => analyser.spectrum(&signal),
+            Some(unit) if let Some(unit_m_s2) = metres_per_second_squared(unit) => {
+                analyser.velocity_spectrum(&signal, unit_m_s2)
+            }
+            other => {
+                let unit = other.map_or("no unit".to_owned(), |unit| format!("the unit {}", quote(unit)));
+                return Err(ApiError::bad_parameter(
+                    "kind",
+                    format!("velocity needs g, mg or m/s², and the sensor has {unit}"),
+                ));
+            }
+        },
+    };
+    let end = window.time.plus(Window::span(window.samples.len(), window.sample_rate_hz));
+    let shaft_hz = machine.rpm(window.time, &|speed| reader.reading_at(speed, end).ok()?).map(|rpm| rpm / 60.0);
+    Ok(WindowSpectrum {
+        sensor,
+        kind,
+        time: window.time,
+        end,
+        sample_rate_hz: window.sample_rate_hz,
+        unit,
+        shaft_hz,
+        fault_frequencies: machine.bearing.zip(shaft_hz).map(|(bearing, shaft_hz)| bearing.frequencies(shaft_hz)),
+        band_hz: (kind == SpectrumKind::Envelope).then(|| band_hz.into_inner().into()),
+        defect: signal.defect.map(|reason| reason.as_str()),
+        spectrum,
+    })
+}

@@ -1,0 +1,102 @@
+//! Turns a body into a batch within the memory budget.
+//!
+//! What a body decodes to is known only afterwards. So it is decoded under a guess, and if that proves too small and
+//! no more is free, the batch is thrown away and decoded again once there is room for it. It is never cut up, since a
+//! message commits whole.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+
+use super::{Api, ApiError, Payload};
+use millrace_memory::{Memory, Purpose, Reservation};
+use millrace_model::Batch;
+use millrace_model::settings::Size;
+
+const WAIT_MAX: Duration = Duration::from_secs(60);
+
+/// Fills the batch from the content, and gives the reason for its first rejection.
+pub(super) trait Decode: Fn(&[u8], &mut Batch) -> Option<String> + Send + Sync + 'static {}
+impl<T: Fn(&[u8], &mut Batch) -> Option<String> + Send + Sync + 'static> Decode for T {}
+
+pub(super) struct Decoded {
+    pub batch: Batch,
+    /// Covers the batch and its commit.
+    pub reservation: Reservation,
+    pub content_bytes: usize,
+    /// The start of the content, and the reason for the first rejection.
+    pub rejection: Option<(Vec<u8>, String)>,
+}
+
+enum Attempt {
+    Fits(Box<Decoded>),
+    Needs(usize),
+}
+
+/// More of a body than `/sources` shows.
+const EXCERPT_BYTES: usize = 600;
+
+pub(super) async fn decode(
+    api: &Api,
+    payload: Payload,
+    is_history: bool,
+    decode: impl Decode,
+) -> Result<Decoded, ApiError> {
+    let memory = &api.room.memory;
+    // Few large bodies are dense, and the guess must not make them all wait to be alone.
+    let mut wanted_bytes = memory.bound_for_message(payload.content_bytes_hint()).min(memory.size() / 3);
+    let mut is_heavy = payload.is_heavy();
+    let work = Arc::new((payload, decode));
+    loop {
+        let purpose = if is_history { Purpose::Imports } else { memory.purpose_of_write(wanted_bytes) };
+        let reservation = memory.reserve(purpose, wanted_bytes, WAIT_MAX).await?;
+        let (work, memory) = (work.clone(), memory.clone());
+        let job = move || attempt(&work.0, &work.1, &memory, reservation);
+        let outcome = match purpose {
+            _ if !is_heavy => job(),
+            Purpose::Live => api.decoders.run(job).await,
+            _ => api.importers.run(job).await,
+        };
+        match outcome? {
+            Attempt::Fits(decoded) => return Ok(*decoded),
+            Attempt::Needs(bytes) => wanted_bytes = bytes,
+        }
+        is_heavy = true;
+    }
+}
+
+/// What it needs is always more than it had, and with the most that can be had it needs no more.
+fn attempt(
+    payload: &Payload,
+    decode: &impl Decode,
+    memory: &Memory,
+    mut reservation: Reservation,
+) -> Result<Attempt, ApiError> {
+    let size = memory.largest_piece();
+    let content = payload.content()?;
+    let mut batch = Batch::new();
+    batch.received = Some(payload.received);
+    if reservation.bytes() < size {
+        batch.limit_to(reservation.bytes());
+    }
+    let reason = decode(&content, &mut batch);
+    if batch.has_overflowed() {
+        return Ok(Attempt::Needs(reservation.bytes().saturating_mul(8).min(size)));
+    }
+    let commit_bytes = batch.commit_bytes();
+    if commit_bytes > size && (size as u64) < Memory::SIZE_DEFAULT {
+        memory.count_refusal(Purpose::Imports);
+        let message = format!(
+            "storing the body takes more than there is room for in memory_size, {}: send it in parts",
+            Size(memory.size() as u64)
+        );
+        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
+    }
+    if !reservation.try_grow_in_turn(commit_bytes.min(size)) {
+        return Ok(Attempt::Needs(commit_bytes.min(size)));
+    }
+    reservation.resize(commit_bytes);
+    let rejection = reason.map(|reason| (content[..content.len().min(EXCERPT_BYTES)].to_vec(), reason));
+    Ok(Attempt::Fits(Box::new(Decoded { batch, reservation, content_bytes: content.len(), rejection })))
+}

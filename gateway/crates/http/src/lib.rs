@@ -1,0 +1,142 @@
+//! The HTTP edge: the API, its live feeds and the page, on axum.
+//!
+//! Handlers read parameters and shape answers. What an answer means is worked out in `query` and `engine`.
+//! `routes` lists them; `server`, `socket`, `guard`, `body` and `room` are what a request passes on its way to one.
+
+mod admin;
+mod alerting;
+mod answer;
+mod body;
+mod catalog;
+mod changes;
+mod csv;
+mod decoding;
+mod error;
+mod guard;
+mod live;
+mod metrics;
+mod monitor;
+mod openapi;
+mod overview;
+mod page;
+mod params;
+mod read;
+mod room;
+mod routes;
+mod schemas;
+mod server;
+mod settings;
+mod socket;
+mod sql;
+mod sse;
+mod unsent;
+mod workers;
+mod write;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use body::{JsonBody, Payload};
+pub use csv::guard as guard_cell;
+pub use error::ApiError;
+use guard::Caller;
+use millrace_net::access::Access;
+use millrace_status::{Source, SourceKind, Status};
+use millrace_store::engine::{Engine, StoreSettings};
+use millrace_store::query::Reader;
+use millrace_views::Views;
+pub use params::{EventKinds, Params, Range, Sensors};
+use room::Room;
+pub use server::serve;
+pub use settings::HttpSettings;
+use workers::Workers;
+
+/// Asks for the config to be read again. The answer says why nothing changed, if it did not.
+pub type Reloader = mpsc::Sender<oneshot::Sender<Result<(), String>>>;
+
+/// What a reload replaces. A connection keeps the certificate and the timeouts that it started with.
+pub struct Setup {
+    settings: HttpSettings,
+    tls: Option<TlsAcceptor>,
+}
+
+impl Setup {
+    /// Reads the certificate files.
+    pub fn new(settings: &HttpSettings) -> Result<Setup, String> {
+        let tls = settings.tls.as_ref().map(|tls| tls.config().map(TlsAcceptor::from)).transpose()?;
+        Ok(Setup { settings: settings.clone(), tls })
+    }
+}
+
+/// What every handler can reach.
+pub struct Api {
+    engine: Engine,
+    reader: Reader,
+    views: Views,
+    status: Status,
+    access: Access,
+    reloader: Reloader,
+    max_future: Duration,
+    setup: RwLock<Arc<Setup>>,
+    listener: Arc<Source>,
+    room: Room,
+    /// Live bodies, imports, questions to memory and questions to the disk wait in separate lines.
+    decoders: Workers,
+    importers: Workers,
+    lookups: Workers,
+    scans: Workers,
+    backtests: Workers,
+    queries: Workers,
+    backups: Arc<Semaphore>,
+    /// Feeds that are reading many events. Each may decode a stretch of several MiB.
+    replays: Semaphore,
+    /// Cancelled when the gateway stops.
+    stop: CancellationToken,
+}
+
+impl Api {
+    pub fn new(
+        setup: Setup,
+        engine: &Engine,
+        views: Views,
+        store: &StoreSettings,
+        status: Status,
+        access: Access,
+        reloader: Reloader,
+    ) -> Api {
+        Api {
+            engine: engine.clone(),
+            reader: Reader::new(engine.published()),
+            listener: status.source(SourceKind::HttpListener, "http"),
+            views,
+            status,
+            access,
+            reloader,
+            max_future: store.max_future.0,
+            setup: RwLock::new(Arc::new(setup)),
+            room: Room::new(engine.ingest().memory()),
+            decoders: Workers::new(2),
+            importers: Workers::new(1),
+            lookups: Workers::new(2),
+            scans: Workers::new(4),
+            queries: Workers::new(4),
+            backtests: Workers::new(2),
+            backups: Arc::new(Semaphore::new(1)),
+            replays: Semaphore::new(3),
+            stop: CancellationToken::new(),
+        }
+    }
+
+    pub fn reconfigure(&self, setup: Setup) {
+        *self.setup.write() = Arc::new(setup);
+    }
+
+    fn setup(&self) -> Arc<Setup> {
+        self.setup.read().clone()
+    }
+}

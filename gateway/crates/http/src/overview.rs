@@ -1,0 +1,98 @@
+//! What a live page needs, on one connection: a browser allows six to a host, however many windows it has open.
+//!
+//! It leaves out resuming. Every connection starts with the tables whole.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::response::Response;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use tokio::time::{sleep, timeout};
+
+use super::changes::{CHANGE_BYTES, changes_max};
+use super::room::{Allowance, held};
+use super::routes::Routes;
+use super::sse::{self, Frames};
+use super::{Api, ApiError, Caller, Params, Sensors};
+use millrace_model::{Alert, Offset, Selector, StreamId, Time};
+use millrace_net::access::Role;
+use millrace_store::query::{AlertQuery, CatalogRow, Change, Page, Queried, Reader, ReadingRow};
+
+/// Changes are merged for this long: nobody reads numbers faster.
+const REST: Duration = Duration::from_millis(400);
+/// A quiet gateway still sends an update, so that a page can tell quiet from cut off.
+const QUIET_MAX: Duration = Duration::from_secs(2);
+
+pub(super) fn routes(routes: &mut Routes) {
+    routes.add(Role::Read, __path_overview, overview);
+}
+
+#[derive(Serialize)]
+struct Update {
+    stream_id: StreamId,
+    offset: Offset,
+    now: Time,
+    /// Why the gateway cannot store.
+    failure: Option<String>,
+    latest: Vec<Change<Arc<str>, ReadingRow>>,
+    sensors: Vec<Change<Arc<str>, CatalogRow>>,
+    alerts: Vec<Change<u64, Alert>>,
+}
+
+/// The tables `latest`, `sensors` and `alerts` in one feed, with the gateway's clock and health
+///
+/// Sends `snapshot`, then `changes` every 0.4 to 2.4 s. Both hold `{stream_id, offset, now, failure, latest, sensors,
+/// alerts}`, each table being a list of `{key, row}`, where a null row is a deletion.
+#[utoipa::path(get, path = "/api/v1/overview/stream", params(Sensors),
+    responses((status = 200, description = "An event's id is its offset", content_type = "text/event-stream")))]
+async fn overview(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Response, ApiError> {
+    let selector = params.selector()?;
+    let (snapshot, offset) = step(&api, &selector, None).await?;
+    let changes = stream::try_unfold((api.clone(), selector, offset), async |(api, selector, since)| {
+        sleep(REST).await;
+        let _ = timeout(QUIET_MAX, api.reader.moved_past(since)).await;
+        let (frames, offset) = step(&api, &selector, Some(since)).await?;
+        Ok(Some((frames, (api, selector, offset))))
+    });
+    Ok(sse::respond_counted(&api, &caller, stream::iter([Ok(snapshot)]).chain(changes)))
+}
+
+async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(Bytes, Offset), ApiError> {
+    let (reader, selector) = (api.reader.clone(), selector.clone());
+    let failure = api.engine.health().err().map(|error| error.to_string());
+    let work = move |allowance: &mut Allowance| {
+        allowance.need(changes_max(&reader, since.unwrap_or(0), None)? * CHANGE_BYTES)?;
+        // Tables read later may be newer than this offset. What changed meanwhile is sent again.
+        let latest = reader.latest_changes(&selector, since.unwrap_or(0))?;
+        let update = Update {
+            stream_id: reader.stream_id()?,
+            offset: latest.offset,
+            now: Time::now(),
+            failure: failure.clone(),
+            latest: latest.changes,
+            sensors: reader.catalog_changes(&selector, since.unwrap_or(0))?.changes,
+            alerts: match since {
+                Some(since) => reader.alert_changes(&selector, since)?.changes,
+                None => open_alerts(&reader, selector.clone())?,
+            },
+        };
+        let mut frames = Frames::default();
+        frames.event(if since.is_some() { "changes" } else { "snapshot" }, Some(update.offset), &update);
+        Ok((frames.settle(allowance)?, update.offset))
+    };
+    let ((text, offset), reservation) = api.room.produce(&api.lookups, work).await?;
+    Ok((held(text, reservation), offset))
+}
+
+fn open_alerts(reader: &Reader, selector: Selector) -> Queried<Vec<Change<u64, Alert>>> {
+    let (query, mut page, mut open) = (AlertQuery { selector, ..AlertQuery::default() }, Page::default(), Vec::new());
+    loop {
+        let answer = reader.alerts(&query, &page)?;
+        open.extend(answer.rows.into_iter().map(|alert| Change { key: alert.id, row: Some(alert) }));
+        let Some(next) = answer.next else { return Ok(open) };
+        page = Page::new(Some(Page::LIMIT_MAX), Some(next));
+    }
+}

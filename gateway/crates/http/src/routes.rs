@@ -1,0 +1,223 @@
+//! The list of routes. The router and the OpenAPI document are both made from it, and no route gets in without saying
+//! which role it needs.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::handler::Handler;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
+use axum::middleware::{Next, from_fn, map_response};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, MethodRouter, on};
+use futures_util::FutureExt;
+use tower_http::CompressionLevel;
+use tower_http::compression::CompressionLayer;
+use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Predicate, SizeAbove};
+use utoipa::__dev::SchemaReferences;
+use utoipa::openapi::path::HttpMethod;
+#[cfg(test)]
+use utoipa::openapi::{RefOr, path::Operation, schema::Schema};
+
+use super::body::CommandRoom;
+use super::openapi::Declared;
+use super::{Api, ApiError, Params, guard};
+use millrace_model::{Panic, nearest, quote};
+use millrace_net::access::Role;
+use millrace_status::Source;
+
+/// Any route takes these, so that a client may send them with every request.
+const COMMON_PARAMETERS: [&str; 4] = ["stream_id", "limit", "cursor", "format"];
+
+pub(super) fn all() -> Routes {
+    let mut routes = Routes(Vec::new());
+    super::admin::routes(&mut routes);
+    super::catalog::routes(&mut routes);
+    super::changes::routes(&mut routes);
+    super::live::routes(&mut routes);
+    super::metrics::routes(&mut routes);
+    super::alerting::routes(&mut routes);
+    super::monitor::routes(&mut routes);
+    super::openapi::routes(&mut routes);
+    super::overview::routes(&mut routes);
+    super::page::routes(&mut routes);
+    super::read::routes(&mut routes);
+    super::sql::routes(&mut routes);
+    super::write::routes(&mut routes);
+    routes
+}
+
+pub(super) struct Route {
+    pub path: String,
+    pub methods: Vec<HttpMethod>,
+    /// `None` for a public route.
+    pub role: Option<Role>,
+    #[cfg(test)]
+    pub operation: fn() -> Operation,
+    #[cfg(test)]
+    pub schemas: fn(&mut Vec<(String, RefOr<Schema>)>),
+    handler: MethodRouter<Arc<Api>>,
+}
+
+pub(super) struct Routes(pub Vec<Route>);
+
+impl Routes {
+    /// Adds `handler`. Its `#[utoipa::path]` attribute gives the path and the method, and makes `__path_HANDLER`.
+    ///
+    /// Under `/api/v1`, a query parameter that the attribute does not declare is refused.
+    pub fn add<D, T: 'static>(&mut self, role: impl Into<Option<Role>>, _: D, handler: impl Handler<T, Arc<Api>>)
+    where
+        D: utoipa::Path + SchemaReferences,
+    {
+        let filters = D::methods().into_iter().map(|method| spellings(&method).0);
+        let handler = on(filters.reduce(MethodFilter::or).unwrap_or(MethodFilter::GET), handler);
+        let (path, methods, role) = (D::path(), D::methods(), role.into());
+        self.0.push(Route {
+            path,
+            methods,
+            role,
+            #[cfg(test)]
+            operation: D::operation,
+            #[cfg(test)]
+            schemas: D::schemas,
+            handler,
+        });
+    }
+
+    pub fn into_router(self, api: &Arc<Api>) -> Router {
+        let (mut router, declared) = (Router::new(), Declared::read());
+        for route in self.0 {
+            let (api, role) = (api.clone(), route.role);
+            let known = route.path.starts_with("/api/v1/").then(|| parameter_names(&declared, &route));
+            let gate = move |request: Request, next: Next| {
+                let (api, known) = (api.clone(), known.clone());
+                async move {
+                    let (mut head, body) = request.into_parts();
+                    guard::admit(&api, &mut head, role).await?;
+                    if let Some(known) = known {
+                        let params = Params::of(&head.uri);
+                        check_parameters(&params, &known)?;
+                        check_stream(&params, &api)?;
+                    }
+                    let command_room = CommandRoom::default();
+                    head.extensions.insert(command_room.clone());
+                    contained(&api.listener, next.run(Request::from_parts(head, body))).await
+                }
+            };
+            router = router.route(&route.path, route.handler.route_layer(from_fn(gate)));
+        }
+        let worth_it =
+            DefaultPredicate::new().and(SizeAbove::new(1024)).and(NotForContentType::new("application/x-tar"));
+        router
+            .fallback(no_such_route)
+            .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+                let message = format!("{} does not take {}", quote(uri.path()), quote(method.as_str()));
+                ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
+            })
+            .layer(map_response(finish))
+            .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worth_it))
+            .with_state(api.clone())
+    }
+}
+
+/// A bug that one request meets fails that request alone.
+async fn contained(listener: &Source, handling: impl Future<Output = Response>) -> Result<Response, ApiError> {
+    AssertUnwindSafe(handling).catch_unwind().await.map_err(|payload| {
+        report_panic(listener, &payload.into());
+        ApiError::internal("the request failed inside the gateway: see its log")
+    })
+}
+
+pub(super) fn report_panic(listener: &Source, panic: &Panic) {
+    listener.count("panics", 1);
+    listener.error(format!("a request failed: {panic}"));
+}
+
+/// Someone without a token is not told which routes there are.
+async fn no_such_route(State(api): State<Arc<Api>>, request: Parts) -> ApiError {
+    let unknown = || ApiError::not_found(format!("there is no route {}", quote(request.uri.path())));
+    guard::identify(&api, &request).await.err().unwrap_or_else(unknown)
+}
+
+/// For the router, and as the document has it.
+fn spellings(method: &HttpMethod) -> (MethodFilter, &'static str) {
+    match method {
+        HttpMethod::Post => (MethodFilter::POST, "post"),
+        HttpMethod::Put => (MethodFilter::PUT, "put"),
+        HttpMethod::Patch => (MethodFilter::PATCH, "patch"),
+        HttpMethod::Delete => (MethodFilter::DELETE, "delete"),
+        _ => (MethodFilter::GET, "get"),
+    }
+}
+
+fn parameter_names(declared: &Declared, route: &Route) -> Arc<[String]> {
+    let own = route.methods.iter().flat_map(|method| declared.parameters(&route.path, spellings(method).1));
+    own.chain(COMMON_PARAMETERS).map(String::from).collect()
+}
+
+/// A misspelt filter would otherwise give a wrong answer that looks right. Names from `_` are left to cache busters.
+fn check_parameters(params: &Params, known: &[String]) -> Result<(), ApiError> {
+    let is_known = |name: &str| name.starts_with('_') || known.iter().any(|known| known == name);
+    let Some(name) = params.names().find(|name| !is_known(name)) else { return Ok(()) };
+    let advice = nearest(name, known.iter().map(String::as_str)).map(|meant| format!("; did you mean `{meant}`?"));
+    let message = format!("this route has no parameter {}{}", quote(name), advice.unwrap_or_default());
+    Err(ApiError::new(StatusCode::BAD_REQUEST, "bad_parameter", message))
+}
+
+/// An offset means nothing in another stream, so a client that holds one may say which stream it is from.
+fn check_stream(params: &Params, api: &Api) -> Result<(), ApiError> {
+    let Some(named) = params.text("stream_id")? else { return Ok(()) };
+    match api.reader.stream_id()?.to_string() {
+        own if own == named => Ok(()),
+        own => {
+            let message = format!("the stream_id {} is not this store's, which is {own}", quote(named));
+            Err(ApiError::new(StatusCode::CONFLICT, "other_stream", message))
+        }
+    }
+}
+
+async fn finish(mut response: Response) -> Response {
+    // axum refuses a path that it cannot parse in plain text of its own.
+    let is_plain =
+        response.headers().get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"text/plain"));
+    if is_plain && response.status() == StatusCode::BAD_REQUEST {
+        let cause = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+        response = ApiError::bad_request(String::from_utf8_lossy(&cause)).into_response();
+    }
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Workers;
+    use millrace_status::{SourceKind, Status};
+
+    #[tokio::test]
+    async fn a_panic_in_a_job_fails_its_request_and_is_counted_and_the_worker_goes_on() {
+        let status = Status::default();
+        let listener = status.source(SourceKind::HttpListener, "http");
+        let workers = Workers::new(1);
+        let handling = async { workers.run::<()>(|| panic!("a bug")).await.into_response() };
+        assert_eq!(contained(&listener, handling).await.unwrap_err().status, StatusCode::INTERNAL_SERVER_ERROR);
+        assert_eq!(status.reports()[0].counters.more["panics"], 1);
+        assert!(workers.run(|| Ok(())).await.is_ok());
+    }
+
+    /// Opening a route to everyone, or letting readers change something, must be a decision made here too.
+    #[test]
+    fn few_routes_are_public_and_readers_change_nothing() {
+        let public = ["/", "/assets/{folder}/{file}", "/healthz", "/ping"];
+        let posted_questions = ["/api/v1/backtest", "/api/v1/sql"];
+        for Route { path, methods, role, .. } in all().0 {
+            assert_eq!(role.is_none(), public.contains(&&*path), "{path}");
+            let only_reads = methods == [HttpMethod::Get] || posted_questions.contains(&&*path);
+            assert!(only_reads || role.is_some_and(|role| role != Role::Read), "{path}");
+        }
+    }
+}

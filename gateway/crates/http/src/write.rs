@@ -1,0 +1,200 @@
+//! Readings in: the gateway's own route, and InfluxDB's write API.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::decoding::{self, Decode, Decoded};
+use super::routes::Routes;
+use super::{Api, ApiError, Caller, Params, Payload};
+use millrace_decode::calendar::{DateOrder, Style};
+use millrace_decode::csv::{self, DecimalMark};
+use millrace_decode::{self as decode, Precision};
+use millrace_model::{Batch, Receipt, Time};
+use millrace_net::access::Role;
+use millrace_status::{self as status, SourceKind};
+
+/// Clients choose their dialect by it.
+const INFLUX_VERSION: (&str, &str) = ("x-influxdb-version", "1.8.10");
+
+pub(super) fn routes(routes: &mut Routes) {
+    routes.add(Role::Ingest, __path_post_readings, post_readings);
+    routes.add(Role::Ingest, __path_influx_write, influx_write);
+    routes.add(Role::Ingest, __path_influx_write_v2, influx_write_v2);
+    routes.add(Role::Ingest, __path_influx_query, influx_query);
+    routes.add(None, __path_influx_ping, influx_ping);
+}
+
+/// Store readings and waveforms
+///
+/// The answer comes once they are on disk.
+#[utoipa::path(post, path = "/api/v1/readings",
+    params(
+        ("sensor" = Option<String>, Query, description = "Stands in for the MQTT topic"),
+        ("history" = Option<bool>, Query, description = "Run no rules, and reject wrong times. CSV is always history"),
+        ("evict" = Option<bool>, Query, description = "Let history evict newer readings, instead of a 507"),
+        ("timezone" = Option<String>, Query, description = "For CSV: the zone of times that name none"),
+        ("date_order" = Option<String>, Query, description = "For CSV: dmy, mdy or ymd, where that is ambiguous"),
+        ("time_format" = Option<String>, Query, description = "For CSV: a strptime pattern, or `excel`"),
+        ("time_unit" = Option<String>, Query, description = "For CSV: the unit of epoch numbers"),
+        ("delimiter" = Option<String>, Query, description = "For CSV: one character, or `tab`"),
+        ("decimal" = Option<String>, Query, description = "For CSV: `point` or `comma`"),
+        ("encoding" = Option<String>, Query, description = "For CSV: a label such as windows-1250"),
+    ),
+    request_body(description = "A number, JSON, JSON Lines, binary frames or CSV, up to 16 MiB; may be gzipped",
+        content((Object = "application/json"), (String = "text/csv"), ("application/octet-stream"))),
+    responses(
+        (status = 200, description = "All is stored", body = Receipt),
+        (status = 422, description = "Some was rejected, and the rest is stored", body = Receipt),
+    ))]
+async fn post_readings(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    params: Params,
+    headers: HeaderMap,
+    payload: Payload,
+) -> Result<(StatusCode, Json<Receipt>), ApiError> {
+    let (sensor, history) = (params.text("sensor")?.map(str::to_owned), params.flag("history")?);
+    let topic = sensor.clone().unwrap_or_else(|| "/api/v1/readings".to_owned());
+    let table = is_table(&headers, &params)?.then(|| table_options(&params)).transpose()?;
+    let until = decode::history_until(Time::now(), api.max_future);
+    let is_history = history || table.is_some();
+    let evict = params.flag("evict")?;
+    let decode = move |content: &[u8], batch: &mut Batch| {
+        batch.evict = evict;
+        match table.clone() {
+            Some(options) => decode::csv_table(content, options, until, batch),
+            None if history => decode::history(content, sensor.as_deref(), until, batch),
+            None => decode::default_mapping(content, sensor.as_deref(), batch),
+        }
+    };
+    let receipt = store(&api, &caller, topic, payload, is_history, decode).await?;
+    Ok((if receipt.rejected == 0 { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY }, Json(receipt)))
+}
+
+fn is_table(headers: &HeaderMap, params: &Params) -> Result<bool, ApiError> {
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    let is = |name: &str| media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(name));
+    let stated = params.choice("format", &[("json", false), ("csv", true)])?;
+    Ok(stated.unwrap_or(is("text/csv") || is("text/tab-separated-values")))
+}
+
+fn table_options(params: &Params) -> Result<csv::Options, ApiError> {
+    let orders = [("dmy", DateOrder::Dmy), ("mdy", DateOrder::Mdy), ("ymd", DateOrder::Ymd)];
+    let style = Style {
+        zone: params.parse("timezone", str::parse)?,
+        date_order: params.choice("date_order", &orders)?,
+        epoch_unit: params.parse("time_unit", str::parse)?,
+        format: params.text("time_format")?.map(str::to_owned),
+    };
+    Ok(csv::Options {
+        sensor: params.text("sensor")?.unwrap_or_default().to_owned(),
+        style,
+        delimiter: params.parse("delimiter", str::parse)?,
+        decimal: params.choice("decimal", &[("point", DecimalMark::Point), ("comma", DecimalMark::Comma)])?,
+        encoding: params.parse("encoding", decode::text::encoding)?,
+        asked_by: csv::Asker::Request,
+    })
+}
+
+/// The usual error, and beside it the two fields that InfluxDB's clients look for.
+#[derive(Serialize, ToSchema)]
+struct InfluxError<'a> {
+    error: &'a ApiError,
+    code: &'a str,
+    message: &'a str,
+}
+
+/// InfluxDB 1.x write API
+#[utoipa::path(post, path = "/write",
+    params(("precision" = Option<String>, Query, description = "ns, us, ms, s, m or h; left out, told from the size")),
+    request_body(description = "Line protocol, up to 16 MiB; may be gzipped", content((String = "text/plain"))),
+    responses(
+        (status = 204, description = "All is on disk"),
+        (status = 400, description = "Some lines were rejected, and the rest are stored", body = InfluxError),
+    ))]
+async fn influx_write(State(api): State<Arc<Api>>, caller: Caller, params: Params, payload: Payload) -> Response {
+    let response = match write_lines(&api, &caller, &params, payload).await {
+        Ok(()) => StatusCode::NO_CONTENT.into_response(),
+        Err(error) => error.respond_with(InfluxError { error: &error, code: error.code, message: &error.message }),
+    };
+    ([INFLUX_VERSION], response).into_response()
+}
+
+/// InfluxDB 2.x write API
+#[utoipa::path(post, path = "/api/v2/write",
+    params(("precision" = Option<String>, Query, description = "ns, us, ms or s; left out, told from the size")),
+    request_body(description = "Line protocol, up to 16 MiB; may be gzipped", content((String = "text/plain"))),
+    responses(
+        (status = 204, description = "All is on disk"),
+        (status = 400, description = "Some lines were rejected, and the rest are stored", body = InfluxError),
+    ))]
+async fn influx_write_v2(api: State<Arc<Api>>, caller: Caller, params: Params, payload: Payload) -> Response {
+    influx_write(api, caller, params, payload).await
+}
+
+/// Accepts the `CREATE DATABASE` that InfluxDB 1.x writers such as Telegraf send first, and does nothing
+#[utoipa::path(post, path = "/query", params(("q" = Option<String>, Query, description = "Or in a form as the body")),
+    responses((status = 200, description = "Databases need no creating", body = Object)))]
+async fn influx_query(params: Params, payload: Payload) -> Result<impl IntoResponse, ApiError> {
+    let is_create = |statement: &str| statement.trim_start().to_ascii_uppercase().starts_with("CREATE DATABASE");
+    let form = if payload.is_heavy() { Default::default() } else { payload.content()? };
+    let in_form = url::form_urlencoded::parse(&form).any(|(name, value)| name == "q" && is_create(&value));
+    if !in_form && !params.all("q").any(is_create) {
+        return Err(ApiError::bad_request("InfluxQL is not supported: read through /api/v1"));
+    }
+    Ok(([INFLUX_VERSION], Json(serde_json::json!({"results": [{"statement_id": 0}]}))))
+}
+
+/// Tells an InfluxDB client that the gateway is there
+#[utoipa::path(get, path = "/ping", responses((status = 204, description = "It is")))]
+async fn influx_ping() -> impl IntoResponse {
+    (StatusCode::NO_CONTENT, [INFLUX_VERSION])
+}
+
+async fn write_lines(api: &Api, caller: &Caller, params: &Params, payload: Payload) -> Result<(), ApiError> {
+    // InfluxDB's Go client sends the parameter even when it is empty.
+    let precision =
+        params.parse("precision", |text| (!text.is_empty()).then(|| text.parse::<Precision>()).transpose())?;
+    let decode = move |content: &[u8], batch: &mut Batch| decode::line_protocol(content, precision.flatten(), batch);
+    let receipt = store(api, caller, "/write".to_owned(), payload, false, decode).await?;
+    let Some(first) = receipt.errors.first() else { return Ok(()) };
+    let line = first.line.map(|line| format!("line {line}: ")).unwrap_or_default();
+    let message = format!("partial write: {line}{} dropped={}", first.message, receipt.rejected);
+    Err(ApiError::new(StatusCode::BAD_REQUEST, "invalid", message))
+}
+
+/// Decodes a body, and waits until what it holds is on disk.
+async fn store(
+    api: &Api,
+    caller: &Caller,
+    topic: String,
+    payload: Payload,
+    is_history: bool,
+    decode: impl Decode,
+) -> Result<Receipt, ApiError> {
+    let source = api.status.source(SourceKind::Http, &caller.name());
+    source.set_state(status::State::Up);
+    let inlet = api.engine.ingest().inlet(source.clone(), api.setup().settings.source_sensors_max);
+    let report = |error: &ApiError| source.error(&error.message);
+    let Decoded { batch, reservation, content_bytes, rejection } =
+        decoding::decode(api, payload, is_history, decode).await.inspect_err(report)?;
+    source.saw(1, content_bytes as u64);
+    if let Some((excerpt, reason)) = rejection {
+        source.show_rejected(&topic, &excerpt, &reason);
+    }
+    caller.grant.confine(&batch, 0).map_err(ApiError::forbidden).inspect_err(report)?;
+    let unreadable = batch.receipt.errors.len();
+    let ticket = inlet.submit_reserved(batch, reservation).await;
+    let receipt = ticket.await?;
+    if let Some(refused) = receipt.errors.get(unreadable) {
+        source.error(format!("{topic}: {}", refused.message));
+    }
+    Ok(receipt)
+}

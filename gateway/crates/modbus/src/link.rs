@@ -1,0 +1,249 @@
+//! One read at a time over one link, and the certainty that the reply belongs to the request.
+//!
+//! tokio-modbus frames requests and replies. Timeouts, reconnection, frame gaps and length checks are added here.
+//! Whether to try again is the caller's decision.
+//!
+//! After a failed request its unit is *in debt*: it may yet send that reply, so its next answer is thrown away. On TCP
+//! that and a new connection are enough. (The connection alone is not: transaction numbers start again, and some
+//! converters pass a late reply to whoever is connected.) An RTU reply names only its unit and function, so there the
+//! line must also stay silent for a timeout, both after the failure and after the answer that is thrown away.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+use tokio_modbus::client::{Client, Context, rtu, tcp};
+use tokio_modbus::slave::SlaveContext;
+use tokio_modbus::{ProtocolError, Request, Response, Slave};
+
+use super::fault::Fault;
+use super::wire::Wire;
+use super::{Endpoint, Extent, Table};
+use millrace_model::settings::Period;
+
+const CONNECT_TIMEOUT_MIN: Duration = Duration::from_secs(3);
+/// How long a new RTU link listens for a reply to whoever had it before, such as the poller that a reload replaced.
+const FIRST_SILENCE_MAX: Duration = Duration::from_millis(500);
+/// A line that does not fall silent within this many timeouts is given up on.
+const PATIENCE_TIMEOUTS: u32 = 4;
+/// An RS-485 driver that switches on or off can put a stray byte on each side of a frame.
+const RTU_STRAY_BYTES_MAX: usize = 2;
+const RTU_REQUEST_BYTES: usize = 8;
+/// What a reply holds besides its data. An exception is just this long.
+const RTU_ENVELOPE_BYTES: usize = 5;
+const TCP_ENVELOPE_BYTES: usize = 9;
+
+/// How long an RTU request and its reply occupy a serial line.
+pub fn wire_time(endpoint: &Endpoint, extent: Extent) -> Duration {
+    endpoint.transfer_time(RTU_REQUEST_BYTES + RTU_ENVELOPE_BYTES + extent.reply_bytes())
+}
+
+pub struct Link {
+    endpoint: Endpoint,
+    timeout: Duration,
+    pause: Duration,
+    connection: Option<Connection>,
+    units_in_debt: BTreeSet<u8>,
+    /// When the last exchange ended; `None` before the first.
+    idle_since: Option<Instant>,
+    wasted: Duration,
+}
+
+struct Connection {
+    wire: Wire,
+    client: Context,
+    has_answered: bool,
+}
+
+impl Connection {
+    fn over(wire: Wire, endpoint: &Endpoint) -> Connection {
+        let client = if endpoint.is_rtu() { rtu::attach(wire.clone()) } else { tcp::attach(wire.clone()) };
+        Connection { wire, client, has_answered: false }
+    }
+}
+
+impl Link {
+    /// Opens nothing until the first read. `pause` is the least time between a reply and the next request.
+    pub fn new(endpoint: Endpoint, timeout: Duration, pause: Duration) -> Link {
+        let (units_in_debt, wasted) = (BTreeSet::new(), Duration::ZERO);
+        Link { endpoint, timeout, pause, connection: None, units_in_debt, idle_since: None, wasted }
+    }
+
+    pub async fn open(&mut self) -> Result<(), Fault> {
+        if self.connection.is_none() {
+            let wire = Wire::open(&self.endpoint, self.timeout.max(CONNECT_TIMEOUT_MIN)).await;
+            let wire = wire.map_err(|error| Fault::Unreachable(error.to_string()))?;
+            self.connection = Some(Connection::over(wire, &self.endpoint));
+            if self.endpoint.is_rtu() && self.idle_since.is_none() {
+                // Whatever is wrong with the line, the first read will meet it too.
+                let _ = self.await_silence(self.timeout.min(FIRST_SILENCE_MAX)).await;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self) {
+        self.connection = None;
+    }
+
+    /// The time since the last call that went on requests that no device answered, and on getting over them.
+    pub fn take_wasted(&mut self) -> Duration {
+        std::mem::take(&mut self.wasted)
+    }
+
+    /// The extent's cells, laid out as [`Table::cell_bytes`] says.
+    pub async fn read(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, Fault> {
+        // Devices drop connections that they find idle or old. That is no fault, if a new one works.
+        let was_in_use = self.connection.as_ref().is_some_and(|connection| connection.has_answered);
+        match self.read_once(unit_id, extent).await {
+            Err(Fault::Lost(_)) if was_in_use => self.read_once(unit_id, extent).await,
+            result => result,
+        }
+    }
+
+    async fn read_once(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, Fault> {
+        self.open().await?;
+        let mut started = Instant::now();
+        let result = async {
+            if self.units_in_debt.contains(&unit_id) {
+                self.settle_debt(unit_id, extent).await?;
+                self.wasted += std::mem::replace(&mut started, Instant::now()).elapsed();
+            }
+            self.exchange(unit_id, extent).await
+        };
+        let result = result.await;
+        if let Err(fault) = &result {
+            if fault.is_worth_a_retry() {
+                self.recover().await;
+            }
+            if !fault.is_refusal() {
+                self.wasted += started.elapsed();
+            }
+        }
+        result
+    }
+
+    async fn settle_debt(&mut self, unit_id: u8, extent: Extent) -> Result<(), Fault> {
+        match self.exchange(unit_id, extent).await {
+            Err(fault) if fault.is_worth_a_retry() => return Err(fault),
+            _ if self.endpoint.is_rtu() => self.await_silence(self.timeout).await?,
+            _ => {}
+        }
+        self.units_in_debt.remove(&unit_id);
+        Ok(())
+    }
+
+    /// Leaves behind whatever a failed request may still bring.
+    async fn recover(&mut self) {
+        if self.endpoint.is_rtu() {
+            let _ = self.await_silence(self.timeout).await;
+        }
+        // A socket may be half open, so it goes. A port stays, under a client that has no half-read frame.
+        let port = self.connection.take().filter(|_| matches!(self.endpoint, Endpoint::Serial(_)));
+        self.connection = port.map(|connection| Connection::over(connection.wire, &self.endpoint));
+    }
+
+    /// Returns how many bytes it threw away.
+    async fn discard_until_silent(&mut self, silence: Duration) -> Result<usize, Fault> {
+        let wire = &mut self.connection.as_mut().ok_or_else(closed)?.wire;
+        match wire.drain(silence, self.timeout * PATIENCE_TIMEOUTS).await {
+            Ok(true) => Ok(wire.take_received_bytes()),
+            Ok(false) => Err(Fault::Corrupt("the line never falls silent: is there another master on it?".to_owned())),
+            Err(error) => Err(self.lose(&error)),
+        }
+    }
+
+    async fn await_silence(&mut self, silence: Duration) -> Result<(), Fault> {
+        self.discard_until_silent(silence).await.map(drop)
+    }
+
+    fn lose(&mut self, error: &io::Error) -> Fault {
+        self.close();
+        Fault::Lost(error.to_string())
+    }
+
+    async fn exchange(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, Fault> {
+        let idle = self.idle_since.map_or(Duration::MAX, |since| since.elapsed());
+        let gap = self.pause.max(self.endpoint.frame_gap()).saturating_sub(idle);
+        if self.discard_until_silent(gap).await? > RTU_STRAY_BYTES_MAX && self.endpoint.is_rtu() {
+            // Somebody is talking out of turn, and may not have finished.
+            self.await_silence(self.timeout).await?;
+        }
+        let result = self.call(unit_id, extent).await;
+        self.idle_since = Some(Instant::now());
+        if result.as_ref().is_err_and(Fault::is_worth_a_retry) {
+            self.units_in_debt.insert(unit_id);
+        }
+        result
+    }
+
+    async fn call(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, Fault> {
+        let connection = self.connection.as_mut().ok_or_else(closed)?;
+        connection.client.set_slave(Slave(unit_id));
+        let allowed = self.timeout + wire_time(&self.endpoint, extent);
+        let outcome = timeout(allowed, connection.client.call(request(extent))).await;
+        let received = connection.wire.take_received_bytes();
+        let reply = match outcome {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(tokio_modbus::Error::Protocol(error))) => return Err(mismatch(&error)),
+            Ok(Err(tokio_modbus::Error::Transport(error))) => {
+                let malformed = matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof);
+                return Err(if malformed { garbled(received) } else { self.lose(&error) });
+            }
+            Err(_) if received > RTU_STRAY_BYTES_MAX => return Err(garbled(received)),
+            Err(_) => return Err(Fault::Timeout(Period(self.timeout))),
+        };
+        connection.has_answered = true;
+        let (result, data_bytes) = match reply {
+            Ok(response) => (Ok(cells(response, extent)?), extent.reply_bytes()),
+            Err(code) => (Err(Fault::Exception(code.into())), 0),
+        };
+        let rtu = self.endpoint.is_rtu();
+        if received > data_bytes + if rtu { RTU_ENVELOPE_BYTES + RTU_STRAY_BYTES_MAX } else { TCP_ENVELOPE_BYTES } {
+            return Err(Fault::Corrupt(format!("{received} bytes came, which is more than one reply")));
+        }
+        result
+    }
+}
+
+fn closed() -> Fault {
+    Fault::Lost("it is closed".to_owned())
+}
+
+fn garbled(bytes: usize) -> Fault {
+    Fault::Corrupt(format!("{bytes} bytes that make no valid frame; check the URL's scheme, baud rate and parity"))
+}
+
+fn mismatch(error: &ProtocolError) -> Fault {
+    Fault::Corrupt(match error {
+        ProtocolError::HeaderMismatch { .. } => "it comes from another unit, or answers another request".to_owned(),
+        ProtocolError::FunctionCodeMismatch { .. } => "it answers another function".to_owned(),
+    })
+}
+
+fn request(Extent { table, address, count }: Extent) -> Request<'static> {
+    match table {
+        Table::Coil => Request::ReadCoils(address, count),
+        Table::Discrete => Request::ReadDiscreteInputs(address, count),
+        Table::Input => Request::ReadInputRegisters(address, count),
+        Table::Holding => Request::ReadHoldingRegisters(address, count),
+    }
+}
+
+/// tokio-modbus does not compare a reply's length with the request.
+fn cells(response: Response, extent: Extent) -> Result<Vec<u8>, Fault> {
+    let (reply_bytes, cells) = match response {
+        Response::ReadCoils(bits) | Response::ReadDiscreteInputs(bits) => {
+            (bits.len() / 8, bits.into_iter().take(extent.count.into()).map(u8::from).collect())
+        }
+        Response::ReadInputRegisters(words) | Response::ReadHoldingRegisters(words) => {
+            (words.len() * 2, words.into_iter().flat_map(u16::to_be_bytes).collect())
+        }
+        _ => (0, Vec::new()),
+    };
+    if reply_bytes != extent.reply_bytes() {
+        return Err(Fault::Corrupt(format!("{reply_bytes} bytes of data where {} were due", extent.reply_bytes())));
+    }
+    Ok(cells)
+}

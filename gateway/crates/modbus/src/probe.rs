@@ -1,0 +1,85 @@
+//! Reads a few registers once and shows every way to understand them, for whoever holds a datasheet beside it.
+
+use std::time::Duration;
+
+use super::fault::Fault;
+use super::link::Link;
+use super::{Endpoint, Extent};
+use millrace_decode::point::{Format, Order, Type};
+
+/// The report on the first of `wanted` that the device does not refuse, or what went wrong and what to try.
+pub async fn probe(endpoint: Endpoint, unit_id: u8, wanted: &[Extent], timeout: Duration) -> Result<String, String> {
+    let advice = match endpoint {
+        Endpoint::Serial(_) => "check the unit id, the baud rate, the parity, and whether A and B are swapped",
+        _ => "check the unit id, and whether the other end speaks tcp:// or rtu+tcp://",
+    };
+    let mut link = Link::new(endpoint.clone(), timeout, Duration::ZERO);
+    let mut refusal = String::new();
+    for &extent in wanted {
+        let heading = format!("{endpoint}, unit {unit_id}, {extent}");
+        match link.read(unit_id, extent).await {
+            Ok(cells) => return Ok(format!("{heading}\n{}", interpretations(extent, &cells))),
+            Err(fault) if fault.may_be_one_points() => refusal = format!("{heading}: {fault}"),
+            Err(fault @ Fault::Timeout(_)) => return Err(format!("{heading}: {fault}; {advice}")),
+            Err(fault) => return Err(format!("{heading}: {fault}")),
+        }
+    }
+    Err(refusal)
+}
+
+fn interpretations(extent: Extent, cells: &[u8]) -> String {
+    if extent.table.holds_bits() {
+        return table(extent, cells, 1, &["value".to_owned()], |bit| vec![bit[0].to_string()]);
+    }
+    let mut text = table(
+        extent,
+        cells,
+        2,
+        &["hex", "bits 15-0", "u8 high", "u8 low", "i8 high", "i8 low", "text"].map(String::from),
+        |word| {
+            let [high, low] = [word[0], word[1]];
+            let letters = [high, low].map(|byte| if byte.is_ascii_graphic() { char::from(byte) } else { '.' });
+            let mut row = vec![hex::encode_upper(word), format!("{high:08b} {low:08b}")];
+            row.extend(
+                [high.into(), low.into(), i16::from(high as i8), i16::from(low as i8)].map(|byte| byte.to_string()),
+            );
+            row.push(letters.iter().collect());
+            row
+        },
+    );
+    for &kind in Type::ALL.iter().filter(|kind| kind.bytes() % 2 == 0) {
+        let headers = Order::ALL.map(|order| format!("{kind} {order}"));
+        text += &table(extent, cells, kind.bytes(), &headers, |bytes| {
+            Order::ALL.map(|order| number(kind, order, bytes)).to_vec()
+        });
+    }
+    text
+}
+
+fn number(kind: Type, order: Order, bytes: &[u8]) -> String {
+    match Format::plain(kind, order).value(bytes, 0) {
+        Some(Ok(value)) if kind == Type::F64 => format!("{value:?}"),
+        Some(Ok(value)) if kind.is_float() => format!("{:?}", value as f32),
+        // Beyond 2^53 a reading holds the nearest double, and so does this.
+        Some(Ok(value)) if value.abs() > 2f64.powi(53) => format!("{value:e}"),
+        Some(Ok(value)) => value.to_string(),
+        _ => "not finite".to_owned(),
+    }
+}
+
+/// A row for each address at which `width` bytes can start, since the datasheet may be off by one. Empty if none can.
+fn table(extent: Extent, cells: &[u8], width: usize, headers: &[String], row: impl Fn(&[u8]) -> Vec<String>) -> String {
+    let mut rows = vec![[&["ref".to_owned(), "address".to_owned()], headers].concat()];
+    for (bytes, address) in cells.windows(width).step_by(extent.table.cell_bytes()).zip(extent.address..=u16::MAX) {
+        rows.push([vec![extent.table.reference(address), address.to_string()], row(bytes)].concat());
+    }
+    if rows.len() == 1 {
+        return String::new();
+    }
+    let widest = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..rows[0].len()).map(widest).collect();
+    let line = |row: &Vec<String>| {
+        row.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}")).collect::<Vec<_>>().join("  ") + "\n"
+    };
+    format!("\n{}", rows.iter().map(line).collect::<String>())
+}

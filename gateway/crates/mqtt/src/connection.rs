@@ -1,0 +1,263 @@
+//! Drives one session: its socket, its timers, and its batches' way to the writer.
+
+use std::future::poll_fn;
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use rmqtt_codec::v5::DisconnectReasonCode as Code;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::time::{sleep_until, timeout};
+
+use super::hub::Signal;
+use super::intake::aside;
+use super::pending::Pending;
+use super::session::{Ack, STALL_MAX, Session, Work};
+use super::shared::{SMALL_MESSAGE_BYTES_MAX, Shared};
+use super::wire::Fault;
+use millrace_memory::{Arrival, Memory, Reservation};
+use millrace_model::{Time, catch_panic};
+use millrace_store::engine::Urgency;
+
+/// The most that one read takes from a socket.
+const READ_BYTES: usize = 64 << 10;
+/// A client may read on without a claim while it holds less than this.
+const FREE_BYTES: usize = 8 << 10;
+/// How long a closing connection waits to hand over its last acknowledgements.
+const FAREWELL_MAX: Duration = Duration::from_secs(5);
+/// And then for the client to close its side.
+const LINGER_MAX: Duration = Duration::from_millis(250);
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+enum Progress {
+    Read(Work, Instant),
+    /// These bytes finish a large packet, which is not decoded until there is room.
+    ReadLarge(Vec<u8>, Instant),
+    /// The writer is too far behind for more to be read.
+    HeldBack,
+    Wrote,
+    /// The client closed its side, or the link broke.
+    Closed,
+}
+
+/// The socket, and how writing to it goes.
+struct Socket {
+    stream: Box<dyn Stream>,
+    unflushed: bool,
+    /// Since when it has taken nothing of what is waiting.
+    stuck: Option<Instant>,
+}
+
+pub struct Connection {
+    shared: Arc<Shared>,
+    signal: Arc<Signal>,
+    session: Session,
+    socket: Socket,
+    pending: Pending<Ack>,
+    arrival: Arrival,
+}
+
+impl Connection {
+    pub fn new(shared: Arc<Shared>, signal: Arc<Signal>, session: Session, stream: Box<dyn Stream>) -> Connection {
+        let socket = Socket { stream, unflushed: false, stuck: None };
+        let arrival = shared.arrivals.begin();
+        Connection { shared, signal, session, socket, pending: Pending::new(), arrival }
+    }
+
+    /// `early` is what came behind the CONNECT.
+    pub async fn run(mut self, early: Vec<u8>) {
+        let received = Instant::now();
+        let work = feed(&mut self.session, &early);
+        drop(early);
+        self.submit(work, received, None).await;
+        self.converse().await;
+        self.arrival = self.shared.arrivals.begin();
+        if let Some(will) = self.session.leave(Instant::now()) {
+            Box::pin(self.shared.execute(will)).await;
+        }
+        let _ = timeout(FAREWELL_MAX, self.farewell()).await;
+        drop(self.socket);
+        // The writer may yet reject a last QoS 0 message, and `/sources` should show why.
+        let watch = async {
+            while self.pending.is_watching() {
+                let (answer, acks) = self.pending.next().await;
+                self.session.answered(answer, acks);
+            }
+        };
+        let _ = self.signal.dismissed.run_until_cancelled(timeout(FAREWELL_MAX, watch)).await;
+    }
+
+    async fn converse(&mut self) {
+        let (shared, signal) = (self.shared.clone(), self.signal.clone());
+        let memory = shared.memory();
+        let mut dismissed = pin!(signal.dismissed.cancelled());
+        let mut alarm = pin!(sleep_until(self.session.deadline().into()));
+        let mut held_back: Option<Instant> = None;
+        loop {
+            let now = Instant::now();
+            self.session.excuse(held_back.map_or(Duration::ZERO, |since| now - since));
+            self.session.check(now);
+            let stalled = self.socket.stuck.map(|since| since + STALL_MAX);
+            if stalled.is_some_and(|stalled| now >= stalled) {
+                self.session.fail(Fault::new(Code::QuotaExceeded, "the client does not read what it is sent"));
+            }
+            if self.session.has_ended() {
+                return;
+            }
+            self.session.collect_mail(now);
+
+            // Moving a timer costs more than letting it ring early now and then.
+            let deadline = self.session.deadline().min(stalled.unwrap_or(now + STALL_MAX));
+            if alarm.is_elapsed() || deadline < alarm.deadline().into_std() {
+                alarm.as_mut().reset(deadline.into());
+            }
+            let held_bytes = self.session.held_bytes();
+            self.arrival.count(held_bytes + self.session.output.tail.len());
+            let packet_bytes = self.session.packet_bytes();
+            let is_covered = held_bytes < FREE_BYTES || self.arrival.covers(held_bytes + READ_BYTES, packet_bytes);
+            let has_live_room = memory.has_live_room();
+            let reading = is_covered && has_live_room && !self.pending.is_full() && self.session.wants_input();
+            held_back = (!reading).then_some(now);
+            tokio::select! {
+                biased;
+                () = &mut dismissed => return self.session.fail(dismissal(&signal)),
+                (answer, acks) = self.pending.next() => self.session.answered(answer, acks),
+                () = self.arrival.cover(held_bytes + READ_BYTES, packet_bytes), if !is_covered => {}
+                () = memory.live_room(), if !has_live_room => {}
+                progress = poll_fn(|context| self.socket.poll(context, &mut self.session, reading.then_some(memory))) => match progress {
+                    Progress::Read(work, received) => self.submit(work, received, None).await,
+                    Progress::ReadLarge(last_bytes, received) => Box::pin(self.take_large(last_bytes, received)).await,
+                    Progress::HeldBack | Progress::Wrote => {}
+                    Progress::Closed => return,
+                },
+                () = &mut alarm => {}
+                () = signal.mail.notified() => {}
+            }
+        }
+    }
+
+    async fn take_large(&mut self, last_bytes: Vec<u8>, received: Instant) {
+        let packet_bytes = self.session.packet_bytes();
+        match self.signal.dismissed.run_until_cancelled(self.shared.room_for(packet_bytes)).await {
+            Some(Ok(room)) => {
+                let work = aside(packet_bytes, || feed(&mut self.session, &last_bytes));
+                self.submit(work, received, Some(room)).await;
+            }
+            Some(Err(exhausted)) => self.session.fail(Fault::new(Code::ServerBusy, exhausted.to_string())),
+            None => self.session.fail(dismissal(&self.signal)),
+        }
+    }
+
+    async fn submit(&mut self, work: Work, received: Instant, room: Option<Reservation>) {
+        let Some(intake) = work.intake else { return self.settle_claim(false) };
+        let (started, large) = (Instant::now(), intake.bytes() > READ_BYTES as u64 / 4);
+        let urgency = if work.acks.is_empty() { Urgency::Lazy } else { Urgency::Awaited };
+        let inlet = self.shared.inlet(&self.session.source);
+        tokio::select! {
+            biased;
+            storing = intake.submit(&inlet, urgency, received, room) => self.pending.push(storing, work.acks),
+            () = self.signal.dismissed.cancelled() => self.session.fail(dismissal(&self.signal)),
+        }
+        self.session.excuse(started.elapsed());
+        self.settle_claim(true);
+        if large {
+            // A client whose socket is never empty must not keep the thread to itself.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Room is given back once the packet that needed it has been handed on.
+    fn settle_claim(&mut self, handed_on: bool) {
+        if handed_on || self.session.held_bytes() == 0 {
+            self.arrival.release();
+        }
+    }
+
+    /// What was submitted is still acknowledged, which saves the client sending it again.
+    async fn farewell(&mut self) -> io::Result<()> {
+        while self.pending.owes_acks() {
+            let (answer, acks) = self.pending.next().await;
+            self.session.answered(answer, acks);
+        }
+        self.session.explain();
+        poll_fn(|context| self.socket.poll_write(context, &mut self.session)).await?;
+        self.socket.stream.shutdown().await?;
+        // Closing with input unread resets the connection, and may destroy the last words on their way.
+        timeout(LINGER_MAX, tokio::io::copy(&mut self.socket.stream, &mut tokio::io::sink())).await??;
+        Ok(())
+    }
+}
+
+/// The decoders contain their own panics. After any other the session's place in its input is lost, so it ends.
+fn feed(session: &mut Session, input: &[u8]) -> Work {
+    catch_panic(|| session.feed(input, Instant::now(), Time::now())).unwrap_or_else(|panic| {
+        session.source.count("panics", 1);
+        session.fail(Fault::new(Code::ImplementationSpecificError, format!("a packet was not taken: {panic}")));
+        session.feed(&[], Instant::now(), Time::now())
+    })
+}
+
+fn dismissal(signal: &Signal) -> Fault {
+    signal.reason.get().cloned().unwrap_or_else(|| Fault::new(Code::ServerShuttingDown, "the broker is stopping"))
+}
+
+impl Socket {
+    /// It reads only if it is given a budget to read within.
+    fn poll(&mut self, context: &mut Context<'_>, session: &mut Session, reading: Option<&Memory>) -> Poll<Progress> {
+        let waiting = !session.output.is_empty() || self.unflushed;
+        // A client that is gone may still have left messages in the socket, so a failed write does not end reading.
+        let written = if waiting { self.poll_write(context, session) } else { Poll::Pending };
+        if let Some(memory) = reading
+            && let Poll::Ready(progress) = self.poll_read(context, session, memory)
+        {
+            return Poll::Ready(progress);
+        }
+        written.map(|written| if written.is_ok() { Progress::Wrote } else { Progress::Closed })
+    }
+
+    /// Ready once all the output is gone.
+    fn poll_write(&mut self, context: &mut Context<'_>, session: &mut Session) -> Poll<io::Result<()>> {
+        self.unflushed = true;
+        while !session.output.is_empty() {
+            let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write(context, session.output.front()) else {
+                self.stuck.get_or_insert_with(Instant::now);
+                return Poll::Pending;
+            };
+            match written? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                bytes => session.output.advance(bytes),
+            }
+            self.stuck = None;
+        }
+        let Poll::Ready(flushed) = Pin::new(&mut self.stream).poll_flush(context) else {
+            self.stuck.get_or_insert_with(Instant::now);
+            return Poll::Pending;
+        };
+        (self.unflushed, self.stuck) = (false, None);
+        Poll::Ready(flushed)
+    }
+
+    /// Reads into the thread's stack, so that an idle client holds no buffer.
+    fn poll_read(&mut self, context: &mut Context<'_>, session: &mut Session, memory: &Memory) -> Poll<Progress> {
+        // Asked again here, since every client may have been waiting for input while there was room.
+        if !memory.has_live_room() {
+            return Poll::Ready(Progress::HeldBack);
+        }
+        let mut buffer = [const { MaybeUninit::uninit() }; READ_BYTES];
+        let mut buffer = ReadBuf::uninit(&mut buffer);
+        let read = ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer));
+        if read.is_err() || buffer.filled().is_empty() {
+            return Poll::Ready(Progress::Closed);
+        }
+        let received = Instant::now();
+        if session.completed_by(buffer.filled().len()) > SMALL_MESSAGE_BYTES_MAX {
+            return Poll::Ready(Progress::ReadLarge(buffer.filled().to_vec(), received));
+        }
+        Poll::Ready(Progress::Read(feed(session, buffer.filled()), received))
+    }
+}

@@ -1,0 +1,158 @@
+//! A run of messages on its way into the store, from a client of the broker or from another broker alike.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use millrace_decode::{Decoder, Message};
+use millrace_memory::Reservation;
+use millrace_model::{Batch, MESSAGE_BYTES_MAX, Time, quote};
+use millrace_net::access::Grant;
+use millrace_status::Source;
+use millrace_store::engine::{Inlet, StoreError, Ticket, Urgency};
+
+/// More of a payload than `/sources` shows.
+const EXCERPT_BYTES: usize = 600;
+/// Of the writer's rejections in one batch, this many are listed. All are counted.
+const SHOWN_MAX: usize = 3;
+
+/// Gathers messages into one batch.
+pub struct Intake {
+    decoder: Arc<Decoder>,
+    source: Arc<Source>,
+    now: Time,
+    batch: Batch,
+    messages: u64,
+    bytes: u64,
+    /// The first message's topic and the start of its payload.
+    first: (String, Vec<u8>),
+    /// What the decoder wants published in return.
+    pub replies: Vec<(String, Vec<u8>)>,
+}
+
+impl Intake {
+    pub fn new(decoder: Arc<Decoder>, source: Arc<Source>, now: Time) -> Intake {
+        let (batch, first, replies) = Default::default();
+        Intake { decoder, source, now, batch, messages: 0, bytes: 0, first, replies }
+    }
+
+    /// Decodes a message. One that cannot be read is counted and listed.
+    pub fn take(&mut self, topic: &str, payload: &[u8], replayed: bool) {
+        if payload.len() > MESSAGE_BYTES_MAX {
+            return self.refuse_oversized(topic, payload, payload.len());
+        }
+        if self.messages == 0 {
+            self.first = (topic.to_owned(), payload[..payload.len().min(EXCERPT_BYTES)].to_vec());
+        }
+        self.count(payload.len());
+        let outcome = self.decoder.decode(Message { topic, payload, replayed, now: self.now }, &mut self.batch);
+        self.batch.end_message();
+        if let Some(reason) = outcome.rejection {
+            self.source.show_rejected(topic, payload, &reason);
+        }
+        self.replies.extend(outcome.replies);
+    }
+
+    /// Takes a message from a token's holder. False if it reaches outside the token's prefix and was refused whole.
+    pub fn take_from(&mut self, grant: &Grant, topic: &str, payload: &[u8]) -> bool {
+        let Some(prefix) = &grant.prefix else {
+            self.take(topic, payload, false);
+            return true;
+        };
+        let outside = || format!("this token writes only under {}, not to the topic {}", quote(prefix), quote(topic));
+        let (first_item, sparkplug) = (self.batch.len(), self.decoder.sparkplug_prefix(topic));
+        let verdict = if sparkplug.as_ref().is_some_and(|names| !names.starts_with(prefix)) {
+            // Decoding it would change what is known of another node's aliases.
+            self.count(payload.len());
+            Err(outside())
+        } else {
+            self.take(topic, payload, false);
+            // Subscribers get a message even if it names no sensor, so then its topic is what counts.
+            let named = self.batch.len() > first_item || sparkplug.is_some() || topic.starts_with(prefix);
+            if named { grant.confine(&self.batch, first_item) } else { Err(outside()) }
+        };
+        if let Err(reason) = &verdict {
+            self.batch.truncate(first_item);
+            self.reject(topic, payload, reason);
+        }
+        verdict.is_ok()
+    }
+
+    pub fn refuse_oversized(&mut self, topic: &str, start: &[u8], payload_bytes: usize) {
+        self.count(payload_bytes);
+        self.reject(topic, start, &format!("the payload has {payload_bytes} bytes, and the limit is 16 MiB"));
+    }
+
+    fn count(&mut self, payload_bytes: usize) {
+        self.messages += 1;
+        self.bytes += payload_bytes as u64;
+    }
+
+    fn reject(&mut self, topic: &str, payload: &[u8], reason: &str) {
+        self.batch.receipt.rejected += 1;
+        self.source.show_rejected(topic, payload, reason);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    #[cfg(test)]
+    pub fn batch(&self) -> &Batch {
+        &self.batch
+    }
+
+    /// Hands the batch to the writer, waiting for room in its queue. `room` is what a large message was decoded under.
+    pub async fn submit(
+        mut self,
+        inlet: &Inlet,
+        urgency: Urgency,
+        received: Instant,
+        room: Option<Reservation>,
+    ) -> Storing {
+        self.batch.received = Some(received);
+        self.source.saw(self.messages, self.bytes);
+        // These were listed with their payloads. Any in the writer's receipt are then the writer's own.
+        self.batch.receipt.errors.clear();
+        let ticket = if self.batch.is_empty() {
+            self.source.settle(&self.batch.receipt, 0);
+            None
+        } else if let Some(mut room) = room {
+            room.resize(self.batch.commit_bytes());
+            Some(inlet.submit_reserved(self.batch, room).await)
+        } else {
+            Some(inlet.submit(self.batch, urgency).await)
+        };
+        Storing { ticket, source: self.source, lone: (self.messages == 1).then_some(self.first) }
+    }
+}
+
+/// Resolves to `Ok` once the messages may be acknowledged.
+pub struct Storing {
+    ticket: Option<Ticket>,
+    source: Arc<Source>,
+    /// The topic and payload, if there was only one message: the receipt does not say which one it rejects.
+    lone: Option<(String, Vec<u8>)>,
+}
+
+impl Future for Storing {
+    type Output = Result<(), StoreError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Some(ticket) = &mut self.ticket else { return Poll::Ready(Ok(())) };
+        let receipt = ready!(Pin::new(ticket).poll(context))?;
+        for error in receipt.errors.iter().take(SHOWN_MAX) {
+            let (topic, payload) = self.lone.as_ref().map_or(("", &[][..]), |(topic, payload)| (topic, payload));
+            self.source.show_rejected(topic, payload, &error.message);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Runs work that is long in proportion to `bytes` without holding up the other tasks of this thread.
+pub fn aside<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    const BRIEF_BYTES_MAX: usize = 1 << 20;
+    let threaded = || tokio::runtime::Handle::current().runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread;
+    if bytes > BRIEF_BYTES_MAX && threaded() { tokio::task::block_in_place(work) } else { work() }
+}

@@ -1,0 +1,232 @@
+//! One client's side of the protocol: bytes and times go in, and bytes and batches come out.
+//!
+//! There is no I/O and no clock here. `connection` supplies both, and tests supply them just as well.
+
+mod hello;
+mod output;
+mod publisher;
+mod subscriber;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rmqtt_codec::v5::{self, DisconnectReasonCode as Code, Packet};
+
+pub use self::hello::{Hello, Refusal};
+pub use self::output::Output;
+pub use self::publisher::{Ack, Work};
+use super::hub::{Handle, Will};
+use super::shared::Shared;
+use super::wire::{self, Fault, Frame, Head, Version};
+use millrace_model::{MESSAGE_BYTES_MAX, Time};
+use millrace_net::access::Grant;
+use millrace_status::Source;
+
+/// For the topic and properties of a PUBLISH, and for the whole of any other packet.
+const HEAD_BYTES_MAX: usize = 128 << 10;
+/// A client that leaves this much of its answers unread is not read either.
+const ANSWER_BYTES_MAX: usize = 256 << 10;
+/// How long a client may stall in the middle of a packet, or leave its socket full.
+pub const STALL_MAX: Duration = Duration::from_secs(30);
+/// Past that allowance, a packet must keep coming at this rate.
+const BYTES_PER_SECOND_MIN: u64 = 2048;
+
+pub struct Session {
+    shared: Arc<Shared>,
+    version: Version,
+    handle: Handle,
+    grant: Arc<Grant>,
+    pub source: Arc<Source>,
+    keep_alive: Duration,
+    /// What the client will take: messages unacknowledged, and bytes in a packet.
+    window: usize,
+    packet_bytes_max: usize,
+    /// Whether anything can be waiting for it in the hub.
+    listens: bool,
+    /// The start of a packet whose end has not come.
+    partial: Vec<u8>,
+    /// What is still to come of a payload that was refused.
+    skip_bytes: usize,
+    heard: Instant,
+    packet_started: Instant,
+    pub output: Output,
+    /// `Ok` if the client said goodbye.
+    end: Option<Result<(), Fault>>,
+}
+
+impl Session {
+    /// Takes what one read gave. All the messages in it make one batch.
+    pub fn feed(&mut self, input: &[u8], now: Instant, time: Time) -> Work {
+        let mut work = Work::new(now, time);
+        self.heard = now;
+        let skipped = self.skip_bytes.min(input.len());
+        self.skip_bytes -= skipped;
+        let input = &input[skipped..];
+        let mut partial = std::mem::take(&mut self.partial);
+        if partial.is_empty() {
+            let used = self.take_packets(input, &mut work);
+            (self.partial, self.packet_started) = (input[used..].to_vec(), now);
+        } else {
+            partial.extend_from_slice(input);
+            match self.take_packets(&partial, &mut work) {
+                0 => self.partial = partial,
+                used => (self.partial, self.packet_started) = (partial[used..].to_vec(), now),
+            }
+        }
+        self.announce_replies(&mut work);
+        work
+    }
+
+    /// Returns how many bytes it is done with.
+    fn take_packets(&mut self, input: &[u8], work: &mut Work) -> usize {
+        let mut used = 0;
+        while self.end.is_none() {
+            match self.take_packet(&input[used..], work) {
+                Ok(Some(bytes)) => used += bytes,
+                Ok(None) => return used,
+                Err(fault) => self.fail(fault),
+            }
+        }
+        input.len()
+    }
+
+    fn take_packet(&mut self, input: &[u8], work: &mut Work) -> Result<Option<usize>, Fault> {
+        let too_large = || Fault::new(Code::PacketTooLarge, "a packet is larger than 128 KiB, apart from its payload");
+        let Some(frame) = Frame::read(input)? else { return Ok(None) };
+        let packet = &input[..frame.bytes().min(input.len())];
+        let (body, whole) = (&packet[frame.header_bytes..], packet.len() == frame.bytes());
+        if !frame.is_publish() {
+            if frame.body_bytes > HEAD_BYTES_MAX {
+                return Err(too_large());
+            } else if whole {
+                self.control(wire::decode(self.version, packet).map_err(Fault::malformed)?)?;
+            }
+            return Ok(whole.then_some(packet.len()));
+        }
+        let head = match Head::read(frame, &body[..body.len().min(HEAD_BYTES_MAX)], self.version)? {
+            Some(head) => head,
+            None if body.len() >= HEAD_BYTES_MAX => return Err(too_large()),
+            None if whole => return Err(Fault::malformed("a PUBLISH ends before its payload starts")),
+            None => return Ok(None),
+        };
+        self.check_may_publish()?;
+        let payload_bytes = frame.body_bytes - head.bytes;
+        if payload_bytes > MESSAGE_BYTES_MAX {
+            self.refuse_oversized(head, &body[head.bytes..], payload_bytes, work);
+            self.skip_bytes = frame.bytes() - packet.len();
+        } else if whole {
+            self.publish(head, &body[head.bytes..], work)?;
+        } else {
+            return Ok(None);
+        }
+        Ok(Some(packet.len()))
+    }
+
+    fn control(&mut self, packet: Packet) -> Result<(), Fault> {
+        match packet {
+            Packet::PingRequest => self.send(Packet::PingResponse),
+            Packet::PublishRelease(release) => self.release(release.packet_id.get()),
+            Packet::Subscribe(subscribe) => self.subscribe(subscribe),
+            Packet::Unsubscribe(unsubscribe) => self.unsubscribe(unsubscribe),
+            Packet::PublishReceived(ack) if (ack.reason_code as u8) < 0x80 => self.received(ack.packet_id.get()),
+            Packet::PublishAck(ack) | Packet::PublishReceived(ack) => self.delivered(ack.packet_id.get()),
+            Packet::PublishComplete(ack) => self.delivered(ack.packet_id.get()),
+            Packet::Disconnect(disconnect) => self.goodbye(&disconnect),
+            _ => return Err(Fault::new(Code::ProtocolError, "a packet that a connected client must not send")),
+        }
+        Ok(())
+    }
+
+    fn goodbye(&mut self, disconnect: &v5::Disconnect) {
+        self.end = Some(Ok(()));
+        let mut hub = self.shared.hub.lock();
+        let expiry_max = hub.limits.session_expiry;
+        let Some(slot) = hub.slot(self.handle) else { return };
+        if disconnect.reason_code == Code::NormalDisconnection {
+            slot.will = None;
+        }
+        if let Some(seconds) = disconnect.session_expiry_interval_secs.filter(|_| !slot.expiry.is_zero()) {
+            slot.expiry = Duration::from_secs(seconds.into()).min(expiry_max);
+        }
+    }
+
+    fn send(&mut self, packet: Packet) {
+        wire::encode(self.version, packet, &mut self.output.tail);
+    }
+
+    /// Ends the connection for a reason of the broker's. The first reason stands.
+    pub fn fail(&mut self, fault: Fault) {
+        self.end.get_or_insert(Err(fault));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.end.is_some()
+    }
+
+    pub fn wants_input(&self) -> bool {
+        self.output.tail.len() < ANSWER_BYTES_MAX
+    }
+
+    /// The bytes of an unfinished packet.
+    pub fn held_bytes(&self) -> usize {
+        self.partial.len()
+    }
+
+    /// The size of the unfinished packet, once its header has come.
+    pub fn packet_bytes(&self) -> usize {
+        Frame::read(&self.partial).ok().flatten().map_or(0, Frame::bytes)
+    }
+
+    /// The size of the unfinished packet if `bytes` more will finish it, else 0.
+    pub fn completed_by(&self, bytes: usize) -> usize {
+        let size = self.packet_bytes();
+        if self.partial.len() + bytes >= size { size } else { 0 }
+    }
+
+    /// The time for which the broker did not read is not the client's silence.
+    pub fn excuse(&mut self, pause: Duration) {
+        self.heard += pause;
+        self.packet_started += pause;
+    }
+
+    /// When the client will have been silent or slow for too long.
+    pub fn deadline(&self) -> Instant {
+        let silence = self.heard + self.keep_alive + self.keep_alive / 2;
+        if self.partial.is_empty() && self.skip_bytes == 0 {
+            return silence;
+        }
+        let earned = Duration::from_secs(self.partial.len() as u64 / BYTES_PER_SECOND_MIN);
+        silence.min(self.heard.min(self.packet_started + earned) + STALL_MAX)
+    }
+
+    /// Ends the connection if its deadline has passed or its token is gone.
+    pub fn check(&mut self, now: Instant) {
+        if self.grant.revoked.is_cancelled() {
+            self.fail(Fault::revoked());
+        } else if now >= self.deadline() {
+            let why = if self.partial.is_empty() { "was silent past its keep-alive" } else { "stalled in a packet" };
+            self.fail(Fault::new(Code::KeepAliveTimeout, format!("the client {why}")));
+        }
+    }
+
+    /// Lets go of the session. Returns the will if it is due, which it never is because the gateway stops.
+    pub fn leave(&mut self, now: Instant) -> Option<Will> {
+        self.partial = Vec::new();
+        let stopping = matches!(&self.end, Some(Err(fault)) if fault.code == Code::ServerShuttingDown);
+        let mut hub = self.shared.hub.lock();
+        if stopping && let Some(slot) = hub.slot(self.handle) {
+            slot.will = None;
+        }
+        hub.leave(self.handle, now)
+    }
+
+    /// Tells the client and `/sources` why the broker ended the connection, if it did. Nothing may be sent after it.
+    pub fn explain(&mut self) {
+        let Some(Err(fault)) = self.end.clone() else { return };
+        if fault.code != Code::ServerShuttingDown {
+            self.source.error(&fault.message);
+        }
+        let reason_string = (self.packet_bytes_max > fault.message.len() + 16).then(|| fault.message.into());
+        self.send(v5::Disconnect { reason_string, ..v5::Disconnect::new(fault.code) }.into());
+    }
+}

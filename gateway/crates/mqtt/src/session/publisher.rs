@@ -1,0 +1,121 @@
+//! What a client publishes, and the acknowledgements that it gets once that is on disk.
+
+use std::time::Instant;
+
+use rmqtt_codec::types::QoS;
+use rmqtt_codec::v5::{DisconnectReasonCode as Code, PublishAck2Reason, PublishAckReason as Reason};
+
+use super::Session;
+use crate::hub::{Message, Unreleased};
+use crate::intake::Intake;
+use crate::relay::Sender;
+use crate::wire::{self, Fault, Head, Step};
+use millrace_model::Time;
+use millrace_net::access::Role;
+use millrace_store::engine::StoreError;
+
+/// An acknowledgement that is owed. Only [`Session::answered`] sends it.
+#[derive(Clone, Copy, Debug)]
+pub struct Ack {
+    id: u16,
+    step: Step,
+    reason: Reason,
+}
+
+/// What one read leaves for the writer.
+pub struct Work {
+    /// There whenever there was a message.
+    pub intake: Option<Box<Intake>>,
+    pub acks: Vec<Ack>,
+    now: Instant,
+    time: Time,
+}
+
+impl Work {
+    pub(super) fn new(now: Instant, time: Time) -> Work {
+        Work { intake: None, acks: Vec::new(), now, time }
+    }
+
+    fn owe(&mut self, head: Head<'_>, reason: Reason) {
+        match head.qos {
+            QoS::AtMostOnce => {}
+            QoS::AtLeastOnce => self.acks.push(Ack { id: head.id, step: Step::Ack, reason }),
+            QoS::ExactlyOnce => self.acks.push(Ack { id: head.id, step: Step::Received, reason }),
+        }
+    }
+}
+
+impl Session {
+    /// Version 3 could only acknowledge what is not stored, so a client with the wrong role is shown the door.
+    pub(super) fn check_may_publish(&self) -> Result<(), Fault> {
+        if self.grant.allows(Role::Ingest) {
+            return Ok(());
+        }
+        Err(Fault::new(Code::NotAuthorized, format!("the role `{}` may not publish", self.grant.role)))
+    }
+
+    fn intake<'a>(&self, work: &'a mut Work) -> &'a mut Intake {
+        work.intake.get_or_insert_with(|| Box::new(self.shared.intake(&self.source, work.time)))
+    }
+
+    pub(super) fn refuse_oversized(&self, head: Head<'_>, start: &[u8], payload_bytes: usize, work: &mut Work) {
+        self.intake(work).refuse_oversized(head.topic, start, payload_bytes);
+        work.owe(head, Reason::QuotaExceeded);
+    }
+
+    pub(super) fn publish(&mut self, head: Head<'_>, payload: &[u8], work: &mut Work) -> Result<(), Fault> {
+        let properties = head.properties()?;
+        wire::check_topic(head.topic)?;
+        let (intake, exactly_once) = (self.intake(work), head.qos == QoS::ExactlyOnce);
+        let seen = || self.shared.hub.lock().slot(self.handle)?.unreleased.get(&head.id).copied();
+        let seen = if exactly_once { seen() } else { None };
+        // What an earlier connection left unanswered is stored again, since it may not have been.
+        let covered = seen == Some(Unreleased::Stored) || seen == Some(Unreleased::Storing(self.handle));
+        if !covered && !intake.take_from(&self.grant, head.topic, payload) {
+            work.owe(head, Reason::NotAuthorized);
+            return Ok(());
+        }
+        work.owe(head, Reason::Success);
+
+        let mut hub = self.shared.hub.lock();
+        if exactly_once
+            && !covered
+            && let Some(slot) = hub.slot(self.handle)
+        {
+            slot.unreleased.insert(head.id, Unreleased::Storing(self.handle));
+        }
+        if seen.is_none() && (head.retain || hub.has_subscribers()) {
+            let message = || Message { properties, ..Message::new(head.topic, payload, head.qos, head.retain) };
+            let sender = Sender { grant: &self.grant, source: &self.source, session: Some(self.handle.session) };
+            self.shared.relay(&mut hub, sender, (head.topic, head.retain), message, work.now);
+        }
+        Ok(())
+    }
+
+    pub(super) fn announce_replies(&self, work: &mut Work) {
+        for (topic, payload) in work.intake.iter_mut().flat_map(|intake| intake.replies.drain(..)) {
+            self.shared.hub.lock().announce(&topic, &payload, work.now);
+        }
+    }
+
+    pub(super) fn release(&mut self, id: u16) {
+        let known = self.shared.hub.lock().slot(self.handle).and_then(|slot| slot.unreleased.remove(&id));
+        let reason = if known.is_some() { PublishAck2Reason::Success } else { PublishAck2Reason::PacketIdNotFound };
+        wire::encode_step(self.version, Step::Complete, id, reason as u8, &mut self.output.tail);
+    }
+
+    /// Takes the writer's answer. MQTT can say "send it again" only by closing the connection.
+    pub fn answered(&mut self, answer: Result<(), StoreError>, acks: Vec<Ack>) {
+        match answer {
+            Ok(()) => self.output.tail.reserve(4 * acks.len()),
+            Err(error) if acks.is_empty() => return self.source.error(error),
+            Err(error) => return self.fail(Fault::new(Code::ServerBusy, error.to_string())),
+        }
+        for ack in acks {
+            if ack.step == Step::Received {
+                self.shared.hub.lock().stored(self.handle, ack.id);
+            }
+            wire::encode_step(self.version, ack.step, ack.id, ack.reason as u8, &mut self.output.tail);
+        }
+    }
+}

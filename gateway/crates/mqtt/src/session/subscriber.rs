@@ -1,0 +1,131 @@
+//! What a client subscribes to, and sending it what matches.
+
+use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Instant;
+
+use rmqtt_codec::types::Publish;
+use rmqtt_codec::v5::{self, SubscribeAckReason as Reason, UnsubscribeAckReason};
+
+use super::Session;
+use crate::hub::{Delivery, Outgoing, Route};
+use crate::wire::{self, Step};
+use millrace_model::quote;
+use millrace_net::access::{Grant, Role};
+
+/// Messages stay in the hub's queue, where they are accounted for, until the socket has less than this to take.
+const AHEAD_BYTES_MAX: usize = 16 << 10;
+/// A larger payload is shared, not copied for each subscriber.
+const COPIED_BYTES_MAX: usize = 4 << 10;
+
+impl Session {
+    pub(super) fn subscribe(&mut self, subscribe: v5::Subscribe) {
+        self.listens = true;
+        let mut status = Vec::new();
+        for (filter, options) in subscribe.topic_filters {
+            let outcome = if may_subscribe(&self.grant, &filter) {
+                self.shared.hub.lock().subscribe(self.handle, &filter, Route { options, label: subscribe.id })
+            } else {
+                Err(Reason::NotAuthorized)
+            };
+            if let Err(reason) = outcome {
+                self.source.error(format!("the subscription to {} was refused: {reason:?}", quote(&filter)));
+            }
+            let granted = [Reason::GrantedQos0, Reason::GrantedQos1, Reason::GrantedQos2][options.qos as usize];
+            status.push(outcome.err().unwrap_or(granted));
+        }
+        let packet_id = subscribe.packet_id;
+        self.send(v5::SubscribeAck { packet_id, properties: Vec::new(), reason_string: None, status }.into());
+    }
+
+    pub(super) fn unsubscribe(&mut self, unsubscribe: v5::Unsubscribe) {
+        let remove = |filter: &str| match self.shared.hub.lock().unsubscribe(self.handle, filter) {
+            true => UnsubscribeAckReason::Success,
+            false => UnsubscribeAckReason::NoSubscriptionExisted,
+        };
+        let status = unsubscribe.topic_filters.iter().map(|filter| remove(filter)).collect();
+        let packet_id = unsubscribe.packet_id;
+        self.send(v5::UnsubscribeAck { packet_id, properties: Vec::new(), reason_string: None, status }.into());
+    }
+
+    pub(super) fn received(&mut self, id: u16) {
+        if let Some(slot) = self.shared.hub.lock().slot(self.handle) {
+            slot.outbox.received(id);
+        }
+        wire::encode_step(self.version, Step::Release, id, 0, &mut self.output.tail);
+    }
+
+    pub(super) fn delivered(&mut self, id: u16) {
+        if let Some(slot) = self.shared.hub.lock().slot(self.handle) {
+            slot.outbox.finish(id);
+        }
+    }
+
+    /// Moves what the hub holds for this client to its output, as far as there is room.
+    pub fn collect_mail(&mut self, now: Instant) {
+        if !self.listens || self.output.len() >= AHEAD_BYTES_MAX {
+            return;
+        }
+        let mut hub = self.shared.hub.lock();
+        let Some(slot) = hub.slot(self.handle) else { return };
+        let (version, output) = (self.version, &mut self.output);
+        while output.len() < AHEAD_BYTES_MAX {
+            let send = |outgoing: Outgoing<'_>| {
+                let (delivery, head) = match outgoing {
+                    Outgoing::Publish { delivery, id, again } => (delivery, head_of(delivery, id, again, now)),
+                    Outgoing::Release(id) => {
+                        wire::encode_step(version, Step::Release, id, 0, &mut output.tail);
+                        return true;
+                    }
+                };
+                let payload = &delivery.published.message.payload;
+                let head = wire::encode_head(version, head, payload.len());
+                let Some(head) = head.filter(|head| head.len() + payload.len() <= self.packet_bytes_max) else {
+                    self.source.count("dropped", 1);
+                    return false;
+                };
+                output.tail.extend_from_slice(&head);
+                if payload.len() <= COPIED_BYTES_MAX {
+                    output.tail.extend_from_slice(payload);
+                } else {
+                    output.push_shared(delivery.published.shared_payload());
+                }
+                true
+            };
+            if !slot.outbox.send_next(self.window, now, send) {
+                break;
+            }
+        }
+    }
+}
+
+/// A Sparkplug node may listen for its commands and its host's state with the token that it publishes with.
+fn may_subscribe(grant: &Grant, filter: &str) -> bool {
+    let mut levels = filter.split('/');
+    let commands = match (levels.next(), levels.next(), levels.next()) {
+        (Some("spBv1.0"), Some("STATE"), _) => filter.split('/').count() == 3 && !filter.contains(['+', '#']),
+        (Some("spBv1.0"), Some(group), Some("NCMD" | "DCMD")) => {
+            let node = format!("{group}/{}/", levels.next().unwrap_or_default());
+            grant.prefix.as_ref().is_none_or(|prefix| node.starts_with(prefix))
+        }
+        _ => false,
+    };
+    commands || grant.allows(Role::Read)
+}
+
+fn head_of(delivery: &Delivery, id: u16, again: bool, now: Instant) -> Publish {
+    let message = &delivery.published.message;
+    let mut properties = message.properties.as_deref().cloned().unwrap_or_default();
+    properties.subscription_ids.clone_from(&delivery.labels);
+    properties.message_expiry_interval = delivery.published.expires.map(|expires| {
+        NonZeroU32::new(expires.duration_since(now).as_secs_f64().ceil() as u32).unwrap_or(NonZeroU32::MIN)
+    });
+    Publish {
+        dup: again,
+        retain: delivery.retain,
+        qos: delivery.qos,
+        topic: (*message.topic).into(),
+        packet_id: NonZeroU16::new(id),
+        payload: bytes::Bytes::new(),
+        properties: Some(properties),
+    }
+}

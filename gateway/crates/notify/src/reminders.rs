@@ -1,0 +1,42 @@
+//! When each alert that nobody has acknowledged is next worth a reminder.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use millrace_model::{AlertEvent, Offset};
+
+pub type Transitioned = (Offset, Arc<AlertEvent>);
+
+/// Holds no more than the open alerts.
+#[derive(Debug, Default)]
+pub struct Reminders {
+    /// By the alert's id, with its last transition.
+    waiting: HashMap<u64, (Instant, Transitioned)>,
+    queue: BTreeSet<(Instant, u64)>,
+}
+
+impl Reminders {
+    /// Reminds of the alert after `delay`, unless a reminder is on its way already.
+    pub fn schedule(&mut self, last: Transitioned, delay: Duration) {
+        let id = last.1.alert.id;
+        let due = self.waiting.get(&id).map_or(Instant::now() + delay, |(due, _)| *due);
+        self.queue.insert((due, id));
+        self.waiting.insert(id, (due, last));
+    }
+
+    pub fn cancel(&mut self, id: u64) -> Option<Transitioned> {
+        let (due, last) = self.waiting.remove(&id)?;
+        self.queue.remove(&(due, id));
+        Some(last)
+    }
+
+    /// Waits for the next that is due, and takes it. Cancelling the wait loses nothing.
+    pub async fn next(&mut self) -> Option<Transitioned> {
+        let &(due, id) = self.queue.first()?;
+        tokio::time::sleep_until(due).await;
+        self.cancel(id)
+    }
+}

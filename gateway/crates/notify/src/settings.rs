@@ -1,0 +1,146 @@
+//! A `[[notify]]` entry.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use serde::Deserialize;
+use url::Url;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::template::{Escape, Template};
+use millrace_model::settings::{Period, Problems, Secret};
+use millrace_model::{Alert, AlertEvent, Pattern, Severity, Transition, quote};
+use millrace_net::{ClientTls, origin};
+
+const NOTIFIERS_MAX: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NotifySettings {
+    pub name: Option<String>,
+    pub url: Url,
+    pub min_severity: Option<Severity>,
+    #[serde(rename = "match")]
+    pub pattern: Option<Pattern>,
+    pub transitions: Option<Vec<Transition>>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
+    pub content_type: Option<String>,
+    pub body: Option<String>,
+    pub repeat: Option<Period>,
+    pub timeout: Option<Period>,
+    #[serde(default)]
+    pub tls: ClientTls,
+}
+
+/// The templates of a request.
+#[derive(Debug, Default)]
+pub(super) struct Layout {
+    pub headers: Vec<(HeaderName, Template)>,
+    /// `None` sends the fields as JSON.
+    pub body: Option<Template>,
+}
+
+impl NotifySettings {
+    /// Names it in `/sources`, and its cursor. A webhook's path is often its password, so only a digest shows.
+    pub fn label(&self) -> String {
+        let digest = xxh3_64(self.url.as_str().as_bytes()) as u32;
+        self.name.clone().unwrap_or_else(|| format!("{} {digest:08x}", origin(&self.url)))
+    }
+
+    pub fn check_all(all: &[NotifySettings], problems: &mut Problems) {
+        if all.len() > NOTIFIERS_MAX {
+            problems.add("", format!("{} notifiers are more than the {NOTIFIERS_MAX} allowed", all.len()));
+        }
+        let mut labels = HashSet::new();
+        for (index, settings) in all.iter().enumerate() {
+            problems.within(index, |problems| {
+                settings.check(problems);
+                if !labels.insert(settings.label()) {
+                    let key = if settings.name.is_some() { "name" } else { "url" };
+                    problems.add(key, format!("another notifier has this {key}: give each a `name` of its own"));
+                }
+            });
+        }
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        check_target(&self.url, &self.tls, problems);
+        if self.name.as_ref().is_some_and(|name| !(1..=255).contains(&name.len())) {
+            problems.add("name", "`name` must have 1 to 255 bytes");
+        }
+        if self.transitions.as_ref().is_some_and(Vec::is_empty) {
+            problems.add("transitions", "`transitions` is empty: leave it out to get them all");
+        }
+        if self.repeat.is_some_and(|repeat| repeat < Period::secs(1)) {
+            problems.add("repeat", "`repeat` must be 1s or longer");
+        }
+        if self.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
+            problems.add("timeout", "`timeout` must be longer than 0s");
+        }
+        self.layout(problems);
+    }
+
+    pub fn resolve_paths(&mut self, base: &Path) {
+        self.tls.resolve_paths(base);
+    }
+
+    pub(super) fn layout(&self, problems: &mut Problems) -> Layout {
+        let mut layout = Layout::default();
+        for (name, value) in &self.headers {
+            match header(name, value.expose()) {
+                Ok((name, _)) if [CONTENT_TYPE, CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name) => {
+                    problems
+                        .add("headers", format!("{name} is set by the gateway; for a body's type, use `content_type`"));
+                }
+                Ok(header) => layout.headers.push(header),
+                Err(error) => problems.add("headers", error),
+            }
+        }
+        let content_type = self.content_type.as_deref().unwrap_or("application/json");
+        let escape = Escape::for_content_type(content_type);
+        match header(CONTENT_TYPE.as_str(), content_type) {
+            Ok(_) if self.body.is_none() && escape != Escape::Json => {
+                problems.add("content_type", "without a `body`, what is sent is JSON");
+            }
+            Ok(header) => layout.headers.push(header),
+            Err(error) => problems.add("content_type", error),
+        }
+        match self.body.as_ref().map(|body| Template::parse(body, escape)).transpose() {
+            Ok(body) => layout.body = body,
+            Err(error) => problems.add("body", format!("`body` is wrong: {error}")),
+        }
+        layout
+    }
+
+    /// Whether the alert is this notifier's business.
+    pub(super) fn covers(&self, alert: &Alert) -> bool {
+        self.watches(alert) && self.min_severity.is_none_or(|least| alert.severity >= least)
+    }
+
+    pub(super) fn wants(&self, AlertEvent { transition, alert, .. }: &AlertEvent) -> bool {
+        // Whoever heard that it was critical should hear that it no longer is.
+        let covered = self.covers(alert) || (*transition == Transition::Eased && self.watches(alert));
+        let muted = alert.shelved && matches!(transition, Transition::Raised | Transition::Cleared | Transition::Eased);
+        covered && !muted && self.transitions.as_ref().is_none_or(|chosen| chosen.contains(transition))
+    }
+
+    fn watches(&self, alert: &Alert) -> bool {
+        self.pattern.as_ref().is_none_or(|pattern| pattern.matches(&alert.sensor))
+    }
+}
+
+pub(super) fn check_target(url: &Url, tls: &ClientTls, problems: &mut Problems) {
+    if !matches!(url.scheme(), "http" | "https") {
+        problems.add("url", format!("the scheme {} is neither http nor https", quote(url.scheme())));
+    }
+    problems.within("tls", |problems| tls.check(problems));
+}
+
+fn header(name: &str, value: &str) -> Result<(HeaderName, Template), String> {
+    let wrong = |why: &str| format!("the header {} is wrong: {why}", quote(name));
+    let name = HeaderName::try_from(name).map_err(|_| wrong("that is no header's name"))?;
+    HeaderValue::from_bytes(value.as_bytes()).map_err(|_| wrong("its value holds a control character"))?;
+    Ok((name, Template::parse(value, Escape::Header).map_err(|error| wrong(&error))?))
+}

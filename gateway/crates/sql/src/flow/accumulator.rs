@@ -1,0 +1,213 @@
+//! The aggregate functions. Each skips NULL, and two partial results merge.
+
+use std::collections::BTreeSet;
+
+use super::lane::as_value;
+use crate::expr::Arithmetic;
+use crate::{Type, Value, stored_fields};
+use millrace_model::{Offset, Point, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fold {
+    Count,
+    Sum,
+    Mean,
+    Min,
+    Max,
+    MaxTime,
+    Earliest,
+    Latest,
+    /// Of a sample, or else of a population.
+    Deviation {
+        sample: bool,
+    },
+    Variance {
+        sample: bool,
+    },
+}
+
+impl Fold {
+    pub const NAMES: [(&str, Fold); 15] = [
+        ("count", Fold::Count),
+        ("sum", Fold::Sum),
+        ("avg", Fold::Mean),
+        ("min", Fold::Min),
+        ("max", Fold::Max),
+        ("max_time", Fold::MaxTime),
+        ("earliest_by_offset", Fold::Earliest),
+        ("latest_by_offset", Fold::Latest),
+        ("stddev", Fold::Deviation { sample: true }),
+        ("stddev_samp", Fold::Deviation { sample: true }),
+        ("stddev_sample", Fold::Deviation { sample: true }),
+        ("stddev_pop", Fold::Deviation { sample: false }),
+        ("variance", Fold::Variance { sample: true }),
+        ("var_samp", Fold::Variance { sample: true }),
+        ("var_pop", Fold::Variance { sample: false }),
+    ];
+
+    /// `None` if it takes only numbers, and gives a double.
+    pub fn gives(self, argument: Type) -> Option<Type> {
+        match (self, argument) {
+            (Fold::Count, _) => Some(Type::Integer),
+            (Fold::MaxTime, _) => Some(Type::Time),
+            (Fold::Min | Fold::Max | Fold::Earliest | Fold::Latest, _) => Some(argument),
+            (Fold::Sum, Type::Integer) | (Fold::Sum | Fold::Mean, Type::Interval) => Some(argument),
+            _ => None,
+        }
+    }
+
+    pub fn needs_stream(self) -> bool {
+        matches!(self, Fold::MaxTime | Fold::Earliest | Fold::Latest)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Aggregator {
+    pub fold: Fold,
+    pub distinct: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Accumulator {
+    count: u64,
+    /// The sum of the doubles and what rounding took from it; for a spread, the mean and the squares around it.
+    main: f64,
+    rest: f64,
+    /// The value chosen so far, or the exact sum of integers or intervals.
+    held: Value,
+    /// The offset or time of the value chosen.
+    mark: i64,
+    /// With DISTINCT, all else waits until the result is asked for.
+    seen: BTreeSet<Value>,
+}
+stored_fields!(Accumulator: count, main, rest, held, mark, seen);
+
+impl Accumulator {
+    pub fn bytes(&self) -> usize {
+        size_of::<Accumulator>() + self.held.bytes() + self.seen.iter().map(Value::bytes).sum::<usize>() * 2
+    }
+
+    #[inline]
+    fn add_to_sum(&mut self, number: f64) {
+        let sum = self.main + number;
+        let added = sum - self.main;
+        self.rest += (self.main - (sum - added)) + (number - added);
+        self.main = sum;
+    }
+
+    pub fn add_count(&mut self, count: usize) {
+        self.count += count as u64;
+    }
+
+    pub fn add(&mut self, aggregator: Aggregator, value: Value, time: Time, offset: Offset) {
+        let mut one = Accumulator { count: 1, ..Accumulator::default() };
+        match (aggregator.fold, value) {
+            (_, Value::Null) => return,
+            (_, value) if aggregator.distinct => return self.seen.extend([value]),
+            (Fold::Count, _) => return self.add_count(1),
+            (Fold::Sum | Fold::Mean, Value::Double(number)) => one.main = number,
+            (Fold::Deviation { .. } | Fold::Variance { .. }, value) => one.main = value.number().unwrap_or_default(),
+            (fold, value) => (one.held, one.mark) = (value, if fold == Fold::MaxTime { time.0 } else { offset as i64 }),
+        }
+        self.merge(aggregator.fold, one);
+    }
+
+    /// Adds a number for each reading, in tight loops. They are as in a [`Lane`](super::lane::Lane), without NULLs.
+    pub fn add_numbers<'a>(
+        &mut self,
+        aggregator: Aggregator,
+        kind: Type,
+        numbers: impl Iterator<Item = (f64, &'a Point)> + Clone,
+    ) {
+        let (values, mut run) = (|| numbers.clone().map(|(number, _)| number), Accumulator::default());
+        let value = |number: Option<f64>| number.map(|number| as_value(kind, number)).into();
+        let mut add = |(number, at): (f64, &Point)| self.add(aggregator, as_value(kind, number), at.time, at.offset);
+        match aggregator.fold {
+            _ if aggregator.distinct => return numbers.for_each(add),
+            Fold::Earliest => return numbers.min_by_key(|(_, point)| point.offset).map_or((), add),
+            Fold::Latest => return numbers.max_by_key(|(_, point)| point.offset).map_or((), add),
+            Fold::MaxTime => {
+                let highest = numbers.reduce(|a, b| if (b.0, a.1.time) > (a.0, b.1.time) { b } else { a });
+                return highest.map_or((), &mut add);
+            }
+            _ => run.add_count(values().count()),
+        }
+        match aggregator.fold {
+            Fold::Min => run.held = value(values().reduce(f64::min)),
+            Fold::Max => run.held = value(values().reduce(f64::max)),
+            Fold::Sum | Fold::Mean if kind == Type::Integer => {
+                run.held = Value::Integer(values().map(|whole| whole as i64).sum());
+            }
+            Fold::Sum | Fold::Mean => values().for_each(|value| run.add_to_sum(value)),
+            Fold::Deviation { .. } | Fold::Variance { .. } => {
+                // Measured from the first value, so that a constant has no spread at all.
+                let first = values().next().unwrap_or_default();
+                run.main = first + values().map(|value| value - first).sum::<f64>() / run.count as f64;
+                run.rest = values().map(|value| (value - run.main) * (value - run.main)).sum();
+            }
+            _ => {}
+        }
+        self.merge(aggregator.fold, run);
+    }
+
+    pub fn merge(&mut self, fold: Fold, mut other: Accumulator) {
+        if !other.seen.is_empty() {
+            self.seen.append(&mut other.seen);
+        }
+        if other.count == 0 {
+            return;
+        }
+        let (before, added) = (self.count as f64, other.count as f64);
+        let replaces = match fold {
+            Fold::Count => false,
+            Fold::Sum | Fold::Mean => {
+                self.add_to_sum(other.main);
+                self.rest += other.rest;
+                if let Some(sum) = Arithmetic::Add.apply(&self.held, &other.held) {
+                    other.held = sum;
+                }
+                !other.held.is_null()
+            }
+            Fold::Deviation { .. } | Fold::Variance { .. } => {
+                let (distance, share) = (other.main - self.main, added / (before + added));
+                self.main += distance * share;
+                self.rest += other.rest + before * distance * distance * share;
+                false
+            }
+            _ if self.count == 0 => true,
+            Fold::Min => other.held < self.held,
+            Fold::Max => other.held > self.held,
+            Fold::MaxTime => (&other.held, self.mark) > (&self.held, other.mark),
+            Fold::Earliest => other.mark < self.mark,
+            Fold::Latest => other.mark >= self.mark,
+        };
+        self.count += other.count;
+        if replaces {
+            (self.held, self.mark) = (other.held, other.mark);
+        }
+    }
+
+    pub fn result(&self, aggregator: Aggregator) -> Value {
+        if aggregator.distinct {
+            let (mut each, plain) = (Accumulator::default(), Aggregator { distinct: false, ..aggregator });
+            self.seen.iter().for_each(|value| each.add(plain, value.clone(), Time(0), 0));
+            return each.result(plain);
+        }
+        let (count, doubles) = (self.count as f64, self.main + self.rest);
+        let sum = || match &self.held {
+            exact @ (Value::Integer(_) | Value::Interval(_)) if doubles == 0.0 => exact.clone(),
+            other => Value::double(doubles + other.number().unwrap_or_default()),
+        };
+        let variance = |sample: bool| self.rest / (count - f64::from(u8::from(sample)));
+        match aggregator.fold {
+            Fold::Count => Value::Integer(self.count as i64),
+            _ if self.count == 0 => Value::Null,
+            Fold::Sum => sum(),
+            Fold::Mean => Arithmetic::Divide.apply(&sum(), &Value::Double(count)).into(),
+            Fold::Min | Fold::Max | Fold::Earliest | Fold::Latest => self.held.clone(),
+            Fold::MaxTime => Value::Time(Time(self.mark)),
+            Fold::Deviation { sample } => Value::double(variance(sample).sqrt()),
+            Fold::Variance { sample } => Value::double(variance(sample)),
+        }
+    }
+}

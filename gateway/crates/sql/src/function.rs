@@ -1,0 +1,188 @@
+//! The scalar functions, and LIKE.
+
+use super::Type::{self, Double, Integer, Text};
+use super::Value;
+use super::expr::Arithmetic;
+use millrace_model::Time;
+
+#[derive(Debug)]
+pub(super) struct Function {
+    pub names: &'static [&'static str],
+    pub signature: Signature,
+    /// `None` is NULL.
+    pub apply: fn(&[Value]) -> Option<Value>,
+}
+
+#[derive(Debug)]
+pub(super) enum Signature {
+    /// The last `optional` parameters may be left out.
+    Fixed { takes: &'static [Type], optional: usize, gives: Type },
+    /// A number, to one of the same type.
+    Number,
+    /// So many values of one type, to one of them.
+    Alike { least: usize, most: usize },
+    /// Any values, to text.
+    Joining,
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Function) -> bool {
+        self.names == other.names
+    }
+}
+
+type Apply = fn(&[Value]) -> Option<Value>;
+
+const fn function(names: &'static [&'static str], signature: Signature, apply: Apply) -> Function {
+    Function { names, signature, apply }
+}
+
+const fn fixed(names: &'static [&'static str], takes: &'static [Type], gives: Type, apply: Apply) -> Function {
+    function(names, Signature::Fixed { takes, optional: 0, gives }, apply)
+}
+
+fn real(values: &[Value], apply: fn(f64) -> f64) -> Option<Value> {
+    Some(Value::double(apply(values[0].number()?)))
+}
+
+fn real2(values: &[Value], apply: fn(f64, f64) -> f64) -> Option<Value> {
+    Some(Value::double(apply(values[0].number()?, values[1].number()?)))
+}
+
+/// Keeps an integer an integer.
+fn numeric(values: &[Value], whole: fn(i64) -> Option<i64>, apply: fn(f64) -> f64) -> Option<Value> {
+    values[0].integer().and_then(whole).map(Value::Integer).or_else(|| real(values, apply))
+}
+
+/// The base comes first, and is e if it is left out.
+fn log(values: &[Value]) -> Option<Value> {
+    if values.len() == 1 { real(values, f64::ln) } else { real2(values, |base, number| number.log(base)) }
+}
+
+fn round(values: &[Value]) -> Option<Value> {
+    let (number, digits) = (values[0].number()?, values.get(1).map_or(Some(0), Value::integer)?.clamp(-30, 30));
+    let scale = 10f64.powi(digits.abs() as i32);
+    let rounded = if digits < 0 { (number / scale).round() * scale } else { (number * scale).round() / scale };
+    Some(Value::Double(if rounded.is_finite() { rounded } else { number }))
+}
+
+/// Counts characters from 1, or from the end if `start` is negative.
+fn substring(values: &[Value]) -> Option<Value> {
+    let (text, start) = (values[0].as_str()?, values[1].integer()?);
+    let first = if start < 0 { text.chars().count() as i64 + start } else { start - 1 };
+    let end = first.saturating_add(values.get(2).map_or(Some(i64::MAX), Value::integer)?);
+    let wanted = text.chars().zip(0..).filter(|(_, index)| (first..end).contains(index));
+    Some(Value::text(String::from_iter(wanted.map(|(character, _)| character))))
+}
+
+fn replace(values: &[Value]) -> Option<Value> {
+    let (text, from, to) = (values[0].as_str()?, values[1].as_str()?, values[2].as_str()?);
+    let parts = text.split(from).flat_map(|part| [to, part]).skip(1);
+    Some(if from.is_empty() { values[0].clone() } else { Value::joined(parts) })
+}
+
+fn split_part(values: &[Value]) -> Option<Value> {
+    let (parts, number) = (Vec::from_iter(values[0].as_str()?.split(values[1].as_str()?)), values[2].integer()?);
+    let index = if number < 0 { parts.len() as i64 + number } else { number - 1 };
+    parts.get(usize::try_from(index).ok()?).map(Value::text)
+}
+
+fn instr(values: &[Value]) -> Option<Value> {
+    let before = values[0].as_str()?.split_once(values[1].as_str()?).map(|(before, _)| before);
+    Some(Value::Integer(before.map_or(0, |before| before.chars().count() as i64 + 1)))
+}
+
+fn time_bucket(values: &[Value]) -> Option<Value> {
+    let [Value::Interval(size), Value::Time(time)] = values else { return None };
+    Some(Value::Time(Time(time.0.checked_sub(time.0.checked_rem_euclid(*size)?)?)))
+}
+
+fn format_timestamp(values: &[Value]) -> Option<Value> {
+    let zoned = values[0].time()?.timestamp().in_tz(values.get(2).map_or(Some("UTC"), Value::as_str)?).ok()?;
+    Some(Value::joined([jiff::fmt::strtime::format(values[1].as_str()?, &zoned).ok()?]))
+}
+
+fn known(values: &[Value]) -> impl Iterator<Item = &Value> {
+    values.iter().filter(|value| !value.is_null())
+}
+
+const ANY_NUMBER: Signature = Signature::Alike { least: 1, most: usize::MAX };
+
+pub(super) static FUNCTIONS: &[Function] = &[
+    function(&["abs"], Signature::Number, |v| numeric(v, i64::checked_abs, f64::abs)),
+    function(&["ceil", "ceiling"], Signature::Number, |v| numeric(v, Some, f64::ceil)),
+    function(&["floor"], Signature::Number, |v| numeric(v, Some, f64::floor)),
+    function(&["trunc"], Signature::Number, |v| numeric(v, Some, f64::trunc)),
+    function(&["round"], Signature::Fixed { takes: &[Double, Integer], optional: 1, gives: Double }, round),
+    fixed(&["sign"], &[Double], Integer, |v| Some(Value::Integer(v[0].compare(&Value::Integer(0))? as i64))),
+    fixed(&["sqrt"], &[Double], Double, |v| real(v, f64::sqrt)),
+    fixed(&["cbrt"], &[Double], Double, |v| real(v, f64::cbrt)),
+    fixed(&["exp"], &[Double], Double, |v| real(v, f64::exp)),
+    fixed(&["ln"], &[Double], Double, |v| real(v, f64::ln)),
+    fixed(&["log2"], &[Double], Double, |v| real(v, f64::log2)),
+    fixed(&["log10"], &[Double], Double, |v| real(v, f64::log10)),
+    function(&["log"], Signature::Fixed { takes: &[Double, Double], optional: 1, gives: Double }, log),
+    fixed(&["power", "pow"], &[Double, Double], Double, |v| real2(v, f64::powf)),
+    fixed(&["mod"], &[Double, Double], Double, |v| Arithmetic::Remainder.apply(&v[0].cast(Double), &v[1])),
+    fixed(&["sin"], &[Double], Double, |v| real(v, f64::sin)),
+    fixed(&["cos"], &[Double], Double, |v| real(v, f64::cos)),
+    fixed(&["tan"], &[Double], Double, |v| real(v, f64::tan)),
+    fixed(&["asin"], &[Double], Double, |v| real(v, f64::asin)),
+    fixed(&["acos"], &[Double], Double, |v| real(v, f64::acos)),
+    fixed(&["atan"], &[Double], Double, |v| real(v, f64::atan)),
+    fixed(&["atan2"], &[Double, Double], Double, |v| real2(v, f64::atan2)),
+    fixed(&["degrees"], &[Double], Double, |v| real(v, f64::to_degrees)),
+    fixed(&["radians"], &[Double], Double, |v| real(v, f64::to_radians)),
+    fixed(&["pi"], &[], Double, |_| Some(Value::Double(std::f64::consts::PI))),
+    function(&["coalesce", "ifnull"], ANY_NUMBER, |v| known(v).next().cloned()),
+    function(&["greatest"], ANY_NUMBER, |v| known(v).max().cloned()),
+    function(&["least"], ANY_NUMBER, |v| known(v).min().cloned()),
+    function(&["nullif"], Signature::Alike { least: 2, most: 2 }, |v| (v[0] != v[1]).then(|| v[0].clone())),
+    function(&["concat"], Signature::Joining, |v| Some(Value::joined(v))),
+    fixed(&["lower", "lcase"], &[Text], Text, |v| Some(Value::text(v[0].as_str()?.to_lowercase()))),
+    fixed(&["upper", "ucase"], &[Text], Text, |v| Some(Value::text(v[0].as_str()?.to_uppercase()))),
+    fixed(&["trim"], &[Text], Text, |v| Some(Value::text(v[0].as_str()?.trim()))),
+    fixed(&["length", "len"], &[Text], Integer, |v| Some(Value::Integer(v[0].as_str()?.chars().count() as i64))),
+    function(
+        &["substring", "substr"],
+        Signature::Fixed { takes: &[Text, Integer, Integer], optional: 1, gives: Text },
+        substring,
+    ),
+    fixed(&["replace"], &[Text, Text, Text], Text, replace),
+    fixed(&["split_part"], &[Text, Text, Integer], Text, split_part),
+    fixed(&["instr"], &[Text, Text], Integer, instr),
+    fixed(&["time_bucket"], &[Type::Interval, Type::Time], Type::Time, time_bucket),
+    fixed(&["unix_timestamp"], &[Type::Time], Integer, |v| Some(Value::Integer(v[0].time()?.0.div_euclid(1_000_000)))),
+    fixed(&["from_unixtime"], &[Integer], Type::Time, |v| {
+        Some(Value::Time(Time(v[0].integer()?.checked_mul(1_000_000)?)))
+    }),
+    function(
+        &["format_timestamp"],
+        Signature::Fixed { takes: &[Type::Time, Text, Text], optional: 1, gives: Text },
+        format_timestamp,
+    ),
+];
+
+/// On a mismatch it goes back only to the last `%`, so no pattern takes exponential time.
+pub(super) fn like(text: &str, pattern: &str, escape: Option<char>) -> bool {
+    let (mut text, mut pattern, mut retry) = (text.chars(), pattern.chars(), None);
+    loop {
+        let matched = match pattern.next() {
+            mark @ Some(_) if mark == escape => pattern.next().is_some_and(|literal| text.next() == Some(literal)),
+            Some('%') => {
+                retry = Some((text.clone(), pattern.clone()));
+                true
+            }
+            Some('_') => text.next().is_some(),
+            None if text.as_str().is_empty() => return true,
+            literal => text.next() == literal,
+        };
+        if !matched {
+            let Some((rest, after_mark)) = &mut retry else { return false };
+            if rest.next().is_none() {
+                return false;
+            }
+            (text, pattern) = (rest.clone(), after_mark.clone());
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Where rows enter a plan, and what its conditions say about the sensors and times worth reading.
+
+use super::Relation;
+use super::schema::PER_SENSOR;
+use crate::Value;
+use crate::expr::{Comparison, Expr, Op, parts, split};
+use millrace_model::{Pattern, Selector, Span, Time};
+
+#[derive(Debug)]
+pub struct Source {
+    pub relation: Relation,
+    pub as_of: Option<Time>,
+    /// No row outside it passes: by `time`, `hour`, or a view's `windowstart`.
+    pub span: Span,
+    pub(crate) step: usize,
+    pub(crate) conditions: Vec<Expr>,
+    /// Of `readings`: the conditions that one look at the sensor settles, and those that `span` does not.
+    pub(crate) per_sensor: Vec<Expr>,
+    pub(crate) per_point: Vec<Expr>,
+    /// `None` if any sensor may pass.
+    pub(super) patterns: Option<Vec<Pattern>>,
+    pub(super) sensor_column: Option<usize>,
+    pub(super) time_column: Option<usize>,
+}
+
+impl Source {
+    pub(super) fn new(relation: Relation, step: usize) -> Source {
+        let (conditions, per_sensor, per_point, patterns, as_of, sensor_column, time_column) = Default::default();
+        let span = Span::ALL;
+        Source { relation, as_of, span, step, conditions, per_sensor, per_point, patterns, sensor_column, time_column }
+    }
+
+    /// It names at least the sensors that may pass.
+    pub fn selector(&self) -> Selector {
+        Selector(self.patterns.clone().unwrap_or_default())
+    }
+
+    pub(super) fn narrow(&mut self) {
+        let patterns = self.conditions.iter().filter_map(|condition| patterns(&condition.0, self.sensor_column?));
+        // Any one of them would do. The one whose vaguest pattern says the most is likely to read the least.
+        let telling =
+            |pattern: &Pattern| if pattern.is_exact() { usize::MAX } else { pattern.0.replace('*', "").len() };
+        self.patterns = patterns.max_by_key(|patterns| patterns.iter().map(telling).min());
+        for condition in &self.conditions {
+            if let Some(span) = self.time_column.and_then(|column| span(&condition.0, column)) {
+                self.span = Span { min: self.span.min.max(span.min), max: self.span.max.min(span.max) };
+            } else if condition.columns().all(|column| PER_SENSOR.contains(&column)) {
+                self.per_sensor.push(condition.clone());
+            } else {
+                self.per_point.push(condition.clone());
+            }
+        }
+    }
+}
+
+fn patterns(condition: &[Op], column: usize) -> Option<Vec<Pattern>> {
+    let (subject, mut patterns) = (Op::Column(column), Vec::new());
+    let text = |op: &Op| if let Op::Constant(Value::Text(text)) = op { Some(text.to_string()) } else { None };
+    for alternative in parts(condition, &Op::Or) {
+        match alternative {
+            [a, b, Op::Compare(Comparison::Equal)] if *a == subject => patterns.push(text(b)?),
+            [a, b, Op::Compare(Comparison::Equal)] if *b == subject => patterns.push(text(a)?),
+            [a, list @ .., Op::In(_)] if *a == subject => {
+                patterns.extend(list.iter().map(text).collect::<Option<Vec<_>>>()?)
+            }
+            [a, b, Op::Like { escape, any_case: false }] if *a == subject => patterns.push(widened(&text(b)?, *escape)),
+            _ => return None,
+        }
+    }
+    Some(patterns.into_iter().map(Pattern).collect())
+}
+
+/// A LIKE pattern as a selector that matches no less.
+fn widened(pattern: &str, escape: Option<char>) -> String {
+    let mut characters = pattern.chars();
+    let next = || match characters.next()? {
+        mark if Some(mark) == escape => characters.next(),
+        '%' | '_' => Some('*'),
+        literal => Some(literal),
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// The times for which the condition holds, if it is nothing but a bound on `column`.
+fn span(condition: &[Op], column: usize) -> Option<Span> {
+    let is_subject = |ops: &[Op]| *ops == [Op::Column(column)];
+    let time = |ops: &[Op]| if let [Op::Constant(value)] = ops { value.time() } else { None };
+    let (op, operands) = split(condition);
+    let (comparison, bound, subject_first) = match (op, &operands[..]) {
+        (Op::Between, [a, low, high]) if is_subject(a) => return Some(Span { min: time(low)?, max: time(high)? }),
+        (Op::Compare(comparison), [a, b]) if is_subject(a) => (*comparison, time(b)?, true),
+        (Op::Compare(comparison), [a, b]) if is_subject(b) => (*comparison, time(a)?, false),
+        _ => return None,
+    };
+    let holds = |subject: i64| comparison.holds(if subject_first { subject.cmp(&0) } else { 0.cmp(&subject) });
+    let step = i64::from(!holds(0));
+    match (holds(-1), holds(1)) {
+        (true, true) => None,
+        (true, false) => Some(Span { min: Time::MIN, max: Time(bound.0.checked_sub(step)?) }),
+        (false, true) => Some(Span { min: Time(bound.0.checked_add(step)?), max: Time::MAX }),
+        (false, false) => Some(Span::at(bound)),
+    }
+}

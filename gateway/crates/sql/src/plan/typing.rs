@@ -1,0 +1,93 @@
+//! The type that each operation gives, or why it does not take its operands.
+
+use crate::Type::{self, Boolean, Double, Integer, Interval, Null, Tags, Text, Time};
+use crate::expr::{Arithmetic, Op};
+use crate::function::Signature;
+
+fn common(kinds: impl IntoIterator<Item = Type>) -> Result<Type, String> {
+    kinds.into_iter().try_fold(Null, |a, b| {
+        a.common(b).ok_or_else(|| format!("{} and {} do not go together: CAST one of them", a.name(), b.name()))
+    })
+}
+
+pub(super) fn require(kind: Type, wanted: Type) -> Result<(), String> {
+    let wanted_name = if wanted == Double { "number" } else { wanted.name() };
+    kind.fits(wanted).then_some(()).ok_or_else(|| format!("this needs a {wanted_name}, and is given a {}", kind.name()))
+}
+
+fn arithmetic(arithmetic: Arithmetic, a: Type, b: Type) -> Result<Type, String> {
+    use Arithmetic::{Add, Divide, Multiply, Remainder, Subtract};
+    match (a, arithmetic, b) {
+        (Null, _, _) | (_, _, Null) => Ok(Null),
+        (Integer | Double, _, Integer | Double) => common([a, b]),
+        (Time, Add | Subtract, Interval) | (Interval, Add, Time) => Ok(Time),
+        (Time, Subtract, Time) | (Interval, Add | Subtract | Remainder, Interval) => Ok(Interval),
+        (Interval, Multiply | Divide, Integer | Double) | (Integer | Double, Multiply, Interval) => Ok(Interval),
+        (Interval, Divide, Interval) => Ok(Double),
+        _ => {
+            let advice = if a == Time { ": a time moves by an interval, such as INTERVAL '5' MINUTE" } else { "" };
+            Err(format!("this does not work on a {} and a {}{advice}", a.name(), b.name()))
+        }
+    }
+}
+
+/// The operands that are compared or chosen among, so that a literal among them may stand for a time.
+pub(super) fn wants_time(op: &Op, kinds: &[Type], index: usize) -> bool {
+    match op {
+        Op::Compare(_) | Op::Same | Op::Between | Op::In(_) => kinds.contains(&Time),
+        Op::Arithmetic(Arithmetic::Add | Arithmetic::Subtract) => {
+            kinds[index] == Text && matches!(kinds[1 - index], Time | Interval)
+        }
+        Op::Cast(Time) => true,
+        Op::Call(function, _) => match function.signature {
+            Signature::Fixed { takes, .. } => takes.get(index) == Some(&Time),
+            Signature::Alike { .. } => kinds.contains(&Time),
+            _ => false,
+        },
+        _ => false,
+    }
+}
+
+pub(super) fn result(op: &Op, kinds: &[Type]) -> Result<Type, String> {
+    let each = |wanted: &[Type]| kinds.iter().zip(wanted).try_for_each(|(kind, wanted)| require(*kind, *wanted));
+    match op {
+        Op::Constant(value) => Ok(value.kind()),
+        Op::Column(_) => Ok(Null),
+        Op::Not | Op::And | Op::Or => each(&[Boolean, Boolean]).map(|()| Boolean),
+        Op::Negate => arithmetic(Arithmetic::Multiply, kinds[0], Integer),
+        Op::Cast(to) => Ok(*to),
+        Op::Compare(_) | Op::Same | Op::Between | Op::In(_) => common(kinds.iter().copied()).map(|_| Boolean),
+        Op::Arithmetic(operation) => arithmetic(*operation, kinds[0], kinds[1]),
+        Op::Concatenate => Ok(Text),
+        Op::Index => each(&[Tags, Text]).map(|()| Text),
+        Op::Like { .. } => each(&[Text, Text]).map(|()| Boolean),
+        Op::Case { has_subject, .. } => {
+            let (subject, branches) = kinds.split_at(usize::from(*has_subject));
+            let whens = branches.chunks_exact(2).map(|branch| branch[0]);
+            common(whens.chain([subject.first().copied().unwrap_or(Boolean)]))?;
+            common(branches.chunks(2).map(|branch| branch[branch.len() - 1]))
+        }
+        Op::Aggregate(aggregator) => match aggregator.fold.gives(kinds[0]) {
+            Some(kind) => Ok(kind),
+            None => require(kinds[0], Double).map(|()| Double),
+        },
+        Op::Call(function, count) => {
+            let (least, most) = match function.signature {
+                Signature::Fixed { takes, optional, .. } => (takes.len() - optional, takes.len()),
+                Signature::Number => (1, 1),
+                Signature::Alike { least, most } => (least, most),
+                Signature::Joining => (1, usize::MAX),
+            };
+            if !(least..=most).contains(count) {
+                let bound = if *count < least { format!("at least {least}") } else { format!("at most {most}") };
+                return Err(format!("{} takes {bound} arguments, and is given {count}", function.names[0]));
+            }
+            match function.signature {
+                Signature::Fixed { takes, gives, .. } => each(takes).map(|()| gives),
+                Signature::Number => each(&[Double]).map(|()| kinds[0]),
+                Signature::Alike { .. } => common(kinds.iter().copied()),
+                Signature::Joining => Ok(Text),
+            }
+        }
+    }
+}

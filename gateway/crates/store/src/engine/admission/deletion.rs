@@ -1,0 +1,75 @@
+//! The end of a sensor's life: it is deleted, and then either comes back or is purged to make room.
+
+use std::sync::Arc;
+
+use super::{Admission, Found};
+use crate::tables::{Matches, Published};
+use millrace_derive::Turn;
+use millrace_model::{Body, CatalogChange, Changelog, Item, SensorId};
+use millrace_status::Throttle;
+
+impl Admission {
+    /// Writes a tombstone for each selected sensor. Returns how many there were.
+    pub fn delete_matching(&mut self, matches: &Matches) -> usize {
+        let doomed = self.live_sensors(|info| matches.includes(info));
+        for info in &doomed {
+            self.change(Changelog::Tombstone(info.id));
+            self.roster.delete(info.id, self.draft.last);
+        }
+        self.end_message(false);
+        doomed.len()
+    }
+
+    /// A repeat is not stored again, but it shows that its sensor is there: a deleted one returns, and so does its
+    /// latest reading.
+    #[inline]
+    pub(super) fn repeat(
+        &mut self,
+        published: &Published,
+        item: &Item<'_>,
+        found: Found,
+        quota: &mut u64,
+    ) -> Result<(), String> {
+        if found.id.is_some_and(|id| !self.roster.sensors[id.index()].hidden) {
+            return Ok(());
+        }
+        // If there is no such sensor, the original was refused, and so is this.
+        let id = self.sensor(item, found, quota)?;
+        if self.roster.sensors[id.index()].hidden {
+            self.revive(published, id, item.sensor());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn revive(&mut self, published: &Published, id: SensorId, name: &str) {
+        self.roster.sensors[id.index()].hidden = false;
+        self.catalog_change(&CatalogChange::Revival(name));
+        // The deletion cleared its alerts, so the rules judge that reading anew.
+        let latest = published.read().and_then(|state| state.tables.sensors.get(id.index())?.last_seen);
+        if let Some(point) = latest {
+            self.deriver.reading(id, &point, self.now);
+        }
+    }
+
+    /// For deleted sensors. It happens within the message that needs their room.
+    #[cold]
+    pub(super) fn purge(&mut self, sensors: Vec<SensorId>) {
+        static LOG: Throttle = Throttle::new();
+        let names = Vec::from_iter(sensors.iter().map(|id| self.roster.purge(*id)));
+        if let Some(suppressed) = LOG.allow() {
+            let (count, first) = (names.len(), &*names[0]);
+            tracing::warn!(count, first, suppressed, "deleted sensors and their history are purged to make room");
+        }
+        sensors.iter().for_each(|id| self.repeats.forget(*id));
+        let mut events = Vec::new();
+        let turn = &mut Turn { now: self.now, next_offset: self.draft.last + 1, events: &mut events };
+        self.deriver.purge(&sensors, &names, turn);
+        events.into_iter().for_each(|change| self.push(Body::Change(change)));
+        self.catalog_change(&CatalogChange::Purge(sensors));
+    }
+
+    fn catalog_change(&mut self, change: &CatalogChange<'_>) {
+        self.push(Body::Change(Changelog::Definition(Arc::new(change.to_definition()))));
+    }
+}

@@ -1,0 +1,126 @@
+//! Old history must not push out today: a forecast of what a batch of history would evict.
+//!
+//! The ring evicts in the order of arrival, so a long import would otherwise take the newest live readings first. The
+//! forecast errs towards refusing, since `evict` overrides a refusal and nothing undoes an eviction.
+
+use std::time::Duration;
+
+use super::budget::{Budget, Need};
+use super::inlet::StoreError;
+use super::signal::Wave;
+use crate::stream::Outline;
+use crate::stream::files::Name;
+use crate::tables::{Published, State};
+use millrace_model::codec::Put;
+use millrace_model::{Batch, NewReading, Offset, Time};
+
+/// Readings that arrived within this are guarded.
+const GUARDED: Duration = Duration::from_secs(86_400);
+/// What a reading takes in a frame besides its time and value.
+const READING_OVERHEAD_BYTES: u64 = 3;
+/// About what a waveform takes there, with its peak and features.
+const BLOCK_BYTES: u64 = 256;
+
+/// What a batch would add to the store.
+#[derive(Debug)]
+pub(super) struct Backfill {
+    need: Need,
+    hour_rows: u64,
+    oldest: Time,
+}
+
+impl Backfill {
+    /// `None` if it needs no check. `is_new` picks the readings that are no repeats, by their place in the batch.
+    pub fn of(batch: &Batch, waves: &[Wave], is_new: impl Fn(usize) -> bool) -> Option<Backfill> {
+        if !batch.history || batch.evict {
+            return None;
+        }
+        let mut backfill = Backfill { need: Need::default(), hour_rows: 0, oldest: Time::MAX };
+        let mut hour_by_label = vec![None; batch.labels().count()];
+        let mut previous = Time(0);
+        let mut encoded = Vec::new();
+        for (_, item) in batch.items().enumerate().filter(|(index, _)| is_new(*index)) {
+            let Some(NewReading { time: Some(time), value, .. }) = item.reading() else { continue };
+            encoded.clear();
+            encoded.time(time, previous);
+            encoded.value(value);
+            backfill.need.frame_bytes += encoded.len() as u64 + READING_OVERHEAD_BYTES;
+            let earlier_hour = hour_by_label[item.label.index()].replace(time.hour());
+            backfill.hour_rows += u64::from(earlier_hour != Some(time.hour()));
+            backfill.oldest = backfill.oldest.min(time);
+            previous = time;
+        }
+        for wave in waves {
+            if let Wave::New(new) = wave {
+                backfill.need.frame_bytes += BLOCK_BYTES;
+                backfill.need.sample_bytes += new.packed.len() as u64;
+                backfill.oldest = backfill.oldest.min(new.block.time);
+            }
+        }
+        (backfill.oldest < Time::MAX).then_some(backfill)
+    }
+
+    /// Refuses it if newer readings or samples that arrived in the last day would have to go. `waiting` is what the
+    /// next commit holds already.
+    pub fn check(mut self, published: &Published, budget: &Budget, waiting: Need, now: Time) -> Result<(), StoreError> {
+        self.need.frame_bytes += waiting.frame_bytes;
+        if self.need.sample_bytes > 0 {
+            self.need.sample_bytes += waiting.sample_bytes;
+        }
+        let Some(state) = published.read() else { return Ok(()) };
+        let refuse = |what: &str, key: &str| {
+            Err(StoreError::WouldEvict(format!(
+                "this history would evict newer {what} that arrived in the last day: raise {key}, or allow it with evict=true"
+            )))
+        };
+        if self.guards_any_up_to(&state, self.readings_evicted_up_to(published, budget, &state), now) {
+            return refuse("readings", "readings_size");
+        }
+        if self.guards_any_up_to(&state, self.samples_evicted_up_to(published, budget, &state), now) {
+            return refuse("waveforms", "waveforms_size");
+        }
+        Ok(())
+    }
+
+    fn readings_evicted_up_to(&self, published: &Published, budget: &Budget, state: &State) -> Offset {
+        let volume = &published.volume;
+        let excess = budget.readings_excess_after(volume, state, self.need.frame_bytes, self.hour_rows);
+        let mut wanted = budget.bytes_to_evict(volume, excess);
+        let mut up_to = 0;
+        for segment in state.parts.segments.iter() {
+            if wanted == 0 {
+                break;
+            }
+            wanted = wanted.saturating_sub(volume.allocated_bytes(&segment.name().to_string()));
+            up_to = segment.outline.last;
+        }
+        // The logs go too, once they are sealed.
+        if wanted > 0 { state.tables.offset } else { up_to }
+    }
+
+    fn samples_evicted_up_to(&self, published: &Published, budget: &Budget, state: &State) -> Offset {
+        if self.need.sample_bytes == 0 {
+            return 0;
+        }
+        let volume = &published.volume;
+        let mut wanted = budget.waveforms_excess(volume, self.need.sample_bytes + budget.samples_kept_free());
+        let mut up_to = 0;
+        for (&number, &last) in &state.waves.files {
+            if wanted == 0 {
+                break;
+            }
+            wanted = wanted.saturating_sub(volume.allocated_bytes(&Name::Waves(number).to_string()));
+            up_to = last;
+        }
+        up_to
+    }
+
+    fn guards_any_up_to(&self, state: &State, up_to: Offset, now: Time) -> bool {
+        let is_guarded = |outline: &Outline| {
+            // What arrived while the clock was not set may have come a minute ago.
+            let is_recent = outline.arrivals.is_empty() || now.since(outline.arrivals.max) < GUARDED;
+            outline.after < up_to && is_recent && outline.facts.times.max > self.oldest
+        };
+        up_to > 0 && state.parts.iter().any(|part| part.outline(is_guarded))
+    }
+}

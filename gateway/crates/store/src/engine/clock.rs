@@ -1,0 +1,69 @@
+//! Which time a reading is kept under, when the device's clock or the gateway's may be wrong.
+
+use std::time::Duration;
+
+use millrace_derive::Moment;
+use millrace_model::{Quality, Reason, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    pub time: Time,
+    pub claimed: Option<Time>,
+    /// Whether a wrong clock had a part in it.
+    pub doubtful: bool,
+}
+
+impl Timing {
+    pub fn qualify(&self, quality: Quality) -> Quality {
+        if self.doubtful && !quality.is_bad() { Quality::Uncertain(Reason::Clock) } else { quality }
+    }
+}
+
+#[derive(Debug)]
+pub struct Clock {
+    max_future: Duration,
+    /// The last moment at which the time was known.
+    known: Moment,
+    /// The best guess at the present.
+    present: Time,
+    is_set: bool,
+}
+
+/// Arrival times are kept to the millisecond: finer digits are noise that would cost ten bits a reading.
+pub fn whole_millis(time: Time) -> Time {
+    Time(time.0.div_euclid(1_000_000) * 1_000_000)
+}
+
+impl Clock {
+    pub fn new(last_arrival: Time, now: Moment, max_future: Duration) -> Clock {
+        let arrived = last_arrival.plus(Duration::from_millis(1)).max(now.arrived.min(Time::GATEWAY_CLOCK_MIN));
+        Clock { max_future, known: Moment { arrived, ..now }, present: arrived, is_set: false }
+    }
+
+    pub fn advance(&mut self, now: Moment) {
+        self.is_set = now.arrived >= Time::GATEWAY_CLOCK_MIN;
+        if self.is_set {
+            self.known = now;
+        }
+        self.present = whole_millis(self.known.arrived.plus(now.uptime.saturating_sub(self.known.uptime)));
+    }
+
+    #[inline]
+    pub fn time(&self, given: Option<Time>) -> Timing {
+        match given {
+            Some(time) if self.believes(time) => Timing { time, claimed: None, doubtful: false },
+            claimed => Timing { time: self.present, claimed, doubtful: claimed.is_some() || !self.is_set },
+        }
+    }
+
+    #[inline]
+    fn believes(&self, time: Time) -> bool {
+        time >= Time::DEVICE_CLOCK_MIN
+            && (time <= self.present || !self.is_set || time <= self.present.plus(self.max_future))
+    }
+}
+
+/// History has no arrival time worth falling back on.
+pub fn wrong_time_in_history(sensor: &str, claimed: Time) -> String {
+    format!("the time {claimed} of {} is before 2000 or more than max_future ahead", millrace_model::quote(sensor))
+}

@@ -1,0 +1,306 @@
+//! The running engine: starts its threads, routes work to them, and stops them.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::oneshot;
+use utoipa::ToSchema;
+
+use super::admission::Admission;
+use super::inlet::{Ingest, StoreError};
+use super::keeper::Keeper;
+use super::recovery::OpenError;
+use super::runner::Runner;
+use super::settings::{Limits, StoreSettings};
+use super::shared::{Call, Job, Shared};
+use super::signal_worker::{Router, SignalWorker};
+use super::time_source::{SystemClocks, TimeSource};
+use crate::disk::{Disk, Folder, Volume};
+use crate::stream::Cursors;
+use crate::tables::{Matches, Published};
+use millrace_derive::{Deriver, Moment, Settings};
+use millrace_memory::MemoryUse;
+use millrace_model::settings::Size;
+use millrace_model::{Changelog, Definition, Gap, Meta, Offset, Selector, Span, Time};
+
+const KEEPER_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
+pub struct Stats {
+    #[schema(value_type = u64)]
+    pub offset: Offset,
+    /// Events up to here have been evicted.
+    #[schema(value_type = u64)]
+    pub evicted_up_to: Offset,
+    pub sensors: usize,
+    pub open_alerts: usize,
+    pub segments: usize,
+    pub readings_retained: u64,
+    /// The first and last arrival among the events retained.
+    pub retained_from: Option<Time>,
+    pub retained_to: Option<Time>,
+    /// The earliest and latest event time among them.
+    pub times_from: Option<Time>,
+    pub times_to: Option<Time>,
+    pub readings_bytes: u64,
+    pub readings_size: u64,
+    pub waveforms_bytes: u64,
+    pub waveforms_size: u64,
+    pub damaged_bytes: u64,
+    pub gaps: Vec<Gap>,
+    /// The error of each file whose reads are failing.
+    pub unreadable: Vec<String>,
+    pub memory_size: u64,
+    /// What holds how much of `memory_size`, and how often it had to wait or was refused.
+    pub memory: Vec<MemoryUse>,
+    /// These four count from the start, `uptime_seconds` ago.
+    pub bytes_written: u64,
+    pub syncs: u64,
+    pub commits: u64,
+    /// Bugs that cost one message or request, and that the store outlived.
+    pub internal_errors: u64,
+    pub uptime_seconds: f64,
+}
+
+pub(super) struct Workers {
+    pub runner: Runner,
+    pub signal: SignalWorker,
+    pub keeper_wakes: Receiver<()>,
+}
+
+struct Threads {
+    signal: JoinHandle<()>,
+    writer: JoinHandle<io::Result<()>>,
+    keeper: JoinHandle<()>,
+}
+
+/// Clones share one store. Call [`Engine::stop`] to seal it; without that, the next start recovers.
+#[derive(Clone)]
+pub struct Engine {
+    pub(super) shared: Arc<Shared>,
+    jobs: Sender<Job>,
+    router: Router,
+    ingest: Ingest,
+    threads: Arc<Mutex<Option<Threads>>>,
+}
+
+impl Engine {
+    /// Locks the folder and recovers the store, which blocks. If only the disk is at fault, it opens unhealthy.
+    pub fn open(data_dir: &Path, store: &StoreSettings, settings: Arc<Settings>) -> Result<Engine, OpenError> {
+        if store.require_mount {
+            Folder::require_mount(data_dir)?;
+        }
+        let engine = Engine::on_disk(Arc::new(Folder::create(data_dir)?), store, settings)?;
+        let (volume, budgets) = (&engine.shared.published.volume, store.readings_size.0 + store.waveforms_size.0);
+        if let Some(room) =
+            volume.free_bytes().ok().map(|free| free + volume.usage().total()).filter(|room| *room < budgets)
+        {
+            let (budgets, room) = (Size(budgets), Size(room));
+            tracing::warn!("readings_size and waveforms_size add up to {budgets}, but the disk has room for {room}");
+        }
+        Ok(engine)
+    }
+
+    pub fn on_disk(disk: Arc<dyn Disk>, store: &StoreSettings, settings: Arc<Settings>) -> Result<Engine, OpenError> {
+        let clocks = Arc::new(SystemClocks::new());
+        let (engine, workers) = Engine::assemble(disk, store, Limits::new(store), settings, clocks);
+        let Workers { mut runner, signal, keeper_wakes } = workers;
+        runner.open(&mut |_, _| {})?;
+
+        let named = |name: &str| thread::Builder::new().name(name.to_owned());
+        let shared = engine.shared.clone();
+        *engine.threads.lock() = Some(Threads {
+            writer: named("writer").spawn(move || runner.run())?,
+            signal: named("signal").spawn(move || signal.run())?,
+            keeper: named("keeper").spawn(move || run_keeper(&shared, &keeper_wakes))?,
+        });
+        Ok(engine)
+    }
+
+    /// An engine that is not yet open, and the loops that do its work. Threads drive those, or the simulation does.
+    pub(super) fn assemble(
+        disk: Arc<dyn Disk>,
+        store: &StoreSettings,
+        limits: Limits,
+        settings: Arc<Settings>,
+        clocks: Arc<dyn TimeSource>,
+    ) -> (Engine, Workers) {
+        let keeper = Keeper::new(Volume::new(disk), limits.clone());
+        let shared = Arc::new(Shared {
+            published: keeper.published.clone(),
+            keeper: Arc::new(Mutex::new(keeper)),
+            limits,
+            settings: Mutex::new(settings),
+            failure: Mutex::new(None),
+            generation: 0.into(),
+            heartbeat: 0.into(),
+            commits: 0.into(),
+            panics: 0.into(),
+            clocks,
+        });
+        // The queue is bounded in bytes by the inlet.
+        let (jobs, job_queue) = mpsc::channel();
+        let (wake_keeper, keeper_wakes) = mpsc::sync_channel(1);
+        let runner = Runner::new(shared.clone(), store, job_queue, wake_keeper);
+        let (signal, router) = SignalWorker::new(shared.clone(), jobs.clone());
+        let for_ingest = router.clone();
+        let ingest = Ingest::new(move |submission| for_ingest.route(submission));
+        let ingest = ingest.within(shared.published.memory.clone());
+        (Engine { shared, jobs, router, ingest, threads: Arc::default() }, Workers { runner, signal, keeper_wakes })
+    }
+
+    pub fn ingest(&self) -> Ingest {
+        self.ingest.clone()
+    }
+
+    /// What `query::Reader::new` takes.
+    pub fn published(&self) -> Arc<Published> {
+        self.shared.published.clone()
+    }
+
+    pub(super) fn keeper(&self) -> parking_lot::MutexGuard<'_, Keeper> {
+        self.shared.keeper.lock()
+    }
+
+    /// Whether it is able to store.
+    pub fn health(&self) -> Result<(), StoreError> {
+        self.shared.failure.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// Rises several times a second unless the writer's thread is stuck, also while it waits for a full disk.
+    pub fn heartbeat(&self) -> u64 {
+        self.shared.heartbeat.load(SeqCst)
+    }
+
+    /// The durable named offsets of uplinks and notifiers.
+    pub fn cursors(&self) -> Result<Cursors, StoreError> {
+        let cursors = self.shared.published.read().map(|state| state.cursors.clone());
+        cursors.ok_or_else(|| self.health().err().unwrap_or(StoreError::Stopped))
+    }
+
+    /// Runs `work` on the writer's thread, and answers once what it added is durable.
+    pub(super) async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Admission) -> T + Send + 'static,
+    ) -> Result<(T, Offset), StoreError> {
+        let (reply, answer) = oneshot::channel();
+        let call: Call = Box::new(move |admission| {
+            let result = admission.map(|admission| (work(admission), admission.draft.last));
+            Box::new(move |committed| drop(reply.send(committed.and(result.ok_or(StoreError::Stopped)))))
+        });
+        let _ = self.jobs.send(Job::Call { call, asked: self.shared.now() });
+        answer.await.unwrap_or_else(|_| {
+            // It was dropped unanswered: by a writer that has ended, or by a panic.
+            self.health()?;
+            Err(StoreError::Unavailable("an internal error; see the log".to_owned()))
+        })
+    }
+
+    /// `work` gets the moment, the offset that its first event will have, and the list to put its events in.
+    pub async fn with_deriver<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Deriver, Moment, Offset, &mut Vec<Changelog>) -> T + Send + 'static,
+    ) -> Result<T, StoreError> {
+        Ok(self.call(|admission| admission.derive(work)).await?.0)
+    }
+
+    /// `PUT`: how many sensors it applied to or why it was refused, and an offset that reflects it.
+    pub async fn describe(
+        &self,
+        selector: Selector,
+        meta: Meta,
+    ) -> Result<(Result<usize, String>, Offset), StoreError> {
+        let matches = self.matches(selector.clone()).await?;
+        self.call(move |admission| admission.describe_matching(&selector, &matches, meta)).await
+    }
+
+    /// `DELETE`: how many tombstones were written, and an offset that reflects them.
+    pub async fn delete(&self, selector: Selector) -> Result<(usize, Offset), StoreError> {
+        let matches = self.matches(selector).await?;
+        self.call(move |admission| admission.delete_matching(&matches)).await
+    }
+
+    /// Matches a selector on another thread than the writer's.
+    pub async fn matches(&self, selector: Selector) -> Result<Arc<Matches>, StoreError> {
+        let published = self.published();
+        let matching = tokio::task::spawn_blocking(move || published.matches(&selector));
+        matching.await.map_err(|error| StoreError::Unavailable(error.to_string()))
+    }
+
+    /// Sets or drops a definition, and gives its event's offset.
+    pub async fn define(&self, definition: Definition) -> Result<Offset, StoreError> {
+        Ok(self.call(|admission| admission.define(definition)).await?.0)
+    }
+
+    /// The rules and sensor settings in force.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.shared.settings.lock().clone()
+    }
+
+    /// Takes new rules and sensor settings. While the store is failing, they apply from its recovery on.
+    pub async fn reconfigure(&self, settings: Arc<Settings>) -> Result<(), StoreError> {
+        *self.shared.settings.lock() = settings.clone();
+        self.call(|admission| admission.configure(settings)).await.map(drop)
+    }
+
+    /// From memory.
+    pub fn stats(&self) -> Stats {
+        let Shared { published, limits, commits, panics, .. } = &*self.shared;
+        let usage = published.volume.usage();
+        let mut stats = Stats {
+            readings_bytes: usage.readings,
+            readings_size: limits.readings_bytes,
+            waveforms_bytes: usage.waveforms,
+            waveforms_size: limits.waveforms_bytes,
+            damaged_bytes: usage.damaged,
+            unreadable: published.volume.unreadable().into_values().collect(),
+            memory_size: limits.memory_bytes,
+            memory: published.memory.usage(),
+            bytes_written: published.volume.bytes_written(),
+            syncs: published.volume.syncs(),
+            commits: commits.load(SeqCst),
+            internal_errors: panics.load(SeqCst),
+            uptime_seconds: self.shared.now().uptime.as_secs_f64(),
+            ..Stats::default()
+        };
+        let Some(state) = published.read() else { return stats };
+        let (mut arrivals, mut times) = (Span::EMPTY, Span::EMPTY);
+        for part in state.parts.iter() {
+            part.outline(|outline| {
+                (arrivals, times) = (arrivals.union(outline.arrivals), times.union(outline.facts.times));
+                stats.readings_retained += outline.readings;
+            });
+        }
+        let ends = |span: Span| (!span.is_empty()).then_some((span.min, span.max)).unzip();
+        ((stats.retained_from, stats.retained_to), (stats.times_from, stats.times_to)) = (ends(arrivals), ends(times));
+        (stats.offset, stats.evicted_up_to, stats.segments) =
+            (state.tables.offset, state.parts.after, state.parts.segments.len());
+        stats.sensors = state.tables.sensors.iter().filter(|row| row.is_live()).count();
+        (stats.open_alerts, stats.gaps) = (state.tables.open_alerts.len(), state.gaps());
+        stats
+    }
+
+    /// Commits what has been submitted, seals the log, and checkpoints. It blocks. Later calls do nothing.
+    pub fn stop(&self) -> io::Result<()> {
+        let Some(threads) = self.threads.lock().take() else { return Ok(()) };
+        let panicked = |_| io::Error::other("a thread of the store panicked");
+        self.router.stop_signal_thread();
+        let signal = threads.signal.join().map_err(panicked);
+        let _ = self.jobs.send(Job::Stop);
+        let writer = threads.writer.join().map_err(panicked);
+        threads.keeper.join().map_err(panicked).and(signal).and(writer)?
+    }
+}
+
+fn run_keeper(shared: &Shared, wakes: &Receiver<()>) {
+    while wakes.recv_timeout(KEEPER_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
+        let _ = shared.upkeep();
+    }
+}

@@ -1,0 +1,154 @@
+//! How a batch reaches the writer, and how its acknowledgement comes back.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use millrace_memory::{Memory, Purpose, Reservation};
+use millrace_model::{Batch, Receipt};
+use millrace_status::Source;
+
+/// Decoded batches waiting for the writer hold at most this much. A larger batch waits until it is alone.
+const QUEUE_BYTES_MAX: usize = 8 << 20;
+/// What a batch weighs before it holds anything, so that the queue's length is bounded too.
+const BATCH_OVERHEAD_BYTES: usize = 512;
+
+/// Why nothing of a batch may be acknowledged.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// Try again later.
+    #[error("the disk is full: {0}")]
+    Full(String),
+    /// Try again later.
+    #[error("the store cannot write: {0}")]
+    Unavailable(String),
+    /// History that would push out newer readings. The store goes on, and the same batch is refused again.
+    #[error("{0}")]
+    WouldEvict(String),
+    #[error("the gateway is stopping")]
+    Stopped,
+}
+
+impl StoreError {
+    /// To store a batch unchecked could count a reading twice, so its sender must try again.
+    pub(super) fn repeats_unknown(error: io::Error) -> StoreError {
+        StoreError::Unavailable(format!("the check for repeats cannot read what is stored: {error}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// Somebody waits for the acknowledgement: commit as soon as possible.
+    Awaited,
+    /// Nobody does: commit within `sync_interval`.
+    Lazy,
+}
+
+/// A batch in the writer's queue.
+pub struct Submission {
+    pub batch: Batch,
+    pub urgency: Urgency,
+    pub source: Arc<Source>,
+    pub new_sensors_max: u64,
+    pub reply: oneshot::Sender<Result<Receipt, StoreError>>,
+    /// Its share of the queue, given back when it is dropped.
+    pub room: QueueRoom,
+    /// What was set aside for committing a large batch. It is kept until the commit has ended.
+    pub reservation: Option<Reservation>,
+}
+
+/// A batch's share of the queue and of the memory budget.
+#[derive(Default)]
+pub struct QueueRoom {
+    _queue: Option<OwnedSemaphorePermit>,
+    _memory: Option<Reservation>,
+}
+
+/// Opens inlets. Clones share one queue.
+#[derive(Clone)]
+pub struct Ingest {
+    deliver: Arc<dyn Fn(Submission) + Send + Sync>,
+    room: Arc<Semaphore>,
+    memory: Memory,
+}
+
+impl Ingest {
+    /// `deliver` must not block. Dropping a submission answers it with [`StoreError::Stopped`].
+    pub fn new(deliver: impl Fn(Submission) + Send + Sync + 'static) -> Ingest {
+        Ingest {
+            deliver: Arc::new(deliver),
+            room: Arc::new(Semaphore::new(QUEUE_BYTES_MAX)),
+            memory: Memory::default(),
+        }
+    }
+
+    /// Counts waiting batches against this budget.
+    pub fn within(self, memory: Memory) -> Ingest {
+        Ingest { memory, ..self }
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// A way in for one connection. Its source may create `new_sensors_max` sensors while the gateway runs.
+    pub fn inlet(&self, source: Arc<Source>, new_sensors_max: u64) -> Inlet {
+        Inlet { ingest: self.clone(), source, new_sensors_max }
+    }
+}
+
+/// Batches submitted through one inlet enter the stream in order.
+#[derive(Clone)]
+pub struct Inlet {
+    ingest: Ingest,
+    source: Arc<Source>,
+    new_sensors_max: u64,
+}
+
+impl Inlet {
+    pub fn source(&self) -> &Arc<Source> {
+        &self.source
+    }
+
+    /// Waits for room in the queue, which is the backpressure, and hands the batch over.
+    ///
+    /// The writer counts the outcome on the source. Dropping the ticket does not withdraw the batch.
+    pub async fn submit(&self, batch: Batch, urgency: Urgency) -> Ticket {
+        self.enqueue(batch, urgency, None).await
+    }
+
+    /// As [`Inlet::submit`], for a batch that was decoded under a reservation. It commits at once, which frees that.
+    pub async fn submit_reserved(&self, batch: Batch, reservation: Reservation) -> Ticket {
+        self.enqueue(batch, Urgency::Awaited, Some(reservation)).await
+    }
+
+    async fn enqueue(&self, mut batch: Batch, urgency: Urgency, reservation: Option<Reservation>) -> Ticket {
+        batch.received.get_or_insert_with(Instant::now);
+        let weight = batch.memory_bytes() + BATCH_OVERHEAD_BYTES;
+        let charge = reservation.is_none().then(|| self.ingest.memory.charge(Purpose::Live, weight));
+        let (reply, ticket) = oneshot::channel();
+        if let Ok(place) = self.ingest.room.clone().acquire_many_owned(weight.min(QUEUE_BYTES_MAX) as u32).await {
+            let room = QueueRoom { _queue: Some(place), _memory: charge };
+            let source = self.source.clone();
+            let new_sensors_max = self.new_sensors_max;
+            (self.ingest.deliver)(Submission { batch, urgency, source, new_sensors_max, reply, room, reservation });
+        }
+        Ticket(ticket)
+    }
+}
+
+/// Resolves to a receipt only once the batch is on disk.
+#[derive(Debug)]
+pub struct Ticket(oneshot::Receiver<Result<Receipt, StoreError>>);
+
+impl Future for Ticket {
+    type Output = Result<Receipt, StoreError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|answer| answer.unwrap_or(Err(StoreError::Stopped)))
+    }
+}

@@ -1,0 +1,192 @@
+//! The upkeep behind the writer: sealing full logs, and checkpointing the tables within their share of the budget.
+//!
+//! It runs on a thread of its own. A writer that needs room, or gets too far ahead, takes its lock and does the same work.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::ages::Ages;
+use super::budget::{Budget, Need};
+use super::settings::Limits;
+use crate::disk::{READ_PATIENCE, Unreadable, Volume};
+use crate::stream::files::Name;
+use crate::stream::{Log, Segment};
+use crate::tables::{Published, TableFile};
+use millrace_derive::Moment;
+use millrace_memory::Memory;
+
+/// Compacting rewrites the file, which a stop has time for only if it is small.
+const COMPACTED_BYTES_MAX: u64 = 32 << 20;
+
+/// Logs are recycled if `readings_size` holds at least this many.
+const SPARE_LOG_SHARE: u64 = 64;
+/// How often the places that could not be read are tried again.
+const REREAD_INTERVAL: Duration = Duration::from_secs(10);
+/// While an unreadable file keeps the store from storing, waiting loses data too. It is given up at this many failures,
+/// which take about two minutes.
+const BLOCKED_TRIES_MAX: u32 = 30;
+/// The table file can be rebuilt, so it is not worth so long a wait.
+const TABLE_FILE_TRIES_MAX: u32 = 6;
+
+pub(super) fn closed() -> io::Error {
+    io::Error::other("the store is not open")
+}
+
+pub struct Keeper {
+    pub(super) published: Arc<Published>,
+    pub(super) budget: Arc<Budget>,
+    /// Set by any error. Nothing more is done until [`Keeper::recover`] has succeeded.
+    pub(super) failure: Option<(io::ErrorKind, String)>,
+    pub(super) checkpointed_at: Duration,
+    pub(super) has_checkpointed: bool,
+    /// `None` until the store has been opened.
+    pub(super) ages: Option<Ages>,
+    /// The store was found over its budget, as after `readings_size` has been lowered, and has not yet evicted.
+    pub(super) is_shrinking: bool,
+    reread_at: Duration,
+    /// Eviction has met a read error, and waits for the next rereading unless the writer needs the room.
+    eviction_waits: bool,
+}
+
+impl Keeper {
+    pub fn new(volume: Volume, limits: Limits) -> Keeper {
+        Keeper {
+            published: Arc::new(Published::new(volume, Memory::new(limits.memory_bytes))),
+            budget: Arc::new(Budget::new(limits)),
+            failure: Some((io::ErrorKind::Other, closed().to_string())),
+            checkpointed_at: Duration::ZERO,
+            has_checkpointed: false,
+            ages: None,
+            is_shrinking: false,
+            reread_at: Duration::ZERO,
+            eviction_waits: false,
+        }
+    }
+
+    pub(super) fn shared(&self) -> (Arc<Published>, Arc<Budget>) {
+        (self.published.clone(), self.budget.clone())
+    }
+
+    pub(super) fn check(&self) -> io::Result<()> {
+        match &self.failure {
+            Some((kind, message)) => Err(io::Error::new(*kind, message.clone())),
+            None if self.published.tables_damaged().load(Relaxed) => Err(io::Error::other("the table file is damaged")),
+            None if !self.tables_are_usable() => Err(self.table_failure()),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn tables_are_usable(&self) -> bool {
+        self.published.read().is_some_and(|state| state.file.is_usable())
+    }
+
+    fn table_failure(&self) -> io::Error {
+        let cause = self.published.volume.read_error(TableFile::NAME);
+        cause.unwrap_or_else(|| io::Error::other("the table file has failed, and is opened again"))
+    }
+
+    pub(super) fn attempt(&mut self, work: impl FnOnce(&mut Keeper) -> io::Result<()>) -> io::Result<()> {
+        self.check()?;
+        let outcome = work(self);
+        // Attempts nest, and a failure counts once.
+        if let Err(error) = &outcome
+            && self.failure.is_none()
+        {
+            self.failure = Some((error.kind(), error.to_string()));
+            self.count_if_unreadable(error);
+        }
+        outcome
+    }
+
+    /// Counts an error that has stopped the store against the file that could not be read, if that is its cause.
+    pub(super) fn count_if_unreadable(&self, error: &io::Error) {
+        if let Some(unreadable) = Unreadable::of(error) {
+            self.count_blocked_by(&unreadable.file);
+        }
+    }
+
+    pub(super) fn count_blocked_by(&self, file: &str) {
+        let tries_max = if file == TableFile::NAME { TABLE_FILE_TRIES_MAX } else { BLOCKED_TRIES_MAX };
+        let wait = READ_PATIENCE / tries_max;
+        self.published.volume.retry_unreadable(|name| if name == file { wait } else { Duration::ZERO });
+    }
+
+    /// Does whatever is due, and leaves room for `need`.
+    pub(super) fn work(&mut self, now: Moment, need: Need) -> io::Result<()> {
+        self.attempt(|keeper| {
+            keeper.budget.watch_free_space(&keeper.published.volume)?;
+            keeper.reread(now);
+            let sealed = keeper.seal()?;
+            if sealed || keeper.checkpoint_is_due(now) {
+                keeper.checkpoint()?;
+                keeper.checkpointed_at = now.uptime;
+            }
+            keeper.evict_if_readable(now, need)
+        })
+    }
+
+    fn reread(&mut self, now: Moment) {
+        if now.uptime >= self.reread_at + REREAD_INTERVAL {
+            self.reread_at = now.uptime;
+            self.eviction_waits = false;
+            self.published.volume.retry_unreadable(|_| REREAD_INTERVAL);
+        }
+    }
+
+    /// Eviction works ahead of need, so a file that it cannot read stops the store only once a commit has no room.
+    fn evict_if_readable(&mut self, now: Moment, need: Need) -> io::Result<()> {
+        let is_needed = need.frame_bytes > 0 || need.sample_bytes > 0;
+        if self.eviction_waits && !is_needed {
+            return Ok(());
+        }
+        let Err(error) = self.evict(now, need) else { return Ok(()) };
+        if is_needed || self.is_amid_checkpoint() || Unreadable::of(&error).is_none() {
+            return Err(error);
+        }
+        tracing::warn!("eviction waits: {error}");
+        self.eviction_waits = true;
+        Ok(())
+    }
+
+    /// Seals the log that the writer has left, if there is one.
+    fn seal(&mut self) -> io::Result<bool> {
+        let frozen = self.published.read().and_then(|state| state.parts.heads.split_last()?.1.first().cloned());
+        let Some(head) = frozen else { return Ok(false) };
+        let segment = Segment::seal(&self.published.volume, &head.read())?;
+        let after = segment.outline.after;
+        let mut state = self.published.write().ok_or_else(closed)?;
+        state.parts.seal_oldest(segment);
+        state.frozen_log_bytes = 0;
+        drop(state);
+        if self.has_room_for_spare_log() {
+            Log::recycle(&self.published.volume, after)?;
+        } else {
+            self.published.volume.remove(&Name::Log(after).to_string())?;
+        }
+        Ok(true)
+    }
+
+    /// Recycled logs hold the room of two full ones at all times, which a small store needs for readings.
+    fn has_room_for_spare_log(&self) -> bool {
+        let limits = &self.budget.limits;
+        limits.readings_bytes >= SPARE_LOG_SHARE * limits.log_bytes_max && !self.budget.disk_is_nearly_full()
+    }
+
+    /// Ends the store's use. The writer has rotated, so all that is left on disk is sealed and checkpointed.
+    pub(super) fn close(&mut self, now: Moment) -> io::Result<()> {
+        let finished = self.work(now, Need::default()).and_then(|()| Log::remove_spare(&self.published.volume));
+        self.failure = Some((io::ErrorKind::Other, closed().to_string()));
+        let Some(state) = self.published.replace(None) else { return finished };
+        let small = self.published.volume.allocated_bytes(TableFile::NAME) <= COMPACTED_BYTES_MAX;
+        match Arc::try_unwrap(state.file) {
+            Ok(mut file) if finished.is_ok() && self.has_checkpointed && small => {
+                file.compact().unwrap_or_else(|error| tracing::debug!(%error, "the table file is not compacted"));
+            }
+            Ok(_) => {}
+            Err(shared) => shared.revoke(),
+        }
+        finished
+    }
+}

@@ -1,0 +1,145 @@
+//! Which segments may hold a sensor's readings of some time, without reading the index of each.
+//!
+//! A segment's outline spans all its sensors, so one stuck clock makes every segment seem to hold every time. The
+//! segments are therefore seen as a tree, eight to a node, and a search remembers what each sensor's own readings
+//! span under the nodes that it has been through. The next search passes those over, and reads a few index pages.
+
+use std::io;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::lookup::{Lookup, Reach, Shared};
+use crate::stream::{Part, Segment};
+use millrace_model::{Offset, SensorId, Span};
+
+const CHILDREN: usize = 8;
+const ENTRIES_MAX: usize = 56 << 10;
+
+/// The segments from number `first` on, `width` of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Node {
+    first: usize,
+    /// A power of [`CHILDREN`], of which `first` is a multiple.
+    width: usize,
+}
+
+impl Node {
+    fn children_newest_first(self) -> impl Iterator<Item = Node> {
+        let width = self.width / CHILDREN;
+        (0..CHILDREN).rev().map(move |child| Node { first: self.first + child * width, width })
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Directory {
+    /// The last offset of each segment, as of the last search.
+    ends: Vec<Offset>,
+    /// The number of the first of them. A segment keeps its number while older ones are evicted.
+    first_number: usize,
+    /// Each covers all the sensor's readings under a node whose segments are all sealed. It may be wider.
+    reaches: HashMap<(Node, SensorId), Reach>,
+}
+
+impl Directory {
+    pub fn bytes(&self) -> usize {
+        self.reaches.capacity() * size_of::<((Node, SensorId), Reach)>()
+    }
+
+    /// Takes each lookup through the segments that it may want, newest first. `span` holds all the suspects' times.
+    pub fn search(
+        &mut self,
+        segments: &[Arc<Segment>],
+        span: Span,
+        lookups: &mut [Lookup<'_>],
+        shared: &mut Shared<'_>,
+    ) -> io::Result<()> {
+        self.follow(segments);
+        let mut root = Node { first: 0, width: 1 };
+        while root.width < self.first_number + segments.len() {
+            root.width *= CHILDREN;
+        }
+        let mut walk = Walk { directory: self, segments, span, shared };
+        walk.search(root, &mut Vec::from_iter(lookups)).map(drop)
+    }
+
+    /// Segments only ever leave at the front and join at the back.
+    fn follow(&mut self, segments: &[Arc<Segment>]) {
+        let oldest_end = segments.first().map_or(Offset::MAX, |segment| segment.outline.last);
+        let evicted = self.ends.partition_point(|end| *end < oldest_end);
+        if evicted > 0 {
+            self.ends.drain(..evicted);
+            self.first_number += evicted;
+            self.reaches.retain(|(node, _), _| node.first + node.width > self.first_number);
+        }
+        let joined = segments.iter().skip(self.ends.len());
+        self.ends.extend(joined.map(|segment| segment.outline.last));
+    }
+
+    fn remember(&mut self, node: Node, sensor: SensorId, reach: Reach) {
+        // The narrowest nodes are the most numerous, and the quickest to go through again.
+        let mut width = CHILDREN;
+        if self.reaches.len() >= ENTRIES_MAX {
+            while self.reaches.len() > ENTRIES_MAX / 2 {
+                self.reaches.retain(|(node, _), _| node.width > width);
+                width *= CHILDREN;
+            }
+        }
+        self.reaches.insert((node, sensor), reach);
+    }
+}
+
+struct Walk<'a, 'b> {
+    directory: &'a mut Directory,
+    segments: &'a [Arc<Segment>],
+    span: Span,
+    shared: &'a mut Shared<'b>,
+}
+
+impl<'a> Walk<'a, '_> {
+    fn segments_under(&self, node: Node) -> &'a [Arc<Segment>] {
+        let place = |number: usize| number.saturating_sub(self.directory.first_number).min(self.segments.len());
+        &self.segments[place(node.first)..place(node.first + node.width)]
+    }
+
+    /// Returns for each lookup a reach that covers its sensor's readings under the node.
+    fn search(&mut self, node: Node, lookups: &mut [&mut Lookup<'_>]) -> io::Result<Vec<Reach>> {
+        let segments = self.segments_under(node);
+        let of_all = segments.iter().fold(Reach::EMPTY, |all, segment| all.union(Reach::of(&segment.outline.facts)));
+        if !of_all.overlaps(self.span) {
+            return Ok(vec![of_all; lookups.len()]);
+        }
+        if node.width == 1 {
+            return lookups.iter_mut().map(|lookup| lookup.search(Part::Sealed(&segments[0]), self.shared)).collect();
+        }
+
+        let mut reaches = Vec::with_capacity(lookups.len());
+        let mut descending = Vec::new();
+        let mut places = Vec::new();
+        for (place, lookup) in lookups.iter_mut().enumerate() {
+            let reach = self.directory.reaches.get(&(node, lookup.sensor())).copied().unwrap_or(of_all);
+            reaches.push(reach);
+            if lookup.wants(reach, self.shared.stored) {
+                descending.push(&mut **lookup);
+                places.push(place);
+            }
+        }
+        if descending.is_empty() {
+            return Ok(reaches);
+        }
+        let mut found = vec![Reach::EMPTY; descending.len()];
+        for child in node.children_newest_first() {
+            for (reach, of_child) in found.iter_mut().zip(self.search(child, &mut descending)?) {
+                *reach = reach.union(of_child);
+            }
+        }
+        let is_complete = node.first + node.width <= self.directory.first_number + self.segments.len();
+        for ((place, lookup), reach) in places.into_iter().zip(descending).zip(found) {
+            reaches[place] = reaches[place].intersection(reach);
+            if is_complete && reaches[place] != of_all {
+                self.directory.remember(node, lookup.sensor(), reaches[place]);
+            }
+        }
+        Ok(reaches)
+    }
+}

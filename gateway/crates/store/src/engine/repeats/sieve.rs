@@ -1,0 +1,101 @@
+//! A Bloom filter over one log's readings. Two connections that take turns make half of all readings late ones, and
+//! this answers "not a repeat" for them without decoding a column.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
+use millrace_model::{Offset, SensorId, Time};
+
+/// Four bits are set for each reading, all in one word. At 16 bits a reading, about one in 200 passes wrongly.
+const READINGS_PER_WORD: u64 = 4;
+
+/// Readings whose times agree above this bit (67 ms) get neighbouring words for neighbouring sensors, so that a sweep
+/// over a plant walks through memory.
+const MOMENT_BITS: u32 = 26;
+
+/// A very quick sensor, or one whose clock is frozen, would fill its word until everything passed. So a word with this
+/// many bits takes no more, and later readings are scattered by their values too.
+const CROWDED_BITS: u32 = 28;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fingerprint {
+    moment: u32,
+    /// Takes the place of `moment` where that leads to a crowded word.
+    scatter: u32,
+    sensor: u32,
+    bits: u64,
+}
+
+impl Fingerprint {
+    #[inline]
+    pub fn of(SensorId(sensor): SensorId, (time, value): (Time, u64)) -> Fingerprint {
+        let hasher = FixedState::default();
+        let moment = hasher.hash_one(time.0 >> MOMENT_BITS) as u32;
+        let hash = hasher.hash_one((time.0, value));
+        let bits = (0..4).fold(0, |bits, n| bits | 1 << (hash >> (6 * n) & 63));
+        Fingerprint { moment, scatter: (hash >> 32) as u32, sensor, bits }
+    }
+
+    /// For a filter over one sensor's readings, where there is no sweep to follow.
+    pub fn scattered(key: (Time, u64)) -> Fingerprint {
+        let print = Fingerprint::of(SensorId(0), key);
+        Fingerprint { moment: print.scatter, ..print }
+    }
+}
+
+#[derive(Debug)]
+pub struct Sieve {
+    /// It has seen the readings after this offset.
+    pub after: Offset,
+    words: Vec<u64>,
+}
+
+impl Sieve {
+    pub fn new(after: Offset, readings: u64) -> Sieve {
+        Sieve { after, words: vec![0; readings.div_ceil(READINGS_PER_WORD).max(1) as usize] }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.words)
+    }
+
+    #[inline]
+    fn place(&self, hash: u32, sensor: u32) -> usize {
+        let words = self.words.len() as u64;
+        let place = ((u64::from(hash) * words) >> 32) + u64::from(sensor);
+        (if place < words { place } else { place % words }) as usize
+    }
+
+    #[inline]
+    pub fn add(&mut self, print: Fingerprint) {
+        let mut place = self.place(print.moment, print.sensor);
+        if self.words[place].count_ones() >= CROWDED_BITS {
+            place = self.place(print.scatter, print.sensor);
+        }
+        self.words[place] |= print.bits;
+    }
+
+    #[inline]
+    pub fn may_hold(&self, print: Fingerprint) -> bool {
+        let holds = |word: u64| word & print.bits == print.bits;
+        let word = self.words[self.place(print.moment, print.sensor)];
+        // Bits are never cleared, so a word that was crowded at an `add` still is.
+        holds(word) || (word.count_ones() >= CROWDED_BITS && holds(self.words[self.place(print.scatter, print.sensor)]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sieve_still_tells_readings_apart_when_a_clock_is_frozen() {
+        let print = |value: u32| Fingerprint::of(SensorId(3), (Time(5), f64::from(value).to_bits()));
+        let mut sieve = Sieve::new(0, 20_000);
+        (0..10_000).for_each(|value| sieve.add(print(value)));
+        assert!((0..10_000).all(|value| sieve.may_hold(print(value))));
+        let passed = (10_000..20_000).filter(|value| sieve.may_hold(print(*value))).count();
+        assert!(passed < 1000, "{passed} of 10,000 new readings passed");
+    }
+}

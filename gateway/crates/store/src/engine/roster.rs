@@ -1,0 +1,302 @@
+//! The writer's own view of the catalog, which runs ahead of the tables by the events not yet committed.
+//!
+//! It decides whether a sensor has room: by count, by its share of the disk, and by memory. A deleted sensor counts
+//! against none of these for long. It keeps its row, and so its history, only until the room is wanted, and is then purged.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::settings::Limits;
+use crate::tables::{Coverage, Tables};
+use millrace_derive::Settings;
+use millrace_memory::{Exhausted, Memory, Purpose, Reservation};
+use millrace_model::{Meta, Offset, SensorId, SensorInfo, SensorMap, Span, Time, quote};
+
+/// What a sensor takes besides its name, unit and tags: its rows and index entries here, in the tables and in the
+/// deriver, and its series in a head. What rules and waveforms add counts under [`Purpose::Rules`].
+const SENSOR_BYTES: usize = 780;
+/// The reservation moves in steps, since each move takes a lock.
+const RESERVATION_STEP_BYTES: usize = 64 << 10;
+const PURGED_AT_ONCE_MAX: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoRoom {
+    #[error("{} would be a new sensor, and sensors_max ({sensors_max}) is reached", quote(name))]
+    SensorsMax { name: Arc<str>, sensors_max: usize },
+    #[error("the catalog has no room for {}: it may take a sixteenth of readings_size", quote(name))]
+    Disk { name: Arc<str> },
+    #[error("the catalog has no room for {}: {cause}", quote(name))]
+    Memory { name: Arc<str>, cause: Exhausted },
+    /// Purge these, the sensors that were deleted longest ago, and try again.
+    #[error("deleted sensors hold the catalog's room")]
+    HeldByDeleted(Vec<SensorId>),
+}
+
+#[derive(Debug)]
+pub struct Known {
+    pub info: Arc<SensorInfo>,
+    pub live: bool,
+    /// Whether it has readings, and a deletion keeps them all out of `latest`.
+    pub hidden: bool,
+    memory_bytes: u32,
+    /// Of its last deletion; meaningless while it is live.
+    deleted_at: Offset,
+    /// Of the last payload's unit and tags, so that an unchanged hint costs one comparison.
+    pub hint_hash: u64,
+    /// A reading outside both of these cannot be a repeat.
+    pub times: Coverage,
+    pub claims: Span,
+}
+
+impl Known {
+    fn new(info: Arc<SensorInfo>) -> Known {
+        Known {
+            info,
+            live: false,
+            hidden: false,
+            memory_bytes: 0,
+            deleted_at: 0,
+            hint_hash: 0,
+            times: Coverage::default(),
+            claims: Span::EMPTY,
+        }
+    }
+
+    #[inline]
+    pub fn may_hold(&self, given: Time) -> bool {
+        self.times.may_hold(given) || self.claims.contains(given)
+    }
+
+    fn weight(&self) -> Weight {
+        Weight { sensors: 1, stored_bytes: self.info.stored_bytes(), memory_bytes: self.memory_bytes as usize }
+    }
+}
+
+/// What some sensors take.
+#[derive(Clone, Copy, Debug, Default)]
+struct Weight {
+    sensors: usize,
+    stored_bytes: u64,
+    memory_bytes: usize,
+}
+
+impl Weight {
+    fn plus(self, other: Weight) -> Weight {
+        Weight {
+            sensors: self.sensors + other.sensors,
+            stored_bytes: self.stored_bytes + other.stored_bytes,
+            memory_bytes: self.memory_bytes + other.memory_bytes,
+        }
+    }
+
+    fn minus(self, other: Weight) -> Weight {
+        Weight {
+            sensors: self.sensors - other.sensors,
+            stored_bytes: self.stored_bytes - other.stored_bytes,
+            memory_bytes: self.memory_bytes - other.memory_bytes,
+        }
+    }
+}
+
+/// A row of the catalog before the config has had its say.
+#[derive(Clone)]
+pub struct Layers {
+    pub declared: Option<Arc<Meta>>,
+    pub reported: Option<Arc<Meta>>,
+    pub feature: bool,
+}
+
+#[derive(Debug)]
+pub struct Roster {
+    ids: HashMap<Arc<str>, SensorId>,
+    pub sensors: SensorMap<Known>,
+    pub settings: Arc<Settings>,
+    /// In the order of their deletion.
+    deleted: BTreeSet<(Offset, SensorId)>,
+    live: Weight,
+    /// Of the live and the deleted together.
+    all: Weight,
+    sensors_max: usize,
+    bytes_max: u64,
+    reservation: Reservation,
+}
+
+impl Roster {
+    pub fn new(tables: &Tables, settings: Arc<Settings>, limits: &Limits, memory: &Memory) -> Roster {
+        let mut roster = Roster {
+            ids: tables.names.iter().map(|(name, id)| (name.clone(), *id)).collect(),
+            sensors: SensorMap::default(),
+            settings,
+            deleted: BTreeSet::new(),
+            live: Weight::default(),
+            all: Weight::default(),
+            sensors_max: limits.sensors_max,
+            bytes_max: limits.catalog_bytes_max,
+            reservation: memory.charge(Purpose::Sensors, 0),
+        };
+        for row in tables.sensors.iter() {
+            let known = Known {
+                live: row.is_live(),
+                hidden: row.last_seen.is_some() && row.latest().is_none(),
+                memory_bytes: roster.memory_bytes(&row.info) as u32,
+                deleted_at: row.deleted_at(),
+                times: row.times,
+                claims: row.claims,
+                ..Known::new(row.info.clone())
+            };
+            roster.all = roster.all.plus(known.weight());
+            if known.live {
+                roster.live = roster.live.plus(known.weight());
+            } else {
+                roster.deleted.insert((known.deleted_at, row.info.id));
+            }
+            roster.sensors.insert(row.info.id.index(), known);
+        }
+        roster.reservation.resize(reserved_for(roster.all));
+        roster
+    }
+
+    #[inline]
+    pub fn find(&self, name: &str) -> Option<SensorId> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn live(&self, id: Option<SensorId>) -> Option<&Known> {
+        id.map(|id| &self.sensors[id.index()]).filter(|known| known.live)
+    }
+
+    #[inline]
+    pub fn hash_hint(&self, text: &str) -> u64 {
+        self.ids.hasher().hash_one(text)
+    }
+
+    /// A deleted sensor comes back without what was said of it.
+    pub fn layers(&self, id: Option<SensorId>) -> Layers {
+        let info = self.live(id).map(|known| &known.info);
+        Layers {
+            declared: info.and_then(|info| info.declared.clone()),
+            reported: info.and_then(|info| info.reported.clone()),
+            feature: info.is_some_and(|info| info.feature),
+        }
+    }
+
+    /// Swaps a row decoded from the log for the equal one held here, so that it is in memory once.
+    pub fn share(&self, info: &mut Arc<SensorInfo>) {
+        if let Some(known) = self.sensors.get(info.id.index()).filter(|known| known.info == *info) {
+            *info = known.info.clone();
+        }
+    }
+
+    /// Creates, revives or changes a sensor. Gives its number, and its new row unless nothing has changed.
+    pub fn set(&mut self, name: &str, layers: Layers) -> Result<(SensorId, Option<Arc<SensorInfo>>), NoRoom> {
+        let id = self.find(name).unwrap_or(SensorId(self.sensors.end() as u32));
+        let info = self.row_for(id, name, layers);
+        let earlier = self.sensors.get(id.index());
+        let earlier_live = earlier.filter(|known| known.live);
+        if earlier_live.is_some_and(|known| known.info == info) {
+            return Ok((id, None));
+        }
+        let weight = Weight { sensors: 1, stored_bytes: info.stored_bytes(), memory_bytes: self.memory_bytes(&info) };
+        let live = self.live.plus(weight).minus(earlier_live.map(Known::weight).unwrap_or_default());
+        let all = self.all.plus(weight).minus(earlier.map(Known::weight).unwrap_or_default());
+        self.take_room(&info, live, all)?;
+
+        self.ids.insert(info.name.clone(), id);
+        let known = self.sensors.get_or_insert_with(id.index(), || Known::new(info.clone()));
+        self.deleted.remove(&(known.deleted_at, id));
+        known.info = info.clone();
+        known.live = true;
+        known.memory_bytes = weight.memory_bytes as u32;
+        Ok((id, Some(info)))
+    }
+
+    fn row_for(&self, id: SensorId, name: &str, layers: Layers) -> Arc<SensorInfo> {
+        let name = self.sensors.get(id.index()).map_or_else(|| Arc::from(name), |known| known.info.name.clone());
+        let meta = Arc::new(effective(&self.settings, &name, &layers));
+        let Layers { declared, reported, feature } = layers;
+        let info = Arc::new(SensorInfo { id, name, meta, declared, reported, feature });
+        info.sharing_layers(self.predecessor(id))
+    }
+
+    fn predecessor(&self, id: SensorId) -> Option<&SensorInfo> {
+        self.sensors.get(id.index().checked_sub(1)?).map(|known| &*known.info)
+    }
+
+    fn memory_bytes(&self, info: &SensorInfo) -> usize {
+        SENSOR_BYTES + info.name.len() + info.layer_bytes(self.predecessor(info.id))
+    }
+
+    /// Moves to these totals for the sake of `sensor`. What does not grow is allowed even beyond a limit.
+    fn take_room(&mut self, sensor: &SensorInfo, live: Weight, all: Weight) -> Result<(), NoRoom> {
+        let name = || sensor.name.clone();
+        if live.sensors > self.live.sensors.max(self.sensors_max) {
+            return Err(NoRoom::SensorsMax { name: name(), sensors_max: self.sensors_max });
+        }
+        if live.stored_bytes > self.live.stored_bytes.max(self.bytes_max) {
+            return Err(NoRoom::Disk { name: name() });
+        }
+        // The quarter on top lets a full catalog replace a machine without losing the old one's history at once.
+        let is_overfull = all.stored_bytes > self.all.stored_bytes.max(self.bytes_max + self.bytes_max / 4);
+        if is_overfull && let Some(deleted) = self.longest_deleted(sensor.id) {
+            return Err(NoRoom::HeldByDeleted(deleted));
+        }
+        if let Err(cause) = self.reservation.try_resize(reserved_for(all)) {
+            let purge = self.longest_deleted(sensor.id).map(NoRoom::HeldByDeleted);
+            return Err(purge.unwrap_or(NoRoom::Memory { name: name(), cause }));
+        }
+        self.live = live;
+        self.all = all;
+        Ok(())
+    }
+
+    /// A small part of the deleted sensors, or `None` if none can be purged.
+    fn longest_deleted(&self, spared: SensorId) -> Option<Vec<SensorId>> {
+        // The highest number stays, since after a start it tells which comes next.
+        let may_go = |id: &SensorId| *id != spared && id.index() + 1 < self.sensors.end();
+        let count = (self.deleted.len() / 16).clamp(1, PURGED_AT_ONCE_MAX);
+        let oldest = Vec::from_iter(self.deleted.iter().map(|(_, id)| *id).filter(may_go).take(count));
+        (!oldest.is_empty()).then_some(oldest)
+    }
+
+    /// For a live sensor, whose tombstone has this offset.
+    pub fn delete(&mut self, id: SensorId, offset: Offset) {
+        let known = &mut self.sensors[id.index()];
+        known.live = false;
+        known.hidden = !known.times.span.is_empty();
+        known.deleted_at = offset;
+        known.hint_hash = 0;
+        self.live = self.live.minus(known.weight());
+        self.deleted.insert((offset, id));
+    }
+
+    /// For a deleted sensor. Gives its name.
+    pub fn purge(&mut self, id: SensorId) -> Arc<str> {
+        let known = self.sensors.remove(id.index()).expect("only known sensors are purged");
+        self.deleted.remove(&(known.deleted_at, id));
+        // After damage to the stream, a later sensor may have the same name.
+        if self.find(&known.info.name) == Some(id) {
+            self.ids.remove(&known.info.name);
+        }
+        self.all = self.all.minus(known.weight());
+        self.reservation.resize(reserved_for(self.all));
+        known.info.name.clone()
+    }
+}
+
+fn reserved_for(sensors: Weight) -> usize {
+    sensors.memory_bytes.next_multiple_of(RESERVATION_STEP_BYTES)
+}
+
+/// Config beats `PUT`, which beats the payload.
+pub fn effective(settings: &Settings, name: &str, layers: &Layers) -> Meta {
+    let mut meta = layers.reported.as_deref().cloned().unwrap_or_default();
+    layers.declared.iter().for_each(|declared| meta.overlay(declared));
+    let mut configured = settings.meta(name);
+    configured.unit.take_if(|_| layers.feature);
+    meta.overlay(&configured);
+    meta.unit.take_if(|unit| unit.is_empty());
+    meta
+}

@@ -1,0 +1,170 @@
+//! Takes one job into the draft, so that whatever goes wrong with it harms no other.
+//!
+//! After a panic, nothing that admission holds in memory is trusted. The draft is cut back to where the job began, and
+//! is committed for the jobs before it. Admission is then made anew from the tables, and a batch is admitted once more
+//! without the message that met the bug.
+
+use std::io;
+use std::ops::Range;
+
+use super::Runner;
+use crate::engine::admission::{Admission, Offer};
+use crate::engine::inlet::{StoreError, Submission, Urgency};
+use crate::engine::shared::{Call, Job};
+use crate::engine::signal::{Prepared, Wave};
+use crate::engine::writer::Committed;
+use millrace_model::{Batch, Panic, Receipt, catch_panic, quote};
+
+/// Each panic costs a commit and a new admission. A batch that has more is rejected whole.
+const PANICS_IN_A_BATCH_MAX: usize = 8;
+
+/// The inner error concerns one job. The outer one is the store's.
+type Contained<T, E> = io::Result<Result<T, E>>;
+
+impl Runner {
+    /// Returns whether to go on.
+    pub(super) fn take(&mut self, job: Job) -> io::Result<bool> {
+        match job {
+            Job::Stop => return Ok(false),
+            Job::Batch(submission, prepared) => self.take_batch(submission, prepared)?,
+            Job::Features { features, generation, ended } => {
+                if self.writer.is_some() && generation == self.shared.generation() {
+                    self.advance(ended);
+                    // The waveforms are stored, so features that meet a bug can be worked out again.
+                    let _ = self.contain(|admission| admission.features(&features))?;
+                }
+            }
+            Job::Call { call, asked } => {
+                self.advance(asked);
+                self.take_call(call)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn take_call(&mut self, call: Call) -> io::Result<()> {
+        if self.writer.is_none() {
+            call(None)(Err(self.refusal()));
+            return Ok(());
+        }
+        // A call that panics is dropped, which answers it.
+        if let Ok(waiter) = self.contain(|admission| call(Some(admission)))? {
+            self.waiters.push(waiter);
+            self.pacing.note_awaited();
+        }
+        Ok(())
+    }
+
+    fn take_batch(&mut self, submission: Submission, prepared: Option<Prepared>) -> io::Result<()> {
+        let Submission { batch, source, new_sensors_max, urgency, reply, reservation, .. } = submission;
+        let allowed = new_sensors_max.saturating_sub(source.sensors_created());
+        let mut quota = allowed;
+        let admitted = self.admit(&batch, prepared.as_ref(), &mut quota);
+        let flight = prepared.map(|prepared| prepared.flight);
+
+        let receipt = match admitted {
+            Ok(Ok(receipt)) => receipt,
+            Ok(Err(refusal)) => {
+                flight.inspect(|flight| flight.abandon());
+                let _ = reply.send(Err(refusal));
+                return Ok(());
+            }
+            Err(error) => {
+                // It is told of the store's failure with all the others.
+                self.waiters.push(Box::new(move |failed| drop(reply.send(failed.map(|_| Receipt::default())))));
+                return Err(error);
+            }
+        };
+        source.settle(&Receipt::default(), allowed - quota);
+        if urgency == Urgency::Awaited {
+            self.pacing.note_awaited();
+        }
+        self.waiters.push(Box::new(move |committed: Result<Committed, StoreError>| {
+            drop(flight);
+            drop(reservation);
+            if committed.is_ok() {
+                source.settle(&receipt, 0);
+            }
+            let _ = reply.send(committed.map(|_| receipt));
+        }));
+        Ok(())
+    }
+
+    /// `quota` counts down the sensors that the batch's source may still create.
+    fn admit(&mut self, batch: &Batch, prepared: Option<&Prepared>, quota: &mut u64) -> Contained<Receipt, StoreError> {
+        let is_outdated = prepared.is_some_and(|prepared| prepared.generation != self.shared.generation());
+        if self.writer.is_none() || is_outdated {
+            return Ok(Err(self.refusal()));
+        }
+        if let Some(reason) = self.shared.limits.refusal(batch) {
+            return Ok(Ok(self.reject_whole(batch, reason)));
+        }
+        let waves: &[Wave] = match prepared.map(Prepared::waves).transpose() {
+            Ok(waves) => waves.unwrap_or_default(),
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        self.advance(self.shared.arrival(batch));
+
+        let published = self.shared.published.clone();
+        let mut left_out: Vec<(Range<usize>, String)> = Vec::new();
+        loop {
+            let mut offer = Offer { batch, waves, left_out: &left_out, quota: *quota, item: None };
+            let panic = match self.contain(|admission| admission.batch(&published, &mut offer))? {
+                Ok(admitted) => {
+                    *quota = offer.quota;
+                    return Ok(admitted);
+                }
+                Err(panic) => panic,
+            };
+            prepared.inspect(|prepared| prepared.flight.abandon());
+            match offer.item.filter(|_| left_out.len() < PANICS_IN_A_BATCH_MAX) {
+                Some(item) => left_out.push(culprit(batch, item, &panic)),
+                None => return Ok(Ok(self.reject_whole(batch, format!("the message is not stored, after {panic}")))),
+            }
+        }
+    }
+
+    fn reject_whole(&self, batch: &Batch, reason: String) -> Receipt {
+        let mut receipt = batch.receipt.clone();
+        receipt.reject(None, reason);
+        receipt.rejected += batch.len().saturating_sub(1) as u64;
+        receipt.offset = self.writer.as_ref().map_or(0, |writer| writer.admission.draft.last);
+        receipt
+    }
+
+    /// Runs `work`, and undoes it if it panics.
+    fn contain<T>(&mut self, work: impl FnOnce(&mut Admission) -> T) -> Contained<T, Panic> {
+        let admission = &mut self.writer.as_mut().expect("a job is only admitted while there is a writer").admission;
+        let mark = admission.draft.mark(admission.waves.as_ref());
+        let panic = match catch_panic(|| work(admission)) {
+            Ok(result) => return Ok(Ok(result)),
+            Err(panic) => panic,
+        };
+        self.shared.count_panic();
+        admission.draft.cut_back(mark, &mut admission.waves);
+        self.commit()?;
+        let settings = self.shared.settings.lock().clone();
+        if let Some(writer) = &mut self.writer {
+            writer.renew_admission(settings, self.reached)?;
+        }
+        Ok(Err(panic))
+    }
+}
+
+/// The items of the message that holds item number `item`, and why they are rejected.
+fn culprit(batch: &Batch, item: usize, panic: &Panic) -> (Range<usize>, String) {
+    let mut message = 0..batch.len();
+    let mut sensor = "";
+    for (index, other) in batch.items().enumerate() {
+        if index == item {
+            sensor = other.sensor();
+        }
+        if other.ends_message && index < item {
+            message.start = index + 1;
+        } else if other.ends_message {
+            message.end = index + 1;
+            break;
+        }
+    }
+    (message, format!("the message with {} is not stored, after {panic}", quote(sensor)))
+}

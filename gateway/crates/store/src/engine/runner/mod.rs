@@ -1,0 +1,282 @@
+//! The writer's thread: takes jobs, commits when that is due, answers, and recovers after a failure.
+//!
+//! Trouble has two sizes. What concerns one batch, such as a bug that it meets, costs only that batch: see `intake`.
+//! A failed write leaves memory ahead of the disk, so the writer is dropped, all that waits is refused, and the store
+//! is opened again from the disk.
+
+mod intake;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
+use std::time::Duration;
+
+use super::inlet::StoreError;
+use super::pacing::{Gathered, Pacing};
+use super::recovery::{OpenError, Progress};
+use super::settings::StoreSettings;
+use super::shared::{Job, Shared, Waiter};
+use super::traps::{self, Trap};
+use super::writer::{Committed, Writer};
+use millrace_derive::{Deriver, Moment};
+use millrace_model::catch_panic;
+
+pub(super) const TICK: Duration = Duration::from_millis(100);
+const RETRY_FIRST: Duration = Duration::from_millis(250);
+const RETRY_MAX: Duration = Duration::from_secs(4);
+
+pub(super) struct Runner {
+    shared: Arc<Shared>,
+    jobs: Receiver<Job>,
+    wake_keeper: SyncSender<()>,
+    /// `None` while the store has failed.
+    pub(super) writer: Option<Writer>,
+    /// The failed writer's rules. Their delays go on after the recovery, or a flaky card could put off an alert for ever.
+    interrupted: Option<Deriver>,
+    waiters: Vec<Waiter>,
+    pacing: Pacing,
+    /// The moment of the last job or tick. Jobs bring the moment at which they reached the edge.
+    reached: Moment,
+    tick_has_panicked: bool,
+    // These two are uptimes.
+    next_tick: Duration,
+    next_recovery: Duration,
+    recovery_pause: Duration,
+}
+
+impl Runner {
+    /// Nothing is stored until [`Runner::open`].
+    pub fn new(
+        shared: Arc<Shared>,
+        settings: &StoreSettings,
+        jobs: Receiver<Job>,
+        wake_keeper: SyncSender<()>,
+    ) -> Runner {
+        Runner {
+            reached: shared.now(),
+            shared,
+            jobs,
+            wake_keeper,
+            writer: None,
+            interrupted: None,
+            waiters: Vec::new(),
+            pacing: Pacing::new(settings),
+            tick_has_panicked: false,
+            next_tick: Duration::ZERO,
+            next_recovery: Duration::ZERO,
+            recovery_pause: RETRY_FIRST,
+        }
+    }
+
+    /// Opens the store. A disk that fails is no reason not to start: the runner goes on trying.
+    pub fn open(&mut self, progress: Progress<'_>) -> Result<(), OpenError> {
+        match self.recover(progress) {
+            Err(OpenError::Io(error)) => self.fail(&error),
+            other => other?,
+        }
+        Ok(())
+    }
+
+    pub fn run(mut self) -> io::Result<()> {
+        while self.turn(self.patience()) {}
+        self.stop()
+    }
+
+    /// How long there is until something falls due.
+    fn patience(&self) -> Duration {
+        let due = self.commit_due().map_or(self.next_tick, |due| due.min(self.next_tick));
+        due.saturating_sub(self.shared.now().uptime)
+    }
+
+    /// Waits up to `patience` for jobs, takes them, and does what is due. Returns whether to go on.
+    pub fn turn(&mut self, patience: Duration) -> bool {
+        self.guarded(|runner| runner.try_turn(patience)).unwrap_or(true)
+    }
+
+    /// Fails the store if `work` fails or panics: recovering from the disk is also the way out of a bug.
+    pub fn guarded<T>(&mut self, work: impl FnOnce(&mut Runner) -> io::Result<T>) -> io::Result<T> {
+        let outcome = catch_panic(|| work(self)).unwrap_or_else(|panic| Err(panic.into()));
+        if let Err(error) = &outcome {
+            self.fail(error);
+        }
+        outcome
+    }
+
+    fn try_turn(&mut self, patience: Duration) -> io::Result<bool> {
+        self.shared.heartbeat.fetch_add(1, SeqCst);
+        let mut next = match self.jobs.recv_timeout(patience) {
+            Err(RecvTimeoutError::Disconnected) => return Ok(false),
+            received => received.ok(),
+        };
+        let mut has_backlog = false;
+        while let Some(job) = next.take() {
+            if !self.take(job)? {
+                return Ok(false);
+            }
+            has_backlog = self.gathered().is_some_and(|gathered| gathered.is_full());
+            if !has_backlog {
+                next = self.jobs.try_recv().ok();
+            }
+        }
+
+        let now = self.shared.now();
+        if now.uptime >= self.next_tick {
+            self.next_tick = now.uptime + TICK;
+            // Timers must not overtake readings that came in time and only wait for the disk.
+            self.tick(if has_backlog { self.reached } else { now })?;
+        }
+        if self.gathered().is_some_and(|gathered| gathered.has_events) {
+            self.pacing.note_gathering(now.uptime);
+        }
+        if self.commit_due().is_some_and(|due| due <= now.uptime) {
+            self.commit()?;
+        }
+        if self.writer.as_ref().is_some_and(|writer| writer.log_is_full(now)) {
+            self.rotate()?;
+        }
+        Ok(true)
+    }
+
+    /// Sets the time of what is admitted next. Jobs from different edges may cross, but rules' timers never run backwards.
+    fn advance(&mut self, moment: Moment) {
+        self.reached = Moment { uptime: moment.uptime.max(self.reached.uptime), ..moment };
+        if let Some(writer) = &mut self.writer {
+            writer.admission.advance(self.reached);
+        }
+    }
+
+    fn tick(&mut self, moment: Moment) -> io::Result<()> {
+        self.advance(moment);
+        let Some(writer) = &mut self.writer else { return self.recover_if_due() };
+        let ticked = catch_panic(|| {
+            traps::pass(Trap::Tick, || "");
+            writer.admission.derive(|deriver, now, next_offset, out| deriver.tick(now, next_offset, out));
+        });
+        let had_panicked = std::mem::replace(&mut self.tick_has_panicked, ticked.is_err());
+        if had_panicked && ticked.is_err() {
+            // The timers that the last recovery kept may be what meets the bug.
+            self.writer = None;
+        }
+        ticked?;
+        self.shared.keeper.try_lock().map_or(Ok(()), |keeper| keeper.check())
+    }
+
+    fn gathered(&self) -> Option<Gathered> {
+        let writer = self.writer.as_ref()?;
+        let draft = &writer.admission.draft;
+        Some(Gathered {
+            need: writer.need(),
+            has_events: !draft.is_empty(),
+            has_alert: draft.has_alert,
+            waiters: self.waiters.len(),
+        })
+    }
+
+    fn commit_due(&self) -> Option<Duration> {
+        self.pacing.commit_due(&self.gathered()?)
+    }
+
+    pub fn commit(&mut self) -> io::Result<()> {
+        let now = self.shared.now();
+        if let Some(gathered) = self.gathered().filter(|gathered| gathered.has_events) {
+            self.shared.commits.fetch_add(1, SeqCst);
+            self.pacing.note_commit(&gathered, now.uptime);
+        }
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        let committed = writer.commit(now)?;
+        self.answer(Ok(committed));
+        self.recovery_pause = RETRY_FIRST;
+
+        let fresh_hours = self.shared.published.read().map_or(0, |state| state.tables.fresh_hour_count());
+        if fresh_hours >= self.shared.limits.fresh_hours_max {
+            let _ = self.wake_keeper.try_send(());
+        }
+        Ok(())
+    }
+
+    /// Commits, and leaves the log to the keeper.
+    pub fn rotate(&mut self) -> io::Result<()> {
+        self.commit()?;
+        if let Some(writer) = &mut self.writer {
+            writer.rotate(self.shared.now())?;
+        }
+        let _ = self.wake_keeper.try_send(());
+        Ok(())
+    }
+
+    fn answer(&mut self, outcome: Result<Committed, StoreError>) {
+        for waiter in self.waiters.drain(..) {
+            waiter(outcome.clone());
+        }
+        self.pacing.note_all_answered();
+    }
+
+    fn fail(&mut self, error: &io::Error) {
+        let refusal = match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => StoreError::Full(error.to_string()),
+            _ => StoreError::Unavailable(error.to_string()),
+        };
+        let earlier = self.shared.failure.lock().replace(refusal.clone());
+        if earlier.is_none() {
+            tracing::error!(%error, "the store has failed: nothing is acknowledged until it has recovered");
+        }
+        self.shared.generation.fetch_add(1, SeqCst);
+        if let Some(writer) = self.writer.take() {
+            self.interrupted = Some(writer.admission.deriver);
+        }
+        self.next_recovery = self.shared.now().uptime + self.recovery_pause;
+        self.recovery_pause = (self.recovery_pause * 2).min(RETRY_MAX);
+        self.answer(Err(refusal));
+    }
+
+    fn refusal(&self) -> StoreError {
+        let failure = self.shared.failure.lock().clone();
+        failure.unwrap_or_else(|| StoreError::Unavailable("it has just recovered".to_owned()))
+    }
+
+    fn recover_if_due(&mut self) -> io::Result<()> {
+        if self.shared.now().uptime < self.next_recovery {
+            return Ok(());
+        }
+        self.shared.keeper.lock().probe()?;
+        self.recover(&mut |_, _| {}).map_err(|error| match error {
+            OpenError::Io(error) => error,
+            other => io::Error::other(other),
+        })?;
+        tracing::info!("the store has recovered");
+        Ok(())
+    }
+
+    fn recover(&mut self, progress: Progress<'_>) -> Result<(), OpenError> {
+        let shared = self.shared.clone();
+        let mut beat = |done, total| {
+            shared.heartbeat.fetch_add(1, SeqCst);
+            progress(done, total);
+        };
+        shared.keeper.lock().recover(Writer::durable_offset(&shared.published), &mut beat)?;
+
+        self.advance(shared.now());
+        let settings = shared.settings.lock().clone();
+        let mut writer = Writer::new(shared.keeper.clone(), settings, self.reached)?;
+        writer.commit(self.reached)?;
+        if let Some(earlier) = self.interrupted.take() {
+            writer.admission.deriver.resume_delays(earlier, self.reached);
+        }
+
+        self.writer = Some(writer);
+        shared.generation.fetch_add(1, SeqCst);
+        *shared.failure.lock() = None;
+        Ok(())
+    }
+
+    /// Commits what waits, and leaves the store sealed and checkpointed.
+    fn stop(mut self) -> io::Result<()> {
+        let rotated = self.rotate();
+        self.writer = None;
+        *self.shared.failure.lock() = Some(StoreError::Stopped);
+        self.answer(Err(StoreError::Stopped));
+        let closed = self.shared.keeper.lock().close(self.shared.now());
+        rotated.and(closed)
+    }
+}

@@ -1,0 +1,84 @@
+//! What the engine's threads and its handle have in common, and the jobs that they hand to the writer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+
+use super::admission::Admission;
+use super::budget::Need;
+use super::inlet::{StoreError, Submission};
+use super::keeper::Keeper;
+use super::settings::Limits;
+use super::signal::Prepared;
+use super::time_source::TimeSource;
+use super::traps::{self, Trap};
+use super::writer::Committed;
+use crate::tables::Published;
+use millrace_derive::{Feature, Moment, Settings};
+use millrace_model::{Batch, catch_panic};
+
+/// Answers whoever waits for a commit.
+pub(super) type Waiter = Box<dyn FnOnce(Result<Committed, StoreError>) + Send>;
+/// Work for the writer's thread. Without an admission the store has failed, and the waiter is told so.
+pub(super) type Call = Box<dyn FnOnce(Option<&mut Admission>) -> Waiter + Send>;
+
+pub(super) enum Job {
+    /// With what the signal stage made of its waveforms, if it has any.
+    Batch(Submission, Option<Prepared>),
+    /// Of windows that silence has ended.
+    Features {
+        features: Vec<Feature>,
+        generation: u64,
+        ended: Moment,
+    },
+    Call {
+        call: Call,
+        asked: Moment,
+    },
+    Stop,
+}
+
+pub(super) struct Shared {
+    pub published: Arc<Published>,
+    pub keeper: Arc<Mutex<Keeper>>,
+    pub limits: Limits,
+    pub settings: Mutex<Arc<Settings>>,
+    pub failure: Mutex<Option<StoreError>>,
+    /// Rises at each failure and each recovery. Work prepared in an earlier one may rest on blocks that were lost.
+    pub generation: AtomicU64,
+    pub heartbeat: AtomicU64,
+    pub commits: AtomicU64,
+    /// Bugs that cost one message or call, and that the store outlived.
+    pub panics: AtomicU64,
+    pub clocks: Arc<dyn TimeSource>,
+}
+
+impl Shared {
+    pub fn now(&self) -> Moment {
+        self.clocks.now()
+    }
+
+    /// When a batch reached the edge.
+    pub fn arrival(&self, batch: &Batch) -> Moment {
+        batch.received.map_or_else(|| self.now(), |instant| self.clocks.moment_of(instant))
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
+    }
+
+    pub fn count_panic(&self) {
+        self.panics.fetch_add(1, SeqCst);
+    }
+
+    /// One round of the keeper's thread. The keeper remembers an error, and the writer's thread acts on it.
+    pub fn upkeep(&self) -> std::io::Result<()> {
+        self.keeper.lock().attempt(|keeper| {
+            catch_panic(|| {
+                traps::pass(Trap::Upkeep, || "");
+                keeper.work(self.now(), Need::default())
+            })?
+        })
+    }
+}

@@ -1,0 +1,364 @@
+//! What happens to a waveform before the writer sees it: it is placed in time, checked for being a repeat, packed, and
+//! joined into windows for its features. All of it is too slow for the writer's thread.
+
+use std::io;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::clock::{Clock, wrong_time_in_history};
+use super::flight::{BlockIdentity, Flight, Flights};
+use super::inlet::StoreError;
+use super::keeper::closed;
+use super::placement::Placement;
+use super::roster::{Layers, effective};
+use super::shared::Shared;
+use super::traps::{self, Trap};
+use crate::stream::{Entry, Extent, Scanner, Visitor, hash_samples, pack};
+use crate::tables::{Published, SensorRow};
+use millrace_derive::{BlockInput, Feature, Moment, Settings, Signals};
+use millrace_memory::{Purpose, Reservation};
+use millrace_model::settings::Size;
+use millrace_model::{
+    Batch, Block, Counter, Item, NewReading, NewWaveform, Panic, Point, Span, Time, catch_panic, quote,
+};
+
+/// How far back a block with a counter is looked for, in blocks of its sensor.
+const COUNTED_BLOCKS_SEARCHED_MAX: usize = 100_000;
+/// In how many chunks that span its time a block is looked for. Only a clock that repeats itself makes more.
+const TIMED_CHUNKS_SEARCHED_MAX: usize = 32;
+/// Past this many clockless channels the anchors are dropped, and found again in the store as they are needed.
+const PLACEMENTS_MAX: usize = 10_000;
+/// In one message. At a low sample rate, the features of a window outweigh its samples many times.
+const WINDOWS_MAX: usize = 25_000;
+
+#[derive(Debug)]
+pub struct NewBlock {
+    /// The writer sets its offset and location.
+    pub block: Block,
+    pub packed: Vec<u8>,
+    pub peak: NewReading,
+    pub features: Vec<Feature>,
+}
+
+#[derive(Debug)]
+pub enum Wave {
+    New(Box<NewBlock>),
+    Repeat,
+    Rejected(String),
+}
+
+/// What the signal stage made of a batch. It is kept until the batch's commit has ended.
+pub(super) struct Prepared {
+    waves: Result<Vec<Wave>, StoreError>,
+    pub flight: Flight,
+    /// Of the store, when the batch was prepared.
+    pub generation: u64,
+}
+
+impl Prepared {
+    /// A verdict on each waveform of the batch, in order, or why the batch must be sent again.
+    pub fn waves(&self) -> Result<&[Wave], StoreError> {
+        if self.flight.follows_an_abandoned_one() {
+            return Err(StoreError::Unavailable("an earlier message with the same samples was not stored".to_owned()));
+        }
+        self.waves.as_deref().map_err(StoreError::clone)
+    }
+}
+
+/// What is left for one batch to use.
+struct Allowance {
+    windows: usize,
+    packed_bytes: u64,
+}
+
+/// After the store fails it must be replaced, since blocks that it has seen may not have been stored.
+pub struct SignalStage {
+    shared: Arc<Shared>,
+    generation: u64,
+    settings: Arc<Settings>,
+    signals: Signals,
+    windows_memory: Reservation,
+    clock: Clock,
+    scanner: Scanner,
+    placements: HashMap<String, Placement>,
+    flights: Flights,
+}
+
+fn row(published: &Published, name: &str) -> Option<SensorRow> {
+    let state = published.read()?;
+    state.tables.names.get(name).map(|id| state.tables.sensors[id.index()].clone())
+}
+
+fn latest(published: &Published, name: &str) -> Option<Point> {
+    row(published, name)?.latest().copied()
+}
+
+fn waveforms(batch: &Batch) -> impl Iterator<Item = (Item<'_>, &NewWaveform)> {
+    batch.items().filter_map(|item| Some((item, item.waveform()?)))
+}
+
+impl SignalStage {
+    pub(super) fn new(shared: &Arc<Shared>) -> SignalStage {
+        let generation = shared.generation();
+        let settings = shared.settings.lock().clone();
+        let last_arrival = shared.published.read().map_or(Time(0), |state| state.tables.last_arrival);
+        SignalStage {
+            shared: shared.clone(),
+            generation,
+            signals: Signals::new(settings.clone()),
+            windows_memory: shared.published.memory.charge(Purpose::Rules, 0),
+            settings,
+            clock: Clock::new(last_arrival, shared.now(), shared.limits.max_future),
+            scanner: Scanner::new(&shared.published.volume),
+            placements: HashMap::default(),
+            flights: Flights::default(),
+        }
+    }
+
+    /// Of the store that it works for.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub fn configure(&mut self, settings: &Arc<Settings>) {
+        if !Arc::ptr_eq(settings, &self.settings) {
+            self.signals.reconfigure(settings.clone());
+            self.settings = settings.clone();
+        }
+    }
+
+    /// Adds the features of the windows that silence has ended, or without `now` of all that are open.
+    pub fn flush(&mut self, now: Option<Moment>, features: &mut Vec<Feature>) {
+        let published = &self.shared.published;
+        self.signals.flush(now.map(|now| now.uptime), &|name| latest(published, name), features);
+        self.windows_memory.resize(self.signals.memory_bytes());
+    }
+
+    /// `now` is when the batch reached the edge.
+    pub(super) fn prepare(&mut self, batch: &Batch, now: Moment) -> Prepared {
+        let mut flight = self.flights.begin();
+        self.clock.advance(now);
+        // All that can fail to be read comes first, so that a batch which must be sent again has moved no window.
+        let mut waves = self.judge_all(batch, now, &mut flight).map_err(StoreError::repeats_unknown);
+        match &mut waves {
+            Ok(waves) => self.analyse_all(batch, now, waves, &flight),
+            Err(_) => flight.abandon(),
+        }
+        Prepared { waves, flight, generation: self.generation }
+    }
+
+    fn judge_all(&mut self, batch: &Batch, now: Moment, flight: &mut Flight) -> io::Result<Vec<Wave>> {
+        let mut left = Allowance { windows: WINDOWS_MAX, packed_bytes: self.packed_bytes_max() };
+        let mut waves = Vec::new();
+        for (item, waveform) in waveforms(batch) {
+            let judged = catch_panic(|| self.judge(&item, waveform, (batch.history, now), &mut left, flight));
+            waves.push(judged.unwrap_or_else(|panic| Ok(self.reject_after(&panic, &item)))?);
+        }
+        Ok(waves)
+    }
+
+    /// Gives each new block the features of the windows that it completes.
+    fn analyse_all(&mut self, batch: &Batch, now: Moment, waves: &mut [Wave], flight: &Flight) {
+        // A speed that came in the same batch is not in the tables yet.
+        let mut alongside: HashMap<&str, Point> = HashMap::default();
+        for item in batch.items() {
+            if let Some(reading) = item.reading() {
+                let time = self.clock.time(reading.time).time;
+                let point = Point { time, raw: reading.value, quality: reading.quality, ..Point::ORIGIN };
+                alongside.insert(item.sensor(), point);
+            }
+        }
+        let published = self.shared.published.clone();
+        let latest = |name: &str| alongside.get(name).copied().or_else(|| latest(&published, name));
+
+        for ((item, waveform), wave) in waveforms(batch).zip(waves) {
+            let Wave::New(new) = wave else { continue };
+            let analysed = catch_panic(|| {
+                traps::pass(Trap::Features, || item.sensor());
+                let unit = self.unit(&item, row(&published, item.sensor()).as_ref());
+                let input = BlockInput {
+                    sensor: item.sensor(),
+                    unit: unit.as_deref(),
+                    time: new.block.time,
+                    sample_rate_hz: waveform.sample_rate_hz,
+                    scale: waveform.scale,
+                    samples: &waveform.samples,
+                };
+                self.signals.block(input, now.uptime, &latest, &mut new.features);
+            });
+            if let Err(panic) = analysed {
+                *wave = self.reject_after(&panic, &item);
+                flight.abandon();
+            }
+        }
+    }
+
+    fn reject_after(&self, panic: &Panic, item: &Item<'_>) -> Wave {
+        self.shared.count_panic();
+        Wave::Rejected(format!("the waveform of {} is not stored, after {panic}", quote(item.sensor())))
+    }
+
+    fn packed_bytes_max(&self) -> u64 {
+        self.shared.limits.waveforms_bytes / 4
+    }
+
+    /// The unit that the sensor will have once this item is admitted.
+    fn unit(&self, item: &Item<'_>, known: Option<&SensorRow>) -> Option<String> {
+        let (info, hint) = (known.filter(|row| row.is_live()).map(|row| &row.info), item.hint());
+        let reported =
+            if hint.unit.is_some() { Some(Arc::new(hint)) } else { info.and_then(|info| info.reported.clone()) };
+        let layers = Layers { declared: info.and_then(|info| info.declared.clone()), reported, feature: false };
+        effective(&self.settings, item.sensor(), &layers).unit
+    }
+
+    fn judge(
+        &mut self,
+        item: &Item<'_>,
+        waveform: &NewWaveform,
+        (history, now): (bool, Moment),
+        left: &mut Allowance,
+        flight: &mut Flight,
+    ) -> io::Result<Wave> {
+        let Some(windows_left) = left.windows.checked_sub(self.signals.windows_in(item.sensor(), waveform)) else {
+            let advice = "send it in parts, or set a longer `window`";
+            return Ok(Wave::Rejected(format!("a message's samples may fill {WINDOWS_MAX} windows: {advice}")));
+        };
+        left.windows = windows_left;
+        let timing = self.clock.time(waveform.time);
+        if let Some(claimed) = timing.claimed.filter(|_| history) {
+            return Ok(Wave::Rejected(wrong_time_in_history(item.sensor(), claimed)));
+        }
+        let mut block = Block {
+            time: timing.time,
+            claimed: timing.claimed,
+            counter: waveform.counter.filter(|_| waveform.time.is_none()),
+            sample_rate_hz: waveform.sample_rate_hz,
+            scale: waveform.scale,
+            count: waveform.samples.len() as u32,
+            hash: hash_samples(waveform),
+            ..Block::ORIGIN
+        };
+        let sensor = item.sensor().to_owned();
+        let identity = BlockIdentity { sensor, time: waveform.time, counter: block.counter, hash: block.hash };
+        if self.flights.follow(&identity, flight) {
+            return Ok(Wave::Repeat);
+        }
+        let known = row(&self.shared.published, item.sensor());
+        let is_repeat = match (waveform.time, block.counter) {
+            (Some(given), _) => self.holds_timed(known.as_ref(), given, block.hash)?,
+            (None, Some(counter)) => !self.place(item.sensor(), known.as_ref(), &mut block, counter, now)?,
+            (None, None) => false,
+        };
+        if is_repeat {
+            return Ok(Wave::Repeat);
+        }
+        traps::pass(Trap::Packing, || item.sensor());
+        let packed = pack(&waveform.samples);
+        let Some(bytes_left) = left.packed_bytes.checked_sub(packed.len() as u64) else {
+            let limit = Size(self.packed_bytes_max());
+            return Ok(Wave::Rejected(format!("a message's samples may take a quarter of waveforms_size, {limit}")));
+        };
+        left.packed_bytes = bytes_left;
+        if waveform.time.is_some() || block.counter.is_some() {
+            self.flights.add(identity, flight);
+        }
+        let peak = NewReading::new(None, waveform.samples.peak() * waveform.scale.abs());
+        let peak = NewReading { quality: timing.qualify(peak.quality), ..peak };
+        Ok(Wave::New(Box::new(NewBlock { block, packed, peak, features: Vec::new() })))
+    }
+
+    fn search(&mut self, known: Option<&SensorRow>, search: &mut impl Visitor<Block>) -> io::Result<()> {
+        let Some(known) = known else { return Ok(()) };
+        let parts = self.shared.published.read().ok_or_else(closed)?.parts.clone();
+        let scanned = parts.iter().rev().try_for_each(|part| self.scanner.scan(part, known.info.id, search));
+        self.scanner.rest();
+        // What was evicted just now is the oldest, so nothing retained has been missed.
+        scanned.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+
+    fn holds_timed(&mut self, known: Option<&SensorRow>, given: Time, hash: u64) -> io::Result<bool> {
+        let mut search = TimedSearch { given, hash, found: false, chunks_left: TIMED_CHUNKS_SEARCHED_MAX };
+        self.search(known.filter(|row| row.times.may_hold(given) || row.claims.contains(given)), &mut search)?;
+        Ok(search.found)
+    }
+
+    /// Times a block that has a counter. Returns whether it is new.
+    fn place(
+        &mut self,
+        sensor: &str,
+        known: Option<&SensorRow>,
+        block: &mut Block,
+        counter: Counter,
+        now: Moment,
+    ) -> io::Result<bool> {
+        let mut placement = self.placements.get(sensor).copied().filter(|placement| placement.applies(block, counter));
+        if placement.is_none_or(|placement| !placement.is_ahead(counter)) {
+            let mut search =
+                CountedSearch { counter, left: COUNTED_BLOCKS_SEARCHED_MAX, newest_of_boot: None, same_place: None };
+            self.search(known, &mut search)?;
+            let stored =
+                search.newest_of_boot.and_then(|newest| Some(Placement::at(&newest, newest.counter?, now.uptime)));
+            placement = match search.same_place {
+                Some(same) if same.hash == block.hash => return Ok(false),
+                // Other samples at the same count: the device has restarted without counting its boots.
+                Some(_) => None,
+                None => placement.or(stored.filter(|placement| placement.applies(block, counter))),
+            };
+        }
+        match &mut placement {
+            Some(placement) => placement.place(block, counter, now.uptime, self.shared.limits.max_future),
+            None => placement = Some(Placement::at(block, counter, now.uptime)),
+        }
+        if self.placements.len() >= PLACEMENTS_MAX {
+            self.placements.clear();
+        }
+        self.placements.extend(placement.map(|placement| (sensor.to_owned(), placement)));
+        Ok(true)
+    }
+}
+
+struct TimedSearch {
+    given: Time,
+    hash: u64,
+    found: bool,
+    chunks_left: usize,
+}
+
+impl Visitor<Block> for TimedSearch {
+    const NEWEST_FIRST: bool = true;
+
+    fn wants(&mut self, extent: &Extent) -> bool {
+        !self.found && self.chunks_left > 0 && extent.may_hold_given(Span::at(self.given))
+    }
+
+    fn visit(&mut self, blocks: &[Block]) {
+        self.chunks_left -= 1;
+        self.found |=
+            blocks.iter().any(|block| block.claimed.unwrap_or(block.time) == self.given && block.hash == self.hash);
+    }
+}
+
+struct CountedSearch {
+    counter: Counter,
+    left: usize,
+    newest_of_boot: Option<Block>,
+    same_place: Option<Block>,
+}
+
+impl Visitor<Block> for CountedSearch {
+    const NEWEST_FIRST: bool = true;
+
+    fn wants(&mut self, _: &Extent) -> bool {
+        self.left > 0 && self.same_place.is_none()
+    }
+
+    fn visit(&mut self, blocks: &[Block]) {
+        self.left = self.left.saturating_sub(blocks.len());
+        let of_boot = || {
+            blocks.iter().rev().filter(|block| block.counter.is_some_and(|counter| counter.boot == self.counter.boot))
+        };
+        self.newest_of_boot = self.newest_of_boot.or(of_boot().next().copied());
+        self.same_place = of_boot().find(|block| block.counter == Some(self.counter)).copied();
+    }
+}

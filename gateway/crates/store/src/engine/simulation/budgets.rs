@@ -1,0 +1,81 @@
+//! Promise 5: neither budget is passed at any moment, which the simulated disk checks after every write.
+
+use super::world::{World, at, everything, readings, waveform};
+use crate::disk::SimulatedDisk;
+use crate::engine::{Limits, StoreSettings};
+use crate::tables::TableFile;
+use millrace_model::settings::Size;
+use millrace_model::{Batch, Definition, Hint, Selector, Span};
+
+/// Below what the config allows, so that the ring turns many times in a short test.
+const BUDGET: u64 = 2 << 20;
+
+fn small() -> World {
+    World::started_with(&StoreSettings {
+        readings_size: Size(BUDGET),
+        waveforms_size: Size(BUDGET),
+        ..StoreSettings::default()
+    })
+}
+
+fn assert_within_budget(world: &World) {
+    let peak = world.disk.peak();
+    assert!(peak.readings <= BUDGET && peak.waveforms <= BUDGET, "{peak:?}");
+    assert!(world.reader.evicted_up_to().unwrap() > 0);
+}
+
+#[test]
+fn dense_readings_and_pinned_waveforms_stay_within_budget() {
+    let (mut world, mut random) = (small(), fastrand::Rng::with_seed(1));
+    let body = Some(serde_json::json!({"sensor": "*", "every": "5s", "for": "1s"}));
+    world.writer().admission.define(Definition { kind: "pin".to_owned(), name: "keep".to_owned(), body });
+    for second in 0..150 {
+        let mut batch = readings((0..2000).map(|n| (["a", "b", "c"][n % 3], Some(at(second)), random.f64())));
+        batch
+            .waveform("v", waveform(Some(at(second)), (0..8000).map(|_| random.i32(..)).collect()), Hint::NONE)
+            .unwrap();
+        world.send(&batch);
+    }
+    assert_within_budget(&world);
+    let hourly = world.reader.hourly(&Selector::one("a"), Span::ALL, &everything()).unwrap();
+    assert_eq!((hourly.rows[0].count, hourly.complete_from), (150 * 667, None));
+}
+
+#[test]
+fn sparse_readings_drop_their_oldest_hours_and_rebuild_alike() {
+    let (mut world, mut random) = (small(), fastrand::Rng::with_seed(2));
+    let names: Vec<String> = (0..40).map(|n| format!("s{n}")).collect();
+    for day in -150..0 {
+        let hours = (day * 24..day * 24 + 24)
+            .flat_map(|hour| names.iter().map(move |name| (name.as_str(), Some(at(hour * 3600)))));
+        world.send(&readings(hours.map(|(name, time)| (name, time, random.f64()))));
+    }
+    assert_within_budget(&world);
+    let hourly = |world: &World| world.reader.hourly(&Selector::all(), Span::ALL, &everything()).unwrap();
+    let before = hourly(&world);
+    let hours_kept = at(0).hour() - before.complete_from.unwrap().hour();
+    assert!(hours_kept > 48 && before.rows.len() == hours_kept as usize * 40);
+    world.kill();
+    world.volume().remove(TableFile::NAME).unwrap();
+    world.recover().unwrap();
+    assert!(hourly(&world).rows == before.rows);
+}
+
+#[test]
+fn a_disk_smaller_than_the_budget_becomes_the_ring() {
+    let settings =
+        StoreSettings { readings_size: Size(16 << 20), waveforms_size: Size(1 << 30), ..StoreSettings::default() };
+    let mut world = World::new(1, Limits { wave_file_bytes_max: 1 << 20, ..Limits::new(&settings) });
+    world.disk = SimulatedDisk::new(1, 28 << 20);
+    world.restart();
+    let mut random = fastrand::Rng::with_seed(3);
+    for second in 0..80 {
+        let (mut batch, mut block) = (Batch::new(), waveform(Some(at(second * 100)), Vec::new()));
+        (block.samples, block.sample_rate_hz) =
+            (millrace_model::Samples::F64((0..65_536).map(|_| random.f64()).collect()), 1e6);
+        batch.waveform("v", block, Hint::NONE).unwrap();
+        assert_eq!(world.send(&batch).accepted, 1);
+        world.upkeep().unwrap();
+    }
+    assert!(world.volume().usage().waveforms > 14 << 20);
+}

@@ -1,0 +1,235 @@
+//! The simple model: every event ever committed, in a list, and tables made from it in the most obvious way.
+
+use std::collections::BTreeMap;
+
+use super::world::{World, at, everything};
+use crate::query::{AlertQuery, Answer, EventRow, Page, Queried};
+use millrace_model::{
+    Alert, Block, Body, Changelog, Gap, Kinds, Offset, Point, Quality, Reason, Samples, Selector, Span, Time,
+};
+
+use crate::stream::each_record;
+
+pub type Checked = Result<(), String>;
+
+pub fn same<T: PartialEq + std::fmt::Debug>(what: &str, got: T, wanted: T) -> Checked {
+    if got == wanted { Ok(()) } else { Err(format!("{what}: got {got:?}\nwanted {wanted:?}")) }
+}
+
+/// Starts the failure of a check that got an error for an answer. A failing read excuses that, but no wrong answer.
+pub const UNANSWERED: &str = "no answer";
+
+pub fn unanswered(error: impl std::fmt::Display) -> String {
+    format!("{UNANSWERED}: {error}")
+}
+
+/// Every page of an answer.
+fn paged<R>(limit: usize, ask: impl Fn(&Page) -> Queried<Answer<R>>) -> Result<Vec<R>, String> {
+    let (mut rows, mut cursor) = (Vec::new(), None);
+    loop {
+        let answer = ask(&Page::new(Some(limit), cursor)).map_err(unanswered)?;
+        same("gaps", &answer.gaps, &Vec::new())?;
+        rows.extend(answer.rows);
+        cursor = answer.next;
+        if cursor.is_none() {
+            return Ok(rows);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Model {
+    pub events: Vec<EventRow>,
+    /// What was sent, by the block's time.
+    pub samples: BTreeMap<Time, Samples>,
+    /// Samples at or before this offset may be gone, unless they are pinned.
+    pub samples_evicted_up_to: Offset,
+    pub pinned: Span,
+}
+
+impl Model {
+    pub fn offset(&self) -> Offset {
+        self.events.last().map_or(0, |row| row.event.offset)
+    }
+
+    pub fn readings(&self) -> impl Iterator<Item = (&str, Point)> {
+        self.events.iter().filter_map(|row| match row.event.body {
+            Body::Reading(_, point) => Some((row.sensor_name()?, point)),
+            _ => None,
+        })
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = Block> {
+        self.events.iter().filter_map(|row| match &row.event.body {
+            Body::Waveform(_, block) => Some(**block),
+            _ => None,
+        })
+    }
+
+    /// By sensor, the offset of the deletion that is in force. A revival takes back those since the last reading.
+    fn hidden(&self, at: Time, up_to: Offset) -> BTreeMap<&str, Offset> {
+        let mut in_force = BTreeMap::new();
+        let mut at_last_reading = BTreeMap::new();
+        let mut by_then = BTreeMap::new();
+        for row in self.events.iter().filter(|row| row.event.offset <= up_to) {
+            let name = row.sensor_name().unwrap_or_default();
+            let (name, deletion) = match &row.event.body {
+                Body::Reading(..) => {
+                    at_last_reading.insert(name, in_force.get(name).copied().unwrap_or(0));
+                    continue;
+                }
+                Body::Change(Changelog::Tombstone(_)) => (name, row.event.offset),
+                Body::Change(Changelog::Definition(it)) if it.kind == "revival" => {
+                    (&*it.name, at_last_reading[&*it.name])
+                }
+                _ => continue,
+            };
+            in_force.insert(name, deletion);
+            if row.event.arrived <= at {
+                by_then.insert(name, deletion);
+            }
+        }
+        by_then
+    }
+
+    fn snapshot(&self, at: Time, up_to: Offset) -> BTreeMap<String, Point> {
+        let mut latest = BTreeMap::<String, Point>::new();
+        let hidden = self.hidden(at, up_to);
+        for row in self.events.iter().filter(|row| row.event.offset <= up_to) {
+            let (name, arrived) = (row.sensor_name().unwrap_or_default(), row.event.arrived);
+            match row.event.body {
+                Body::Reading(_, point) if hidden.get(name).is_some_and(|up_to| point.offset < *up_to) => {}
+                Body::Reading(_, point) if point.time <= at => {
+                    let held = latest.entry(name.to_owned()).or_insert(point);
+                    let is_set = arrived >= Time::GATEWAY_CLOCK_MIN;
+                    let is_guessed = !is_set && point.quality == Quality::Uncertain(Reason::Clock);
+                    let is_dated_on_arrival = point.time == arrived || point.claimed.is_some() || is_guessed;
+                    let held_is_far_ahead = is_set && held.time.0 > arrived.0 + 600 * Time::SECOND_NS;
+                    if point.time >= held.time || is_dated_on_arrival || held_is_far_ahead {
+                        *held = point;
+                    }
+                }
+                _ => {}
+            }
+        }
+        latest
+    }
+
+    /// Compares every kind of answer with the model's.
+    pub fn check(&self, world: &World, random: &mut fastrand::Rng) -> Checked {
+        let (reader, all) = (&world.reader, &Selector::all());
+        let evicted = reader.evicted_up_to().map_err(unanswered)?;
+        let limit = [7, 50, 10_000][random.usize(..3)];
+        same("offset", reader.offset().unwrap(), self.offset())?;
+
+        let events = paged(limit * 9, |page| reader.events(None, Kinds::ALL, all, page))?;
+        let retained = self.events.iter().map(|row| &row.event).filter(|event| event.offset > evicted);
+        same("events", events.iter().map(|row| &row.event).collect::<Vec<_>>(), retained.collect())?;
+
+        let history = paged(limit * 3, |page| reader.readings(all, Span::ALL, page))?;
+        let mut wanted: Vec<_> = self.readings().filter(|(_, point)| point.offset > evicted).collect();
+        wanted.sort_by_key(|(name, point)| (*name, point.time, point.offset));
+        same("history", history.iter().map(|row| (&*row.sensor.name, row.point)).collect(), wanted)?;
+
+        let latest = reader.latest(all).unwrap().rows.into_iter().map(|row| (row.sensor.name.to_string(), row.point));
+        same("latest", latest.collect(), self.snapshot(Time::MAX, Offset::MAX))?;
+        (0..3).try_for_each(|_| self.check_snapshot(world, evicted, random))?;
+        self.check_hourly(world, limit)?;
+        self.check_alerts(world, limit)?;
+        self.check_waveforms(world, evicted)?;
+        self.check_sample_files(world)
+    }
+
+    /// Samples of a commit that never finished must be gone, or a pin would bring them to light.
+    fn check_sample_files(&self, world: &World) -> Checked {
+        let (volume, mut strays) = (world.volume(), Vec::new());
+        for name in volume.survey().map_err(unanswered)?.iter().filter(|name| name.ends_with(".samples")) {
+            let file = volume.open(name).map_err(unanswered)?;
+            let visit = |_, stored: Block, _: &[u8]| {
+                let known = self.blocks().any(|block| (block.offset, block.hash) == (stored.offset, stored.hash));
+                strays.extend((!known).then_some(stored));
+                Ok(())
+            };
+            each_record(&file, file.size().map_err(unanswered)?, visit).map_err(unanswered)?;
+        }
+        same("samples without an event", strays, Vec::new())
+    }
+
+    fn check_snapshot(&self, world: &World, evicted: Offset, random: &mut fastrand::Rng) -> Checked {
+        let times = [at(random.i64(0..20_000)), world.now.arrived, at(86_400 + random.i64(0..300))];
+        let at = random.bool().then(|| times[random.usize(..3)]);
+        let offset = (at.is_none() || random.bool()).then(|| random.u64(evicted..=self.offset()));
+        let answer = world.reader.snapshot(&Selector::all(), at, offset).map_err(unanswered)?;
+        let mut wanted = self.snapshot(at.unwrap_or(Time::MAX), offset.unwrap_or(Offset::MAX));
+        for name in answer.unknown.unwrap() {
+            let has_lost = self.readings().any(|(sensor, point)| sensor == &*name && point.offset <= evicted);
+            same("an unknown sensor has lost a reading", has_lost, true)?;
+            wanted.remove(&*name);
+        }
+        let got = answer.rows.into_iter().map(|row| (row.sensor.name.to_string(), row.point));
+        same(&format!("snapshot at {at:?}, offset {offset:?}"), got.collect(), wanted)
+    }
+
+    fn check_hourly(&self, world: &World, limit: usize) -> Checked {
+        let first_page = world.reader.hourly(&Selector::all(), Span::ALL, &Page::new(Some(1), None));
+        let first_page = first_page.map_err(unanswered)?;
+        let floor = first_page.complete_from.unwrap_or(Time::MIN);
+        // Hours ahead of the clock may be cut, if the answer names them. No other gap is excused.
+        let skipped = world.engine.published().read().ok_or_else(|| unanswered("closed"))?.retention.floors.skipped();
+        let skipped = Span::between(Some(Time::from_hour(skipped.start)), Some(Time::from_hour(skipped.end)));
+        let named: Vec<Span> = first_page.gaps.iter().map(Gap::times).collect();
+        same("gaps in hourly rows", named, Vec::from_iter((!skipped.is_empty()).then_some(skipped)))?;
+
+        let mut hours = BTreeMap::<(&str, Time), Vec<Point>>::new();
+        let is_whole = |time: Time| time >= floor && !skipped.contains(time);
+        for (name, point) in self.readings().filter(|(_, point)| !point.quality.is_bad() && is_whole(point.time)) {
+            hours.entry((name, Time::from_hour(point.time.hour()))).or_default().push(point);
+        }
+        let mut rows = paged(limit, |page| {
+            let answer = world.reader.hourly(&Selector::all(), Span::ALL, page)?;
+            Ok(Answer { gaps: Vec::new(), ..answer })
+        })?;
+        rows.retain(|row| row.hour >= floor);
+        same(
+            "hours",
+            rows.iter().map(|row| (&*row.sensor, row.hour)).collect::<Vec<_>>(),
+            hours.keys().copied().collect(),
+        )?;
+        rows.iter().zip(hours.values()).try_for_each(|(row, points)| {
+            let values = || points.iter().map(|point| point.raw);
+            let (max, min) = (values().fold(f64::MIN, f64::max), values().fold(f64::MAX, f64::min));
+            let max_time = points.iter().filter(|point| point.raw == max).map(|point| point.time).min();
+            let mean_is_close = (row.mean - values().sum::<f64>() / points.len() as f64).abs() < 1e-9;
+            let got = (row.max, Some(row.max_time), row.min, row.count, mean_is_close);
+            same(&format!("{row:?}"), got, (max, max_time, min, points.len() as u64, true))
+        })
+    }
+
+    fn check_alerts(&self, world: &World, limit: usize) -> Checked {
+        let mut wanted = BTreeMap::<u64, Alert>::new();
+        for row in &self.events {
+            if let Body::Change(Changelog::Alert(event)) = &row.event.body {
+                wanted.insert(event.alert.id, event.alert.clone());
+            }
+        }
+        let rows = paged(limit, |page| world.reader.alerts(&AlertQuery { all: true, ..AlertQuery::default() }, page))?;
+        same("alerts", rows.into_iter().map(|alert| (alert.id, alert)).collect(), wanted)
+    }
+
+    fn check_waveforms(&self, world: &World, evicted: Offset) -> Checked {
+        let answer = world.reader.waveform(&Selector::all(), Span::ALL, &everything()).map_err(unanswered)?;
+        same("gaps in waveforms", answer.gaps, Vec::new())?;
+        let got: BTreeMap<_, _> = answer.rows.into_iter().map(|row| (row.block.offset, row.samples)).collect();
+        self.blocks().try_for_each(|block| match got.get(&block.offset) {
+            Some(Some(samples)) => same("samples", samples, &self.samples[&block.claimed.unwrap_or(block.time)]),
+            row => {
+                // A block whose event is evicted is listed again once its pinned samples have moved to their own file.
+                let excused = match row {
+                    Some(_) => block.offset <= self.samples_evicted_up_to && !self.pinned.contains(block.time),
+                    None => block.offset <= evicted,
+                };
+                same(&format!("{block:?} may be {row:?}, with {:?} pinned", self.pinned), excused, true)
+            }
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! The commit: samples, then the frame, each synced; only then the fold, and only then a [`Committed`].
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+
+use super::admission::Admission;
+use super::budget::{Budget, Need};
+use super::draft::Draft;
+use super::keeper::{Keeper, closed};
+use super::settings::Limits;
+use super::traps::{self, Trap};
+use crate::stream::{Head, Log};
+use crate::tables::Published;
+use millrace_derive::{Moment, Settings};
+use millrace_model::{Body, Changelog, Offset};
+
+/// Everything admitted so far is on disk. Only a finished commit makes one, and no acknowledgement goes out without.
+#[derive(Clone, Copy, Debug)]
+pub struct Committed(());
+
+/// After any error a writer must be dropped: what it holds may be ahead of the disk.
+pub struct Writer {
+    pub(super) admission: Admission,
+    published: Arc<Published>,
+    keeper: Arc<Mutex<Keeper>>,
+    budget: Arc<Budget>,
+    head: Arc<RwLock<Head>>,
+    /// The active log, and the uptime at which it was started. An idle gateway has none.
+    log: Option<(Log, Duration)>,
+}
+
+impl Writer {
+    /// For a store that [`Keeper::recover`] has just opened.
+    pub fn new(keeper: Arc<Mutex<Keeper>>, settings: Arc<Settings>, now: Moment) -> io::Result<Writer> {
+        let (published, budget) = keeper.lock().shared();
+        let mut state = published.write().ok_or_else(closed)?;
+        let head = Arc::new(RwLock::new(Head::new(state.tables.offset)));
+        state.parts.heads.push(head.clone());
+        let mut admission = Admission::new(&published, &state, settings.clone(), &budget, now);
+        drop(state);
+        admission.advance(now);
+        admission.configure(settings);
+        Ok(Writer { admission, published, keeper, budget, head, log: None })
+    }
+
+    /// Makes admission anew from the tables, when a panic has left it in doubt. All that it admitted is committed.
+    pub(super) fn renew_admission(&mut self, settings: Arc<Settings>, now: Moment) -> io::Result<()> {
+        assert!(self.admission.draft.is_empty(), "the tables must hold all that was admitted");
+        let state = self.published.read().ok_or_else(closed)?;
+        let renewed = Admission::new(&self.published, &state, settings.clone(), &self.budget, now);
+        drop(state);
+        let doubted = std::mem::replace(&mut self.admission, renewed);
+        self.admission.waves = doubted.waves;
+        self.admission.advance(now);
+        self.admission.configure(settings);
+        self.admission.deriver.resume_delays(doubted.deriver, now);
+        Ok(())
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.budget.limits
+    }
+
+    /// What the next commit would write: to the log, and to the waveform file.
+    pub(super) fn need(&self) -> Need {
+        self.admission.need()
+    }
+
+    pub fn commit(&mut self, now: Moment) -> io::Result<Committed> {
+        if self.admission.draft.is_empty() {
+            return Ok(Committed(()));
+        }
+        let need = self.need();
+        if !self.budget.fits(&self.published, need) {
+            self.keeper.lock().work(now, need)?;
+        }
+        let next = Draft::new(self.admission.draft.last);
+        let draft = std::mem::replace(&mut self.admission.draft, next);
+        let (frame, kinds) = draft.frame.finish();
+
+        let volume = &self.published.volume;
+        let mut waves = self.admission.waves.as_mut().filter(|_| draft.has_samples);
+        if let Some(file) = &mut waves {
+            file.flush(volume)?;
+        }
+        let (log, _) = match &mut self.log {
+            Some(log) => log,
+            None => self.log.insert((Log::create(volume, frame.after)?, now.uptime)),
+        };
+        log.append(&frame)?;
+        traps::pass(Trap::Commit, || "");
+
+        // What is folded is decoded from what was logged, so the tables cannot differ from a replay.
+        let mut state = self.published.write().ok_or_else(closed)?;
+        let mut head = self.head.write();
+        let alerts_before = state.tables.fresh_alerts.len();
+        let folded = frame.decode(
+            frame.last,
+            #[inline(always)]
+            |mut event| {
+                if let Body::Change(Changelog::Sensor(info)) = &mut event.body {
+                    self.admission.roster.share(info);
+                }
+                head.push(&event);
+                state.tables.apply(&event);
+            },
+        );
+        folded.map_err(|_| io::Error::other("a frame just written does not decode"))?;
+        for (_, event) in &state.tables.fresh_alerts[alerts_before..] {
+            self.admission.deriver.share_alert(event);
+        }
+        if let Some((number, bytes)) = waves.map(|file| (file.number(), file.bytes())) {
+            let is_full = bytes >= self.budget.limits.wave_file_bytes_max;
+            self.admission.waves.take_if(|_| is_full);
+            state.waves.files.insert(number, frame.last);
+            state.waves.active = (!is_full).then_some((number, bytes));
+        }
+        state.log_bytes += frame.payload.len() as u64;
+        state.ring.push(frame, kinds);
+        drop((head, state));
+        self.admission.committed();
+        self.published.announce(draft.last);
+        Ok(Committed(()))
+    }
+
+    /// Whether the log is due to be sealed. An age limit can only evict what has been.
+    pub fn log_is_full(&self, now: Moment) -> bool {
+        let limits = self.limits();
+        self.log.as_ref().is_some_and(|(log, started)| {
+            let age_max = limits.max_age.map(|age| (age / 8).min(Duration::from_secs(86_400)));
+            log.bytes() >= limits.log_bytes_max
+                || self.head.read().outline.readings >= limits.log_readings_max
+                || age_max.is_some_and(|age_max| now.uptime >= *started + age_max)
+        })
+    }
+
+    /// Commits, and leaves the log to the keeper. If that is still behind with the last one, does its work first.
+    pub fn rotate(&mut self, now: Moment) -> io::Result<()> {
+        self.commit(now)?;
+        if self.log.take().is_none() {
+            return Ok(());
+        }
+        if self.published.read().is_some_and(|state| state.parts.heads.len() > 1) {
+            self.keeper.lock().work(now, Need::default())?;
+        }
+        self.head = Arc::new(RwLock::new(Head::new(self.admission.draft.last)));
+        self.admission.waves = None;
+        self.admission.repeats.rotated(self.admission.draft.last);
+        let mut state = self.published.write().ok_or_else(closed)?;
+        state.parts.heads.push(self.head.clone());
+        state.waves.active = None;
+        state.frozen_log_bytes += std::mem::take(&mut state.log_bytes);
+        Ok(())
+    }
+
+    /// The last offset known to be on disk.
+    pub fn durable_offset(published: &Published) -> Offset {
+        published.read().map_or(Offset::MAX, |state| state.tables.offset)
+    }
+}

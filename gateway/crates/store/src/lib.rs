@@ -1,0 +1,19 @@
+//! The store: one stream of events on disk, and the tables that are folds of it.
+//!
+//! | Module | Job | Stands on |
+//! |---|---|---|
+//! | [`disk`] | A flat folder of files, real or simulated | |
+//! | [`stream`] | The log, the ring, segments and waveform files | `disk` |
+//! | [`tables`] | The fold, and its checkpoints in redb | `stream` |
+//! | [`engine`] | The one writer, and the maintenance behind it | `tables` |
+//! | [`query`] | The read side | `tables` |
+
+// The tests include the fuzz targets, which know this crate by its name.
+#[cfg(test)]
+extern crate self as millrace_store;
+
+pub mod disk;
+pub mod engine;
+pub mod query;
+pub mod stream;
+pub mod tables;

@@ -1,0 +1,56 @@
+//! Feeds the retained stream to a [`Backtest`].
+
+use std::sync::Arc;
+
+use super::view::parts_within;
+use super::{Answer, EventQuery, Queried, QueryError, Reader};
+use millrace_derive::rules::RuleSettings;
+use millrace_derive::{Backtest, Settings};
+use millrace_model::{Alert, Kind, Kinds, Span, Time};
+
+const ALERTS_MAX: usize = 100_000;
+const EVENTS_PER_READ: usize = 1 << 15;
+
+pub struct BacktestQuery {
+    pub rules: Vec<RuleSettings>,
+    /// Of event time.
+    pub span: Span,
+    /// Whether each alert is acknowledged as it clears.
+    pub acknowledge: bool,
+}
+
+impl Reader {
+    /// The alerts that the rules would have raised. It gives up once `abandoned` says that nobody waits for them.
+    pub fn backtest(&self, query: BacktestQuery, now: Time, abandoned: impl Fn() -> bool) -> Queried<Answer<Alert>> {
+        let settings = Arc::new(Settings { rules: query.rules, sensors: Vec::new() });
+        let state = self.state()?;
+        let catalog = Vec::from_iter(state.tables.sensors.iter().map(|row| row.info.clone()));
+        let max_future = state.tables.max_future;
+        drop(state);
+        let mut backtest = Backtest::new(settings, max_future, query.span, catalog).acknowledging(query.acknowledge);
+
+        let (selector, kinds) = (backtest.inputs(), Kinds::of(&[Kind::Reading, Kind::Tombstone]));
+        let view = self.view(&selector)?;
+        let first =
+            parts_within(&view.parts, query.span).first().map(|(part, _)| part.outline(|outline| outline.after));
+        let (mut reached, mut answer) = (first.unwrap_or(view.offset), view.answer(Vec::new(), query.span));
+        let wanted = EventQuery { kinds, selector, limit: EVENTS_PER_READ };
+        while reached < view.offset {
+            if abandoned() {
+                return Err(QueryError::Unavailable("the backtest was abandoned".to_owned()));
+            }
+            let events = self.read(reached, &wanted)?;
+            for event in events.rows.iter().map(|row| &row.event).filter(|event| event.offset <= view.offset) {
+                backtest.event(event);
+            }
+            if backtest.alert_count() > ALERTS_MAX {
+                let advice = "narrow `from` and `to`, or add a deadband or a delay";
+                return Err(QueryError::Invalid(format!("the rules raise more than {ALERTS_MAX} alerts: {advice}")));
+            }
+            answer.add_gaps(events.gaps, query.span);
+            reached = events.reached;
+        }
+        answer.rows = backtest.finish(now);
+        Ok(answer)
+    }
+}

@@ -1,0 +1,142 @@
+//! Tables back into streams: the rows that differ between an earlier offset and now.
+//!
+//! A feed sends a table whole, then calls one of these each time [`Reader::moved_past`] returns. Changes to one key
+//! are merged, so a slow reader is sent less and nothing queues up for it.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::hourly::hours_within;
+use super::{CatalogRow, HourlyRow, Queried, QueryError, Reader, ReadingRow};
+use crate::stream::{Extent, Visitor};
+use crate::tables::{HourKey, Hourly, SensorRow};
+use millrace_model::{Alert, Offset, Point, Selector, SensorId, Span, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change<K, R> {
+    pub key: K,
+    /// `None` for a deletion.
+    pub row: Option<R>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Changes<K, R> {
+    /// Where to go on from.
+    pub offset: Offset,
+    pub changes: Vec<Change<K, R>>,
+}
+
+/// Notes the hours in which one sensor has had readings between two offsets.
+struct TouchedHours<'a> {
+    sensor: SensorId,
+    offsets: (Offset, Offset),
+    span: Span,
+    rows: &'a mut BTreeMap<HourKey, Option<Hourly>>,
+}
+
+impl Visitor<Point> for TouchedHours<'_> {
+    const IN_OFFSET_ORDER: bool = false;
+
+    fn wants(&mut self, extent: &Extent) -> bool {
+        extent.last > self.offsets.0 && extent.times.overlaps(self.span)
+    }
+
+    fn keeps(&self, offset: Offset, time: Time) -> bool {
+        offset > self.offsets.0 && offset <= self.offsets.1 && self.span.contains(time)
+    }
+
+    fn visit(&mut self, points: &[Point]) {
+        let good = points.iter().filter(|point| !point.quality.is_bad());
+        self.rows.extend(good.map(|point| ((point.time.hour(), self.sensor), None)));
+    }
+}
+
+impl Reader {
+    fn sensor_changes<R>(
+        &self,
+        selector: &Selector,
+        since: Offset,
+        row_since: impl Fn(&SensorRow) -> Option<(Offset, R)>,
+    ) -> Queried<Changes<Arc<str>, R>> {
+        let matches = self.published.matches(selector);
+        let tables = &self.state()?.tables;
+        let touched = tables.sensors.iter().filter(|row| row.changed > since && matches.includes(&row.info));
+        let changes = touched.filter_map(|row| {
+            let (offset, new) = row_since(row).map_or((row.deleted_at(), None), |(offset, new)| (offset, Some(new)));
+            (offset > since).then(|| Change { key: row.info.name.clone(), row: new })
+        });
+        Ok(Changes { offset: tables.offset, changes: changes.collect() })
+    }
+
+    /// From memory.
+    pub fn latest_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<Arc<str>, ReadingRow>> {
+        self.sensor_changes(selector, since, |row| {
+            ReadingRow::latest(row).map(|latest| (latest.point.offset.max(row.catalog_offset()), latest))
+        })
+    }
+
+    /// From memory.
+    pub fn catalog_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<Arc<str>, CatalogRow>> {
+        self.sensor_changes(selector, since, |row| {
+            row.is_live().then(|| (row.info_offset, CatalogRow(row.info.clone())))
+        })
+    }
+
+    /// Of the open alerts, by id: one that closes is a deletion.
+    pub fn alert_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<u64, Alert>> {
+        let (offset, events) = self.alerts_changed(since)?;
+        let matches = self.published.matches(selector);
+        let alerts = events.iter().map(|event| &event.alert).filter(|alert| matches.matcher().matches(&alert.sensor));
+        let changes = alerts.map(|alert| Change { key: alert.id, row: alert.is_open().then(|| alert.clone()) });
+        Ok(Changes { offset, changes: changes.collect() })
+    }
+
+    /// Keyed by sensor and hour. If eviction has overtaken `since`, the feed must send the table whole again.
+    pub fn hourly_changes(
+        &self,
+        selector: &Selector,
+        span: Span,
+        since: Offset,
+    ) -> Queried<Changes<(Arc<str>, Time), HourlyRow>> {
+        self.retrying(|| {
+            let selection = self.select(selector)?;
+            let state = self.state()?;
+            if since < state.parts.after {
+                return Err(QueryError::Evicted { up_to: state.parts.after });
+            }
+            let mut touched = selection.rows(&state.tables);
+            touched.retain(|row| row.changed > since);
+            touched.sort_by_key(|row| row.info.id);
+            let (hours, ids) = (hours_within(&state, span), touched.iter().map(|row| row.info.id).collect::<Vec<_>>());
+            let table = self.hourly_table(&state, |(_, sensor)| ids.binary_search(sensor).is_ok())?;
+            let mut view = self.view_of(&state, touched);
+            drop(state);
+
+            let span = Span::between(Some(Time::from_hour(*hours.start())), Some(Time::from_hour(hours.end() + 1)));
+            let (mut rows, offsets) = (BTreeMap::new(), (since, view.offset));
+            for part in view.parts.iter().filter(|part| part.outline(|outline| outline.last > since)) {
+                for &sensor in &ids {
+                    view.scanner.scan(part, sensor, &mut TouchedHours { sensor, offsets, span, rows: &mut rows })?;
+                }
+            }
+            if let Some((first, last)) = rows.keys().next().zip(rows.keys().next_back()).map(|(a, b)| (a.0, b.0)) {
+                self.hourly_parts(&table, first..=last, &ids, |key, part| {
+                    match rows.get_mut(&key) {
+                        Some(Some(row)) => row.merge(&part),
+                        Some(row) => *row = Some(part),
+                        None => {}
+                    }
+                    ControlFlow::Continue(())
+                })?;
+            }
+            let changes = rows.into_iter().filter_map(|((hour, id), row)| {
+                let row = HourlyRow::new(view.sensors[ids.binary_search(&id).ok()?].0.name.clone(), hour, &row?);
+                Some(Change { key: (row.sensor.clone(), row.hour), row: Some(row) })
+            });
+            Ok(Changes { offset: view.offset, changes: changes.collect() })
+        })
+    }
+}

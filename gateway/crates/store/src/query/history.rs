@@ -1,0 +1,105 @@
+//! A page of history, sorted by sensor, time and offset, in memory that grows with the page and not with the history.
+
+use super::paging::Start;
+use super::view::{View, parts_within};
+use super::{Answer, Page, Queried, Reader, ReadingRow};
+use crate::stream::{Entry, Extent, Scanned, Visitor};
+use millrace_model::{Offset, Point, Selector, Span, Time};
+
+/// Gathers the first `count` facts after a place, in the order of time and offset.
+pub(super) struct First<T> {
+    /// It narrows as the facts come in.
+    span: Span,
+    after: (Time, Offset),
+    up_to: Offset,
+    count: usize,
+    entries: Vec<T>,
+}
+
+impl<T: Entry> First<T> {
+    pub fn new(span: Span, after: (Time, Offset), up_to: Offset, count: usize) -> First<T> {
+        First { span: Span { min: span.min.max(after.0), ..span }, after, up_to, count, entries: Vec::new() }
+    }
+
+    fn trim(&mut self) {
+        self.entries.sort_by_key(|entry| (entry.time(), entry.offset()));
+        self.entries.dedup_by_key(|entry| entry.offset());
+        self.entries.truncate(self.count);
+        if let Some(last) = self.entries.get(self.count - 1) {
+            self.span.max = last.time();
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<T> {
+        self.trim();
+        self.entries
+    }
+}
+
+impl<T: Entry> Visitor<T> for First<T> {
+    const IN_OFFSET_ORDER: bool = false;
+
+    fn wants(&mut self, extent: &Extent) -> bool {
+        extent.first <= self.up_to && extent.times.overlaps(self.span)
+    }
+
+    fn keeps(&self, offset: Offset, time: Time) -> bool {
+        offset <= self.up_to && self.span.contains(time) && (time, offset) > self.after
+    }
+
+    fn visit(&mut self, entries: &[T]) {
+        let was_short = self.entries.len() < self.count;
+        self.entries.extend_from_slice(entries);
+        if self.entries.len() >= if was_short { self.count } else { self.count * 2 } {
+            self.trim();
+        }
+    }
+}
+
+impl View {
+    /// The page's facts and one more, each with its sensor's index. `more` may add to a sensor's facts.
+    pub(super) fn page<T: Scanned>(
+        &mut self,
+        span: Span,
+        page: &Page,
+        mut more: impl FnMut(usize, &mut First<T>),
+    ) -> Queried<Vec<(usize, T)>> {
+        let (start, mut found) = (page.start()?, Vec::new());
+        self.offset = start.as_ref().map_or(self.offset, |start| start.up_to.min(self.offset));
+        let mut parts = parts_within(&self.parts, span);
+        parts.sort_by_key(|(_, extent)| extent.times.min);
+        for (index, (sensor, times)) in self.sensors.iter().enumerate() {
+            let Some(after) = Start::resume(&start, &sensor.name).filter(|_| times.overlaps(span)) else { continue };
+            let mut first = First::new(span, after, self.offset, page.limit + 1 - found.len());
+            more(index, &mut first);
+            for (part, _) in &parts {
+                self.scanner.scan(*part, sensor.id, &mut first)?;
+            }
+            found.extend(first.finish().into_iter().map(|entry| (index, entry)));
+            if found.len() > page.limit {
+                break;
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Reader {
+    /// How many sensors there are, deleted ones too, and open alerts. It bounds the rows of the tables in memory.
+    pub fn table_rows(&self) -> Queried<usize> {
+        let tables = &self.state()?.tables;
+        Ok(tables.names.len() + tables.open_alerts.len())
+    }
+
+    pub fn readings(&self, selector: &Selector, span: Span, page: &Page) -> Queried<Answer<ReadingRow>> {
+        self.retrying(|| {
+            let mut view = self.view(selector)?;
+            let found = view.page::<Point>(span, page, |_, _| {})?;
+            let rows =
+                found.into_iter().map(|(index, point)| ReadingRow { sensor: view.sensors[index].0.clone(), point });
+            let mut answer = view.answer(rows.collect(), span);
+            answer.cut(page.limit, |row| (&row.sensor.name, row.point.time, row.point.offset));
+            Ok(answer)
+        })
+    }
+}

@@ -1,0 +1,156 @@
+//! Hourly rows: what redb holds, merged with what has been folded since its checkpoint.
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, RangeInclusive};
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::paging::Start;
+use super::{Answer, HourlyRow, Page, Queried, Reader};
+use crate::tables::{Floors, HourKey, Hourly, PackedHours, SensorRow, State, TableSnapshot};
+use millrace_model::{Gap, Selector, SensorId, Span, Time};
+
+/// The hours whose start lies in `span`, above the floor.
+pub(super) fn hours_within(state: &State, span: Span) -> RangeInclusive<i32> {
+    let first = Time(span.min.0.saturating_sub(1)).hour() + 1;
+    first.max(state.retention.floors.hour)..=span.max.hour()
+}
+
+/// The hourly table at one offset, for at least the keys that were asked for.
+pub(super) struct HourlyTable {
+    stored: TableSnapshot,
+    fresh: Vec<(HourKey, Hourly)>,
+    packed: Vec<PackedHours>,
+    floors: Floors,
+}
+
+/// A sensor that may have rows on this page or a later one.
+struct Candidate {
+    name: Arc<str>,
+    id: SensorId,
+    first_hour: i32,
+    /// It has no more rows than this.
+    hours: usize,
+}
+
+impl Candidate {
+    fn of(row: &SensorRow, start: &Option<Start>, hours: &RangeInclusive<i32>) -> Option<Candidate> {
+        let (after, _) = Start::resume(start, &row.info.name)?;
+        let times = row.times.span;
+        let first_hour = (after.hour() + 1).max(*hours.start()).max(times.min.hour());
+        let last_hour = times.max.hour().min(*hours.end());
+        let hours = usize::try_from(last_hour.checked_sub(first_hour)?).ok()? + 1;
+        Some(Candidate { name: row.info.name.clone(), id: row.info.id, first_hour, hours })
+    }
+}
+
+/// How many of the first candidates it takes to have `rows` rows, if they have one for every hour.
+fn enough_for(candidates: &[Candidate], rows: usize) -> usize {
+    let mut expected = 0;
+    let last = candidates.iter().position(|candidate| {
+        expected += candidate.hours;
+        expected >= rows
+    });
+    last.map_or(candidates.len(), |last| last + 1)
+}
+
+impl Reader {
+    pub(super) fn hourly_table(&self, state: &State, wants: impl Fn(&HourKey) -> bool) -> Queried<HourlyTable> {
+        let stored = state.file.snapshot().map_err(|error| self.published.report(error))?;
+        let flushing = state.flushing.iter().filter(|checkpoint| checkpoint.offset > stored.offset);
+        let flushing = flushing.map(|checkpoint| &checkpoint.history.hours);
+        let packed = flushing.chain(state.tables.fresh_hours.packed()).cloned().collect();
+        let fresh = state.tables.fresh_hours.unpacked().filter(|(key, _)| wants(key)).collect();
+        Ok(HourlyTable { stored, fresh, packed, floors: state.retention.floors })
+    }
+
+    /// Visits the parts of these sensors' rows. A row is its parts merged. `Break` says that the sensor's later hours
+    /// are not wanted either, though a few may still come.
+    pub(super) fn hourly_parts(
+        &self,
+        table: &HourlyTable,
+        hours: RangeInclusive<i32>,
+        sensors: &[SensorId],
+        mut visit: impl FnMut(HourKey, Hourly) -> ControlFlow<()>,
+    ) -> Queried<()> {
+        let mut visit_kept = |key: HourKey, part| {
+            if table.floors.keeps(key.0) { visit(key, part) } else { ControlFlow::Continue(()) }
+        };
+        table.stored.hours(hours.clone(), sensors, &mut visit_kept).map_err(|error| self.published.report(error))?;
+        let wanted: HashSet<SensorId> = sensors.iter().copied().collect();
+        let unstored = table.packed.iter().flat_map(PackedHours::iter).chain(table.fresh.iter().copied());
+        for (key, part) in unstored.filter(|((hour, sensor), _)| hours.contains(hour) && wanted.contains(sensor)) {
+            let _ = visit_kept(key, part);
+        }
+        Ok(())
+    }
+
+    /// The rows of the hours that start in `span`.
+    pub fn hourly(&self, selector: &Selector, span: Span, page: &Page) -> Queried<Answer<HourlyRow>> {
+        let selection = self.select(selector)?;
+        let start = page.start()?;
+        let state = self.state()?;
+        let hours = hours_within(&state, span);
+        let selected = selection.rows(&state.tables).into_iter();
+        let candidates: Vec<Candidate> = selected.filter_map(|row| Candidate::of(row, &start, &hours)).collect();
+        let wanted: HashSet<SensorId> = candidates.iter().map(|candidate| candidate.id).collect();
+        let table = self.hourly_table(&state, |(hour, sensor)| hours.contains(hour) && wanted.contains(sensor))?;
+        let mut answer = Answer::new(&state, Vec::new());
+        answer.complete_from = table.floors.hours_complete_from().filter(|from| span.min < *from);
+        let covered = Span { min: span.min, max: Time::from_hour(hours.end().saturating_add(1)) };
+        let mut gaps = state.gaps();
+        gaps.extend(skipped_hours(&state));
+        answer.add_gaps(gaps, covered);
+        drop(state);
+
+        // Some parts are not ordered by sensor, so they are gone through once for a group that should fill the page.
+        let mut waiting = &candidates[..];
+        let mut appetite = page.limit + 1;
+        while !waiting.is_empty() && answer.rows.len() <= page.limit {
+            let (group, later) = waiting.split_at(enough_for(waiting, appetite));
+            let room = page.limit + 1 - answer.rows.len();
+            answer.rows.extend(self.first_rows(&table, group, *hours.end(), room)?);
+            waiting = later;
+            appetite = appetite.saturating_mul(2);
+        }
+        answer.cut(page.limit, |row| (&row.sensor, row.hour, 0));
+        Ok(answer)
+    }
+
+    /// The first `room` rows of these sensors, by sensor and hour.
+    fn first_rows(
+        &self,
+        table: &HourlyTable,
+        group: &[Candidate],
+        last_hour: i32,
+        room: usize,
+    ) -> Queried<impl Iterator<Item = HourlyRow>> {
+        let sensors: Vec<SensorId> = group.iter().map(|candidate| candidate.id).collect();
+        let ranks: HashMap<SensorId, usize> = sensors.iter().copied().zip(0..).collect();
+        let first_hour = group.iter().map(|candidate| candidate.first_hour).min().unwrap_or(i32::MAX);
+        let mut rows = BTreeMap::<(usize, i32), Hourly>::new();
+        self.hourly_parts(table, first_hour..=last_hour, &sensors, |(hour, sensor), part| {
+            let rank = ranks[&sensor];
+            if hour < group[rank].first_hour {
+                return ControlFlow::Continue(());
+            }
+            if rows.len() == room && rows.last_key_value().is_some_and(|(last, _)| *last < (rank, hour)) {
+                return ControlFlow::Break(());
+            }
+            rows.entry((rank, hour)).and_modify(|row| row.merge(&part)).or_insert(part);
+            if rows.len() > room {
+                rows.pop_last();
+            }
+            ControlFlow::Continue(())
+        })?;
+        Ok(rows.into_iter().map(|((rank, hour), row)| HourlyRow::new(group[rank].name.clone(), hour, &row)))
+    }
+}
+
+/// The hours that were dropped for lying ahead of the gateway's clock.
+fn skipped_hours(state: &State) -> Option<Gap> {
+    let hours = state.retention.floors.skipped();
+    let times = Span::between(Some(Time::from_hour(hours.start)), Some(Time::from_hour(hours.end)));
+    (!hours.is_empty()).then(|| Gap::new(1, state.tables.offset, times))
+}

@@ -1,0 +1,154 @@
+//! The read side: every answer about the stream and its tables, each at one durable offset.
+//!
+//! Calls block on the disk unless they say otherwise, so async callers run them on the blocking pool. Parsing a
+//! request and choosing a status is left to the edges.
+
+mod alerts;
+mod backtest;
+mod changes;
+mod events;
+mod history;
+mod hourly;
+mod paging;
+mod rows;
+mod selection;
+mod snapshot;
+mod stretches;
+mod thinning;
+mod view;
+mod waveform;
+mod window;
+
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::MappedRwLockReadGuard;
+
+pub use alerts::AlertQuery;
+pub use backtest::BacktestQuery;
+pub use changes::{Change, Changes};
+pub use events::{Cursor, EventQuery, Events, Step};
+pub use paging::Page;
+pub use rows::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
+pub use stretches::Stretch;
+pub use view::View;
+pub use window::PastWindow;
+
+use crate::tables::{Published, SensorRow, State};
+use millrace_memory::Memory;
+use millrace_model::{Definition, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time};
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    /// The request is at fault.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the events up to offset {up_to} have been evicted")]
+    Evicted { up_to: Offset },
+    /// Try again later.
+    #[error("the store cannot be read: {0}")]
+    Unavailable(String),
+}
+
+impl From<io::Error> for QueryError {
+    fn from(error: io::Error) -> QueryError {
+        QueryError::Unavailable(error.to_string())
+    }
+}
+
+pub type Queried<T> = Result<T, QueryError>;
+
+/// Clones share the store.
+#[derive(Clone, Debug)]
+pub struct Reader {
+    published: Arc<Published>,
+}
+
+impl Reader {
+    pub fn new(published: Arc<Published>) -> Reader {
+        Reader { published }
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.published.memory
+    }
+
+    fn state(&self) -> Queried<MappedRwLockReadGuard<'_, State>> {
+        self.published.read().ok_or_else(|| QueryError::Unavailable("it is not open".to_owned()))
+    }
+
+    /// Runs a query again if eviction removed a file under it.
+    fn retrying<T>(&self, mut query: impl FnMut() -> Queried<T>) -> Queried<T> {
+        for _ in 0..8 {
+            let evicted = self.evicted_up_to()?;
+            match query() {
+                Err(QueryError::Unavailable(_)) if self.evicted_up_to()? > evicted => {}
+                outcome => return outcome,
+            }
+        }
+        query()
+    }
+
+    /// From memory.
+    pub fn stream_id(&self) -> Queried<StreamId> {
+        Ok(self.state()?.stream_id)
+    }
+
+    /// The offset of the newest durable event. From memory.
+    pub fn offset(&self) -> Queried<Offset> {
+        Ok(self.state()?.tables.offset)
+    }
+
+    /// From memory.
+    pub fn evicted_up_to(&self) -> Queried<Offset> {
+        Ok(self.state()?.parts.after)
+    }
+
+    /// Waits until the stream has gone beyond `offset`.
+    pub async fn moved_past(&self, offset: Offset) {
+        // The sender lives as long as this reader does.
+        let _ = self.published.watch().wait_for(|&newest| newest > offset).await;
+    }
+
+    /// A sensor of the catalog, or a deleted one, by its exact name. From memory.
+    pub fn sensor(&self, name: &str) -> Queried<Option<SensorRow>> {
+        let tables = &self.state()?.tables;
+        Ok(tables.names.get(name).map(|id| tables.sensors[id.index()].clone()))
+    }
+
+    /// From memory.
+    pub fn sensor_by_id(&self, id: SensorId) -> Queried<Option<Arc<SensorInfo>>> {
+        Ok(self.state()?.tables.sensors.get(id.index()).map(|row| row.info.clone()))
+    }
+
+    /// The definitions of one kind that are in force, by name, each with its event's offset. From memory.
+    pub fn definitions(&self, kind: &str) -> Queried<Answer<(Offset, Arc<Definition>)>> {
+        let state = self.state()?;
+        let all = state.tables.definitions.range((kind.to_owned(), String::new())..);
+        Ok(Answer::new(&state, all.take_while(|((of, _), _)| of == kind).map(|(_, kept)| kept.clone()).collect()))
+    }
+
+    /// The catalog. From memory.
+    pub fn sensors(&self, selector: &Selector, page: &Page) -> Queried<Answer<CatalogRow>> {
+        let selection = self.select(selector)?;
+        let (state, start) = (self.state()?, page.start()?);
+        let first = start.as_ref().map_or("", |start| &start.sensor);
+        let live = selection.rows_from(&state.tables, first).filter(|row| row.is_live());
+        let rest = live.filter(|row| start.as_ref().is_none_or(|start| *row.info.name > *start.sensor));
+        let mut answer =
+            Answer::new(&state, rest.take(page.limit + 1).map(|row| CatalogRow(row.info.clone())).collect());
+        answer.cut(page.limit, |row| (&row.0.name, Time(0), 0));
+        Ok(answer)
+    }
+
+    /// From memory.
+    pub fn latest(&self, selector: &Selector) -> Queried<Answer<ReadingRow>> {
+        let selection = self.select(selector)?;
+        let state = self.state()?;
+        let rows = selection.rows_from(&state.tables, "").filter_map(ReadingRow::latest);
+        let mut answer = Answer::new(&state, rows.collect::<Vec<_>>());
+        let oldest = answer.rows.iter().map(|row| row.point.time).min();
+        answer.add_gaps(state.gaps(), Span::between(oldest, None));
+        Ok(answer)
+    }
+}

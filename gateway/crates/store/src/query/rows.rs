@@ -1,0 +1,201 @@
+//! Answers and their rows, and the JSON that each is everywhere: over HTTP, in SSE, and on an uplink.
+
+use std::sync::Arc;
+
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use crate::tables::{Hourly, SensorRow, State};
+use millrace_model::{Block, Body, Changelog, Event, Gap, Offset, Point, Samples, SensorInfo, Span, StreamId, Time};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Answer<R> {
+    pub stream_id: StreamId,
+    /// The place in the stream that the rows reflect.
+    pub offset: Offset,
+    pub rows: Vec<R>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+    /// Retention has taken rows before this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub complete_from: Option<Time>,
+    /// Of a snapshot: the sensors whose answer retention has taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknown: Option<Vec<Arc<str>>>,
+    /// Damage that may have taken rows.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+}
+
+impl<R> Answer<R> {
+    pub(super) fn new(state: &State, rows: Vec<R>) -> Answer<R> {
+        Answer::at(state.stream_id, state.tables.offset, rows)
+    }
+
+    pub fn at(stream_id: StreamId, offset: Offset, rows: Vec<R>) -> Answer<R> {
+        Answer { stream_id, offset, rows, next: None, complete_from: None, unknown: None, gaps: Vec::new() }
+    }
+
+    /// Adds those of `gaps` that may have held something in `span`.
+    pub(super) fn add_gaps(&mut self, gaps: Vec<Gap>, span: Span) {
+        let touched = gaps.into_iter().filter(|gap| gap.first_offset <= self.offset && gap.times().overlaps(span));
+        touched.for_each(|gap| gap.add_to(&mut self.gaps));
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReadingRow {
+    pub sensor: Arc<SensorInfo>,
+    pub point: Point,
+}
+
+impl ReadingRow {
+    pub(super) fn latest(row: &SensorRow) -> Option<ReadingRow> {
+        row.latest().map(|&point| ReadingRow { sensor: row.info.clone(), point })
+    }
+}
+
+fn optional<M: SerializeMap>(map: &mut M, key: &'static str, value: Option<impl Serialize>) -> Result<(), M::Error> {
+    value.map_or(Ok(()), |value| map.serialize_entry(key, &value))
+}
+
+fn reading_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo, point: &Point) -> Result<(), M::Error> {
+    map.serialize_entry("sensor", &sensor.name)?;
+    map.serialize_entry("time", &point.time)?;
+    map.serialize_entry("value", &point.value())?;
+    map.serialize_entry("quality", point.quality.as_str())?;
+    optional(map, "unit", sensor.meta.unit.as_ref())?;
+    optional(map, "reason", point.quality.reason().map(|reason| reason.as_str()))?;
+    optional(map, "claimed_time", point.claimed)
+}
+
+fn block_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo, block: &Block) -> Result<(), M::Error> {
+    map.serialize_entry("sensor", &sensor.name)?;
+    map.serialize_entry("time", &block.time)?;
+    map.serialize_entry("sample_rate_hz", &block.sample_rate_hz)?;
+    map.serialize_entry("scale", &block.scale)?;
+    map.serialize_entry("count", &block.count)?;
+    optional(map, "unit", sensor.meta.unit.as_ref())?;
+    optional(map, "claimed_time", block.claimed)?;
+    optional(map, "boot", block.counter.map(|counter| counter.boot))?;
+    optional(map, "sample_index", block.counter.map(|counter| counter.sample_index))
+}
+
+fn catalog_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo) -> Result<(), M::Error> {
+    map.serialize_entry("sensor", &sensor.name)?;
+    map.serialize_entry("unit", &sensor.meta.unit)?;
+    map.serialize_entry("tags", &sensor.meta.tags)?;
+    optional(map, "feature", sensor.feature.then_some(true))
+}
+
+impl Serialize for ReadingRow {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        reading_fields(&mut map, &self.sensor, &self.point)?;
+        map.serialize_entry("offset", &self.point.offset)?;
+        map.end()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CatalogRow(pub Arc<SensorInfo>);
+
+impl Serialize for CatalogRow {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        catalog_fields(&mut map, &self.0)?;
+        map.end()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HourlyRow {
+    pub sensor: Arc<str>,
+    pub hour: Time,
+    pub max: f64,
+    pub max_time: Time,
+    pub min: f64,
+    pub mean: f64,
+    pub count: u64,
+}
+
+impl HourlyRow {
+    pub(super) fn new(sensor: Arc<str>, hour: i32, row: &Hourly) -> HourlyRow {
+        let Hourly { max, max_time, min, count, .. } = *row;
+        HourlyRow { sensor, hour: Time::from_hour(hour), max, max_time, min, mean: row.mean(), count }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WaveformRow {
+    pub sensor: Arc<SensorInfo>,
+    pub block: Block,
+    /// `None` once evicted, or if damaged.
+    pub samples: Option<Samples>,
+}
+
+impl Serialize for WaveformRow {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        block_fields(&mut map, &self.sensor, &self.block)?;
+        map.serialize_entry("offset", &self.block.offset)?;
+        map.serialize_entry("samples", &self.samples)?;
+        map.end()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EventRow {
+    pub event: Event,
+    /// The sensor of a reading, waveform or tombstone, as the catalog has it now.
+    pub sensor: Option<Arc<SensorInfo>>,
+}
+
+impl EventRow {
+    pub fn sensor_name(&self) -> Option<&str> {
+        match &self.event.body {
+            Body::Change(Changelog::Alert(event)) => Some(&event.alert.sensor),
+            _ => self.sensor.as_ref().map(|sensor| &*sensor.name),
+        }
+    }
+}
+
+/// The fields that follow an event's offset, kind and arrival.
+struct EventFields<'a>(&'a EventRow);
+
+impl Serialize for EventFields<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Body::Change(Changelog::Alert(event)) = &self.0.event.body {
+            return event.serialize(serializer);
+        }
+        let mut map = serializer.serialize_map(None)?;
+        match (&self.0.event.body, &self.0.sensor) {
+            (Body::Reading(_, point), Some(sensor)) => reading_fields(&mut map, sensor, point)?,
+            (Body::Waveform(_, block), Some(sensor)) => block_fields(&mut map, sensor, block)?,
+            (Body::Change(Changelog::Sensor(sensor)), _) => catalog_fields(&mut map, sensor)?,
+            (Body::Change(Changelog::Definition(definition)), _) => {
+                map.serialize_entry("defines", &definition.kind)?;
+                map.serialize_entry("name", &definition.name)?;
+                map.serialize_entry("body", &definition.body)?;
+            }
+            _ => map.serialize_entry("sensor", &self.0.sensor_name())?,
+        }
+        map.end()
+    }
+}
+
+impl Serialize for EventRow {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Whole<'a> {
+            offset: Offset,
+            kind: &'static str,
+            arrived: Time,
+            #[serde(flatten)]
+            fields: EventFields<'a>,
+        }
+        let Event { offset, arrived, body, .. } = &self.event;
+        Whole { offset: *offset, kind: body.kind().as_str(), arrived: *arrived, fields: EventFields(self) }
+            .serialize(serializer)
+    }
+}

@@ -1,0 +1,244 @@
+//! `latest` as it would stand had the fold seen only the readings up to a time, an offset, or both.
+//!
+//! That is nearly always the reading with the greatest time and offset, which the index finds in one column. Only
+//! where the gateway's clock has jumped is the fold really run, from that reading on.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::view::{View, parts_within};
+use super::{Answer, Queried, QueryError, Reader, ReadingRow};
+use crate::stream::{Extent, Outline, Part, Parts, Scanner, Visitor};
+use crate::tables::{Retention, SensorRow};
+use millrace_model::{Body, Kind, Kinds, Offset, Point, Selector, SensorId, Span, Time};
+
+/// The search for one sensor's reading.
+struct Search {
+    id: SensorId,
+    at: Time,
+    up_to: Offset,
+    /// The last tombstone that applies.
+    hidden_up_to: Offset,
+    best: Option<Point>,
+    settled: bool,
+    /// Retention took readings up to this time, which might have been the answer.
+    doubt: Option<Time>,
+}
+
+impl Search {
+    fn new(row: &SensorRow, retention: &Retention, at: Time, up_to: Offset) -> Search {
+        let applies = row.tombstones.iter().rfind(|tombstone| tombstone.offset <= up_to && tombstone.arrived <= at);
+        let hidden_up_to = applies.map_or(0, |tombstone| tombstone.hides_up_to);
+        let mut search = Search { id: row.info.id, at, up_to, hidden_up_to, best: None, settled: true, doubt: None };
+        if let Some(newest) = row
+            .last_seen
+            .filter(|point| point.time == row.times.newest_up_to(at) && search.keeps(point.offset, point.time))
+        {
+            search.best = Some(newest);
+        } else if applies.is_none() && row.tombstones.len() == SensorRow::TOMBSTONES_MAX {
+            search.doubt = Some(Time::MAX);
+        } else if row.times.span.min <= at {
+            search.settled = false;
+            search.start_from_base(row, retention);
+        }
+        search
+    }
+
+    fn start_from_base(&mut self, row: &SensorRow, retention: &Retention) {
+        let Some(evicted) = retention.sensors.get(self.id.index()).filter(|evicted| evicted.times.span.min <= self.at)
+        else {
+            return;
+        };
+        let Some(last) = evicted.last_seen.filter(|last| last.offset > self.hidden_up_to) else { return };
+        // A tombstone that does not apply here made the base forget the readings before it.
+        let forgot =
+            row.tombstones.iter().any(|tombstone| (self.hidden_up_to + 1..last.offset).contains(&tombstone.offset));
+        let newest = evicted.times.newest_up_to(self.at);
+        if last.time == newest || (evicted.times.span.max <= self.at && !forgot) {
+            self.best = Some(last);
+        } else {
+            self.doubt = Some(newest);
+        }
+    }
+
+    fn beats(&self, time: Time, offset: Offset) -> bool {
+        self.best.is_none_or(|best| (time, offset) > (best.time, best.offset))
+    }
+
+    fn is_unknown(&self) -> bool {
+        self.doubt.is_some_and(|doubt| self.best.is_none_or(|best| best.time < doubt))
+    }
+}
+
+impl Visitor<Point> for Search {
+    const IN_OFFSET_ORDER: bool = false;
+    const NEWEST_FIRST: bool = true;
+    const ONLY_LAST: bool = true;
+
+    fn wants(&mut self, extent: &Extent) -> bool {
+        let reachable = extent.first <= self.up_to && extent.last > self.hidden_up_to && extent.times.min <= self.at;
+        reachable && self.beats(extent.times.max.min(self.at), extent.last)
+    }
+
+    #[inline]
+    fn keeps(&self, offset: Offset, time: Time) -> bool {
+        time <= self.at && offset <= self.up_to && offset > self.hidden_up_to
+    }
+
+    fn visit(&mut self, points: &[Point]) {
+        if let Some(top) = points.iter().max_by_key(|point| point.time).filter(|top| self.beats(top.time, top.offset)) {
+            self.best = Some(*top);
+        }
+    }
+}
+
+/// A part in which a reading may have replaced one with a later time.
+struct Jump<'a> {
+    part: Part<'a>,
+    last: Offset,
+    first_arrival: Time,
+    /// No reading in it that was dated on arrival has an earlier time.
+    dated_from: Time,
+}
+
+/// Looks for any reading within bounds of offset and time.
+struct Rivals {
+    after: Offset,
+    up_to: Offset,
+    times: Span,
+    found: bool,
+}
+
+impl Visitor<Point> for Rivals {
+    const IN_OFFSET_ORDER: bool = false;
+
+    fn wants(&mut self, extent: &Extent) -> bool {
+        !self.found && extent.last > self.after && extent.first <= self.up_to && extent.times.overlaps(self.times)
+    }
+
+    fn keeps(&self, offset: Offset, time: Time) -> bool {
+        offset > self.after && offset <= self.up_to && self.times.contains(time)
+    }
+
+    fn visit(&mut self, points: &[Point]) {
+        self.found |= !points.is_empty();
+    }
+}
+
+impl Reader {
+    pub fn snapshot(
+        &self,
+        selector: &Selector,
+        at: Option<Time>,
+        offset: Option<Offset>,
+    ) -> Queried<Answer<ReadingRow>> {
+        self.retrying(|| {
+            let selection = self.select(selector)?;
+            let state = self.state()?;
+            let (at, up_to) = (at.unwrap_or(Time::MAX), offset.unwrap_or(Offset::MAX).min(state.tables.offset));
+            if up_to < state.parts.after {
+                return Err(QueryError::Evicted { up_to: state.parts.after });
+            }
+            let rows = selection.rows(&state.tables);
+            let mut searches: Vec<_> = rows.iter().map(|row| Search::new(row, &state.retention, at, up_to)).collect();
+            let (mut view, max_future, known_gaps) =
+                (self.view_of(&state, rows), state.tables.max_future, state.gaps());
+            drop(state);
+
+            view.offset = up_to;
+            view.search(&mut searches, at)?;
+            view.refold_after_clock_jumps(&mut searches, max_future)?;
+
+            let (mut answer, mut unknown) = (Answer::at(view.stream_id, up_to, Vec::new()), Vec::new());
+            let mut oldest = at;
+            for (search, (sensor, _)) in searches.iter().zip(&view.sensors) {
+                oldest = oldest.min(search.best.map_or(Time::MIN, |best| best.time));
+                match search.best {
+                    _ if search.is_unknown() => unknown.push(sensor.name.clone()),
+                    Some(point) => answer.rows.push(ReadingRow { sensor: sensor.clone(), point }),
+                    None => {}
+                }
+            }
+            if !unknown.is_empty() {
+                answer.complete_from = view.complete_from(Span::ALL);
+            }
+            answer.unknown = Some(unknown);
+            answer.add_gaps([known_gaps, view.gaps()].concat(), Span { min: oldest, max: at });
+            Ok(answer)
+        })
+    }
+}
+
+impl View {
+    fn search(&mut self, searches: &mut [Search], at: Time) -> Queried<()> {
+        let mut open: Vec<&mut Search> = searches.iter_mut().filter(|search| !search.settled).collect();
+        open.sort_by_key(|search| search.id);
+        let mut parts = parts_within(&self.parts, Span { min: Time::MIN, max: at });
+        parts.retain(|(_, extent)| extent.first <= self.offset);
+        parts.sort_by_key(|(_, extent)| std::cmp::Reverse((extent.times.max.min(at), extent.last)));
+        for (part, extent) in parts {
+            open.retain(|search| search.beats(extent.times.max.min(at), extent.last));
+            open.iter_mut().try_for_each(|search| self.scanner.scan(part, search.id, *search))?;
+        }
+        Ok(())
+    }
+
+    fn refold_after_clock_jumps(&mut self, searches: &mut [Search], max_future: Duration) -> Queried<()> {
+        let jumps = jumps(&self.parts, &self.retention, self.offset);
+        let mut unsure: HashMap<SensorId, &mut Search> = HashMap::default();
+        for search in searches {
+            if has_rival(&mut self.scanner, search, &jumps, max_future)? {
+                unsure.insert(search.id, search);
+            }
+        }
+        let Some(first) = unsure.values().filter_map(|search| Some(search.best?.offset)).min() else { return Ok(()) };
+        let wanted: foldhash::HashSet<SensorId> = unsure.keys().copied().collect();
+        let mut after = first.max(self.parts.after);
+        while after < self.offset {
+            let (kinds, selects) = (Kinds::of(&[Kind::Reading]), |id| wanted.contains(&id));
+            after = self.scanner.replay(&self.parts, (after, self.offset), kinds, &selects, |event| {
+                if let Body::Reading(id, point) = event.body
+                    && let Some(search) = unsure.get_mut(&id).filter(|search| search.keeps(point.offset, point.time))
+                    && search.best.is_some_and(|best| {
+                        point.offset > best.offset && point.supersedes(&best, event.arrived, max_future)
+                    })
+                {
+                    search.best = Some(point);
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The parts in which something arrived before the time of an earlier reading, or under a clock that was unset.
+fn jumps<'a>(parts: &'a Parts, retention: &Retention, up_to: Offset) -> Vec<Jump<'a>> {
+    let mut newest = retention.times.max;
+    let mut jumps = Vec::new();
+    for part in parts.iter() {
+        let outline = part.outline(Clone::clone);
+        let first_arrival = outline.arrivals.min;
+        if outline.after < up_to && (outline.lead_ns > 0 || newest > first_arrival) {
+            let dated_from = if outline.lead_ns == Outline::LEAD_UNKNOWN { Time::MIN } else { first_arrival };
+            jumps.push(Jump { part, last: outline.last, first_arrival, dated_from });
+        }
+        newest = newest.max(outline.facts.times.max);
+    }
+    jumps
+}
+
+/// Whether a later reading with an earlier time may have replaced what the search has found.
+fn has_rival(scanner: &mut Scanner, search: &Search, jumps: &[Jump<'_>], max_future: Duration) -> Queried<bool> {
+    let Some(best) = search.best.filter(|_| !search.settled) else { return Ok(false) };
+    for jump in jumps.iter().filter(|jump| best.offset < jump.last && best.time > jump.dated_from) {
+        let loses_to_any = best.time > jump.first_arrival.plus(max_future);
+        let times = Span { min: if loses_to_any { Time::MIN } else { jump.dated_from }, max: best.time };
+        let mut rivals = Rivals { after: best.offset, up_to: search.up_to, times, found: false };
+        scanner.scan(jump.part, search.id, &mut rivals)?;
+        if rivals.found {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

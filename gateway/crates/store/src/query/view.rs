@@ -1,0 +1,90 @@
+//! The stored readings of some sensors, fixed at one offset and read without holding up the writer.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use super::{Answer, Queried, Reader};
+use crate::stream::{Extent, Part, Parts, Scanner, Within};
+use crate::tables::{Retention, SensorRow, State};
+use millrace_model::{Gap, Offset, Point, Selector, SensorInfo, Span, StreamId, Time};
+
+#[derive(Debug)]
+pub struct View {
+    pub stream_id: StreamId,
+    pub offset: Offset,
+    /// Sorted by name, each with the span of all its readings. Narrow it before scanning, if that helps.
+    pub sensors: Vec<(Arc<SensorInfo>, Span)>,
+    pub(super) parts: Parts,
+    pub(super) retention: Arc<Retention>,
+    pub(super) scanner: Scanner,
+}
+
+impl Reader {
+    /// From memory.
+    pub fn view(&self, selector: &Selector) -> Queried<View> {
+        let selection = self.select(selector)?;
+        let state = self.state()?;
+        Ok(self.view_of(&state, selection.rows(&state.tables)))
+    }
+
+    pub(super) fn view_of(&self, state: &State, sensors: Vec<&SensorRow>) -> View {
+        View {
+            stream_id: state.stream_id,
+            offset: state.tables.offset,
+            sensors: sensors.into_iter().map(|row| (row.info.clone(), row.times.span)).collect(),
+            parts: state.parts.clone(),
+            retention: state.retention.clone(),
+            scanner: Scanner::new(&self.published.volume),
+        }
+    }
+}
+
+/// The parts that may hold a fact in `span`, oldest first.
+pub(super) fn parts_within(parts: &Parts, span: Span) -> Vec<(Part<'_>, Extent)> {
+    let all = parts.iter().map(|part| (part, part.outline(|outline| outline.facts)));
+    all.filter(|(_, extent)| extent.times.overlaps(span)).collect()
+}
+
+impl View {
+    /// Visits every retained reading in `span`, a run at a time, with its sensor's index in [`View::sensors`].
+    ///
+    /// Each sensor's readings come in offset order. If eviction overtakes the scan, it fails as unavailable.
+    pub fn scan(&mut self, span: Span, mut visit: impl FnMut(usize, &[Point]) -> ControlFlow<()>) -> Queried<()> {
+        // Columns lie in the order of the sensors' numbers.
+        let mut order: Vec<usize> =
+            (0..self.sensors.len()).filter(|&index| self.sensors[index].1.overlaps(span)).collect();
+        order.sort_by_key(|&index| self.sensors[index].0.id);
+        for (part, _) in parts_within(&self.parts, span) {
+            for &index in &order {
+                let mut stopped = false;
+                let visit = |points: &[Point]| stopped = stopped || visit(index, points).is_break();
+                self.scanner.scan(part, self.sensors[index].0.id, &mut Within { span, up_to: self.offset, visit })?;
+                if stopped {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The time from which nothing of these sensors has been evicted, if something in `span` may have been.
+    pub fn complete_from(&self, span: Span) -> Option<Time> {
+        let evicted = self.sensors.iter().filter_map(|(sensor, _)| self.retention.sensors.get(sensor.id.index()));
+        let newest =
+            evicted.filter(|evicted| !evicted.times.span.is_empty()).map(|evicted| evicted.times.span.max).max()?;
+        (span.min <= newest).then(|| Time(newest.0.saturating_add(1)))
+    }
+
+    /// The damage that is known, or that scanning has met.
+    pub fn gaps(&self) -> Vec<Gap> {
+        [self.parts.gaps(), self.scanner.gaps.clone()].concat()
+    }
+
+    /// Wraps rows that cover `span`, saying what retention and damage have taken from it.
+    pub fn answer<R>(&self, rows: Vec<R>, span: Span) -> Answer<R> {
+        let mut answer = Answer::at(self.stream_id, self.offset, rows);
+        answer.complete_from = self.complete_from(span);
+        answer.add_gaps(self.gaps(), span);
+        answer
+    }
+}

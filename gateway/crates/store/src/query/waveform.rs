@@ -1,0 +1,73 @@
+//! Waveform blocks with their samples, from the waveform files or from what pins have kept.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Answer, Page, Queried, Reader, WaveformRow};
+use crate::stream::files::Name;
+use crate::stream::{StoredSamples, Visitor, WaveReader};
+use millrace_model::{Block, Gap, Samples, Selector, SensorId, Span};
+
+/// A page ends early once it holds this many samples.
+const PAGE_SAMPLES_MAX: usize = 2 << 20;
+
+impl Reader {
+    /// The blocks that start in `span`.
+    pub fn waveform(&self, selector: &Selector, span: Span, page: &Page) -> Queried<Answer<WaveformRow>> {
+        self.retrying(|| {
+            let selection = self.select(selector)?;
+            let state = self.state()?;
+            let mut view = self.view_of(&state, selection.rows(&state.tables));
+            let kept: Vec<_> = state.waves.kept.iter().filter(|kept| kept.may_overlap(span)).cloned().collect();
+            drop(state);
+
+            let ids: Vec<SensorId> = view.sensors.iter().map(|(sensor, _)| sensor.id).collect();
+            let mut pinned: HashMap<SensorId, BTreeMap<u64, Block>> =
+                ids.iter().map(|id| (*id, BTreeMap::new())).collect();
+            for file in &kept {
+                for (sensor, block) in file.blocks(&self.published.volume)? {
+                    if let Some(blocks) = pinned.get_mut(&sensor).filter(|_| span.contains(block.time)) {
+                        blocks.insert(block.offset, block);
+                    }
+                }
+            }
+            let found = view.page::<Block>(span, page, |index, first| {
+                let blocks = pinned[&ids[index]].values().filter(|block| first.keeps(block.offset, block.time));
+                let blocks: Vec<Block> = blocks.copied().collect();
+                first.visit(&blocks);
+            })?;
+
+            let mut answer = view.answer(Vec::new(), span);
+            for file in kept.iter().filter(|file| self.published.volume.is_given_up(&file.name().to_string())) {
+                // Its index may be what cannot be read, so nothing tells which blocks are missing.
+                Gap::new(file.number + 1, view.offset, Span::ALL).add_to(&mut answer.gaps);
+            }
+            let (mut files, mut samples_held, mut limit) = (WaveReader::new(&self.published.volume), 0, page.limit);
+            for (index, block) in found {
+                let sensor = view.sensors[index].0.clone();
+                if answer.rows.len() == limit || samples_held >= PAGE_SAMPLES_MAX {
+                    limit = answer.rows.len();
+                    answer.rows.push(WaveformRow { sensor, block, samples: None });
+                    break;
+                }
+                let stored = match pinned[&sensor.id].get(&block.offset) {
+                    Some(copy) => files.read(Name::Kept(copy.location.file), copy)?,
+                    None => files.read(Name::Waves(block.location.file), &block)?,
+                };
+                if stored == StoredSamples::Damaged {
+                    Gap::new(block.offset, block.offset, Span { min: block.time, max: block.end() })
+                        .add_to(&mut answer.gaps);
+                }
+                let samples = stored.into_samples();
+                samples_held += samples.as_ref().map_or(0, Samples::len);
+                answer.rows.push(WaveformRow { sensor, block, samples });
+            }
+            answer.cut(limit, |row| (&row.sensor.name, row.block.time, row.block.offset));
+            Ok(answer)
+        })
+    }
+
+    /// The samples of a block from the stream, unless they are evicted or damaged.
+    pub fn samples(&self, block: &Block) -> Queried<Option<Samples>> {
+        Ok(WaveReader::new(&self.published.volume).read(Name::Waves(block.location.file), block)?.into_samples())
+    }
+}

@@ -1,0 +1,69 @@
+//! Puts a past window together again from stored blocks, as the signal thread cut it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Page, Queried, Reader};
+use millrace_derive::vibration::{Joiner, Window};
+use millrace_model::{Point, Selector, SensorInfo, Span, Time};
+
+/// How far back to look for a pinned block, once the readings that would point to it are gone.
+const PINNED_REACH: Duration = Duration::from_secs(60);
+
+pub enum PastWindow {
+    Found(Arc<SensorInfo>, Window),
+    /// Its samples are evicted or damaged.
+    Gone(Time),
+    Missing,
+}
+
+impl Reader {
+    /// One sensor's reading as of a time.
+    pub fn reading_at(&self, sensor: &str, at: Time) -> Queried<Option<Point>> {
+        Ok(self.snapshot(&Selector::one(sensor), Some(at), None)?.rows.first().map(|row| row.point))
+    }
+
+    /// The window that holds `at`, or the last before it. `length` is that of a full one.
+    pub fn window(&self, sensor: &str, at: Time, length: Duration) -> Queried<PastWindow> {
+        let Some(last_block) = self.block_start(sensor, at)? else { return Ok(PastWindow::Missing) };
+        // A window's features are timed at its first sample. One that never got any starts with a block.
+        let features = self.reading_at(&format!("{sensor}/rms"), at)?.map(|point| point.time);
+        let start = features.filter(|start| last_block.since(*start) < 2 * length).unwrap_or(last_block);
+        let first_block = self.block_start(sensor, start)?.unwrap_or(last_block);
+        let (selector, span) = (Selector::one(sensor), Span { min: first_block, max: start.plus(2 * length) });
+        let (mut joiner, mut page, mut info) = (Joiner::default(), Page::default(), None);
+        loop {
+            let answer = self.waveform(&selector, span, &page)?;
+            for row in answer.rows {
+                let (block, mut complete) = (row.block, None);
+                let Some(samples) = row.samples else {
+                    let found = info.zip(joiner.end()).map(|(info, window)| PastWindow::Found(info, window));
+                    return Ok(found.unwrap_or(PastWindow::Gone(start)));
+                };
+                let (samples, rate_hz) = (samples.scaled(block.scale), block.sample_rate_hz);
+                let skipped = ((start.since(block.time).as_secs_f64() * rate_hz).round() as usize).min(samples.len());
+                joiner.push(block.time.max(start), rate_hz, &samples[skipped..], length, |window| {
+                    complete.get_or_insert(window);
+                });
+                if let Some(window) = complete {
+                    return Ok(PastWindow::Found(row.sensor, window));
+                }
+                info = Some(row.sensor);
+            }
+            if answer.next.is_none() {
+                let found = info.zip(joiner.end()).map(|(info, window)| PastWindow::Found(info, window));
+                return Ok(found.unwrap_or(PastWindow::Missing));
+            }
+            page = Page::new(None, answer.next);
+        }
+    }
+
+    /// Of the last block that starts at or before `at`. Every block leaves a reading there.
+    fn block_start(&self, sensor: &str, at: Time) -> Queried<Option<Time>> {
+        if let Some(point) = self.reading_at(sensor, at)? {
+            return Ok(Some(point.time));
+        }
+        let span = Span { min: at.minus(PINNED_REACH), max: at };
+        Ok(self.waveform(&Selector::one(sensor), span, &Page::default())?.rows.last().map(|row| row.block.time))
+    }
+}

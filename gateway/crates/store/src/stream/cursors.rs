@@ -1,0 +1,84 @@
+//! How far each uplink and notifier has got. This is no fold of the stream, so it has a file of its own.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::files::{HEADER_BYTES, header};
+use crate::disk::Volume;
+use millrace_model::codec::{Input, Put, append_checksum, checked};
+use millrace_model::{Offset, StreamId};
+
+const FILE: &str = "cursors.state";
+
+type Positions = BTreeMap<String, Offset>;
+
+/// Durable named offsets. Its calls block on the disk. Clones share the file.
+#[derive(Clone, Debug)]
+pub struct Cursors {
+    volume: Volume,
+    stream_id: StreamId,
+    positions: Arc<Mutex<Positions>>,
+    were_lost: bool,
+}
+
+impl Cursors {
+    /// Cursors that are damaged, or belong to another stream, are forgotten: their readers start again.
+    /// A file that cannot be read is an error.
+    pub fn open(volume: &Volume, stream_id: StreamId) -> io::Result<Cursors> {
+        let bytes = volume.read(FILE)?.unwrap_or_default();
+        let stored = checked(bytes.get(HEADER_BYTES..).unwrap_or_default()).and_then(|mut input| {
+            Ok((input.varint()?, input.list(|input: &mut Input<'_>| Ok((input.text()?.to_owned(), input.varint()?)))?))
+        });
+        let were_lost = stored.is_err() && !bytes.is_empty();
+        let positions = match stored {
+            Ok((id, positions)) if id == stream_id.0 => positions.into_iter().collect(),
+            _ if bytes.is_empty() => Positions::new(),
+            _ => {
+                tracing::warn!("the saved cursors are damaged or belong to another stream; their readers start again");
+                Positions::new()
+            }
+        };
+        Ok(Cursors { volume: volume.clone(), stream_id, positions: Arc::new(Mutex::new(positions)), were_lost })
+    }
+
+    /// Whether the file was damaged or given up, so that a reader without a cursor may not be a new one.
+    pub fn were_lost(&self) -> bool {
+        self.were_lost
+    }
+
+    pub fn get(&self, name: &str) -> Option<Offset> {
+        self.positions.lock().get(name).copied()
+    }
+
+    /// Each change costs the flash a page and two syncs, so a busy reader saves its place only now and then.
+    pub fn set(&self, name: &str, offset: Offset) -> io::Result<()> {
+        self.change(|positions| positions.extend([(name.to_owned(), offset)]))
+    }
+
+    /// Forgets the cursors whose names `keeps` refuses.
+    pub fn retain(&self, keeps: impl Fn(&str) -> bool) -> io::Result<()> {
+        self.change(|positions| positions.retain(|name, _| keeps(name)))
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Positions)) -> io::Result<()> {
+        let mut saved = self.positions.lock();
+        let mut positions = saved.clone();
+        change(&mut positions);
+        if positions != *saved {
+            let mut bytes = header();
+            bytes.varint(self.stream_id.0);
+            bytes.count(positions.len());
+            for (name, offset) in &positions {
+                bytes.blob(name.as_bytes());
+                bytes.varint(*offset);
+            }
+            append_checksum(&mut bytes, HEADER_BYTES);
+            self.volume.replace(FILE, &[&bytes])?;
+            *saved = positions;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,233 @@
+//! The bytes of single events. Facts are written as differences from the one before.
+
+use std::sync::Arc;
+
+use millrace_model::codec::{Corrupt, Decoded, Input, Put};
+use millrace_model::{Block, Changelog, Counter, Location, Meta, Offset, Point, Quality, SensorId, SensorInfo, Time};
+
+/// A fact about one sensor: a reading or a waveform block.
+pub trait Entry: Copy {
+    /// What the first entry of a run is compared with.
+    const ORIGIN: Self;
+
+    fn offset(&self) -> Offset;
+    fn time(&self) -> Time;
+    fn claimed(&self) -> Option<Time>;
+    /// Its offset must be above `previous`'s.
+    fn put(&self, previous: &Self, out: &mut Vec<u8>);
+    fn get(previous: &Self, input: &mut Input<'_>) -> Decoded<Self>;
+
+    /// Decodes a whole run onto the end of `entries`.
+    fn get_run(mut input: Input<'_>, entries: &mut Vec<Self>) -> Decoded<()> {
+        let mut previous = Self::ORIGIN;
+        while !input.is_empty() {
+            previous = Self::get(&previous, &mut input)?;
+            entries.push(previous);
+        }
+        Ok(())
+    }
+}
+
+impl Entry for Point {
+    const ORIGIN: Point = Point { offset: 0, time: Time(0), raw: 0.0, quality: Quality::Good, claimed: None };
+
+    fn offset(&self) -> Offset {
+        self.offset
+    }
+
+    fn time(&self) -> Time {
+        self.time
+    }
+
+    fn claimed(&self) -> Option<Time> {
+        self.claimed
+    }
+
+    #[inline(always)]
+    fn put(&self, previous: &Point, out: &mut Vec<u8>) {
+        let flawed = self.quality != Quality::Good || self.claimed.is_some();
+        out.varint((self.offset - previous.offset) << 1 | u64::from(flawed));
+        out.time(self.time, previous.time);
+        out.value(self.raw);
+        if flawed {
+            out.varint(u64::from(self.quality.code()) << 1 | u64::from(self.claimed.is_some()));
+            if let Some(claimed) = self.claimed {
+                out.time(claimed, previous.claimed.unwrap_or_default());
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn get(previous: &Point, input: &mut Input<'_>) -> Decoded<Point> {
+        let step = input.varint()?;
+        let offset = previous.offset.wrapping_add(step >> 1);
+        let mut point = Point { offset, time: input.time(previous.time)?, raw: input.value()?, ..Point::ORIGIN };
+        if step & 1 == 1 {
+            let flaw = input.varint()?;
+            point.quality = Quality::from_code((flaw >> 1) as u8).ok_or(Corrupt)?;
+            point.claimed = (flaw & 1 == 1).then(|| input.time(previous.claimed.unwrap_or_default())).transpose()?;
+        }
+        Ok(point)
+    }
+}
+
+const HAS_CLAIM: u8 = 1;
+const HAS_COUNTER: u8 = 2;
+const NEW_SHAPE: u8 = 4;
+
+impl Entry for Block {
+    const ORIGIN: Block = Block {
+        offset: 0,
+        time: Time(0),
+        claimed: None,
+        counter: None,
+        sample_rate_hz: 0.0,
+        scale: 0.0,
+        count: 0,
+        hash: 0,
+        location: Location { file: 0, position: 0, bytes: 0 },
+    };
+
+    fn offset(&self) -> Offset {
+        self.offset
+    }
+
+    fn time(&self) -> Time {
+        self.time
+    }
+
+    fn claimed(&self) -> Option<Time> {
+        self.claimed
+    }
+
+    fn put(&self, previous: &Block, out: &mut Vec<u8>) {
+        let shape = |block: &Block| (block.sample_rate_hz, block.scale, block.count, block.location.file);
+        let new_shape = shape(self) != shape(previous);
+        let flag = |set: bool, flag: u8| if set { flag } else { 0 };
+        out.push(
+            flag(self.claimed.is_some(), HAS_CLAIM)
+                | flag(self.counter.is_some(), HAS_COUNTER)
+                | flag(new_shape, NEW_SHAPE),
+        );
+        out.varint(self.offset - previous.offset);
+        out.time(self.time, previous.time);
+        if let Some(claimed) = self.claimed {
+            out.time(claimed, Time(0));
+        }
+        if let Some(counter) = self.counter {
+            out.varint(counter.boot);
+            out.varint(counter.sample_index);
+        }
+        if new_shape {
+            out.value(self.sample_rate_hz);
+            out.value(self.scale);
+            out.varint(self.count.into());
+            out.varint(self.location.file);
+        }
+        out.raw(&self.hash.to_le_bytes());
+        out.varint(self.location.position);
+        out.varint(self.location.bytes.into());
+    }
+
+    fn get(previous: &Block, input: &mut Input<'_>) -> Decoded<Block> {
+        let flags = input.byte()?;
+        let mut block = Block { claimed: None, counter: None, ..*previous };
+        block.offset = previous.offset.wrapping_add(input.varint()?);
+        block.time = input.time(previous.time)?;
+        if flags & HAS_CLAIM != 0 {
+            block.claimed = Some(input.time(Time(0))?);
+        }
+        if flags & HAS_COUNTER != 0 {
+            block.counter = Some(Counter { boot: input.varint()?, sample_index: input.varint()? });
+        }
+        if flags & NEW_SHAPE != 0 {
+            (block.sample_rate_hz, block.scale) = (input.value()?, input.value()?);
+            (block.count, block.location.file) = (input.narrow()?, input.varint()?);
+        }
+        block.hash = u64::from_le_bytes(input.array()?);
+        (block.location.position, block.location.bytes) = (input.varint()?, input.narrow()?);
+        Ok(block)
+    }
+}
+
+fn put_meta(meta: &Meta, out: &mut Vec<u8>) {
+    out.blob(meta.unit.as_deref().unwrap_or_default().as_bytes());
+    out.count(meta.tags.len());
+    meta.tags.iter().flat_map(|(key, value)| [key, value]).for_each(|text| out.blob(text.as_bytes()));
+}
+
+fn get_meta(input: &mut Input<'_>) -> Decoded<Arc<Meta>> {
+    let unit = Some(input.text()?).filter(|unit| !unit.is_empty()).map(str::to_owned);
+    let tags = input.list(|input| Ok((input.text()?.to_owned(), input.text()?.to_owned())))?;
+    Ok(Arc::new(Meta { unit, tags: tags.into_iter().collect() }))
+}
+
+const LAYER_ABSENT: u8 = 0;
+const LAYER_SAME: u8 = 1;
+const LAYER_OWN: u8 = 2;
+
+pub fn put_sensor(info: &SensorInfo, out: &mut Vec<u8>) {
+    out.varint(info.id.0.into());
+    out.blob(info.name.as_bytes());
+    out.push(info.feature.into());
+    put_meta(&info.meta, out);
+    for layer in [&info.declared, &info.reported] {
+        match layer {
+            None => out.push(LAYER_ABSENT),
+            Some(layer) if *layer == info.meta => out.push(LAYER_SAME),
+            Some(layer) => {
+                out.push(LAYER_OWN);
+                put_meta(layer, out);
+            }
+        }
+    }
+}
+
+pub fn get_sensor(input: &mut Input<'_>) -> Decoded<Arc<SensorInfo>> {
+    let (id, name, feature) = (SensorId(input.narrow()?), input.text()?.into(), input.byte()? == 1);
+    let meta = get_meta(input)?;
+    let mut layer = || match input.byte()? {
+        LAYER_ABSENT => Ok(None),
+        LAYER_SAME => Ok(Some(meta.clone())),
+        _ => get_meta(input).map(Some),
+    };
+    let (declared, reported) = (layer()?, layer()?);
+    Ok(Arc::new(SensorInfo { id, name, meta, declared, reported, feature }))
+}
+
+const SENSOR: u8 = 0;
+const TOMBSTONE: u8 = 1;
+const ALERT: u8 = 2;
+const DEFINITION: u8 = 3;
+
+pub fn put_change(change: &Changelog, out: &mut Vec<u8>) {
+    const PLAIN_DATA: &str = "alerts and definitions have only text keys";
+    match change {
+        Changelog::Sensor(info) => {
+            out.push(SENSOR);
+            put_sensor(info, out);
+        }
+        Changelog::Tombstone(id) => {
+            out.push(TOMBSTONE);
+            out.varint(id.0.into());
+        }
+        Changelog::Alert(event) => {
+            out.push(ALERT);
+            out.blob(&serde_json::to_vec(event).expect(PLAIN_DATA));
+        }
+        Changelog::Definition(definition) => {
+            out.push(DEFINITION);
+            out.blob(&serde_json::to_vec(definition).expect(PLAIN_DATA));
+        }
+    }
+}
+
+pub fn get_change(input: &mut Input<'_>) -> Decoded<Changelog> {
+    match input.byte()? {
+        SENSOR => get_sensor(input).map(Changelog::Sensor),
+        TOMBSTONE => Ok(Changelog::Tombstone(SensorId(input.narrow()?))),
+        ALERT => serde_json::from_slice(input.blob()?).map(Changelog::Alert).map_err(|_| Corrupt),
+        DEFINITION => serde_json::from_slice(input.blob()?).map(Changelog::Definition).map_err(|_| Corrupt),
+        _ => Err(Corrupt),
+    }
+}

@@ -1,0 +1,112 @@
+//! One log file's events in memory, by sensor and compactly, until they are sealed.
+
+use super::entry::put_change;
+use super::outline::Outline;
+use super::series::BySensor;
+use millrace_model::codec::{Decoded, Input, Put};
+use millrace_model::{Block, Body, Event, Gap, Offset, Point, SensorId, Time};
+
+/// A replay decodes at most this many messages or changes that it does not need.
+const RUN_ITEMS_MAX: u32 = 1024;
+
+/// Items that carry an offset, in order, as runs that decode on their own. A run is keyed by its first offset.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Runs {
+    pub runs: Vec<(Offset, Vec<u8>)>,
+    in_run: u32,
+    previous: Offset,
+}
+
+impl Runs {
+    /// Writes the item's offset. Returns where to write the rest of it, and whether it is the first of its run.
+    fn start(&mut self, offset: Offset) -> (&mut Vec<u8>, bool) {
+        if self.in_run == 0 {
+            if let Some((_, full)) = self.runs.last_mut() {
+                full.shrink_to_fit();
+            }
+            self.runs.push((offset, Vec::new()));
+            self.previous = 0;
+        }
+        self.in_run = (self.in_run + 1) % RUN_ITEMS_MAX;
+        let last = self.runs.len() - 1;
+        let out = &mut self.runs[last].1;
+        out.varint(offset - std::mem::replace(&mut self.previous, offset));
+        (out, self.in_run == 1)
+    }
+}
+
+/// The runs that may hold the item at or before `after + 1`, or any later one up to `up_to`.
+pub(super) fn runs_within<T>(runs: &[(Offset, T)], after: Offset, up_to: Offset) -> &[(Offset, T)] {
+    let start = runs.partition_point(|(first, _)| *first <= after + 1).saturating_sub(1);
+    &runs[start..runs.partition_point(|(first, _)| *first <= up_to).max(start)]
+}
+
+/// Decodes a run of messages: each one's first offset, and its arrival.
+pub(super) fn get_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Time)>) -> Decoded<()> {
+    let (mut offset, mut arrived) = (0, Time(0));
+    while !input.is_empty() {
+        (offset, arrived) = (offset + input.varint()?, input.time(arrived)?);
+        messages.push((offset, arrived));
+    }
+    Ok(())
+}
+
+#[derive(Clone, Debug)]
+pub struct Head {
+    pub outline: Outline,
+    pub(super) points: BySensor<Point>,
+    pub(super) blocks: BySensor<Block>,
+    pub(super) changes: Runs,
+    pub(super) messages: Runs,
+    arrived: Time,
+}
+
+impl Head {
+    pub fn new(after: Offset) -> Head {
+        let (points, blocks, (changes, messages)) = (BySensor::new(), BySensor::new(), Default::default());
+        Head { outline: Outline::new(after), points, blocks, changes, messages, arrived: Time(0) }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, event: &Event) {
+        match &event.body {
+            Body::Reading(sensor, point) => {
+                self.points.push(*sensor, point);
+                self.outline.facts.include(point);
+                self.outline.readings += 1;
+            }
+            Body::Waveform(sensor, block) => self.push_block(*sensor, block),
+            Body::Change(change) => put_change(change, self.changes.start(event.offset).0),
+        }
+        if event.message == event.offset {
+            let (out, first) = self.messages.start(event.offset);
+            out.time(event.arrived, if first { Time(0) } else { self.arrived });
+            self.arrived = event.arrived;
+        }
+        let outline = &mut self.outline;
+        if event.arrived >= Time::GATEWAY_CLOCK_MIN {
+            outline.arrivals.include(event.arrived);
+            outline.last_arrival = event.arrived;
+            outline.lead_ns = outline.lead_ns.max(outline.facts.times.max.0.saturating_sub(event.arrived.0));
+        } else if matches!(&event.body, Body::Reading(_, point) if point.is_dated_on_arrival(event.arrived)) {
+            outline.lead_ns = Outline::LEAD_UNKNOWN;
+        }
+        outline.last = event.offset;
+    }
+
+    #[inline(never)]
+    fn push_block(&mut self, sensor: SensorId, block: &Block) {
+        self.blocks.push(sensor, block);
+        self.outline.facts.include(block);
+    }
+
+    /// Notes that the events from here up to `last` are lost.
+    pub fn lose(&mut self, last: Offset) {
+        self.outline.gaps.push(Gap { first_offset: self.outline.last + 1, last_offset: last, from: None, to: None });
+        self.outline.last = last;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.outline.last == self.outline.after
+    }
+}

@@ -1,0 +1,123 @@
+//! Pinned waveforms. When a waveform file is evicted, the blocks that a pin covers move to a file of their own,
+//! with an index, so that they outlive even the events that described them.
+
+use std::io;
+use std::sync::OnceLock;
+
+use serde::Deserialize;
+
+use super::entry::Entry;
+use super::files::{HEADER_BYTES, Name, header, length_at};
+use super::waves::each_record;
+use crate::disk::{Handle, Volume};
+use millrace_model::codec::{Put, append_checksum, checked};
+use millrace_model::settings::Period;
+use millrace_model::{Block, Location, Offset, Pattern, SensorId, Span, Time};
+
+/// The body of a `pin` definition: a range of time, or the first `for` of every `every`, or both.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Pin {
+    pub sensor: Pattern,
+    pub from: Option<Time>,
+    pub to: Option<Time>,
+    pub every: Option<Period>,
+    #[serde(rename = "for")]
+    pub length: Option<Period>,
+}
+
+impl Pin {
+    pub const KIND: &str = "pin";
+
+    /// Whether it covers any of a block's samples.
+    pub fn covers(&self, block: &Block) -> bool {
+        let samples = Span { min: block.time, max: Time(block.end().0.saturating_sub(1)).max(block.time) };
+        let periodic = |(every, length): (Period, Period)| {
+            let every = (every.0.as_nanos() as i64).max(1);
+            let (first, last) = (samples.min.0, samples.max.0);
+            first.rem_euclid(every) < length.0.as_nanos() as i64 || first.div_euclid(every) < last.div_euclid(every)
+        };
+        Span::between(self.from, self.to).overlaps(samples) && self.every.zip(self.length).is_none_or(periodic)
+    }
+}
+
+/// A file of pinned blocks.
+#[derive(Debug)]
+pub struct Kept {
+    pub number: Offset,
+    /// Of the blocks' starts; known once the index has been read.
+    times: OnceLock<Span>,
+}
+
+impl Kept {
+    pub fn new(number: Offset) -> Kept {
+        Kept { number, times: OnceLock::new() }
+    }
+
+    pub fn may_overlap(&self, span: Span) -> bool {
+        self.times.get().is_none_or(|times| times.overlaps(span))
+    }
+
+    pub fn name(&self) -> Name {
+        Name::Kept(self.number)
+    }
+
+    /// Copies the blocks that `keeps` picks out of a waveform file, until they fill `bytes_max`.
+    pub fn extract(
+        volume: &Volume,
+        number: Offset,
+        bytes_max: u64,
+        mut keeps: impl FnMut(SensorId, &Block) -> bool,
+    ) -> io::Result<Option<Kept>> {
+        let Some(source) = volume.open_if_present(&Name::Waves(number).to_string())? else { return Ok(None) };
+        let (kept, mut index) = (Kept::new(number), Vec::new());
+        let (mut draft, mut position) = (None::<Handle>, HEADER_BYTES as u64);
+        each_record(&source, source.size()?, |sensor, block, record| {
+            if position + (record.len() + index.len()) as u64 <= bytes_max && keeps(sensor, &block) {
+                let file = match &draft {
+                    Some(file) => file,
+                    None => draft.insert(volume.draft(&kept.name().to_string())?),
+                };
+                file.write_at(position, record)?;
+                index.varint(sensor.0.into());
+                let location = Location { file: number, position, bytes: record.len() as u32 };
+                Block { location, ..block }.put(&Block::ORIGIN, &mut index);
+                position += record.len() as u64;
+            }
+            Ok(())
+        })?;
+        let Some(file) = draft else { return Ok(None) };
+        append_checksum(&mut index, 0);
+        let length = (index.len() as u32).to_le_bytes();
+        file.write_at(0, &header())?;
+        file.write_at(position, &[&index[..], &length].concat())?;
+        file.publish()?;
+        Ok(Some(kept))
+    }
+
+    /// Its blocks, located in this file; none once it has been evicted.
+    pub fn blocks(&self, volume: &Volume) -> io::Result<Vec<(SensorId, Block)>> {
+        let Some(file) = volume.open_if_present(&self.name().to_string())? else { return Ok(Vec::new()) };
+        let end = file.size()?.saturating_sub(4);
+        let bytes = length_at(&file, end)?.min(end);
+        let mut blocks = Vec::new();
+        let indexed = checked(&file.read_sound(end - bytes, bytes)?).and_then(|mut input| {
+            while !input.is_empty() {
+                blocks.push((SensorId(input.narrow()?), Block::get(&Block::ORIGIN, &mut input)?));
+            }
+            Ok(())
+        });
+        if indexed.is_err() {
+            // The records describe themselves, so a damaged index costs only time.
+            each_record(&file, end, |sensor, block, _| {
+                blocks.push((sensor, Block { location: Location { file: self.number, ..block.location }, ..block }));
+                Ok(())
+            })?;
+        }
+        // What could not be read may be there next time.
+        if !volume.is_given_up(&self.name().to_string()) {
+            let times = blocks.iter().fold(Span::EMPTY, |times, (_, block)| times.union(Span::at(block.time)));
+            self.times.get_or_init(|| times);
+        }
+        Ok(blocks)
+    }
+}

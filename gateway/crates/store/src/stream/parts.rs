@@ -1,0 +1,66 @@
+//! The retained stream as a list of parts: sealed segments, then the heads not yet sealed.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::head::Head;
+use super::outline::Outline;
+use super::segment::Segment;
+use millrace_model::{Gap, Offset};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Part<'a> {
+    Sealed(&'a Segment),
+    /// The last head goes on growing, so a reader leaves out what lies beyond the offset it started at.
+    Head(&'a RwLock<Head>),
+}
+
+impl Part<'_> {
+    pub fn outline<T>(&self, look: impl FnOnce(&Outline) -> T) -> T {
+        match self {
+            Part::Sealed(segment) => look(&segment.outline),
+            Part::Head(head) => look(&head.read().outline),
+        }
+    }
+}
+
+/// Together they cover every offset above [`Parts::after`]. Cloning is cheap, and gives a reader a fixed list.
+#[derive(Clone, Debug, Default)]
+pub struct Parts {
+    /// Everything up to here has been evicted.
+    pub after: Offset,
+    pub segments: Arc<Vec<Arc<Segment>>>,
+    pub heads: Vec<Arc<RwLock<Head>>>,
+}
+
+impl Parts {
+    /// Oldest first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Part<'_>> {
+        let sealed = self.segments.iter().map(|segment| Part::Sealed(segment));
+        sealed.chain(self.heads.iter().map(|head| Part::Head(head)))
+    }
+
+    pub fn last(&self) -> Offset {
+        let sealed = self.segments.last().map_or(self.after, |segment| segment.outline.last);
+        self.heads.last().map_or(sealed, |head| sealed.max(head.read().outline.last))
+    }
+
+    /// The part that holds the event after `after`.
+    pub fn holding_next(&self, after: Offset) -> Option<Part<'_>> {
+        let sealed = self.segments.partition_point(|segment| segment.outline.last <= after);
+        self.iter().skip(sealed).find(|part| part.outline(|outline| outline.last > after))
+    }
+
+    /// The damage known without reading anything.
+    pub fn gaps(&self) -> Vec<Gap> {
+        self.iter().flat_map(|part| part.outline(|outline| outline.gaps.clone())).collect()
+    }
+
+    /// Replaces the oldest head with its sealed form.
+    pub fn seal_oldest(&mut self, segment: Segment) {
+        self.heads.remove(0);
+        let place = self.segments.partition_point(|sealed| sealed.outline.after < segment.outline.after);
+        Arc::make_mut(&mut self.segments).insert(place, Arc::new(segment));
+    }
+}

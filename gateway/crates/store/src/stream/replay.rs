@@ -1,0 +1,204 @@
+//! Columns back into the stream: a stretch of one part's events, in their original order.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::entry::get_change;
+use super::files::either_copy;
+use super::head::{Head, get_messages, runs_within};
+use super::outline::Extent;
+use super::parts::{Part, Parts};
+use super::scan::{Scanner, Visitor};
+use super::segment::{Segment, get_sealed_messages};
+use crate::stream::compression::inflate;
+use millrace_model::codec::{Decoded, Input};
+use millrace_model::{Block, Body, Event, Gap, Kind, Kinds, Offset, Point, Quality, SensorId, Span, Time};
+
+/// A pass decodes every column that it touches, so longer stretches are cheaper; this one takes 6 MiB.
+const STRETCH_READINGS_MAX: u64 = 1 << 18;
+
+#[derive(Clone, Copy)]
+struct Slot {
+    time: Time,
+    raw: f64,
+    sensor: SensorId,
+    quality: Quality,
+    filled: bool,
+}
+
+/// The events above `after` and up to `up_to`, gathered in any order.
+struct Stretch<'a> {
+    after: Offset,
+    up_to: Offset,
+    kinds: Kinds,
+    selects: &'a dyn Fn(SensorId) -> bool,
+    /// The sensor whose facts are being gathered.
+    sensor: SensorId,
+    /// Readings, by offset. Offsets are dense, so this needs no sorting.
+    slots: Vec<Slot>,
+    /// Whatever does not fit a slot.
+    others: BTreeMap<Offset, Body>,
+    messages: Vec<(Offset, Time)>,
+}
+
+impl Stretch<'_> {
+    fn touches(&self, first: Offset, last: Offset) -> bool {
+        first <= self.up_to && last > self.after
+    }
+
+    fn add_changes(&mut self, mut input: Input<'_>) -> Decoded<()> {
+        let mut offset = 0;
+        while !input.is_empty() {
+            offset += input.varint()?;
+            let body = Body::Change(get_change(&mut input)?);
+            if self.touches(offset, offset) && self.kinds.contains(body.kind()) {
+                self.others.insert(offset, body);
+            }
+        }
+        Ok(())
+    }
+
+    fn wants_changes(&self) -> bool {
+        self.kinds.overlaps(Kinds::of(&[Kind::Sensor, Kind::Tombstone, Kind::Alert, Kind::Definition]))
+    }
+
+    fn emit(self, fallback_arrival: Time, mut visit: impl FnMut(Event)) {
+        let (mut others, mut messages) = (self.others.into_iter().peekable(), self.messages.into_iter().peekable());
+        let mut current = (self.after + 1, fallback_arrival);
+        let mut emit = |offset, body| {
+            while let Some(next) = messages.next_if(|(first, _)| *first <= offset) {
+                current = next;
+            }
+            visit(Event { offset, arrived: current.1, message: current.0, body });
+        };
+        for (slot, offset) in self.slots.iter().zip(self.after + 1..).filter(|(slot, _)| slot.filled) {
+            while let Some((earlier, body)) = others.next_if(|(other, _)| *other < offset) {
+                emit(earlier, body);
+            }
+            let point = Point { offset, time: slot.time, raw: slot.raw, quality: slot.quality, claimed: None };
+            emit(offset, Body::Reading(slot.sensor, point));
+        }
+        others.for_each(|(offset, body)| emit(offset, body));
+    }
+}
+
+impl Visitor<Point> for Stretch<'_> {
+    const IN_OFFSET_ORDER: bool = false;
+
+    fn wants(&mut self, extent: &Extent) -> bool {
+        self.kinds.contains(Kind::Reading) && self.touches(extent.first, extent.last)
+    }
+
+    fn keeps(&self, offset: Offset, _: Time) -> bool {
+        self.touches(offset, offset)
+    }
+
+    fn visit(&mut self, points: &[Point]) {
+        for point in points {
+            let (Point { time, raw, quality, .. }, sensor) = (*point, self.sensor);
+            match point.claimed {
+                None => {
+                    self.slots[(point.offset - self.after - 1) as usize] =
+                        Slot { time, raw, sensor, quality, filled: true }
+                }
+                Some(_) => drop(self.others.insert(point.offset, Body::Reading(sensor, *point))),
+            }
+        }
+    }
+}
+
+impl Visitor<Block> for Stretch<'_> {
+    fn wants(&mut self, extent: &Extent) -> bool {
+        self.kinds.contains(Kind::Waveform) && self.touches(extent.first, extent.last)
+    }
+
+    fn keeps(&self, offset: Offset, _: Time) -> bool {
+        self.touches(offset, offset)
+    }
+
+    fn visit(&mut self, blocks: &[Block]) {
+        self.others.extend(blocks.iter().map(|block| (block.offset, Body::Waveform(self.sensor, Box::new(*block)))));
+    }
+}
+
+impl Scanner {
+    /// Visits events of `kinds` from `after` on, and returns how far it got: at most `up_to`, and one part's worth.
+    ///
+    /// `selects` narrows the readings and waveforms. Damage on the way is added to [`Scanner::gaps`].
+    pub fn replay(
+        &mut self,
+        parts: &Parts,
+        (after, up_to): (Offset, Offset),
+        kinds: Kinds,
+        selects: &dyn Fn(SensorId) -> bool,
+        visit: impl FnMut(Event),
+    ) -> io::Result<Offset> {
+        let Some(part) = parts.holding_next(after).filter(|_| up_to > after) else { return Ok(after) };
+        let outline = part.outline(Clone::clone);
+        let (mut up_to, mut slots) = (up_to.min(outline.last), Vec::new());
+        if kinds.contains(Kind::Reading) {
+            up_to = up_to.min(after + STRETCH_READINGS_MAX);
+            let empty = Slot { time: Time(0), raw: 0.0, sensor: SensorId(0), quality: Quality::Good, filled: false };
+            slots.resize((up_to - after) as usize, empty);
+        }
+        let (others, messages) = Default::default();
+        let mut stretch = Stretch { after, up_to, kinds, selects, sensor: SensorId(0), slots, others, messages };
+        match part {
+            Part::Head(head) => self.gather_head(&head.read(), &mut stretch).expect("a head decodes its own bytes"),
+            Part::Sealed(segment) => self.gather_segment(segment, &mut stretch)?,
+        }
+        for gap in outline.gaps.iter().filter(|gap| stretch.touches(gap.first_offset, gap.last_offset)) {
+            self.note(*gap);
+        }
+        stretch.emit(outline.last_arrival, visit);
+        Ok(up_to)
+    }
+
+    fn gather_head(&mut self, head: &Head, stretch: &mut Stretch<'_>) -> Decoded<()> {
+        if stretch.kinds.overlaps(Kinds::FACTS) {
+            for sensor in 0..head.points.sensors().max(head.blocks.sensors()) {
+                stretch.sensor = SensorId(sensor as u32);
+                if (stretch.selects)(stretch.sensor) {
+                    self.scan_series::<Point, _>(head, sensor, stretch);
+                    self.scan_series::<Block, _>(head, sensor, stretch);
+                }
+            }
+        }
+        if stretch.wants_changes() {
+            let runs = runs_within(&head.changes.runs, stretch.after, stretch.up_to);
+            runs.iter().try_for_each(|(_, run)| stretch.add_changes(Input(run)))?;
+        }
+        let runs = runs_within(&head.messages.runs, stretch.after, stretch.up_to);
+        runs.iter().try_for_each(|(_, run)| get_messages(Input(run), &mut stretch.messages))
+    }
+
+    fn gather_segment(&mut self, segment: &Segment, stretch: &mut Stretch<'_>) -> io::Result<()> {
+        let pages = if stretch.kinds.overlaps(Kinds::FACTS) { segment.pages.len() } else { 0 };
+        for page in 0..pages {
+            for entry in self.page(segment, page)?.iter().filter(|entry| (stretch.selects)(entry.sensor)) {
+                stretch.sensor = entry.sensor;
+                self.scan_column::<Point, _>(segment, entry, stretch)?;
+                self.scan_column::<Block, _>(segment, entry, stretch)?;
+            }
+        }
+        let whole = Gap::new(segment.outline.after + 1, segment.outline.last, Span::ALL);
+        if stretch.wants_changes() {
+            for (_, copies) in runs_within(&segment.changes, stretch.after, stretch.up_to) {
+                let file = self.file(segment)?;
+                let mut add = |Input(run): Input<'_>| stretch.add_changes(Input(&inflate(run)?));
+                if either_copy(|copy| segment.read(&file, copies[copy], &mut add))?.is_err() {
+                    self.note(whole);
+                }
+            }
+        }
+        if !stretch.slots.is_empty() || !stretch.others.is_empty() {
+            for (_, section) in runs_within(&segment.messages, stretch.after, stretch.up_to) {
+                let file = self.file(segment)?;
+                if segment.read(&file, *section, |input| get_sealed_messages(input, &mut stretch.messages))?.is_err() {
+                    self.note(whole);
+                }
+            }
+        }
+        Ok(())
+    }
+}

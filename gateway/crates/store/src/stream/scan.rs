@@ -1,0 +1,255 @@
+//! Reading one sensor's facts from a head or a sealed segment, skipping what the index rules out.
+
+use std::io;
+use std::sync::Arc;
+
+use super::entry::Entry;
+use super::head::Head;
+use super::outline::Extent;
+use super::parts::Part;
+use super::segment::{Columns, IndexEntry, Section, Segment, get_page};
+use super::series::BySensor;
+use crate::disk::{Handle, Volume};
+use millrace_model::codec::{Corrupt, Decoded};
+use millrace_model::{Block, Gap, Offset, Point, SensorId, Span, Time};
+
+const PAGES_CACHED_MAX: usize = 16;
+
+pub trait Visitor<T> {
+    /// Whether to start with a part's last column rather than its first.
+    const NEWEST_FIRST: bool = false;
+
+    /// Whether it needs only the last, by time and offset, of what it keeps of a column. It may be given more.
+    const ONLY_LAST: bool = false;
+    /// Whether it needs each column's facts in offset order. Sealed readings lie in the order of their times.
+    const IN_OFFSET_ORDER: bool = true;
+
+    /// Whether a column with these bounds is worth decoding.
+    fn wants(&mut self, extent: &Extent) -> bool;
+
+    /// Whether [`Visitor::visit`] needs this fact.
+    fn keeps(&self, _offset: Offset, _time: Time) -> bool {
+        true
+    }
+
+    /// Takes what it keeps of a column that it wanted.
+    fn visit(&mut self, entries: &[T]);
+}
+
+/// Visits the facts in a span of time, up to an offset.
+pub struct Within<F> {
+    pub span: Span,
+    pub up_to: Offset,
+    pub visit: F,
+}
+
+impl<T, F: FnMut(&[T])> Visitor<T> for Within<F> {
+    fn wants(&mut self, extent: &Extent) -> bool {
+        extent.first <= self.up_to && extent.times.overlaps(self.span)
+    }
+
+    fn keeps(&self, offset: Offset, time: Time) -> bool {
+        offset <= self.up_to && self.span.contains(time)
+    }
+
+    fn visit(&mut self, entries: &[T]) {
+        (self.visit)(entries);
+    }
+}
+
+/// Where a kind of fact is found.
+pub trait Scanned: Entry {
+    const WAVEFORM: bool;
+
+    #[doc(hidden)]
+    fn series(head: &Head) -> &BySensor<Self>;
+
+    #[doc(hidden)]
+    fn buffer(scanner: &mut Scanner) -> &mut Vec<Self>;
+
+    #[doc(hidden)]
+    fn read(
+        column: SealedColumn<'_>,
+        keeps: impl Fn(Offset, Time) -> bool,
+        out: &mut Vec<Self>,
+    ) -> io::Result<Decoded<()>>;
+}
+
+pub struct SealedColumn<'a> {
+    scanner: &'a mut Scanner,
+    segment: &'a Segment,
+    entry: &'a IndexEntry,
+    only_last: bool,
+}
+
+impl Scanned for Point {
+    const WAVEFORM: bool = false;
+
+    fn series(head: &Head) -> &BySensor<Point> {
+        &head.points
+    }
+
+    fn buffer(scanner: &mut Scanner) -> &mut Vec<Point> {
+        &mut scanner.points
+    }
+
+    fn read(
+        column: SealedColumn<'_>,
+        keeps: impl Fn(Offset, Time) -> bool,
+        out: &mut Vec<Point>,
+    ) -> io::Result<Decoded<()>> {
+        let SealedColumn { scanner, segment, entry, only_last } = column;
+        let key = Some((segment.outline.after, entry.section));
+        if scanner.loaded != key {
+            scanner.loaded = None;
+            let file = scanner.file(segment)?;
+            if segment.read(&file, entry.section, |input| scanner.block.load(input))?.is_err() {
+                return Ok(Err(Corrupt));
+            }
+            scanner.loaded = key;
+        }
+        Ok(scanner.block.read(entry.slot, keeps, only_last, out))
+    }
+}
+
+impl Scanned for Block {
+    const WAVEFORM: bool = true;
+
+    fn series(head: &Head) -> &BySensor<Block> {
+        &head.blocks
+    }
+
+    fn buffer(scanner: &mut Scanner) -> &mut Vec<Block> {
+        &mut scanner.blocks
+    }
+
+    fn read(
+        column: SealedColumn<'_>,
+        keeps: impl Fn(Offset, Time) -> bool,
+        out: &mut Vec<Block>,
+    ) -> io::Result<Decoded<()>> {
+        let file = column.scanner.file(column.segment)?;
+        let outcome = column.segment.read(&file, column.entry.section, |input| Block::get_run(input, out));
+        out.retain(|block| keeps(block.offset, block.time));
+        outcome
+    }
+}
+
+type Page = Arc<Vec<IndexEntry>>;
+
+/// One reader's open file and recently decoded pieces. A segment evicted meanwhile gives `NotFound`.
+#[derive(Debug)]
+pub struct Scanner {
+    volume: Volume,
+    file: Option<(Offset, Arc<Handle>)>,
+    pages: Vec<((Offset, usize), Page)>,
+    block: Columns,
+    loaded: Option<(Offset, Section)>,
+    points: Vec<Point>,
+    blocks: Vec<Block>,
+    /// The damage that this reader has met.
+    pub gaps: Vec<Gap>,
+}
+
+impl Scanner {
+    pub fn new(volume: &Volume) -> Scanner {
+        let (pages, block, points, blocks, gaps) = Default::default();
+        Scanner { volume: volume.clone(), file: None, pages, block, loaded: None, points, blocks, gaps }
+    }
+
+    /// Closes its file, so that a long-lived scanner does not hold an evicted segment's room.
+    pub fn rest(&mut self) {
+        self.file = None;
+        self.gaps.clear();
+    }
+
+    pub fn scan<T: Scanned, V: Visitor<T>>(
+        &mut self,
+        part: Part<'_>,
+        sensor: SensorId,
+        visitor: &mut V,
+    ) -> io::Result<()> {
+        match part {
+            Part::Head(head) => self.scan_series(&head.read(), sensor.index(), visitor),
+            Part::Sealed(segment) if segment.holds(sensor) && visitor.wants(&segment.outline.facts) => {
+                let page = segment.pages.partition_point(|(first, _)| *first <= u64::from(sensor.0)).saturating_sub(1);
+                let entries = self.page(segment, page)?;
+                let entries = &entries[entries.partition_point(|entry| entry.sensor < sensor)..];
+                let entries = &entries[..entries.partition_point(|entry| entry.sensor == sensor)];
+                for index in 0..entries.len() {
+                    let index = if V::NEWEST_FIRST { entries.len() - 1 - index } else { index };
+                    self.scan_column(segment, &entries[index], visitor)?;
+                }
+            }
+            Part::Sealed(_) => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn scan_series<T: Scanned, V: Visitor<T>>(&mut self, head: &Head, sensor: usize, visitor: &mut V) {
+        let (entries, mut chunks) = (T::buffer(self), T::series(head).chunks(sensor));
+        while let Some((extent, chunk)) = if V::NEWEST_FIRST { chunks.next_back() } else { chunks.next() } {
+            if visitor.wants(extent) {
+                entries.clear();
+                T::get_run(chunk, entries).expect("a head decodes the bytes that it encoded");
+                entries.retain(|entry| visitor.keeps(entry.offset(), entry.time()));
+                visitor.visit(entries);
+            }
+        }
+    }
+
+    pub(super) fn scan_column<T: Scanned, V: Visitor<T>>(
+        &mut self,
+        segment: &Segment,
+        entry: &IndexEntry,
+        visitor: &mut V,
+    ) -> io::Result<()> {
+        if entry.waveform == T::WAVEFORM && visitor.wants(&entry.extent) {
+            let mut entries = std::mem::take(T::buffer(self));
+            entries.clear();
+            let column = SealedColumn { scanner: self, segment, entry, only_last: V::ONLY_LAST };
+            match T::read(column, |offset, time| visitor.keeps(offset, time), &mut entries)? {
+                Ok(()) => {
+                    if V::IN_OFFSET_ORDER {
+                        entries.sort_by_key(T::offset);
+                    }
+                    visitor.visit(&entries);
+                }
+                Err(Corrupt) => self.note(entry.extent.gap()),
+            }
+            *T::buffer(self) = entries;
+        }
+        Ok(())
+    }
+
+    /// A page of the index; an empty one, and a gap, if it is damaged.
+    pub(super) fn page(&mut self, segment: &Segment, number: usize) -> io::Result<Page> {
+        let key = (segment.outline.after, number);
+        if let Some((_, page)) = self.pages.iter().rev().find(|(cached, _)| *cached == key) {
+            return Ok(page.clone());
+        }
+        let Ok(page) = segment.read(&*self.file(segment)?, segment.pages[number].1, get_page)?.map(Arc::new) else {
+            self.note(segment.outline.facts.gap());
+            return Ok(Page::default());
+        };
+        if self.pages.len() == PAGES_CACHED_MAX {
+            self.pages.remove(0);
+        }
+        self.pages.push((key, page.clone()));
+        Ok(page)
+    }
+
+    pub(super) fn file(&mut self, segment: &Segment) -> io::Result<Arc<Handle>> {
+        match &self.file {
+            Some((after, file)) if *after == segment.outline.after => Ok(file.clone()),
+            _ => {
+                let file = Arc::new(self.volume.open(&segment.name().to_string())?);
+                Ok(self.file.insert((segment.outline.after, file)).1.clone())
+            }
+        }
+    }
+
+    pub(super) fn note(&mut self, gap: Gap) {
+        gap.add_to(&mut self.gaps);
+    }
+}

@@ -1,0 +1,226 @@
+//! A block of readings: the columns of one or more sensors, each as five runs of integers.
+
+use super::residuals::Packer;
+use super::trend::Trend;
+use millrace_model::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal, is_f32, scale};
+use millrace_model::{Point, Quality, Time};
+
+const OFFSETS: usize = 0;
+const TIMES: usize = 1;
+const VALUES: usize = 2;
+/// A quality's code, doubled, plus one if a time was claimed.
+const FLAWS: usize = 3;
+const CLAIMS: usize = 4;
+
+/// How a column's values became integers. Lower codes are the number of decimal places.
+const F32_BITS: u8 = 14;
+const F64_BITS: u8 = 15;
+
+/// Flips a float's bits so that they sort as it does, and neighbouring values are neighbouring integers.
+fn ordered(bits: i64, magnitude_mask: i64) -> i64 {
+    if bits < 0 { bits ^ magnitude_mask } else { bits }
+}
+
+/// Appends the values as integers of the first form that holds them all exactly, and gives that form.
+fn put_values(points: &[Point], numbers: &mut Vec<i64>) -> u8 {
+    let (start, values) = (numbers.len(), || points.iter().map(|point| point.raw));
+    let mut places = decimal(points.first().map_or(0.0, |point| point.raw)).map(|(_, places)| places);
+    while let Some(exponent) = places {
+        let mut exact = true;
+        numbers.extend(values().map(|value| scale(value, exponent)).map(|(whole, fits)| {
+            exact &= fits;
+            whole
+        }));
+        if exact {
+            return exponent as u8;
+        }
+        numbers.truncate(start);
+        let misfit = values().find(|value| !scale(*value, exponent).1);
+        places = misfit.and_then(decimal).map(|(_, places)| places).filter(|places| *places > exponent);
+    }
+    if values().all(is_f32) {
+        numbers.extend(values().map(|value| ordered(((value as f32).to_bits() as i32).into(), i32::MAX.into())));
+        F32_BITS
+    } else {
+        numbers.extend(values().map(|value| ordered(value.to_bits() as i64, i64::MAX)));
+        F64_BITS
+    }
+}
+
+#[inline]
+fn from_integer(number: i64, form: u8) -> f64 {
+    match POWERS_OF_TEN.get(usize::from(form)) {
+        Some(divisor) => number as f64 / divisor,
+        None if form == F32_BITS => f32::from_bits(ordered(number, i32::MAX.into()) as u32).into(),
+        None => f64::from_bits(ordered(number, i64::MAX) as u64),
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Column {
+    start: usize,
+    count: usize,
+    form: u8,
+    flawed: bool,
+    trends: [Trend; 5],
+}
+
+impl Column {
+    fn runs(&self) -> usize {
+        if self.flawed { 5 } else { 3 }
+    }
+}
+
+/// A block being built, or one that has been read.
+#[derive(Debug, Default)]
+pub struct Columns {
+    columns: Vec<Column>,
+    runs: [Vec<i64>; 5],
+    packers: [Packer; 5],
+}
+
+impl Columns {
+    pub fn points(&self) -> usize {
+        self.runs[OFFSETS].len()
+    }
+
+    /// Adds a column, and returns its slot.
+    pub fn push(&mut self, points: &[Point]) -> u32 {
+        let start = self.points();
+        let flaw = |point: &Point| i64::from(point.quality.code()) << 1 | i64::from(point.claimed.is_some());
+        let flawed = points.iter().any(|point| flaw(point) != 0);
+        let [offsets, times, values, flaws, claims] = &mut self.runs;
+        offsets.extend(points.iter().map(|point| point.offset as i64));
+        times.extend(points.iter().map(|point| point.time.0));
+        let form = put_values(points, values);
+        flaws.resize(start + points.len(), 0);
+        claims.resize(start + points.len(), 0);
+        // What a reading lacks repeats its neighbour's, which costs next to nothing.
+        let (mut value, mut claim) = (0, 0);
+        for (point, at) in points.iter().zip(start..).take_while(|_| flawed) {
+            value = if point.quality.is_bad() { value } else { values[at] };
+            claim = point.claimed.map_or(claim, |claimed| claimed.0);
+            (values[at], flaws[at], claims[at]) = (value, flaw(point), claim);
+        }
+        let mut column = Column { start, count: points.len(), form, flawed, trends: Default::default() };
+        for run in 0..column.runs() {
+            column.trends[run] = Trend::extract(&mut self.runs[run][start..]);
+        }
+        self.columns.push(column);
+        self.columns.len() as u32 - 1
+    }
+
+    /// Writes the block and empties it.
+    pub fn drain_into(&mut self, out: &mut Vec<u8>) {
+        out.count(self.columns.len());
+        let mut previous = Column::default();
+        for column in self.columns.drain(..) {
+            out.count(column.count << 5 | usize::from(column.flawed) << 4 | usize::from(column.form));
+            (0..column.runs()).for_each(|run| column.trends[run].put(&previous.trends[run], out));
+            previous = column;
+        }
+        for ((run, packer), trend) in self.runs.iter_mut().zip(&mut self.packers).zip(previous.trends) {
+            packer.put(run, trend.beat(), out);
+            run.clear();
+        }
+    }
+
+    /// Replaces the content with a stored block's, reusing the memory.
+    pub fn load(&mut self, mut input: Input<'_>) -> Decoded<()> {
+        let mut previous = Column::default();
+        self.columns = input.list(|input| {
+            let lead: usize = input.narrow()?;
+            let (start, trends) = (previous.start + previous.count, Default::default());
+            let mut column = Column { start, count: lead >> 5, flawed: lead & 16 != 0, form: lead as u8 & 15, trends };
+            for run in 0..column.runs() {
+                column.trends[run] = Trend::get(&previous.trends[run], input)?;
+            }
+            previous = column;
+            Ok(column)
+        })?;
+        let runs = self.columns.iter().map(Column::runs).max().unwrap_or(0);
+        for (index, run) in self.runs[..runs].iter_mut().enumerate() {
+            self.packers[index].get(&mut input, previous.start + previous.count, run)?;
+            for column in self.columns.iter().filter(|column| index < column.runs()) {
+                column.trends[index].restore(&mut run[column.start..][..column.count]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends the readings of a loaded column whose offset and time `keeps` accepts, or only the last of them.
+    pub fn read(
+        &self,
+        slot: u32,
+        keeps: impl Fn(u64, Time) -> bool,
+        only_last: bool,
+        points: &mut Vec<Point>,
+    ) -> Decoded<()> {
+        let column = self.columns.get(slot as usize).ok_or(Corrupt)?;
+        let run = |run: usize| &self.runs[run][column.start..][..column.count];
+        let (offsets, times, values) = (run(OFFSETS), run(TIMES), run(VALUES));
+        let mut kept = (0..column.count).filter(|&index| keeps(offsets[index] as u64, Time(times[index])));
+        let mut add = |index: usize| {
+            let (offset, time, raw) =
+                (offsets[index] as u64, Time(times[index]), from_integer(values[index], column.form));
+            let mut point = Point { offset, time, raw, quality: Quality::Good, claimed: None };
+            if column.flawed {
+                let flaw = run(FLAWS)[index];
+                point.quality = Quality::from_code((flaw >> 1) as u8).ok_or(Corrupt)?;
+                point.claimed = (flaw & 1 == 1).then(|| Time(run(CLAIMS)[index]));
+                point.raw = point.value().unwrap_or(0.0);
+            }
+            points.push(point);
+            Ok(())
+        };
+        if only_last { kept.next_back().map_or(Ok(()), add) } else { kept.try_for_each(&mut add) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use millrace_model::Reason;
+
+    fn column(random: &mut fastrand::Rng) -> Vec<Point> {
+        let (style, pace, flaws) = (random.u8(..6), random.u8(..3), random.bool());
+        let mut offset = random.u64(..1 << 52);
+        let points = (0..random.i64(1..200)).map(|index| {
+            offset += random.u64(1..50);
+            let time = [index * Time::SECOND_NS, index * 1000 + random.i64(..) % 7, random.i64(..)][usize::from(pace)];
+            let raw = match style {
+                0 => f64::from(random.i32(-9999..9999)) / 100.0,
+                1 => (random.f32() - 0.5).into(),
+                2 => random.f64() * 1e300 - 5e299,
+                3 => [0.0, -0.0, 1e14, 0.001][random.usize(..4)],
+                4 => [1e14, 0.5, 1e-9][random.usize(..3)],
+                _ => 7.0,
+            };
+            let point = Point { offset, time: Time(time), raw, quality: Quality::Good, claimed: None };
+            match random.u8(..if flaws { 4 } else { 1 }) {
+                1 => Point { raw: 0.0, quality: Quality::Bad(Reason::Timeout), ..point },
+                2 => Point { quality: Quality::Uncertain(Reason::Clock), claimed: Some(Time(random.i64(..))), ..point },
+                _ => point,
+            }
+        });
+        points.collect()
+    }
+
+    #[test]
+    fn any_columns_come_back_bit_for_bit() {
+        let (mut block, mut loaded) = (Columns::default(), Columns::default());
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let columns: Vec<_> = (0..random.usize(1..5)).map(|_| column(&mut random)).collect();
+            let slots: Vec<_> = columns.iter().map(|points| block.push(points)).collect();
+            let mut bytes = Vec::new();
+            block.drain_into(&mut bytes);
+            loaded.load(Input(&bytes)).unwrap();
+            for (slot, sent) in slots.into_iter().zip(columns) {
+                let mut got = Vec::new();
+                loaded.read(slot, |_, _| true, false, &mut got).unwrap();
+                assert_eq!(format!("{got:?}"), format!("{sent:?}"), "seed {seed}");
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! A segment's index: for each column, whose it is, what it spans, and where it lies.
+
+use super::Section;
+use crate::stream::outline::Extent;
+use millrace_model::SensorId;
+use millrace_model::codec::{Decoded, Input, Put};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IndexEntry {
+    pub sensor: SensorId,
+    /// Of waveform blocks, not readings.
+    pub waveform: bool,
+    pub extent: Extent,
+    pub section: Section,
+    /// Which of the section's columns it is.
+    pub slot: u32,
+}
+
+const ORIGIN: IndexEntry = IndexEntry {
+    sensor: SensorId(0),
+    waveform: false,
+    extent: Extent::EMPTY,
+    section: Section { position: 0, bytes: 0 },
+    slot: 0,
+};
+
+/// Entries come sorted by sensor.
+pub(super) fn put_page(entries: &[IndexEntry], out: &mut Vec<u8>) {
+    out.count(entries.len());
+    for (entry, previous) in entries.iter().zip(std::iter::once(&ORIGIN).chain(entries)) {
+        let follows = entry.section == previous.section && entry.slot == previous.slot + 1;
+        out.varint(
+            u64::from(entry.sensor.0 - previous.sensor.0) << 2 | u64::from(follows) << 1 | u64::from(entry.waveform),
+        );
+        entry.extent.put(&previous.extent, out);
+        if !follows {
+            out.signed(entry.section.position.wrapping_sub(previous.section.position + previous.section.bytes) as i64);
+            out.varint(entry.section.bytes);
+            out.varint(entry.slot.into());
+        }
+    }
+}
+
+pub fn get_page(mut input: Input<'_>) -> Decoded<Vec<IndexEntry>> {
+    let mut entry = ORIGIN;
+    input.list(|input| {
+        let lead = input.varint()?;
+        entry.sensor.0 = entry.sensor.0.wrapping_add((lead >> 2) as u32);
+        (entry.waveform, entry.extent) = (lead & 1 == 1, Extent::get(&entry.extent, input)?);
+        if lead & 2 == 0 {
+            let position = (entry.section.position + entry.section.bytes).wrapping_add_signed(input.signed()?);
+            (entry.section, entry.slot) = (Section { position, bytes: input.varint()? }, input.narrow()?);
+        } else {
+            entry.slot += 1;
+        }
+        Ok(entry)
+    })
+}

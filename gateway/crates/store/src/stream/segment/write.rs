@@ -1,0 +1,163 @@
+//! Sealing: a head becomes the bytes of a segment.
+
+use std::io;
+
+use super::columns::Columns;
+use super::index::{IndexEntry, put_page};
+use super::residuals::Packer;
+use super::trend::Trend;
+use super::{SENSOR_BITMAP_BYTES_MAX, Section, Segment, body_position};
+use crate::disk::Volume;
+use crate::stream::compression::deflate;
+use crate::stream::entry::Entry;
+use crate::stream::files::header;
+use crate::stream::head::{Head, get_messages};
+use crate::stream::outline::Extent;
+use millrace_model::codec::{Decoded, Input, Put, append_checksum};
+use millrace_model::{Offset, Point, SensorId, Time};
+
+/// A point query decodes a whole block, and every block pays for pco's tables: these sizes balance the two.
+const COLUMN_POINTS_MAX: usize = 2048;
+const BLOCK_POINTS_MIN: usize = 384;
+const PAGE_ENTRIES_MIN: usize = 128;
+/// Of the head's runs of messages, in one section.
+const MESSAGE_RUNS_MAX: usize = 16;
+const OWN_BYTES: &str = "a head decodes the bytes that it encoded";
+
+#[derive(Default)]
+struct Body {
+    bytes: Vec<u8>,
+    index: Vec<IndexEntry>,
+    block: Columns,
+    /// The index entries of the columns in `block`.
+    waiting: Vec<usize>,
+}
+
+fn section(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Section {
+    let start = bytes.len();
+    write(bytes);
+    append_checksum(bytes, start);
+    Section { position: start as u64, bytes: (bytes.len() - start) as u64 }
+}
+
+impl Body {
+    fn add_column(&mut self, sensor: SensorId, points: &mut [Point]) {
+        // Where readings came late, this leaves only the offsets irregular, rather than the times and the values.
+        points.sort_by_key(|point| point.time);
+        if points.len() >= BLOCK_POINTS_MIN {
+            self.end_block();
+        }
+        let (slot, extent) = (self.block.push(points), Extent::of(points));
+        self.waiting.push(self.index.len());
+        self.index.push(IndexEntry { sensor, waveform: false, extent, section: Section::default(), slot });
+        if self.block.points() >= BLOCK_POINTS_MIN {
+            self.end_block();
+        }
+    }
+
+    fn end_block(&mut self) {
+        if !self.waiting.is_empty() {
+            let section = section(&mut self.bytes, |out| self.block.drain_into(out));
+            self.waiting.drain(..).for_each(|entry| self.index[entry].section = section);
+        }
+    }
+
+    fn add_facts(&mut self, head: &Head) {
+        let mut points = Vec::new();
+        for id in 0..head.points.sensors() as u32 {
+            for (_, chunk) in head.points.chunks(id as usize) {
+                if points.len() >= COLUMN_POINTS_MAX {
+                    self.add_column(SensorId(id), &mut points);
+                    points.clear();
+                }
+                Point::get_run(chunk, &mut points).expect(OWN_BYTES);
+            }
+            if !points.is_empty() {
+                self.add_column(SensorId(id), &mut points);
+                points.clear();
+            }
+        }
+        self.end_block();
+        // Most of a block's bytes are its hash, so the head's encoding is kept.
+        for id in 0..head.blocks.sensors() as u32 {
+            for (&extent, Input(chunk)) in head.blocks.chunks(id as usize) {
+                let section = section(&mut self.bytes, |out| out.raw(chunk));
+                self.index.push(IndexEntry { sensor: SensorId(id), waveform: true, extent, section, slot: 0 });
+            }
+        }
+        self.index.sort_by_key(|entry| entry.sensor);
+    }
+
+    fn add_index(&mut self) -> Vec<(u64, Section)> {
+        let (mut pages, mut rest) = (Vec::new(), &self.index[..]);
+        while let Some(last) = rest.get(PAGE_ENTRIES_MIN - 1).or(rest.last()) {
+            let page;
+            (page, rest) = rest.split_at(rest.partition_point(|entry| entry.sensor <= last.sensor));
+            pages.push((page[0].sensor.0.into(), section(&mut self.bytes, |out| put_page(page, out))));
+        }
+        pages
+    }
+
+    fn add_messages(&mut self, head: &Head) -> Vec<(Offset, Section)> {
+        let sections = head.messages.runs.chunks(MESSAGE_RUNS_MAX).map(|runs| {
+            let mut messages = Vec::new();
+            runs.iter().for_each(|(_, run)| get_messages(Input(run), &mut messages).expect(OWN_BYTES));
+            (runs[0].0, section(&mut self.bytes, |out| put_sealed_messages(&messages, out)))
+        });
+        sections.collect()
+    }
+}
+
+fn put_sealed_messages(messages: &[(Offset, Time)], out: &mut Vec<u8>) {
+    out.count(messages.len());
+    let (offsets, arrivals): (Vec<_>, Vec<_>) = messages.iter().map(|(offset, time)| (*offset as i64, time.0)).unzip();
+    for mut run in [offsets, arrivals] {
+        Trend::extract(&mut run).put(&Trend::default(), out);
+        Packer::default().put(&run, None, out);
+    }
+}
+
+pub fn get_sealed_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Time)>) -> Decoded<()> {
+    let (count, mut runs) = (input.narrow()?, [Vec::new(), Vec::new()]);
+    for run in &mut runs {
+        let trend = Trend::get(&Trend::default(), &mut input)?;
+        Packer::default().get(&mut input, count, run)?;
+        trend.restore(run);
+    }
+    messages.extend(runs[0].iter().zip(&runs[1]).map(|(&offset, &time)| (offset as Offset, Time(time))));
+    Ok(())
+}
+
+impl Segment {
+    /// The segment that holds a head's events, and its file's bytes in three pieces.
+    pub fn encode(head: &Head) -> (Segment, [Vec<u8>; 3]) {
+        let (mut segment, mut body) = (Segment::bare(head.outline.clone()), Body::default());
+        let changes: Vec<_> = head.changes.runs.iter().map(|(first, run)| (*first, deflate(run))).collect();
+        for (first, run) in &changes {
+            segment.changes.push((*first, [section(&mut body.bytes, |out| out.raw(run)); 2]));
+        }
+        body.add_facts(head);
+        segment.pages = body.add_index();
+        segment.messages = body.add_messages(head);
+        for ((_, run), (_, copies)) in changes.iter().zip(&mut segment.changes) {
+            copies[1] = section(&mut body.bytes, |out| out.raw(run));
+        }
+        segment.sensors = vec![0; body.index.last().map_or(0, |entry| entry.sensor.index() / 8 + 1)];
+        body.index.iter().for_each(|entry| segment.sensors[entry.sensor.index() / 8] |= 1 << (entry.sensor.0 % 8));
+        segment.sensors.truncate(SENSOR_BITMAP_BYTES_MAX);
+        segment.sensors.shrink_to_fit();
+
+        let mut summary = Vec::new();
+        section(&mut summary, |out| segment.put(out));
+        segment.body_position = body_position(summary.len() as u64);
+        let length = (summary.len() as u32).to_le_bytes();
+        (segment, [[&header()[..], &length, &summary].concat(), body.bytes, [&summary[..], &length].concat()])
+    }
+
+    /// Writes a head's segment durably. The caller then removes its log.
+    pub fn seal(volume: &Volume, head: &Head) -> io::Result<Segment> {
+        let (segment, [front, body, back]) = Segment::encode(head);
+        volume.replace(&segment.name().to_string(), &[&front, &body, &back])?;
+        Ok(segment)
+    }
+}

@@ -1,0 +1,159 @@
+//! The compacted base: the fold's state where the retained stream begins. Base and retained stream give every table.
+//!
+//! The base file is rewritten at each eviction, so history that has piled up in it moves on to archive files, which
+//! are written once.
+
+use std::io;
+use std::time::Duration;
+
+use super::coverage::Coverage;
+use super::floors::Floors;
+use super::fold::{Checkpoint, Tables};
+use super::history::History;
+use crate::disk::Volume;
+use crate::stream::files::{Name, read_doubled, write_doubled};
+use millrace_model::codec::{Corrupt, Decoded, Input, Put};
+use millrace_model::{Gap, Offset, Point, SensorMap, Span};
+
+/// What eviction has taken of one sensor.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Evicted {
+    pub last_seen: Option<Point>,
+    pub times: Coverage,
+}
+
+/// What stays in memory of the base, so that an answer can say what retention took.
+#[derive(Clone, Debug, Default)]
+pub struct Retention {
+    pub offset: Offset,
+    pub floors: Floors,
+    pub archives: Vec<Name>,
+    pub gaps: Vec<Gap>,
+    /// By sensor number.
+    pub sensors: SensorMap<Evicted>,
+    /// Of all evicted readings.
+    pub times: Span,
+}
+
+#[derive(Debug)]
+pub struct Base {
+    pub tables: Tables,
+    pub floors: Floors,
+    pub archives: Vec<Name>,
+    /// What has not yet moved to an archive.
+    pub history: History,
+}
+
+impl Base {
+    /// The base of a stream that has lost nothing.
+    pub fn empty(max_future: Duration) -> Base {
+        Base {
+            tables: Tables::new(max_future),
+            floors: Floors::default(),
+            archives: Vec::new(),
+            history: History::default(),
+        }
+    }
+
+    /// A missing file is corrupt too.
+    pub fn load(volume: &Volume, max_future: Duration) -> io::Result<Decoded<Base>> {
+        Ok(read_doubled(volume, Name::Base)?.and_then(|bytes| {
+            let (input, mut tables) = (&mut Input(&bytes), Tables::new(max_future));
+            tables.load_progress(Input(input.blob()?))?;
+            input.list(|input| tables.load_sensor(Input(input.blob()?)))?;
+            input.list(|input| tables.load_standing(input.varint()?, Input(input.blob()?)))?;
+            let mut floors = Floors::get(input)?;
+            let archives = input.list(|input| Name::parse(input.text()?).ok_or(Corrupt))?;
+            let history = History::get(input)?;
+            floors.get_extension(input)?;
+            Ok(Base { tables, floors, archives, history })
+        }))
+    }
+
+    /// Keeps the memory that a long fold takes in bounds, by dropping what is below the floors as it goes.
+    pub fn set_history_aside(&mut self, floors: &Floors) {
+        self.history.merge(self.tables.take_history());
+        self.history.cut(floors);
+    }
+
+    /// Everything in it, as the first checkpoint of a rebuild.
+    pub fn whole(&mut self) -> Checkpoint {
+        self.tables.checkpointed = 0;
+        self.set_history_aside(&self.floors.clone());
+        Checkpoint { history: std::mem::take(&mut self.history), superseded: Vec::new(), ..self.tables.checkpoint() }
+    }
+
+    /// Stores it. History beyond `inline_bytes_max` moves to an archive, and archives below the floors go.
+    pub fn save(mut self, volume: &Volume, inline_bytes_max: u64) -> io::Result<Retention> {
+        let Checkpoint { offset, progress, sensors, standing, mut history, .. } = self.whole();
+        // A name is never used twice, so the stored base's archives stay whole until this one replaces it.
+        let unarchived =
+            !self.archives.iter().any(|name| matches!(name, Name::Hours(at, _) | Name::Alerts(at) if *at == offset));
+        let mut archive = |name: Name, part: History| {
+            let mut bytes = Vec::new();
+            part.put(&mut bytes);
+            self.archives.push(name);
+            write_doubled(volume, name, &bytes)
+        };
+        if unarchived && history.hours.len() as u64 * History::HOUR_ROW_BYTES > inline_bytes_max {
+            let newest = history.hours.newest_hour().map_or(0, |hour| hour.max(0) as u64);
+            archive(
+                Name::Hours(offset, newest),
+                History { hours: std::mem::take(&mut history.hours), alerts: Vec::new() },
+            )?;
+        }
+        if unarchived && history.alerts.len() as u64 * History::ALERT_ROW_BYTES > inline_bytes_max {
+            archive(
+                Name::Alerts(offset),
+                History { alerts: std::mem::take(&mut history.alerts), ..History::default() },
+            )?;
+        }
+        let floors = self.floors;
+        let spent: Vec<Name> = (self.archives)
+            .extract_if(.., |name| match *name {
+                Name::Hours(_, newest) => (newest as i32) < floors.hour,
+                Name::Alerts(newest) => newest <= floors.alerts_offset,
+                _ => false,
+            })
+            .collect();
+
+        let mut out = Vec::new();
+        out.blob(&progress);
+        out.count(sensors.len());
+        sensors.into_iter().for_each(|(_, row)| out.blob(&row));
+        out.count(standing.len());
+        for (offset, change) in standing {
+            out.varint(offset);
+            out.blob(&change);
+        }
+        floors.put(&mut out);
+        out.count(self.archives.len());
+        self.archives.iter().for_each(|name| out.blob(name.to_string().as_bytes()));
+        history.put(&mut out);
+        floors.put_extension(&mut out);
+        write_doubled(volume, Name::Base, &out)?;
+        spent.iter().try_for_each(|name| volume.remove(&name.to_string()))?;
+        Ok(self.retention())
+    }
+
+    pub fn retention(&self) -> Retention {
+        let rows = &self.tables.sensors;
+        Retention {
+            offset: self.tables.offset,
+            floors: self.floors,
+            archives: self.archives.clone(),
+            gaps: self.tables.gaps.clone(),
+            sensors: rows
+                .entries_from(0)
+                .map(|(id, row)| (id, Evicted { last_seen: row.last_seen, times: row.times }))
+                .collect(),
+            times: rows.iter().fold(Span::EMPTY, |times, row| times.union(row.times.span)),
+        }
+    }
+
+    /// An archive's history, as a checkpoint that holds nothing else.
+    pub fn read_archive(volume: &Volume, name: Name) -> io::Result<Decoded<Checkpoint>> {
+        let history = read_doubled(volume, name)?.and_then(|bytes| History::get(&mut Input(&bytes)));
+        Ok(history.map(|history| Checkpoint { history, ..Checkpoint::default() }))
+    }
+}

@@ -1,0 +1,54 @@
+//! Which times a sensor's readings can have, in a few numbers.
+
+use millrace_model::codec::{Decoded, Input, Put};
+use millrace_model::{Span, Time};
+
+/// The span of some times, and a wide stretch within it that has none.
+///
+/// One reading from a clock that jumped ahead stretches the span over years. The hole keeps that from making every
+/// later reading a possible repeat, and every later snapshot doubtful.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Coverage {
+    pub span: Span,
+    /// Its two ends are times that occur; nothing between them does.
+    hole: Span,
+}
+
+impl Coverage {
+    #[inline]
+    pub fn include(&mut self, time: Time) {
+        let Coverage { span, hole } = self;
+        if time > span.max {
+            if !span.is_empty() && time.nanos_since(span.max) > hole.max.nanos_since(hole.min) {
+                *hole = Span { min: span.max, max: time };
+            }
+        } else if time < span.min {
+            if span.min.nanos_since(time) > hole.max.nanos_since(hole.min) {
+                *hole = Span { min: time, max: span.min };
+            }
+        } else if hole.min < time && time < hole.max {
+            *if time.nanos_since(hole.min) < hole.max.nanos_since(time) { &mut hole.min } else { &mut hole.max } = time;
+        }
+        span.include(time);
+    }
+
+    #[inline]
+    pub fn may_hold(&self, time: Time) -> bool {
+        self.span.contains(time) && !(self.hole.min < time && time < self.hole.max)
+    }
+
+    /// No time that occurs lies above the result and at or below `time`.
+    pub fn newest_up_to(&self, time: Time) -> Time {
+        if self.hole.min < time && time < self.hole.max { self.hole.min } else { time.min(self.span.max) }
+    }
+
+    pub(super) fn put(&self, out: &mut Vec<u8>) {
+        out.span(self.span, Time(0));
+        out.span(self.hole, self.span.min);
+    }
+
+    pub(super) fn get(input: &mut Input<'_>) -> Decoded<Coverage> {
+        let span = input.span(Time(0))?;
+        Ok(Coverage { span, hole: input.span(span.min)? })
+    }
+}

@@ -1,0 +1,246 @@
+//! The fold's state in memory, and the step that applies one event to it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fresh::FreshHours;
+use super::history::History;
+use super::row::SensorRow;
+use crate::stream::{Parts, Scanner, get_change, put_change};
+use millrace_model::codec::{Decoded, Input, Put};
+use millrace_model::{
+    AlertEvent, Body, CatalogChange, Changelog, Definition, Event, Gap, Kinds, Offset, Point, Quality, Reason,
+    SensorId, SensorInfo, SensorMap, Time,
+};
+
+#[derive(Debug, Default)]
+pub struct Tables {
+    /// The place in the stream that these reflect.
+    pub offset: Offset,
+    /// Where time goes on from while the gateway's clock is unset.
+    pub last_arrival: Time,
+    /// By number.
+    pub sensors: SensorMap<SensorRow>,
+    /// Every name, deleted or not.
+    pub names: BTreeMap<Arc<str>, SensorId>,
+    /// Each open alert's last transition, by the alert's id.
+    pub open_alerts: BTreeMap<u64, (Offset, Arc<AlertEvent>)>,
+    /// By kind and name.
+    pub definitions: BTreeMap<(String, String), (Offset, Arc<Definition>)>,
+    /// The damage that the fold has had to step over.
+    pub gaps: Vec<Gap>,
+    /// About what the sensors' rows take when stored.
+    pub catalog_bytes: u64,
+    pub max_future: Duration,
+
+    /// Where the last checkpoint was taken. The fields below hold what has happened since.
+    pub checkpointed: Offset,
+    pub fresh_hours: FreshHours,
+    pub fresh_alerts: Vec<(Offset, Arc<AlertEvent>)>,
+    superseded: Vec<Offset>,
+    purged: Vec<SensorId>,
+}
+
+/// What has changed between two offsets, ready to be stored.
+#[derive(Debug, Default)]
+pub struct Checkpoint {
+    pub offset: Offset,
+    /// What [`Tables::load_progress`] reads.
+    pub(super) progress: Vec<u8>,
+    pub(super) sensors: Vec<(u64, Vec<u8>)>,
+    /// Open alerts and definitions, by the offset of their event.
+    pub(super) standing: Vec<(Offset, Vec<u8>)>,
+    pub(super) superseded: Vec<Offset>,
+    pub(super) purged: Vec<SensorId>,
+    pub history: History,
+}
+
+impl Tables {
+    pub fn new(max_future: Duration) -> Tables {
+        Tables { max_future, ..Tables::default() }
+    }
+
+    #[inline(always)]
+    pub fn apply(&mut self, event: &Event) {
+        if event.arrived >= Time::GATEWAY_CLOCK_MIN {
+            self.last_arrival = event.arrived;
+        }
+        match &event.body {
+            Body::Reading(sensor, point) => self.apply_reading(*sensor, point, event.arrived),
+            // Its peak follows as a reading.
+            Body::Waveform(..) => {}
+            Body::Change(change) => self.apply_change(change, event.offset, event.arrived),
+        }
+        self.offset = event.offset;
+    }
+
+    /// Folds the next stretch of the stored stream, up to `up_to` at most.
+    pub fn replay(&mut self, scanner: &mut Scanner, parts: &Parts, up_to: Offset) -> io::Result<()> {
+        let reached = scanner.replay(parts, (self.offset, up_to), Kinds::ALL, &|_| true, |event| self.apply(&event))?;
+        self.offset = reached;
+        scanner.gaps.drain(..).for_each(|gap| gap.add_to(&mut self.gaps));
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn apply_reading(&mut self, sensor: SensorId, point: &Point, arrived: Time) {
+        if point.quality == Quality::Uncertain(Reason::Clock) {
+            self.last_arrival = self.last_arrival.max(point.time);
+        }
+        let max_future = self.max_future;
+        let row = self.row(sensor, point.offset);
+        if row.latest().is_none_or(|current| point.supersedes(current, arrived, max_future)) {
+            row.last_seen = Some(*point);
+        }
+        row.times.include(point.time);
+        if let Some(claimed) = point.claimed {
+            row.claims.include(claimed);
+        }
+        if let Some(value) = point.value() {
+            self.fresh_hours.add(sensor, point.time, value);
+        }
+    }
+
+    fn apply_change(&mut self, change: &Changelog, offset: Offset, arrived: Time) {
+        match change {
+            Changelog::Sensor(info) => self.describe(info.clone(), offset),
+            Changelog::Tombstone(sensor) => self.row(*sensor, offset).delete(offset, arrived),
+            Changelog::Alert(event) => self.fresh_alerts.push((offset, event.clone())),
+            Changelog::Definition(definition) => match CatalogChange::read(definition) {
+                Some(CatalogChange::Revival(name)) => {
+                    if let Some(&sensor) = self.names.get(name) {
+                        self.row(sensor, offset).revive(offset, arrived);
+                    }
+                }
+                Some(CatalogChange::Purge(sensors)) => sensors.into_iter().for_each(|sensor| self.purge(sensor)),
+                None => {}
+            },
+        }
+        let superseded = self.stand(change, offset);
+        self.superseded.extend(superseded.filter(|&earlier| earlier <= self.checkpointed));
+    }
+
+    /// Drops a sensor's row. Its hourly rows stay, out of reach, until they are the oldest.
+    fn purge(&mut self, sensor: SensorId) {
+        let Some(row) = self.sensors.remove(sensor.index()) else { return };
+        self.catalog_bytes -= row.info.stored_bytes();
+        if self.names.get(&row.info.name) == Some(&sensor) {
+            self.names.remove(&row.info.name);
+        }
+        self.purged.push(sensor);
+    }
+
+    /// Keeps an alert or definition for as long as it stands. Returns the offset of the event that it replaces.
+    fn stand(&mut self, change: &Changelog, offset: Offset) -> Option<Offset> {
+        fn set<K: Ord, V>(map: &mut BTreeMap<K, (Offset, V)>, key: K, value: Option<(Offset, V)>) -> Option<Offset> {
+            let replaced = match value {
+                Some(value) => map.insert(key, value),
+                None => map.remove(&key),
+            };
+            replaced.map(|(offset, _)| offset)
+        }
+        match change {
+            Changelog::Alert(event) => {
+                set(&mut self.open_alerts, event.alert.id, event.alert.is_open().then(|| (offset, event.clone())))
+            }
+            Changelog::Definition(definition) => {
+                let key = (definition.kind.clone(), definition.name.clone());
+                set(&mut self.definitions, key, definition.body.is_some().then(|| (offset, definition.clone())))
+            }
+            Changelog::Sensor(_) | Changelog::Tombstone(_) => None,
+        }
+    }
+
+    /// Sets a sensor's row in the catalog, as the event at `offset` gave it.
+    pub fn describe(&mut self, info: Arc<SensorInfo>, offset: Offset) {
+        let predecessor = info.id.index().checked_sub(1).and_then(|number| self.sensors.get(number));
+        let info = info.sharing_layers(predecessor.map(|row| &*row.info));
+        let row = self.row(info.id, offset);
+        let earlier = std::mem::replace(&mut row.info, info.clone());
+        row.info_offset = offset;
+        self.catalog_bytes = self.catalog_bytes + info.stored_bytes() - earlier.stored_bytes();
+        self.names.remove(&earlier.name);
+        self.names.insert(info.name.clone(), info.id);
+    }
+
+    #[inline(always)]
+    fn row(&mut self, sensor: SensorId, offset: Offset) -> &mut SensorRow {
+        if !self.sensors.contains(sensor.index()) {
+            self.add_row(sensor);
+        }
+        let row = &mut self.sensors[sensor.index()];
+        row.changed = row.changed.max(offset);
+        row
+    }
+
+    #[cold]
+    fn add_row(&mut self, sensor: SensorId) {
+        let row = SensorRow::nameless(sensor);
+        self.catalog_bytes += row.info.stored_bytes();
+        self.names.entry(row.info.name.clone()).or_insert(row.info.id);
+        self.sensors.insert(sensor.index(), row);
+    }
+
+    /// Besides one for each sensor.
+    pub fn fresh_hour_count(&self) -> usize {
+        self.fresh_hours.count()
+    }
+
+    pub fn take_history(&mut self) -> History {
+        History { hours: self.fresh_hours.take(), alerts: std::mem::take(&mut self.fresh_alerts) }
+    }
+
+    /// Hands over everything that has changed since the last checkpoint.
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        fn encoded(put: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+            let mut bytes = Vec::with_capacity(128);
+            put(&mut bytes);
+            bytes
+        }
+        let since = std::mem::replace(&mut self.checkpointed, self.offset);
+        let history = self.take_history();
+        let sensors = self.sensors.iter().filter(|row| row.changed > since);
+        let standing = self.standing().filter(|(offset, _)| *offset > since);
+        Checkpoint {
+            offset: self.offset,
+            progress: encoded(|out| {
+                out.varint(self.offset);
+                out.time(self.last_arrival, Time(0));
+                out.gaps(&self.gaps);
+            }),
+            sensors: sensors.map(|row| (row.info.id.0.into(), encoded(|out| row.put(out)))).collect(),
+            standing: standing.map(|(offset, change)| (offset, encoded(|out| put_change(&change, out)))).collect(),
+            superseded: std::mem::take(&mut self.superseded),
+            purged: std::mem::take(&mut self.purged),
+            history,
+        }
+    }
+
+    /// The definitions in force, then the open alerts.
+    pub fn standing(&self) -> impl Iterator<Item = (Offset, Changelog)> {
+        let definitions =
+            self.definitions.values().map(|(offset, kept)| (*offset, Changelog::Definition(kept.clone())));
+        definitions.chain(self.open_alerts.values().map(|(offset, kept)| (*offset, Changelog::Alert(kept.clone()))))
+    }
+
+    pub(super) fn load_progress(&mut self, mut input: Input<'_>) -> Decoded<()> {
+        (self.offset, self.last_arrival, self.gaps) = (input.varint()?, input.time(Time(0))?, input.gaps()?);
+        self.checkpointed = self.offset;
+        Ok(())
+    }
+
+    pub(super) fn load_sensor(&mut self, mut input: Input<'_>) -> Decoded<()> {
+        let row = SensorRow::get(&mut input)?;
+        self.describe(row.info.clone(), 0);
+        let described = &mut self.sensors[row.info.id.index()];
+        *described = SensorRow { info: described.info.clone(), ..row };
+        Ok(())
+    }
+
+    pub(super) fn load_standing(&mut self, offset: Offset, mut input: Input<'_>) -> Decoded<()> {
+        self.stand(&get_change(&mut input)?, offset);
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! What an uplink carries: records that are ready for the wire, in parcels that each move a cursor.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use millrace_model::Offset;
+use millrace_status::Source;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Readings,
+    Waveforms,
+    Sensors,
+    Alerts,
+    Hourly,
+    Gaps,
+}
+
+impl Topic {
+    pub fn as_str(self) -> &'static str {
+        ["readings", "waveforms", "sensors", "alerts", "hourly", "gaps"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub topic: Topic,
+    /// The sensor's name as it goes out; for a gap, the gateway's.
+    pub key: Arc<str>,
+    pub offset: Offset,
+    /// JSON, or lines of line protocol.
+    pub body: Bytes,
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka has a null value"))]
+    pub is_tombstone: bool,
+}
+
+/// What an uplink reads, each with a cursor of its own: hourly rows wait their turn, and events must not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Events,
+    Hourly,
+    /// The catalog as it stood when the uplink joined a stream in its course. Its cursor says only that it was sent.
+    Catalog,
+}
+
+#[derive(Debug)]
+pub struct Parcel {
+    pub records: Vec<Record>,
+    /// Where a cursor stands once the far end has all of them.
+    pub through: Option<(Lane, Offset)>,
+}
+
+/// Records that the far end will never take.
+#[derive(Debug)]
+pub struct SetAside {
+    /// The record, or the first of the run that they are in, if the far end does not say which they are.
+    record: Record,
+    count: u64,
+    reason: String,
+}
+
+impl SetAside {
+    pub fn one(record: &Record, reason: impl Display) -> SetAside {
+        SetAside { record: record.clone(), count: 1, reason: format!("offset {}: {reason}", record.offset) }
+    }
+
+    pub fn among(first: &Record, last: &Record, count: u64, reason: impl Display) -> SetAside {
+        let reason = format!("{count} among offsets {} to {}: {reason}", first.offset, last.offset);
+        SetAside { record: first.clone(), count, reason }
+    }
+
+    pub fn report(&self, source: &Source) {
+        source.count("set_aside", self.count);
+        source.show_rejected(&self.record.key, &self.record.body, &self.reason);
+    }
+}

@@ -1,0 +1,150 @@
+//! An MQTT broker, at QoS 1, on a connection of the uplink's own with a retained status and a will.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt::Write;
+
+use serde_json::json;
+
+use super::Tally;
+use crate::UplinkSettings;
+use crate::record::{Record, SetAside};
+use millrace_decode::topic;
+use millrace_net::mqtt::{Event, IN_FLIGHT_MAX, Identity, Link, Refused, Remote};
+
+/// Well within what rumqttc can number, so that a broker which acknowledges out of order causes no collision.
+const WINDOW: usize = IN_FLIGHT_MAX as usize / 2;
+/// A PUBLISH's header, at most.
+const HEADER_BYTES: usize = 10;
+/// Mosquitto hangs up on a topic of over 200 levels.
+const LEVELS_MAX: usize = 128;
+/// A broker that answers pings but not publications is given up after this long.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
+
+pub struct Mqtt {
+    remote: Remote,
+    identity: Identity,
+    prefix: String,
+    online: String,
+    link: Option<Link>,
+}
+
+impl Mqtt {
+    pub fn new(settings: &UplinkSettings, gateway: &str, stream_id: &str) -> Result<Mqtt, String> {
+        let remote = Remote::new(&settings.url, settings.login(), settings.tls.as_ref(), settings.version)?;
+        let prefix = settings.topic_prefix()?;
+        topic::check_name(&prefix)?;
+        let status = |online| json!({ "gateway": gateway, "stream_id": stream_id, "online": online }).to_string();
+        let identity = Identity {
+            client_id: settings.client_id.clone().unwrap_or_else(|| Identity::client_id(stream_id, &settings.name)),
+            // The cursor is the session: what was not acknowledged is read from the stream again.
+            persistent: false,
+            will: Some((format!("{prefix}/status/{}", topic_levels(gateway)), status(false).into_bytes())),
+        };
+        Ok(Mqtt { remote, identity, prefix, online: status(true), link: None })
+    }
+
+    pub async fn connect(&mut self) -> Result<(), String> {
+        if self.link.is_some() {
+            return Ok(());
+        }
+        let mut link = Link::connect(&self.remote, &self.identity).await?;
+        if let Some((topic, _)) = &self.identity.will {
+            link.publish(topic.clone(), self.online.clone().into(), true)?;
+            // A broker that lets only the records through is still of use, so a refusal is no failure.
+            while !matches!(next(&mut link).await?, Event::Acknowledged(..)) {}
+        }
+        self.link = Some(link);
+        Ok(())
+    }
+
+    /// The link is put back only after a success, so no acknowledgement is ever taken for a later record's.
+    pub async fn send(&mut self, records: &[Record], tally: &mut Tally) -> Result<(), String> {
+        let mut link = self.link.take().ok_or("not connected")?;
+        let (mut waiting, mut unnumbered, mut flights) = (records.iter(), VecDeque::new(), HashMap::new());
+        loop {
+            while unnumbered.len() + flights.len() < WINDOW
+                && let Some(record) = waiting.next()
+            {
+                let topic = self.topic(record);
+                let bytes = HEADER_BYTES + topic.len() + record.body.len();
+                if bytes > link.packet_bytes_max {
+                    let reason = format!("it has {bytes} bytes, and the broker takes {}", link.packet_bytes_max);
+                    tally.set_aside.push(SetAside::one(record, reason));
+                    continue;
+                }
+                tally.bytes += bytes;
+                link.publish(topic, record.body.clone(), false)?;
+                unnumbered.push_back(record);
+            }
+            if unnumbered.is_empty() && flights.is_empty() {
+                self.link = Some(link);
+                return Ok(());
+            }
+            match next(&mut link).await? {
+                Event::Sent(id) => flights.extend(unnumbered.pop_front().map(|record| (id, record))),
+                Event::Acknowledged(id, outcome) => match (flights.remove(&id), outcome) {
+                    (Some(record), Err(Refused { reason, for_good: true })) => {
+                        tally.set_aside.push(SetAside::one(record, format!("the broker answered {reason}")));
+                    }
+                    (_, Err(Refused { reason, .. })) => return Err(format!("the broker answered {reason}")),
+                    (_, Ok(())) => {}
+                },
+                _ => {}
+            }
+        }
+    }
+
+    fn topic(&self, record: &Record) -> String {
+        [&self.prefix, "/", record.topic.as_str(), "/", &topic_levels(&record.key)].concat()
+    }
+
+    /// Sends pings, and returns only when the link fails.
+    pub async fn broken(&mut self) -> String {
+        let Some(link) = &mut self.link else { return std::future::pending().await };
+        loop {
+            if let Err(error) = link.next().await {
+                self.link = None;
+                return error;
+            }
+        }
+    }
+
+    /// A clean goodbye cancels the will, so its words are published first.
+    pub async fn close(self) {
+        if let (Some(link), Some((topic, offline))) = (self.link, self.identity.will)
+            && link.publish(topic, offline.into(), true).is_ok()
+        {
+            link.close().await;
+        }
+    }
+}
+
+async fn next(link: &mut Link) -> Result<Event, String> {
+    tokio::time::timeout(PATIENCE, link.next()).await.map_err(|_| "the broker acknowledges nothing".to_owned())?
+}
+
+/// A name as topic levels. What a topic cannot hold is percent-encoded; the payload has the name as it is.
+fn topic_levels(name: &str) -> String {
+    let (mut topic, mut levels) = (String::with_capacity(name.len()), 0);
+    for c in name.chars() {
+        levels += usize::from(c == '/');
+        let noncharacter = matches!(c, '\u{FDD0}'..='\u{FDEF}') || u32::from(c) & 0xFFFE == 0xFFFE;
+        if matches!(c, '+' | '#') || noncharacter || (c == '/' && levels >= LEVELS_MAX) {
+            c.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| _ = write!(topic, "%{byte:02X}"));
+        } else {
+            topic.push(c);
+        }
+    }
+    topic
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_sensor_name_makes_a_topic_that_brokers_take() {
+        assert_eq!(topic_levels("Öl/L1+L2/#3\u{FFFF}"), "Öl/L1%2BL2/%233%EF%BF%BF");
+        assert_eq!(topic_levels(&"/".repeat(255)).split('/').count(), LEVELS_MAX);
+    }
+}

@@ -1,0 +1,128 @@
+//! Pull queries: a flow fed once, to the end, and one page of what comes out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use tokio_util::sync::CancellationToken;
+
+use super::catalog::Definitions;
+use super::error::Done;
+use super::follower::Follower;
+use super::sources::Feeding;
+use super::table::{Losses, heading};
+use super::{QUERY_STATE_BYTES_MAX, SqlError, Table, Views, watchdog};
+use millrace_memory::Purpose;
+use millrace_model::codec::{append_checksum, checked};
+use millrace_model::{Offset, Time, quote};
+use millrace_sql::{
+    self as sql, Allowance, Flow, Halt, Mode, Output, Ranking, Record, Row, Select, Stamp, Stored, row_bytes,
+    stored_fields,
+};
+use millrace_store::query::{Page, QueryError};
+
+#[derive(Clone, Debug, Default)]
+pub struct Paging {
+    /// Left out, it is the statement's own LIMIT or the usual page.
+    pub limit: Option<usize>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+}
+
+/// Later pages run the query again, with the first page's time and, over the stream, up to its offset.
+#[derive(Default)]
+struct Cursor {
+    now: Time,
+    offset: Offset,
+    /// How many rows have been given, and the place of the last.
+    earlier: Option<(u64, Row)>,
+}
+stored_fields!(Cursor: now, offset, earlier);
+
+impl Cursor {
+    fn parse(text: &str) -> Result<Cursor, QueryError> {
+        let bytes = URL_SAFE_NO_PAD.decode(text).unwrap_or_default();
+        let cursor = checked(&bytes).and_then(|mut input| Cursor::get(&mut input));
+        cursor.map_err(|_| QueryError::Invalid(format!("cursor: {} is not the `next` of an answer", quote(text))))
+    }
+
+    fn text(&self) -> String {
+        let mut bytes = self.to_bytes();
+        append_checksum(&mut bytes, 0);
+        URL_SAFE_NO_PAD.encode(bytes)
+    }
+}
+
+impl Views {
+    /// It blocks.
+    pub fn pull(&self, select: &Select, paging: &Paging, cancel: &CancellationToken) -> Result<Table, SqlError> {
+        let (reader, definitions) = (&self.shared.reader, self.shared.definitions()?);
+        let first = Cursor { now: Time::now(), offset: reader.offset()?, earlier: None };
+        let Cursor { now, offset, earlier } = paging.cursor.as_deref().map_or(Ok(first), Cursor::parse)?;
+        let plan = Arc::new(sql::plan(select, &definitions.catalog, now)?);
+        let offset = reader.offset()?.min(if plan.reads_stream() { offset } else { Offset::MAX });
+        let own_limit = plan.limit.map(|limit| usize::try_from(limit).unwrap_or(usize::MAX));
+        let page_rows = paging.limit.or(own_limit).unwrap_or(Page::LIMIT_DEFAULT).clamp(1, Page::LIMIT_MAX);
+        let given = earlier.as_ref().map_or(0, |(given, _)| *given);
+
+        let allowance = || self.shared.allowance(Purpose::Queries);
+        let mut ranking = Ranking::new(plan.clone(), page_rows, earlier, 2 * QUERY_STATE_BYTES_MAX, allowance());
+        let mut flow = Flow::new(plan.clone(), Mode::Pull, QUERY_STATE_BYTES_MAX, allowance());
+        flow.interrupt_with(watchdog(cancel));
+        let (mut losses, rank) = (Losses::default(), &mut |record: Record<'_>| ranking.take(record));
+        let outcome = match (plan.reads_stream(), plan.is_table && plan.sources.len() > 1) {
+            (false, _) => self.read_tables(flow, &definitions, offset, &mut losses, rank),
+            (true, false) => self.read_stream(flow, (now, offset), &mut losses, rank),
+            (true, true) => {
+                settling(rank, allowance(), |settle| self.read_stream(flow, (now, offset), &mut losses, settle))
+            }
+        };
+        match outcome {
+            // The ranking stops the flow once it has all that LIMIT asks for.
+            Err(SqlError::Cancelled) if !cancel.is_cancelled() => {}
+            other => other?,
+        }
+        let (rows, last) = ranking.page();
+        let next = last.map(|place| Cursor { now, offset, earlier: Some((given + rows.len() as u64, place)) }.text());
+        let mut table = losses.answer(reader.stream_id()?, offset, heading(&plan), rows);
+        table.answer.next = next;
+        Ok(table.covered_by(ranking.into_allowance())?)
+    }
+
+    fn read_tables(
+        &self,
+        mut flow: Flow,
+        definitions: &Definitions,
+        offset: Offset,
+        losses: &mut Losses,
+        out: &mut Output,
+    ) -> Done {
+        for index in (0..flow.plan().sources.len()).rev() {
+            Feeding { shared: &self.shared, flow: &mut flow, index, losses, out }.whole(definitions, offset, false)?;
+            flow.end_source(index, out)?;
+        }
+        Ok(())
+    }
+
+    fn read_stream(&self, flow: Flow, until: (Time, Offset), losses: &mut Losses, out: &mut Output) -> Done {
+        let mut follower = Follower::new(flow, 0, false);
+        let outcome =
+            follower.catch_up(&self.shared.reader, until, out).and_then(|()| Ok(follower.flow.finish(out)?));
+        *losses = follower.losses;
+        outcome
+    }
+}
+
+/// A table's rows may be replaced while the stream is replayed, so only those that stand at the end are passed on.
+fn settling(out: &mut Output, mut allowance: Allowance, fill: impl FnOnce(&mut Output) -> Done) -> Done {
+    let (mut rows, mut bytes) = (BTreeMap::<Row, Row>::new(), 0);
+    fill(&mut |Record { key, row, .. }| {
+        let size = |row: &[_]| row_bytes(key) + row_bytes(row);
+        bytes += row.map_or(0, size);
+        bytes -= rows.remove(key).as_deref().map_or(0, size);
+        rows.extend(row.map(|row| (key.to_vec(), row.to_vec())));
+        if bytes > QUERY_STATE_BYTES_MAX { Err(Halt::state(QUERY_STATE_BYTES_MAX)) } else { allowance.cover(bytes) }
+    })?;
+    Ok(rows.iter().try_for_each(|(key, row)| out(Record { key, row: Some(row), stamp: &Stamp::default() }))?)
+}

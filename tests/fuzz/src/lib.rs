@@ -1,0 +1,6 @@
+//! The bodies of the fuzz targets.
+
+#[path = "packing.rs"]
+pub mod storage;
+#[path = "decode.rs"]
+pub mod targets;
