@@ -11,7 +11,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use tokio_modbus::server::{Service, tcp::Server};
+use tokio_modbus::server::Service;
+use tokio_modbus::server::tcp::Server;
 use tokio_modbus::{ExceptionCode, Request, Response};
 
 const DEVICES: usize = 100;
@@ -45,9 +46,9 @@ fn serve_devices(runtime: &tokio::runtime::Runtime) -> Fallible<String> {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
         writeln!(config, "[[modbus]]\nurl = 'tcp://{}'", listener.local_addr()?)?;
         writeln!(config, "[[modbus.device]]\nname = 'device-{device}'\ninterval = '100ms'\npoints = [")?;
-        for point in 0..POINTS {
-            let place = format!("table = 'holding', address = {point}");
-            writeln!(config, "{{ name = 'point-{point}', {place}, type = 'i16', scale = 0.1, unit = '°C' }},")?;
+        for reading in 0..POINTS {
+            let place = format!("table = 'holding', address = {reading}");
+            writeln!(config, "{{ name = 'point-{reading}', {place}, type = 'i16', scale = 0.1, unit = '°C' }},")?;
         }
         config.push_str("]\n");
         runtime.spawn(async move {

@@ -8,7 +8,7 @@ mod plant;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use millrace::model::{Alert, Fault, Quality, Samples, Time};
+use millrace::model::{Alert, BearingFault, Quality, Samples, Time};
 use plant::Plant;
 
 fn main() {
@@ -71,7 +71,7 @@ fn ims(folder: &Path) -> bool {
     let hours = times[times.len() - 1].since(first.raised_at).as_secs_f64() / 3600.0;
     println!("IMS: {:?} at {}, {hours:.1} hours ahead; raised {} times", first.message, first.raised_at, failing.len());
     println!("IMS: {} alerts on the surviving bearing", surviving.len());
-    hours >= 66.0 && failing.iter().all(|alert| alert.fault == Some(Fault::OuterRace)) && surviving.is_empty()
+    hours >= 66.0 && failing.iter().all(|alert| alert.fault == Some(BearingFault::OuterRace)) && surviving.is_empty()
 }
 
 /// Every raise counts, as if each alert were acknowledged at once. The rule has its defaults.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrace::config::{Config, Overrides};
 use millrace::derive::{BlockInput, Deriver, Feature, Moment, Signals};
-use millrace::model::{Alert, Changelog, Point, Quality, Samples, SensorId, SensorInfo, Time, Transition};
+use millrace::model::{Alert, Changelog, Quality, Reading, Samples, SensorId, SensorInfo, Time, Transition};
 
 pub struct Plant {
     signals: Signals,
@@ -49,9 +49,9 @@ impl Plant {
 
     /// Of one reading.
     pub fn message(&mut self, id: SensorId, time: Time, raw: f64, quality: Quality) {
-        let (point, mut out) = (Point { offset: self.next_offset, time, raw, quality, claimed: None }, Vec::new());
-        self.deriver.reading(id, &point, Moment::default());
-        self.deriver.end_message(false, Moment::default(), point.offset + 1, &mut out);
+        let (reading, mut out) = (Reading { offset: self.next_offset, time, raw, quality, claimed: None }, Vec::new());
+        self.deriver.reading(id, &reading, Moment::default());
+        self.deriver.end_message(false, Moment::default(), reading.offset + 1, &mut out);
         self.next_offset += 1 + out.len() as u64;
         for change in out {
             match change {

@@ -5,10 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::spawn_blocking;
-
-use super::links::Links;
-use crate::config::Config;
 use millrace_http::{self as http, Api, Reloader};
 use millrace_modbus::{self as modbus, LinkSettings};
 use millrace_model::StreamId;
@@ -21,6 +17,10 @@ use millrace_store::engine::Engine;
 use millrace_store::query::Reader;
 use millrace_uplink::{self as uplink, UplinkSettings};
 use millrace_views::Views;
+use tokio::task::spawn_blocking;
+
+use super::links::Links;
+use crate::config::Config;
 
 const OPENING_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -51,7 +51,7 @@ impl Gateway {
         notify::enrol(&config.notify, &engine).await;
 
         let (status, access) = (Status::default(), Access::new(&config.token));
-        let stream_id = Reader::new(engine.published()).stream_id().map(|id| id.to_string()).unwrap_or_default();
+        let stream_id = Reader::new(engine.shared_state()).stream_id().map(|id| id.to_string()).unwrap_or_default();
         let mqtt = match Mqtt::start(&config.mqtt, &stream_id, access.clone(), engine.ingest(), status.clone()).await {
             Ok(mqtt) => mqtt,
             Err(error) => return blocking(move || engine.stop()).await.and(Err(error)),
@@ -81,7 +81,7 @@ impl Gateway {
 
     /// Resolves when a store that could not be opened at the start has opened, and otherwise never.
     pub fn first_opening(&self) -> impl Future<Output = StreamId> + use<> {
-        let reader = (!self.has_opened).then(|| Reader::new(self.engine.published()));
+        let reader = (!self.has_opened).then(|| Reader::new(self.engine.shared_state()));
         async move {
             let Some(reader) = reader else { return std::future::pending().await };
             loop {

@@ -1,7 +1,6 @@
 //! Edges that run one task for each entry of the config. A reload restarts only the entries that changed.
 
 use futures_util::future::join_all;
-
 use millrace_net::Task;
 
 pub(super) struct Links<Settings>(Vec<(Settings, Task)>);

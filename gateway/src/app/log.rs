@@ -9,12 +9,11 @@ use std::panic::PanicHookInfo;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_status::{self as status, Throttle};
 use parking_lot::{Condvar, Mutex};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-use millrace_status::{self as status, Throttle};
 
 const QUEUE_BYTES_MAX: usize = 256 << 10;
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(2);

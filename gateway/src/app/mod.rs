@@ -8,17 +8,17 @@ mod process;
 use std::io::Write;
 use std::path::PathBuf;
 
+use gateway::Gateway;
+use log::Log;
 use millrace_sim::Demo;
+pub use process::tune_allocator;
+use process::{Signals, notify};
 use sd_notify::NotifyState;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Config, Overrides};
-use gateway::Gateway;
-use log::Log;
-pub use process::tune_allocator;
-use process::{Signals, notify};
 
 /// Where the config comes from, so that a reload can read it again.
 #[derive(Clone)]

@@ -5,13 +5,12 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
+use millrace_store::engine::Engine;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
-
-use millrace_store::engine::Engine;
 
 /// The edges wait far more than they work, and every thread costs memory.
 const WORKER_THREADS_MAX: usize = 4;

@@ -3,16 +3,16 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use millrace_derive::Settings;
+use millrace_derive::rules::RuleSettings;
+use millrace_model::text::printable_json;
+use millrace_model::{Alert, Time};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Failure;
 use super::client::Remote;
 use crate::config::read_file;
-use millrace_derive::Settings;
-use millrace_derive::rules::RuleSettings;
-use millrace_model::text::printable_json;
-use millrace_model::{Alert, Time};
 
 #[derive(clap::Args)]
 pub struct Backtest {

@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use super::Failure;
-use crate::config::{Config, Overrides};
 use millrace_decode::{self as decode, Message, topic};
 use millrace_modbus as modbus;
 use millrace_model::{Batch, MESSAGE_BYTES_MAX, Time, quote};
+
+use super::Failure;
+use crate::config::{Config, Overrides};
 
 #[derive(clap::Args)]
 pub struct Check {

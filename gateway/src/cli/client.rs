@@ -4,14 +4,14 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use millrace_model::quote;
+use millrace_net as net;
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use url::Url;
 
 use super::Failure;
-use millrace_model::quote;
-use millrace_net as net;
 
 /// The flags of every command that needs a running gateway.
 #[derive(Clone, clap::Args)]

@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use crate::config::ConfigError;
 use millrace_model::text::printable;
+
+use crate::config::ConfigError;
 
 #[derive(Debug)]
 pub enum Failure {

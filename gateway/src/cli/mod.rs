@@ -20,7 +20,6 @@ mod wav;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
 pub use failure::Failure;
 
 /// An industrial IoT edge gateway with a time-series store

@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::time::Duration;
 
-use super::Failure;
 use millrace_modbus::{self as modbus, Endpoint, Extent, Table, parse_ref};
 use millrace_model::settings::parse_duration;
+
+use super::Failure;
 
 /// The widest type first. A device may have fewer registers there, and refuse it.
 const COUNTS_TRIED: [u16; 3] = [4, 2, 1];

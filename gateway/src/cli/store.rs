@@ -5,16 +5,17 @@ use std::io::{self, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use super::Failure;
-use super::client::Remote;
-use super::output::replace_file;
-use super::progress::{bytes_bar, share_bar};
-use crate::config::{Config, Overrides};
 use millrace_model::settings::Size;
 use millrace_store::disk::Unreadable;
 use millrace_store::engine;
 use millrace_store::engine::OpenError;
 use millrace_views as views;
+
+use super::Failure;
+use super::client::Remote;
+use super::output::replace_file;
+use super::progress::{bytes_bar, share_bar};
+use crate::config::{Config, Overrides};
 
 #[derive(clap::Args)]
 pub struct Backup {

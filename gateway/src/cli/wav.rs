@@ -5,10 +5,9 @@
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
-use serde::{Deserialize, Serialize};
-
 use millrace_decode::point::Type;
 use millrace_model::Time;
+use serde::{Deserialize, Serialize};
 
 const PCM: u16 = 1;
 const FLOAT: u16 = 3;

@@ -6,14 +6,14 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use millrace_model::nearest;
+use millrace_model::settings::Problem;
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
 use super::report::Report;
-use millrace_model::nearest;
-use millrace_model::settings::Problem;
 
 /// Each mistake costs a reading of the whole tree.
 const ROUNDS_MAX: usize = 200;

@@ -1,10 +1,10 @@
 //! Puts environment variables into a file's strings, and notes the values that an error must not show.
 
+use millrace_model::quote;
 use toml::Spanned;
 use toml::de::DeValue;
 
 use super::report::Report;
-use millrace_model::quote;
 
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::io::Read;
 use std::path::Path;
 
+use millrace_model::settings::Problems;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
@@ -11,7 +12,6 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 use super::document::Document;
 use super::expand::{Environment, expand};
 use super::report::Report;
-use millrace_model::settings::Problems;
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
 

@@ -12,8 +12,6 @@ mod tests;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
 pub use file::{ConfigError, read_file};
 use millrace_derive::rules::RuleSettings;
 use millrace_derive::{self as derive, SensorSettings};
@@ -26,6 +24,7 @@ use millrace_net::parse_address;
 use millrace_notify::{HeartbeatSettings, NotifySettings};
 use millrace_store::engine::StoreSettings;
 use millrace_uplink::UplinkSettings;
+use serde::Deserialize;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

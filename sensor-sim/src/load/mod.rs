@@ -12,13 +12,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
+use pace::Pace;
 use serde::Serialize;
+use source::Source;
 use tokio::task::JoinSet;
 
 use crate::clock::{TIME_NS_MIN, now_ns};
 use crate::{Broker, Error, Seconds};
-use pace::Pace;
-use source::Source;
 
 #[derive(Clone, clap::Args)]
 pub struct Load {

@@ -16,18 +16,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+pub use demo::Demo;
+use modbus::{Devices, Server};
+pub use scenario::{Fault, FaultKind, History, Machine, Scenario, Via};
+use schedule::Schedule;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-
-pub use demo::Demo;
-pub use scenario::{Fault, FaultKind, History, Machine, Scenario, Via};
 
 use crate::clock::{NS_PER_SECOND, now_ns};
 use crate::message::{Body, Encoding, Message};
 use crate::publisher::{Broker, Publisher};
 use crate::{Error, Seconds, Speed};
-use modbus::{Devices, Server};
-use schedule::Schedule;
 
 const LAG_SECONDS_MAX: i64 = 120;
 

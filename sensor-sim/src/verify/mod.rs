@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 
+use answers::{Answers, RULE};
+use check::Tally;
 use serde::de::IgnoredAny;
 
 use crate::api::Api;
@@ -18,8 +20,6 @@ use crate::ledger::Ledger;
 use crate::plant::{Plant, Ports, Scenario};
 use crate::publisher::Publisher;
 use crate::{Broker, Error, Seconds, Speed};
-use answers::{Answers, RULE};
-use check::Tally;
 
 const DIFFERENCES_SHOWN_MAX: usize = 20;
 

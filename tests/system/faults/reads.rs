@@ -180,12 +180,13 @@ impl Killed {
 
 /// How many readings there are, and whether the answer claims to be whole.
 fn history(engine: &Engine) -> Queried<(usize, bool)> {
-    let answer = Reader::new(engine.published()).readings(&Selector::all(), Span::ALL, &Page::new(Some(1000), None))?;
+    let answer =
+        Reader::new(engine.shared_state()).readings(&Selector::all(), Span::ALL, &Page::new(Some(1000), None))?;
     Ok((answer.rows.len(), answer.gaps.is_empty()))
 }
 
 fn hourly_count(engine: &Engine) -> Queried<u64> {
-    let answer = Reader::new(engine.published()).hourly(&Selector::all(), Span::ALL, &Page::new(None, None))?;
+    let answer = Reader::new(engine.shared_state()).hourly(&Selector::all(), Span::ALL, &Page::new(None, None))?;
     Ok(answer.rows.iter().map(|row| row.count).sum())
 }
 
@@ -194,7 +195,7 @@ fn wait_until_healthy(engine: &Engine) {
 }
 
 fn let_patience_run_out(engine: &Engine) {
-    engine.published().volume.retry_unreadable(|_| READ_PATIENCE);
+    engine.shared_state().volume.retry_unreadable(|_| READ_PATIENCE);
 }
 
 fn store_an_event(engine: &Engine) -> Offset {
@@ -261,7 +262,7 @@ fn nothing_is_given_up_while_no_file_can_be_read() {
     killed.switch.fail("", Failure::Reads(WHOLE));
     let engine = killed.open();
     let_patience_run_out(&engine);
-    assert!(!engine.published().volume.is_given_up("stream.txt"));
+    assert!(!engine.shared_state().volume.is_given_up("stream.txt"));
     killed.switch.heal();
     wait_until_healthy(&engine);
     assert_eq!(history(&engine).unwrap(), (2 * READINGS, true));

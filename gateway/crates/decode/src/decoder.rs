@@ -1,15 +1,15 @@
 //! Chooses how an MQTT message is read: not at all, by the maps that match its topic, or by the default mapping.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use std::sync::Arc;
+use millrace_model::settings::Problems;
+use millrace_model::{Batch, Time};
 
 use super::map::{Map, MapSettings, Reads};
 use super::sink::Sink;
 use super::sparkplug::{self, Sparkplug};
 use super::{csv, history_until, json, line, plain, senml, topic};
-use millrace_model::settings::Problems;
-use millrace_model::{Batch, Time};
 
 /// Of a message that is to be read. Sensors' names are made from topics, and are shorter still.
 const TOPIC_BYTES_MAX: usize = 1024;

@@ -2,10 +2,10 @@
 
 use std::str::FromStr;
 
+use millrace_model::{Time, quote};
 use serde::Deserialize;
 
 use super::digits::leading_whole;
-use millrace_model::{Time, quote};
 
 /// The unit of an epoch number, under the names that InfluxDB's `precision` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

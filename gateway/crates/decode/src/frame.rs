@@ -1,10 +1,10 @@
 //! The binary frames of `millrace-shim`, which owns their format.
 
+use millrace_model::{Counter, Hint, NewReading, NewWaveform, Quality, Reason, Samples, Time};
 use millrace_shim::frame::{self, Frame};
 
 use super::plain::UNNAMED;
 use super::sink::{Sink, join};
-use millrace_model::{Counter, Hint, NewReading, NewWaveform, Quality, Reason, Samples, Time};
 
 /// Frames ahead of a damaged one passed their own checksums, and are kept.
 pub(super) fn decode(payload: &[u8], topic: Option<&str>, sink: &mut Sink<'_>) {

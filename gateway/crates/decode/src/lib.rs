@@ -31,17 +31,16 @@ mod tests;
 pub mod text;
 pub mod topic;
 
+use std::time::Duration;
+
 pub use decoder::{Decoder, Message, Outcome};
 pub use describe::describe;
 pub use epoch::Precision;
 pub use json::is_indented as is_indented_json;
 pub use map::MapSettings;
+use millrace_model::{Batch, Time};
 pub use panics::{Panicked, contain};
 pub use restamp::with_exact_times;
-
-use std::time::Duration;
-
-use millrace_model::{Batch, Time};
 use sink::Sink;
 
 /// Reads a number, JSON or binary frames. `topic` names the sensor unless the payload does.

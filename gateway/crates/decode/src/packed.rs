@@ -1,7 +1,8 @@
 //! A run of binary numbers as a block of samples.
 
-use super::point::{Format, Type};
 use millrace_model::Samples;
+
+use super::point::{Format, Type};
 
 impl Format {
     /// All of `bytes`, in the narrowest form that holds the type. For a format without scale or bias.

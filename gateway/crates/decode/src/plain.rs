@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
+use millrace_model::{Counter, Hint, NewReading, NewWaveform, Quality, Reason, Time, quote};
+
 use super::epoch;
 use super::json::{self, Gather, Json, Kind};
 use super::sink::{Sink, clipped};
-use millrace_model::{Counter, Hint, NewReading, NewWaveform, Quality, Reason, Time, quote};
 
 pub(super) const UNNAMED: &str =
     "nothing names the sensor: give \"sensor\" in the payload, or ?sensor= (--sensor to an import)";

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
+use millrace_model::{Hint, NewReading, Time, quote};
+
 use super::Message;
 use super::json::{self, Json, Kind};
 use super::sink::{Sink, join};
-use millrace_model::{Hint, NewReading, Time, quote};
 
 /// Below this, a time counts from now.
 const ABSOLUTE_MIN: Time = Time::from_secs(1 << 28);

@@ -1,7 +1,8 @@
 //! Where every decoder puts what it finds: one message's share of a batch.
 
-use super::panics;
 use millrace_model::{Batch, Hint, Item, NewReading, NewWaveform, Time};
+
+use super::panics;
 
 pub(super) struct Sink<'a> {
     batch: &'a mut Batch,
@@ -20,7 +21,7 @@ impl<'a> Sink<'a> {
     }
 
     pub fn for_history(batch: &'a mut Batch, until: Time) -> Sink<'a> {
-        batch.history = true;
+        batch.is_backfill = true;
         Sink { history_until: Some(until), ..Sink::new(batch) }
     }
 

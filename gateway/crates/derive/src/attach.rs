@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use millrace_model::{AlertEvent, Reading, SensorId, SensorInfo};
+
 use super::deriver::{Sensor, Watch};
 use super::ledger::BASELINE;
 use super::timeline::Timeline;
 use super::{Deriver, Moment, Turn};
 use crate::rules::{Gate, Judge, RuleKind, RuleSettings, ScorePart, pair_key};
-use millrace_model::AlertEvent;
-use millrace_model::{Point, SensorId, SensorInfo};
 
 /// How many pairs of a rule and a sensor are judged. A baseline counts as several, for the memory that it takes.
 pub const WATCH_WEIGHT_MAX: usize = 400_000;
@@ -38,7 +38,7 @@ impl Deriver {
     }
 
     /// Gives the sensor its watches and gates. Those that it has already keep their state; new ones start at `latest`.
-    pub(super) fn attach(&mut self, id: SensorId, latest: Option<Point>, now: Moment) {
+    pub(super) fn attach(&mut self, id: SensorId, latest: Option<Reading>, now: Moment) {
         let Sensor { info: Some(info), buried: false, .. } = &self.sensors[id.index()] else { return };
         let info = info.clone();
         let timeline = self.sensors[id.index()].timeline.take();
@@ -59,7 +59,7 @@ impl Deriver {
     /// Also whether any was left out for lack of room.
     fn watches_for(&mut self, info: &SensorInfo, timeline: &Timeline, now: Moment) -> (Vec<Watch>, bool) {
         let elapsed = timeline.position().elapsed;
-        let latest = timeline.front().and_then(|point| Some((elapsed, point.value()?)));
+        let latest = timeline.front().and_then(|reading| Some((elapsed, reading.value()?)));
         let (mut before, mut watches, mut crowded) = (self.detach(info.id), Vec::new(), false);
         for rule in self.index.rules_for(&info.name) {
             if rule.kind == RuleKind::Bearing && info.feature {
@@ -96,12 +96,12 @@ impl Deriver {
     }
 
     /// Whether the sensor may be some rule's gate.
-    fn attach_gates(&mut self, name: &Arc<str>, latest: Option<Point>, now: Moment) -> bool {
+    fn attach_gates(&mut self, name: &Arc<str>, latest: Option<Reading>, now: Moment) -> bool {
         let before = self.gates.remove(name).unwrap_or_default();
         let gates = self.index.gates_for(name).map(|settings| {
             before.iter().find(|gate| gate.settings == *settings).cloned().unwrap_or_else(|| {
                 let mut gate = Gate::new(settings.clone());
-                latest.inspect(|point| gate.reading(point, self.message, now.uptime));
+                latest.inspect(|reading| gate.reading(reading, self.message, now.uptime));
                 gate
             })
         });

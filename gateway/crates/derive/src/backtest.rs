@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_model::{Alert, BearingFault, Body, Changelog, Event, Offset, Pattern, Selector, SensorInfo, Span, Time};
+
 use super::{Deriver, Moment, Settings};
 use crate::rules::{GateSettings, RuleKind};
-use millrace_model::{Alert, Body, Changelog, Event, Fault, Offset, Pattern, Selector, SensorInfo, Span, Time};
 
 /// Timers are looked at no more finely than the live gateway does.
 const TICK: Duration = Duration::from_millis(100);
@@ -73,7 +74,10 @@ impl Backtest {
         for rule in &self.deriver.settings.rules {
             patterns.insert(rule.pattern.clone());
             patterns.extend(rule.gate.as_ref().map(GateSettings::pattern));
-            let scores = Fault::ALL.into_iter().flat_map(Fault::features).filter(|_| rule.kind == RuleKind::Bearing);
+            let scores = BearingFault::ALL
+                .into_iter()
+                .flat_map(BearingFault::features)
+                .filter(|_| rule.kind == RuleKind::Bearing);
             patterns.extend(scores.map(|score| Pattern(format!("{}/{score}", rule.pattern.0))));
         }
         if patterns.len() > PATTERNS_MAX { Selector::all() } else { Selector(patterns.into_iter().collect()) }
@@ -88,11 +92,11 @@ impl Backtest {
         }
         let now = self.now.unwrap_or_default();
         match &event.body {
-            Body::Reading(id, point) if self.span.contains(point.time) => {
+            Body::Reading(id, reading) if self.span.contains(reading.time) => {
                 if let Some(info) = self.waiting.get_mut(id.index()).and_then(Option::take) {
                     self.deriver.change(&Changelog::Sensor(info), now);
                 }
-                self.deriver.reading(*id, point, now);
+                self.deriver.reading(*id, reading, now);
             }
             Body::Change(change @ Changelog::Tombstone(_)) => self.deriver.change(change, now),
             _ => {}

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use millrace_model::{
+    Changelog, Condition, Offset, Reading, SensorId, SensorInfo, SensorMap, Time, Transition, catch_panic,
+};
 
 use super::ledger::{BASELINE, Ledger, PIN, RULE};
 use super::pins::Pins;
@@ -12,9 +15,6 @@ use super::resume::UndoLog;
 use super::timeline::{Arrival, Position, Timeline};
 use super::{Moment, Settings, Turn};
 use crate::rules::{Gate, Judge, Passage, RuleIndex, RuleKind, RuleSettings, Ruling, Sample, ScorePart, pair_key};
-use millrace_model::{
-    Changelog, Condition, Offset, Point, SensorId, SensorInfo, SensorMap, Time, Transition, catch_panic,
-};
 
 const PENDING_KEPT: usize = 4096;
 
@@ -49,7 +49,7 @@ pub struct Deriver {
 /// A reading of a watched sensor, until its message ends.
 struct Pending {
     id: SensorId,
-    point: Point,
+    reading: Reading,
     is_latest: bool,
     /// Set once it is known not to be late.
     position: Option<Position>,
@@ -58,7 +58,7 @@ struct Pending {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Slot {
     /// As the fold has it.
-    pub latest: Option<Point>,
+    pub latest: Option<Reading>,
     /// Whether its readings need more than remembering.
     pub watched: bool,
 }
@@ -81,7 +81,7 @@ pub(super) struct Sensor {
 
 impl Sensor {
     /// The last reading that its rules did not pass over as late.
-    pub fn front(&self) -> Option<Point> {
+    pub fn front(&self) -> Option<Reading> {
         self.timeline.as_ref()?.front()
     }
 }
@@ -150,9 +150,9 @@ impl Deriver {
         }
     }
 
-    pub fn restore_latest(&mut self, id: SensorId, point: &Point, _now: Moment) {
+    pub fn restore_latest(&mut self, id: SensorId, reading: &Reading, _now: Moment) {
         if let Some(slot) = self.slots.get_mut(id.index()) {
-            slot.latest = Some(*point);
+            slot.latest = Some(*reading);
         }
     }
 
@@ -171,15 +171,15 @@ impl Deriver {
     }
 
     #[inline]
-    pub fn reading(&mut self, id: SensorId, point: &Point, now: Moment) {
+    pub fn reading(&mut self, id: SensorId, reading: &Reading, now: Moment) {
         let Some(slot) = self.slots.get(id.index()) else { return };
-        let is_latest = slot.latest.as_ref().is_none_or(|it| point.supersedes(it, now.arrived, self.max_future));
+        let is_latest = slot.latest.as_ref().is_none_or(|it| reading.supersedes(it, now.arrived, self.max_future));
         if slot.watched {
             self.log_undo(id);
-            self.pending.push(Pending { id, point: *point, is_latest, position: None });
+            self.pending.push(Pending { id, reading: *reading, is_latest, position: None });
         }
         if is_latest {
-            self.slots[id.index()].latest = Some(*point);
+            self.slots[id.index()].latest = Some(*reading);
         }
     }
 
@@ -217,15 +217,15 @@ impl Deriver {
         for reading in &mut pending {
             self.place(reading, history, turn.now);
         }
-        for Pending { id, point, position, .. } in pending.drain(..) {
-            let Some(position) = position.filter(|_| !history && !point.quality.is_bad()) else { continue };
-            self.judge(id, &point, position, None, turn);
+        for Pending { id, reading, position, .. } in pending.drain(..) {
+            let Some(position) = position.filter(|_| !history && !reading.quality.is_bad()) else { continue };
+            self.judge(id, &reading, position, None, turn);
             if let Sensor { score: Some(part), info: Some(info), .. } = &self.sensors[id.index()]
                 && let Some(&waveform) = ScorePart::of(&info.name).and_then(|(waveform, _)| self.ids.get(waveform))
             {
                 let part = *part;
                 self.log_undo(waveform);
-                self.judge(waveform, &point, position, Some(part), turn);
+                self.judge(waveform, &reading, position, Some(part), turn);
             }
         }
         pending.shrink_to(PENDING_KEPT);
@@ -240,33 +240,40 @@ impl Deriver {
         let sensor = &mut self.sensors[reading.id.index()];
         let Some(timeline) = &mut sensor.timeline else { return };
         let arrival = Arrival { now, message: self.message, is_history, is_latest: reading.is_latest };
-        reading.position = timeline.place(&reading.point, arrival);
+        reading.position = timeline.place(&reading.reading, arrival);
         if reading.position.is_some()
             && let Sensor { is_gate: true, info: Some(info), .. } = sensor
         {
             let gates = self.gates.get_mut(&info.name).into_iter().flatten();
-            gates.for_each(|gate| gate.reading(&reading.point, self.message, now.uptime));
+            gates.for_each(|gate| gate.reading(&reading.reading, self.message, now.uptime));
         }
     }
 
     /// Puts a reading before the sensor's rules: its own before most kinds, a score before its bearing rules.
-    fn judge(&mut self, id: SensorId, point: &Point, position: Position, part: Option<ScorePart>, turn: &mut Turn<'_>) {
+    fn judge(
+        &mut self,
+        id: SensorId,
+        reading: &Reading,
+        position: Position,
+        part: Option<ScorePart>,
+        turn: &mut Turn<'_>,
+    ) {
         for index in 0..self.sensors[id.index()].watches.len() {
             let Sensor { info: Some(info), watches, silenced, .. } = &mut self.sensors[id.index()] else { return };
             let watch = &mut watches[index];
             if (watch.judge.rule.kind == RuleKind::Bearing) != part.is_some() {
                 continue;
             }
-            let passage = watch.gate(&self.gates).map(|gate| gate.at(point.time, position.measured, self.message));
+            let passage = watch.gate(&self.gates).map(|gate| gate.at(reading.time, position.measured, self.message));
             let ruling = if passage.is_some_and(Passage::holds_back) {
                 watch.judge.hold(turn.now.uptime);
                 None
             } else {
                 let sample = Sample {
-                    time: point.time,
+                    time: reading.time,
                     elapsed: position.elapsed,
-                    value: point.raw,
-                    reason: point.quality.reason(),
+                    value: reading.raw,
+                    reason: reading.quality.reason(),
                     unit: info.meta.unit.as_deref(),
                     part,
                     silenced: *silenced,
@@ -279,7 +286,7 @@ impl Deriver {
             }
             if let Some(ruling) = ruling {
                 let (rule, info) = (watch.judge.rule.clone(), info.clone());
-                self.enter(&rule, &info, ruling, point.time, turn);
+                self.enter(&rule, &info, ruling, reading.time, turn);
             }
         }
     }
@@ -301,7 +308,7 @@ impl Deriver {
         let is_news = transition == Transition::Raised && before != Some(alert.condition);
         let evidence = is_news.then(|| {
             let last_heard = self.sensors[sensor.id.index()].front().filter(|_| alert.condition == Condition::Stale);
-            self.evidence(&alert, sensor, last_heard.map_or(time, |point| point.time))
+            self.evidence(&alert, sensor, last_heard.map_or(time, |reading| reading.time))
         });
         alert.evidence = evidence.clone().or(alert.evidence);
         let id = alert.id;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_model::{BearingFault, Quality, Reading, Reason, Time};
+
 use super::Machine;
 use crate::vibration::{Analyser, STANDARD_GRAVITY, Score, Signal, Window, metres_per_second_squared};
-use millrace_model::{Fault, Point, Quality, Reason, Time};
 
 /// A machine at rest shows only its sensor's noise and the mains, at a few mg.
 const RUNNING_ABOVE_G: f64 = 0.01;
@@ -25,7 +26,7 @@ pub struct Feature {
 }
 
 /// Looks up a sensor's latest reading.
-pub type Latest<'a> = &'a dyn Fn(&str) -> Option<Point>;
+pub type Latest<'a> = &'a dyn Fn(&str) -> Option<Reading>;
 
 /// Where a window comes from.
 pub struct Origin {
@@ -55,7 +56,7 @@ impl Origin {
             add("envelope_rms", unit, Ok(analyser.envelope_rms(&signal, &self.machine.envelope_band_hz(&signal))));
         }
         if let Some(scores) = self.diagnose(&signal, self.machine.rpm(window.time, latest), analyser) {
-            for fault in Fault::ALL {
+            for fault in BearingFault::ALL {
                 let ([hz, db], score) = (fault.features(), scores.map(|scores| scores[fault as usize]));
                 add(hz, Some("Hz"), score.map(|score| score.hz));
                 add(db, Some("dB"), score.map(|score| score.db));
@@ -99,7 +100,7 @@ impl Origin {
             features.extend([("velocity_rms", Some("mm/s")), ("envelope_rms", unit)]);
         }
         if self.machine.bearing.is_some() {
-            for [hz, db] in Fault::ALL.map(Fault::features) {
+            for [hz, db] in BearingFault::ALL.map(BearingFault::features) {
                 features.extend([(hz, Some("Hz")), (db, Some("dB"))]);
             }
         }

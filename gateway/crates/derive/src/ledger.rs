@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use millrace_model::{Alert, AlertEvent, Changelog, Condition, Definition, Time, Transition};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -13,7 +14,6 @@ use super::pins::Pins;
 use super::timed::{Silence, Term, Timed};
 use super::{Moment, Turn};
 use crate::rules::{Book, Learned, Ruling, pair_key};
-use millrace_model::{Alert, AlertEvent, Changelog, Condition, Definition, Time, Transition};
 
 pub const RULE: &str = "rule";
 pub const BASELINE: &str = "baseline";

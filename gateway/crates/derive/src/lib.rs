@@ -29,14 +29,13 @@ use std::time::Duration;
 pub use backtest::Backtest;
 pub use deriver::Deriver;
 pub use features::Feature;
+use millrace_model::{Changelog, Offset, Time};
 pub use operator::{Action, Refusal};
 pub use pins::Pin;
 pub use report::{RuleState, WatchRow};
-pub use settings::{Keep, Machine, SensorSettings, Settings, Speed};
+pub use settings::{Machine, PeriodicPin, SensorSettings, Settings, Speed};
 pub use signals::{BlockInput, Signals};
 pub use timed::{Scope, Silence};
-
-use millrace_model::{Changelog, Offset, Time};
 
 /// The present, by both clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use millrace_model::{Alert, Matcher, Meta, Selector, SensorInfo, Transition, quote};
+
 use super::ledger::{SHELF, SILENCE, TURN_EVENTS_MAX};
 use super::timed::Term;
 use super::{Deriver, Scope, Silence, Turn};
 use crate::rules::{Judge, Note, RuleKind, pair_key};
-use millrace_model::{Alert, Matcher, Meta, Selector, SensorInfo, Transition, quote};
 
 /// Nothing is switched off for good: that takes a change to the config.
 const TERM_MAX: Duration = Duration::from_secs(366 * 86_400);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use millrace_model::{Alert, Evidence, SensorInfo, Time, quote};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -10,7 +11,6 @@ use utoipa::ToSchema;
 use super::ledger::PIN;
 use super::{Deriver, Refusal, Settings, Turn};
 use crate::rules::{Note, RuleSettings};
-use millrace_model::{Alert, Evidence, SensorInfo, Time, quote};
 
 /// Past this, the oldest pin that an alert made is dropped.
 const ALERT_PINS_MAX: usize = 1000;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use millrace_model::SensorId;
+
 use super::{Action, Deriver, Turn};
 use crate::rules::Note;
-use millrace_model::SensorId;
 
 impl Deriver {
     /// Their deletion has cleared their alerts. Those that nobody has acknowledged since are closed, or they would

@@ -3,6 +3,7 @@
 use std::ops::Bound;
 use std::time::Duration;
 
+use millrace_model::{BearingFault, Reason, SensorInfo, quote};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -11,7 +12,6 @@ use super::deriver::{Sensor, Watch};
 use super::timeline::Timeline;
 use super::{Deriver, Moment};
 use crate::rules::{Limits, Passage, RuleKind, RuleSettings, pair_key, unit_mismatch};
-use millrace_model::{Fault, Reason, SensorInfo, quote};
 
 /// One straggler does not make a rule blind.
 const LATE_MESSAGES_TOLERATED: u32 = 1;
@@ -94,8 +94,8 @@ impl Deriver {
         let timeline = sensor.timeline.as_deref();
         let latest = timeline.and_then(|timeline| Some((timeline.front()?, timeline.position())));
         let passage = watch.gate(&self.gates).map_or(Passage::Missing, |gate| match latest {
-            Some((point, position)) if rule.kind != RuleKind::Stale => {
-                gate.at(point.time, position.measured, self.message)
+            Some((reading, position)) if rule.kind != RuleKind::Stale => {
+                gate.at(reading.time, position.measured, self.message)
             }
             _ => gate.now(uptime),
         });
@@ -124,12 +124,12 @@ impl Deriver {
 
     fn bearing_hindrance(&self, waveform: &str) -> Option<(RuleState, String)> {
         let machine = self.settings.machine(waveform);
-        let scores = self.timeline(&format!("{waveform}/{}", Fault::OuterRace.features()[1]));
+        let scores = self.timeline(&format!("{waveform}/{}", BearingFault::OuterRace.features()[1]));
         if let Some(why) = scores.and_then(only_late) {
             return Some((RuleState::Blind, why));
         }
         let score = scores.and_then(Timeline::front);
-        let why = match score.map(|point| point.quality.reason().filter(|_| point.quality.is_bad())) {
+        let why = match score.map(|reading| reading.quality.reason().filter(|_| reading.quality.is_bad())) {
             _ if machine.bearing.is_none() => "no [[sensor]] entry gives its `bearing`",
             _ if machine.speed.is_none() => "no [[sensor]] entry gives its `rpm`",
             None => "no window has been scored yet",
@@ -156,7 +156,7 @@ fn unusable(timeline: Option<&Timeline>) -> Option<String> {
     if let Some(why) = timeline.and_then(only_late) {
         return Some(why);
     }
-    let Some(point) = timeline.and_then(Timeline::front) else { return Some("it has no reading".to_owned()) };
-    let reason = point.quality.reason().filter(|_| point.quality.is_bad())?;
+    let Some(reading) = timeline.and_then(Timeline::front) else { return Some("it has no reading".to_owned()) };
+    let reason = reading.quality.reason().filter(|_| reading.quality.is_bad())?;
     Some(format!("its latest reading is bad: {}", reason.as_str()))
 }

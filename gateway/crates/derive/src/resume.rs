@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use millrace_model::{AlertEvent, Reading, SensorId};
 
 use super::timeline::Timeline;
 use super::{Deriver, Moment};
 use crate::rules::{Gate, Judge};
-use millrace_model::{AlertEvent, Point, SensorId};
 
 /// What the rules remember of one sensor, once they have seen `latest`.
 pub(super) struct Progress {
-    latest: Option<Point>,
+    latest: Option<Reading>,
     timeline: Option<Timeline>,
     judges: Vec<Judge>,
     gates: Vec<Gate>,

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use millrace_model::settings::{Period, Problems};
+use millrace_model::{Meta, Pattern, Reading, Time, check_name, quote};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::rules::{RuleKind, RuleSettings, unit_mismatch};
 use crate::vibration::{Bearing, Signal};
-use millrace_model::settings::{Period, Problems};
-use millrace_model::{Meta, Pattern, Point, Time, check_name, quote};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -32,7 +32,7 @@ pub struct SensorSettings {
     pub envelope_band_hz: Option<[f64; 2]>,
     pub running_above: Option<f64>,
     pub full_scale: Option<f64>,
-    pub keep: Option<Keep>,
+    pub keep: Option<PeriodicPin>,
 }
 
 /// A shaft's speed in rpm, or the sensor that reports it.
@@ -45,7 +45,7 @@ pub enum Speed {
 /// A regular sample of the waveform that outlives eviction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Keep {
+pub struct PeriodicPin {
     pub every: Period,
     #[serde(rename = "for")]
     pub length: Period,
@@ -126,11 +126,11 @@ impl Machine {
     }
 
     /// The speed at `time`, if it is fixed or its sensor said it recently enough.
-    pub fn rpm(&self, time: Time, latest: &dyn Fn(&str) -> Option<Point>) -> Option<f64> {
+    pub fn rpm(&self, time: Time, latest: &dyn Fn(&str) -> Option<Reading>) -> Option<f64> {
         match self.speed.as_ref()? {
             Speed::Fixed(rpm) => Some(*rpm),
             Speed::Sensor(name) => {
-                let fresh = |point: &Point| time.since(point.time) <= self.speed_max_age;
+                let fresh = |reading: &Reading| time.since(reading.time) <= self.speed_max_age;
                 latest(name).filter(fresh)?.value().map(f64::abs)
             }
         }

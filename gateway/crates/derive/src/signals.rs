@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use millrace_model::{NewWaveform, Samples, Time};
 
 use super::Settings;
 use super::features::{Feature, Latest, Origin};
 use crate::vibration::{Analyser, Joiner, Window};
-use millrace_model::{NewWaveform, Samples, Time};
 
 /// Open windows hold at most this many samples in all (32 MiB).
 const SAMPLES_HELD_MAX: usize = 4 << 20;

@@ -15,8 +15,9 @@
 
 use std::time::Duration;
 
+use millrace_model::{Reading, Time};
+
 use super::Moment;
-use millrace_model::{Point, Time};
 
 /// Clocks that differ by less than this agree. It allows for times in whole seconds.
 const JITTER: Duration = Duration::from_secs(1);
@@ -57,7 +58,7 @@ pub struct Position {
 #[derive(Clone, Debug)]
 pub struct Timeline {
     /// The last reading that was not late.
-    front: Option<Point>,
+    front: Option<Reading>,
     front_is_dated_on_arrival: bool,
     /// The uptime at which the front arrived.
     heard: Duration,
@@ -96,7 +97,7 @@ struct LateRun {
 
 impl Timeline {
     /// `latest` is the sensor's reading from before the timeline began.
-    pub fn new(latest: Option<Point>, now: Moment) -> Timeline {
+    pub fn new(latest: Option<Reading>, now: Moment) -> Timeline {
         let mut timeline = Timeline {
             front: None,
             front_is_dated_on_arrival: false,
@@ -106,15 +107,15 @@ impl Timeline {
             excursion: None,
             late: None,
         };
-        if let Some(point) = latest {
-            timeline.note_excursion(&point, now);
+        if let Some(reading) = latest {
+            timeline.note_excursion(&reading, now);
             timeline.front = latest;
         }
         timeline
     }
 
     /// The last reading that was not late.
-    pub fn front(&self) -> Option<Point> {
+    pub fn front(&self) -> Option<Reading> {
         self.front
     }
 
@@ -129,46 +130,46 @@ impl Timeline {
     }
 
     /// Takes in a reading. `None` if it is late.
-    pub fn place(&mut self, point: &Point, arrival: Arrival) -> Option<Position> {
-        let is_current = arrival.is_latest || (!arrival.is_history && self.follows_front(point, arrival.now));
+    pub fn place(&mut self, reading: &Reading, arrival: Arrival) -> Option<Position> {
+        let is_current = arrival.is_latest || (!arrival.is_history && self.follows_front(reading, arrival.now));
         if !is_current {
             if arrival.is_history {
                 return None;
             }
-            let run = self.late.get_or_insert_with(|| Box::new(LateRun::new(point.time, arrival)));
-            let clock_was_set_back = run.extend(point.time, arrival);
+            let run = self.late.get_or_insert_with(|| Box::new(LateRun::new(reading.time, arrival)));
+            let clock_was_set_back = run.extend(reading.time, arrival);
             if !clock_was_set_back {
                 return None;
             }
         }
-        self.advance(point, arrival.now);
+        self.advance(reading, arrival.now);
         Some(self.position)
     }
 
     /// Whether a reading that did not become the latest is the sensor's newest all the same.
-    fn follows_front(&self, point: &Point, now: Moment) -> bool {
+    fn follows_front(&self, reading: &Reading, now: Moment) -> bool {
         let Some(front) = self.front else { return true };
-        if point.time >= front.time {
+        if reading.time >= front.time {
             return true;
         }
-        if is_ahead(point.time, now) {
+        if is_ahead(reading.time, now) {
             return false;
         }
-        let is_present = now.arrived.since(point.time) <= PRESENT;
+        let is_present = now.arrived.since(reading.time) <= PRESENT;
         match self.excursion {
             Some(excursion) if excursion.readings_ahead > EXCURSION_READINGS_MAX => false,
-            Some(excursion) => excursion.left_at.map_or(is_present, |left_at| point.time >= left_at),
+            Some(excursion) => excursion.left_at.map_or(is_present, |left_at| reading.time >= left_at),
             // The front was not ahead when it came. If it is now, the system clock has stepped back.
             None => is_present && is_ahead(front.time, now),
         }
     }
 
-    fn advance(&mut self, point: &Point, now: Moment) {
+    fn advance(&mut self, reading: &Reading, now: Moment) {
         let waited = now.uptime.saturating_sub(self.stamp.uptime);
         let before = self.position;
-        let is_dated_on_arrival = point.is_dated_on_arrival(now.arrived);
+        let is_dated_on_arrival = reading.is_dated_on_arrival(now.arrived);
         match self.front {
-            Some(front) if front.time == point.time => {
+            Some(front) if front.time == reading.time => {
                 self.stamp.readings = self.stamp.readings.saturating_add(1);
                 let may_be_correction = !is_dated_on_arrival && self.stamp.readings < PROOF_MESSAGES;
                 let is_frozen = waited >= PROOF_TIME && !may_be_correction;
@@ -177,7 +178,7 @@ impl Timeline {
                 }
             }
             front => {
-                let step = front.map_or(Duration::ZERO, |front| self.step(&front, point, waited, now));
+                let step = front.map_or(Duration::ZERO, |front| self.step(&front, reading, waited, now));
                 self.position.elapsed = before.elapsed.max(self.stamp.elapsed.saturating_add(step));
                 self.stamp = Stamp { elapsed: self.position.elapsed, uptime: now.uptime, readings: 1 };
             }
@@ -189,32 +190,32 @@ impl Timeline {
             let step = self.position.elapsed - before.elapsed;
             now.uptime.min(before.measured + step + step / DRIFT_PARTS)
         };
-        self.note_excursion(point, now);
-        self.front = Some(*point);
+        self.note_excursion(reading, now);
+        self.front = Some(*reading);
         self.front_is_dated_on_arrival = is_dated_on_arrival;
         self.heard = self.heard.max(now.uptime);
         self.late = None;
     }
 
     /// How much time passed between two readings that arrived `waited` apart.
-    fn step(&self, front: &Point, point: &Point, waited: Duration, now: Moment) -> Duration {
-        if point.time < front.time {
+    fn step(&self, front: &Reading, reading: &Reading, waited: Duration, now: Moment) -> Duration {
+        if reading.time < front.time {
             return waited;
         }
-        let dated_apart = point.time.since(front.time);
-        let by_system_clock = self.front_is_dated_on_arrival && point.is_dated_on_arrival(now.arrived);
-        let disbelieved = front.claimed.is_some() || point.claimed.is_some();
-        let jumped_ahead = self.excursion.is_none() && is_ahead(point.time, now);
+        let dated_apart = reading.time.since(front.time);
+        let by_system_clock = self.front_is_dated_on_arrival && reading.is_dated_on_arrival(now.arrived);
+        let disbelieved = front.claimed.is_some() || reading.claimed.is_some();
+        let jumped_ahead = self.excursion.is_none() && is_ahead(reading.time, now);
         let disagreement = dated_apart.abs_diff(waited);
         let system_clock_stepped = by_system_clock && disagreement > ARRIVAL_JITTER;
         let device_clock_stepped = (disbelieved || jumped_ahead) && disagreement > JITTER;
         if system_clock_stepped || device_clock_stepped { waited } else { dated_apart }
     }
 
-    /// To be called before `point` becomes the front.
-    fn note_excursion(&mut self, point: &Point, now: Moment) {
-        let is_ahead = is_ahead(point.time, now);
-        if !is_ahead && point.claimed.is_none() {
+    /// To be called before `reading` becomes the front.
+    fn note_excursion(&mut self, reading: &Reading, now: Moment) {
+        let is_ahead = is_ahead(reading.time, now);
+        if !is_ahead && reading.claimed.is_none() {
             self.excursion = None;
             return;
         }

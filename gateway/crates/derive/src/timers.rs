@@ -4,10 +4,11 @@
 
 use std::time::Duration;
 
+use millrace_model::{Changelog, Offset};
+
 use super::deriver::Sensor;
 use super::{Deriver, Moment, Turn};
 use crate::rules::{Gate, Passage};
-use millrace_model::{Changelog, Offset};
 
 /// How often a stale rule that is overdue but held back looks again.
 const RECHECK: Duration = Duration::from_secs(1);

@@ -9,14 +9,14 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use millrace_net::access::Role;
+use millrace_store::engine::StoreError;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 use utoipa::ToSchema;
 
 use super::routes::Routes;
 use super::{Api, ApiError};
-use millrace_net::access::Role;
-use millrace_store::engine::StoreError;
 
 const CHUNK_BYTES: usize = 256 << 10;
 

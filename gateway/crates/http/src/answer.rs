@@ -7,13 +7,13 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use millrace_store::query::{Answer, Page, Queried, Reader};
 use serde::Serialize;
 use utoipa::IntoParams;
 
 use super::room::{Allowance, held};
 use super::unsent::{Unsent, Weighed};
 use super::{Api, ApiError, Params, Workers};
-use millrace_store::query::{Answer, Page, Queried, Reader};
 
 /// Rows that a CSV answer reads and holds at a time.
 const CSV_PAGE_ROWS: usize = 20_000;

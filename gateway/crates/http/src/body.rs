@@ -10,13 +10,13 @@ use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_ENCODING;
 use http_body_util::BodyExt;
+use millrace_memory::Arrival;
+use millrace_model::settings::Size;
+use millrace_model::{MESSAGE_BYTES_MAX, quote};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Api, ApiError};
-use millrace_memory::Arrival;
-use millrace_model::settings::Size;
-use millrace_model::{MESSAGE_BYTES_MAX, quote};
 
 /// The slowest pace that a body may keep up on average.
 const BYTES_PER_SECOND_MIN: u32 = 1024;

@@ -6,6 +6,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
+use millrace_model::{Meta, Selector};
+use millrace_net::access::Role;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -13,8 +15,6 @@ use super::answer::{Delivery, respond};
 use super::routes::Routes;
 use super::schemas::{Sensor, Table};
 use super::{Api, ApiError, JsonBody, Params, Sensors};
-use millrace_model::{Meta, Selector};
-use millrace_net::access::Role;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_sensors, sensors);

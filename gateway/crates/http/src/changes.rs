@@ -6,6 +6,9 @@ use std::time::Duration;
 use axum::extract::{Path, State};
 use axum::response::Response;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use millrace_model::{Offset, Span, Time};
+use millrace_net::access::Role;
+use millrace_store::query::{AlertQuery, Answer, Changes, Page, Queried, QueryError, Reader};
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
@@ -14,9 +17,6 @@ use super::routes::Routes;
 use super::sse::{self, Frames};
 use super::unsent::{Unsent, Weighed};
 use super::{Api, ApiError, Caller, Params, Range, Sensors, Workers};
-use millrace_model::{Offset, Span, Time};
-use millrace_net::access::Role;
-use millrace_store::query::{AlertQuery, Answer, Changes, Page, Queried, QueryError, Reader};
 
 /// Changes are looked for no more often than this, and merged meanwhile.
 const INTERVAL_MIN: Duration = Duration::from_millis(50);

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
+use millrace_model::Alert;
+use millrace_model::text::{looks_like_formula, printable, printable_json};
+use millrace_store::query::{CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::ApiError;
-use millrace_model::Alert;
-use millrace_model::text::{looks_like_formula, printable, printable_json};
-use millrace_store::query::{CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 
 type Writer = csv::Writer<Vec<u8>>;
 
@@ -48,9 +48,10 @@ impl Row for ReadingRow {
     const COLUMNS: &[&str] = &["sensor", "time", "value", "quality", "offset", "unit", "reason", "claimed_time"];
 
     fn write_csv(&self, out: &mut Writer) -> csv::Result<()> {
-        let (name, unit, point) = (guard(&self.sensor.name), self.sensor.meta.unit.as_deref().map(guard), &self.point);
-        let (quality, reason) = (point.quality.as_str(), point.quality.reason().map(|reason| reason.as_str()));
-        out.serialize((name, point.time, point.value(), quality, point.offset, unit, reason, point.claimed))
+        let (name, unit, reading) =
+            (guard(&self.sensor.name), self.sensor.meta.unit.as_deref().map(guard), &self.reading);
+        let (quality, reason) = (reading.quality.as_str(), reading.quality.reason().map(|reason| reason.as_str()));
+        out.serialize((name, reading.time, reading.value(), quality, reading.offset, unit, reason, reading.claimed))
     }
 }
 

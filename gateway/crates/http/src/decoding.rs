@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-
-use super::{Api, ApiError, Payload};
 use millrace_memory::{Memory, Purpose, Reservation};
 use millrace_model::Batch;
 use millrace_model::settings::Size;
+
+use super::{Api, ApiError, Payload};
 
 const WAIT_MAX: Duration = Duration::from_secs(60);
 

@@ -4,13 +4,12 @@ use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use serde::Serialize;
-use utoipa::ToSchema;
-
 use millrace_memory::Exhausted;
 use millrace_net::access::Denied;
 use millrace_store::engine::StoreError;
 use millrace_store::query::QueryError;
+use serde::Serialize;
+use utoipa::ToSchema;
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct ApiError {

@@ -8,11 +8,11 @@ use axum::http::HeaderMap;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::request::Parts;
 use base64::Engine as _;
+use millrace_model::quote;
+use millrace_net::access::{Credentials, Grant, Role};
 
 use super::server::Peer;
 use super::{Api, ApiError, Params};
-use millrace_model::quote;
-use millrace_net::access::{Credentials, Grant, Role};
 
 /// Who is asking. Only routes that need a role have one.
 #[derive(Clone)]

@@ -36,24 +36,24 @@ mod write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::RwLock;
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
-
 use body::{JsonBody, Payload};
 pub use csv::guard as guard_cell;
-pub use error::ApiError;
+pub(crate) use error::ApiError;
 use guard::Caller;
 use millrace_net::access::Access;
 use millrace_status::{Source, SourceKind, Status};
 use millrace_store::engine::{Engine, StoreSettings};
 use millrace_store::query::Reader;
 use millrace_views::Views;
-pub use params::{EventKinds, Params, Range, Sensors};
+pub(crate) use params::Params;
+pub use params::{EventKinds, Range, Sensors};
+use parking_lot::RwLock;
 use room::Room;
 pub use server::serve;
 pub use settings::HttpSettings;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use workers::Workers;
 
 /// Asks for the config to be read again. The answer says why nothing changed, if it did not.
@@ -111,7 +111,7 @@ impl Api {
     ) -> Api {
         Api {
             engine: engine.clone(),
-            reader: Reader::new(engine.published()),
+            reader: Reader::new(engine.shared_state()),
             listener: status.source(SourceKind::HttpListener, "http"),
             views,
             status,

@@ -8,16 +8,16 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use millrace_memory::Purpose;
+use millrace_model::{Kind, Kinds, Offset, quote};
+use millrace_net::access::Role;
+use millrace_store::query::{Cursor, EventQuery, Step};
 
 use super::params::EventKinds;
 use super::room::held;
 use super::routes::Routes;
 use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, Params, Sensors};
-use millrace_memory::Purpose;
-use millrace_model::{Kind, Kinds, Offset, quote};
-use millrace_net::access::Role;
-use millrace_store::query::{Cursor, EventQuery, Step};
 
 /// Events that one reader holds at a time.
 const STEP_EVENTS_MAX: usize = 2048;

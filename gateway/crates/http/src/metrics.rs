@@ -7,6 +7,11 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use millrace_memory::MemoryUse;
+use millrace_model::Time;
+use millrace_net::access::Role;
+use millrace_status::{self as status, SourceKind, SourceReport};
+use millrace_store::engine::Stats;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -14,11 +19,6 @@ use prometheus_client::registry::Registry;
 
 use super::routes::Routes;
 use super::{Api, ApiError};
-use millrace_memory::MemoryUse;
-use millrace_model::Time;
-use millrace_net::access::Role;
-use millrace_status::{self as status, SourceKind, SourceReport};
-use millrace_store::engine::Stats;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_metrics, metrics);
@@ -31,7 +31,7 @@ async fn metrics(State(api): State<Arc<Api>>) -> Result<impl IntoResponse, ApiEr
     let (engine, status) = (api.engine.clone(), api.status.clone());
     let encode = move || {
         let (mut registry, mut page) = (Registry::default(), String::new());
-        let device_bytes_written = engine.published().volume.device_bytes_written();
+        let device_bytes_written = engine.shared_state().volume.device_bytes_written();
         let scrape = Scrape {
             device_bytes_written,
             is_healthy: engine.health().is_ok(),

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use millrace_net::access::Role;
+use millrace_status::SourceReport;
+use millrace_store::engine::Stats;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::routes::Routes;
 use super::{Api, ApiError};
-use millrace_net::access::Role;
-use millrace_status::SourceReport;
-use millrace_store::engine::Stats;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(None, __path_health, health);

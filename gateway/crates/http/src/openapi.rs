@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use millrace_net::access::Role;
 use serde::Deserialize;
 
 use super::routes::Routes;
-use millrace_net::access::Role;
 
 const DOCUMENT: &str = include_str!("../../../openapi.json");
 
@@ -56,7 +56,6 @@ mod tests {
     use utoipa::openapi::extensions::Extensions;
     use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
     use utoipa::openapi::{ComponentsBuilder, Content, Info, OpenApi, Paths, Ref, ResponseBuilder};
-
     use utoipa::{PartialSchema, ToSchema};
 
     use super::*;

@@ -9,6 +9,9 @@ use axum::extract::State;
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use millrace_model::{Alert, Offset, Selector, StreamId, Time};
+use millrace_net::access::Role;
+use millrace_store::query::{AlertQuery, CatalogRow, Change, Page, Queried, Reader, ReadingRow};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
@@ -17,9 +20,6 @@ use super::room::{Allowance, held};
 use super::routes::Routes;
 use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, Params, Sensors};
-use millrace_model::{Alert, Offset, Selector, StreamId, Time};
-use millrace_net::access::Role;
-use millrace_store::query::{AlertQuery, CatalogRow, Change, Page, Queried, Reader, ReadingRow};
 
 /// Changes are merged for this long: nobody reads numbers faster.
 const REST: Duration = Duration::from_millis(400);

@@ -12,10 +12,10 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use millrace_model::quote;
 
 use super::ApiError;
 use super::routes::Routes;
-use millrace_model::quote;
 
 /// With no trusted type allowed, the browser itself refuses to turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

@@ -6,10 +6,10 @@ use std::str::FromStr;
 use axum::extract::FromRequestParts;
 use axum::http::Uri;
 use axum::http::request::Parts;
+use millrace_model::{Kind, Kinds, Offset, Pattern, Selector, Span, Time, quote};
 use utoipa::IntoParams;
 
 use super::ApiError;
-use millrace_model::{Kind, Kinds, Offset, Pattern, Selector, Span, Time, quote};
 
 pub struct Params {
     pairs: Vec<(String, String)>,

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::Response;
+use millrace_model::Alert;
+use millrace_net::access::Role;
+use millrace_store::query::AlertQuery;
 
 use super::answer::{Delivery, respond, respond_within};
 use super::params::EventKinds;
 use super::routes::Routes;
 use super::schemas::{Event, Hour, Reading, Table, Waveform};
 use super::{Api, ApiError, Params, Range, Sensors};
-use millrace_model::Alert;
-use millrace_net::access::Role;
-use millrace_store::query::AlertQuery;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_latest, latest);

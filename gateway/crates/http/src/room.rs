@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use millrace_memory::{Arrival, Arrivals, Memory, Purpose, Reservation};
 use tokio::time::Instant;
 
 use super::{ApiError, Workers};
-use millrace_memory::{Arrival, Arrivals, Memory, Purpose, Reservation};
 
 /// This much of a body or an answer never waits, so that large transfers cannot hold up small ones.
 const FREE_BYTES: usize = 64 << 10;
@@ -140,7 +140,8 @@ impl Room {
 #[cfg(test)]
 mod tests {
     use std::pin::pin;
-    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::SeqCst;
 
     use futures_util::FutureExt;
 

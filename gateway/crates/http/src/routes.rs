@@ -14,6 +14,9 @@ use axum::middleware::{Next, from_fn, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use futures_util::FutureExt;
+use millrace_model::{Panic, nearest, quote};
+use millrace_net::access::Role;
+use millrace_status::Source;
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Predicate, SizeAbove};
@@ -25,9 +28,6 @@ use utoipa::openapi::{RefOr, path::Operation, schema::Schema};
 use super::body::CommandRoom;
 use super::openapi::Declared;
 use super::{Api, ApiError, Params, guard};
-use millrace_model::{Panic, nearest, quote};
-use millrace_net::access::Role;
-use millrace_status::Source;
 
 /// Any route takes these, so that a client may send them with every request.
 const COMMON_PARAMETERS: [&str; 4] = ["stream_id", "limit", "cursor", "format"];
@@ -194,9 +194,10 @@ async fn finish(mut response: Response) -> Response {
 
 #[cfg(test)]
 mod tests {
+    use millrace_status::{SourceKind, Status};
+
     use super::*;
     use crate::Workers;
-    use millrace_status::{SourceKind, Status};
 
     #[tokio::test]
     async fn a_panic_in_a_job_fails_its_request_and_is_counted_and_the_worker_goes_on() {

@@ -3,9 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use utoipa::ToSchema;
-
 use millrace_model::{AlertEvent, Gap, Time};
+use utoipa::ToSchema;
 
 #[derive(ToSchema)]
 pub struct Table<R> {

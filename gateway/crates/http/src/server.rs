@@ -14,6 +14,8 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use millrace_net::{Next, Supervisor};
+use millrace_status::State;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
@@ -22,8 +24,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::socket::{Activity, Timed};
 use super::{Api, Setup};
-use millrace_net::{Next, Supervisor};
-use millrace_status::State;
 
 /// hyper's buffer in each direction, which is also the longest head.
 const BUFFER_BYTES_MAX: usize = 128 << 10;

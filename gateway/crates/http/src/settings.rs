@@ -3,11 +3,10 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use serde::Deserialize;
-
 use millrace_model::quote;
 use millrace_model::settings::{Period, Problems};
 use millrace_net::ServerTls;
+use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -9,6 +9,12 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use millrace_model::text::printable_json;
+use millrace_net::Backoff;
+use millrace_net::access::Role;
+use millrace_sql::{self as sql, Select, Statement, Type};
+use millrace_store::query::Page;
+use millrace_views::{Key, Named, Paging, SqlError, Table, Update};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
@@ -17,12 +23,6 @@ use super::answer::{Delivery, csv_headers};
 use super::routes::Routes;
 use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, JsonBody, Params, csv, schemas};
-use millrace_model::text::printable_json;
-use millrace_net::Backoff;
-use millrace_net::access::Role;
-use millrace_sql::{self as sql, Select, Statement, Type};
-use millrace_store::query::Page;
-use millrace_views::{Key, Named, Paging, SqlError, Table, Update};
 
 const PAGE_WAIT_MAX: Duration = Duration::from_secs(30);
 

@@ -12,12 +12,12 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use millrace_model::Offset;
 use serde::Serialize;
 
 use super::error::ErrorAnswer;
 use super::room::Allowance;
 use super::{Api, ApiError, Caller};
-use millrace_model::Offset;
 
 /// A quiet feed sends a comment this often, so that both ends notice a dead link.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);

@@ -3,13 +3,13 @@
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
+use millrace_memory::Reservation;
+use millrace_model::{Alert, Body, Changelog, Samples};
+use millrace_store::query::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 
 use super::ApiError;
 use super::csv::{self, Row};
 use super::room::{Allowance, held};
-use millrace_memory::Reservation;
-use millrace_model::{Alert, Body, Changelog, Samples};
-use millrace_store::query::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 
 const CHUNK_BYTES: usize = 128 << 10;
 const ROWS_PER_STEP: usize = 64;

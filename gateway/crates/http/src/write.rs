@@ -7,18 +7,18 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use serde::Serialize;
-use utoipa::ToSchema;
-
-use super::decoding::{self, Decode, Decoded};
-use super::routes::Routes;
-use super::{Api, ApiError, Caller, Params, Payload};
 use millrace_decode::calendar::{DateOrder, Style};
 use millrace_decode::csv::{self, DecimalMark};
 use millrace_decode::{self as decode, Precision};
 use millrace_model::{Batch, Receipt, Time};
 use millrace_net::access::Role;
 use millrace_status::{self as status, SourceKind};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::decoding::{self, Decode, Decoded};
+use super::routes::Routes;
+use super::{Api, ApiError, Caller, Params, Payload};
 
 /// Clients choose their dialect by it.
 const INFLUX_VERSION: (&str, &str) = ("x-influxdb-version", "1.8.10");

@@ -3,8 +3,9 @@
 //! Each purpose has a floor that is always its own, and a ceiling. Between the two it competes for what the others
 //! neither hold nor have as their floor. Work that is too large for that still runs, once it is alone.
 
-use super::{Exhausted, MemoryUse};
 use millrace_model::settings::Size;
+
+use super::{Exhausted, MemoryUse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {

@@ -20,17 +20,16 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use serde::Serialize;
-use tokio::sync::Notify;
-use tokio::time::timeout;
-use utoipa::ToSchema;
-
 pub use arrival::{Arrival, Arrivals};
 use ledger::Ledger;
 pub use ledger::Purpose;
 use millrace_model::settings::Size;
-pub use pool::{Claim, Pool};
+use parking_lot::Mutex;
+pub(crate) use pool::{Claim, Pool};
+use serde::Serialize;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use utoipa::ToSchema;
 
 /// Work that ends by itself does so in this time. What a stalled client holds is not worth keeping others waiting for.
 const RIGHT_OF_WAY_MAX: Duration = Duration::from_secs(10);

@@ -3,9 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
-
 use millrace_model::quote;
+use serde::Deserialize;
 
 /// One past the last address of a table.
 pub const ADDRESS_END: u32 = 1 << 16;

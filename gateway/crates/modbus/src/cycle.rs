@@ -5,16 +5,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_model::Reason;
+use millrace_status::Source;
 use tokio::time::{Instant, sleep};
 
 use super::backoff::{Backoff, REST_PER_WASTE};
-use super::fault::Fault;
+use super::fault::PollError;
 use super::link::Link;
 use super::plan::{Limits, Plan, Request};
 use super::point::Point;
 use super::{Extent, LinkSettings};
-use millrace_model::Reason;
-use millrace_status::Source;
 
 /// A refusal may have been a passing one, so requests that were split are tried whole again this often.
 const REJOIN_INTERVAL: Duration = Duration::from_secs(600);
@@ -33,7 +33,7 @@ pub struct Cells {
 /// A request, and how it has fared.
 struct Step {
     request: Request,
-    fault: Option<Fault>,
+    fault: Option<PollError>,
     /// A live device may ignore one request, and each try then costs a timeout.
     backoff: Backoff,
     resting_until: Option<Instant>,
@@ -65,7 +65,7 @@ impl Cycle {
     }
 
     /// Fills [`Cycle::cells`]. It is an error if the device did not answer at all, or the link would not open.
-    pub async fn run(&mut self, link: &mut Link, retries: u32) -> Result<(), Fault> {
+    pub async fn run(&mut self, link: &mut Link, retries: u32) -> Result<(), PollError> {
         if self.split_at.take_if(|split_at| split_at.elapsed() >= REJOIN_INTERVAL).is_some() {
             self.steps = self.plan.requests().into_iter().map(Step::from).collect();
         }
@@ -75,7 +75,7 @@ impl Cycle {
         while let Some(step) = self.steps.get(index) {
             let started = Instant::now();
             let resting = step.fault.as_ref().filter(|_| step.resting_until.is_some_and(|until| started < until));
-            if let Some(reason) = given_up.or(resting.map(Fault::reason)) {
+            if let Some(reason) = given_up.or(resting.map(PollError::reason)) {
                 self.spoil(index, reason);
                 index += 1;
                 continue;
@@ -93,7 +93,7 @@ impl Cycle {
                     }
                     self.fail(index, fault);
                 }
-                Err(fault) if !answered || matches!(fault, Fault::Unreachable(_)) => {
+                Err(fault) if !answered || matches!(fault, PollError::Unreachable(_)) => {
                     self.start_afresh_after(index);
                     return Err(fault);
                 }
@@ -111,7 +111,7 @@ impl Cycle {
         Ok(())
     }
 
-    async fn ask(&self, link: &mut Link, extent: Extent, retries: u32) -> Result<Vec<u8>, Fault> {
+    async fn ask(&self, link: &mut Link, extent: Extent, retries: u32) -> Result<Vec<u8>, PollError> {
         let mut tries = 0;
         loop {
             let fault = match link.read(self.unit_id, extent).await {
@@ -147,7 +147,7 @@ impl Cycle {
         }
     }
 
-    fn fail(&mut self, index: usize, fault: Fault) {
+    fn fail(&mut self, index: usize, fault: PollError) {
         self.spoil(index, fault.reason());
         let step = &mut self.steps[index];
         if step.fault.as_ref() != Some(&fault) {

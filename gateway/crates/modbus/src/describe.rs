@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
+use millrace_model::settings::Problems;
+
 use super::LinkSettings;
 use super::link::wire_time;
 use super::plan::Plan;
-use millrace_model::settings::Problems;
 
 const NAMES_SHOWN_MAX: usize = 6;
 

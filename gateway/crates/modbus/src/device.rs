@@ -5,19 +5,19 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
-use super::LinkSettings;
-use super::cycle::Cycle;
-use super::fault::Fault;
-use super::link::Link;
-use super::outbox::Outbox;
-use super::point::{Point, Value};
-use super::settings::DeviceSettings;
 use millrace_decode as decode;
 use millrace_model::settings::Problems;
 use millrace_model::{Batch, Hint, NewReading, Reason};
 use millrace_status::{Source, State};
+use tokio::time::Instant;
+
+use super::LinkSettings;
+use super::cycle::Cycle;
+use super::fault::PollError;
+use super::link::Link;
+use super::outbox::Outbox;
+use super::point::{Point, Value};
+use super::settings::DeviceSettings;
 
 pub struct Device {
     points: Vec<Point>,
@@ -50,7 +50,7 @@ impl Device {
     }
 
     /// Reads every point, and stores them as one message. On an error the caller decides whom to mark as down.
-    pub async fn poll(&mut self, link: &mut Link, retries: u32) -> Result<(), Fault> {
+    pub async fn poll(&mut self, link: &mut Link, retries: u32) -> Result<(), PollError> {
         let started = Instant::now();
         self.source().count("polls", 1);
         self.cycle.run(link, retries).await?;
@@ -62,7 +62,7 @@ impl Device {
     }
 
     /// Makes every point bad that is not so already.
-    pub fn mark_down(&mut self, fault: &Fault) {
+    pub fn mark_down(&mut self, fault: &PollError) {
         self.source().set_state(State::Down);
         self.source().error(fault);
         self.store(Some(fault.reason()));

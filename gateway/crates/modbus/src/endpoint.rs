@@ -4,10 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use millrace_model::quote;
 use tokio_serial::{Parity, StopBits};
 use url::Url;
-
-use millrace_model::quote;
 
 const PORT_DEFAULT: u16 = 502;
 const FORMS: &str = "write tcp://HOST:PORT, rtu+tcp://HOST:PORT or rtu:///dev/ttyUSB0?baud=19200&parity=even";

@@ -4,7 +4,7 @@ use millrace_model::Reason;
 use millrace_model::settings::Period;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum PollError {
     /// Nothing on the link can be asked until it opens.
     #[error("cannot open the link: {0}")]
     Unreachable(String),
@@ -19,19 +19,19 @@ pub enum Fault {
     Exception(u8),
 }
 
-impl Fault {
+impl PollError {
     /// The device is there, and asks to be asked again.
     pub fn is_busy(&self) -> bool {
-        matches!(self, Fault::Exception(0x05 | 0x06))
+        matches!(self, PollError::Exception(0x05 | 0x06))
     }
 
     /// A request for less might be granted.
     pub fn may_be_one_points(&self) -> bool {
-        matches!(self, Fault::Exception(0x02..=0x04))
+        matches!(self, PollError::Exception(0x02..=0x04))
     }
 
     pub fn is_worth_a_retry(&self) -> bool {
-        matches!(self, Fault::Lost(_) | Fault::Timeout(_) | Fault::Corrupt(_))
+        matches!(self, PollError::Lost(_) | PollError::Timeout(_) | PollError::Corrupt(_))
     }
 
     /// The device itself said no, and so is alive.
@@ -41,20 +41,20 @@ impl Fault {
 
     pub fn reason(&self) -> Reason {
         match self {
-            Fault::Unreachable(_) | Fault::Lost(_) | Fault::Exception(0x0A | 0x0B) => Reason::Offline,
-            Fault::Timeout(_) => Reason::Timeout,
-            Fault::Corrupt(_) => Reason::Corrupt,
-            Fault::Exception(_) => Reason::Refused,
+            PollError::Unreachable(_) | PollError::Lost(_) | PollError::Exception(0x0A | 0x0B) => Reason::Offline,
+            PollError::Timeout(_) => Reason::Timeout,
+            PollError::Corrupt(_) => Reason::Corrupt,
+            PollError::Exception(_) => Reason::Refused,
         }
     }
 
     /// The counter in `/sources` that it adds to.
     pub fn counter(&self) -> &'static str {
         match self {
-            Fault::Unreachable(_) | Fault::Lost(_) => "link_failures",
-            Fault::Timeout(_) => "timeouts",
-            Fault::Corrupt(_) => "corrupt_replies",
-            Fault::Exception(_) => "exceptions",
+            PollError::Unreachable(_) | PollError::Lost(_) => "link_failures",
+            PollError::Timeout(_) => "timeouts",
+            PollError::Corrupt(_) => "corrupt_replies",
+            PollError::Exception(_) => "exceptions",
         }
     }
 }

@@ -12,15 +12,15 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
+use millrace_model::settings::Period;
 use tokio::time::{Instant, timeout};
 use tokio_modbus::client::{Client, Context, rtu, tcp};
 use tokio_modbus::slave::SlaveContext;
 use tokio_modbus::{ProtocolError, Request, Response, Slave};
 
-use super::fault::Fault;
+use super::fault::PollError;
 use super::wire::Wire;
 use super::{Endpoint, Extent, Table};
-use millrace_model::settings::Period;
 
 const CONNECT_TIMEOUT_MIN: Duration = Duration::from_secs(3);
 /// How long a new RTU link listens for a reply to whoever had it before, such as the poller that a reload replaced.
@@ -70,10 +70,10 @@ impl Link {
         Link { endpoint, timeout, pause, connection: None, units_in_debt, idle_since: None, wasted }
     }
 
-    pub async fn open(&mut self) -> Result<(), Fault> {
+    pub async fn open(&mut self) -> Result<(), PollError> {
         if self.connection.is_none() {
             let wire = Wire::open(&self.endpoint, self.timeout.max(CONNECT_TIMEOUT_MIN)).await;
-            let wire = wire.map_err(|error| Fault::Unreachable(error.to_string()))?;
+            let wire = wire.map_err(|error| PollError::Unreachable(error.to_string()))?;
             self.connection = Some(Connection::over(wire, &self.endpoint));
             if self.endpoint.is_rtu() && self.idle_since.is_none() {
                 // Whatever is wrong with the line, the first read will meet it too.
@@ -93,16 +93,16 @@ impl Link {
     }
 
     /// The extent's cells, laid out as [`Table::cell_bytes`] says.
-    pub async fn read(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, Fault> {
+    pub async fn read(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, PollError> {
         // Devices drop connections that they find idle or old. That is no fault, if a new one works.
         let was_in_use = self.connection.as_ref().is_some_and(|connection| connection.has_answered);
         match self.read_once(unit_id, extent).await {
-            Err(Fault::Lost(_)) if was_in_use => self.read_once(unit_id, extent).await,
+            Err(PollError::Lost(_)) if was_in_use => self.read_once(unit_id, extent).await,
             result => result,
         }
     }
 
-    async fn read_once(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, Fault> {
+    async fn read_once(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, PollError> {
         self.open().await?;
         let mut started = Instant::now();
         let result = async {
@@ -124,7 +124,7 @@ impl Link {
         result
     }
 
-    async fn settle_debt(&mut self, unit_id: u8, extent: Extent) -> Result<(), Fault> {
+    async fn settle_debt(&mut self, unit_id: u8, extent: Extent) -> Result<(), PollError> {
         match self.exchange(unit_id, extent).await {
             Err(fault) if fault.is_worth_a_retry() => return Err(fault),
             _ if self.endpoint.is_rtu() => self.await_silence(self.timeout).await?,
@@ -145,25 +145,27 @@ impl Link {
     }
 
     /// Returns how many bytes it threw away.
-    async fn discard_until_silent(&mut self, silence: Duration) -> Result<usize, Fault> {
+    async fn discard_until_silent(&mut self, silence: Duration) -> Result<usize, PollError> {
         let wire = &mut self.connection.as_mut().ok_or_else(closed)?.wire;
         match wire.drain(silence, self.timeout * PATIENCE_TIMEOUTS).await {
             Ok(true) => Ok(wire.take_received_bytes()),
-            Ok(false) => Err(Fault::Corrupt("the line never falls silent: is there another master on it?".to_owned())),
+            Ok(false) => {
+                Err(PollError::Corrupt("the line never falls silent: is there another master on it?".to_owned()))
+            }
             Err(error) => Err(self.lose(&error)),
         }
     }
 
-    async fn await_silence(&mut self, silence: Duration) -> Result<(), Fault> {
+    async fn await_silence(&mut self, silence: Duration) -> Result<(), PollError> {
         self.discard_until_silent(silence).await.map(drop)
     }
 
-    fn lose(&mut self, error: &io::Error) -> Fault {
+    fn lose(&mut self, error: &io::Error) -> PollError {
         self.close();
-        Fault::Lost(error.to_string())
+        PollError::Lost(error.to_string())
     }
 
-    async fn exchange(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, Fault> {
+    async fn exchange(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, PollError> {
         let idle = self.idle_since.map_or(Duration::MAX, |since| since.elapsed());
         let gap = self.pause.max(self.endpoint.frame_gap()).saturating_sub(idle);
         if self.discard_until_silent(gap).await? > RTU_STRAY_BYTES_MAX && self.endpoint.is_rtu() {
@@ -172,13 +174,13 @@ impl Link {
         }
         let result = self.call(unit_id, extent).await;
         self.idle_since = Some(Instant::now());
-        if result.as_ref().is_err_and(Fault::is_worth_a_retry) {
+        if result.as_ref().is_err_and(PollError::is_worth_a_retry) {
             self.units_in_debt.insert(unit_id);
         }
         result
     }
 
-    async fn call(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, Fault> {
+    async fn call(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, PollError> {
         let connection = self.connection.as_mut().ok_or_else(closed)?;
         connection.client.set_slave(Slave(unit_id));
         let allowed = self.timeout + wire_time(&self.endpoint, extent);
@@ -192,31 +194,31 @@ impl Link {
                 return Err(if malformed { garbled(received) } else { self.lose(&error) });
             }
             Err(_) if received > RTU_STRAY_BYTES_MAX => return Err(garbled(received)),
-            Err(_) => return Err(Fault::Timeout(Period(self.timeout))),
+            Err(_) => return Err(PollError::Timeout(Period(self.timeout))),
         };
         connection.has_answered = true;
         let (result, data_bytes) = match reply {
             Ok(response) => (Ok(cells(response, extent)?), extent.reply_bytes()),
-            Err(code) => (Err(Fault::Exception(code.into())), 0),
+            Err(code) => (Err(PollError::Exception(code.into())), 0),
         };
         let rtu = self.endpoint.is_rtu();
         if received > data_bytes + if rtu { RTU_ENVELOPE_BYTES + RTU_STRAY_BYTES_MAX } else { TCP_ENVELOPE_BYTES } {
-            return Err(Fault::Corrupt(format!("{received} bytes came, which is more than one reply")));
+            return Err(PollError::Corrupt(format!("{received} bytes came, which is more than one reply")));
         }
         result
     }
 }
 
-fn closed() -> Fault {
-    Fault::Lost("it is closed".to_owned())
+fn closed() -> PollError {
+    PollError::Lost("it is closed".to_owned())
 }
 
-fn garbled(bytes: usize) -> Fault {
-    Fault::Corrupt(format!("{bytes} bytes that make no valid frame; check the URL's scheme, baud rate and parity"))
+fn garbled(bytes: usize) -> PollError {
+    PollError::Corrupt(format!("{bytes} bytes that make no valid frame; check the URL's scheme, baud rate and parity"))
 }
 
-fn mismatch(error: &ProtocolError) -> Fault {
-    Fault::Corrupt(match error {
+fn mismatch(error: &ProtocolError) -> PollError {
+    PollError::Corrupt(match error {
         ProtocolError::HeaderMismatch { .. } => "it comes from another unit, or answers another request".to_owned(),
         ProtocolError::FunctionCodeMismatch { .. } => "it answers another function".to_owned(),
     })
@@ -232,7 +234,7 @@ fn request(Extent { table, address, count }: Extent) -> Request<'static> {
 }
 
 /// tokio-modbus does not compare a reply's length with the request.
-fn cells(response: Response, extent: Extent) -> Result<Vec<u8>, Fault> {
+fn cells(response: Response, extent: Extent) -> Result<Vec<u8>, PollError> {
     let (reply_bytes, cells) = match response {
         Response::ReadCoils(bits) | Response::ReadDiscreteInputs(bits) => {
             (bits.len() / 8, bits.into_iter().take(extent.count.into()).map(u8::from).collect())
@@ -243,7 +245,7 @@ fn cells(response: Response, extent: Extent) -> Result<Vec<u8>, Fault> {
         _ => (0, Vec::new()),
     };
     if reply_bytes != extent.reply_bytes() {
-        return Err(Fault::Corrupt(format!("{reply_bytes} bytes of data where {} were due", extent.reply_bytes())));
+        return Err(PollError::Corrupt(format!("{reply_bytes} bytes of data where {} were due", extent.reply_bytes())));
     }
     Ok(cells)
 }

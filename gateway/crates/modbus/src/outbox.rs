@@ -10,14 +10,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until, timeout};
-
 use millrace_memory::{Purpose, Reservation};
 use millrace_model::{Batch, Receipt};
 use millrace_net::Backoff;
 use millrace_status::Source;
 use millrace_store::engine::{Ingest, Inlet, StoreError, Ticket, Urgency};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until, timeout};
 
 /// What one device, and all devices together, may hold. A device's newest poll is held whatever it weighs.
 const DEVICE_BYTES_MAX: usize = 4 << 20;

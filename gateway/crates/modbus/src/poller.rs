@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use millrace_net::{self as net, Next, Supervisor};
+use millrace_status::{Source, SourceKind, State, Status};
+use millrace_store::engine::Ingest;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::backoff::{Backoff, REST_PER_WASTE};
 use super::device::Device;
-use super::fault::Fault;
+use super::fault::PollError;
 use super::link::Link;
 use super::outbox::{Courier, Outbox};
 use super::{Endpoint, LinkSettings};
-use millrace_net::{self as net, Next, Supervisor};
-use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::Ingest;
 
 const REOPEN_WAIT_MIN: Duration = Duration::from_millis(250);
 const REOPEN_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -112,7 +112,7 @@ impl<'a> Poller<'a> {
     }
 
     /// Returns once the link is lost and will not open again.
-    async fn poll_while_open(&mut self) -> Fault {
+    async fn poll_while_open(&mut self) -> PollError {
         let now = Instant::now();
         for slot in &mut self.slots {
             slot.due = now;
@@ -145,7 +145,7 @@ impl<'a> Poller<'a> {
         }
     }
 
-    async fn take_turn(&mut self, index: usize) -> Result<(), Fault> {
+    async fn take_turn(&mut self, index: usize) -> Result<(), PollError> {
         let slot = &mut self.slots[index];
         slot.advance(Instant::now());
         let retries = self.settings.retries.unwrap_or(matches!(slot.health, Health::Alive).into());
@@ -157,7 +157,7 @@ impl<'a> Poller<'a> {
                 slot.health = Health::Alive;
                 slot.waste_repaid_at = slot.waste_repaid_at.max(now - wasted) + wasted * (1 + REST_PER_WASTE);
             }
-            Err(fault @ Fault::Unreachable(_)) => return Err(fault),
+            Err(fault @ PollError::Unreachable(_)) => return Err(fault),
             Err(fault) => {
                 slot.device.mark_down(&fault);
                 let mut backoff = if let Health::Dead(backoff) = slot.health { backoff } else { Backoff::default() };

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::fault::Fault;
+use millrace_decode::point::{Format, Order, Type};
+
+use super::fault::PollError;
 use super::link::Link;
 use super::{Endpoint, Extent};
-use millrace_decode::point::{Format, Order, Type};
 
 /// The report on the first of `wanted` that the device does not refuse, or what went wrong and what to try.
 pub async fn probe(endpoint: Endpoint, unit_id: u8, wanted: &[Extent], timeout: Duration) -> Result<String, String> {
@@ -20,7 +21,7 @@ pub async fn probe(endpoint: Endpoint, unit_id: u8, wanted: &[Extent], timeout: 
         match link.read(unit_id, extent).await {
             Ok(cells) => return Ok(format!("{heading}\n{}", interpretations(extent, &cells))),
             Err(fault) if fault.may_be_one_points() => refusal = format!("{heading}: {fault}"),
-            Err(fault @ Fault::Timeout(_)) => return Err(format!("{heading}: {fault}; {advice}")),
+            Err(fault @ PollError::Timeout(_)) => return Err(format!("{heading}: {fault}; {advice}")),
             Err(fault) => return Err(format!("{heading}: {fault}")),
         }
     }

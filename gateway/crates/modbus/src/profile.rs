@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use millrace_decode::point::Order;
+use millrace_model::quote;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::point::PointSettings;
-use millrace_decode::point::Order;
-use millrace_model::quote;
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
 

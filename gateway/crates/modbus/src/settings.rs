@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use millrace_decode::point::Order;
+use millrace_model::settings::{Period, Problems};
+use millrace_model::{check_name, quote};
 use serde::Deserialize;
 
 use super::plan::Limits;
 use super::point::{Inherited, Point, PointSettings};
 use super::profile::{Profile, ProfileChoice};
 use super::{Endpoint, Table};
-use millrace_decode::point::Order;
-use millrace_model::settings::{Period, Problems};
-use millrace_model::{check_name, quote};
 
 const RETRIES_MAX: u32 = 10;
 const POINTS_MAX: usize = 10_000;

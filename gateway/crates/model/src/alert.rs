@@ -30,14 +30,15 @@ pub enum Transition {
 /// The part of a bearing that is damaged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Fault {
+#[schema(as = Fault)]
+pub enum BearingFault {
     OuterRace,
     InnerRace,
     Ball,
 }
 
-impl Fault {
-    pub const ALL: [Fault; 3] = [Fault::OuterRace, Fault::InnerRace, Fault::Ball];
+impl BearingFault {
+    pub const ALL: [BearingFault; 3] = [BearingFault::OuterRace, BearingFault::InnerRace, BearingFault::Ball];
 
     pub fn in_words(self) -> &'static str {
         ["outer race", "inner race", "ball"][self as usize]
@@ -66,13 +67,13 @@ pub enum Condition {
 }
 
 impl Condition {
-    pub fn fault(self) -> Option<Fault> {
-        Fault::ALL.into_iter().find(|&fault| Condition::from(fault) == self)
+    pub fn fault(self) -> Option<BearingFault> {
+        BearingFault::ALL.into_iter().find(|&fault| Condition::from(fault) == self)
     }
 }
 
-impl From<Fault> for Condition {
-    fn from(fault: Fault) -> Condition {
+impl From<BearingFault> for Condition {
+    fn from(fault: BearingFault) -> Condition {
         [Condition::OuterRace, Condition::InnerRace, Condition::Ball][fault as usize]
     }
 }
@@ -114,7 +115,7 @@ pub struct Alert {
     pub message: String,
     pub condition: Condition,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub fault: Option<Fault>,
+    pub fault: Option<BearingFault>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<String>,
     /// How often it has been raised.

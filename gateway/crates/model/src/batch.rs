@@ -168,8 +168,8 @@ pub struct Batch {
     /// Set by [`Batch::limit_to`].
     bytes_max: Option<usize>,
     has_overflowed: bool,
-    /// History runs no rules, and a wrong time in it is rejected rather than replaced.
-    pub history: bool,
+    /// A backfill is imported data. It runs no rules, and a wrong time in it is rejected rather than replaced.
+    pub is_backfill: bool,
     /// Whether history may evict newer readings to make room for itself.
     pub evict: bool,
     /// When it reached the edge, which is the time of a reading that carries none. `None` is when it is submitted.

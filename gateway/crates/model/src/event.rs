@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::{AlertEvent, Block, Point, SensorId, SensorInfo, Span, Time};
+use super::{AlertEvent, Reading, SensorId, SensorInfo, Span, Time, WaveBlock};
 
 /// An event's place in the stream. The first is 1; 0 means "before everything".
 pub type Offset = u64;
@@ -40,8 +40,8 @@ pub struct Event {
 /// Readings and waveforms are facts, never replaced. The rest are changelogs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Body {
-    Reading(SensorId, Point),
-    Waveform(SensorId, Box<Block>),
+    Reading(SensorId, Reading),
+    Waveform(SensorId, Box<WaveBlock>),
     Change(Changelog),
 }
 

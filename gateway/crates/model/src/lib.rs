@@ -19,19 +19,19 @@ pub mod text;
 mod time;
 mod waveform;
 
-pub use alert::{Alert, AlertEvent, Condition, Evidence, Fault, Remark, Severity, Transition};
+pub use alert::{Alert, AlertEvent, BearingFault, Condition, Evidence, Remark, Severity, Transition};
 pub use batch::{Batch, Item, NewReading, Receipt, Rejection};
 pub use catalog_change::CatalogChange;
 pub use event::{Body, Changelog, Definition, Event, Gap, Kind, Kinds, Offset, StreamId};
 pub use labels::{Hint, Label, LabelText, Labels};
 pub use matcher::Matcher;
 pub use panic::{Panic, catch_panic};
-pub use reading::{Point, Quality, Reason};
+pub use reading::{Quality, Reading, Reason};
 pub use selector::{Pattern, Selector};
 pub use sensor::{Meta, NameError, SensorId, SensorInfo, check_name};
 pub use sensor_map::SensorMap;
 pub use time::{Span, Time, TimeError};
-pub use waveform::{Block, Counter, Location, NewWaveform, Samples};
+pub use waveform::{Counter, Location, NewWaveform, Samples, WaveBlock};
 
 /// The largest MQTT payload or HTTP body, after decompression.
 pub const MESSAGE_BYTES_MAX: usize = 16 << 20;

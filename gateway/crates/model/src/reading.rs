@@ -111,17 +111,17 @@ impl Quality {
 
 /// A stored reading, without its sensor.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Point {
+pub struct Reading {
     pub offset: Offset,
     pub time: Time,
-    /// Finite. Zero and meaningless when the quality is bad: read it through [`Point::value`].
+    /// Finite. Zero and meaningless when the quality is bad: read it through [`Reading::value`].
     pub raw: f64,
     pub quality: Quality,
     /// What a wrong device clock said.
     pub claimed: Option<Time>,
 }
 
-impl Point {
+impl Reading {
     pub fn value(&self) -> Option<f64> {
         (!self.quality.is_bad()).then_some(self.raw)
     }
@@ -140,7 +140,7 @@ impl Point {
     /// One that is dated on arrival always does, whichever way the gateway's clock has stepped. And a reading dated far
     /// beyond a later one's arrival came from a clock that had jumped ahead, and loses.
     #[inline]
-    pub fn supersedes(&self, current: &Point, arrived: Time, max_future: Duration) -> bool {
+    pub fn supersedes(&self, current: &Reading, arrived: Time, max_future: Duration) -> bool {
         self.time >= current.time
             || self.is_dated_on_arrival(arrived)
             || (arrived >= Time::GATEWAY_CLOCK_MIN && current.time > arrived.plus(max_future))

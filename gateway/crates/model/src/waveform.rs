@@ -100,7 +100,7 @@ pub struct Location {
 
 /// A stored block, without its sensor and its samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Block {
+pub struct WaveBlock {
     pub offset: Offset,
     pub time: Time,
     /// What a wrong device clock said.
@@ -114,7 +114,7 @@ pub struct Block {
     pub location: Location,
 }
 
-impl Block {
+impl WaveBlock {
     /// When the sample after its last is due.
     pub fn end(&self) -> Time {
         let length = Duration::try_from_secs_f64(f64::from(self.count) / self.sample_rate_hz);

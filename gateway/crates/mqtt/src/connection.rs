@@ -8,6 +8,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use millrace_memory::{Arrival, Memory, Reservation};
+use millrace_model::{Time, catch_panic};
+use millrace_store::engine::Urgency;
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::{sleep_until, timeout};
@@ -17,10 +20,7 @@ use super::intake::aside;
 use super::pending::Pending;
 use super::session::{Ack, STALL_MAX, Session, Work};
 use super::shared::{SMALL_MESSAGE_BYTES_MAX, Shared};
-use super::wire::Fault;
-use millrace_memory::{Arrival, Memory, Reservation};
-use millrace_model::{Time, catch_panic};
-use millrace_store::engine::Urgency;
+use super::wire::ProtocolError;
 
 /// The most that one read takes from a socket.
 const READ_BYTES: usize = 64 << 10;
@@ -104,7 +104,7 @@ impl Connection {
             self.session.check(now);
             let stalled = self.socket.stuck.map(|since| since + STALL_MAX);
             if stalled.is_some_and(|stalled| now >= stalled) {
-                self.session.fail(Fault::new(Code::QuotaExceeded, "the client does not read what it is sent"));
+                self.session.fail(ProtocolError::new(Code::QuotaExceeded, "the client does not read what it is sent"));
             }
             if self.session.has_ended() {
                 return;
@@ -148,7 +148,7 @@ impl Connection {
                 let work = aside(packet_bytes, || feed(&mut self.session, &last_bytes));
                 self.submit(work, received, Some(room)).await;
             }
-            Some(Err(exhausted)) => self.session.fail(Fault::new(Code::ServerBusy, exhausted.to_string())),
+            Some(Err(exhausted)) => self.session.fail(ProtocolError::new(Code::ServerBusy, exhausted.to_string())),
             None => self.session.fail(dismissal(&self.signal)),
         }
     }
@@ -197,13 +197,17 @@ impl Connection {
 fn feed(session: &mut Session, input: &[u8]) -> Work {
     catch_panic(|| session.feed(input, Instant::now(), Time::now())).unwrap_or_else(|panic| {
         session.source.count("panics", 1);
-        session.fail(Fault::new(Code::ImplementationSpecificError, format!("a packet was not taken: {panic}")));
+        session.fail(ProtocolError::new(Code::ImplementationSpecificError, format!("a packet was not taken: {panic}")));
         session.feed(&[], Instant::now(), Time::now())
     })
 }
 
-fn dismissal(signal: &Signal) -> Fault {
-    signal.reason.get().cloned().unwrap_or_else(|| Fault::new(Code::ServerShuttingDown, "the broker is stopping"))
+fn dismissal(signal: &Signal) -> ProtocolError {
+    signal
+        .reason
+        .get()
+        .cloned()
+        .unwrap_or_else(|| ProtocolError::new(Code::ServerShuttingDown, "the broker is stopping"))
 }
 
 impl Socket {

@@ -23,19 +23,20 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use parking_lot::Mutex;
-use tokio_rustls::TlsAcceptor;
-
-use self::listener::Listener;
-pub use self::script::play_script;
-pub use self::settings::{MqttSettings, SubscribeSettings};
-use self::shared::Shared;
-use self::subscription::Subscription;
 use millrace_net::access::Access;
 use millrace_net::mqtt::{Identity, Remote};
 use millrace_net::{self as net, Task};
 use millrace_status::{SourceKind, State, Status};
 use millrace_store::engine::Ingest;
+use parking_lot::Mutex;
+use tokio_rustls::TlsAcceptor;
+
+use self::listener::Listener;
+pub use self::script::play_script;
+pub use self::settings::MqttSettings;
+pub(crate) use self::settings::SubscribeSettings;
+use self::shared::Shared;
+use self::subscription::Subscription;
 
 const LISTENER_NAME: &str = "broker";
 

@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use millrace_net::{Next, Supervisor};
+use millrace_status::{Source, State};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -17,8 +19,6 @@ use super::connection::{Connection, Stream};
 use super::hub::{Signal, Will};
 use super::session::{Hello, Refusal};
 use super::shared::Shared;
-use millrace_net::{Next, Supervisor};
-use millrace_status::{Source, State};
 
 /// From accepting a socket to the CONNACK.
 const HANDSHAKE_MAX: Duration = Duration::from_secs(10);

@@ -5,8 +5,9 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use super::intake::Storing;
 use millrace_store::engine::StoreError;
+
+use super::intake::Storing;
 
 /// With this many batches awaited, a connection stops reading, and what comes meanwhile makes one larger batch.
 const AWAITED_MAX: usize = 64;

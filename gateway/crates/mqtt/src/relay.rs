@@ -11,11 +11,12 @@
 
 use std::time::Instant;
 
-use super::hub::{Hub, Message, SessionId};
-use super::shared::Shared;
 use millrace_model::quote;
 use millrace_net::access::Grant;
 use millrace_status::Source;
+
+use super::hub::{Hub, Message, SessionId};
+use super::shared::Shared;
 
 /// Who sends a message.
 #[derive(Clone, Copy)]

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-
-use super::MqttSettings;
-use super::session::{Hello, Session};
-use super::shared::Shared;
 use millrace_model::Time;
 use millrace_model::settings::Size;
 use millrace_net::access::{Access, Credentials};
 use millrace_status::Status;
 use millrace_store::engine::{Ingest, StoreError};
+
+use super::MqttSettings;
+use super::session::{Hello, Session};
+use super::shared::Shared;
 
 /// A step is an action, a length, and that many bytes for a client to send. Returns the bytes that the broker sent.
 ///

@@ -4,15 +4,15 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use serde::{Deserialize, Deserializer, de};
-use url::Url;
-
-use super::hub::Limits;
 use millrace_decode::{Decoder, MapSettings, topic};
 use millrace_model::quote;
 use millrace_model::settings::{Period, Problems, Secret, Size};
 use millrace_net::mqtt::{Remote, Version};
 use millrace_net::{ClientTls, Login, ServerTls, origin, parse_address};
+use serde::{Deserialize, Deserializer, de};
+use url::Url;
+
+use super::hub::Limits;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
-
-use super::MqttSettings;
-use super::hub::{Hub, Will};
-use super::intake::Intake;
-use super::relay::Sender;
 use millrace_decode::Decoder;
 use millrace_memory::{Arrivals, Exhausted, Memory, Reservation};
 use millrace_model::Time;
 use millrace_net::access::Access;
 use millrace_status::{Source, Status};
 use millrace_store::engine::{Ingest, Inlet, Urgency};
+use parking_lot::{Mutex, RwLock};
+
+use super::MqttSettings;
+use super::hub::{Hub, Will};
+use super::intake::Intake;
+use super::relay::Sender;
 
 /// A larger message is decoded only once there is room for what it may come to.
 pub const SMALL_MESSAGE_BYTES_MAX: usize = 128 << 10;

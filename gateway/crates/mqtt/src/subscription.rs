@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio_util::sync::CancellationToken;
-
-use super::intake::aside;
-use super::pending::Pending;
-use super::shared::{SMALL_MESSAGE_BYTES_MAX, Shared};
 use millrace_decode::topic;
 use millrace_model::{Time, quote};
 use millrace_net::mqtt::{Event, Identity, Incoming, Link, Remote};
 use millrace_net::{Backoff, Next, Supervisor};
 use millrace_status::{Source, State};
 use millrace_store::engine::Urgency;
+use tokio_util::sync::CancellationToken;
+
+use super::intake::aside;
+use super::pending::Pending;
+use super::shared::{SMALL_MESSAGE_BYTES_MAX, Shared};
 
 /// A batch is closed once it has this much, even if more has already come.
 const BATCH_BYTES_MAX: usize = 256 << 10;

@@ -5,13 +5,12 @@
 //! is read here, in place, which costs no allocation and lets an oversized payload be skipped.
 
 use bytes::{BufMut, BytesMut};
+use millrace_decode::topic;
 use rmqtt_codec::error::DecodeError;
 use rmqtt_codec::types::{Publish, QoS};
 use rmqtt_codec::v5::{DisconnectReasonCode as Code, Packet, PublishProperties};
 use rmqtt_codec::{v3, v5};
 use tokio_util::codec::{Decoder, Encoder};
-
-use millrace_decode::topic;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -22,22 +21,22 @@ pub enum Version {
 
 /// Why the broker ends a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
+pub struct ProtocolError {
     pub code: Code,
     pub message: String,
 }
 
-impl Fault {
-    pub fn new(code: Code, message: impl Into<String>) -> Fault {
-        Fault { code, message: message.into() }
+impl ProtocolError {
+    pub fn new(code: Code, message: impl Into<String>) -> ProtocolError {
+        ProtocolError { code, message: message.into() }
     }
 
-    pub fn revoked() -> Fault {
-        Fault::new(Code::NotAuthorized, "the config's tokens changed: connect again")
+    pub fn revoked() -> ProtocolError {
+        ProtocolError::new(Code::NotAuthorized, "the config's tokens changed: connect again")
     }
 
-    pub fn malformed(what: impl std::fmt::Display) -> Fault {
-        Fault::new(Code::MalformedPacket, format!("malformed packet: {what}"))
+    pub fn malformed(what: impl std::fmt::Display) -> ProtocolError {
+        ProtocolError::new(Code::MalformedPacket, format!("malformed packet: {what}"))
     }
 }
 
@@ -53,7 +52,7 @@ impl Frame {
     pub const CONNECT: u8 = 0x10;
 
     /// `None` until the header is whole.
-    pub fn read(bytes: &[u8]) -> Result<Option<Frame>, Fault> {
+    pub fn read(bytes: &[u8]) -> Result<Option<Frame>, ProtocolError> {
         let Some((&first, rest)) = bytes.split_first() else { return Ok(None) };
         Ok(read_length(rest)?.map(|(body_bytes, width)| Frame { first, header_bytes: 1 + width, body_bytes }))
     }
@@ -67,7 +66,7 @@ impl Frame {
     }
 }
 
-fn read_length(bytes: &[u8]) -> Result<Option<(usize, usize)>, Fault> {
+fn read_length(bytes: &[u8]) -> Result<Option<(usize, usize)>, ProtocolError> {
     let mut length = 0;
     for (index, &byte) in bytes.iter().take(4).enumerate() {
         length |= usize::from(byte & 0x7F) << (7 * index);
@@ -75,7 +74,7 @@ fn read_length(bytes: &[u8]) -> Result<Option<(usize, usize)>, Fault> {
             return Ok(Some((length, index + 1)));
         }
     }
-    if bytes.len() < 4 { Ok(None) } else { Err(Fault::malformed("its length takes more than four bytes")) }
+    if bytes.len() < 4 { Ok(None) } else { Err(ProtocolError::malformed("its length takes more than four bytes")) }
 }
 
 pub fn write_length(mut length: usize, out: &mut BytesMut) {
@@ -101,8 +100,8 @@ pub struct Head<'a> {
 
 impl<'a> Head<'a> {
     /// `None` if `body` ends before the head does.
-    pub fn read(frame: Frame, body: &'a [u8], version: Version) -> Result<Option<Head<'a>>, Fault> {
-        let qos = QoS::try_from(frame.first >> 1 & 3).map_err(|_| Fault::malformed("there is no QoS 3"))?;
+    pub fn read(frame: Frame, body: &'a [u8], version: Version) -> Result<Option<Head<'a>>, ProtocolError> {
+        let qos = QoS::try_from(frame.first >> 1 & 3).map_err(|_| ProtocolError::malformed("there is no QoS 3"))?;
         let Some((length, rest)) = body.split_first_chunk() else { return Ok(None) };
         let Some((topic, mut rest)) = rest.split_at_checked(u16::from_be_bytes(*length).into()) else {
             return Ok(None);
@@ -112,7 +111,7 @@ impl<'a> Head<'a> {
             let Some((number, after)) = rest.split_first_chunk() else { return Ok(None) };
             (id, rest) = (u16::from_be_bytes(*number), after);
             if id == 0 {
-                return Err(Fault::malformed("a packet identifier is 0"));
+                return Err(ProtocolError::malformed("a packet identifier is 0"));
             }
         }
         if version == Version::V5 {
@@ -120,11 +119,11 @@ impl<'a> Head<'a> {
             let Some((all, after)) = rest.split_at_checked(width + length) else { return Ok(None) };
             (properties, rest) = (if length > 0 { all } else { &[] }, after);
         }
-        let topic = str::from_utf8(topic).map_err(|_| Fault::malformed("a topic is not UTF-8"))?;
+        let topic = str::from_utf8(topic).map_err(|_| ProtocolError::malformed("a topic is not UTF-8"))?;
         Ok(Some(Head { topic, qos, retain: frame.first & 1 == 1, id, properties, bytes: body.len() - rest.len() }))
     }
 
-    pub fn properties(&self) -> Result<Option<Box<PublishProperties>>, Fault> {
+    pub fn properties(&self) -> Result<Option<Box<PublishProperties>>, ProtocolError> {
         if self.properties.is_empty() {
             return Ok(None);
         }
@@ -133,21 +132,23 @@ impl<'a> Head<'a> {
         write_length(2 + self.properties.len(), &mut packet);
         packet.put_u16(0);
         packet.put_slice(self.properties);
-        let Packet::Publish(publish) = decode(Version::V5, &packet).map_err(Fault::malformed)? else { return Ok(None) };
+        let Packet::Publish(publish) = decode(Version::V5, &packet).map_err(ProtocolError::malformed)? else {
+            return Ok(None);
+        };
         match publish.properties {
             Some(properties) if properties.topic_alias.is_some() => {
-                Err(Fault::new(Code::TopicAliasInvalid, "the broker offers no topic aliases"))
+                Err(ProtocolError::new(Code::TopicAliasInvalid, "the broker offers no topic aliases"))
             }
             Some(properties) if !properties.subscription_ids.is_empty() => {
-                Err(Fault::new(Code::ProtocolError, "a client's PUBLISH carries a subscription identifier"))
+                Err(ProtocolError::new(Code::ProtocolError, "a client's PUBLISH carries a subscription identifier"))
             }
             properties => Ok(properties.map(Box::new)),
         }
     }
 }
 
-pub fn check_topic(name: &str) -> Result<(), Fault> {
-    topic::check_name(name).map_err(|message| Fault::new(Code::TopicNameInvalid, message))
+pub fn check_topic(name: &str) -> Result<(), ProtocolError> {
+    topic::check_name(name).map_err(|message| ProtocolError::new(Code::TopicNameInvalid, message))
 }
 
 /// The version that the body of a CONNECT asks for. One that is not known is answered as version 3.

@@ -11,6 +11,7 @@ use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, HeaderMap, HeaderValue, RETRY_AFTER, USER_AGENT};
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use millrace_model::quote;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -20,7 +21,6 @@ use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
 
 use super::{ClientTls, describe, origin};
-use millrace_model::quote;
 
 /// More of a reply's body is not read.
 const REPLY_BYTES_MAX: usize = 64 << 10;

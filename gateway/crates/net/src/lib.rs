@@ -15,17 +15,16 @@ mod tls;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Deserializer};
-use tokio::net::{TcpListener, TcpSocket};
-use url::Url;
-
 pub use backoff::Backoff;
 pub use client::{HttpClient, Reply};
 pub use login::Login;
 use millrace_model::quote;
+use serde::{Deserialize, Deserializer};
 pub use supervisor::{Next, Restarts, Supervisor};
 pub use task::Task;
 pub use tls::{ClientTls, ServerTls, certificates, provider};
+use tokio::net::{TcpListener, TcpSocket};
+use url::Url;
 
 /// Connections that the kernel queues for us: enough for a plant's clients to come back at once after a restart.
 const BACKLOG: u32 = 1024;

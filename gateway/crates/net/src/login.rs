@@ -1,9 +1,8 @@
 //! A user name and a password for somebody else's server.
 
+use millrace_model::settings::Secret;
 use percent_encoding::percent_decode_str;
 use url::Url;
-
-use millrace_model::settings::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Login {

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use millrace_model::Panic;
+use millrace_status::{Outage, Source};
 use tokio_util::sync::CancellationToken;
 
 use super::Backoff;
-use millrace_model::Panic;
-use millrace_status::{Outage, Source};
 
 const PAUSE_FIRST: Duration = Duration::from_millis(250);
 const PAUSE_MOST: Duration = Duration::from_secs(5);
@@ -91,11 +91,11 @@ impl Supervisor {
 
 #[cfg(test)]
 mod tests {
+    use millrace_status::{SourceKind, State, Status};
     use tokio::sync::mpsc;
 
     use super::*;
     use crate::Task;
-    use millrace_status::{SourceKind, State, Status};
 
     #[tokio::test]
     async fn a_task_that_panics_or_ends_is_down_with_the_cause_until_it_runs_again() {

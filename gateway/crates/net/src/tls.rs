@@ -3,14 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use millrace_model::settings::Problems;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use serde::Deserialize;
-
-use millrace_model::settings::Problems;
 
 /// TLS for a listener. All files are PEM.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

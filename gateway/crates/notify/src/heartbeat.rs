@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::{HeaderMap, Method};
+use millrace_model::settings::{Period, Problems};
+use millrace_net::{ClientTls, HttpClient, Next, Supervisor};
+use millrace_status::{Source, SourceKind, State, Status};
+use millrace_store::engine::Engine;
 use serde::Deserialize;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::settings::check_target;
-use millrace_model::settings::{Period, Problems};
-use millrace_net::{ClientTls, HttpClient, Next, Supervisor};
-use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::Engine;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -1,8 +1,7 @@
 //! What a webhook is told: an alert's transition, with a few fields worked out for people.
 
-use serde_json::{Value, json};
-
 use millrace_model::{AlertEvent, Offset, StreamId, Time, Transition};
+use serde_json::{Value, json};
 
 pub fn transition(stream_id: StreamId, offset: Offset, event: &AlertEvent) -> Value {
     let remark = event.alert.remarks.last().filter(|it| (it.action, it.time) == (event.transition, event.at));

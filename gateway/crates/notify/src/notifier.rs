@@ -5,17 +5,17 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_model::{AlertEvent, Body, Changelog, Kind, Kinds, Offset, Selector, StreamId, Time, Transition};
+use millrace_net::{Next, Supervisor};
+use millrace_status::{Outage, Source, SourceKind, State, Status};
+use millrace_store::engine::Engine;
+use millrace_store::query::{AlertQuery, EventQuery, Events, Page, Queried, Reader, Step};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::reminders::{Reminders, Transitioned};
 use super::webhook::Webhook;
 use super::{NotifySettings, message, places};
-use millrace_model::{AlertEvent, Body, Changelog, Kind, Kinds, Offset, Selector, StreamId, Time, Transition};
-use millrace_net::{Next, Supervisor};
-use millrace_status::{Outage, Source, SourceKind, State, Status};
-use millrace_store::engine::Engine;
-use millrace_store::query::{AlertQuery, EventQuery, Events, Page, Queried, Reader, Step};
 
 /// Each save costs the flash a page. A crash repeats at most what was sent within the first of these.
 const SAVE_AFTER_SENDING: Duration = Duration::from_secs(1);
@@ -82,7 +82,7 @@ async fn keep_notifying(slot: &mut Option<Notifier>, settings: &NotifySettings, 
 
 impl Notifier {
     fn open(settings: &NotifySettings, engine: &Engine, source: &Arc<Source>) -> Result<Notifier, Box<dyn Error>> {
-        let reader = Reader::new(engine.published());
+        let reader = Reader::new(engine.shared_state());
         let (saved, newest) = (places::get(engine, settings)?, reader.offset()?);
         // Without a cursor it cannot tell what it has missed, so it sends what still needs attention.
         let repeat = settings.repeat.map(|repeat| repeat.0);

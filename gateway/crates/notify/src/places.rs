@@ -2,10 +2,11 @@
 
 use std::io;
 
-use super::NotifySettings;
 use millrace_model::Offset;
 use millrace_store::engine::{Engine, StoreError};
 use millrace_store::stream::Cursors;
+
+use super::NotifySettings;
 
 const PREFIX: &str = "notify:";
 

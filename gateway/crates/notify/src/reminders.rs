@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use millrace_model::{AlertEvent, Offset};
+use tokio::time::Instant;
 
 pub type Transitioned = (Offset, Arc<AlertEvent>);
 

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use millrace_model::settings::{Period, Problems, Secret};
+use millrace_model::{Alert, AlertEvent, Pattern, Severity, Transition, quote};
+use millrace_net::{ClientTls, origin};
 use serde::Deserialize;
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::template::{Escape, Template};
-use millrace_model::settings::{Period, Problems, Secret};
-use millrace_model::{Alert, AlertEvent, Pattern, Severity, Transition, quote};
-use millrace_net::{ClientTls, origin};
 
 const NOTIFIERS_MAX: usize = 64;
 

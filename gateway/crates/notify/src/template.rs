@@ -1,9 +1,8 @@
 //! Text with `{{field}}` in it. A field's value is escaped for the place that it goes to, so it stays text.
 
-use serde_json::Value;
-
 use millrace_model::text::printable;
 use millrace_model::{nearest, quote};
+use serde_json::Value;
 
 const FIELDS: [&str; 20] = [
     "summary",

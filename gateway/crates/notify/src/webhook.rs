@@ -6,13 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use hyper::Method;
 use hyper::header::{HeaderMap, HeaderValue};
+use millrace_model::settings::{Period, Problems};
+use millrace_net::{Backoff, HttpClient};
+use millrace_status::{Source, State};
 use serde_json::Value;
 
 use super::NotifySettings;
 use super::settings::Layout;
-use millrace_model::settings::{Period, Problems};
-use millrace_net::{Backoff, HttpClient};
-use millrace_status::{Source, State};
 
 const RETRY_FIRST: Duration = Duration::from_millis(500);
 const RETRY_MOST: Duration = Duration::from_secs(60);

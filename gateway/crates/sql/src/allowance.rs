@@ -1,9 +1,10 @@
 //! A query's or a view's part of the memory budget, which follows what it holds row by row.
 
-use super::Halt;
-use super::error::Flowed;
 use millrace_memory::{Memory, Purpose, Reservation};
 use millrace_model::settings::Size;
+
+use super::Halt;
+use super::error::Flowed;
 
 /// The budget is asked in steps of this, since each call takes its lock.
 const STEP_BYTES: usize = 16 << 10;

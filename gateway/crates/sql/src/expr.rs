@@ -2,10 +2,11 @@
 
 use std::cmp::Ordering;
 
+use millrace_model::Time;
+
 use super::flow::Aggregator;
 use super::function::{Function, like};
 use super::{Row, Type, Value};
-use millrace_model::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Comparison {

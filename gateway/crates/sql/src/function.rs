@@ -1,9 +1,10 @@
 //! The scalar functions, and LIKE.
 
+use millrace_model::Time;
+
 use super::Type::{self, Double, Integer, Text};
 use super::Value;
 use super::expr::Arithmetic;
-use millrace_model::Time;
 
 #[derive(Debug)]
 pub(super) struct Function {

@@ -22,9 +22,10 @@ pub use flow::{Flow, Mode, Output, Ranking, Record, Stamp};
 /// For [`stored_fields`].
 pub use millrace_model::codec;
 pub use parse::{parse, statement_end};
-pub use plan::{Catalog, Column, Plan, Relation, Source, plan, reading_row, set_point};
+pub use plan::{Catalog, Column, Plan, Relation, Source, plan, reading_row, set_reading};
 pub use stored::Stored;
-pub use syntax::{Create, Emit, Name, Select, Shape, Statement};
+pub(crate) use syntax::Emit;
+pub use syntax::{Create, Name, Select, Shape, Statement};
 pub use value::{Row, Type, Value, row_bytes};
 
 pub const STATEMENT_BYTES_MAX: usize = 64 << 10;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Value;
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
 use millrace_model::{Gap, Meta, Time};
+
+use super::Value;
 
 pub trait Stored: Sized {
     fn put(&self, out: &mut Vec<u8>);

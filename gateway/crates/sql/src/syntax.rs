@@ -1,8 +1,9 @@
 //! A statement as it was written, with the place of each part. Names are in lower case, and not yet looked up.
 
+use millrace_model::Selector;
+
 use super::Value;
 use super::expr::Op;
-use millrace_model::Selector;
 
 #[derive(Clone, Debug)]
 pub enum Statement {

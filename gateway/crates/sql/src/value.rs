@@ -4,9 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
-
 use millrace_model::{Meta, Time};
+use serde::{Serialize, Serializer};
 
 /// Text that an expression would make longer than this is NULL.
 const TEXT_BYTES_MAX: usize = 16 << 10;

@@ -7,10 +7,10 @@ mod throttle;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-
 pub use source::{Counters, Outage, RejectedPayload, Source, SourceKind, SourceReport, State};
 pub use throttle::Throttle;
 

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use millrace_model::{Receipt, Time};
 use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Throttle;
-use millrace_model::{Receipt, Time};
 
 const REJECTED_KEPT_MAX: usize = 10;
 const EXCERPT_BYTES_MAX: usize = 512;

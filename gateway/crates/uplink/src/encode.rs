@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use millrace_model::{Body, Changelog, Gap, MESSAGE_BYTES_MAX, Offset, Samples};
+use millrace_store::query::{CatalogRow, EventRow, HourlyRow};
 use serde::Serialize;
 use serde_json::json;
 
 use super::line::Lines;
 use super::record::{Record, SetAside, Topic};
 use super::settings::{Protocol, UplinkSettings};
-use millrace_model::{Body, Changelog, Gap, MESSAGE_BYTES_MAX, Offset, Samples};
-use millrace_store::query::{CatalogRow, EventRow, HourlyRow};
 
 /// `Ok(None)` for what this protocol has no form for.
 pub type Encoded = Result<Option<Record>, SetAside>;
@@ -66,7 +66,7 @@ impl Encoder {
         fill(record, |sensor, out| match (&self.lines, body) {
             (None, Body::Waveform(..)) => self.json(&With { row, more: SampleField { samples } }, out),
             (None, _) => self.json(row, out),
-            (Some(lines), Body::Reading(_, point)) => lines.reading(sensor, point, out),
+            (Some(lines), Body::Reading(_, reading)) => lines.reading(sensor, reading, out),
             (Some(lines), Body::Waveform(_, block)) => {
                 lines.waveform(sensor, (block, samples.ok_or("its samples have been evicted")?), MESSAGE_BYTES_MAX, out)
             }

@@ -4,18 +4,19 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use millrace_model::{Body, Gap, Kind, Kinds, Offset, Pattern, Selector, Span};
+use millrace_status::{Outage, Source};
+use millrace_store::query::{EventQuery, EventRow, HourlyRow, Page, Queried, QueryError, Reader, Step};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::encode::{Encoded, Encoder};
 use super::record::{Lane, Parcel};
 use super::settings::{Cargo, UplinkSettings};
-use millrace_model::{Body, Gap, Kind, Kinds, Offset, Pattern, Selector, Span};
-use millrace_status::{Outage, Source};
-use millrace_store::query::{EventQuery, EventRow, HourlyRow, Page, Queried, QueryError, Reader, Step};
 
 /// Sealed segments are read by columns, so a backlog goes much faster in large pages.
 const PAGE_EVENTS: usize = 20_000;

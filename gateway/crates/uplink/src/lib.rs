@@ -17,6 +17,10 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_net::{Backoff, Next, Supervisor};
+use millrace_status::{Source, SourceKind, State, Status};
+use millrace_store::engine::Engine;
+use millrace_store::query::Reader;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -28,10 +32,6 @@ use self::record::Lane;
 use self::settings::Cargo;
 pub use self::settings::UplinkSettings;
 use self::sink::Sink;
-use millrace_net::{Backoff, Next, Supervisor};
-use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::Engine;
-use millrace_store::query::Reader;
 
 /// Runs one uplink until it is stopped. Trouble shows on its source.
 pub async fn run(settings: UplinkSettings, engine: Engine, status: Status, stop: CancellationToken) {
@@ -59,7 +59,7 @@ async fn forward(
     source: &Arc<Source>,
     stop: &CancellationToken,
 ) -> Result<(), String> {
-    let (reader, cursors) = (&Reader::new(engine.published()), engine.cursors().map_err(|error| error.to_string())?);
+    let (reader, cursors) = (&Reader::new(engine.shared_state()), engine.cursors().map_err(|error| error.to_string())?);
     let bounds = reader.stream_id().and_then(|id| Ok((id.to_string(), reader.evicted_up_to()?, reader.offset()?)));
     let (stream_id, oldest, newest) = bounds.map_err(|error| error.to_string())?;
     let gateway = settings.gateway.clone().unwrap_or_else(host_name);

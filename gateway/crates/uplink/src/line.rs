@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use millrace_model::{AlertEvent, Block, Point, Quality, Samples, Time, quote};
+use millrace_model::{AlertEvent, Quality, Reading, Samples, Time, WaveBlock, quote};
 use millrace_store::query::HourlyRow;
 
 /// Line protocol has no escape for a backslash in a name, and takes a line that starts with `#` for a comment.
@@ -71,16 +71,16 @@ impl Lines {
         Ok(())
     }
 
-    pub fn reading(&self, sensor: &str, point: &Point, out: &mut Vec<u8>) -> Result<(), String> {
+    pub fn reading(&self, sensor: &str, reading: &Reading, out: &mut Vec<u8>) -> Result<(), String> {
         self.series(sensor, "", out)?;
-        if let Some(value) = point.value() {
+        if let Some(value) = reading.value() {
             number("value=", value, out);
         }
-        if let Quality::Uncertain(reason) | Quality::Bad(reason) = point.quality {
-            out.extend(point.value().map(|_| b','));
-            let _ = write!(out, "quality=\"{}\",reason=\"{}\"", point.quality.as_str(), reason.as_str());
+        if let Quality::Uncertain(reason) | Quality::Bad(reason) = reading.quality {
+            out.extend(reading.value().map(|_| b','));
+            let _ = write!(out, "quality=\"{}\",reason=\"{}\"", reading.quality.as_str(), reason.as_str());
         }
-        end(point.time, out);
+        end(reading.time, out);
         Ok(())
     }
 
@@ -88,7 +88,7 @@ impl Lines {
     pub fn waveform(
         &self,
         sensor: &str,
-        (block, samples): (&Block, &Samples),
+        (block, samples): (&WaveBlock, &Samples),
         bytes_max: usize,
         out: &mut Vec<u8>,
     ) -> Result<(), String> {

@@ -4,14 +4,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use super::record::Lane;
-use super::settings::{Cargo, Start, UplinkSettings};
 use millrace_model::Offset;
 use millrace_status::Source;
 use millrace_store::query::Reader;
 use millrace_store::stream::Cursors;
+use parking_lot::Mutex;
+
+use super::record::Lane;
+use super::settings::{Cargo, Start, UplinkSettings};
 
 const LANES: [(Lane, &str); 3] = [(Lane::Events, "events"), (Lane::Hourly, "hourly"), (Lane::Catalog, "catalog")];
 const LAG_INTERVAL: Duration = Duration::from_millis(500);

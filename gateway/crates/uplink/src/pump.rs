@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_net::Backoff;
+use millrace_status::{Source, State};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::progress::Progress;
 use super::record::Parcel;
 use super::sink::{Failure, Sink, Tally};
-use millrace_net::Backoff;
-use millrace_status::{Source, State};
 
 const RETRY_FIRST: Duration = Duration::from_millis(500);
 const RETRY_MOST: Duration = Duration::from_secs(30);

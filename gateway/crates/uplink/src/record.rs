@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-
 use millrace_model::Offset;
 use millrace_status::Source;
 

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use millrace_model::settings::{Period, Problems, Secret, Size};
+use millrace_model::{Selector, check_name, quote};
+use millrace_net::mqtt::Version;
+use millrace_net::{ClientTls, Login};
 use serde::Deserialize;
 use url::Url;
 
 use super::line;
 use super::sink::Sink;
-use millrace_model::settings::{Period, Problems, Secret, Size};
-use millrace_model::{Selector, check_name, quote};
-use millrace_net::mqtt::Version;
-use millrace_net::{ClientTls, Login};
 
 /// What an uplink can send: the stream's kinds of event, and rows of the hourly table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use millrace_decode::line_protocol;
+use millrace_model::settings::Problems;
+use millrace_model::{Batch, Body, Event, Quality, Reading, Reason, SensorId, SensorInfo, StreamId, Time};
+use millrace_store::disk::{SimulatedDisk, Volume, WriteFault};
+use millrace_store::query::EventRow;
+use millrace_store::stream::Cursors;
 use serde_json::{Value, json};
 
 use super::UplinkSettings;
 use super::encode::Encoder;
 use super::progress::Progress;
 use super::record::Lane;
-use millrace_decode::line_protocol;
-use millrace_model::settings::Problems;
-use millrace_model::{Batch, Body, Event, Point, Quality, Reason, SensorId, SensorInfo, StreamId, Time};
-use millrace_store::disk::{Fault, SimulatedDisk, Volume};
-use millrace_store::query::EventRow;
-use millrace_store::stream::Cursors;
 
 const INFLUX: &str = "url = 'http://host/write'";
 
@@ -25,7 +25,7 @@ fn reading(sensor: &str, value: f64, quality: Quality) -> EventRow {
     let (id, time) = (SensorId(0), Time(1_772_442_000_000_000_001));
     let sensor =
         SensorInfo { id, name: sensor.into(), meta: Arc::default(), declared: None, reported: None, feature: false };
-    let body = Body::Reading(id, Point { offset: 7, time, raw: value, quality, claimed: None });
+    let body = Body::Reading(id, Reading { offset: 7, time, raw: value, quality, claimed: None });
     EventRow { event: Event { offset: 7, arrived: time, message: 7, body }, sensor: Some(Arc::new(sensor)) }
 }
 
@@ -91,7 +91,7 @@ fn a_crash_during_a_save_never_looks_like_a_start_in_mid_stream() {
         let progress = open();
         progress.advance(Lane::Catalog, 0);
         progress.advance(Lane::Events, 7);
-        disk.fail(nth, Fault::Dead);
+        disk.fail(nth, WriteFault::Dead);
         let finished = progress.write().is_ok();
         disk.kill_process();
         let found = [Lane::Events, Lane::Catalog].map(|lane| open().get(lane));

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use millrace_model::{Offset, Time, catch_panic};
+use millrace_sql::{self as sql, Catalog, Create, Name, Plan, Relation, Row, Select, Shape, Statement, Type, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::error::Done;
-use super::kept::Kept;
+use super::kept::MaterializedView;
 use super::table::{Losses, heading};
 use super::{Shared, SqlError, Table, Views};
-use millrace_model::{Offset, Time, catch_panic};
-use millrace_sql::{self as sql, Catalog, Create, Name, Plan, Relation, Row, Select, Shape, Statement, Type, Value};
 
 /// The `kind` of a view's definition events. Their body is `{"sql": "CREATE …"}`.
 pub(super) const KIND: &str = "view";
@@ -22,7 +22,7 @@ pub(super) struct Definitions {
     /// Each view's event and text.
     pub stated: BTreeMap<String, (Offset, String)>,
     pub catalog: Catalog,
-    pub kept: BTreeMap<String, Arc<Kept>>,
+    pub kept: BTreeMap<String, Arc<MaterializedView>>,
 }
 
 /// Whether the view needs keeping, rather than being written out in the queries that read it.
@@ -56,7 +56,10 @@ impl Shared {
             let id = xxh3_64(format!("{STORED_FORMAT} {} {offsets:?}", events.stream_id).as_bytes());
             let defined_at = offsets.into_iter().max().unwrap_or_default();
             let same = current.kept.get(name).filter(|kept| kept.id == id).cloned();
-            new.kept.insert(name.clone(), same.unwrap_or_else(|| Arc::new(Kept::new(id, view, plan, defined_at))));
+            new.kept.insert(
+                name.clone(),
+                same.unwrap_or_else(|| Arc::new(MaterializedView::new(id, view, plan, defined_at))),
+            );
         }
         for (name, kept) in &current.kept {
             if new.kept.get(name).is_none_or(|successor| successor.id != kept.id) {

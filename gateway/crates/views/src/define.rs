@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use millrace_model::{Definition, Offset, Panic, Time};
+use millrace_sql::{self as sql, Catalog, Create, Halt, Mistake, Name, Plan, Relation, Shape, Type, Value};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::catalog::{KIND, is_kept};
 use super::error::Done;
 use super::{KEPT_VIEWS_MAX, SqlError, Table, VIEWS_MAX, Views, publish};
-use millrace_model::{Definition, Offset, Panic, Time};
-use millrace_sql::{self as sql, Catalog, Create, Halt, Mistake, Name, Plan, Relation, Shape, Type, Value};
 
 /// Plans one view, and checks that it is what it says it is.
 fn check_view(view: &Create, catalog: &Catalog) -> Result<Plan, Mistake> {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::{Paging, SqlError, Views};
 use millrace_memory::Purpose;
 use millrace_model::settings::Size;
 use millrace_model::{Batch, Hint, NewReading, Time};
 use millrace_sql::{Row, Statement, Value, parse};
 use millrace_status::{SourceKind, State, Status};
-use millrace_store::disk::{Fault, SimulatedDisk};
+use millrace_store::disk::{SimulatedDisk, WriteFault};
 use millrace_store::engine::{Engine, StoreSettings, Urgency};
+
+use super::{Paging, SqlError, Views};
 
 const QUERY: &str = "SELECT sensor, count(*) AS n, sum(value) AS total FROM readings GROUP BY sensor";
 
@@ -87,10 +88,10 @@ async fn a_view_counts_each_reading_once_wherever_the_power_is_cut() {
             assert!(store.write(round * 100..round * 100 + 100, &mut random).await);
             store.rows("SELECT * FROM totals").await;
             // Stopping stores the views, so the fault lands in their checkpoint or just after it.
-            disk.fail(random.u64(1..25), Fault::Dead);
+            disk.fail(random.u64(1..25), WriteFault::Dead);
             store.views.stop();
             struck += u32::from(disk.has_failed());
-            disk.fail(1, Fault::Dead);
+            disk.fail(1, WriteFault::Dead);
             store.stop();
             disk.cut_power();
             store = Store::open(&disk);
@@ -107,7 +108,7 @@ async fn a_view_recovers_from_a_full_disk_without_a_restart() {
     let store = Store::open(&disk);
     assert!(store.write(0..100, &mut random).await);
     // The definition fits in the log's allocated space, but the views' file cannot be made.
-    disk.fail(1, Fault::Full);
+    disk.fail(1, WriteFault::Full);
     assert!(store.define("totals").await || disk.has_failed());
     eventually("the disk to refuse a write", async || disk.has_failed().then_some(())).await;
     disk.heal();
@@ -127,7 +128,7 @@ async fn a_view_that_keeps_up_with_a_turning_ring_misses_nothing_after_a_power_c
         written += 20_000;
         store.rows("SELECT * FROM totals").await;
     }
-    disk.fail(1, Fault::Dead);
+    disk.fail(1, WriteFault::Dead);
     store.stop();
     disk.cut_power();
     let store = Store::open(&disk);

@@ -5,8 +5,15 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use millrace_model::codec::{Corrupt, Input, append_checksum, checked};
+use millrace_model::{Span, Time, catch_panic};
+use millrace_sql::{Row, Stored};
+use millrace_store::disk::{Folder, SimulatedDisk, Unreadable, Volume};
+use millrace_store::engine::{OpenError, Verdict};
+use millrace_store::tables::{Revoker, TableError, open_database};
 use parking_lot::Mutex;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 
@@ -14,17 +21,11 @@ use super::SqlError;
 use super::error::Done;
 use super::kept::Changes;
 use super::sources::Entry;
-use millrace_model::codec::{Corrupt, Input, append_checksum, checked};
-use millrace_model::{Span, Time, catch_panic};
-use millrace_sql::{Row, Stored};
-use millrace_store::disk::{Folder, SimulatedDisk, Unreadable, Volume};
-use millrace_store::engine::{OpenError, Verdict};
-use millrace_store::tables::{Revoker, TableError, open_database};
 
 /// The start of a row's window, or 0 without one, and its key in stored form.
 pub(super) type RowKey = (Time, Vec<u8>);
 /// `None` while there is no file.
-pub(super) type Reading = Option<ReadTransaction>;
+pub(super) type FileSnapshot = Option<ReadTransaction>;
 type Filed<T> = Result<T, TableError>;
 type Bytes = &'static [u8];
 
@@ -113,7 +114,7 @@ impl ViewFile {
         Ok(Opened { database, revoker, is_writable })
     }
 
-    fn open_to_read(&self) -> Filed<Reading> {
+    fn open_to_read(&self) -> Filed<FileSnapshot> {
         let mut opened = self.opened.lock();
         if opened.is_none() && self.volume.open_if_present(NAME)?.is_some() {
             *opened = Some(match ViewFile::open(&self.volume, true) {
@@ -166,7 +167,7 @@ impl ViewFile {
         Ok(())
     }
 
-    pub fn begin_read(&self) -> Done<Reading> {
+    pub fn begin_read(&self) -> Done<FileSnapshot> {
         self.guarded(|| {
             let read = self.open_to_read()?;
             // A crash may have come before the first commit.
@@ -174,7 +175,13 @@ impl ViewFile {
         })
     }
 
-    pub fn rows(&self, read: &Reading, id: u64, span: Span, mut visit: impl FnMut(&RowKey, &[u8]) -> Done) -> Done {
+    pub fn rows(
+        &self,
+        read: &FileSnapshot,
+        id: u64,
+        span: Span,
+        mut visit: impl FnMut(&RowKey, &[u8]) -> Done,
+    ) -> Done {
         let Some(read) = read.as_ref().filter(|_| !span.is_empty()) else { return Ok(()) };
         let table = self.guarded(|| Ok(read.open_table(ROWS)?))?;
         let mut range = self.guarded(|| Ok(table.range((id, span.min.0, &[][..])..)?))?;

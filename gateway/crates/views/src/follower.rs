@@ -4,16 +4,17 @@
 
 use std::ops::ControlFlow;
 
+use millrace_model::{
+    Body, CatalogChange, Changelog, Event, Kind, Kinds, Matcher, Offset, Reading, Selector, SensorId, SensorMap, Span,
+    Time,
+};
+use millrace_sql::{Allowance, Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_reading};
+use millrace_store::query::{Queried, QueryError, Reader, Stretch};
+use millrace_store::tables::Tables;
+
 use super::error::Done;
 use super::sources::{alert_entry, feed_entry, latest_entry, sensor_entry};
 use super::table::Losses;
-use millrace_model::{
-    Body, CatalogChange, Changelog, Event, Kind, Kinds, Matcher, Offset, Point, Selector, SensorId, SensorMap, Span,
-    Time,
-};
-use millrace_sql::{Allowance, Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_point};
-use millrace_store::query::{Queried, QueryError, Reader, Stretch};
-use millrace_store::tables::Tables;
 
 /// About what it keeps for each sensor whose readings matter, and for each sensor and open alert of its fold.
 const ROW_BYTES: usize = 256;
@@ -198,7 +199,7 @@ impl Follower {
             fed?;
         }
         match &event.body {
-            Body::Reading(id, point) => self.feed_reading(*id, point, event.arrived, out),
+            Body::Reading(id, reading) => self.feed_reading(*id, reading, event.arrived, out),
             _ => Ok(()),
         }
     }
@@ -225,10 +226,10 @@ impl Follower {
         }
     }
 
-    fn feed_reading(&mut self, id: SensorId, point: &Point, arrived: Time, out: &mut Output) -> Result<(), Halt> {
+    fn feed_reading(&mut self, id: SensorId, reading: &Reading, arrived: Time, out: &mut Output) -> Result<(), Halt> {
         let Some(row) = self.rows.get_mut(id.index()) else { return Ok(()) };
-        set_point(row, point);
-        let stamp = &Stamp { sensor: row[0].clone(), time: point.time, offset: point.offset, arrived };
+        set_reading(row, reading);
+        let stamp = &Stamp { sensor: row[0].clone(), time: reading.time, offset: reading.offset, arrived };
         for index in (0..self.selectors.len()).rev() {
             if self.flow.plan().sources[index].relation == Relation::Readings {
                 self.flow.feed(index, Record { key: &[], row: Some(row), stamp }, out)?;

@@ -6,16 +6,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::error::Done;
-use super::kept::Kept;
-use super::retention::Now;
-use super::running::{Running, Stepped};
-use super::{Shared, SqlError};
 use millrace_model::settings::Size;
 use millrace_model::{Offset, catch_panic};
 use millrace_net::Restarts;
 use millrace_status::{SourceKind, State};
 use millrace_store::tables::TableError;
+
+use super::error::Done;
+use super::kept::MaterializedView;
+use super::retention::Now;
+use super::running::{Running, Stepped};
+use super::{Shared, SqlError};
 
 /// Views that nobody waits for are moved on this often, in stretches that are cheaper than single commits.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,11 +27,11 @@ const FRESH_BYTES_MAX: u64 = 4 << 20;
 const FRESH_MEMORY_BYTES_MAX: usize = 8 << 20;
 const UNSTORED_EVENTS_MAX: u64 = 20_000_000;
 
-struct Keeper<'a> {
+struct ViewWorker<'a> {
     shared: &'a Shared,
     running: Vec<Running>,
     /// All that should be running, by id.
-    wanted: BTreeMap<u64, Arc<Kept>>,
+    wanted: BTreeMap<u64, Arc<MaterializedView>>,
     /// Of each view that has been in trouble.
     restarts: BTreeMap<u64, Restarts>,
     stored_at: Instant,
@@ -44,7 +45,7 @@ fn contained<T>(work: impl FnOnce() -> Done<T>) -> Done<T> {
 }
 
 pub(super) fn run(shared: &Shared) {
-    let mut keeper = Keeper {
+    let mut keeper = ViewWorker {
         shared,
         running: Vec::new(),
         wanted: BTreeMap::new(),
@@ -70,7 +71,7 @@ pub(super) fn run(shared: &Shared) {
     shared.file.close();
 }
 
-impl Keeper<'_> {
+impl ViewWorker<'_> {
     /// Returns whether there is more to do at once. An error is one that all views share.
     fn turn(&mut self) -> Done<bool> {
         self.reconcile()?;
@@ -161,7 +162,7 @@ impl Keeper<'_> {
         }
     }
 
-    fn is_pausing(&self, kept: &Kept) -> bool {
+    fn is_pausing(&self, kept: &MaterializedView) -> bool {
         self.restarts.get(&kept.id).is_some_and(|restarts| !restarts.pause().is_zero())
     }
 
@@ -173,7 +174,7 @@ impl Keeper<'_> {
         }
     }
 
-    fn set_back(&mut self, kept: &Kept, error: &SqlError) {
+    fn set_back(&mut self, kept: &MaterializedView, error: &SqlError) {
         kept.shown.lock().withdraw();
         if self.shared.stop.is_cancelled() {
             return;

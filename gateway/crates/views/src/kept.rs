@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use millrace_memory::Purpose;
+use millrace_model::{Offset, Span, Time};
+use millrace_sql::{Allowance, Create, Halt, Plan, Value};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::error::Done;
-use super::file::{self, Reading, RowKey};
+use super::file::{self, FileSnapshot, RowKey};
 use super::sources::Entry;
 use super::stride::Stride;
 use super::table::Losses;
 use super::{Shared, SqlError, VIEW_STATE_BYTES_MAX};
-use millrace_memory::Purpose;
-use millrace_model::{Offset, Span, Time};
-use millrace_sql::{Allowance, Create, Halt, Plan, Value};
 
 /// Rows in their stored form; `None` is a deletion.
 pub(super) type Changes = BTreeMap<RowKey, Option<Vec<u8>>>;
@@ -23,7 +23,7 @@ pub(super) const ENTRY_BYTES: usize = 128;
 /// Asked now and then whether to go on waiting.
 type Patience<'a> = &'a dyn Fn() -> Result<(), Halt>;
 
-pub(super) struct Kept {
+pub(super) struct MaterializedView {
     /// Tells it from every other view, and from its own earlier definitions.
     pub id: u64,
     pub name: String,
@@ -104,9 +104,9 @@ impl Shown {
     }
 }
 
-impl Kept {
-    pub fn new(id: u64, view: &Create, plan: Plan, defined_at: Offset) -> Kept {
-        Kept {
+impl MaterializedView {
+    pub fn new(id: u64, view: &Create, plan: Plan, defined_at: Offset) -> MaterializedView {
+        MaterializedView {
             id,
             name: view.name.text.clone(),
             plan: Arc::new(plan),
@@ -158,7 +158,7 @@ impl Kept {
 
     /// Its rows at `offset` or later. If it `follows`, every change after them is collected.
     pub fn snapshot(
-        self: &Arc<Kept>,
+        self: &Arc<MaterializedView>,
         shared: &Shared,
         offset: Offset,
         follows: bool,
@@ -179,7 +179,7 @@ impl Kept {
 
 pub(super) struct Snapshot {
     id: u64,
-    stored: Reading,
+    stored: FileSnapshot,
     fresh: Arc<Changes>,
     floor: Option<Time>,
     pub losses: Losses,
@@ -213,7 +213,7 @@ impl Snapshot {
 }
 
 pub(super) struct Subscription {
-    kept: Arc<Kept>,
+    kept: Arc<MaterializedView>,
     waiting: Arc<Mutex<Backlog>>,
     /// The rows that the query has, so that those which retention takes can be deleted from it.
     fed: BTreeSet<RowKey>,

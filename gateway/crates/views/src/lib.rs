@@ -28,24 +28,22 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
-
 use catalog::Definitions;
 pub use error::SqlError;
 use file::ViewFile;
 pub use file::verify;
-pub use pull::Paging;
-pub use push::{Push, Update};
-pub use table::{Key, Named, Table};
-
 use millrace_memory::Purpose;
 use millrace_sql::{Allowance, Halt};
 use millrace_status::Status;
 use millrace_store::engine::{Engine, Limits, StoreSettings};
 use millrace_store::query::Reader;
+use parking_lot::{Condvar, Mutex};
+pub use pull::Paging;
+pub use push::{Push, Update};
+pub use table::{Key, Named, Table};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 /// For a pull query, a push query's snapshot, and any one step of a push query or a view.
 const RUNNING_TIME_MAX: Duration = Duration::from_secs(60);
@@ -91,7 +89,7 @@ pub struct Views {
 impl Views {
     /// Starts the thread that keeps the views. Call it within the runtime.
     pub fn start(engine: &Engine, store: &StoreSettings, status: Status) -> std::io::Result<Views> {
-        let published = engine.published();
+        let published = engine.shared_state();
         let shared = Arc::new(Shared {
             engine: engine.clone(),
             status,

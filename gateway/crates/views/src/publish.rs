@@ -6,15 +6,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::error::Done;
-use super::kept::Kept;
-use super::{Shared, stride};
 use millrace_model::{Batch, Definition, Hint, NewReading, Offset, Pattern, Reason, Time};
 use millrace_sql::{Halt, Plan, Record, Type, Value};
 use millrace_status::Source;
 use millrace_store::engine::{Inlet, Urgency};
+use serde::{Deserialize, Serialize};
+
+use super::error::Done;
+use super::kept::MaterializedView;
+use super::{Shared, stride};
 
 /// The `kind` of the definition events that hold cursors, by the view's name.
 const CURSOR_KIND: &str = "view_cursor";
@@ -101,7 +101,7 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub fn open(shared: &Shared, view: &Kept, source: Arc<Source>) -> Done<Publisher> {
+    pub fn open(shared: &Shared, view: &MaterializedView, source: Arc<Source>) -> Done<Publisher> {
         let stored = stored_cursor(shared, &view.name)?;
         let stored = stored.and_then(|stored| Cursor::deserialize(stored.body.as_ref()?).ok());
         let fresh = Cursor { defined_at: view.defined_at, offset: 0, passed_ns: 0 };
@@ -142,7 +142,7 @@ impl Publisher {
         }
         let mut batch = std::mem::take(&mut self.batch);
         // What comes of readings from before the view is history, and runs no rules. It is as young as they are.
-        batch.history = offset < self.cursor.defined_at;
+        batch.is_backfill = offset < self.cursor.defined_at;
         batch.evict = true;
         let body = Some(serde_json::json!(self.cursor));
         batch.source_cursor = Some(Definition { kind: CURSOR_KIND.to_owned(), name: self.name.clone(), body });

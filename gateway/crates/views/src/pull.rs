@@ -5,14 +5,6 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use tokio_util::sync::CancellationToken;
-
-use super::catalog::Definitions;
-use super::error::Done;
-use super::follower::Follower;
-use super::sources::Feeding;
-use super::table::{Losses, heading};
-use super::{QUERY_STATE_BYTES_MAX, SqlError, Table, Views, watchdog};
 use millrace_memory::Purpose;
 use millrace_model::codec::{append_checksum, checked};
 use millrace_model::{Offset, Time, quote};
@@ -21,6 +13,14 @@ use millrace_sql::{
     stored_fields,
 };
 use millrace_store::query::{Page, QueryError};
+use tokio_util::sync::CancellationToken;
+
+use super::catalog::Definitions;
+use super::error::Done;
+use super::follower::Follower;
+use super::sources::Feeding;
+use super::table::{Losses, heading};
+use super::{QUERY_STATE_BYTES_MAX, SqlError, Table, Views, watchdog};
 
 #[derive(Clone, Debug, Default)]
 pub struct Paging {

@@ -4,6 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_memory::Purpose;
+use millrace_model::{Gap, Offset, Span, Time};
+use millrace_sql::{
+    self as sql, Allowance, Flow, Halt, Mistake, Mode, Record, Relation, Row, Select, Stored, Type, row_bytes,
+};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -14,11 +19,6 @@ use super::follower::Follower;
 use super::sources::{Feeding, Place};
 use super::table::{Key, Losses, heading, names_bytes};
 use super::{PUSH_QUERIES_MAX, QUERY_STATE_BYTES_MAX, Shared, SqlError, Table, Views, watchdog};
-use millrace_memory::Purpose;
-use millrace_model::{Gap, Offset, Span, Time};
-use millrace_sql::{
-    self as sql, Allowance, Flow, Halt, Mistake, Mode, Record, Relation, Row, Select, Stored, Type, row_bytes,
-};
 
 /// The most events that one step reads.
 const STEP_EVENTS_MAX: u64 = 1 << 15;

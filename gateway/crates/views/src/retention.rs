@@ -89,9 +89,10 @@ impl RetentionClock {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use millrace_model::codec::Input;
     use millrace_sql::Stored;
+
+    use super::*;
 
     const START: i64 = 1_900_000_000;
     const RETENTION_S: i64 = 1000;

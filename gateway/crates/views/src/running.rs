@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use super::error::Done;
-use super::file::{Writing, stored_bytes, stored_row};
-use super::follower::Follower;
-use super::kept::{Changes, ENTRY_BYTES, Kept};
-use super::publish::{Cursor, Publisher};
-use super::retention::{Now, RetentionClock};
-use super::table::Losses;
-use super::{Shared, VIEW_STATE_BYTES_MAX, stride, watchdog};
 use millrace_memory::Purpose;
 use millrace_model::codec::{Corrupt, Decoded, Input};
 use millrace_model::{Offset, Time};
 use millrace_sql::{Allowance, Flow, Halt, Mode, Record, Stored, Value, stored_fields};
 use millrace_status::{Source, SourceKind, State};
 use millrace_store::tables::TableError;
+
+use super::error::Done;
+use super::file::{Writing, stored_bytes, stored_row};
+use super::follower::Follower;
+use super::kept::{Changes, ENTRY_BYTES, MaterializedView};
+use super::publish::{Cursor, Publisher};
+use super::retention::{Now, RetentionClock};
+use super::table::Losses;
+use super::{Shared, VIEW_STATE_BYTES_MAX, stride, watchdog};
 
 /// What is stored with a view's state.
 #[derive(Clone, Copy, Default)]
@@ -56,7 +57,7 @@ pub(super) enum Stepped {
 }
 
 pub(super) struct Running {
-    pub kept: Arc<Kept>,
+    pub kept: Arc<MaterializedView>,
     pub source: Arc<Source>,
     follower: Follower,
     publisher: Option<Publisher>,
@@ -77,7 +78,7 @@ pub(super) struct Running {
 
 impl Running {
     /// From its last checkpoint, or else from the start of what is retained.
-    pub fn start(shared: &Shared, kept: &Arc<Kept>) -> Done<Running> {
+    pub fn start(shared: &Shared, kept: &Arc<MaterializedView>) -> Done<Running> {
         kept.shown.lock().withdraw();
         let new_flow =
             || Flow::new(kept.plan.clone(), Mode::View, VIEW_STATE_BYTES_MAX, shared.allowance(Purpose::Views));

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use millrace_model::{Alert, Offset, Reading, SensorInfo, Span, Time};
+use millrace_sql::{Flow, Halt, Output, Record, Relation, Row, Source, Stamp, Value, reading_row, set_reading};
+use millrace_store::query::{AlertQuery, Answer, Changes, HourlyRow, Page, Queried, Reader, ReadingRow};
 use serde::Serialize;
 
 use super::catalog::Definitions;
@@ -9,9 +12,6 @@ use super::error::Done;
 use super::kept::Subscription;
 use super::table::Losses;
 use super::{Shared, SqlError};
-use millrace_model::{Alert, Offset, Point, SensorInfo, Span, Time};
-use millrace_sql::{Flow, Halt, Output, Record, Relation, Row, Source, Stamp, Value, reading_row, set_point};
-use millrace_store::query::{AlertQuery, Answer, Changes, HourlyRow, Page, Queried, Reader, ReadingRow};
 
 const PAGE_ROWS: usize = 50_000;
 /// About what a changed row takes between being looked up and being fed.
@@ -20,10 +20,10 @@ const CHANGE_BYTES: usize = 400;
 /// A table's row by its key; `None` deletes.
 pub(super) type Entry = (Row, Option<Row>);
 
-pub(super) fn latest_entry(sensor: &SensorInfo, point: Option<&Point>) -> Entry {
-    let row = point.map(|point| {
+pub(super) fn latest_entry(sensor: &SensorInfo, reading: Option<&Reading>) -> Entry {
+    let row = reading.map(|reading| {
         let mut row = reading_row(sensor);
-        set_point(&mut row, point);
+        set_reading(&mut row, reading);
         row
     });
     (vec![Value::Text(sensor.name.clone())], row)
@@ -62,7 +62,7 @@ pub(super) fn alert_entry(alert: &Alert) -> Entry {
 }
 
 fn reading_entry(row: &ReadingRow) -> Entry {
-    latest_entry(&row.sensor, Some(&row.point))
+    latest_entry(&row.sensor, Some(&row.reading))
 }
 
 fn hour_entry(row: &HourlyRow) -> Entry {

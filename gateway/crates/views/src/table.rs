@@ -1,11 +1,10 @@
 //! What a statement answers, and its JSON.
 
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
-
 use millrace_model::{Gap, Offset, StreamId, Time};
 use millrace_sql::{Allowance, Halt, Row, Type, Value, row_bytes, stored_fields};
 use millrace_store::query::Answer;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
 /// What an answer may lack.
 #[derive(Clone, Debug, Default)]

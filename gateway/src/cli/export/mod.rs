@@ -7,15 +7,15 @@ mod wave;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+use millrace_model::text::printable_json;
+use millrace_model::{Time, TimeError};
+use pages::Query;
 use serde_json::value::RawValue;
 
 use super::Failure;
 use super::client::Remote;
 use super::output::replace_file;
 use super::progress::bytes_bar;
-use millrace_model::text::printable_json;
-use millrace_model::{Time, TimeError};
-use pages::Query;
 
 #[derive(clap::Args)]
 pub struct Export {

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use millrace_model::Time;
 use parquet::basic::{Compression, Encoding};
 use parquet::data_type::{ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
 use parquet::errors::ParquetError;
@@ -12,7 +13,6 @@ use serde::Deserialize;
 
 use super::pages::Query;
 use crate::cli::Failure;
-use millrace_model::Time;
 
 const ROWS_PER_GROUP: usize = 100_000;
 const SCHEMA: &str = "message readings {

@@ -5,13 +5,13 @@
 use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
+use millrace_decode::point::Type;
+use millrace_model::{Time, quote};
 use serde::Deserialize;
 
 use super::pages::Query;
 use crate::cli::Failure;
 use crate::cli::wav::{self, Notes};
-use millrace_decode::point::Type;
-use millrace_model::{Time, quote};
 
 /// Their times are kept in memory, and in the file.
 const BLOCKS_MAX: usize = 1_000_000;

@@ -2,11 +2,12 @@
 
 use std::io;
 
-use super::{Import, Input, Upload};
-use crate::cli::Failure;
 use millrace_decode::text::{Lines, legacy_text};
 use millrace_decode::{is_indented_json, with_exact_times};
 use millrace_model::MESSAGE_BYTES_MAX;
+
+use super::{Import, Input, Upload};
+use crate::cli::Failure;
 
 /// So that a line fits into one request beside those before it.
 const LINE_BYTES_MAX: usize = MESSAGE_BYTES_MAX - (2 << 20);

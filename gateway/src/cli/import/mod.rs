@@ -14,10 +14,6 @@ use std::path::{Path, PathBuf};
 
 use encoding_rs::Encoding;
 use indicatif::ProgressBar;
-
-use super::Failure;
-use super::client::Remote;
-use super::progress::bytes_bar;
 use millrace_decode::Precision;
 use millrace_decode::calendar::{DateOrder, Style, Zone};
 use millrace_decode::csv::{DecimalMark, Delimiter};
@@ -25,6 +21,10 @@ use millrace_decode::text::{self, Lines};
 use millrace_model::text::printable;
 use millrace_model::{Time, check_name};
 use upload::Upload;
+
+use super::Failure;
+use super::client::Remote;
+use super::progress::bytes_bar;
 
 #[derive(clap::Args)]
 pub struct Import {

@@ -2,6 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use millrace_decode::with_exact_times;
+use millrace_model::Time;
 use parquet::basic::LogicalType;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::{Field, Row};
@@ -9,8 +11,6 @@ use serde_json::Value;
 
 use super::{Import, Input, Upload};
 use crate::cli::Failure;
-use millrace_decode::with_exact_times;
-use millrace_model::Time;
 
 pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<(), Failure> {
     // The parquet crate meets some damage, and some types, with a panic.

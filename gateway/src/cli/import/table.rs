@@ -2,10 +2,11 @@
 
 use std::io::Write;
 
-use super::{Import, Input, Upload};
-use crate::cli::Failure;
 use millrace_decode::csv::{Asker, Options, Table};
 use millrace_model::{Batch, Item, NewReading, quote};
+
+use super::{Import, Input, Upload};
+use crate::cli::Failure;
 
 pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<(), Failure> {
     let Import { delimiter, decimal, encoding, .. } = *flags;

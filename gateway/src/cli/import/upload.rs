@@ -3,12 +3,12 @@
 use std::io::Write;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
+use millrace_model::Receipt;
 use serde::Deserialize;
 
 use super::Input;
 use crate::cli::Failure;
 use crate::cli::client::Client;
-use millrace_model::Receipt;
 
 const PIECE_BYTES: usize = 1 << 20;
 /// Rejections past these are only counted.

@@ -3,14 +3,14 @@
 use std::io::{Read, Seek, SeekFrom};
 use std::time::{Duration, SystemTime};
 
+use millrace_decode::calendar::Style;
+use millrace_decode::point::{Format, Order, Type};
+use millrace_model::{Samples, Time};
 use millrace_shim::frame::{self, Block};
 
 use super::{Import, Input, Upload};
 use crate::cli::Failure;
 use crate::cli::wav::{Header, Notes};
-use millrace_decode::calendar::Style;
-use millrace_decode::point::{Format, Order, Type};
-use millrace_model::{Samples, Time};
 
 /// Blocks are a second long, unless that is more than this in all channels together.
 const BLOCK_SAMPLES_MAX: u64 = 1 << 19;

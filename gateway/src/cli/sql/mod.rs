@@ -6,6 +6,9 @@ mod prompt;
 use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::sync::Arc;
 
+use millrace_sql::{STATEMENT_BYTES_MAX, Statement, parse, statement_end};
+use print::{Format, Printer};
+use prompt::Prompt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -14,9 +17,6 @@ use tokio::sync::mpsc::{self, Sender};
 
 use super::Failure;
 use super::client::{Client, Remote};
-use millrace_sql::{STATEMENT_BYTES_MAX, Statement, parse, statement_end};
-use print::{Format, Printer};
-use prompt::Prompt;
 
 const PAGE_ROWS: &str = "100000";
 

@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use console::measure_text_width;
+use millrace_http::guard_cell;
+use millrace_model::text::printable_json;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Cells, Failure, Page};
-use millrace_http::guard_cell;
-use millrace_model::text::printable_json;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Format {

@@ -9,10 +9,10 @@ use std::str::FromStr;
 
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use millrace_model::{Time, quote};
 use serde::Deserialize;
 
 use super::epoch::{self, Precision};
-use millrace_model::{Time, quote};
 
 /// An IANA time zone, or a fixed offset such as `+01:00`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

@@ -5,8 +5,9 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use crate::text::{Lines, legacy_text};
 use millrace_model::text::looks_like_formula;
+
+use crate::text::{Lines, legacy_text};
 
 pub const LINE_BYTES_MAX: usize = 1 << 20;
 /// How far a quoted cell may run on past its line.

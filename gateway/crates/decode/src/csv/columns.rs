@@ -1,11 +1,12 @@
 //! What each column of a table is for, told from its name and from its first cells.
 
+use millrace_model::quote;
+
 use super::Options;
 use super::cells::{Row, unguard};
 use super::header::{Start, TIME_NAMES, is_among, is_data, is_date, is_units, key};
 use super::number::Cell;
 use crate::calendar::Style;
-use millrace_model::quote;
 
 const SENSOR_NAMES: &str = "sensor sensorid sensorname name tag tagname channel metric point messstelle";
 const VALUE_NAMES: &str = "value reading wert messwert valeur valor valore waarde";

@@ -1,7 +1,6 @@
 //! Places the local times of the hour that comes twice, by the order of a file's rows.
 
 use foldhash::HashMap;
-
 use millrace_model::Time;
 
 const SENSORS_MAX: usize = 100_000;

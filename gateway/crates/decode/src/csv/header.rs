@@ -1,9 +1,10 @@
 //! Finds the header among a file's first rows, under whatever title stands above it.
 
+use millrace_model::Time;
+
 use super::cells::Row;
 use super::number::Cell;
 use crate::calendar::{Moment, Style, Unreadable};
-use millrace_model::Time;
 
 pub const TIME_NAMES: &str = "time timestamp ts date datetime dateandtime epoch unixtime zeit uhrzeit zeitstempel \
     zeitpunkt datum datumzeit datumuhrzeit heure horodatage dateheure fecha hora fechahora tijd";

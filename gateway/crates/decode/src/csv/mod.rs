@@ -13,22 +13,22 @@ mod survey;
 
 use std::io::{self, Read};
 
-pub use super::calendar::Asker;
-pub use number::DecimalMark;
-pub use options::{Delimiter, Options};
-
-use super::calendar::Moment;
-use super::panics::contain;
-use super::plain::quality_from_words;
-use super::sink::{Sink, join};
-use super::text::Lines;
 pub use cells::unguard;
 use cells::{LINE_BYTES_MAX, Row};
 use columns::{Role, Series};
 use fold::Folds;
 use millrace_model::{Batch, Hint, NewReading, Quality, Time, quote};
 use number::Cell;
+pub use number::DecimalMark;
+pub use options::{Delimiter, Options};
 use survey::Layout;
+
+pub use super::calendar::Asker;
+use super::calendar::Moment;
+use super::panics::contain;
+use super::plain::quality_from_words;
+use super::sink::{Sink, join};
+use super::text::Lines;
 
 pub struct Table<R> {
     lines: Lines<R>,

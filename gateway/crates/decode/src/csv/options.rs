@@ -3,11 +3,11 @@
 use std::str::FromStr;
 
 use encoding_rs::Encoding;
+use millrace_model::quote;
 use serde::Deserialize;
 
 use super::DecimalMark;
 use crate::calendar::{Asker, Style};
-use millrace_model::quote;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

@@ -2,6 +2,8 @@
 
 use std::io::Read;
 
+use millrace_model::{Time, quote};
+
 use super::Options;
 use super::cells::{LINE_BYTES_MAX, Row};
 use super::columns::Columns;
@@ -9,7 +11,6 @@ use super::header::Start;
 use super::number::{Cell, DecimalMark};
 use crate::calendar::{DateOrder, Moment, Style, Unreadable};
 use crate::text::Lines;
-use millrace_model::{Time, quote};
 
 /// The header and the first data must lie within these.
 const HEAD_BYTES: usize = 256 << 10;

@@ -10,12 +10,11 @@ mod scan;
 use std::borrow::Cow;
 use std::ops::Range;
 
+use millrace_model::quote;
 pub(super) use pointer::Pointer;
 pub(super) use samples::Gather;
 pub use scan::is_indented;
 pub(super) use scan::{for_each_document, single_document};
-
-use millrace_model::quote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {

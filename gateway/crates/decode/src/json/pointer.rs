@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{Json, Kind};
 use millrace_model::quote;
+
+use super::{Json, Kind};
 
 #[derive(Clone, Debug)]
 pub struct Pointer {

@@ -1,7 +1,8 @@
 //! Turns JSON numbers into a block of samples: integers for as long as they all are, floats otherwise.
 
-use super::{Json, Kind};
 use millrace_model::Samples;
+
+use super::{Json, Kind};
 
 #[derive(Default)]
 pub struct Gather {

@@ -1,8 +1,9 @@
 //! Checks that text is JSON, and cuts a payload into its documents.
 
+use millrace_model::quote;
+
 use super::Json;
 use crate::sink::{self, Sink, count_lines, text_runs};
-use millrace_model::quote;
 
 const DEPTH_MAX: usize = 32;
 

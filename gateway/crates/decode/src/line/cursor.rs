@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
+use millrace_model::{Time, quote};
+
 use crate::digits::{leading_decimal, leading_whole};
 use crate::epoch::{self, Precision};
 use crate::sink::count_lines;
-use millrace_model::{Time, quote};
 
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {

@@ -7,11 +7,12 @@ mod shapes;
 
 use std::borrow::Cow;
 
-use super::epoch::Precision;
-use super::sink::{Sink, count_lines, text_runs};
 use cursor::Cursor;
 use millrace_model::{Hint, Meta, NewReading, Time, quote};
 use shapes::Shapes;
+
+use super::epoch::Precision;
+use super::sink::{Sink, count_lines, text_runs};
 
 /// Room for this many readings is made on the strength of a count of lines, which may all be blank.
 const RESERVED_MAX: u64 = 1 << 16;

@@ -5,12 +5,12 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use millrace_model::{Item, Label, Labels, NewReading};
 use parking_lot::Mutex;
 
 use super::cursor::Cursor;
 use crate::epoch::Precision;
 use crate::sink::Sink;
-use millrace_model::{Item, Label, Labels, NewReading};
 
 /// Lines beyond this are read in full, and the next body starts afresh.
 const MEMORY_BYTES_MAX: usize = 2 << 20;

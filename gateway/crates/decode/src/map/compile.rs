@@ -1,13 +1,14 @@
 //! Turns a map's settings into a [`Map`], and reports everything that is wrong with them.
 
+use millrace_model::settings::Problems;
+use millrace_model::{Meta, check_name, quote};
+
 use super::settings::{Literal, MapSettings, PayloadFormat};
 use super::template::{Place, Template, TopicPattern};
 use super::units::{self, Conversion};
 use super::{Amount, Content, Map, Reads, SampleSource, Status, Wave};
 use crate::calendar::Style;
 use crate::point::{Format, Scaling};
-use millrace_model::settings::Problems;
-use millrace_model::{Meta, check_name, quote};
 
 const TIME_KEYS: &str = "time_unit time_format timezone date_order";
 const RECORD_KEYS: &str = "sensor records when time unit tags status good uncertain";

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use millrace_model::{Hint, NewReading, NewWaveform, Quality, Reason, Samples, quote};
 
 use super::settings::{Encoding, Literal};
 use super::template::{Place, Scope};
@@ -12,7 +13,6 @@ use crate::json::{Gather, Json, Kind};
 use crate::plain::{self, Fields};
 use crate::point::{Format, Scaling};
 use crate::sink::{self, Sink};
-use millrace_model::{Hint, NewReading, NewWaveform, Quality, Reason, Samples, quote};
 
 const RATE_SUFFIXES: [(&str, f64); 4] = [("khz", 1e3), ("hz", 1.0), ("ksps", 1e3), ("sps", 1.0)];
 

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use millrace_model::{NewReading, Quality, Reason, Time};
+
 use super::settings::Literal;
 use super::template::{Place, Scope, Template};
 use super::units::Conversion;
@@ -10,7 +12,6 @@ use super::{Amount, Map, Status};
 use crate::calendar::{Asker, Moment};
 use crate::json::Json;
 use crate::plain::Fields;
-use millrace_model::{NewReading, Quality, Reason, Time};
 
 /// A local time that came twice is taken as live if it is this near its arrival.
 const LIVE_WITHIN: Duration = Duration::from_secs(30 * 60);

@@ -9,16 +9,16 @@ mod settings;
 mod template;
 mod units;
 
+use millrace_model::quote;
+use settings::Literal;
 pub use settings::MapSettings;
+use template::{Place, Scope, Template};
 
 use super::calendar::Style;
 use super::json::{Json, Kind};
 use super::point::{Format, Scaling};
 use super::sink::Sink;
 use super::{Message, Precision, csv, topic};
-use millrace_model::quote;
-use settings::Literal;
-use template::{Place, Scope, Template};
 
 /// Which decoder a map calls for.
 pub(super) enum Reads {

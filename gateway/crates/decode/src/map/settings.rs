@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use millrace_model::settings::Problems;
 use serde::{Deserialize, Deserializer, de};
 
 use super::Map;
@@ -11,7 +12,6 @@ use crate::calendar::{DateOrder, Zone};
 use crate::csv::{DecimalMark, Delimiter};
 use crate::json::Json;
 use crate::point::{Order, PointSettings, Type};
-use millrace_model::settings::Problems;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use millrace_model::quote;
+
 use crate::json::{Json, Pointer};
 use crate::{Message, topic};
-use millrace_model::quote;
 
 /// One record of one message.
 #[derive(Clone, Copy)]

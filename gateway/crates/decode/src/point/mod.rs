@@ -9,12 +9,11 @@ mod settings;
 mod tests;
 mod types;
 
-pub use scaling::Scaling;
-pub use settings::{Code, FormatSettings, PointSettings};
-pub use types::{Order, Type};
-
 use millrace_model::{NewReading, Reason, Time};
+pub(crate) use scaling::Scaling;
+pub use settings::{Code, FormatSettings, PointSettings};
 use types::Class;
+pub use types::{Order, Type};
 
 /// How the bytes of one point become a value. [`FormatSettings::compile`] makes one.
 #[derive(Clone, Debug, PartialEq)]

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
+use millrace_model::settings::Problems;
+use millrace_model::{MESSAGE_BYTES_MAX, Meta, check_name, quote};
 use serde::{Deserialize, Deserializer, de};
 
 use super::types::Class;
 use super::{Field, Format, Order, Scaling, Type};
-use millrace_model::settings::Problems;
-use millrace_model::{MESSAGE_BYTES_MAX, Meta, check_name, quote};
 
 const INVALID_CODES_MAX: usize = 64;
 

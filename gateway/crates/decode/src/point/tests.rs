@@ -1,5 +1,6 @@
-use super::*;
 use millrace_model::settings::Problems;
+
+use super::*;
 
 fn compile(keys: &str) -> (Format, Problems) {
     let settings: PointSettings = toml::from_str(&format!("name='p'\nbyte=0\n{}", keys.replace(';', "\n"))).unwrap();

@@ -3,11 +3,12 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use millrace_model::{Hint, NewReading, NewWaveform, Reason, Time, check_name, quote};
+
 use super::state::{Known, NODE_METRICS_MAX, Unit};
 use super::value::{self, Properties, Value};
 use super::wire::{self, Metric};
 use crate::sink::{Sink, join};
-use millrace_model::{Hint, NewReading, NewWaveform, Reason, Time, check_name, quote};
 
 /// A longer array is a waveform, and needs a rate.
 const ELEMENTS_MAX: usize = 256;

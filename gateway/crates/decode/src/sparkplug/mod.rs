@@ -9,13 +9,13 @@ mod wire;
 
 use std::time::Duration;
 
+use metrics::{Reader, bury, time_from_ms};
+use millrace_model::quote;
 use parking_lot::Mutex;
+use state::{NODE_METRICS_MAX, Node, Nodes, Unit};
 
 use super::Message;
 use super::sink::{Sink, join};
-use metrics::{Reader, bury, time_from_ms};
-use millrace_model::quote;
-use state::{NODE_METRICS_MAX, Node, Nodes, Unit};
 
 pub(super) const NAMESPACE: &str = "spBv1.0/";
 /// Between requests to one node, when its data cannot be read without a birth.

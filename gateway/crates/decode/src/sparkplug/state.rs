@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-
 use millrace_model::Time;
 
 /// Counting a node and each of its devices as a metric too.

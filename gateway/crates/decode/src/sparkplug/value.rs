@@ -1,8 +1,9 @@
 //! What a metric holds, given its datatype, and what its properties say of it.
 
+use millrace_model::{Quality, Reason, Samples};
+
 use super::wire::{self, Metric, PropertyValue};
 use crate::point::{Format, Order, Type};
-use millrace_model::{Quality, Reason, Samples};
 
 const BOOLEAN_ARRAY: u32 = 32;
 /// The packed arrays, from datatype 22 on.

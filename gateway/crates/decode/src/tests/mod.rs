@@ -4,8 +4,9 @@ mod properties;
 mod scripts;
 mod sparkplug;
 
-use super::*;
 use millrace_model::settings::Problems;
+
+use super::*;
 
 /// 2026-12-01T00:00:00Z.
 const NOW: Time = Time::from_secs(1_796_083_200);

@@ -2,12 +2,12 @@
 
 use base64::Engine;
 use fastrand::Rng;
+use millrace_model::Samples;
 use millrace_shim::frame;
 use serde_json::json;
 
 use super::sparkplug::{aliased, born, payload, send, whole};
 use super::*;
-use millrace_model::Samples;
 
 type Fact = (String, Time, f64);
 

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use millrace_model::settings::Period;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::settings::Direction;
 use super::{Limits, RuleSettings};
-use millrace_model::settings::Period;
 
 const SAMPLES_MAX: usize = 256;
 /// A pause between readings counts for at most this share of `learn`, so an outage cannot stand in for data.

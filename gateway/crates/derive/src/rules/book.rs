@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use millrace_model::{Alert, AlertEvent, Condition, Remark, Severity, Time, Transition};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-use millrace_model::{Alert, AlertEvent, Condition, Remark, Severity, Time, Transition};
 
 /// An alert's row keeps this many remarks. The stream keeps them all.
 const REMARKS_MAX: usize = 20;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use millrace_model::settings::{Period, Problems};
+use millrace_model::{Pattern, Reading, Time, check_name, quote};
 use serde::{Deserialize, Serialize};
 
 use super::words::{amount, duration};
-use millrace_model::settings::{Period, Problems};
-use millrace_model::{Pattern, Point, Time, check_name, quote};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -130,19 +130,21 @@ impl Gate {
     }
 
     /// Takes in a reading that is not late, in the message with that number.
-    pub fn reading(&mut self, point: &Point, message: u64, uptime: Duration) {
+    pub fn reading(&mut self, reading: &Reading, message: u64, uptime: Duration) {
         let before = self.states.last().copied();
-        if self.message != message || before.is_some_and(|before| before.time > point.time) {
+        if self.message != message || before.is_some_and(|before| before.time > reading.time) {
             self.states.clear();
             self.states.shrink_to(4);
         }
         let earlier = before.and_then(|before| before.true_since);
-        let onset = earlier.unwrap_or(Onset { time: point.time, heard: uptime });
-        let true_since = match point.value() {
-            Some(value) => self.settings.is_true(value).then_some(Onset { time: onset.time.min(point.time), ..onset }),
+        let onset = earlier.unwrap_or(Onset { time: reading.time, heard: uptime });
+        let true_since = match reading.value() {
+            Some(value) => {
+                self.settings.is_true(value).then_some(Onset { time: onset.time.min(reading.time), ..onset })
+            }
             None => earlier,
         };
-        self.states.push(State { time: point.time, value: point.value(), true_since });
+        self.states.push(State { time: reading.time, value: reading.value(), true_since });
         (self.message, self.heard) = (message, uptime);
     }
 

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{GateSettings, RuleSettings};
 use millrace_model::Pattern;
+
+use super::{GateSettings, RuleSettings};
 
 #[derive(Debug, Default)]
 pub struct RuleIndex {

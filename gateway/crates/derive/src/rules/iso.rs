@@ -1,8 +1,9 @@
 //! The vibration zones of ISO 20816-3.
 
+use millrace_model::quote;
+
 use super::RuleSettings;
 use super::settings::Support;
-use millrace_model::quote;
 
 /// The boundaries A/B, B/C and C/D, in mm/s RMS.
 pub fn zones(rule: &RuleSettings) -> [f64; 3] {

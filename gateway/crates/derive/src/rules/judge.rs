@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_model::{Condition, Reason, Severity, Time};
+
 use super::baseline::{Baseline, Normal};
 use super::latch::Latch;
 use super::scores::Scores;
 use super::slope::Slope;
 use super::words::{amount, duration, estimate};
 use super::{Finding, Learned, Limits, RuleKind, RuleSettings, Ruling, ScorePart, iso};
-use millrace_model::{Condition, Reason, Severity, Time};
 
 /// A reading that is not bad.
 #[derive(Clone, Copy, Debug)]

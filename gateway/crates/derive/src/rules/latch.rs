@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::RuleSettings;
 use millrace_model::Condition;
+
+use super::RuleSettings;
 
 #[derive(Clone, Debug, Default)]
 pub struct Latch {

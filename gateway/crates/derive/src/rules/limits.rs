@@ -1,9 +1,8 @@
 //! The lines that a rule draws on a sensor's trend.
 
+use millrace_model::Condition;
 use serde::Serialize;
 use utoipa::ToSchema;
-
-use millrace_model::Condition;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Limits {

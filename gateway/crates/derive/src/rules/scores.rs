@@ -1,8 +1,9 @@
 //! A bearing rule's view of a window: the frequency and score of each fault, gathered from six sensors.
 
+use millrace_model::{BearingFault, Condition, Time};
+
 use super::RuleSettings;
 use super::latch::Latch;
-use millrace_model::{Condition, Fault, Time};
 
 /// A fault that is being called gives way only to one that scores this much higher, so two real faults cannot take
 /// turns and keep each other from ever lasting.
@@ -16,7 +17,7 @@ impl ScorePart {
     /// The waveform that a sensor of this name would be a frequency or score of, and which.
     pub fn of(sensor: &str) -> Option<(&str, ScorePart)> {
         let (waveform, feature) = sensor.rsplit_once('/')?;
-        let index = Fault::ALL.into_iter().flat_map(Fault::features).position(|name| name == feature)?;
+        let index = BearingFault::ALL.into_iter().flat_map(BearingFault::features).position(|name| name == feature)?;
         Some((waveform, ScorePart(index)))
     }
 }
@@ -43,20 +44,20 @@ impl Scores {
         self.received.count_ones() as usize == self.values.len()
     }
 
-    pub fn hz(&self, fault: Fault) -> f64 {
+    pub fn hz(&self, fault: BearingFault) -> f64 {
         self.values[2 * fault as usize]
     }
 
-    pub fn db(&self, fault: Fault) -> f64 {
+    pub fn db(&self, fault: BearingFault) -> f64 {
         self.values[2 * fault as usize + 1]
     }
 
     pub fn classify(&self, rule: &RuleSettings, latch: &Latch) -> Option<Condition> {
         let limit = rule.score_limit_db();
-        let passing = Fault::ALL.into_iter().filter(|&fault| self.db(fault) >= limit);
+        let passing = BearingFault::ALL.into_iter().filter(|&fault| self.db(fault) >= limit);
         let best = passing.max_by(|&a, &b| self.db(a).total_cmp(&self.db(b)));
         let holds = |condition: Option<Condition>, floor: f64| {
-            let level = |&fault: &Fault| best.is_none_or(|best| self.db(best) - self.db(fault) <= LEAD_DB);
+            let level = |&fault: &BearingFault| best.is_none_or(|best| self.db(best) - self.db(fault) <= LEAD_DB);
             condition?.fault().filter(|&fault| self.db(fault) >= floor).filter(level)
         };
         holds(latch.standing, limit - rule.deadband()).or(holds(latch.rising(), limit)).or(best).map(Condition::from)

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use millrace_model::settings::{Period, Problems};
+use millrace_model::{Pattern, Severity, quote};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::GateSettings;
-use millrace_model::settings::{Period, Problems};
-use millrace_model::{Pattern, Severity, quote};
 
 const DAY_SECS: u64 = 86_400;
 

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::rules::{Note, ScorePart};
-use crate::{Action, Backtest, Deriver, Moment, Refusal, Scope, Turn};
 use millrace_model::settings::parse_duration;
 use millrace_model::{
-    Alert, Body, Changelog, Event, Point, Quality, Reason, Selector, SensorId, SensorInfo, Span, Time,
+    Alert, Body, Changelog, Event, Quality, Reading, Reason, Selector, SensorId, SensorInfo, Span, Time,
 };
+
+use crate::rules::{Note, ScorePart};
+use crate::{Action, Backtest, Deriver, Moment, Refusal, Scope, Turn};
 
 const START: Time = Time::from_secs(1_772_442_000);
 const MAX_FUTURE: Duration = Duration::from_secs(600);
@@ -171,9 +172,9 @@ impl Bench {
             let id = self.sensor(sensor, message);
             let claimed = (time > self.now.arrived.plus(MAX_FUTURE)).then_some(time);
             let time = if claimed.is_some() { self.now.arrived } else { time };
-            let point = Point { offset: self.next_offset(), time, raw, quality, claimed };
-            self.deriver.reading(id, &point, self.now);
-            self.append(Body::Reading(id, point), message);
+            let reading = Reading { offset: self.next_offset(), time, raw, quality, claimed };
+            self.deriver.reading(id, &reading, self.now);
+            self.append(Body::Reading(id, reading), message);
         }
         self.end_message(history);
     }
@@ -280,13 +281,13 @@ impl Bench {
         let (mut changes, mut latest) = (BTreeMap::new(), BTreeMap::new());
         for event in &self.stream {
             match &event.body {
-                Body::Reading(id, point) => {
+                Body::Reading(id, reading) => {
                     latest
                         .entry(*id)
-                        .and_modify(|it: &mut Point| {
-                            *it = if point.supersedes(it, event.arrived, MAX_FUTURE) { *point } else { *it }
+                        .and_modify(|it: &mut Reading| {
+                            *it = if reading.supersedes(it, event.arrived, MAX_FUTURE) { *reading } else { *it }
                         })
-                        .or_insert(*point);
+                        .or_insert(*reading);
                 }
                 Body::Change(change @ Changelog::Sensor(info)) => {
                     _ = changes.insert(format!("{:?}", info.id), change.clone())
@@ -304,7 +305,7 @@ impl Bench {
         let fresh = Deriver::new(self.deriver.settings().clone(), MAX_FUTURE);
         let earlier = std::mem::replace(&mut self.deriver, fresh);
         changes.values().for_each(|change| self.deriver.restore(change, self.now));
-        latest.iter().for_each(|(id, point)| self.deriver.restore_latest(*id, point, self.now));
+        latest.iter().for_each(|(id, reading)| self.deriver.restore_latest(*id, reading, self.now));
         self.reconfigure();
         earlier
     }

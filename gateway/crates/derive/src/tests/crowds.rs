@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_model::{Changelog, Quality, Reading, SensorId, SensorInfo, Time, Transition};
+
 use crate::ledger::TURN_EVENTS_MAX;
 use crate::{Deriver, Moment, RuleState};
-use millrace_model::{Changelog, Point, Quality, SensorId, SensorInfo, Time, Transition};
 
 const SENSORS: usize = 2 * TURN_EVENTS_MAX + 7;
 
@@ -54,8 +55,8 @@ impl Plant {
     }
 
     fn read(&mut self, id: usize, raw: f64) {
-        let point = Point { offset: 1, time: self.now.arrived, raw, quality: Quality::Good, claimed: None };
-        self.deriver.reading(SensorId(id as u32), &point, self.now);
+        let reading = Reading { offset: 1, time: self.now.arrived, raw, quality: Quality::Good, claimed: None };
+        self.deriver.reading(SensorId(id as u32), &reading, self.now);
     }
 
     fn delete_all(&mut self) {

@@ -7,11 +7,11 @@ mod signals;
 
 use std::path::Path;
 
+use millrace_model::settings::Problems;
 use serde::Deserialize;
 
 use super::{SensorSettings, Settings};
 use crate::rules::RuleSettings;
-use millrace_model::settings::Problems;
 
 fn settings(config: &str) -> Settings {
     #[derive(Default, Deserialize)]

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_model::{BearingFault, Quality, Reading, Reason, Samples, Time};
 use millrace_sim::signal::Vibration;
 
 use crate::vibration::Window;
 use crate::{BlockInput, Feature, Signals};
-use millrace_model::{Fault, Point, Quality, Reason, Samples, Time};
 
 const BEARING: &str = "bearing = { balls = 9, ball_diameter = 7.94, pitch_diameter = 39.04 }";
 const RATE_HZ: f64 = 12_800.0;
@@ -26,10 +26,11 @@ fn block<'a>(sensor: &'a str, unit: &'a str, samples: &'a Samples) -> BlockInput
 
 /// Of one window, beside a speed sensor that last said `rpm` at that second.
 fn features(keys: &str, unit: &str, samples: Vec<f64>, rpm: Option<(i64, f64)>) -> Vec<Feature> {
-    let point = |(at, raw)| Point { offset: 1, time: Time::from_secs(at), raw, quality: Quality::Good, claimed: None };
+    let reading =
+        |(at, raw)| Reading { offset: 1, time: Time::from_secs(at), raw, quality: Quality::Good, claimed: None };
     let (mut signals, mut out) = (signals(keys), Vec::new());
-    signals.block(block("v", unit, &Samples::F64(samples)), Duration::ZERO, &|_| rpm.map(point), &mut out);
-    signals.flush(None, &|_| rpm.map(point), &mut out);
+    signals.block(block("v", unit, &Samples::F64(samples)), Duration::ZERO, &|_| rpm.map(reading), &mut out);
+    signals.flush(None, &|_| rpm.map(reading), &mut out);
     out
 }
 
@@ -54,15 +55,15 @@ fn velocity_is_the_same_in_every_unit_of_acceleration_and_absent_in_others() {
 fn each_damaged_part_scores_and_no_other_does() {
     let damaged = [
         (None, machine()),
-        (Some(Fault::OuterRace), Vibration { outer_race_g: 1.0, ..machine() }),
-        (Some(Fault::InnerRace), Vibration { inner_race_g: 1.0, ..machine() }),
-        (Some(Fault::Ball), Vibration { ball_g: 1.0, ..machine() }),
+        (Some(BearingFault::OuterRace), Vibration { outer_race_g: 1.0, ..machine() }),
+        (Some(BearingFault::InnerRace), Vibration { inner_race_g: 1.0, ..machine() }),
+        (Some(BearingFault::Ball), Vibration { ball_g: 1.0, ..machine() }),
     ];
     for (truth, vibration) in damaged {
         // The speed sensor is 1% out.
         let features =
             features(&format!("rpm = 'n'\n{BEARING}"), "g", vibration.samples_g(12_800, 2), Some((990, 1798.0)));
-        for fault in Fault::ALL {
+        for fault in BearingFault::ALL {
             let score = named(&features, fault.features()[1]);
             assert_eq!(
                 (score.quality, score.value >= 10.0),
@@ -70,7 +71,7 @@ fn each_damaged_part_scores_and_no_other_does() {
                 "{truth:?} {score:?}"
             );
         }
-        if truth == Some(Fault::OuterRace) {
+        if truth == Some(BearingFault::OuterRace) {
             assert!((named(&features, "outer_race_hz").value - 3.5848 * 1780.0 / 60.0).abs() < 0.3);
         }
     }

@@ -1,10 +1,9 @@
 //! A rolling bearing's geometry, and the frequencies at which damage to each part strikes.
 
+use millrace_model::BearingFault;
+use millrace_model::settings::Problems;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-use millrace_model::Fault;
-use millrace_model::settings::Problems;
 
 /// The inner race turns and the outer stands still. The two diameters share any one unit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,7 +53,7 @@ impl Bearing {
 }
 
 impl Frequencies {
-    pub fn of(&self, fault: Fault) -> f64 {
+    pub fn of(&self, fault: BearingFault) -> f64 {
         [self.outer_race, self.inner_race, self.ball][fault as usize]
     }
 }

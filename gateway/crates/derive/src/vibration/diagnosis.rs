@@ -8,10 +8,10 @@
 use std::ops::RangeInclusive;
 
 use millrace_fft::Complex;
+use millrace_model::BearingFault;
 
 use super::spectrum::remove_mean;
 use super::{Analyser, Bearing, Signal};
-use millrace_model::Fault;
 
 const HARMONICS: usize = 3;
 /// Rolling elements slip, and a stated speed is seldom exact.
@@ -44,7 +44,7 @@ pub struct Score {
 }
 
 impl Analyser {
-    /// In the order of [`Fault::ALL`]. `None` if the window cannot resolve the bearing's frequencies.
+    /// In the order of [`BearingFault::ALL`]. `None` if the window cannot resolve the bearing's frequencies.
     pub fn diagnose(
         &mut self,
         signal: &Signal,
@@ -52,7 +52,7 @@ impl Analyser {
         bearing: &Bearing,
         shaft_hz: f64,
     ) -> Option<[Score; 3]> {
-        let nominal_hz = Fault::ALL.map(|fault| bearing.frequencies(shaft_hz).of(fault));
+        let nominal_hz = BearingFault::ALL.map(|fault| bearing.frequencies(shaft_hz).of(fault));
         let top_hz = nominal_hz.into_iter().fold(0.0, f64::max) * HARMONICS as f64 * (1.0 + SLIP);
         let resolved = signal.seconds() * shaft_hz >= REVOLUTIONS_MIN && top_hz < signal.sample_rate_hz / 2.0;
         if !resolved || signal.lines_in(band_hz).is_empty() {
@@ -106,7 +106,7 @@ fn search(spectra: &mut [Relief; 2], nominal_hz: f64, shaft_hz: f64) -> Score {
 ///
 /// The cage carries a ball in and out of the load, which gives its lines sidebands that a race's lack.
 fn settle_shared_lines(spectra: &mut [Relief; 2], scores: &mut [Score; 3], nominal_hz: [f64; 3], cage_hz: f64) {
-    let [outer, inner, ball] = Fault::ALL.map(|fault| fault as usize);
+    let [outer, inner, ball] = BearingFault::ALL.map(|fault| fault as usize);
     for (one, other) in [(outer, inner), (outer, ball), (inner, ball)] {
         let shared = (scores[one].hz - scores[other].hz).abs() <= LOBE_LINES / spectra[0].lines_per_hz;
         if !shared || scores[one].db.min(scores[other].db) <= NOISE_DB {

@@ -4,9 +4,9 @@ use std::f64::consts::TAU;
 use std::ops::RangeInclusive;
 
 use millrace_fft::{Complex, Fft};
+use millrace_model::Reason;
 
 use super::{Window, defect};
-use millrace_model::Reason;
 
 /// ISO 20816's band.
 const VELOCITY_BAND_HZ: RangeInclusive<f64> = 10.0..=1000.0;

@@ -12,9 +12,11 @@ mod spectrum;
 mod tests;
 mod unit;
 
-pub use bearing::{Bearing, Frequencies};
-pub use diagnosis::Score;
+pub(crate) use bearing::Bearing;
+pub use bearing::Frequencies;
+pub(crate) use diagnosis::Score;
 pub use features::{Analyser, Signal};
 pub use joiner::{Joiner, Window};
 pub use spectrum::{Spectrum, SpectrumKind};
-pub use unit::{STANDARD_GRAVITY, metres_per_second_squared};
+pub(crate) use unit::STANDARD_GRAVITY;
+pub use unit::metres_per_second_squared;

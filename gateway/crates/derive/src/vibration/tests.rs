@@ -1,8 +1,9 @@
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2, TAU};
 use std::time::Duration;
 
-use super::*;
 use millrace_model::{Reason, Time};
+
+use super::*;
 
 const RATE_HZ: f64 = 12_800.0;
 

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use millrace_derive::Action;
+use millrace_derive::rules::Note;
+use millrace_model::settings::Period;
+use millrace_model::{Alert, AlertEvent};
+use millrace_net::access::Role;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Id, derive, note};
 use crate::routes::Routes;
 use crate::{Api, ApiError, Caller, JsonBody};
-use millrace_derive::Action;
-use millrace_derive::rules::Note;
-use millrace_model::settings::Period;
-use millrace_model::{Alert, AlertEvent};
-use millrace_net::access::Role;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_alert, alert);

@@ -5,6 +5,12 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use millrace_derive::Settings;
+use millrace_derive::rules::RuleSettings;
+use millrace_model::settings::Problems;
+use millrace_model::{Alert, Span, Time};
+use millrace_net::access::Role;
+use millrace_store::query::BacktestQuery;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
@@ -15,12 +21,6 @@ use crate::routes::Routes;
 use crate::schemas::Table;
 use crate::unsent::Unsent;
 use crate::{Api, ApiError, JsonBody};
-use millrace_derive::Settings;
-use millrace_derive::rules::RuleSettings;
-use millrace_model::settings::Problems;
-use millrace_model::{Alert, Span, Time};
-use millrace_net::access::Role;
-use millrace_store::query::BacktestQuery;
 
 /// For the most alerts that a backtest may raise.
 const WORKING_BYTES: usize = 44 << 20;

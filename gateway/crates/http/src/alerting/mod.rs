@@ -10,15 +10,15 @@ mod spectrum;
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use millrace_derive::rules::Note;
+use millrace_derive::{Deriver, Refusal, Turn};
+use millrace_model::{Time, TimeError, quote};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::routes::Routes;
 use super::{Api, ApiError, Caller};
-use millrace_derive::rules::Note;
-use millrace_derive::{Deriver, Refusal, Turn};
-use millrace_model::{Time, TimeError, quote};
 
 pub(super) fn routes(routes: &mut Routes) {
     actions::routes(routes);

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use millrace_derive::Pin;
+use millrace_net::access::Role;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Id, RelativeTime, derive, note};
 use crate::routes::Routes;
 use crate::{Api, ApiError, Caller, JsonBody, Params, Sensors};
-use millrace_derive::Pin;
-use millrace_net::access::Role;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_pins, pins);

@@ -6,15 +6,15 @@ use axum::Json;
 use axum::extract::State;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use millrace_derive::{Refusal, WatchRow};
+use millrace_model::quote;
+use millrace_net::access::Role;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::derive;
 use crate::routes::Routes;
 use crate::{Api, ApiError, Params, Sensors};
-use millrace_derive::{Refusal, WatchRow};
-use millrace_model::quote;
-use millrace_net::access::Role;
 
 /// The rows are made on the writer's thread, so a page is never longer than this.
 const ROWS_MAX: usize = 10_000;

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use millrace_derive::{Scope, Silence};
+use millrace_model::settings::Period;
+use millrace_model::{Pattern, Selector};
+use millrace_net::access::Role;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Id, derive, note};
 use crate::routes::Routes;
 use crate::{Api, ApiError, Caller, JsonBody};
-use millrace_derive::{Scope, Silence};
-use millrace_model::settings::Period;
-use millrace_model::{Pattern, Selector};
-use millrace_net::access::Role;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.add(Role::Read, __path_silences, silences);

@@ -5,12 +5,6 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use serde::Serialize;
-use utoipa::ToSchema;
-
-use crate::answer::respond_json;
-use crate::routes::Routes;
-use crate::{Api, ApiError, Params};
 use millrace_derive::Machine;
 use millrace_derive::vibration::{
     Analyser, Frequencies, Signal, Spectrum, SpectrumKind, Window, metres_per_second_squared,
@@ -18,6 +12,12 @@ use millrace_derive::vibration::{
 use millrace_model::{Time, check_name, quote};
 use millrace_net::access::Role;
 use millrace_store::query::{PastWindow, Reader};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::answer::respond_json;
+use crate::routes::Routes;
+use crate::{Api, ApiError, Params};
 
 /// The blocks of a full window, its transforms and their text.
 const WORKING_BYTES: usize = Window::SAMPLES_MAX * 64;

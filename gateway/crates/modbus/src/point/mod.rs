@@ -4,10 +4,11 @@ mod settings;
 
 use std::time::Duration;
 
-use super::Table;
 use millrace_decode::point::Format;
 use millrace_model::{NewWaveform, Reason, Samples};
 pub use settings::{Inherited, PointSettings};
+
+use super::Table;
 
 #[derive(Clone, Debug)]
 pub struct Point {

@@ -1,13 +1,13 @@
 //! A point's keys in the config, and what can be wrong with them. Those of its format are checked in `decode::point`.
 
+use millrace_decode::point::{Code, FormatSettings, Order, Type};
+use millrace_model::settings::{Period, Problems};
+use millrace_model::{Meta, Samples, check_name};
 use serde::Deserialize;
 
 use super::{Point, Waveform};
 use crate::address::ADDRESS_END;
 use crate::{Table, parse_ref};
-use millrace_decode::point::{Code, FormatSettings, Order, Type};
-use millrace_model::settings::{Period, Problems};
-use millrace_model::{Meta, Samples, check_name};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,17 +1,18 @@
 //! Polls on their way to a writer that refuses, stalls or panics.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
+use millrace_model::{Batch, Hint, NewReading};
+use millrace_status::{Source, SourceKind, State, Status};
+use millrace_store::engine::{Ingest, StoreError, Submission};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::bus::{Bus, Transport};
 use super::{checked, device, parse, until};
 use crate::outbox::Outbox;
-use millrace_model::{Batch, Hint, NewReading};
-use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::{Ingest, StoreError, Submission};
 
 /// Polls a device `d`, with `write` as the writer.
 async fn poll_into(write: impl Fn(Submission) + Send + Sync + 'static) -> (Bus, Arc<Source>) {

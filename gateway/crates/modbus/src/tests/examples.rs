@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use millrace_model::settings::Period;
+
 use super::Gateway;
 use super::bus::{Bus, Transport};
 use crate::LinkSettings;
 use crate::point::Value::{self, Number};
-use millrace_model::settings::Period;
 
 /// Only the URL changes, and the timeout, which a loaded machine might exceed.
 fn start(file: &str, bus: &Bus) -> Gateway {

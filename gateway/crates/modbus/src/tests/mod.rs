@@ -15,14 +15,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use millrace_model::settings::{Problem, Problems};
+use millrace_status::{SourceReport, Status};
+use millrace_store::engine::{Ingest, Submission, Urgency};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::LinkSettings;
 use super::point::Value;
-use millrace_model::settings::{Problem, Problems};
-use millrace_status::{SourceReport, Status};
-use millrace_store::engine::{Ingest, Submission, Urgency};
 
 /// Settings from TOML in which `;` ends a line.
 fn parse(text: &str) -> LinkSettings {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use millrace_model::settings::Problems;
+
 use super::{checked, device, parse};
 use crate::describe;
 use crate::plan::{Limits, Plan, Request};
 use crate::point::Point;
-use millrace_model::settings::Problems;
 
 fn random_device(rng: &mut fastrand::Rng) -> (Limits, Vec<Point>) {
     let (base, spread) = (rng.choice([0, 64_000]).unwrap(), rng.choice([10, 100, 600]).unwrap());

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use millrace_model::{Reason, Samples};
+use millrace_status::State;
+use millrace_store::engine::StoreError;
 
 use super::bus::{Act, Bus, Transport, exception, transports};
 use super::{Gateway, device, until};
 use crate::point::Value::{self, Bad, Number};
-use millrace_model::{Reason, Samples};
-use millrace_status::State;
-use millrace_store::engine::StoreError;
 
 const AMPLE: &str = "timeout='60s';backoff_max='20ms'";
 const SHORT: &str = "timeout='40ms';backoff_max='20ms'";

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::bus::{Act, Asked, Bus, Transport, exception, transports};
-use crate::fault::Fault;
+use crate::fault::PollError;
 use crate::link::Link;
 use crate::{Extent, Table, probe};
 
@@ -52,7 +52,10 @@ async fn a_bent_reply_is_a_fault_and_the_next_is_read_rightly() {
         let (bus, mut link) = two_registers(transport, SHORT).await;
         bus.script(move |asked, reply| if asked.2 == 0 { bend(reply) } else { Act::Send(reply) });
         let result = link.read(1, holding(0, 1)).await;
-        assert!(matches!(result, Err(Fault::Corrupt(_) | Fault::Timeout(_))), "{name} on {transport:?}: {result:?}");
+        assert!(
+            matches!(result, Err(PollError::Corrupt(_) | PollError::Timeout(_))),
+            "{name} on {transport:?}: {result:?}"
+        );
         assert_eq!(first_value(&mut link, 500).await, [0, 222], "after {name} on {transport:?}");
     }))
     .await;
@@ -87,12 +90,12 @@ async fn a_timeout_costs_a_tcp_connection_and_an_exception_does_not() {
     let (bus, mut link) = two_registers(Transport::Tcp, AMPLE).await;
     bus.script(|asked: Asked, _| Act::Send(exception(asked, asked.2 as u8)));
     for code in [1, 2, 3, 4, 6, 0x0A, 0x0B] {
-        assert_eq!(link.read(1, holding(code.into(), 1)).await, Err(Fault::Exception(code)));
+        assert_eq!(link.read(1, holding(code.into(), 1)).await, Err(PollError::Exception(code)));
     }
     assert_eq!(bus.state.lock().connections, 1);
 
     let (bus, mut link) = two_registers(Transport::Tcp, SHORT).await;
-    assert!(matches!(link.read(9, holding(0, 1)).await, Err(Fault::Timeout(_))));
+    assert!(matches!(link.read(9, holding(0, 1)).await, Err(PollError::Timeout(_))));
     first_value(&mut link, 0).await;
     assert!(bus.state.lock().connections >= 2);
 }
@@ -115,7 +118,7 @@ async fn bits_are_cut_to_the_count_and_their_length_is_checked() {
     bus.set(1, 1, 3, &bits);
     assert_eq!(link.read(1, extent).await, Ok(bits.map(|bit| bit as u8).to_vec()));
     bus.script(|_, _| Act::Send(vec![1, 1, 1, 0xFF]));
-    assert!(matches!(link.read(1, extent).await, Err(Fault::Corrupt(_))));
+    assert!(matches!(link.read(1, extent).await, Err(PollError::Corrupt(_))));
 }
 
 #[tokio::test]

@@ -1,11 +1,12 @@
 //! Refs, URLs, profiles, and the key that each mistake is laid to.
 
+use millrace_model::Reason;
+use millrace_model::settings::Problems;
+
 use super::{device, parse, problems};
 use crate::plan::Plan;
 use crate::point::Value;
 use crate::{Endpoint, LinkSettings, Table, parse_ref};
-use millrace_model::Reason;
-use millrace_model::settings::Problems;
 
 fn keys(links: &[LinkSettings]) -> Vec<String> {
     problems(links).into_iter().map(|problem| problem.key).collect()

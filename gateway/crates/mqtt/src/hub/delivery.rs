@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use millrace_decode::topic;
 use rmqtt_codec::types::QoS;
 use rmqtt_codec::v5::{RetainHandling, SubscribeAckReason};
 
@@ -9,7 +10,6 @@ use super::message::{Message, Published};
 use super::outbox::Delivery;
 use super::routes::{Route, Routes};
 use super::{Handle, Hub, SessionId, Slot};
-use millrace_decode::topic;
 
 const FILTERS_PER_SESSION_MAX: usize = 1000;
 const FILTER_BYTES_MAX: usize = 1024;

@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use millrace_memory::{Memory, Purpose, Reservation};
 use parking_lot::Mutex;
 use rmqtt_codec::types::QoS;
 use rmqtt_codec::v5::PublishProperties;
-
-use millrace_memory::{Memory, Purpose, Reservation};
 
 #[derive(Clone, Debug)]
 pub struct Message {

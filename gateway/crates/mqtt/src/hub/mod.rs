@@ -12,6 +12,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use millrace_memory::{Memory, Purpose, Reservation};
+use millrace_net::access::Grant;
+use millrace_status::{Source, State};
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -22,10 +25,7 @@ pub use self::outbox::{Delivery, IN_FLIGHT_MAX, Outbox, Outgoing};
 use self::retained::Retained;
 pub use self::routes::Route;
 use self::routes::Routes;
-use super::wire::Fault;
-use millrace_memory::{Memory, Purpose, Reservation};
-use millrace_net::access::Grant;
-use millrace_status::{Source, State};
+use super::wire::ProtocolError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -49,11 +49,11 @@ pub struct Handle {
 pub struct Signal {
     pub mail: Notify,
     pub dismissed: CancellationToken,
-    pub reason: OnceLock<Fault>,
+    pub reason: OnceLock<ProtocolError>,
 }
 
 impl Signal {
-    pub fn dismiss(&self, fault: Fault) {
+    pub fn dismiss(&self, fault: ProtocolError) {
         self.reason.get_or_init(|| fault);
         self.dismissed.cancel();
     }
@@ -173,7 +173,8 @@ impl Hub {
         }
         if let Some((id, slot)) = earlier {
             if let Some(connection) = slot.connection.take() {
-                let fault = Fault::new(Code::SessionTakenOver, "another connection came with the same client id");
+                let fault =
+                    ProtocolError::new(Code::SessionTakenOver, "another connection came with the same client id");
                 connection.signal.dismiss(fault);
                 (slot.left, self.connected) = (now, self.connected - 1);
             }
@@ -264,7 +265,7 @@ impl Hub {
             self.remove_route(filter, id);
         }
         if let Some(connection) = slot.connection {
-            connection.signal.dismiss(Fault::revoked());
+            connection.signal.dismiss(ProtocolError::revoked());
             slot.source.set_state(State::Closed);
             self.connected -= 1;
         }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::message::Published;
 use millrace_decode::topic;
+
+use super::message::Published;
 
 #[derive(Debug, Default)]
 pub struct Retained {

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use millrace_model::{MESSAGE_BYTES_MAX, quote};
+use millrace_net::access::{Credentials, Denied, Grant, Role};
+use millrace_status::{Source, SourceKind};
 use rmqtt_codec::error::DecodeError;
 use rmqtt_codec::v5::{self, ConnectAckReason as Code, Packet, PublishProperties};
 
@@ -12,9 +15,6 @@ use super::{HEAD_BYTES_MAX, Output, Session};
 use crate::hub::{Arrival, IN_FLIGHT_MAX, Message, Signal, Will};
 use crate::shared::Shared;
 use crate::wire::{self, Frame, Version};
-use millrace_model::{MESSAGE_BYTES_MAX, quote};
-use millrace_net::access::{Credentials, Denied, Grant, Role};
-use millrace_status::{Source, SourceKind};
 
 /// With its will and its password.
 const CONNECT_BYTES_MAX: usize = 16 << 10;

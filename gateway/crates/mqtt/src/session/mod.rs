@@ -10,6 +10,9 @@ mod subscriber;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use millrace_model::{MESSAGE_BYTES_MAX, Time};
+use millrace_net::access::Grant;
+use millrace_status::Source;
 use rmqtt_codec::v5::{self, DisconnectReasonCode as Code, Packet};
 
 pub use self::hello::{Hello, Refusal};
@@ -17,10 +20,7 @@ pub use self::output::Output;
 pub use self::publisher::{Ack, Work};
 use super::hub::{Handle, Will};
 use super::shared::Shared;
-use super::wire::{self, Fault, Frame, Head, Version};
-use millrace_model::{MESSAGE_BYTES_MAX, Time};
-use millrace_net::access::Grant;
-use millrace_status::Source;
+use super::wire::{self, Frame, Head, ProtocolError, Version};
 
 /// For the topic and properties of a PUBLISH, and for the whole of any other packet.
 const HEAD_BYTES_MAX: usize = 128 << 10;
@@ -51,7 +51,7 @@ pub struct Session {
     packet_started: Instant,
     pub output: Output,
     /// `Ok` if the client said goodbye.
-    end: Option<Result<(), Fault>>,
+    end: Option<Result<(), ProtocolError>>,
 }
 
 impl Session {
@@ -90,8 +90,9 @@ impl Session {
         input.len()
     }
 
-    fn take_packet(&mut self, input: &[u8], work: &mut Work) -> Result<Option<usize>, Fault> {
-        let too_large = || Fault::new(Code::PacketTooLarge, "a packet is larger than 128 KiB, apart from its payload");
+    fn take_packet(&mut self, input: &[u8], work: &mut Work) -> Result<Option<usize>, ProtocolError> {
+        let too_large =
+            || ProtocolError::new(Code::PacketTooLarge, "a packet is larger than 128 KiB, apart from its payload");
         let Some(frame) = Frame::read(input)? else { return Ok(None) };
         let packet = &input[..frame.bytes().min(input.len())];
         let (body, whole) = (&packet[frame.header_bytes..], packet.len() == frame.bytes());
@@ -99,14 +100,14 @@ impl Session {
             if frame.body_bytes > HEAD_BYTES_MAX {
                 return Err(too_large());
             } else if whole {
-                self.control(wire::decode(self.version, packet).map_err(Fault::malformed)?)?;
+                self.control(wire::decode(self.version, packet).map_err(ProtocolError::malformed)?)?;
             }
             return Ok(whole.then_some(packet.len()));
         }
         let head = match Head::read(frame, &body[..body.len().min(HEAD_BYTES_MAX)], self.version)? {
             Some(head) => head,
             None if body.len() >= HEAD_BYTES_MAX => return Err(too_large()),
-            None if whole => return Err(Fault::malformed("a PUBLISH ends before its payload starts")),
+            None if whole => return Err(ProtocolError::malformed("a PUBLISH ends before its payload starts")),
             None => return Ok(None),
         };
         self.check_may_publish()?;
@@ -122,7 +123,7 @@ impl Session {
         Ok(Some(packet.len()))
     }
 
-    fn control(&mut self, packet: Packet) -> Result<(), Fault> {
+    fn control(&mut self, packet: Packet) -> Result<(), ProtocolError> {
         match packet {
             Packet::PingRequest => self.send(Packet::PingResponse),
             Packet::PublishRelease(release) => self.release(release.packet_id.get()),
@@ -132,7 +133,7 @@ impl Session {
             Packet::PublishAck(ack) | Packet::PublishReceived(ack) => self.delivered(ack.packet_id.get()),
             Packet::PublishComplete(ack) => self.delivered(ack.packet_id.get()),
             Packet::Disconnect(disconnect) => self.goodbye(&disconnect),
-            _ => return Err(Fault::new(Code::ProtocolError, "a packet that a connected client must not send")),
+            _ => return Err(ProtocolError::new(Code::ProtocolError, "a packet that a connected client must not send")),
         }
         Ok(())
     }
@@ -155,7 +156,7 @@ impl Session {
     }
 
     /// Ends the connection for a reason of the broker's. The first reason stands.
-    pub fn fail(&mut self, fault: Fault) {
+    pub fn fail(&mut self, fault: ProtocolError) {
         self.end.get_or_insert(Err(fault));
     }
 
@@ -202,10 +203,10 @@ impl Session {
     /// Ends the connection if its deadline has passed or its token is gone.
     pub fn check(&mut self, now: Instant) {
         if self.grant.revoked.is_cancelled() {
-            self.fail(Fault::revoked());
+            self.fail(ProtocolError::revoked());
         } else if now >= self.deadline() {
             let why = if self.partial.is_empty() { "was silent past its keep-alive" } else { "stalled in a packet" };
-            self.fail(Fault::new(Code::KeepAliveTimeout, format!("the client {why}")));
+            self.fail(ProtocolError::new(Code::KeepAliveTimeout, format!("the client {why}")));
         }
     }
 

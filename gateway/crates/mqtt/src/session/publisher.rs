@@ -2,6 +2,9 @@
 
 use std::time::Instant;
 
+use millrace_model::Time;
+use millrace_net::access::Role;
+use millrace_store::engine::StoreError;
 use rmqtt_codec::types::QoS;
 use rmqtt_codec::v5::{DisconnectReasonCode as Code, PublishAck2Reason, PublishAckReason as Reason};
 
@@ -9,10 +12,7 @@ use super::Session;
 use crate::hub::{Message, Unreleased};
 use crate::intake::Intake;
 use crate::relay::Sender;
-use crate::wire::{self, Fault, Head, Step};
-use millrace_model::Time;
-use millrace_net::access::Role;
-use millrace_store::engine::StoreError;
+use crate::wire::{self, Head, ProtocolError, Step};
 
 /// An acknowledgement that is owed. Only [`Session::answered`] sends it.
 #[derive(Clone, Copy, Debug)]
@@ -47,11 +47,11 @@ impl Work {
 
 impl Session {
     /// Version 3 could only acknowledge what is not stored, so a client with the wrong role is shown the door.
-    pub(super) fn check_may_publish(&self) -> Result<(), Fault> {
+    pub(super) fn check_may_publish(&self) -> Result<(), ProtocolError> {
         if self.grant.allows(Role::Ingest) {
             return Ok(());
         }
-        Err(Fault::new(Code::NotAuthorized, format!("the role `{}` may not publish", self.grant.role)))
+        Err(ProtocolError::new(Code::NotAuthorized, format!("the role `{}` may not publish", self.grant.role)))
     }
 
     fn intake<'a>(&self, work: &'a mut Work) -> &'a mut Intake {
@@ -63,7 +63,7 @@ impl Session {
         work.owe(head, Reason::QuotaExceeded);
     }
 
-    pub(super) fn publish(&mut self, head: Head<'_>, payload: &[u8], work: &mut Work) -> Result<(), Fault> {
+    pub(super) fn publish(&mut self, head: Head<'_>, payload: &[u8], work: &mut Work) -> Result<(), ProtocolError> {
         let properties = head.properties()?;
         wire::check_topic(head.topic)?;
         let (intake, exactly_once) = (self.intake(work), head.qos == QoS::ExactlyOnce);
@@ -109,7 +109,7 @@ impl Session {
         match answer {
             Ok(()) => self.output.tail.reserve(4 * acks.len()),
             Err(error) if acks.is_empty() => return self.source.error(error),
-            Err(error) => return self.fail(Fault::new(Code::ServerBusy, error.to_string())),
+            Err(error) => return self.fail(ProtocolError::new(Code::ServerBusy, error.to_string())),
         }
         for ack in acks {
             if ack.step == Step::Received {

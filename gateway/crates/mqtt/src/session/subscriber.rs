@@ -3,14 +3,14 @@
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Instant;
 
+use millrace_model::quote;
+use millrace_net::access::{Grant, Role};
 use rmqtt_codec::types::Publish;
 use rmqtt_codec::v5::{self, SubscribeAckReason as Reason, UnsubscribeAckReason};
 
 use super::Session;
 use crate::hub::{Delivery, Outgoing, Route};
 use crate::wire::{self, Step};
-use millrace_model::quote;
-use millrace_net::access::{Grant, Role};
 
 /// Messages stay in the hub's queue, where they are accounted for, until the socket has less than this to take.
 const AHEAD_BYTES_MAX: usize = 16 << 10;

@@ -1,9 +1,10 @@
 //! Tokens, roles and prefixes on the broker.
 
-use super::bench::Bench;
-use super::packets::{Client, v3, v5};
 use millrace_model::settings::Secret;
 use millrace_net::access::{Role, TokenSettings};
+
+use super::bench::Bench;
+use super::packets::{Client, v3, v5};
 
 fn tokens() -> [TokenSettings; 4] {
     let token = |name: &str, role| TokenSettings { name: name.into(), secret: Secret::new(name), role, prefix: None };

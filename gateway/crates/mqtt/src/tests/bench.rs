@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use millrace_model::{Batch, Time};
+use millrace_net::access::{Access, TokenSettings};
+use millrace_status::Status;
+use millrace_store::engine::Ingest;
 
 use super::packets::{Client, split};
 use crate::MqttSettings;
 use crate::hub::{Signal, Will};
 use crate::session::{Hello, Refusal, Session, Work};
 use crate::shared::Shared;
-use millrace_model::{Batch, Time};
-use millrace_net::access::{Access, TokenSettings};
-use millrace_status::Status;
-use millrace_store::engine::Ingest;
 
 const PEER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 

@@ -1,13 +1,13 @@
 //! The built-in broker over real sockets.
 
+use millrace_model::settings::Problems;
+use millrace_model::{MESSAGE_BYTES_MAX, Receipt};
+use millrace_store::engine::{StoreError, Urgency};
 use tokio::net::TcpStream;
 
 use super::packets::{Client, PING, step, v3, v5};
 use super::rig::{Rig, Wire, settings, store};
 use crate::MqttSettings;
-use millrace_model::settings::Problems;
-use millrace_model::{MESSAGE_BYTES_MAX, Receipt};
-use millrace_store::engine::{StoreError, Urgency};
 
 /// An answered ping shows that nothing else was sent before it.
 async fn assert_quiet(wire: &mut Wire) {

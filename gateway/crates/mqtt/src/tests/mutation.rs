@@ -1,10 +1,10 @@
 //! Several clients send valid and damaged packets, cut at random, and come and go. MILLRACE_FUZZ_ROUNDS runs it longer.
 
 use fastrand::Rng;
+use millrace_store::engine::StoreError;
 
 use super::bench::{Bench, Peer};
 use super::packets::{Client, DISCONNECT, PING, step, v3, v5};
-use millrace_store::engine::StoreError;
 
 const TOPICS: [&str; 5] = ["a", "a/b", "ü/b/c", "$x", "spBv1.0/g/NDATA/n"];
 const FILTERS: [&str; 5] = ["#", "a/+", "+/b/#", "a", "$x/#"];

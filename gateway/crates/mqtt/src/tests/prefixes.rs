@@ -1,11 +1,11 @@
 //! What a token with a prefix can and cannot do to topics.
 
 use futures_util::FutureExt;
+use millrace_model::settings::Secret;
+use millrace_net::access::{Role, TokenSettings};
 
 use super::bench::{Bench, Peer};
 use super::packets::{Client, v5};
-use millrace_model::settings::Secret;
-use millrace_net::access::{Role, TokenSettings};
 
 const OWN_READING: &str = r#"{"sensor":"hall/x","value":999}"#;
 

@@ -1,10 +1,11 @@
 //! The protocol, packet by packet.
 
-use super::bench::{Bench, readings};
-use super::packets::{Client, DISCONNECT, PING, packet, step, text, v3, v5};
 use millrace_decode::topic;
 use millrace_model::MESSAGE_BYTES_MAX;
 use millrace_store::engine::StoreError;
+
+use super::bench::{Bench, readings};
+use super::packets::{Client, DISCONNECT, PING, packet, step, text, v3, v5};
 
 const NOTHING: [Vec<u8>; 0] = [];
 

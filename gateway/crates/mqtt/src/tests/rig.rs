@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use millrace_net::access::Access;
+use millrace_status::{SourceReport, Status};
+use millrace_store::engine::{Ingest, Submission};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -10,9 +13,6 @@ use super::bench::readings;
 use super::packets::Client;
 use crate::wire::Frame;
 use crate::{Mqtt, MqttSettings};
-use millrace_net::access::Access;
-use millrace_status::{SourceReport, Status};
-use millrace_store::engine::{Ingest, Submission};
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(120), future).await.expect("it did not happen")

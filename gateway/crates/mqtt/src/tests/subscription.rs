@@ -1,14 +1,14 @@
 //! Reading from another broker, which the test plays. Most of these guard against a default or a habit of rumqttc.
 
+use millrace_model::MESSAGE_BYTES_MAX;
+use millrace_status::State;
+use millrace_store::engine::StoreError;
 use rmqtt_codec::v5::{Connect, Packet};
 use tokio::net::TcpListener;
 
 use super::packets::{Client, packet, step, v3, v5};
 use super::rig::{Rig, Wire, soon, store};
 use crate::wire::{self, Version};
-use millrace_model::MESSAGE_BYTES_MAX;
-use millrace_status::State;
-use millrace_store::engine::StoreError;
 
 struct Upstream {
     socket: TcpListener,

@@ -10,15 +10,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
-use ring::digest::{Digest, SHA256, digest};
-use subtle::ConstantTimeEq;
-use tokio_util::sync::CancellationToken;
-
 use failures::{Failures, Turn};
 use millrace_model::{Batch, quote};
 use millrace_status::Throttle;
+use parking_lot::Mutex;
+use ring::digest::{Digest, SHA256, digest};
 pub use settings::{Role, TokenSettings};
+use subtle::ConstantTimeEq;
+use tokio_util::sync::CancellationToken;
 
 /// Addresses remembered for each token.
 const FAMILIAR_MAX: usize = 4096;
@@ -185,9 +184,10 @@ impl Door {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use millrace_model::settings::{Problems, Secret};
     use millrace_model::{Hint, NewReading};
+
+    use super::*;
 
     const PEER: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
 

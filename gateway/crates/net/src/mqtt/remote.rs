@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use millrace_model::quote;
 use rumqttc::{TlsConfiguration, Transport};
 use rustls::ClientConfig;
 use serde::Deserialize;
 use url::Url;
 
 use crate::{ClientTls, Login};
-use millrace_model::quote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Version {

@@ -6,8 +6,10 @@ use rumqttc::{
     AsyncClient, LastWill, MqttOptions, Outgoing, Packet, Publish, QoS, SubscribeFilter, SubscribeReasonCode,
 };
 
-use super::{CONNECT_TIMEOUT_S, IN_FLIGHT_MAX, KEEP_ALIVE, PACKET_BYTES_MAX, REQUESTS_MAX};
-use super::{Client, Event, Identity, Incoming, Link, Remote};
+use super::{
+    CONNECT_TIMEOUT_S, Client, Event, IN_FLIGHT_MAX, Identity, Incoming, KEEP_ALIVE, Link, PACKET_BYTES_MAX,
+    REQUESTS_MAX, Remote,
+};
 use crate::describe;
 
 pub(super) async fn connect(remote: &Remote, identity: &Identity) -> Result<Link, String> {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use millrace_model::MESSAGE_BYTES_MAX;
 use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{
     ConnectReturnCode, Filter, LastWill, Packet, PubAck, PubAckReason, Publish, SubscribeReasonCode,
@@ -9,10 +10,11 @@ use rumqttc::v5::mqttbytes::v5::{
 use rumqttc::v5::{self, AsyncClient, ConnectionError, MqttOptions};
 use rumqttc::{NetworkOptions, Outgoing};
 
-use super::{CONNECT_TIMEOUT_S, IN_FLIGHT_MAX, KEEP_ALIVE, PACKET_BYTES_MAX, REQUESTS_MAX};
-use super::{Client, Event, Identity, Incoming, Link, Refused, Remote};
+use super::{
+    CONNECT_TIMEOUT_S, Client, Event, IN_FLIGHT_MAX, Identity, Incoming, KEEP_ALIVE, Link, PACKET_BYTES_MAX,
+    REQUESTS_MAX, Refused, Remote,
+};
 use crate::describe;
-use millrace_model::MESSAGE_BYTES_MAX;
 
 /// Without it, Mosquitto lets a subscriber have 20 messages in flight: 20 for each sync of the disk.
 const RECEIVE_MAX: u16 = 16_384;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use millrace_model::{Offset, Reading, Time};
+
 use super::lane::as_value;
 use crate::expr::Arithmetic;
 use crate::{Type, Value, stored_fields};
-use millrace_model::{Offset, Point, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fold {
@@ -117,15 +118,15 @@ impl Accumulator {
         &mut self,
         aggregator: Aggregator,
         kind: Type,
-        numbers: impl Iterator<Item = (f64, &'a Point)> + Clone,
+        numbers: impl Iterator<Item = (f64, &'a Reading)> + Clone,
     ) {
         let (values, mut run) = (|| numbers.clone().map(|(number, _)| number), Accumulator::default());
         let value = |number: Option<f64>| number.map(|number| as_value(kind, number)).into();
-        let mut add = |(number, at): (f64, &Point)| self.add(aggregator, as_value(kind, number), at.time, at.offset);
+        let mut add = |(number, at): (f64, &Reading)| self.add(aggregator, as_value(kind, number), at.time, at.offset);
         match aggregator.fold {
             _ if aggregator.distinct => return numbers.for_each(add),
-            Fold::Earliest => return numbers.min_by_key(|(_, point)| point.offset).map_or((), add),
-            Fold::Latest => return numbers.max_by_key(|(_, point)| point.offset).map_or((), add),
+            Fold::Earliest => return numbers.min_by_key(|(_, reading)| reading.offset).map_or((), add),
+            Fold::Latest => return numbers.max_by_key(|(_, reading)| reading.offset).map_or((), add),
             Fold::MaxTime => {
                 let highest = numbers.reduce(|a, b| if (b.0, a.1.time) > (a.0, b.1.time) { b } else { a });
                 return highest.map_or((), &mut add);

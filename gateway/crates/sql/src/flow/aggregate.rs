@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use millrace_model::{Reading, Span, Time};
+
 use super::group::{Cell, Group};
 use super::lane::{self, Lane};
 use super::progress::shifted;
@@ -10,8 +12,7 @@ use crate::error::Flowed;
 use crate::expr::{Expr, Op, evaluate_all};
 use crate::plan::{Grouping, PER_SENSOR, TIME, VALUE};
 use crate::syntax::Window;
-use crate::{Row, Type, Value, row_bytes, set_point, stored_fields};
-use millrace_model::{Point, Span, Time};
+use crate::{Row, Type, Value, row_bytes, set_reading, stored_fields};
 
 #[derive(Debug, Default)]
 pub(super) struct Aggregate {
@@ -27,11 +28,11 @@ impl Cell {
         }
     }
 
-    fn add_run(&mut self, plan: &Grouping, row: &mut [Value], points: &[Point], stack: &mut Row) {
+    fn add_run(&mut self, plan: &Grouping, row: &mut [Value], points: &[Reading], stack: &mut Row) {
         for (accumulator, (how, argument)) in self.accumulators.iter_mut().zip(&plan.aggregates) {
             match &argument.0[..] {
                 [Op::Column(VALUE)] => {
-                    let known = points.iter().filter_map(|point| Some((point.value()?, point)));
+                    let known = points.iter().filter_map(|reading| Some((reading.value()?, reading)));
                     accumulator.add_numbers(*how, Type::Double, known);
                 }
                 [Op::Constant(value)] if how.fold == Fold::Count && !how.distinct && !value.is_null() => {
@@ -42,9 +43,9 @@ impl Cell {
                         let known = numbers.iter().copied().zip(points).filter(|(number, _)| !number.is_nan());
                         accumulator.add_numbers(*how, kind, known);
                     }
-                    None => points.iter().for_each(|point| {
-                        set_point(row, point);
-                        accumulator.add(*how, argument.evaluate(row, stack), point.time, point.offset);
+                    None => points.iter().for_each(|reading| {
+                        set_reading(row, reading);
+                        accumulator.add(*how, argument.evaluate(row, stack), reading.time, reading.offset);
                     }),
                 }),
             }
@@ -122,7 +123,7 @@ impl Aggregate {
         plan: &Grouping,
         row: &mut [Value],
         stamp: &mut Stamp,
-        mut points: &[Point],
+        mut points: &[Reading],
         down: &mut Down,
     ) -> Flowed {
         // DISTINCT keeps something of every row, so its state must be measured as often.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Flow, Mode, Record, Stamp};
-use crate::{Allowance, Catalog, Row, Statement, parse, plan, reading_row, set_point};
 use millrace_memory::{Memory, Purpose};
 use millrace_model::codec::Input;
-use millrace_model::{Point, Quality, SensorId, SensorInfo, Time};
+use millrace_model::{Quality, Reading, SensorId, SensorInfo, Time};
+
+use super::{Flow, Mode, Record, Stamp};
+use crate::{Allowance, Catalog, Row, Statement, parse, plan, reading_row, set_reading};
 
 /// A midnight. All other times here are seconds after it.
 const START: i64 = 20_900 * DAY;
@@ -55,7 +56,10 @@ impl Bench {
             let (meta, declared, reported, feature) = Default::default();
             let mut row =
                 reading_row(&SensorInfo { id: SensorId(0), name: sensor.into(), meta, declared, reported, feature });
-            set_point(&mut row, &Point { offset: self.offset, time, raw: 1.0, quality: Quality::Good, claimed: None });
+            set_reading(
+                &mut row,
+                &Reading { offset: self.offset, time, raw: 1.0, quality: Quality::Good, claimed: None },
+            );
             let stamp = &Stamp { sensor: row[0].clone(), time, offset: self.offset, arrived };
             for source in (0..self.flow.plan().sources.len()).rev() {
                 self.flow.feed(source, Record { key: &[], row: Some(&row), stamp }, out).unwrap();

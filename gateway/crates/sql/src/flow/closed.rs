@@ -5,9 +5,10 @@
 
 use std::ops::Range;
 
-use crate::Stored;
 use millrace_model::Time;
 use millrace_model::codec::{Decoded, Input};
+
+use crate::Stored;
 
 /// Beyond this the nearest are joined, which closes the windows between them.
 const STRETCHES_MAX: usize = 4;

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use millrace_model::Time;
+
 use super::accumulator::Accumulator;
 use super::closed::Closed;
 use super::progress::{Before, Progress, disproves, shifted};
@@ -10,7 +12,6 @@ use crate::error::Flowed;
 use crate::plan::Grouping;
 use crate::syntax::Window;
 use crate::{Value, stored_fields};
-use millrace_model::Time;
 
 /// One window of one group. Without a WINDOW, a group has a single cell.
 #[derive(Debug, Default)]

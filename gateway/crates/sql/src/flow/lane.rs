@@ -2,10 +2,11 @@
 //!
 //! It gives just what [`Expr::evaluate`] gives for each row, or declines.
 
+use millrace_model::Reading;
+
 use crate::expr::{Arithmetic, Comparison, Expr, Op, all_hold};
 use crate::plan::{OFFSET, PER_QUALITY, PER_SENSOR, VALUE};
-use crate::{Row, Type, Value, set_point};
-use millrace_model::Point;
+use crate::{Row, Type, Value, set_reading};
 
 /// So many fit the first-level cache, and so many exact integers add up without overflow.
 pub(super) const READINGS_MAX: usize = 1024;
@@ -144,14 +145,14 @@ fn apply_to_each(op: &Op, operands: &[Operand], count: usize) -> Option<Operand>
     Some(Operand::Varying(lane))
 }
 
-fn column(index: usize, row: &mut [Value], points: &[Point]) -> Option<Operand> {
+fn column(index: usize, row: &mut [Value], points: &[Reading]) -> Option<Operand> {
     let lane = |kind, numbers| Some(Operand::Varying(Lane { kind, numbers }));
-    let one_quality = || points.iter().all(|point| point.quality == points[0].quality);
+    let one_quality = || points.iter().all(|reading| reading.quality == points[0].quality);
     match index {
-        VALUE => lane(Type::Double, points.iter().map(|point| point.value().unwrap_or(NULL)).collect()),
-        OFFSET => lane(Type::Integer, points.iter().map(|point| point.offset as f64).collect()),
+        VALUE => lane(Type::Double, points.iter().map(|reading| reading.value().unwrap_or(NULL)).collect()),
+        OFFSET => lane(Type::Integer, points.iter().map(|reading| reading.offset as f64).collect()),
         _ if PER_SENSOR.contains(&index) || (PER_QUALITY.contains(&index) && one_quality()) => {
-            set_point(row, &points[0]);
+            set_reading(row, &points[0]);
             Some(Operand::Steady(row[index].clone()))
         }
         _ => None,
@@ -159,7 +160,7 @@ fn column(index: usize, row: &mut [Value], points: &[Point]) -> Option<Operand> 
 }
 
 /// `row` is the sensor's [`reading_row`](crate::reading_row). It declines times and text that vary.
-pub(super) fn evaluate(expr: &Expr, row: &mut [Value], points: &[Point]) -> Option<Lane> {
+pub(super) fn evaluate(expr: &Expr, row: &mut [Value], points: &[Reading]) -> Option<Lane> {
     if !(READINGS_MIN..=READINGS_MAX).contains(&points.len()) {
         return None;
     }
@@ -181,12 +182,18 @@ pub(super) fn evaluate(expr: &Expr, row: &mut [Value], points: &[Point]) -> Opti
 }
 
 /// Appends the readings for which all conditions hold.
-pub(super) fn filter(conditions: &[Expr], row: &mut [Value], points: &[Point], stack: &mut Row, out: &mut Vec<Point>) {
+pub(super) fn filter(
+    conditions: &[Expr],
+    row: &mut [Value],
+    points: &[Reading],
+    stack: &mut Row,
+    out: &mut Vec<Reading>,
+) {
     for points in points.chunks(READINGS_MAX) {
         let lanes = conditions.iter().map(|condition| evaluate(condition, row, points));
         let Some(lanes) = lanes.collect::<Option<Vec<_>>>() else {
-            out.extend(points.iter().filter(|point| {
-                set_point(row, point);
+            out.extend(points.iter().filter(|reading| {
+                set_reading(row, reading);
                 all_hold(conditions, row, stack)
             }));
             continue;
@@ -206,11 +213,12 @@ mod tests {
     use std::collections::BTreeMap;
     use std::sync::Arc;
 
-    use crate::{
-        Allowance, Catalog, Flow, Mode, Record, Row, Stamp, Statement, Value, parse, plan, reading_row, set_point,
-    };
     use millrace_memory::{Memory, Purpose};
-    use millrace_model::{Point, Quality, Reason, SensorId, SensorInfo, Time};
+    use millrace_model::{Quality, Reading, Reason, SensorId, SensorInfo, Time};
+
+    use crate::{
+        Allowance, Catalog, Flow, Mode, Record, Row, Stamp, Statement, Value, parse, plan, reading_row, set_reading,
+    };
 
     const NUMBERS: [&str; 14] = [
         "value",
@@ -242,10 +250,10 @@ mod tests {
     ];
 
     /// Long stretches of one quality, and others that are mixed.
-    fn points() -> Vec<Point> {
+    fn points() -> Vec<Reading> {
         let mut random = fastrand::Rng::with_seed(7);
         let qualities = [Quality::Good, Quality::Uncertain(Reason::Clock), Quality::Bad(Reason::Timeout)];
-        Vec::from_iter((1..2600).map(|offset| Point {
+        Vec::from_iter((1..2600).map(|offset| Reading {
             offset,
             time: Time::from_secs(offset as i64 + random.i64(-2..=2)),
             raw: f64::from(random.i8(-12..12)) / 2.0,
@@ -254,7 +262,7 @@ mod tests {
         }))
     }
 
-    fn answer(sql: &str, points: &[Point], in_runs: bool) -> Vec<Value> {
+    fn answer(sql: &str, points: &[Reading], in_runs: bool) -> Vec<Value> {
         let Ok(Statement::Select(select)) = parse(sql) else { panic!("{sql}") };
         let plan = Arc::new(plan(&select, &Catalog::default(), Time(0)).expect(sql));
         let allowance = Allowance::new(&Memory::default(), Purpose::Queries);
@@ -268,10 +276,10 @@ mod tests {
         if in_runs {
             flow.feed_run(&sensor, points, Time(0), out).unwrap();
         }
-        for point in points.iter().filter(|_| !in_runs) {
+        for reading in points.iter().filter(|_| !in_runs) {
             let mut row = reading_row(&sensor);
-            set_point(&mut row, point);
-            let stamp = &Stamp { sensor: row[0].clone(), time: point.time, offset: point.offset, arrived: Time(0) };
+            set_reading(&mut row, reading);
+            let stamp = &Stamp { sensor: row[0].clone(), time: reading.time, offset: reading.offset, arrived: Time(0) };
             flow.feed(0, Record { key: &[], row: Some(&row), stamp }, out).unwrap();
         }
         flow.finish(out).unwrap();

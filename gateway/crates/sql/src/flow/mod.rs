@@ -21,6 +21,8 @@ use std::sync::Arc;
 pub(super) use accumulator::{Aggregator, Fold};
 use aggregate::Aggregate;
 use join::Join;
+use millrace_model::codec::{Decoded, Input};
+use millrace_model::{Offset, Reading, SensorInfo, Time};
 pub use ranking::Ranking;
 use regroup::Regroup;
 use window_join::WindowJoin;
@@ -28,9 +30,7 @@ use window_join::WindowJoin;
 use super::error::Flowed;
 use super::expr::all_hold;
 use super::plan::{Operator, Step};
-use super::{Allowance, Halt, Plan, Row, Stored, Value, reading_row, set_point, stored_fields};
-use millrace_model::codec::{Decoded, Input};
-use millrace_model::{Offset, Point, SensorInfo, Time};
+use super::{Allowance, Halt, Plan, Row, Stored, Value, reading_row, set_reading, stored_fields};
 
 /// The reading that a stream's row comes from.
 #[derive(Clone, Debug, Default)]
@@ -160,7 +160,7 @@ pub struct Flow {
     allowance: Allowance,
     measure_at_work: u64,
     /// The readings of a run that pass the source's conditions.
-    passed: Vec<Point>,
+    passed: Vec<Reading>,
 }
 
 impl Flow {
@@ -222,18 +222,18 @@ impl Flow {
     /// For a plan that [takes columns](Plan::takes_columns): readings of one sensor, within the source's span.
     ///
     /// Columns do not say when a reading arrived, so `now` stands in for that.
-    pub fn feed_run(&mut self, sensor: &SensorInfo, points: &[Point], now: Time, out: &mut Output<'_>) -> Flowed {
+    pub fn feed_run(&mut self, sensor: &SensorInfo, points: &[Reading], now: Time, out: &mut Output<'_>) -> Flowed {
         let Flow { plan, states, context, passed, .. } = self;
         let (source, mut row) = (&plan.sources[0], reading_row(sensor));
         if !all_hold(&source.per_sensor, &row, &mut context.stack) {
             return Ok(());
         }
         (context.interrupt)()?;
-        if !source.per_point.is_empty() {
+        if !source.per_reading.is_empty() {
             passed.clear();
-            lane::filter(&source.per_point, &mut row, points, &mut context.stack, passed);
+            lane::filter(&source.per_reading, &mut row, points, &mut context.stack, passed);
         }
-        let points = if source.per_point.is_empty() { points } else { &passed[..] };
+        let points = if source.per_reading.is_empty() { points } else { &passed[..] };
         let mut down = Down { to: plan.steps[source.step].to, steps: &plan.steps, states, context, out };
         let mut stamp = Stamp { sensor: row[0].clone(), arrived: now, ..Stamp::default() };
         match down.enter(source.step + 1) {
@@ -241,9 +241,9 @@ impl Flow {
                 state.add_run(grouping, &mut row, &mut stamp, points, &mut down)?;
             }
             _ => {
-                for point in points {
-                    set_point(&mut row, point);
-                    (stamp.time, stamp.offset) = (point.time, point.offset);
+                for reading in points {
+                    set_reading(&mut row, reading);
+                    (stamp.time, stamp.offset) = (reading.time, reading.offset);
                     down.send(Record { key: &[], row: Some(&row), stamp: &stamp })?;
                 }
             }

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use millrace_model::Time;
+
 use super::Stamp;
 use crate::{Value, stored_fields};
-use millrace_model::Time;
 
 /// A sensor whose time has not moved for longer than this is taken to go on at the pace of the gateway's clock.
 const QUIET_AFTER: Duration = Duration::from_secs(2);

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use millrace_model::Time;
+
 use super::group::Cell;
 use super::join::Indexed;
 use super::{Down, Record, Stamp};
@@ -9,7 +11,6 @@ use crate::error::Flowed;
 use crate::expr::evaluate_all;
 use crate::plan::Grouping;
 use crate::{Row, stored_fields};
-use millrace_model::Time;
 
 #[derive(Debug, Default)]
 pub(super) struct Regroup {

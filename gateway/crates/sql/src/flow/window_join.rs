@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use millrace_model::Time;
+
 use super::progress::{Before, Progress, disproves, is_punctual, shifted};
 use super::{Down, Mode, Record, Stamp};
 use crate::error::Flowed;
 use crate::plan::Joining;
 use crate::{Row, Value, row_bytes, stored_fields};
-use millrace_model::Time;
 
 #[derive(Debug, Default)]
 struct Waiting {

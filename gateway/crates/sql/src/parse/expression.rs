@@ -69,7 +69,7 @@ enum Pending {
     },
 }
 
-struct Reading<'t, 'a> {
+struct Parser<'t, 'a> {
     tokens: &'t mut Tokens<'a>,
     terms: Terms,
     /// Of each operand that is complete and not yet used.
@@ -85,13 +85,13 @@ enum Next {
 }
 
 pub(super) fn expression(tokens: &mut Tokens<'_>) -> Checked<Terms> {
-    let mut reading = Reading { tokens, terms: Vec::new(), depths: Vec::new(), pending: Vec::new() };
+    let mut parser = Parser { tokens, terms: Vec::new(), depths: Vec::new(), pending: Vec::new() };
     let mut next = Next::Operand;
     loop {
         next = match next {
-            Next::Operand => reading.operand()?,
-            Next::Operator => reading.operator()?,
-            Next::Nothing => return Ok(reading.terms),
+            Next::Operand => parser.operand()?,
+            Next::Operator => parser.operator()?,
+            Next::Nothing => return Ok(parser.terms),
         };
     }
 }
@@ -101,7 +101,7 @@ fn within_depth(at: usize, depth: usize) -> Checked<()> {
     (depth <= DEPTH_MAX).then_some(()).ok_or_else(too_deep)
 }
 
-impl Reading<'_, '_> {
+impl Parser<'_, '_> {
     fn emit(&mut self, at: usize, term: Term) -> Checked<Next> {
         let operands = self.depths.drain(self.depths.len() - term.arity()..);
         let depth = operands.max().map_or(0, |deepest| deepest + 1);

@@ -4,14 +4,14 @@ mod expression;
 mod tokens;
 
 use expression::expression;
+use millrace_model::Time;
+use millrace_model::settings::parse_duration;
 pub use tokens::statement_end;
 use tokens::{Token, Tokens};
 
 use super::error::Checked;
 use super::syntax::{Direction, Item, Join, Origin, Window, Within};
 use super::{Create, Emit, Mistake, NESTING_MAX, Name, STATEMENT_BYTES_MAX, Select, Shape, Statement, Value};
-use millrace_model::Time;
-use millrace_model::settings::parse_duration;
 
 /// The most hopping windows that one row may fall in.
 const OVERLAP_MAX: i64 = 1440;

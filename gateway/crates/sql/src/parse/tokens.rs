@@ -1,8 +1,9 @@
 //! Cuts a statement into words, numbers, strings and signs, and steps through them.
 
+use millrace_model::{nearest, quote};
+
 use crate::error::Checked;
 use crate::{Mistake, Name, Value};
-use millrace_model::{nearest, quote};
 
 #[rustfmt::skip]
 const SIGNS: [&str; 21] =

@@ -1,5 +1,7 @@
 //! Looks up an expression's names, checks its types, and works out its constant parts.
 
+use millrace_model::Time;
+
 use super::{Column, Planner, typing};
 use crate::error::Checked;
 use crate::expr::{Expr, Op};
@@ -7,7 +9,6 @@ use crate::flow::{Aggregator, Fold};
 use crate::function::FUNCTIONS;
 use crate::syntax::{Term, Terms};
 use crate::{Mistake, Type, Value};
-use millrace_model::Time;
 
 #[derive(Clone, Debug)]
 pub(super) struct Bound {

@@ -12,7 +12,8 @@ mod typing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use schema::{Column, Relation, reading_row, set_point};
+use millrace_model::{Pattern, Time};
+pub use schema::{Column, Relation, reading_row, set_reading};
 pub(super) use schema::{OFFSET, PER_QUALITY, PER_SENSOR, TIME, VALUE};
 pub use source::Source;
 
@@ -21,7 +22,6 @@ use super::expr::Expr;
 use super::flow::Aggregator;
 use super::syntax::{Direction, Window, Within};
 use super::{Create, Mistake, Select, Shape};
-use millrace_model::{Pattern, Time};
 
 /// The views, by name.
 pub type Catalog = BTreeMap<String, Create>;

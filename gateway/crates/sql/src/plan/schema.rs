@@ -1,8 +1,9 @@
 //! The built-in stream and tables, and their columns.
 
+use millrace_model::{Pattern, Quality, Reading, SensorInfo};
+
 use crate::Type::{self, Boolean, Double, Integer, Tags, Text, Time};
 use crate::{Row, Shape, Value};
-use millrace_model::{Pattern, Point, Quality, SensorInfo};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Relation {
@@ -102,7 +103,7 @@ impl Relation {
     }
 }
 
-/// A row of `readings` or `latest`, for [`set_point`] to fill in.
+/// A row of `readings` or `latest`, for [`set_reading`] to fill in.
 pub fn reading_row(sensor: &SensorInfo) -> Row {
     let mut row = vec![Value::Null; READING.len()];
     (row[0], row[3]) = (Value::Text(sensor.name.clone()), Value::text(Quality::Good.as_str()));
@@ -111,13 +112,13 @@ pub fn reading_row(sensor: &SensorInfo) -> Row {
 }
 
 #[inline]
-pub fn set_point(row: &mut [Value], point: &Point) {
-    row[TIME] = Value::Time(point.time);
-    row[VALUE] = point.value().map(Value::Double).into();
-    row[OFFSET] = Value::Integer(point.offset as i64);
-    row[7] = point.claimed.map(Value::Time).into();
-    if point.quality != Quality::Good || !row[6].is_null() {
-        row[3] = Value::text(point.quality.as_str());
-        row[6] = point.quality.reason().map(|reason| Value::text(reason.as_str())).into();
+pub fn set_reading(row: &mut [Value], reading: &Reading) {
+    row[TIME] = Value::Time(reading.time);
+    row[VALUE] = reading.value().map(Value::Double).into();
+    row[OFFSET] = Value::Integer(reading.offset as i64);
+    row[7] = reading.claimed.map(Value::Time).into();
+    if reading.quality != Quality::Good || !row[6].is_null() {
+        row[3] = Value::text(reading.quality.as_str());
+        row[6] = reading.quality.reason().map(|reason| Value::text(reason.as_str())).into();
     }
 }

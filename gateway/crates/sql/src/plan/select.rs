@@ -1,12 +1,13 @@
 //! Plans one SELECT, clause by clause.
 
+use millrace_model::Pattern;
+
 use super::bind::{Bound, Scope};
 use super::{Column, Operator, Planner, Relation, Rows};
 use crate::error::Checked;
 use crate::expr::{Expr, Op, parts, split};
 use crate::syntax::{Item, Term, Terms};
 use crate::{Emit, Mistake, Select, Shape, Type, Value};
-use millrace_model::Pattern;
 
 const COLUMNS_MAX: usize = 256;
 

@@ -1,10 +1,11 @@
 //! Where rows enter a plan, and what its conditions say about the sensors and times worth reading.
 
+use millrace_model::{Pattern, Selector, Span, Time};
+
 use super::Relation;
 use super::schema::PER_SENSOR;
 use crate::Value;
 use crate::expr::{Comparison, Expr, Op, parts, split};
-use millrace_model::{Pattern, Selector, Span, Time};
 
 #[derive(Debug)]
 pub struct Source {
@@ -16,7 +17,7 @@ pub struct Source {
     pub(crate) conditions: Vec<Expr>,
     /// Of `readings`: the conditions that one look at the sensor settles, and those that `span` does not.
     pub(crate) per_sensor: Vec<Expr>,
-    pub(crate) per_point: Vec<Expr>,
+    pub(crate) per_reading: Vec<Expr>,
     /// `None` if any sensor may pass.
     pub(super) patterns: Option<Vec<Pattern>>,
     pub(super) sensor_column: Option<usize>,
@@ -25,9 +26,20 @@ pub struct Source {
 
 impl Source {
     pub(super) fn new(relation: Relation, step: usize) -> Source {
-        let (conditions, per_sensor, per_point, patterns, as_of, sensor_column, time_column) = Default::default();
+        let (conditions, per_sensor, per_reading, patterns, as_of, sensor_column, time_column) = Default::default();
         let span = Span::ALL;
-        Source { relation, as_of, span, step, conditions, per_sensor, per_point, patterns, sensor_column, time_column }
+        Source {
+            relation,
+            as_of,
+            span,
+            step,
+            conditions,
+            per_sensor,
+            per_reading,
+            patterns,
+            sensor_column,
+            time_column,
+        }
     }
 
     /// It names at least the sensors that may pass.
@@ -47,7 +59,7 @@ impl Source {
             } else if condition.columns().all(|column| PER_SENSOR.contains(&column)) {
                 self.per_sensor.push(condition.clone());
             } else {
-                self.per_point.push(condition.clone());
+                self.per_reading.push(condition.clone());
             }
         }
     }

@@ -1,7 +1,8 @@
 //! An open file of a volume. Its writes are metered, and its failed reads are errors that name it.
 
 use std::io::{self, ErrorKind};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::{File, PAGE_BYTES, Volume};
 

@@ -16,11 +16,14 @@ mod wear;
 use std::fmt::Debug;
 use std::io;
 
-pub use folder::{Folder, FolderError};
-pub use handle::{Handle, Salvaged};
-pub use simulated::{Fault, Reach, ReadFault, SimulatedDisk};
+pub use folder::Folder;
+pub(crate) use folder::FolderError;
+pub use handle::Handle;
+pub(crate) use handle::Salvaged;
+pub use simulated::{Reach, ReadFault, SimulatedDisk, WriteFault};
 pub use unreadable::{READ_PATIENCE, Unreadable};
-pub use volume::{Usage, Volume};
+pub(crate) use volume::Usage;
+pub use volume::Volume;
 
 /// What a write costs the flash, and a file its budget, is counted in these.
 pub const PAGE_BYTES: u64 = 4096;

@@ -3,7 +3,8 @@
 //! The kernel does not charge the journal to the process that fills it, and the device's own count takes in every other
 //! program on the file system. So the journal's part is reckoned here, as ext4 writes it by default.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;

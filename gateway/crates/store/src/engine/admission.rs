@@ -8,6 +8,14 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use millrace_derive::{Deriver, Feature, Moment, Settings};
+use millrace_memory::{Purpose, Reservation};
+use millrace_model::{
+    Batch, Body, Changelog, Definition, Event, Item, LabelText, Meta, NewReading, Offset, Reading, Receipt, Selector,
+    SensorId, SensorInfo, Time, check_name, quote,
+};
+use millrace_status::Throttle;
+
 use super::backfill::Backfill;
 use super::budget::{Budget, Need};
 use super::clock::{Clock, wrong_time_in_history};
@@ -18,14 +26,7 @@ use super::roster::{Known, Layers, NoRoom, Roster};
 use super::signal::{NewBlock, Wave};
 use super::traps::{self, Trap};
 use crate::stream::WaveFile;
-use crate::tables::{Matches, Published, State};
-use millrace_derive::{Deriver, Feature, Moment, Settings};
-use millrace_memory::{Purpose, Reservation};
-use millrace_model::{
-    Batch, Body, Changelog, Definition, Event, Item, LabelText, Meta, NewReading, Offset, Point, Receipt, Selector,
-    SensorId, SensorInfo, Time, check_name, quote,
-};
-use millrace_status::Throttle;
+use crate::tables::{Matches, SharedState, State};
 
 /// A batch as it is put before admission.
 pub struct Offer<'a> {
@@ -65,7 +66,7 @@ pub struct Admission {
 
 impl Admission {
     pub fn new(
-        published: &Published,
+        shared_state: &SharedState,
         state: &State,
         settings: Arc<Settings>,
         budget: &Arc<Budget>,
@@ -78,14 +79,14 @@ impl Admission {
         sensors.chain(tables.standing().map(|(_, change)| change)).for_each(|change| deriver.restore(&change, now));
         live()
             .filter_map(|row| Some((row.info.id, row.latest()?)))
-            .for_each(|(id, point)| deriver.restore_latest(id, point, now));
+            .for_each(|(id, reading)| deriver.restore_latest(id, reading, now));
         Admission {
             draft: Draft::new(tables.offset),
             waves: None,
-            repeats: Repeats::new(published, tables.offset, limits.log_readings_max),
-            roster: Roster::new(tables, settings, limits, &published.memory),
+            repeats: Repeats::new(shared_state, tables.offset, limits.log_readings_max),
+            roster: Roster::new(tables, settings, limits, &shared_state.memory),
             budget: budget.clone(),
-            rules_memory: published.memory.charge(Purpose::Rules, deriver.memory_bytes()),
+            rules_memory: shared_state.memory.charge(Purpose::Rules, deriver.memory_bytes()),
             deriver,
             clock: Clock::new(tables.last_arrival, now, limits.max_future),
             now,
@@ -114,7 +115,7 @@ impl Admission {
     }
 
     /// A refusal concerns this batch alone, and comes before anything of it is added to the draft.
-    pub fn batch(&mut self, published: &Published, offer: &mut Offer<'_>) -> Result<Receipt, StoreError> {
+    pub fn batch(&mut self, shared_state: &SharedState, offer: &mut Offer<'_>) -> Result<Receipt, StoreError> {
         let (batch, quota) = (offer.batch, &mut offer.quota);
         let mut receipt = batch.receipt.clone();
         let mut waves = offer.waves.iter();
@@ -123,9 +124,9 @@ impl Admission {
             hint_hash: (!text.hint().is_empty()).then(|| self.roster.hash_hint(text.hint())),
         };
         let labels: Vec<Found> = batch.labels().map(find).collect();
-        let stored = self.find_stored(published, batch, &labels).map_err(StoreError::repeats_unknown)?;
+        let stored = self.find_stored(shared_state, batch, &labels).map_err(StoreError::repeats_unknown)?;
         if let Some(backfill) = Backfill::of(batch, offer.waves, |index| stored.get(index) != Some(&true)) {
-            backfill.check(published, &self.budget, self.need(), self.now.arrived)?;
+            backfill.check(shared_state, &self.budget, self.need(), self.now.arrived)?;
         }
         for (index, item) in batch.items().enumerate() {
             let wave = item.waveform().and_then(|_| waves.next());
@@ -141,7 +142,7 @@ impl Admission {
             found.id = unpurged.or_else(|| self.roster.find(item.sensor()));
             let outcome = match item.reading() {
                 Some(_) if unpurged.is_some() && stored.get(index) == Some(&true) => Ok(false),
-                Some(reading) => self.reading(&item, found, reading, batch.history, quota),
+                Some(reading) => self.reading(&item, found, reading, batch.is_backfill, quota),
                 None => match wave {
                     Some(Wave::New(block)) => self.waveform(&item, found, block, quota).map(|()| true),
                     Some(Wave::Repeat) => Ok(false),
@@ -151,14 +152,14 @@ impl Admission {
             };
             match outcome {
                 Ok(true) => receipt.accepted += 1,
-                Ok(false) => match self.repeat(published, &item, found, quota) {
+                Ok(false) => match self.repeat(shared_state, &item, found, quota) {
                     Ok(()) => receipt.repeats += 1,
                     Err(reason) => receipt.reject(None, reason),
                 },
                 Err(reason) => receipt.reject(None, reason),
             }
             if item.ends_message {
-                self.end_message(batch.history);
+                self.end_message(batch.is_backfill);
                 traps::pass(Trap::Judging, || item.sensor());
             }
         }
@@ -170,7 +171,7 @@ impl Admission {
     }
 
     /// For each item, whether it repeats a committed reading; empty if none can.
-    fn find_stored(&mut self, published: &Published, batch: &Batch, labels: &[Found]) -> io::Result<Vec<bool>> {
+    fn find_stored(&mut self, shared_state: &SharedState, batch: &Batch, labels: &[Found]) -> io::Result<Vec<bool>> {
         static LOG: Throttle = Throttle::new();
         let known = &self.roster.sensors;
         let mut suspects = batch.items().zip(0..).filter_map(|(item, index)| {
@@ -184,7 +185,7 @@ impl Admission {
             if group.is_empty() {
                 return Ok(stored);
             }
-            let parts = published.read().map(|state| state.parts.clone()).unwrap_or_default();
+            let parts = shared_state.read().map(|state| state.parts.clone()).unwrap_or_default();
             stored.resize(batch.len(), false);
             if let Some(id) = self.repeats.find(&parts, known.count(), &mut group, &mut stored)?
                 && let Some(suppressed) = LOG.allow()
@@ -220,7 +221,12 @@ impl Admission {
             return Ok(false);
         }
         let id = self.sensor(item, found, quota)?;
-        self.point(id, timing.time, timing.claimed, NewReading { quality: timing.qualify(reading.quality), ..reading });
+        self.append_reading(
+            id,
+            timing.time,
+            timing.claimed,
+            NewReading { quality: timing.qualify(reading.quality), ..reading },
+        );
         Ok(true)
     }
 
@@ -230,7 +236,7 @@ impl Admission {
         self.waves.get_or_insert_with(|| WaveFile::new(self.draft.after)).add(id, &mut block, &new.packed);
         self.draft.has_samples = true;
         self.push(Body::Waveform(id, block));
-        self.point(id, new.block.time, new.block.claimed, new.peak);
+        self.append_reading(id, new.block.time, new.block.claimed, new.peak);
         new.features.iter().for_each(|feature| self.feature(feature));
         Ok(())
     }
@@ -259,7 +265,7 @@ impl Admission {
         };
         let reading = NewReading { time: None, value: feature.value, quality: feature.quality }.normalized();
         match id {
-            Ok(id) => self.point(id, feature.time, None, reading),
+            Ok(id) => self.append_reading(id, feature.time, None, reading),
             Err(reason) => {
                 if let Some(suppressed) = LOG.allow() {
                     tracing::warn!(reason, suppressed, "a feature is not stored");
@@ -313,16 +319,16 @@ impl Admission {
     }
 
     #[inline(always)]
-    fn point(&mut self, id: SensorId, time: Time, claimed: Option<Time>, reading: NewReading) {
-        let point = Point { offset: self.draft.last + 1, time, raw: reading.value, quality: reading.quality, claimed };
+    fn append_reading(&mut self, id: SensorId, time: Time, claimed: Option<Time>, new: NewReading) {
+        let reading = Reading { offset: self.draft.last + 1, time, raw: new.value, quality: new.quality, claimed };
         let known = &mut self.roster.sensors[id.index()];
         known.hidden = false;
         known.times.include(time);
         claimed.into_iter().for_each(|claimed| known.claims.include(claimed));
-        self.repeats.admitted(id, &point);
-        self.deriver.reading(id, &point, self.now);
+        self.repeats.admitted(id, &reading);
+        self.deriver.reading(id, &reading, self.now);
         self.draft.last += 1;
-        self.draft.frame.push_reading(id, &point, self.now.arrived, self.message);
+        self.draft.frame.push_reading(id, &reading, self.now.arrived, self.message);
     }
 
     fn change(&mut self, change: Changelog) {

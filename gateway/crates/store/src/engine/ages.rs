@@ -7,9 +7,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::stream::Parts;
 use millrace_derive::Moment;
 use millrace_model::{Offset, Time};
+
+use crate::stream::Parts;
 
 /// No step between arrival times counts for more than this, or than a quarter of `max_age`.
 const STEP_MAX: Duration = Duration::from_secs(2 * 86_400);

@@ -5,14 +5,15 @@
 
 use std::time::Duration;
 
+use millrace_model::codec::Put;
+use millrace_model::{Batch, NewReading, Offset, Time};
+
 use super::budget::{Budget, Need};
 use super::inlet::StoreError;
 use super::signal::Wave;
 use crate::stream::Outline;
 use crate::stream::files::Name;
-use crate::tables::{Published, State};
-use millrace_model::codec::Put;
-use millrace_model::{Batch, NewReading, Offset, Time};
+use crate::tables::{SharedState, State};
 
 /// Readings that arrived within this are guarded.
 const GUARDED: Duration = Duration::from_secs(86_400);
@@ -32,7 +33,7 @@ pub(super) struct Backfill {
 impl Backfill {
     /// `None` if it needs no check. `is_new` picks the readings that are no repeats, by their place in the batch.
     pub fn of(batch: &Batch, waves: &[Wave], is_new: impl Fn(usize) -> bool) -> Option<Backfill> {
-        if !batch.history || batch.evict {
+        if !batch.is_backfill || batch.evict {
             return None;
         }
         let mut backfill = Backfill { need: Need::default(), hour_rows: 0, oldest: Time::MAX };
@@ -62,28 +63,34 @@ impl Backfill {
 
     /// Refuses it if newer readings or samples that arrived in the last day would have to go. `waiting` is what the
     /// next commit holds already.
-    pub fn check(mut self, published: &Published, budget: &Budget, waiting: Need, now: Time) -> Result<(), StoreError> {
+    pub fn check(
+        mut self,
+        shared_state: &SharedState,
+        budget: &Budget,
+        waiting: Need,
+        now: Time,
+    ) -> Result<(), StoreError> {
         self.need.frame_bytes += waiting.frame_bytes;
         if self.need.sample_bytes > 0 {
             self.need.sample_bytes += waiting.sample_bytes;
         }
-        let Some(state) = published.read() else { return Ok(()) };
+        let Some(state) = shared_state.read() else { return Ok(()) };
         let refuse = |what: &str, key: &str| {
             Err(StoreError::WouldEvict(format!(
                 "this history would evict newer {what} that arrived in the last day: raise {key}, or allow it with evict=true"
             )))
         };
-        if self.guards_any_up_to(&state, self.readings_evicted_up_to(published, budget, &state), now) {
+        if self.guards_any_up_to(&state, self.readings_evicted_up_to(shared_state, budget, &state), now) {
             return refuse("readings", "readings_size");
         }
-        if self.guards_any_up_to(&state, self.samples_evicted_up_to(published, budget, &state), now) {
+        if self.guards_any_up_to(&state, self.samples_evicted_up_to(shared_state, budget, &state), now) {
             return refuse("waveforms", "waveforms_size");
         }
         Ok(())
     }
 
-    fn readings_evicted_up_to(&self, published: &Published, budget: &Budget, state: &State) -> Offset {
-        let volume = &published.volume;
+    fn readings_evicted_up_to(&self, shared_state: &SharedState, budget: &Budget, state: &State) -> Offset {
+        let volume = &shared_state.volume;
         let excess = budget.readings_excess_after(volume, state, self.need.frame_bytes, self.hour_rows);
         let mut wanted = budget.bytes_to_evict(volume, excess);
         let mut up_to = 0;
@@ -98,11 +105,11 @@ impl Backfill {
         if wanted > 0 { state.tables.offset } else { up_to }
     }
 
-    fn samples_evicted_up_to(&self, published: &Published, budget: &Budget, state: &State) -> Offset {
+    fn samples_evicted_up_to(&self, shared_state: &SharedState, budget: &Budget, state: &State) -> Offset {
         if self.need.sample_bytes == 0 {
             return 0;
         }
-        let volume = &published.volume;
+        let volume = &shared_state.volume;
         let mut wanted = budget.waveforms_excess(volume, self.need.sample_bytes + budget.samples_kept_free());
         let mut up_to = 0;
         for (&number, &last) in &state.waves.files {

@@ -6,13 +6,14 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use millrace_model::quote;
+
 use super::handle::Engine;
-use super::keeper::closed;
+use super::maintenance::closed;
 use super::recovery::OpenError;
 use crate::disk::{Folder, Handle, Volume};
 use crate::stream::Segment;
 use crate::stream::files::{FORMAT, Name, write_identity};
-use millrace_model::quote;
 
 /// The first entry holds the format; the last shows that the backup is whole.
 const FIRST_ENTRY: &str = "millrace-backup";
@@ -71,17 +72,17 @@ impl<W: Write> Archive<W> {
 impl Engine {
     /// About how many bytes a backup would take. From memory.
     pub fn backup_bytes(&self) -> u64 {
-        let usage = self.published().volume.usage();
+        let usage = self.shared_state().volume.usage();
         usage.readings + usage.waveforms
     }
 
     /// Writes a backup of everything durable so far. It blocks, and holds up neither ingest nor eviction.
     pub fn backup(&self, out: impl Write) -> io::Result<()> {
-        let published = self.published();
-        let volume = &published.volume;
+        let shared_state = self.shared_state();
+        let volume = &shared_state.volume;
         // With the keeper at rest, the base on disk is the one that the parts follow.
-        let keeper = self.keeper();
-        let state = published.read().ok_or_else(closed)?;
+        let maintenance = self.maintenance();
+        let state = shared_state.read().ok_or_else(closed)?;
         let sealed = state.parts.segments.iter().map(|segment| segment.name());
         let mut names: VecDeque<Name> =
             [Name::Base].into_iter().chain(state.retention.archives.clone()).chain(sealed).collect();
@@ -110,7 +111,7 @@ impl Engine {
             Ok(())
         };
         open_ahead(&mut opened)?;
-        drop(keeper);
+        drop(maintenance);
 
         let mut archive = Archive { tar: tar::Builder::new(out), sum: crc32fast::Hasher::new() };
         let format = format!("{FORMAT}\n");

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::settings::Limits;
 use crate::disk::{Usage, Volume};
 use crate::stream::files::Name;
-use crate::tables::{History, Published, State, TableFile};
+use crate::tables::{Rollups, SharedState, State, TableFile};
 
 /// For the folder itself, small files, and redb's own pages.
 const SLACK_BYTES: u64 = 384 << 10;
@@ -56,9 +56,9 @@ impl Budget {
         self.ceiling.lock().is_some()
     }
 
-    pub fn fits(&self, published: &Published, need: Need) -> bool {
-        let volume = &published.volume;
-        published.read().is_some_and(|state| self.readings_excess(volume, &state, need.frame_bytes) == 0)
+    pub fn fits(&self, shared_state: &SharedState, need: Need) -> bool {
+        let volume = &shared_state.volume;
+        shared_state.read().is_some_and(|state| self.readings_excess(volume, &state, need.frame_bytes) == 0)
             && (need.sample_bytes == 0 || self.waveforms_excess(volume, need.sample_bytes) == 0)
     }
 
@@ -92,10 +92,10 @@ impl Budget {
         // redb copies each page that it changes, and fills pages by half.
         let fresh =
             state.tables.fresh_hour_count() + state.flushing.as_ref().map_or(0, |sent| sent.history.hours.len());
-        let new_rows = (fresh as u64 + frame_bytes / 4) * History::HOUR_ROW_BYTES;
-        let new_rows = new_rows + state.tables.fresh_alerts.len() as u64 * History::ALERT_ROW_BYTES;
+        let new_rows = (fresh as u64 + frame_bytes / 4) * Rollups::HOUR_ROW_BYTES;
+        let new_rows = new_rows + state.tables.fresh_alerts.len() as u64 * Rollups::ALERT_ROW_BYTES;
         let table_bytes = volume.allocated_bytes(TableFile::NAME);
-        let grown = (2 * later_rows * History::HOUR_ROW_BYTES).min((2 * history_max).saturating_sub(table_bytes));
+        let grown = (2 * later_rows * Rollups::HOUR_ROW_BYTES).min((2 * history_max).saturating_sub(table_bytes));
         // Moving staged hours and cutting old ones each change a page of every sensor.
         let changed_pages = fresh as u64 + later_rows + 2 * state.tables.sensors.count() as u64;
         let copied = (table_bytes + grown).min(2 * history_max).min(changed_pages * 4096);

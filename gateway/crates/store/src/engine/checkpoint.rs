@@ -4,19 +4,20 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keeper::{Keeper, closed};
-use crate::tables::{Floors, History, Present, TableError, TableSnapshot};
 use millrace_derive::Moment;
 use millrace_memory::Purpose;
 use millrace_model::{Offset, Time};
+
+use super::maintenance::{Maintenance, closed};
+use crate::tables::{Present, RetentionCutoff, Rollups, TableError, TableSnapshot};
 
 /// A checkpoint follows each sealing. This one is for a quiet gateway, whose log takes weeks to fill.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(900);
 const FRESH_ALERTS_MAX: usize = 512;
 
-impl Keeper {
+impl Maintenance {
     pub(super) fn checkpoint_is_due(&self, now: Moment) -> bool {
-        self.published.read().is_some_and(|state| {
+        self.shared_state.read().is_some_and(|state| {
             let tables = &state.tables;
             tables.fresh_hour_count() >= self.budget.limits.fresh_hours_max
                 || tables.fresh_alerts.len() >= FRESH_ALERTS_MAX
@@ -25,70 +26,70 @@ impl Keeper {
     }
 
     pub(super) fn is_amid_checkpoint(&self) -> bool {
-        self.published.read().is_none_or(|state| state.flushing.is_some())
+        self.shared_state.read().is_none_or(|state| state.flushing.is_some())
     }
 
-    pub(super) fn floors(&self) -> io::Result<Floors> {
-        Ok(self.published.read().ok_or_else(closed)?.retention.floors)
+    pub(super) fn cutoff(&self) -> io::Result<RetentionCutoff> {
+        Ok(self.shared_state.read().ok_or_else(closed)?.retention.cutoff)
     }
 
     pub(super) fn present(&self) -> io::Result<Present> {
-        let last_arrival = self.published.read().ok_or_else(closed)?.tables.last_arrival;
+        let last_arrival = self.shared_state.read().ok_or_else(closed)?.tables.last_arrival;
         Ok(Present::new(last_arrival, self.budget.limits.max_future))
     }
 
     pub(super) fn checkpoint(&mut self) -> io::Result<()> {
-        let mut state = self.published.write().ok_or_else(closed)?;
+        let mut state = self.shared_state.write().ok_or_else(closed)?;
         let checkpoint = Arc::new(state.tables.checkpoint());
         state.flushing = Some(checkpoint.clone());
         let file = state.file.clone();
-        let old = state.retention.floors;
+        let old = state.retention.cutoff;
         drop(state);
         // The rows of a large import outlast its own reservation, and the next import should wait for them.
         let hours = &checkpoint.history.hours;
         let is_large = hours.len() > 2 * self.budget.limits.fresh_hours_max;
-        let _memory = is_large.then(|| self.published.memory.charge(Purpose::Imports, hours.memory_bytes() as _));
+        let _memory = is_large.then(|| self.shared_state.memory.charge(Purpose::Imports, hours.memory_bytes() as _));
 
-        let floors = self.floors_for(&checkpoint.history, old)?;
-        if floors != old {
+        let cutoff = self.floors_for(&checkpoint.history, old)?;
+        if cutoff != old {
             // The base is told first, so that a rebuild drops the same rows.
-            self.rebase(0, floors)?;
+            self.rebase(0, cutoff)?;
         }
-        file.write(&checkpoint, &floors).map_err(|error| self.published.report(error))?;
-        self.published.write().ok_or_else(closed)?.flushing = None;
+        file.write(&checkpoint, &cutoff).map_err(|error| self.shared_state.report(error))?;
+        self.shared_state.write().ok_or_else(closed)?.flushing = None;
         self.has_checkpointed = true;
         Ok(())
     }
 
     /// Where to cut history so that it fits its share with `coming` added.
-    pub(super) fn floors_for(&self, coming: &History, mut floors: Floors) -> io::Result<Floors> {
+    pub(super) fn floors_for(&self, coming: &Rollups, mut cutoff: RetentionCutoff) -> io::Result<RetentionCutoff> {
         let present = self.present()?;
-        let file = self.published.read().ok_or_else(closed)?.file.clone();
+        let file = self.shared_state.read().ok_or_else(closed)?.file.clone();
         let planned = file.snapshot().and_then(|stored| {
-            self.cut_hours(&stored, coming, present, &mut floors)?;
-            self.cut_alerts(&stored, coming, present, &mut floors)
+            self.cut_hours(&stored, coming, present, &mut cutoff)?;
+            self.cut_alerts(&stored, coming, present, &mut cutoff)
         });
-        planned.map_err(|error| self.published.report(error))?;
-        Ok(floors)
+        planned.map_err(|error| self.shared_state.report(error))?;
+        Ok(cutoff)
     }
 
     fn cut_hours(
         &self,
         stored: &TableSnapshot,
-        coming: &History,
+        coming: &Rollups,
         present: Present,
-        floors: &mut Floors,
+        cutoff: &mut RetentionCutoff,
     ) -> Result<(), TableError> {
         let share = self.budget.limits.hour_bytes_max;
-        if stored.hour_bytes + coming.hours.len() as u64 * History::HOUR_ROW_BYTES <= share {
+        if stored.hour_bytes + coming.hours.len() as u64 * Rollups::HOUR_ROW_BYTES <= share {
             return Ok(());
         }
         let mut bytes_by_hour = stored.bytes_by_hour()?;
         for ((hour, _), _) in coming.hours.iter() {
-            *bytes_by_hour.entry(hour).or_default() += History::HOUR_ROW_BYTES;
+            *bytes_by_hour.entry(hour).or_default() += Rollups::HOUR_ROW_BYTES;
         }
-        floors.cut_hours(bytes_by_hour, cut_size(share), present);
-        floors.hour_bytes_max = share;
+        cutoff.cut_hours(bytes_by_hour, cut_size(share), present);
+        cutoff.hour_bytes_max = share;
         Ok(())
     }
 
@@ -96,23 +97,23 @@ impl Keeper {
     fn cut_alerts(
         &self,
         stored: &TableSnapshot,
-        coming: &History,
+        coming: &Rollups,
         present: Present,
-        floors: &mut Floors,
+        cutoff: &mut RetentionCutoff,
     ) -> Result<(), TableError> {
         let share = self.budget.limits.alert_bytes_max;
-        if stored.alert_bytes + coming.alerts.len() as u64 * History::ALERT_ROW_BYTES <= share {
+        if stored.alert_bytes + coming.alerts.len() as u64 * Rollups::ALERT_ROW_BYTES <= share {
             return Ok(());
         }
-        let after = floors.alerts_offset;
+        let after = cutoff.alerts_offset;
         let mut kept = 0;
         let mut weigh = |offset: Offset, at: Time, bytes: u64| {
             kept += bytes;
             if kept > cut_size(share) {
-                floors.drop_alert(offset, at, present);
+                cutoff.drop_alert(offset, at, present);
             }
         };
-        coming.alerts.iter().rev().for_each(|(offset, event)| weigh(*offset, event.at, History::ALERT_ROW_BYTES));
+        coming.alerts.iter().rev().for_each(|(offset, event)| weigh(*offset, event.at, Rollups::ALERT_ROW_BYTES));
         stored.alerts(after, |stored| {
             weigh(stored.offset, stored.at, stored.bytes);
             Ok(())

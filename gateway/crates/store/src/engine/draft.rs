@@ -1,7 +1,8 @@
 //! The events that have been admitted since the last commit.
 
-use crate::stream::{FrameBuilder, FrameMark, WaveFile};
 use millrace_model::Offset;
+
+use crate::stream::{FrameBuilder, FrameMark, WaveFile};
 
 #[derive(Debug)]
 pub struct Draft {

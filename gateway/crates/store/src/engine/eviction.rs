@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use super::budget::Need;
-use super::keeper::{Keeper, closed};
-use crate::stream::files::Name;
-use crate::stream::{Head, Kept, Parts, Pin, Scanner, Segment};
-use crate::tables::{Base, Floors};
 use millrace_derive::Moment;
 use millrace_model::{Event, Gap, Kinds, Offset, Span};
 use millrace_status::Throttle;
 
-impl Keeper {
+use super::budget::Need;
+use super::maintenance::{Maintenance, closed};
+use crate::stream::files::Name;
+use crate::stream::{Head, Parts, Pin, PinnedFile, Scanner, Segment};
+use crate::tables::{Base, RetentionCutoff};
+
+impl Maintenance {
     pub(super) fn evict(&mut self, now: Moment, need: Need) -> io::Result<()> {
         self.evict_readings(now, need)?;
         self.evict_samples(need)?;
@@ -27,17 +28,17 @@ impl Keeper {
 
     fn evict_readings(&mut self, now: Moment, need: Need) -> io::Result<()> {
         static LOG: Throttle = Throttle::new();
-        let (published, budget) = self.shared();
-        let (volume, limits) = (&published.volume, &budget.limits);
+        let (shared_state, budget) = self.shared();
+        let (volume, limits) = (&shared_state.volume, &budget.limits);
         loop {
-            let state = published.read().ok_or_else(closed)?;
+            let state = shared_state.read().ok_or_else(closed)?;
             // Room for the rest of the active log too, so that the writer seldom has to wait for it.
             let coming = need
                 .frame_bytes
                 .max(limits.log_bytes_max.saturating_sub(state.log_bytes).min(limits.log_bytes_max / 2));
             let excess = budget.readings_excess(volume, &state, coming);
             let parts = state.parts.clone();
-            let floors = state.retention.floors;
+            let cutoff = state.retention.cutoff;
             drop(state);
 
             let expired = match (&mut self.ages, limits.max_age) {
@@ -52,7 +53,7 @@ impl Keeper {
             if up_to == parts.after {
                 break;
             }
-            self.rebase_at(up_to, floors)?;
+            self.rebase_at(up_to, cutoff)?;
         }
         self.is_shrinking = false;
         if volume.usage().readings > limits.readings_bytes && LOG.allow().is_some() {
@@ -70,7 +71,7 @@ impl Keeper {
                 break;
             }
             let outline = &segment.outline;
-            let bytes = self.published.volume.allocated_bytes(&segment.name().to_string());
+            let bytes = self.shared_state.volume.allocated_bytes(&segment.name().to_string());
             let is_oversized = self.is_shrinking && bytes > self.budget.limits.log_bytes_max;
             if is_oversized && wanted < bytes && outline.gaps.is_empty() {
                 // At least an eighth, so that a few rounds end it.
@@ -84,10 +85,10 @@ impl Keeper {
     }
 
     fn evict_samples(&mut self, need: Need) -> io::Result<()> {
-        let (published, budget) = self.shared();
-        let volume = &published.volume;
+        let (shared_state, budget) = self.shared();
+        let volume = &shared_state.volume;
         while let Some((number, last)) = self.oldest_wave_file() {
-            let orphaned = published.read().is_some_and(|state| last <= state.parts.after);
+            let orphaned = shared_state.read().is_some_and(|state| last <= state.parts.after);
             if !orphaned && budget.waveforms_excess(volume, need.sample_bytes.max(budget.samples_kept_free())) == 0 {
                 break;
             }
@@ -97,16 +98,16 @@ impl Keeper {
     }
 
     /// Folds the oldest `count` segments into the base, gives it these floors, and removes the segments.
-    pub(super) fn rebase(&mut self, count: usize, floors: Floors) -> io::Result<()> {
-        let parts = self.published.read().ok_or_else(closed)?.parts.clone();
-        self.rebase_at(parts.segments[..count].last().map_or(parts.after, |segment| segment.outline.last), floors)
+    pub(super) fn rebase(&mut self, count: usize, cutoff: RetentionCutoff) -> io::Result<()> {
+        let parts = self.shared_state.read().ok_or_else(closed)?.parts.clone();
+        self.rebase_at(parts.segments[..count].last().map_or(parts.after, |segment| segment.outline.last), cutoff)
     }
 
     /// Moves the base on to `up_to`. If that lies within a segment, the rest of it becomes a segment of its own.
-    fn rebase_at(&mut self, up_to: Offset, floors: Floors) -> io::Result<()> {
-        let (published, budget) = self.shared();
-        let (volume, limits) = (&published.volume, &budget.limits);
-        let state = published.read().ok_or_else(closed)?;
+    fn rebase_at(&mut self, up_to: Offset, cutoff: RetentionCutoff) -> io::Result<()> {
+        let (shared_state, budget) = self.shared();
+        let (volume, limits) = (&shared_state.volume, &budget.limits);
+        let state = shared_state.read().ok_or_else(closed)?;
         let (parts, retention, checkpointed) =
             (state.parts.clone(), state.retention.clone(), state.tables.checkpointed);
         drop(state);
@@ -115,12 +116,12 @@ impl Keeper {
         if checkpointed < up_to {
             // Otherwise the next start would have to rebuild the tables. It may move the floors.
             self.checkpoint()?;
-            return self.rebase_at(up_to, self.floors()?);
+            return self.rebase_at(up_to, self.cutoff()?);
         }
         let rest = match leaving.last().filter(|segment| segment.outline.last > up_to) {
             Some(segment) => match self.seal_rest(&parts, up_to, segment.outline.last)? {
                 Some(rest) => Some(Arc::new(rest)),
-                None => return self.rebase_at(segment.outline.last, floors),
+                None => return self.rebase_at(segment.outline.last, cutoff),
             },
             None => None,
         };
@@ -141,15 +142,15 @@ impl Keeper {
         let mut scanner = Scanner::new(volume);
         while base.tables.offset < up_to {
             base.tables.replay(&mut scanner, &parts, up_to)?;
-            base.set_history_aside(&floors);
+            base.set_history_aside(&cutoff);
         }
         drop(scanner);
         self.mend(&mut base);
-        base.floors = floors;
+        base.cutoff = cutoff;
         let dissolved = self.fit_archives(&mut base)?;
         let retention = Arc::new(base.save(volume, limits.inline_bytes_max)?);
 
-        let mut state = published.write().ok_or_else(closed)?;
+        let mut state = shared_state.write().ok_or_else(closed)?;
         Arc::make_mut(&mut state.parts.segments).splice(..count, rest);
         (state.parts.after, state.retention) = (up_to, retention);
         drop(state);
@@ -162,7 +163,7 @@ impl Keeper {
 
     /// Copies the end of a segment, unless it is damaged. Until the base has moved, recovery takes it for a leftover.
     fn seal_rest(&self, parts: &Parts, after: Offset, last: Offset) -> io::Result<Option<Segment>> {
-        let volume = &self.published.volume;
+        let volume = &self.shared_state.volume;
         let mut scanner = Scanner::new(volume);
         let mut head = Head::new(after);
         let mut reached = after;
@@ -178,7 +179,7 @@ impl Keeper {
 
     /// Limits the harm of damage before the base keeps it for good.
     fn mend(&self, base: &mut Base) {
-        let (tables, Some(state)) = (&mut base.tables, self.published.read()) else { return };
+        let (tables, Some(state)) = (&mut base.tables, self.shared_state.read()) else { return };
         for live in state.tables.sensors.iter() {
             let nameless = tables.sensors.get(live.info.id.index()).is_none_or(|row| row.info_offset == 0);
             if nameless && (1..=tables.offset).contains(&live.info_offset) {
@@ -198,19 +199,19 @@ impl Keeper {
         let mut dissolved = Vec::new();
         if self.archive_bytes_by_newest_hour(base).values().sum::<u64>() > room {
             // The oldest may be mostly below the floor, which is no reason to lose the rest of it.
-            let oldest = hour_archives(base).into_iter().filter(|(newest, _)| base.floors.keeps(*newest)).min();
-            if let Some((_, name)) = oldest.filter(|_| base.floors.hour > i32::MIN) {
+            let oldest = hour_archives(base).into_iter().filter(|(newest, _)| base.cutoff.keeps(*newest)).min();
+            if let Some((_, name)) = oldest.filter(|_| base.cutoff.hour > i32::MIN) {
                 dissolved.extend(self.dissolve(base, name)?);
             }
-            let uncut = base.floors;
-            base.floors.cut_hours(self.archive_bytes_by_newest_hour(base), room, self.present()?);
-            if base.floors != uncut {
-                base.floors.hour_bytes_max = share;
+            let uncut = base.cutoff;
+            base.cutoff.cut_hours(self.archive_bytes_by_newest_hour(base), room, self.present()?);
+            if base.cutoff != uncut {
+                base.cutoff.hour_bytes_max = share;
             }
         }
         // One row from a clock that was ahead would otherwise keep its whole archive until that time has come.
         for (newest, name) in hour_archives(base) {
-            if base.floors.skipped().contains(&newest) {
+            if base.cutoff.skipped().contains(&newest) {
                 dissolved.extend(self.dissolve(base, name)?);
             }
         }
@@ -219,17 +220,17 @@ impl Keeper {
 
     fn archive_bytes_by_newest_hour(&self, base: &Base) -> BTreeMap<i32, u64> {
         let mut bytes = BTreeMap::new();
-        for (newest, name) in hour_archives(base).into_iter().filter(|(newest, _)| base.floors.keeps(*newest)) {
-            *bytes.entry(newest).or_default() += self.published.volume.allocated_bytes(&name.to_string());
+        for (newest, name) in hour_archives(base).into_iter().filter(|(newest, _)| base.cutoff.keeps(*newest)) {
+            *bytes.entry(newest).or_default() += self.shared_state.volume.allocated_bytes(&name.to_string());
         }
         bytes
     }
 
     /// Takes the rows of an archive that are still kept back into the base, unless all are, or it is damaged.
     fn dissolve(&self, base: &mut Base, name: Name) -> io::Result<Option<Name>> {
-        let Ok(mut archive) = Base::read_archive(&self.published.volume, name)? else { return Ok(None) };
+        let Ok(mut archive) = Base::read_archive(&self.shared_state.volume, name)? else { return Ok(None) };
         let rows = archive.history.hours.len();
-        archive.history.cut(&base.floors);
+        archive.history.cut(&base.cutoff);
         // A new archive at the same offset could take the name of this one while the stored base still needs it.
         let is_at_base = matches!(name, Name::Hours(offset, _) if offset == base.tables.offset);
         if archive.history.hours.len() == rows || is_at_base {
@@ -242,7 +243,7 @@ impl Keeper {
 
     /// The number of the oldest file that the writer is done with, and the last offset that points into it.
     pub(super) fn oldest_wave_file(&self) -> Option<(Offset, Offset)> {
-        let state = self.published.read()?;
+        let state = self.shared_state.read()?;
         state
             .waves
             .files
@@ -252,9 +253,9 @@ impl Keeper {
     }
 
     pub(super) fn evict_waves(&mut self, number: Offset) -> io::Result<()> {
-        let (published, budget) = self.shared();
-        let volume = &published.volume;
-        let state = published.read().ok_or_else(closed)?;
+        let (shared_state, budget) = self.shared();
+        let volume = &shared_state.volume;
+        let state = shared_state.read().ok_or_else(closed)?;
         let definitions = state.tables.definitions.values().filter(|(_, definition)| definition.kind == Pin::KIND);
         let pins: Vec<Pin> =
             definitions.filter_map(|(_, pin)| serde_json::from_value(pin.body.clone()?).ok()).collect();
@@ -262,15 +263,15 @@ impl Keeper {
         drop(state);
 
         if !pins.is_empty() && kept.iter().all(|file| file.number != number) {
-            let extracted = Kept::extract(volume, number, budget.kept_file_bytes_max(), |sensor, block| {
-                let name = published
+            let extracted = PinnedFile::extract(volume, number, budget.kept_file_bytes_max(), |sensor, block| {
+                let name = shared_state
                     .read()
                     .and_then(|state| Some(state.tables.sensors.get(sensor.index())?.info.name.clone()));
                 name.is_some_and(|name| pins.iter().any(|pin| pin.covers(block) && pin.sensor.matches(&name)))
             })?;
             kept.extend(extracted.map(Arc::new));
         }
-        let bytes = |file: &Arc<Kept>| volume.allocated_bytes(&file.name().to_string());
+        let bytes = |file: &Arc<PinnedFile>| volume.allocated_bytes(&file.name().to_string());
         let mut excess = kept.iter().map(bytes).sum::<u64>().saturating_sub(budget.limits.pins_bytes);
         let mut doomed = vec![Name::Waves(number)];
         while excess > 0 && kept.len() > 1 {
@@ -278,7 +279,7 @@ impl Keeper {
             excess = excess.saturating_sub(bytes(&oldest));
             doomed.push(oldest.name());
         }
-        let mut state = published.write().ok_or_else(closed)?;
+        let mut state = shared_state.write().ok_or_else(closed)?;
         state.waves.files.remove(&number);
         state.waves.kept = kept;
         drop(state);

@@ -8,6 +8,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use millrace_derive::{Deriver, Moment, Settings};
+use millrace_memory::MemoryUse;
+use millrace_model::settings::Size;
+use millrace_model::{Changelog, Definition, Gap, Meta, Offset, Selector, Span, Time};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::oneshot;
@@ -15,7 +19,7 @@ use utoipa::ToSchema;
 
 use super::admission::Admission;
 use super::inlet::{Ingest, StoreError};
-use super::keeper::Keeper;
+use super::maintenance::Maintenance;
 use super::recovery::OpenError;
 use super::runner::Runner;
 use super::settings::{Limits, StoreSettings};
@@ -24,11 +28,7 @@ use super::signal_worker::{Router, SignalWorker};
 use super::time_source::{SystemClocks, TimeSource};
 use crate::disk::{Disk, Folder, Volume};
 use crate::stream::Cursors;
-use crate::tables::{Matches, Published};
-use millrace_derive::{Deriver, Moment, Settings};
-use millrace_memory::MemoryUse;
-use millrace_model::settings::Size;
-use millrace_model::{Changelog, Definition, Gap, Meta, Offset, Selector, Span, Time};
+use crate::tables::{Matches, SharedState};
 
 const KEEPER_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -78,7 +78,7 @@ pub(super) struct Workers {
 struct Threads {
     signal: JoinHandle<()>,
     writer: JoinHandle<io::Result<()>>,
-    keeper: JoinHandle<()>,
+    maintenance: JoinHandle<()>,
 }
 
 /// Clones share one store. Call [`Engine::stop`] to seal it; without that, the next start recovers.
@@ -98,7 +98,7 @@ impl Engine {
             Folder::require_mount(data_dir)?;
         }
         let engine = Engine::on_disk(Arc::new(Folder::create(data_dir)?), store, settings)?;
-        let (volume, budgets) = (&engine.shared.published.volume, store.readings_size.0 + store.waveforms_size.0);
+        let (volume, budgets) = (&engine.shared.shared_state.volume, store.readings_size.0 + store.waveforms_size.0);
         if let Some(room) =
             volume.free_bytes().ok().map(|free| free + volume.usage().total()).filter(|room| *room < budgets)
         {
@@ -119,7 +119,7 @@ impl Engine {
         *engine.threads.lock() = Some(Threads {
             writer: named("writer").spawn(move || runner.run())?,
             signal: named("signal").spawn(move || signal.run())?,
-            keeper: named("keeper").spawn(move || run_keeper(&shared, &keeper_wakes))?,
+            maintenance: named("keeper").spawn(move || run_keeper(&shared, &keeper_wakes))?,
         });
         Ok(engine)
     }
@@ -132,10 +132,10 @@ impl Engine {
         settings: Arc<Settings>,
         clocks: Arc<dyn TimeSource>,
     ) -> (Engine, Workers) {
-        let keeper = Keeper::new(Volume::new(disk), limits.clone());
+        let maintenance = Maintenance::new(Volume::new(disk), limits.clone());
         let shared = Arc::new(Shared {
-            published: keeper.published.clone(),
-            keeper: Arc::new(Mutex::new(keeper)),
+            shared_state: maintenance.shared_state.clone(),
+            maintenance: Arc::new(Mutex::new(maintenance)),
             limits,
             settings: Mutex::new(settings),
             failure: Mutex::new(None),
@@ -152,7 +152,7 @@ impl Engine {
         let (signal, router) = SignalWorker::new(shared.clone(), jobs.clone());
         let for_ingest = router.clone();
         let ingest = Ingest::new(move |submission| for_ingest.route(submission));
-        let ingest = ingest.within(shared.published.memory.clone());
+        let ingest = ingest.within(shared.shared_state.memory.clone());
         (Engine { shared, jobs, router, ingest, threads: Arc::default() }, Workers { runner, signal, keeper_wakes })
     }
 
@@ -161,12 +161,12 @@ impl Engine {
     }
 
     /// What `query::Reader::new` takes.
-    pub fn published(&self) -> Arc<Published> {
-        self.shared.published.clone()
+    pub fn shared_state(&self) -> Arc<SharedState> {
+        self.shared.shared_state.clone()
     }
 
-    pub(super) fn keeper(&self) -> parking_lot::MutexGuard<'_, Keeper> {
-        self.shared.keeper.lock()
+    pub(super) fn maintenance(&self) -> parking_lot::MutexGuard<'_, Maintenance> {
+        self.shared.maintenance.lock()
     }
 
     /// Whether it is able to store.
@@ -181,7 +181,7 @@ impl Engine {
 
     /// The durable named offsets of uplinks and notifiers.
     pub fn cursors(&self) -> Result<Cursors, StoreError> {
-        let cursors = self.shared.published.read().map(|state| state.cursors.clone());
+        let cursors = self.shared.shared_state.read().map(|state| state.cursors.clone());
         cursors.ok_or_else(|| self.health().err().unwrap_or(StoreError::Stopped))
     }
 
@@ -229,8 +229,8 @@ impl Engine {
 
     /// Matches a selector on another thread than the writer's.
     pub async fn matches(&self, selector: Selector) -> Result<Arc<Matches>, StoreError> {
-        let published = self.published();
-        let matching = tokio::task::spawn_blocking(move || published.matches(&selector));
+        let shared_state = self.shared_state();
+        let matching = tokio::task::spawn_blocking(move || shared_state.matches(&selector));
         matching.await.map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 
@@ -252,25 +252,25 @@ impl Engine {
 
     /// From memory.
     pub fn stats(&self) -> Stats {
-        let Shared { published, limits, commits, panics, .. } = &*self.shared;
-        let usage = published.volume.usage();
+        let Shared { shared_state, limits, commits, panics, .. } = &*self.shared;
+        let usage = shared_state.volume.usage();
         let mut stats = Stats {
             readings_bytes: usage.readings,
             readings_size: limits.readings_bytes,
             waveforms_bytes: usage.waveforms,
             waveforms_size: limits.waveforms_bytes,
             damaged_bytes: usage.damaged,
-            unreadable: published.volume.unreadable().into_values().collect(),
+            unreadable: shared_state.volume.unreadable().into_values().collect(),
             memory_size: limits.memory_bytes,
-            memory: published.memory.usage(),
-            bytes_written: published.volume.bytes_written(),
-            syncs: published.volume.syncs(),
+            memory: shared_state.memory.usage(),
+            bytes_written: shared_state.volume.bytes_written(),
+            syncs: shared_state.volume.syncs(),
             commits: commits.load(SeqCst),
             internal_errors: panics.load(SeqCst),
             uptime_seconds: self.shared.now().uptime.as_secs_f64(),
             ..Stats::default()
         };
-        let Some(state) = published.read() else { return stats };
+        let Some(state) = shared_state.read() else { return stats };
         let (mut arrivals, mut times) = (Span::EMPTY, Span::EMPTY);
         for part in state.parts.iter() {
             part.outline(|outline| {
@@ -295,7 +295,7 @@ impl Engine {
         let signal = threads.signal.join().map_err(panicked);
         let _ = self.jobs.send(Job::Stop);
         let writer = threads.writer.join().map_err(panicked);
-        threads.keeper.join().map_err(panicked).and(signal).and(writer)?
+        threads.maintenance.join().map_err(panicked).and(signal).and(writer)?
     }
 }
 

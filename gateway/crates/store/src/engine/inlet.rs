@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-
 use millrace_memory::{Memory, Purpose, Reservation};
 use millrace_model::{Batch, Receipt};
 use millrace_status::Source;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// Decoded batches waiting for the writer hold at most this much. A larger batch waits until it is alone.
 const QUEUE_BYTES_MAX: usize = 8 << 20;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_model::{Block, Counter, Time};
+use millrace_model::{Counter, Time, WaveBlock};
 
 /// A sampling clock is never exact. If even the promptest block of a whole period is off by more than this, the
 /// device's clock has drifted, and the blocks are anchored anew.
@@ -23,13 +23,13 @@ pub struct Placement {
 
 impl Placement {
     /// Anchored where this block lies.
-    pub fn at(block: &Block, anchor: Counter, uptime: Duration) -> Placement {
+    pub fn at(block: &WaveBlock, anchor: Counter, uptime: Duration) -> Placement {
         let (anchor_time, sample_rate_hz) = (block.time, block.sample_rate_hz);
         let next_index = anchor.sample_index.saturating_add(block.count.into());
         Placement { anchor, anchor_time, sample_rate_hz, next_index, delay_ns: i64::MAX, since: uptime }
     }
 
-    pub fn applies(&self, block: &Block, counter: Counter) -> bool {
+    pub fn applies(&self, block: &WaveBlock, counter: Counter) -> bool {
         self.anchor.boot == counter.boot && self.sample_rate_hz == block.sample_rate_hz
     }
 
@@ -38,7 +38,7 @@ impl Placement {
     }
 
     /// Times a block, which comes in timed by its arrival. A count that runs away from the arrivals is anchored anew.
-    pub fn place(&mut self, block: &mut Block, counter: Counter, uptime: Duration, max_future: Duration) {
+    pub fn place(&mut self, block: &mut WaveBlock, counter: Counter, uptime: Duration, max_future: Duration) {
         let (arrived, samples) = (block.time, i128::from(counter.sample_index) - i128::from(self.anchor.sample_index));
         let distance_ns = (samples as f64 * 1e9 / self.sample_rate_hz).round() as i64;
         block.time = Time(self.anchor_time.0.saturating_add(distance_ns));

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::keeper::{Keeper, closed};
+use millrace_model::{Gap, Offset, Span, StreamId, Time};
+
+use super::maintenance::{Maintenance, closed};
 use crate::disk::{FolderError, Unreadable, Volume};
 use crate::stream::files::{IDENTITY, IdentityError, Name, new_stream_id, read_identity, upgrade_identity};
-use crate::stream::{Cursors, Kept, Ring, Scanner, Survey};
+use crate::stream::{Cursors, PinnedFile, Ring, Scanner, Survey};
 use crate::tables::{Base, Retention, State, TableError, TableFile, Tables, WaveFiles};
-use millrace_model::{Gap, Offset, Span, StreamId, Time};
 
 /// Tables that are rebuilt in memory leave out the archives if those are larger than this, and report a gap.
 const ARCHIVE_BYTES_IN_MEMORY_MAX: u64 = 16 << 20;
@@ -81,14 +82,14 @@ impl Found {
     }
 }
 
-impl Keeper {
+impl Maintenance {
     /// Whether a recovery is worth trying. It is cheap to ask, unlike a recovery that fails halfway.
     pub(super) fn probe(&self) -> io::Result<()> {
-        if !self.tables_are_usable() || self.published.tables_damaged().load(Relaxed) {
+        if !self.tables_are_usable() || self.shared_state.tables_damaged().load(Relaxed) {
             // Even without a write, it may get the store open for reading.
             return Ok(());
         }
-        self.published.volume.probe()
+        self.shared_state.volume.probe()
     }
 
     /// Opens the store afresh, taking no event beyond `up_to`. If only writing fails, it is still opened for reading.
@@ -98,11 +99,11 @@ impl Keeper {
             self.count_blocked_by(TableFile::NAME);
         }
         self.failure.get_or_insert((io::ErrorKind::Other, "the store is being recovered".to_owned()));
-        self.published.volume.retry_unreadable(|_| Duration::ZERO);
+        self.shared_state.volume.retry_unreadable(|_| Duration::ZERO);
         let error = match self.open(Access::ReadWrite, up_to, progress) {
             Ok(()) => {
                 self.failure = None;
-                return Ok(self.attempt(Keeper::fit_to_budget)?);
+                return Ok(self.attempt(Maintenance::fit_to_budget)?);
             }
             Err(OpenError::Io(error)) => error,
             Err(refusal) => return Err(refusal),
@@ -120,8 +121,8 @@ impl Keeper {
     }
 
     fn open(&self, access: Access, up_to: Offset, progress: Progress<'_>) -> Result<(), OpenError> {
-        let (published, budget) = self.shared();
-        let volume = &published.volume;
+        let (shared_state, budget) = self.shared();
+        let volume = &shared_state.volume;
         let Found { names, stream_id, base, base_is_damaged, mut survey, .. } =
             Found::read(volume, budget.limits.max_future, up_to)?;
         let stream_id = match stream_id {
@@ -137,7 +138,7 @@ impl Keeper {
                 volume.set_aside(&base_name)?;
             }
         }
-        let earlier = published.read().map(|state| (state.file.clone(), state.stream_id, state.cursors.clone()));
+        let earlier = shared_state.read().map(|state| (state.file.clone(), state.stream_id, state.cursors.clone()));
         earlier.iter().for_each(|(file, ..)| file.revoke());
         let cursors = match earlier {
             Some((_, id, cursors)) if id == stream_id => cursors,
@@ -146,7 +147,7 @@ impl Keeper {
 
         let retention = base.retention();
         let (file, mut tables) =
-            self.open_tables(access, stream_id, base, &retention).map_err(|error| published.report(error))?;
+            self.open_tables(access, stream_id, base, &retention).map_err(|error| shared_state.report(error))?;
         survey.reach(tables.offset);
         if up_to < Offset::MAX {
             // Readers have seen the stream go that far.
@@ -167,10 +168,10 @@ impl Keeper {
             tables.replay(&mut scanner, &parts, last)?;
             progress(tables.offset - first, last - first);
             if tables.fresh_hour_count() >= budget.limits.fresh_hours_max || tables.offset == last {
-                file.write(&tables.checkpoint(), &retention.floors).map_err(|error| published.report(error))?;
+                file.write(&tables.checkpoint(), &retention.cutoff).map_err(|error| shared_state.report(error))?;
             }
         }
-        published.replace(Some(State {
+        shared_state.replace(Some(State {
             stream_id,
             parts,
             log_bytes: 0,
@@ -188,11 +189,11 @@ impl Keeper {
 
     /// For a folder whose identity says nothing. If that is only unreadable, this is still the same stream.
     fn replacement_stream_id(&self) -> io::Result<StreamId> {
-        let volume = &self.published.volume;
+        let volume = &self.shared_state.volume;
         if !volume.is_given_up(IDENTITY) {
             return Ok(new_stream_id());
         }
-        if let Some(state) = self.published.read() {
+        if let Some(state) = self.shared_state.read() {
             return Ok(state.stream_id);
         }
         match TableFile::owner(volume) {
@@ -211,10 +212,10 @@ impl Keeper {
         mut base: Base,
         retention: &Retention,
     ) -> Result<(TableFile, Tables), TableError> {
-        let volume = &self.published.volume;
+        let volume = &self.shared_state.volume;
         let max_future = self.budget.limits.max_future;
         let home = if access == Access::ReadWrite { volume.clone() } else { volume.overlay() };
-        if !self.published.tables_damaged().load(Relaxed) && !volume.is_given_up(TableFile::NAME) {
+        if !self.shared_state.tables_damaged().load(Relaxed) && !volume.is_given_up(TableFile::NAME) {
             match TableFile::open(&home, stream_id, max_future) {
                 Ok((file, Some(tables))) if tables.offset >= base.tables.offset => return Ok((file, tables)),
                 Ok((file, _)) => file.revoke(),
@@ -229,7 +230,7 @@ impl Keeper {
             }
         }
         home.remove(TableFile::NAME)?;
-        self.published.tables_damaged().store(false, Relaxed);
+        self.shared_state.tables_damaged().store(false, Relaxed);
         let (file, _) = TableFile::open(&home, stream_id, max_future)?;
         let lost_history = Gap::new(1, base.tables.offset, Span { min: Time::MIN, ..retention.times });
         let archive_bytes: u64 = base.archives.iter().map(|name| volume.allocated_bytes(&name.to_string())).sum();
@@ -239,14 +240,14 @@ impl Keeper {
         }
         for &name in &base.archives {
             match Base::read_archive(volume, name)? {
-                Ok(history) => file.write(&history, &base.floors)?,
+                Ok(history) => file.write(&history, &base.cutoff)?,
                 Err(_) => {
                     tracing::error!(file = %name, "an archive is damaged or missing: its history cannot be rebuilt");
                     lost_history.add_to(&mut base.tables.gaps);
                 }
             }
         }
-        file.write(&base.whole(), &base.floors)?;
+        file.write(&base.whole(), &base.cutoff)?;
         Ok((file, base.tables))
     }
 }
@@ -258,7 +259,7 @@ fn wave_files(names: &[Name], mut last: Offset) -> WaveFiles {
             Name::Waves(number) if number < last => {
                 waves.files.extend([(number, std::mem::replace(&mut last, number))])
             }
-            Name::Kept(number) => waves.kept.push(Arc::new(Kept::new(number))),
+            Name::PinnedFile(number) => waves.kept.push(Arc::new(PinnedFile::new(number))),
             _ => {}
         }
     }

@@ -9,16 +9,17 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use millrace_model::{Body, Kind, Kinds, Span, Time};
+
 use super::ages::Ages;
-use super::keeper::{Keeper, closed};
+use super::maintenance::{Maintenance, closed};
 use crate::disk::Unreadable;
 use crate::stream::Scanner;
 use crate::stream::files::Name;
-use crate::tables::{Base, Checkpoint, Floors, FreshHours, PackedHours, Retention, TableFile};
-use millrace_model::{Body, Kind, Kinds, Span, Time};
+use crate::tables::{Base, Checkpoint, FreshHours, PackedHours, Retention, RetentionCutoff, TableFile};
 
 /// The hours that `new` keeps and `old` does not.
-fn reopened(old: &Floors, new: &Floors) -> Vec<Range<i32>> {
+fn reopened(old: &RetentionCutoff, new: &RetentionCutoff) -> Vec<Range<i32>> {
     let skipped = new.skipped();
     let above_floor = old.dropped().map(|hours| hours.start.max(new.hour)..hours.end);
     let around_skipped = above_floor
@@ -38,16 +39,16 @@ fn after_last_evicted(retention: &Retention, hours: &Range<i32>) -> Option<i32> 
     (newest >= times.min).then(|| newest.hour() + 1)
 }
 
-impl Keeper {
+impl Maintenance {
     /// Ends a recovery: the budget may not be the one that the files were written under.
     pub(super) fn fit_to_budget(&mut self) -> io::Result<()> {
-        let (published, budget) = self.shared();
-        let state = published.read().ok_or_else(closed)?;
+        let (shared_state, budget) = self.shared();
+        let state = shared_state.read().ok_or_else(closed)?;
         self.ages.get_or_insert_with(|| Ages::new(state.tables.offset));
-        self.is_shrinking = budget.readings_excess(&published.volume, &state, budget.limits.log_bytes_max / 2) > 0;
+        self.is_shrinking = budget.readings_excess(&shared_state.volume, &state, budget.limits.log_bytes_max / 2) > 0;
         let shares = budget.limits.hour_bytes_max + budget.limits.alert_bytes_max + state.tables.catalog_bytes;
         drop(state);
-        if self.is_shrinking && published.volume.allocated_bytes(TableFile::NAME) > 2 * shares {
+        if self.is_shrinking && shared_state.volume.allocated_bytes(TableFile::NAME) > 2 * shares {
             self.shrink_tables()?;
         }
         match self.use_raised_budget() {
@@ -65,13 +66,13 @@ impl Keeper {
     /// Cuts the tables to their shares and gives the room back, so that no reading is evicted for their sake.
     fn shrink_tables(&mut self) -> io::Result<()> {
         self.checkpoint()?;
-        let published = self.published.clone();
-        let mut state = published.write().ok_or_else(closed)?;
-        let stored = state.file.snapshot().map_err(|error| published.report(error))?;
+        let shared_state = self.shared_state.clone();
+        let mut state = shared_state.write().ok_or_else(closed)?;
+        let stored = state.file.snapshot().map_err(|error| shared_state.report(error))?;
         let content_bytes = stored.hour_bytes + stored.alert_bytes + state.tables.catalog_bytes;
         drop(stored);
         // redb fills pages by half at worst.
-        let has_free_pages = published.volume.allocated_bytes(TableFile::NAME) > 2 * content_bytes;
+        let has_free_pages = shared_state.volume.allocated_bytes(TableFile::NAME) > 2 * content_bytes;
         if has_free_pages
             && let Some(file) = Arc::get_mut(&mut state.file)
             && let Err(error) = file.compact()
@@ -83,42 +84,42 @@ impl Keeper {
 
     pub(super) fn use_raised_budget(&mut self) -> io::Result<()> {
         let share = self.budget.limits.hour_bytes_max;
-        self.reopen_hours(|floors| floors.opened_for(share))
+        self.reopen_hours(|cutoff| cutoff.opened_for(share))
     }
 
     /// Makes sure that live readings get hourly rows, wherever the clock stood when hours were last cut.
     pub(super) fn keep_present_hours(&mut self) -> io::Result<()> {
         let present = self.present()?;
-        self.reopen_hours(|floors| floors.opened_at(present))
+        self.reopen_hours(|cutoff| cutoff.opened_at(present))
     }
 
     /// If `open` gives floors that keep more, takes them and restores the rows of those hours.
-    fn reopen_hours(&mut self, open: impl Fn(&Floors) -> Option<Floors>) -> io::Result<()> {
-        if open(&self.floors()?).is_none() {
+    fn reopen_hours(&mut self, open: impl Fn(&RetentionCutoff) -> Option<RetentionCutoff>) -> io::Result<()> {
+        if open(&self.cutoff()?).is_none() {
             return Ok(());
         }
         // What follows this checkpoint waits in memory, where no floor has cut it.
         self.checkpoint()?;
-        let (published, budget) = self.shared();
-        let state = published.read().ok_or_else(closed)?;
+        let (shared_state, budget) = self.shared();
+        let state = shared_state.read().ok_or_else(closed)?;
         let parts = state.parts.clone();
         let retention = state.retention.clone();
         let checkpointed = state.tables.checkpointed;
         drop(state);
-        let old = retention.floors;
+        let old = retention.cutoff;
         let Some(mut new) = open(&old) else { return Ok(()) };
         let wanted = reopened(&old, &new);
         tracing::info!("restoring hourly rows that there is room for again");
 
         for &name in &retention.archives {
             if matches!(name, Name::Hours(_, newest) if wanted.iter().any(|hours| hours.start <= newest as i32)) {
-                match Base::read_archive(&published.volume, name)? {
+                match Base::read_archive(&shared_state.volume, name)? {
                     Ok(archive) => self.restore(&archive.history.hours, &old, &mut new)?,
                     Err(_) => tracing::error!(file = %name, "an archive is damaged: its hourly rows are not restored"),
                 }
             }
         }
-        let mut scanner = Scanner::new(&published.volume);
+        let mut scanner = Scanner::new(&shared_state.volume);
         let mut fresh = FreshHours::default();
         for outline in parts.iter().map(|part| part.outline(Clone::clone)) {
             if !wanted.iter().any(|hours| outline.facts.times.overlaps(times_of(hours))) {
@@ -128,10 +129,10 @@ impl Keeper {
             let mut after = outline.after;
             while after < up_to {
                 after = scanner.replay(&parts, (after, up_to), Kinds::of(&[Kind::Reading]), &|_| true, |event| {
-                    if let Body::Reading(sensor, point) = event.body
-                        && let Some(value) = point.value()
+                    if let Body::Reading(sensor, reading) = event.body
+                        && let Some(value) = reading.value()
                     {
-                        fresh.add(sensor, point.time, value);
+                        fresh.add(sensor, reading.time, value);
                     }
                 })?;
                 if fresh.count() >= budget.limits.fresh_hours_max {
@@ -143,14 +144,14 @@ impl Keeper {
 
         let incomplete = reopened(&old, &new).iter().filter_map(|hours| after_last_evicted(&retention, hours)).max();
         new.complete_hour = new.complete_hour.max(incomplete.unwrap_or(i32::MIN));
-        let mut state = published.write().ok_or_else(closed)?;
+        let mut state = shared_state.write().ok_or_else(closed)?;
         scanner.gaps.drain(..).for_each(|gap| gap.add_to(&mut state.tables.gaps));
         drop(state);
         self.rebase(0, new)
     }
 
     /// Stores those of `parts` that `old` has dropped. If they overflow the share, the new floor rises towards the old.
-    fn restore(&mut self, parts: &PackedHours, old: &Floors, new: &mut Floors) -> io::Result<()> {
+    fn restore(&mut self, parts: &PackedHours, old: &RetentionCutoff, new: &mut RetentionCutoff) -> io::Result<()> {
         let mut piece = Checkpoint::default();
         piece.history.hours = parts.filtered(|hour| new.keeps(hour) && !old.keeps(hour));
         if piece.history.hours.is_empty() {
@@ -158,7 +159,7 @@ impl Keeper {
         }
         // Readers still rely on every hour that the old floors keep.
         new.hour = self.floors_for(&piece.history, *new)?.hour.min(old.hour);
-        let file = self.published.read().ok_or_else(closed)?.file.clone();
-        file.write(&piece, new).map_err(|error| self.published.report(error))
+        let file = self.shared_state.read().ok_or_else(closed)?.file.clone();
+        file.write(&piece, new).map_err(|error| self.shared_state.report(error))
     }
 }

@@ -8,12 +8,12 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-
-use super::settings::Limits;
-use crate::tables::{Coverage, Tables};
 use millrace_derive::Settings;
 use millrace_memory::{Exhausted, Memory, Purpose, Reservation};
 use millrace_model::{Meta, Offset, SensorId, SensorInfo, SensorMap, Span, Time, quote};
+
+use super::settings::Limits;
+use crate::tables::{Coverage, Tables};
 
 /// What a sensor takes besides its name, unit and tags: its rows and index entries here, in the tables and in the
 /// deriver, and its series in a head. What rules and waveforms add counts under [`Purpose::Rules`].

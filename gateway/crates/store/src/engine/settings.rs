@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
-
 use millrace_memory::Memory;
 use millrace_model::Batch;
 use millrace_model::settings::{Period, Problems, Size};
+use serde::Deserialize;
 
 const BUDGET_MIN: Size = Size(16 << 20);
 const MEMORY_MIN: Size = Size(64 << 20);

@@ -1,22 +1,23 @@
 //! What the engine's threads and its handle have in common, and the jobs that they hand to the writer.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
+use millrace_derive::{Feature, Moment, Settings};
+use millrace_model::{Batch, catch_panic};
 use parking_lot::Mutex;
 
 use super::admission::Admission;
 use super::budget::Need;
 use super::inlet::{StoreError, Submission};
-use super::keeper::Keeper;
+use super::maintenance::Maintenance;
 use super::settings::Limits;
 use super::signal::Prepared;
 use super::time_source::TimeSource;
 use super::traps::{self, Trap};
 use super::writer::Committed;
-use crate::tables::Published;
-use millrace_derive::{Feature, Moment, Settings};
-use millrace_model::{Batch, catch_panic};
+use crate::tables::SharedState;
 
 /// Answers whoever waits for a commit.
 pub(super) type Waiter = Box<dyn FnOnce(Result<Committed, StoreError>) + Send>;
@@ -40,8 +41,8 @@ pub(super) enum Job {
 }
 
 pub(super) struct Shared {
-    pub published: Arc<Published>,
-    pub keeper: Arc<Mutex<Keeper>>,
+    pub shared_state: Arc<SharedState>,
+    pub maintenance: Arc<Mutex<Maintenance>>,
     pub limits: Limits,
     pub settings: Mutex<Arc<Settings>>,
     pub failure: Mutex<Option<StoreError>>,
@@ -74,10 +75,10 @@ impl Shared {
 
     /// One round of the keeper's thread. The keeper remembers an error, and the writer's thread acts on it.
     pub fn upkeep(&self) -> std::io::Result<()> {
-        self.keeper.lock().attempt(|keeper| {
+        self.maintenance.lock().attempt(|maintenance| {
             catch_panic(|| {
                 traps::pass(Trap::Upkeep, || "");
-                keeper.work(self.now(), Need::default())
+                maintenance.work(self.now(), Need::default())
             })?
         })
     }

@@ -5,23 +5,23 @@ use std::io;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use millrace_derive::{BlockInput, Feature, Moment, Settings, Signals};
+use millrace_memory::{Purpose, Reservation};
+use millrace_model::settings::Size;
+use millrace_model::{
+    Batch, Counter, Item, NewReading, NewWaveform, Panic, Reading, Span, Time, WaveBlock, catch_panic, quote,
+};
 
 use super::clock::{Clock, wrong_time_in_history};
 use super::flight::{BlockIdentity, Flight, Flights};
 use super::inlet::StoreError;
-use super::keeper::closed;
+use super::maintenance::closed;
 use super::placement::Placement;
 use super::roster::{Layers, effective};
 use super::shared::Shared;
 use super::traps::{self, Trap};
 use crate::stream::{Entry, Extent, Scanner, Visitor, hash_samples, pack};
-use crate::tables::{Published, SensorRow};
-use millrace_derive::{BlockInput, Feature, Moment, Settings, Signals};
-use millrace_memory::{Purpose, Reservation};
-use millrace_model::settings::Size;
-use millrace_model::{
-    Batch, Block, Counter, Item, NewReading, NewWaveform, Panic, Point, Span, Time, catch_panic, quote,
-};
+use crate::tables::{SensorRow, SharedState};
 
 /// How far back a block with a counter is looked for, in blocks of its sensor.
 const COUNTED_BLOCKS_SEARCHED_MAX: usize = 100_000;
@@ -35,7 +35,7 @@ const WINDOWS_MAX: usize = 25_000;
 #[derive(Debug)]
 pub struct NewBlock {
     /// The writer sets its offset and location.
-    pub block: Block,
+    pub block: WaveBlock,
     pub packed: Vec<u8>,
     pub peak: NewReading,
     pub features: Vec<Feature>,
@@ -85,13 +85,13 @@ pub struct SignalStage {
     flights: Flights,
 }
 
-fn row(published: &Published, name: &str) -> Option<SensorRow> {
-    let state = published.read()?;
+fn row(shared_state: &SharedState, name: &str) -> Option<SensorRow> {
+    let state = shared_state.read()?;
     state.tables.names.get(name).map(|id| state.tables.sensors[id.index()].clone())
 }
 
-fn latest(published: &Published, name: &str) -> Option<Point> {
-    row(published, name)?.latest().copied()
+fn latest(shared_state: &SharedState, name: &str) -> Option<Reading> {
+    row(shared_state, name)?.latest().copied()
 }
 
 fn waveforms(batch: &Batch) -> impl Iterator<Item = (Item<'_>, &NewWaveform)> {
@@ -102,15 +102,15 @@ impl SignalStage {
     pub(super) fn new(shared: &Arc<Shared>) -> SignalStage {
         let generation = shared.generation();
         let settings = shared.settings.lock().clone();
-        let last_arrival = shared.published.read().map_or(Time(0), |state| state.tables.last_arrival);
+        let last_arrival = shared.shared_state.read().map_or(Time(0), |state| state.tables.last_arrival);
         SignalStage {
             shared: shared.clone(),
             generation,
             signals: Signals::new(settings.clone()),
-            windows_memory: shared.published.memory.charge(Purpose::Rules, 0),
+            windows_memory: shared.shared_state.memory.charge(Purpose::Rules, 0),
             settings,
             clock: Clock::new(last_arrival, shared.now(), shared.limits.max_future),
-            scanner: Scanner::new(&shared.published.volume),
+            scanner: Scanner::new(&shared.shared_state.volume),
             placements: HashMap::default(),
             flights: Flights::default(),
         }
@@ -130,8 +130,8 @@ impl SignalStage {
 
     /// Adds the features of the windows that silence has ended, or without `now` of all that are open.
     pub fn flush(&mut self, now: Option<Moment>, features: &mut Vec<Feature>) {
-        let published = &self.shared.published;
-        self.signals.flush(now.map(|now| now.uptime), &|name| latest(published, name), features);
+        let shared_state = &self.shared.shared_state;
+        self.signals.flush(now.map(|now| now.uptime), &|name| latest(shared_state, name), features);
         self.windows_memory.resize(self.signals.memory_bytes());
     }
 
@@ -152,7 +152,7 @@ impl SignalStage {
         let mut left = Allowance { windows: WINDOWS_MAX, packed_bytes: self.packed_bytes_max() };
         let mut waves = Vec::new();
         for (item, waveform) in waveforms(batch) {
-            let judged = catch_panic(|| self.judge(&item, waveform, (batch.history, now), &mut left, flight));
+            let judged = catch_panic(|| self.judge(&item, waveform, (batch.is_backfill, now), &mut left, flight));
             waves.push(judged.unwrap_or_else(|panic| Ok(self.reject_after(&panic, &item)))?);
         }
         Ok(waves)
@@ -161,22 +161,22 @@ impl SignalStage {
     /// Gives each new block the features of the windows that it completes.
     fn analyse_all(&mut self, batch: &Batch, now: Moment, waves: &mut [Wave], flight: &Flight) {
         // A speed that came in the same batch is not in the tables yet.
-        let mut alongside: HashMap<&str, Point> = HashMap::default();
+        let mut alongside: HashMap<&str, Reading> = HashMap::default();
         for item in batch.items() {
-            if let Some(reading) = item.reading() {
-                let time = self.clock.time(reading.time).time;
-                let point = Point { time, raw: reading.value, quality: reading.quality, ..Point::ORIGIN };
-                alongside.insert(item.sensor(), point);
+            if let Some(new) = item.reading() {
+                let time = self.clock.time(new.time).time;
+                let reading = Reading { time, raw: new.value, quality: new.quality, ..Reading::ORIGIN };
+                alongside.insert(item.sensor(), reading);
             }
         }
-        let published = self.shared.published.clone();
-        let latest = |name: &str| alongside.get(name).copied().or_else(|| latest(&published, name));
+        let shared_state = self.shared.shared_state.clone();
+        let latest = |name: &str| alongside.get(name).copied().or_else(|| latest(&shared_state, name));
 
         for ((item, waveform), wave) in waveforms(batch).zip(waves) {
             let Wave::New(new) = wave else { continue };
             let analysed = catch_panic(|| {
                 traps::pass(Trap::Features, || item.sensor());
-                let unit = self.unit(&item, row(&published, item.sensor()).as_ref());
+                let unit = self.unit(&item, row(&shared_state, item.sensor()).as_ref());
                 let input = BlockInput {
                     sensor: item.sensor(),
                     unit: unit.as_deref(),
@@ -229,7 +229,7 @@ impl SignalStage {
         if let Some(claimed) = timing.claimed.filter(|_| history) {
             return Ok(Wave::Rejected(wrong_time_in_history(item.sensor(), claimed)));
         }
-        let mut block = Block {
+        let mut block = WaveBlock {
             time: timing.time,
             claimed: timing.claimed,
             counter: waveform.counter.filter(|_| waveform.time.is_none()),
@@ -237,14 +237,14 @@ impl SignalStage {
             scale: waveform.scale,
             count: waveform.samples.len() as u32,
             hash: hash_samples(waveform),
-            ..Block::ORIGIN
+            ..WaveBlock::ORIGIN
         };
         let sensor = item.sensor().to_owned();
         let identity = BlockIdentity { sensor, time: waveform.time, counter: block.counter, hash: block.hash };
         if self.flights.follow(&identity, flight) {
             return Ok(Wave::Repeat);
         }
-        let known = row(&self.shared.published, item.sensor());
+        let known = row(&self.shared.shared_state, item.sensor());
         let is_repeat = match (waveform.time, block.counter) {
             (Some(given), _) => self.holds_timed(known.as_ref(), given, block.hash)?,
             (None, Some(counter)) => !self.place(item.sensor(), known.as_ref(), &mut block, counter, now)?,
@@ -268,9 +268,9 @@ impl SignalStage {
         Ok(Wave::New(Box::new(NewBlock { block, packed, peak, features: Vec::new() })))
     }
 
-    fn search(&mut self, known: Option<&SensorRow>, search: &mut impl Visitor<Block>) -> io::Result<()> {
+    fn search(&mut self, known: Option<&SensorRow>, search: &mut impl Visitor<WaveBlock>) -> io::Result<()> {
         let Some(known) = known else { return Ok(()) };
-        let parts = self.shared.published.read().ok_or_else(closed)?.parts.clone();
+        let parts = self.shared.shared_state.read().ok_or_else(closed)?.parts.clone();
         let scanned = parts.iter().rev().try_for_each(|part| self.scanner.scan(part, known.info.id, search));
         self.scanner.rest();
         // What was evicted just now is the oldest, so nothing retained has been missed.
@@ -288,7 +288,7 @@ impl SignalStage {
         &mut self,
         sensor: &str,
         known: Option<&SensorRow>,
-        block: &mut Block,
+        block: &mut WaveBlock,
         counter: Counter,
         now: Moment,
     ) -> io::Result<bool> {
@@ -325,14 +325,14 @@ struct TimedSearch {
     chunks_left: usize,
 }
 
-impl Visitor<Block> for TimedSearch {
+impl Visitor<WaveBlock> for TimedSearch {
     const NEWEST_FIRST: bool = true;
 
     fn wants(&mut self, extent: &Extent) -> bool {
         !self.found && self.chunks_left > 0 && extent.may_hold_given(Span::at(self.given))
     }
 
-    fn visit(&mut self, blocks: &[Block]) {
+    fn visit(&mut self, blocks: &[WaveBlock]) {
         self.chunks_left -= 1;
         self.found |=
             blocks.iter().any(|block| block.claimed.unwrap_or(block.time) == self.given && block.hash == self.hash);
@@ -342,18 +342,18 @@ impl Visitor<Block> for TimedSearch {
 struct CountedSearch {
     counter: Counter,
     left: usize,
-    newest_of_boot: Option<Block>,
-    same_place: Option<Block>,
+    newest_of_boot: Option<WaveBlock>,
+    same_place: Option<WaveBlock>,
 }
 
-impl Visitor<Block> for CountedSearch {
+impl Visitor<WaveBlock> for CountedSearch {
     const NEWEST_FIRST: bool = true;
 
     fn wants(&mut self, _: &Extent) -> bool {
         self.left > 0 && self.same_place.is_none()
     }
 
-    fn visit(&mut self, blocks: &[Block]) {
+    fn visit(&mut self, blocks: &[WaveBlock]) {
         self.left = self.left.saturating_sub(blocks.len());
         let of_boot = || {
             blocks.iter().rev().filter(|block| block.counter.is_some_and(|counter| counter.boot == self.counter.boot))

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
+use millrace_derive::Moment;
+use millrace_model::catch_panic;
 use parking_lot::Mutex;
 
 use super::inlet::Submission;
 use super::runner::TICK;
 use super::shared::{Job, Shared};
 use super::signal::SignalStage;
-use millrace_derive::Moment;
-use millrace_model::catch_panic;
 
 /// How many batches each source has in the signal stage. Its other batches follow them there, to stay in order.
 type Detours = Arc<Mutex<HashMap<usize, usize>>>;

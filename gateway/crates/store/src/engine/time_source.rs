@@ -1,11 +1,13 @@
 //! Where the engine's threads learn the time. The simulation gives them clocks that it sets by hand.
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::clock::whole_millis;
 use millrace_derive::Moment;
 use millrace_model::Time;
+
+use super::clock::whole_millis;
 
 /// The two clocks are slewed alike, so a greater disagreement between them is a step of the wall clock.
 const STEP_MIN: Duration = Duration::from_micros(200);

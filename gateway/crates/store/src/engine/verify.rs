@@ -5,14 +5,15 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::keeper::Keeper;
+use millrace_model::{Body, Kinds, Offset, SensorId, StreamId};
+
+use super::maintenance::Maintenance;
 use super::recovery::{Found, OpenError, Progress};
 use super::settings::{Limits, StoreSettings};
 use crate::disk::{Folder, Volume};
 use crate::stream::files::Name;
-use crate::stream::{Finding, Kept, Scanner, StoredSamples, WaveReader};
-use crate::tables::{Base, Floors, Hourly, TableError, TableFile, Tables};
-use millrace_model::{Body, Kinds, Offset, SensorId, StreamId};
+use crate::stream::{Finding, PinnedFile, Scanner, StoredSamples, WaveReader};
+use crate::tables::{Base, Hourly, RetentionCutoff, TableError, TableFile, Tables};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
@@ -39,10 +40,10 @@ fn open_store(data_dir: &Path) -> Result<Volume, OpenError> {
 
 /// Throws the tables away and folds them afresh from the base and the stream. Returns the offset reached.
 pub fn rebuild(data_dir: &Path, settings: &StoreSettings, progress: Progress<'_>) -> Result<Offset, OpenError> {
-    let mut keeper = Keeper::new(open_store(data_dir)?, Limits::new(settings));
-    keeper.published.tables_damaged().store(true, std::sync::atomic::Ordering::Relaxed);
-    keeper.recover(Offset::MAX, progress)?;
-    Ok(keeper.published.replace(None).map_or(0, |state| state.tables.offset))
+    let mut maintenance = Maintenance::new(open_store(data_dir)?, Limits::new(settings));
+    maintenance.shared_state.tables_damaged().store(true, std::sync::atomic::Ordering::Relaxed);
+    maintenance.recover(Offset::MAX, progress)?;
+    Ok(maintenance.shared_state.replace(None).map_or(0, |state| state.tables.offset))
 }
 
 /// Reads and checks every stored byte that an answer can depend on, and the tables against a fold. Writes nothing.
@@ -84,9 +85,9 @@ fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>)
         verdict.problems.push(format!("{} is damaged", Name::Base));
     }
     let stored = stored_tables(&volume, stream_id, settings, &mut verdict)?;
-    let (floors, mut hourly_count) = (base.floors, 0);
-    let counted = |history: crate::tables::History| -> u64 {
-        history.hours.iter().filter(|((hour, _), _)| floors.keeps(*hour)).map(|(_, row)| row.count).sum()
+    let (cutoff, mut hourly_count) = (base.cutoff, 0);
+    let counted = |history: crate::tables::Rollups| -> u64 {
+        history.hours.iter().filter(|((hour, _), _)| cutoff.keeps(*hour)).map(|(_, row)| row.count).sum()
     };
     for &name in &base.archives {
         match Base::read_archive(&volume, name)? {
@@ -104,7 +105,7 @@ fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>)
         if let Some((stored, stored_count)) = stored.as_ref().filter(|(stored, _)| stored.offset == tables.offset) {
             let agrees = stored.sensors == tables.sensors
                 && stored.standing().eq(tables.standing())
-                && stored_count(&floors).is_ok_and(|count| count == hourly_count);
+                && stored_count(&cutoff).is_ok_and(|count| count == hourly_count);
             if !agrees && scanner.gaps.is_empty() && tables.gaps.is_empty() && volume.unreadable().is_empty() {
                 verdict
                     .problems
@@ -136,8 +137,8 @@ fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>)
         progress(tables.offset - first, last - first);
     }
     for name in names {
-        if let Name::Kept(number) = name {
-            for (_, block) in Kept::new(number).blocks(&volume)? {
+        if let Name::PinnedFile(number) = name {
+            for (_, block) in PinnedFile::new(number).blocks(&volume)? {
                 damaged_files.extend((samples.read(name, &block)? == StoredSamples::Damaged).then_some(name));
             }
         }
@@ -159,7 +160,7 @@ fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>)
     Ok(verdict)
 }
 
-type HourlyCount = Box<dyn Fn(&Floors) -> io::Result<u64>>;
+type HourlyCount = Box<dyn Fn(&RetentionCutoff) -> io::Result<u64>>;
 
 /// The checkpoint in the table file, and a way to count the readings in its hourly rows.
 fn stored_tables(
@@ -177,13 +178,13 @@ fn stored_tables(
         Ok((file, Some(tables))) => {
             // Purged sensors' hourly rows are there too.
             let sensors: Vec<SensorId> = (0..tables.sensors.end() as u32).map(SensorId).collect();
-            let count = move |floors: &Floors| {
+            let count = move |cutoff: &RetentionCutoff| {
                 let mut count = 0;
                 let add = |(hour, _), row: Hourly| {
-                    count += if floors.keeps(hour) { row.count } else { 0 };
+                    count += if cutoff.keeps(hour) { row.count } else { 0 };
                     ControlFlow::Continue(())
                 };
-                let counted = file.snapshot().and_then(|stored| stored.hours(floors.hour..=i32::MAX, &sensors, add));
+                let counted = file.snapshot().and_then(|stored| stored.hours(cutoff.hour..=i32::MAX, &sensors, add));
                 counted.map(|()| count).map_err(io::Error::other)
             };
             return Ok(Some((tables, Box::new(count))));

@@ -4,18 +4,18 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_derive::{Moment, Settings};
+use millrace_model::{Body, Changelog, Offset};
 use parking_lot::{Mutex, RwLock};
 
 use super::admission::Admission;
 use super::budget::{Budget, Need};
 use super::draft::Draft;
-use super::keeper::{Keeper, closed};
+use super::maintenance::{Maintenance, closed};
 use super::settings::Limits;
 use super::traps::{self, Trap};
 use crate::stream::{Head, Log};
-use crate::tables::Published;
-use millrace_derive::{Moment, Settings};
-use millrace_model::{Body, Changelog, Offset};
+use crate::tables::SharedState;
 
 /// Everything admitted so far is on disk. Only a finished commit makes one, and no acknowledgement goes out without.
 #[derive(Clone, Copy, Debug)]
@@ -24,8 +24,8 @@ pub struct Committed(());
 /// After any error a writer must be dropped: what it holds may be ahead of the disk.
 pub struct Writer {
     pub(super) admission: Admission,
-    published: Arc<Published>,
-    keeper: Arc<Mutex<Keeper>>,
+    shared_state: Arc<SharedState>,
+    maintenance: Arc<Mutex<Maintenance>>,
     budget: Arc<Budget>,
     head: Arc<RwLock<Head>>,
     /// The active log, and the uptime at which it was started. An idle gateway has none.
@@ -33,24 +33,24 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// For a store that [`Keeper::recover`] has just opened.
-    pub fn new(keeper: Arc<Mutex<Keeper>>, settings: Arc<Settings>, now: Moment) -> io::Result<Writer> {
-        let (published, budget) = keeper.lock().shared();
-        let mut state = published.write().ok_or_else(closed)?;
+    /// For a store that [`Maintenance::recover`] has just opened.
+    pub fn new(maintenance: Arc<Mutex<Maintenance>>, settings: Arc<Settings>, now: Moment) -> io::Result<Writer> {
+        let (shared_state, budget) = maintenance.lock().shared();
+        let mut state = shared_state.write().ok_or_else(closed)?;
         let head = Arc::new(RwLock::new(Head::new(state.tables.offset)));
         state.parts.heads.push(head.clone());
-        let mut admission = Admission::new(&published, &state, settings.clone(), &budget, now);
+        let mut admission = Admission::new(&shared_state, &state, settings.clone(), &budget, now);
         drop(state);
         admission.advance(now);
         admission.configure(settings);
-        Ok(Writer { admission, published, keeper, budget, head, log: None })
+        Ok(Writer { admission, shared_state, maintenance, budget, head, log: None })
     }
 
     /// Makes admission anew from the tables, when a panic has left it in doubt. All that it admitted is committed.
     pub(super) fn renew_admission(&mut self, settings: Arc<Settings>, now: Moment) -> io::Result<()> {
         assert!(self.admission.draft.is_empty(), "the tables must hold all that was admitted");
-        let state = self.published.read().ok_or_else(closed)?;
-        let renewed = Admission::new(&self.published, &state, settings.clone(), &self.budget, now);
+        let state = self.shared_state.read().ok_or_else(closed)?;
+        let renewed = Admission::new(&self.shared_state, &state, settings.clone(), &self.budget, now);
         drop(state);
         let doubted = std::mem::replace(&mut self.admission, renewed);
         self.admission.waves = doubted.waves;
@@ -74,14 +74,14 @@ impl Writer {
             return Ok(Committed(()));
         }
         let need = self.need();
-        if !self.budget.fits(&self.published, need) {
-            self.keeper.lock().work(now, need)?;
+        if !self.budget.fits(&self.shared_state, need) {
+            self.maintenance.lock().work(now, need)?;
         }
         let next = Draft::new(self.admission.draft.last);
         let draft = std::mem::replace(&mut self.admission.draft, next);
         let (frame, kinds) = draft.frame.finish();
 
-        let volume = &self.published.volume;
+        let volume = &self.shared_state.volume;
         let mut waves = self.admission.waves.as_mut().filter(|_| draft.has_samples);
         if let Some(file) = &mut waves {
             file.flush(volume)?;
@@ -94,7 +94,7 @@ impl Writer {
         traps::pass(Trap::Commit, || "");
 
         // What is folded is decoded from what was logged, so the tables cannot differ from a replay.
-        let mut state = self.published.write().ok_or_else(closed)?;
+        let mut state = self.shared_state.write().ok_or_else(closed)?;
         let mut head = self.head.write();
         let alerts_before = state.tables.fresh_alerts.len();
         let folded = frame.decode(
@@ -122,7 +122,7 @@ impl Writer {
         state.ring.push(frame, kinds);
         drop((head, state));
         self.admission.committed();
-        self.published.announce(draft.last);
+        self.shared_state.announce(draft.last);
         Ok(Committed(()))
     }
 
@@ -143,13 +143,13 @@ impl Writer {
         if self.log.take().is_none() {
             return Ok(());
         }
-        if self.published.read().is_some_and(|state| state.parts.heads.len() > 1) {
-            self.keeper.lock().work(now, Need::default())?;
+        if self.shared_state.read().is_some_and(|state| state.parts.heads.len() > 1) {
+            self.maintenance.lock().work(now, Need::default())?;
         }
         self.head = Arc::new(RwLock::new(Head::new(self.admission.draft.last)));
         self.admission.waves = None;
         self.admission.repeats.rotated(self.admission.draft.last);
-        let mut state = self.published.write().ok_or_else(closed)?;
+        let mut state = self.shared_state.write().ok_or_else(closed)?;
         state.parts.heads.push(self.head.clone());
         state.waves.active = None;
         state.frozen_log_bytes += std::mem::take(&mut state.log_bytes);
@@ -157,7 +157,7 @@ impl Writer {
     }
 
     /// The last offset known to be on disk.
-    pub fn durable_offset(published: &Published) -> Offset {
-        published.read().map_or(Offset::MAX, |state| state.tables.offset)
+    pub fn durable_offset(shared_state: &SharedState) -> Offset {
+        shared_state.read().map_or(Offset::MAX, |state| state.tables.offset)
     }
 }

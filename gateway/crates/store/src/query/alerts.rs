@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use millrace_model::{Alert, AlertEvent, Matcher, Offset, Selector, Span, Time};
+
 use super::paging::Start;
 use super::{Answer, Page, Queried, Reader};
-use millrace_model::{Alert, AlertEvent, Matcher, Offset, Selector, Span, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct AlertQuery {
@@ -37,15 +38,15 @@ impl Reader {
         mut visit: impl FnMut(Offset, Arc<AlertEvent>),
     ) -> Queried<Answer<Alert>> {
         let state = self.state()?;
-        let (floors, mut answer) = (state.retention.floors, Answer::new(&state, Vec::new()));
-        answer.complete_from = (floors.alerts_offset > 0).then(|| Time(floors.alerts_time.0.saturating_add(1)));
+        let (cutoff, mut answer) = (state.retention.cutoff, Answer::new(&state, Vec::new()));
+        answer.complete_from = (cutoff.alerts_offset > 0).then(|| Time(cutoff.alerts_time.0.saturating_add(1)));
         answer.add_gaps(state.gaps(), Span::ALL);
-        let stored = state.file.snapshot().map_err(|error| self.published.report(error))?;
+        let stored = state.file.snapshot().map_err(|error| self.shared_state.report(error))?;
         let flushing = state.flushing.iter().filter(|checkpoint| checkpoint.offset > stored.offset);
         let fresh = flushing.flat_map(|checkpoint| &checkpoint.history.alerts).chain(&state.tables.fresh_alerts);
-        let fresh: Vec<_> = fresh.filter(|(offset, _)| *offset > floors.alerts_offset).cloned().collect();
+        let fresh: Vec<_> = fresh.filter(|(offset, _)| *offset > cutoff.alerts_offset).cloned().collect();
         // An alert that is still open is kept even when its history is not.
-        let ancient = state.tables.open_alerts.values().filter(|(offset, _)| *offset <= floors.alerts_offset);
+        let ancient = state.tables.open_alerts.values().filter(|(offset, _)| *offset <= cutoff.alerts_offset);
         let ancient: Vec<_> = ancient.cloned().collect();
         drop(state);
 
@@ -54,13 +55,13 @@ impl Reader {
                 visit(offset, event);
             }
         }
-        let scanned = stored.alerts(after.max(floors.alerts_offset), |stored| {
+        let scanned = stored.alerts(after.max(cutoff.alerts_offset), |stored| {
             if wants(stored.id, stored.at) {
                 visit(stored.offset, stored.event()?);
             }
             Ok(())
         });
-        scanned.map_err(|error| self.published.report(error))?;
+        scanned.map_err(|error| self.shared_state.report(error))?;
         Ok(answer)
     }
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::view::parts_within;
-use super::{Answer, EventQuery, Queried, QueryError, Reader};
 use millrace_derive::rules::RuleSettings;
 use millrace_derive::{Backtest, Settings};
 use millrace_model::{Alert, Kind, Kinds, Span, Time};
+
+use super::view::parts_within;
+use super::{Answer, EventQuery, Queried, QueryError, Reader};
 
 const ALERTS_MAX: usize = 100_000;
 const EVENTS_PER_READ: usize = 1 << 15;

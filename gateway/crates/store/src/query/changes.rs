@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use millrace_model::{Alert, Offset, Reading, Selector, SensorId, Span, Time};
 use serde::Serialize;
 
 use super::hourly::hours_within;
 use super::{CatalogRow, HourlyRow, Queried, QueryError, Reader, ReadingRow};
 use crate::stream::{Extent, Visitor};
 use crate::tables::{HourKey, Hourly, SensorRow};
-use millrace_model::{Alert, Offset, Point, Selector, SensorId, Span, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change<K, R> {
@@ -37,7 +37,7 @@ struct TouchedHours<'a> {
     rows: &'a mut BTreeMap<HourKey, Option<Hourly>>,
 }
 
-impl Visitor<Point> for TouchedHours<'_> {
+impl Visitor<Reading> for TouchedHours<'_> {
     const IN_OFFSET_ORDER: bool = false;
 
     fn wants(&mut self, extent: &Extent) -> bool {
@@ -48,9 +48,9 @@ impl Visitor<Point> for TouchedHours<'_> {
         offset > self.offsets.0 && offset <= self.offsets.1 && self.span.contains(time)
     }
 
-    fn visit(&mut self, points: &[Point]) {
-        let good = points.iter().filter(|point| !point.quality.is_bad());
-        self.rows.extend(good.map(|point| ((point.time.hour(), self.sensor), None)));
+    fn visit(&mut self, points: &[Reading]) {
+        let good = points.iter().filter(|reading| !reading.quality.is_bad());
+        self.rows.extend(good.map(|reading| ((reading.time.hour(), self.sensor), None)));
     }
 }
 
@@ -61,7 +61,7 @@ impl Reader {
         since: Offset,
         row_since: impl Fn(&SensorRow) -> Option<(Offset, R)>,
     ) -> Queried<Changes<Arc<str>, R>> {
-        let matches = self.published.matches(selector);
+        let matches = self.shared_state.matches(selector);
         let tables = &self.state()?.tables;
         let touched = tables.sensors.iter().filter(|row| row.changed > since && matches.includes(&row.info));
         let changes = touched.filter_map(|row| {
@@ -74,7 +74,7 @@ impl Reader {
     /// From memory.
     pub fn latest_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<Arc<str>, ReadingRow>> {
         self.sensor_changes(selector, since, |row| {
-            ReadingRow::latest(row).map(|latest| (latest.point.offset.max(row.catalog_offset()), latest))
+            ReadingRow::latest(row).map(|latest| (latest.reading.offset.max(row.catalog_offset()), latest))
         })
     }
 
@@ -88,7 +88,7 @@ impl Reader {
     /// Of the open alerts, by id: one that closes is a deletion.
     pub fn alert_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<u64, Alert>> {
         let (offset, events) = self.alerts_changed(since)?;
-        let matches = self.published.matches(selector);
+        let matches = self.shared_state.matches(selector);
         let alerts = events.iter().map(|event| &event.alert).filter(|alert| matches.matcher().matches(&alert.sensor));
         let changes = alerts.map(|alert| Change { key: alert.id, row: alert.is_open().then(|| alert.clone()) });
         Ok(Changes { offset, changes: changes.collect() })

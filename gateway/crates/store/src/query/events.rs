@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use millrace_model::{Body, Changelog, Event, Gap, Kinds, Offset, Selector, SensorId, SensorInfo, Span, Time};
+
 use super::paging::cursor;
 use super::{Answer, EventRow, Page, Queried, QueryError, Reader};
 use crate::stream::Scanner;
 use crate::tables::Matches;
-use millrace_model::{Body, Changelog, Event, Gap, Kinds, Offset, Selector, SensorId, SensorInfo, Span, Time};
 
 /// One read gives up after passing this many events, so that a rare kind or sensor does not hold a thread for long.
 const PASSED_MAX: u64 = 4 << 20;
@@ -74,9 +75,9 @@ impl Reader {
         let matches = if query.selector.0.is_empty() {
             None
         } else if may_block {
-            Some(self.published.matches(&query.selector))
+            Some(self.shared_state.matches(&query.selector))
         } else {
-            let Some(ready) = self.published.ready_matches(&query.selector) else { return Ok(None) };
+            let Some(ready) = self.shared_state.ready_matches(&query.selector) else { return Ok(None) };
             Some(ready)
         };
         let state = self.state()?;
@@ -94,7 +95,8 @@ impl Reader {
         drop(state);
 
         let mut gathering = Gathering { query, sensors: sensors.clone(), after, events: Vec::new() };
-        let (mut scanner, mut reached, mut stride) = (Scanner::new(&self.published.volume), after, query.limit as u64);
+        let (mut scanner, mut reached, mut stride) =
+            (Scanner::new(&self.shared_state.volume), after, query.limit as u64);
         if let Some(frames) = frames {
             for frame in frames {
                 if !gathering.is_full() {

@@ -1,10 +1,11 @@
 //! A page of history, sorted by sensor, time and offset, in memory that grows with the page and not with the history.
 
+use millrace_model::{Offset, Reading, Selector, Span, Time};
+
 use super::paging::Start;
-use super::view::{View, parts_within};
+use super::view::{ReadSnapshot, parts_within};
 use super::{Answer, Page, Queried, Reader, ReadingRow};
 use crate::stream::{Entry, Extent, Scanned, Visitor};
-use millrace_model::{Offset, Point, Selector, Span, Time};
 
 /// Gathers the first `count` facts after a place, in the order of time and offset.
 pub(super) struct First<T> {
@@ -56,7 +57,7 @@ impl<T: Entry> Visitor<T> for First<T> {
     }
 }
 
-impl View {
+impl ReadSnapshot {
     /// The page's facts and one more, each with its sensor's index. `more` may add to a sensor's facts.
     pub(super) fn page<T: Scanned>(
         &mut self,
@@ -94,11 +95,11 @@ impl Reader {
     pub fn readings(&self, selector: &Selector, span: Span, page: &Page) -> Queried<Answer<ReadingRow>> {
         self.retrying(|| {
             let mut view = self.view(selector)?;
-            let found = view.page::<Point>(span, page, |_, _| {})?;
+            let found = view.page::<Reading>(span, page, |_, _| {})?;
             let rows =
-                found.into_iter().map(|(index, point)| ReadingRow { sensor: view.sensors[index].0.clone(), point });
+                found.into_iter().map(|(index, reading)| ReadingRow { sensor: view.sensors[index].0.clone(), reading });
             let mut answer = view.answer(rows.collect(), span);
-            answer.cut(page.limit, |row| (&row.sensor.name, row.point.time, row.point.offset));
+            answer.cut(page.limit, |row| (&row.sensor.name, row.reading.time, row.reading.offset));
             Ok(answer)
         })
     }

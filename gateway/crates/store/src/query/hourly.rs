@@ -5,16 +5,16 @@ use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use millrace_model::{Gap, Selector, SensorId, Span, Time};
 
 use super::paging::Start;
 use super::{Answer, HourlyRow, Page, Queried, Reader};
-use crate::tables::{Floors, HourKey, Hourly, PackedHours, SensorRow, State, TableSnapshot};
-use millrace_model::{Gap, Selector, SensorId, Span, Time};
+use crate::tables::{HourKey, Hourly, PackedHours, RetentionCutoff, SensorRow, State, TableSnapshot};
 
 /// The hours whose start lies in `span`, above the floor.
 pub(super) fn hours_within(state: &State, span: Span) -> RangeInclusive<i32> {
     let first = Time(span.min.0.saturating_sub(1)).hour() + 1;
-    first.max(state.retention.floors.hour)..=span.max.hour()
+    first.max(state.retention.cutoff.hour)..=span.max.hour()
 }
 
 /// The hourly table at one offset, for at least the keys that were asked for.
@@ -22,7 +22,7 @@ pub(super) struct HourlyTable {
     stored: TableSnapshot,
     fresh: Vec<(HourKey, Hourly)>,
     packed: Vec<PackedHours>,
-    floors: Floors,
+    cutoff: RetentionCutoff,
 }
 
 /// A sensor that may have rows on this page or a later one.
@@ -57,12 +57,12 @@ fn enough_for(candidates: &[Candidate], rows: usize) -> usize {
 
 impl Reader {
     pub(super) fn hourly_table(&self, state: &State, wants: impl Fn(&HourKey) -> bool) -> Queried<HourlyTable> {
-        let stored = state.file.snapshot().map_err(|error| self.published.report(error))?;
+        let stored = state.file.snapshot().map_err(|error| self.shared_state.report(error))?;
         let flushing = state.flushing.iter().filter(|checkpoint| checkpoint.offset > stored.offset);
         let flushing = flushing.map(|checkpoint| &checkpoint.history.hours);
         let packed = flushing.chain(state.tables.fresh_hours.packed()).cloned().collect();
         let fresh = state.tables.fresh_hours.unpacked().filter(|(key, _)| wants(key)).collect();
-        Ok(HourlyTable { stored, fresh, packed, floors: state.retention.floors })
+        Ok(HourlyTable { stored, fresh, packed, cutoff: state.retention.cutoff })
     }
 
     /// Visits the parts of these sensors' rows. A row is its parts merged. `Break` says that the sensor's later hours
@@ -75,9 +75,9 @@ impl Reader {
         mut visit: impl FnMut(HourKey, Hourly) -> ControlFlow<()>,
     ) -> Queried<()> {
         let mut visit_kept = |key: HourKey, part| {
-            if table.floors.keeps(key.0) { visit(key, part) } else { ControlFlow::Continue(()) }
+            if table.cutoff.keeps(key.0) { visit(key, part) } else { ControlFlow::Continue(()) }
         };
-        table.stored.hours(hours.clone(), sensors, &mut visit_kept).map_err(|error| self.published.report(error))?;
+        table.stored.hours(hours.clone(), sensors, &mut visit_kept).map_err(|error| self.shared_state.report(error))?;
         let wanted: HashSet<SensorId> = sensors.iter().copied().collect();
         let unstored = table.packed.iter().flat_map(PackedHours::iter).chain(table.fresh.iter().copied());
         for (key, part) in unstored.filter(|((hour, sensor), _)| hours.contains(hour) && wanted.contains(sensor)) {
@@ -97,7 +97,7 @@ impl Reader {
         let wanted: HashSet<SensorId> = candidates.iter().map(|candidate| candidate.id).collect();
         let table = self.hourly_table(&state, |(hour, sensor)| hours.contains(hour) && wanted.contains(sensor))?;
         let mut answer = Answer::new(&state, Vec::new());
-        answer.complete_from = table.floors.hours_complete_from().filter(|from| span.min < *from);
+        answer.complete_from = table.cutoff.hours_complete_from().filter(|from| span.min < *from);
         let covered = Span { min: span.min, max: Time::from_hour(hours.end().saturating_add(1)) };
         let mut gaps = state.gaps();
         gaps.extend(skipped_hours(&state));
@@ -150,7 +150,7 @@ impl Reader {
 
 /// The hours that were dropped for lying ahead of the gateway's clock.
 fn skipped_hours(state: &State) -> Option<Gap> {
-    let hours = state.retention.floors.skipped();
+    let hours = state.retention.cutoff.skipped();
     let times = Span::between(Some(Time::from_hour(hours.start)), Some(Time::from_hour(hours.end)));
     (!hours.is_empty()).then(|| Gap::new(1, state.tables.offset, times))
 }

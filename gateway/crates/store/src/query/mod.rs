@@ -22,21 +22,20 @@ mod window;
 use std::io;
 use std::sync::Arc;
 
-use parking_lot::MappedRwLockReadGuard;
-
 pub use alerts::AlertQuery;
 pub use backtest::BacktestQuery;
 pub use changes::{Change, Changes};
 pub use events::{Cursor, EventQuery, Events, Step};
-pub use paging::Page;
-pub use rows::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
-pub use stretches::Stretch;
-pub use view::View;
-pub use window::PastWindow;
-
-use crate::tables::{Published, SensorRow, State};
 use millrace_memory::Memory;
 use millrace_model::{Definition, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time};
+pub use paging::Page;
+use parking_lot::MappedRwLockReadGuard;
+pub use rows::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
+pub use stretches::Stretch;
+pub(crate) use view::ReadSnapshot;
+pub use window::PastWindow;
+
+use crate::tables::{SensorRow, SharedState, State};
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {
@@ -61,20 +60,20 @@ pub type Queried<T> = Result<T, QueryError>;
 /// Clones share the store.
 #[derive(Clone, Debug)]
 pub struct Reader {
-    published: Arc<Published>,
+    shared_state: Arc<SharedState>,
 }
 
 impl Reader {
-    pub fn new(published: Arc<Published>) -> Reader {
-        Reader { published }
+    pub fn new(shared_state: Arc<SharedState>) -> Reader {
+        Reader { shared_state }
     }
 
     pub fn memory(&self) -> &Memory {
-        &self.published.memory
+        &self.shared_state.memory
     }
 
     fn state(&self) -> Queried<MappedRwLockReadGuard<'_, State>> {
-        self.published.read().ok_or_else(|| QueryError::Unavailable("it is not open".to_owned()))
+        self.shared_state.read().ok_or_else(|| QueryError::Unavailable("it is not open".to_owned()))
     }
 
     /// Runs a query again if eviction removed a file under it.
@@ -107,7 +106,7 @@ impl Reader {
     /// Waits until the stream has gone beyond `offset`.
     pub async fn moved_past(&self, offset: Offset) {
         // The sender lives as long as this reader does.
-        let _ = self.published.watch().wait_for(|&newest| newest > offset).await;
+        let _ = self.shared_state.watch().wait_for(|&newest| newest > offset).await;
     }
 
     /// A sensor of the catalog, or a deleted one, by its exact name. From memory.
@@ -147,7 +146,7 @@ impl Reader {
         let state = self.state()?;
         let rows = selection.rows_from(&state.tables, "").filter_map(ReadingRow::latest);
         let mut answer = Answer::new(&state, rows.collect::<Vec<_>>());
-        let oldest = answer.rows.iter().map(|row| row.point.time).min();
+        let oldest = answer.rows.iter().map(|row| row.reading.time).min();
         answer.add_gaps(state.gaps(), Span::between(oldest, None));
         Ok(answer)
     }

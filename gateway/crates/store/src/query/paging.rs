@@ -2,10 +2,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-
-use super::{Answer, Queried, QueryError};
 use millrace_model::codec::{Decoded, Input, Put, append_checksum, checked};
 use millrace_model::{Offset, Time, quote};
+
+use super::{Answer, Queried, QueryError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Page {

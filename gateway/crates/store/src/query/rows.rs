@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use millrace_model::{
+    Body, Changelog, Event, Gap, Offset, Reading, Samples, SensorInfo, Span, StreamId, Time, WaveBlock,
+};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use crate::tables::{Hourly, SensorRow, State};
-use millrace_model::{Block, Body, Changelog, Event, Gap, Offset, Point, Samples, SensorInfo, Span, StreamId, Time};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer<R> {
@@ -46,12 +48,12 @@ impl<R> Answer<R> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReadingRow {
     pub sensor: Arc<SensorInfo>,
-    pub point: Point,
+    pub reading: Reading,
 }
 
 impl ReadingRow {
     pub(super) fn latest(row: &SensorRow) -> Option<ReadingRow> {
-        row.latest().map(|&point| ReadingRow { sensor: row.info.clone(), point })
+        row.latest().map(|&reading| ReadingRow { sensor: row.info.clone(), reading })
     }
 }
 
@@ -59,17 +61,17 @@ fn optional<M: SerializeMap>(map: &mut M, key: &'static str, value: Option<impl 
     value.map_or(Ok(()), |value| map.serialize_entry(key, &value))
 }
 
-fn reading_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo, point: &Point) -> Result<(), M::Error> {
+fn reading_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo, reading: &Reading) -> Result<(), M::Error> {
     map.serialize_entry("sensor", &sensor.name)?;
-    map.serialize_entry("time", &point.time)?;
-    map.serialize_entry("value", &point.value())?;
-    map.serialize_entry("quality", point.quality.as_str())?;
+    map.serialize_entry("time", &reading.time)?;
+    map.serialize_entry("value", &reading.value())?;
+    map.serialize_entry("quality", reading.quality.as_str())?;
     optional(map, "unit", sensor.meta.unit.as_ref())?;
-    optional(map, "reason", point.quality.reason().map(|reason| reason.as_str()))?;
-    optional(map, "claimed_time", point.claimed)
+    optional(map, "reason", reading.quality.reason().map(|reason| reason.as_str()))?;
+    optional(map, "claimed_time", reading.claimed)
 }
 
-fn block_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo, block: &Block) -> Result<(), M::Error> {
+fn block_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo, block: &WaveBlock) -> Result<(), M::Error> {
     map.serialize_entry("sensor", &sensor.name)?;
     map.serialize_entry("time", &block.time)?;
     map.serialize_entry("sample_rate_hz", &block.sample_rate_hz)?;
@@ -91,8 +93,8 @@ fn catalog_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo) -> Result<(
 impl Serialize for ReadingRow {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        reading_fields(&mut map, &self.sensor, &self.point)?;
-        map.serialize_entry("offset", &self.point.offset)?;
+        reading_fields(&mut map, &self.sensor, &self.reading)?;
+        map.serialize_entry("offset", &self.reading.offset)?;
         map.end()
     }
 }
@@ -129,7 +131,7 @@ impl HourlyRow {
 #[derive(Clone, Debug, PartialEq)]
 pub struct WaveformRow {
     pub sensor: Arc<SensorInfo>,
-    pub block: Block,
+    pub block: WaveBlock,
     /// `None` once evicted, or if damaged.
     pub samples: Option<Samples>,
 }
@@ -170,7 +172,7 @@ impl Serialize for EventFields<'_> {
         }
         let mut map = serializer.serialize_map(None)?;
         match (&self.0.event.body, &self.0.sensor) {
-            (Body::Reading(_, point), Some(sensor)) => reading_fields(&mut map, sensor, point)?,
+            (Body::Reading(_, reading), Some(sensor)) => reading_fields(&mut map, sensor, reading)?,
             (Body::Waveform(_, block), Some(sensor)) => block_fields(&mut map, sensor, block)?,
             (Body::Change(Changelog::Sensor(sensor)), _) => catalog_fields(&mut map, sensor)?,
             (Body::Change(Changelog::Definition(definition)), _) => {

@@ -6,9 +6,10 @@
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
+use millrace_model::{Pattern, Selector};
+
 use super::{Queried, Reader};
 use crate::tables::{Matches, SensorRow, Tables};
-use millrace_model::{Pattern, Selector};
 
 /// One name, or all that begin with it.
 #[derive(Clone, Copy)]
@@ -48,7 +49,7 @@ impl Reader {
     /// Call it before taking the shared state's lock.
     pub(super) fn select<'a>(&self, selector: &'a Selector) -> Queried<Selection<'a>> {
         let ranges_suffice = selector.is_all() || selector.0.iter().all(Pattern::is_settled_by_prefix);
-        let matches = (!ranges_suffice).then(|| self.published.matches(selector));
+        let matches = (!ranges_suffice).then(|| self.shared_state.matches(selector));
         Ok(Selection { ranges: name_ranges(selector), matches })
     }
 }

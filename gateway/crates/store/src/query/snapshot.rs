@@ -6,12 +6,12 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use millrace_model::{Body, Kind, Kinds, Offset, Reading, Selector, SensorId, Span, Time};
 
-use super::view::{View, parts_within};
+use super::view::{ReadSnapshot, parts_within};
 use super::{Answer, Queried, QueryError, Reader, ReadingRow};
 use crate::stream::{Extent, Outline, Part, Parts, Scanner, Visitor};
 use crate::tables::{Retention, SensorRow};
-use millrace_model::{Body, Kind, Kinds, Offset, Point, Selector, SensorId, Span, Time};
 
 /// The search for one sensor's reading.
 struct Search {
@@ -20,7 +20,7 @@ struct Search {
     up_to: Offset,
     /// The last tombstone that applies.
     hidden_up_to: Offset,
-    best: Option<Point>,
+    best: Option<Reading>,
     settled: bool,
     /// Retention took readings up to this time, which might have been the answer.
     doubt: Option<Time>,
@@ -33,7 +33,7 @@ impl Search {
         let mut search = Search { id: row.info.id, at, up_to, hidden_up_to, best: None, settled: true, doubt: None };
         if let Some(newest) = row
             .last_seen
-            .filter(|point| point.time == row.times.newest_up_to(at) && search.keeps(point.offset, point.time))
+            .filter(|reading| reading.time == row.times.newest_up_to(at) && search.keeps(reading.offset, reading.time))
         {
             search.best = Some(newest);
         } else if applies.is_none() && row.tombstones.len() == SensorRow::TOMBSTONES_MAX {
@@ -71,7 +71,7 @@ impl Search {
     }
 }
 
-impl Visitor<Point> for Search {
+impl Visitor<Reading> for Search {
     const IN_OFFSET_ORDER: bool = false;
     const NEWEST_FIRST: bool = true;
     const ONLY_LAST: bool = true;
@@ -86,8 +86,10 @@ impl Visitor<Point> for Search {
         time <= self.at && offset <= self.up_to && offset > self.hidden_up_to
     }
 
-    fn visit(&mut self, points: &[Point]) {
-        if let Some(top) = points.iter().max_by_key(|point| point.time).filter(|top| self.beats(top.time, top.offset)) {
+    fn visit(&mut self, points: &[Reading]) {
+        if let Some(top) =
+            points.iter().max_by_key(|reading| reading.time).filter(|top| self.beats(top.time, top.offset))
+        {
             self.best = Some(*top);
         }
     }
@@ -110,7 +112,7 @@ struct Rivals {
     found: bool,
 }
 
-impl Visitor<Point> for Rivals {
+impl Visitor<Reading> for Rivals {
     const IN_OFFSET_ORDER: bool = false;
 
     fn wants(&mut self, extent: &Extent) -> bool {
@@ -121,7 +123,7 @@ impl Visitor<Point> for Rivals {
         offset > self.after && offset <= self.up_to && self.times.contains(time)
     }
 
-    fn visit(&mut self, points: &[Point]) {
+    fn visit(&mut self, points: &[Reading]) {
         self.found |= !points.is_empty();
     }
 }
@@ -156,7 +158,7 @@ impl Reader {
                 oldest = oldest.min(search.best.map_or(Time::MIN, |best| best.time));
                 match search.best {
                     _ if search.is_unknown() => unknown.push(sensor.name.clone()),
-                    Some(point) => answer.rows.push(ReadingRow { sensor: sensor.clone(), point }),
+                    Some(reading) => answer.rows.push(ReadingRow { sensor: sensor.clone(), reading }),
                     None => {}
                 }
             }
@@ -170,7 +172,7 @@ impl Reader {
     }
 }
 
-impl View {
+impl ReadSnapshot {
     fn search(&mut self, searches: &mut [Search], at: Time) -> Queried<()> {
         let mut open: Vec<&mut Search> = searches.iter_mut().filter(|search| !search.settled).collect();
         open.sort_by_key(|search| search.id);
@@ -198,13 +200,14 @@ impl View {
         while after < self.offset {
             let (kinds, selects) = (Kinds::of(&[Kind::Reading]), |id| wanted.contains(&id));
             after = self.scanner.replay(&self.parts, (after, self.offset), kinds, &selects, |event| {
-                if let Body::Reading(id, point) = event.body
-                    && let Some(search) = unsure.get_mut(&id).filter(|search| search.keeps(point.offset, point.time))
+                if let Body::Reading(id, reading) = event.body
+                    && let Some(search) =
+                        unsure.get_mut(&id).filter(|search| search.keeps(reading.offset, reading.time))
                     && search.best.is_some_and(|best| {
-                        point.offset > best.offset && point.supersedes(&best, event.arrived, max_future)
+                        reading.offset > best.offset && reading.supersedes(&best, event.arrived, max_future)
                     })
                 {
-                    search.best = Some(point);
+                    search.best = Some(reading);
                 }
             })?;
         }

@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use millrace_model::{Event, Gap, Kind, Kinds, Offset, Reading, Selector, SensorId, SensorInfo, Span, Time};
+
 use super::{Answer, HourlyRow, Queried, QueryError, Reader};
 use crate::stream::{Extent, Part, Scanner, Visitor};
 use crate::tables::{Base, Hourly, SensorRow, Tables};
-use millrace_model::{Event, Gap, Kind, Kinds, Offset, Point, Selector, SensorId, SensorInfo, Span, Time};
 
 /// A run ends with the column that makes it this long.
 const RUN_POINTS: usize = 4096;
@@ -27,10 +28,10 @@ struct Run {
     span: Span,
     after: Offset,
     up_to: Offset,
-    points: Vec<Point>,
+    points: Vec<Reading>,
 }
 
-impl Visitor<Point> for Run {
+impl Visitor<Reading> for Run {
     fn wants(&mut self, extent: &Extent) -> bool {
         let within = extent.last > self.after && extent.first <= self.up_to && extent.times.overlaps(self.span);
         within && self.points.len() < RUN_POINTS
@@ -41,7 +42,7 @@ impl Visitor<Point> for Run {
         offset > self.after && offset <= self.up_to && self.span.contains(time)
     }
 
-    fn visit(&mut self, points: &[Point]) {
+    fn visit(&mut self, points: &[Reading]) {
         self.points.extend_from_slice(points);
     }
 }
@@ -54,7 +55,7 @@ impl Reader {
         &self,
         (selector, span): (&Selector, Span),
         (after, up_to): (Offset, Offset),
-        mut visit: impl FnMut(&SensorInfo, &[Point]) -> ControlFlow<()>,
+        mut visit: impl FnMut(&SensorInfo, &[Reading]) -> ControlFlow<()>,
     ) -> Queried<Stretch> {
         let selection = self.select(selector)?;
         let state = self.state()?;
@@ -71,7 +72,7 @@ impl Reader {
 
         // Columns lie in the order of the sensors' numbers.
         sensors.sort_by_key(|sensor| sensor.id);
-        let (mut scanner, mut reached, mut visited) = (Scanner::new(&self.published.volume), up_to, false);
+        let (mut scanner, mut reached, mut visited) = (Scanner::new(&self.shared_state.volume), up_to, false);
         let mut outlines = parts.iter().map(|part| (part, part.outline(|outline| (outline.last, outline.facts))));
         if let Some((part, (last, _))) = outlines.find(|(_, (last, facts))| *last > after && facts.times.overlaps(span))
         {
@@ -123,7 +124,7 @@ impl Reader {
         let (frames, parts) = (state.ring.frames(after, up_to, kinds), state.parts.clone());
         drop(state);
         let Some(frames) = frames else {
-            let mut scanner = Scanner::new(&self.published.volume);
+            let mut scanner = Scanner::new(&self.shared_state.volume);
             let timely = |part: Part<'_>| part.outline(|outline| outline.facts.times.overlaps(span));
             let changelogs = Vec::from_iter(CHANGELOGS.into_iter().filter(|kind| kinds.contains(*kind)));
             let kinds = if parts.holding_next(after).is_some_and(timely) { kinds } else { Kinds::of(&changelogs) };
@@ -167,7 +168,7 @@ impl Reader {
         let (evicted, max_future) = self.state().map(|state| (state.parts.after, state.tables.max_future))?;
         let mut tables = Tables::new(max_future);
         if evicted > 0 {
-            let base = Base::load(&self.published.volume, max_future)?;
+            let base = Base::load(&self.shared_state.volume, max_future)?;
             tables = base.map_err(|_| QueryError::Unavailable("its compacted base is damaged".to_owned()))?.tables;
         }
         let (mut reached, kinds) = (tables.offset.max(evicted), Kinds::of(&CHANGELOGS));
@@ -189,7 +190,11 @@ impl Reader {
         let mut tables = self.fold_changelogs(offset, |_| true)?;
         if offset > self.evicted_up_to()? {
             for row in self.snapshot(&Selector::all(), None, Some(offset))?.rows {
-                tables.sensors.get_mut(row.sensor.id.index()).into_iter().for_each(|to| to.last_seen = Some(row.point));
+                tables
+                    .sensors
+                    .get_mut(row.sensor.id.index())
+                    .into_iter()
+                    .for_each(|to| to.last_seen = Some(row.reading));
             }
         }
         Ok(tables)
@@ -211,7 +216,7 @@ impl Reader {
             let (mut view, mut hours) = (self.view(selector)?, BTreeMap::<usize, Hourly>::new());
             let span = Span { min: Time::from_hour(at.hour()), max: at };
             view.scan(span, |sensor, points| {
-                for part in points.iter().filter_map(|point| Some(Hourly::of(point.time, point.value()?))) {
+                for part in points.iter().filter_map(|reading| Some(Hourly::of(reading.time, reading.value()?))) {
                     hours.entry(sensor).and_modify(|hour| hour.merge(&part)).or_insert(part);
                 }
                 ControlFlow::Continue(())

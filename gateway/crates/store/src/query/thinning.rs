@@ -4,9 +4,9 @@
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
+use millrace_model::{Reading, Selector, Span};
 
-use super::{Answer, Queried, QueryError, Reader, ReadingRow, View};
-use millrace_model::{Point, Selector, Span};
+use super::{Answer, Queried, QueryError, ReadSnapshot, Reader, ReadingRow};
 
 /// A thinned answer is never paged, so it has a limit of its own.
 const ROWS_MAX: usize = 1_000_000;
@@ -17,23 +17,23 @@ const THINNER_BYTES_PER_ROW: usize = 80;
 
 #[derive(Default)]
 struct Bucket {
-    low: Option<Point>,
-    high: Option<Point>,
-    bad: Option<Box<Point>>,
+    low: Option<Reading>,
+    high: Option<Reading>,
+    bad: Option<Box<Reading>>,
 }
 
 struct Thinner {
     span: Span,
     points: usize,
     /// Every reading, for as long as there are too few to need thinning.
-    few: Vec<Point>,
+    few: Vec<Reading>,
     buckets: Vec<Bucket>,
     /// Each bucket's place in `buckets`, by its number in time.
     places: HashMap<u32, u32>,
 }
 
 impl Thinner {
-    fn add(&mut self, points: &[Point]) {
+    fn add(&mut self, points: &[Reading]) {
         if !self.buckets.is_empty() {
             return self.thin(points);
         }
@@ -44,25 +44,25 @@ impl Thinner {
         }
     }
 
-    fn thin(&mut self, points: &[Point]) {
+    fn thin(&mut self, points: &[Reading]) {
         let width = (self.span.max.0.abs_diff(self.span.min.0) / (self.points as u64 / 2).max(1)).saturating_add(1);
-        let bucket_of = |point: &Point| (point.time.0.abs_diff(self.span.min.0) / width) as u32;
+        let bucket_of = |reading: &Reading| (reading.time.0.abs_diff(self.span.min.0) / width) as u32;
         for run in points.chunk_by(|a, b| bucket_of(a) == bucket_of(b)) {
             let place = *self.places.entry(bucket_of(&run[0])).or_insert(self.buckets.len() as u32) as usize;
             if place == self.buckets.len() {
                 self.buckets.push(Bucket::default());
             }
             let Bucket { low, high, bad } = &mut self.buckets[place];
-            for point in run {
-                if point.quality.is_bad() {
-                    bad.get_or_insert_with(|| Box::new(*point));
+            for reading in run {
+                if reading.quality.is_bad() {
+                    bad.get_or_insert_with(|| Box::new(*reading));
                     continue;
                 }
-                if low.is_none_or(|low| point.raw < low.raw) {
-                    *low = Some(*point);
+                if low.is_none_or(|low| reading.raw < low.raw) {
+                    *low = Some(*reading);
                 }
-                if high.is_none_or(|high| point.raw >= high.raw) {
-                    *high = Some(*point);
+                if high.is_none_or(|high| reading.raw >= high.raw) {
+                    *high = Some(*reading);
                 }
             }
         }
@@ -72,12 +72,12 @@ impl Thinner {
         self.few.len() + self.buckets.len() * 2
     }
 
-    fn finish(mut self) -> Vec<Point> {
+    fn finish(mut self) -> Vec<Reading> {
         self.few.extend(
             self.buckets.into_iter().flat_map(|bucket| [bucket.low, bucket.high, bucket.bad.map(|bad| *bad)]).flatten(),
         );
-        self.few.sort_unstable_by_key(|point| (point.time, point.offset));
-        self.few.dedup_by_key(|point| point.offset);
+        self.few.sort_unstable_by_key(|reading| (reading.time, reading.offset));
+        self.few.dedup_by_key(|reading| reading.offset);
         self.few
     }
 }
@@ -109,7 +109,7 @@ impl Reader {
     }
 }
 
-impl View {
+impl ReadSnapshot {
     /// Adds the thinned readings of its sensors to `rows`.
     fn thin(&mut self, span: Span, points: usize, rows: &mut Vec<ReadingRow>) -> Queried<()> {
         let retained =
@@ -132,7 +132,7 @@ impl View {
             )));
         }
         for (thinner, (sensor, _)) in thinners.into_iter().zip(&self.sensors) {
-            rows.extend(thinner.finish().into_iter().map(|point| ReadingRow { sensor: sensor.clone(), point }));
+            rows.extend(thinner.finish().into_iter().map(|reading| ReadingRow { sensor: sensor.clone(), reading }));
         }
         Ok(())
     }

@@ -3,13 +3,14 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use millrace_model::{Gap, Offset, Reading, Selector, SensorInfo, Span, StreamId, Time};
+
 use super::{Answer, Queried, Reader};
 use crate::stream::{Extent, Part, Parts, Scanner, Within};
 use crate::tables::{Retention, SensorRow, State};
-use millrace_model::{Gap, Offset, Point, Selector, SensorInfo, Span, StreamId, Time};
 
 #[derive(Debug)]
-pub struct View {
+pub struct ReadSnapshot {
     pub stream_id: StreamId,
     pub offset: Offset,
     /// Sorted by name, each with the span of all its readings. Narrow it before scanning, if that helps.
@@ -21,20 +22,20 @@ pub struct View {
 
 impl Reader {
     /// From memory.
-    pub fn view(&self, selector: &Selector) -> Queried<View> {
+    pub fn view(&self, selector: &Selector) -> Queried<ReadSnapshot> {
         let selection = self.select(selector)?;
         let state = self.state()?;
         Ok(self.view_of(&state, selection.rows(&state.tables)))
     }
 
-    pub(super) fn view_of(&self, state: &State, sensors: Vec<&SensorRow>) -> View {
-        View {
+    pub(super) fn view_of(&self, state: &State, sensors: Vec<&SensorRow>) -> ReadSnapshot {
+        ReadSnapshot {
             stream_id: state.stream_id,
             offset: state.tables.offset,
             sensors: sensors.into_iter().map(|row| (row.info.clone(), row.times.span)).collect(),
             parts: state.parts.clone(),
             retention: state.retention.clone(),
-            scanner: Scanner::new(&self.published.volume),
+            scanner: Scanner::new(&self.shared_state.volume),
         }
     }
 }
@@ -45,11 +46,11 @@ pub(super) fn parts_within(parts: &Parts, span: Span) -> Vec<(Part<'_>, Extent)>
     all.filter(|(_, extent)| extent.times.overlaps(span)).collect()
 }
 
-impl View {
-    /// Visits every retained reading in `span`, a run at a time, with its sensor's index in [`View::sensors`].
+impl ReadSnapshot {
+    /// Visits every retained reading in `span`, a run at a time, with its sensor's index in [`ReadSnapshot::sensors`].
     ///
     /// Each sensor's readings come in offset order. If eviction overtakes the scan, it fails as unavailable.
-    pub fn scan(&mut self, span: Span, mut visit: impl FnMut(usize, &[Point]) -> ControlFlow<()>) -> Queried<()> {
+    pub fn scan(&mut self, span: Span, mut visit: impl FnMut(usize, &[Reading]) -> ControlFlow<()>) -> Queried<()> {
         // Columns lie in the order of the sensors' numbers.
         let mut order: Vec<usize> =
             (0..self.sensors.len()).filter(|&index| self.sensors[index].1.overlaps(span)).collect();
@@ -57,7 +58,7 @@ impl View {
         for (part, _) in parts_within(&self.parts, span) {
             for &index in &order {
                 let mut stopped = false;
-                let visit = |points: &[Point]| stopped = stopped || visit(index, points).is_break();
+                let visit = |points: &[Reading]| stopped = stopped || visit(index, points).is_break();
                 self.scanner.scan(part, self.sensors[index].0.id, &mut Within { span, up_to: self.offset, visit })?;
                 if stopped {
                     return Ok(());

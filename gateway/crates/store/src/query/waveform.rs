@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use millrace_model::{Gap, Samples, Selector, SensorId, Span, WaveBlock};
+
 use super::{Answer, Page, Queried, Reader, WaveformRow};
 use crate::stream::files::Name;
 use crate::stream::{StoredSamples, Visitor, WaveReader};
-use millrace_model::{Block, Gap, Samples, Selector, SensorId, Span};
 
 /// A page ends early once it holds this many samples.
 const PAGE_SAMPLES_MAX: usize = 2 << 20;
@@ -21,27 +22,27 @@ impl Reader {
             drop(state);
 
             let ids: Vec<SensorId> = view.sensors.iter().map(|(sensor, _)| sensor.id).collect();
-            let mut pinned: HashMap<SensorId, BTreeMap<u64, Block>> =
+            let mut pinned: HashMap<SensorId, BTreeMap<u64, WaveBlock>> =
                 ids.iter().map(|id| (*id, BTreeMap::new())).collect();
             for file in &kept {
-                for (sensor, block) in file.blocks(&self.published.volume)? {
+                for (sensor, block) in file.blocks(&self.shared_state.volume)? {
                     if let Some(blocks) = pinned.get_mut(&sensor).filter(|_| span.contains(block.time)) {
                         blocks.insert(block.offset, block);
                     }
                 }
             }
-            let found = view.page::<Block>(span, page, |index, first| {
+            let found = view.page::<WaveBlock>(span, page, |index, first| {
                 let blocks = pinned[&ids[index]].values().filter(|block| first.keeps(block.offset, block.time));
-                let blocks: Vec<Block> = blocks.copied().collect();
+                let blocks: Vec<WaveBlock> = blocks.copied().collect();
                 first.visit(&blocks);
             })?;
 
             let mut answer = view.answer(Vec::new(), span);
-            for file in kept.iter().filter(|file| self.published.volume.is_given_up(&file.name().to_string())) {
+            for file in kept.iter().filter(|file| self.shared_state.volume.is_given_up(&file.name().to_string())) {
                 // Its index may be what cannot be read, so nothing tells which blocks are missing.
                 Gap::new(file.number + 1, view.offset, Span::ALL).add_to(&mut answer.gaps);
             }
-            let (mut files, mut samples_held, mut limit) = (WaveReader::new(&self.published.volume), 0, page.limit);
+            let (mut files, mut samples_held, mut limit) = (WaveReader::new(&self.shared_state.volume), 0, page.limit);
             for (index, block) in found {
                 let sensor = view.sensors[index].0.clone();
                 if answer.rows.len() == limit || samples_held >= PAGE_SAMPLES_MAX {
@@ -50,7 +51,7 @@ impl Reader {
                     break;
                 }
                 let stored = match pinned[&sensor.id].get(&block.offset) {
-                    Some(copy) => files.read(Name::Kept(copy.location.file), copy)?,
+                    Some(copy) => files.read(Name::PinnedFile(copy.location.file), copy)?,
                     None => files.read(Name::Waves(block.location.file), &block)?,
                 };
                 if stored == StoredSamples::Damaged {
@@ -67,7 +68,7 @@ impl Reader {
     }
 
     /// The samples of a block from the stream, unless they are evicted or damaged.
-    pub fn samples(&self, block: &Block) -> Queried<Option<Samples>> {
-        Ok(WaveReader::new(&self.published.volume).read(Name::Waves(block.location.file), block)?.into_samples())
+    pub fn samples(&self, block: &WaveBlock) -> Queried<Option<Samples>> {
+        Ok(WaveReader::new(&self.shared_state.volume).read(Name::Waves(block.location.file), block)?.into_samples())
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Page, Queried, Reader};
 use millrace_derive::vibration::{Joiner, Window};
-use millrace_model::{Point, Selector, SensorInfo, Span, Time};
+use millrace_model::{Reading, Selector, SensorInfo, Span, Time};
+
+use super::{Page, Queried, Reader};
 
 /// How far back to look for a pinned block, once the readings that would point to it are gone.
 const PINNED_REACH: Duration = Duration::from_secs(60);
@@ -19,15 +20,15 @@ pub enum PastWindow {
 
 impl Reader {
     /// One sensor's reading as of a time.
-    pub fn reading_at(&self, sensor: &str, at: Time) -> Queried<Option<Point>> {
-        Ok(self.snapshot(&Selector::one(sensor), Some(at), None)?.rows.first().map(|row| row.point))
+    pub fn reading_at(&self, sensor: &str, at: Time) -> Queried<Option<Reading>> {
+        Ok(self.snapshot(&Selector::one(sensor), Some(at), None)?.rows.first().map(|row| row.reading))
     }
 
     /// The window that holds `at`, or the last before it. `length` is that of a full one.
     pub fn window(&self, sensor: &str, at: Time, length: Duration) -> Queried<PastWindow> {
         let Some(last_block) = self.block_start(sensor, at)? else { return Ok(PastWindow::Missing) };
         // A window's features are timed at its first sample. One that never got any starts with a block.
-        let features = self.reading_at(&format!("{sensor}/rms"), at)?.map(|point| point.time);
+        let features = self.reading_at(&format!("{sensor}/rms"), at)?.map(|reading| reading.time);
         let start = features.filter(|start| last_block.since(*start) < 2 * length).unwrap_or(last_block);
         let first_block = self.block_start(sensor, start)?.unwrap_or(last_block);
         let (selector, span) = (Selector::one(sensor), Span { min: first_block, max: start.plus(2 * length) });
@@ -60,8 +61,8 @@ impl Reader {
 
     /// Of the last block that starts at or before `at`. Every block leaves a reading there.
     fn block_start(&self, sensor: &str, at: Time) -> Queried<Option<Time>> {
-        if let Some(point) = self.reading_at(sensor, at)? {
-            return Ok(Some(point.time));
+        if let Some(reading) = self.reading_at(sensor, at)? {
+            return Ok(Some(reading.time));
         }
         let span = Span { min: at.minus(PINNED_REACH), max: at };
         Ok(self.waveform(&Selector::one(sensor), span, &Page::default())?.rows.last().map(|row| row.block.time))

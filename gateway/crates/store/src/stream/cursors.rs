@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use millrace_model::codec::{Input, Put, append_checksum, checked};
+use millrace_model::{Offset, StreamId};
 use parking_lot::Mutex;
 
 use super::files::{HEADER_BYTES, header};
 use crate::disk::Volume;
-use millrace_model::codec::{Input, Put, append_checksum, checked};
-use millrace_model::{Offset, StreamId};
 
 const FILE: &str = "cursors.state";
 

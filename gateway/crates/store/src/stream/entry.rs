@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
-use millrace_model::{Block, Changelog, Counter, Location, Meta, Offset, Point, Quality, SensorId, SensorInfo, Time};
+use millrace_model::{
+    Changelog, Counter, Location, Meta, Offset, Quality, Reading, SensorId, SensorInfo, Time, WaveBlock,
+};
 
 /// A fact about one sensor: a reading or a waveform block.
 pub trait Entry: Copy {
@@ -28,8 +30,8 @@ pub trait Entry: Copy {
     }
 }
 
-impl Entry for Point {
-    const ORIGIN: Point = Point { offset: 0, time: Time(0), raw: 0.0, quality: Quality::Good, claimed: None };
+impl Entry for Reading {
+    const ORIGIN: Reading = Reading { offset: 0, time: Time(0), raw: 0.0, quality: Quality::Good, claimed: None };
 
     fn offset(&self) -> Offset {
         self.offset
@@ -44,7 +46,7 @@ impl Entry for Point {
     }
 
     #[inline(always)]
-    fn put(&self, previous: &Point, out: &mut Vec<u8>) {
+    fn put(&self, previous: &Reading, out: &mut Vec<u8>) {
         let flawed = self.quality != Quality::Good || self.claimed.is_some();
         out.varint((self.offset - previous.offset) << 1 | u64::from(flawed));
         out.time(self.time, previous.time);
@@ -58,16 +60,16 @@ impl Entry for Point {
     }
 
     #[inline(always)]
-    fn get(previous: &Point, input: &mut Input<'_>) -> Decoded<Point> {
+    fn get(previous: &Reading, input: &mut Input<'_>) -> Decoded<Reading> {
         let step = input.varint()?;
         let offset = previous.offset.wrapping_add(step >> 1);
-        let mut point = Point { offset, time: input.time(previous.time)?, raw: input.value()?, ..Point::ORIGIN };
+        let mut reading = Reading { offset, time: input.time(previous.time)?, raw: input.value()?, ..Reading::ORIGIN };
         if step & 1 == 1 {
             let flaw = input.varint()?;
-            point.quality = Quality::from_code((flaw >> 1) as u8).ok_or(Corrupt)?;
-            point.claimed = (flaw & 1 == 1).then(|| input.time(previous.claimed.unwrap_or_default())).transpose()?;
+            reading.quality = Quality::from_code((flaw >> 1) as u8).ok_or(Corrupt)?;
+            reading.claimed = (flaw & 1 == 1).then(|| input.time(previous.claimed.unwrap_or_default())).transpose()?;
         }
-        Ok(point)
+        Ok(reading)
     }
 }
 
@@ -75,8 +77,8 @@ const HAS_CLAIM: u8 = 1;
 const HAS_COUNTER: u8 = 2;
 const NEW_SHAPE: u8 = 4;
 
-impl Entry for Block {
-    const ORIGIN: Block = Block {
+impl Entry for WaveBlock {
+    const ORIGIN: WaveBlock = WaveBlock {
         offset: 0,
         time: Time(0),
         claimed: None,
@@ -100,8 +102,8 @@ impl Entry for Block {
         self.claimed
     }
 
-    fn put(&self, previous: &Block, out: &mut Vec<u8>) {
-        let shape = |block: &Block| (block.sample_rate_hz, block.scale, block.count, block.location.file);
+    fn put(&self, previous: &WaveBlock, out: &mut Vec<u8>) {
+        let shape = |block: &WaveBlock| (block.sample_rate_hz, block.scale, block.count, block.location.file);
         let new_shape = shape(self) != shape(previous);
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
         out.push(
@@ -129,9 +131,9 @@ impl Entry for Block {
         out.varint(self.location.bytes.into());
     }
 
-    fn get(previous: &Block, input: &mut Input<'_>) -> Decoded<Block> {
+    fn get(previous: &WaveBlock, input: &mut Input<'_>) -> Decoded<WaveBlock> {
         let flags = input.byte()?;
-        let mut block = Block { claimed: None, counter: None, ..*previous };
+        let mut block = WaveBlock { claimed: None, counter: None, ..*previous };
         block.offset = previous.offset.wrapping_add(input.varint()?);
         block.time = input.time(previous.time)?;
         if flags & HAS_CLAIM != 0 {

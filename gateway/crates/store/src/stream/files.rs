@@ -1,12 +1,12 @@
 //! What the files of a data folder are called, how each begins, and the file that names the stream.
 
-use std::fmt;
-use std::io;
+use std::{fmt, io};
+
+use millrace_model::codec::{Corrupt, Decoded, Input, Put, append_checksum, checked};
+use millrace_model::{Offset, StreamId};
 
 use crate::disk::{Handle, Volume};
 use crate::stream::compression::{deflate, inflate};
-use millrace_model::codec::{Corrupt, Decoded, Input, Put, append_checksum, checked};
-use millrace_model::{Offset, StreamId};
 
 /// The version of every stored format. A release reads all earlier ones.
 pub const FORMAT: u32 = 3;
@@ -30,7 +30,7 @@ pub enum Name {
     /// Holds samples of the events after this offset.
     Waves(Offset),
     /// Holds what was pinned in the waveform file of that number.
-    Kept(Offset),
+    PinnedFile(Offset),
 }
 
 impl fmt::Display for Name {
@@ -42,7 +42,7 @@ impl fmt::Display for Name {
             Name::Segment(after, last) => write!(out, "events-{after:016}-{last:016}.segment"),
             Name::Log(after) => write!(out, "events-{after:016}.log"),
             Name::Waves(after) => write!(out, "waves-{after:016}.samples"),
-            Name::Kept(after) => write!(out, "pinned-{after:016}.samples"),
+            Name::PinnedFile(after) => write!(out, "pinned-{after:016}.samples"),
         }
     }
 }
@@ -58,7 +58,7 @@ impl Name {
             Name::Segment(a, b),
             Name::Log(a),
             Name::Waves(a),
-            Name::Kept(a),
+            Name::PinnedFile(a),
         ]
         .into_iter()
         .find(|name| name.to_string() == text)

@@ -1,8 +1,9 @@
 //! One commit's events as bytes. A frame decodes on its own, so damage to one costs no other.
 
-use super::entry::{Entry, get_change, put_change};
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
-use millrace_model::{Block, Body, Event, Kind, Kinds, Offset, Point, SensorId, Time};
+use millrace_model::{Body, Event, Kind, Kinds, Offset, Reading, SensorId, Time, WaveBlock};
+
+use super::entry::{Entry, get_change, put_change};
 
 // The low two bits of each item's first number. The third says that it starts a message; the rest is the step from
 // the previous sensor's number.
@@ -25,14 +26,15 @@ pub struct Frame {
 struct Context {
     arrived: Time,
     sensor: u32,
-    point: Point,
-    block: Block,
+    reading: Reading,
+    block: WaveBlock,
 }
 
 impl Context {
     fn new(after: Offset) -> Context {
-        let (point, block) = (Point { offset: after, ..Point::ORIGIN }, Block { offset: after, ..Block::ORIGIN });
-        Context { arrived: Time(0), sensor: 0, point, block }
+        let (reading, block) =
+            (Reading { offset: after, ..Reading::ORIGIN }, WaveBlock { offset: after, ..WaveBlock::ORIGIN });
+        Context { arrived: Time(0), sensor: 0, reading, block }
     }
 }
 
@@ -62,7 +64,7 @@ impl FrameBuilder {
     pub fn push(&mut self, event: &Event) {
         let Event { offset, arrived, message, .. } = *event;
         match &event.body {
-            Body::Reading(sensor, point) => return self.push_reading(*sensor, point, arrived, message),
+            Body::Reading(sensor, reading) => return self.push_reading(*sensor, reading, arrived, message),
             Body::Waveform(sensor, block) => {
                 self.lead(WAVEFORM, Some(*sensor), arrived, message == offset);
                 block.put(&self.context.block, &mut self.frame.payload);
@@ -77,11 +79,11 @@ impl FrameBuilder {
     }
 
     #[inline(always)]
-    pub fn push_reading(&mut self, sensor: SensorId, point: &Point, arrived: Time, message: Offset) {
-        self.lead(READING, Some(sensor), arrived, message == point.offset);
-        point.put(&self.context.point, &mut self.frame.payload);
-        self.context.point = *point;
-        (self.kinds, self.frame.last) = (self.kinds.with(Kind::Reading), point.offset);
+    pub fn push_reading(&mut self, sensor: SensorId, reading: &Reading, arrived: Time, message: Offset) {
+        self.lead(READING, Some(sensor), arrived, message == reading.offset);
+        reading.put(&self.context.reading, &mut self.frame.payload);
+        self.context.reading = *reading;
+        (self.kinds, self.frame.last) = (self.kinds.with(Kind::Reading), reading.offset);
     }
 
     #[inline(always)]
@@ -138,12 +140,12 @@ impl Frame {
             let (arrived, sensor) = (context.arrived, SensorId(context.sensor));
             // A call of its own lets an inlined `visit` keep the reading in registers.
             if lead & 3 == READING {
-                context.point = Point::get(&context.point, &mut input)?;
-                visit(Event { offset, arrived, message, body: Body::Reading(sensor, context.point) });
+                context.reading = Reading::get(&context.reading, &mut input)?;
+                visit(Event { offset, arrived, message, body: Body::Reading(sensor, context.reading) });
                 continue;
             }
             let body = if lead & 3 == WAVEFORM {
-                context.block = Block::get(&context.block, &mut input)?;
+                context.block = WaveBlock::get(&context.block, &mut input)?;
                 Body::Waveform(sensor, Box::new(context.block))
             } else {
                 Body::Change(get_change(&mut input)?)

@@ -1,10 +1,11 @@
 //! One log file's events in memory, by sensor and compactly, until they are sealed.
 
+use millrace_model::codec::{Decoded, Input, Put};
+use millrace_model::{Body, Event, Gap, Offset, Reading, SensorId, Time, WaveBlock};
+
 use super::entry::put_change;
 use super::outline::Outline;
 use super::series::BySensor;
-use millrace_model::codec::{Decoded, Input, Put};
-use millrace_model::{Block, Body, Event, Gap, Offset, Point, SensorId, Time};
 
 /// A replay decodes at most this many messages or changes that it does not need.
 const RUN_ITEMS_MAX: u32 = 1024;
@@ -54,8 +55,8 @@ pub(super) fn get_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Tim
 #[derive(Clone, Debug)]
 pub struct Head {
     pub outline: Outline,
-    pub(super) points: BySensor<Point>,
-    pub(super) blocks: BySensor<Block>,
+    pub(super) points: BySensor<Reading>,
+    pub(super) blocks: BySensor<WaveBlock>,
     pub(super) changes: Runs,
     pub(super) messages: Runs,
     arrived: Time,
@@ -70,9 +71,9 @@ impl Head {
     #[inline(always)]
     pub fn push(&mut self, event: &Event) {
         match &event.body {
-            Body::Reading(sensor, point) => {
-                self.points.push(*sensor, point);
-                self.outline.facts.include(point);
+            Body::Reading(sensor, reading) => {
+                self.points.push(*sensor, reading);
+                self.outline.facts.include(reading);
                 self.outline.readings += 1;
             }
             Body::Waveform(sensor, block) => self.push_block(*sensor, block),
@@ -88,14 +89,14 @@ impl Head {
             outline.arrivals.include(event.arrived);
             outline.last_arrival = event.arrived;
             outline.lead_ns = outline.lead_ns.max(outline.facts.times.max.0.saturating_sub(event.arrived.0));
-        } else if matches!(&event.body, Body::Reading(_, point) if point.is_dated_on_arrival(event.arrived)) {
+        } else if matches!(&event.body, Body::Reading(_, reading) if reading.is_dated_on_arrival(event.arrived)) {
             outline.lead_ns = Outline::LEAD_UNKNOWN;
         }
         outline.last = event.offset;
     }
 
     #[inline(never)]
-    fn push_block(&mut self, sensor: SensorId, block: &Block) {
+    fn push_block(&mut self, sensor: SensorId, block: &WaveBlock) {
         self.blocks.push(sensor, block);
         self.outline.facts.include(block);
     }

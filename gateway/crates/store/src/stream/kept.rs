@@ -4,15 +4,15 @@
 use std::io;
 use std::sync::OnceLock;
 
+use millrace_model::codec::{Put, append_checksum, checked};
+use millrace_model::settings::Period;
+use millrace_model::{Location, Offset, Pattern, SensorId, Span, Time, WaveBlock};
 use serde::Deserialize;
 
 use super::entry::Entry;
 use super::files::{HEADER_BYTES, Name, header, length_at};
 use super::waves::each_record;
 use crate::disk::{Handle, Volume};
-use millrace_model::codec::{Put, append_checksum, checked};
-use millrace_model::settings::Period;
-use millrace_model::{Block, Location, Offset, Pattern, SensorId, Span, Time};
 
 /// The body of a `pin` definition: a range of time, or the first `for` of every `every`, or both.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -29,7 +29,7 @@ impl Pin {
     pub const KIND: &str = "pin";
 
     /// Whether it covers any of a block's samples.
-    pub fn covers(&self, block: &Block) -> bool {
+    pub fn covers(&self, block: &WaveBlock) -> bool {
         let samples = Span { min: block.time, max: Time(block.end().0.saturating_sub(1)).max(block.time) };
         let periodic = |(every, length): (Period, Period)| {
             let every = (every.0.as_nanos() as i64).max(1);
@@ -42,15 +42,15 @@ impl Pin {
 
 /// A file of pinned blocks.
 #[derive(Debug)]
-pub struct Kept {
+pub struct PinnedFile {
     pub number: Offset,
     /// Of the blocks' starts; known once the index has been read.
     times: OnceLock<Span>,
 }
 
-impl Kept {
-    pub fn new(number: Offset) -> Kept {
-        Kept { number, times: OnceLock::new() }
+impl PinnedFile {
+    pub fn new(number: Offset) -> PinnedFile {
+        PinnedFile { number, times: OnceLock::new() }
     }
 
     pub fn may_overlap(&self, span: Span) -> bool {
@@ -58,7 +58,7 @@ impl Kept {
     }
 
     pub fn name(&self) -> Name {
-        Name::Kept(self.number)
+        Name::PinnedFile(self.number)
     }
 
     /// Copies the blocks that `keeps` picks out of a waveform file, until they fill `bytes_max`.
@@ -66,10 +66,10 @@ impl Kept {
         volume: &Volume,
         number: Offset,
         bytes_max: u64,
-        mut keeps: impl FnMut(SensorId, &Block) -> bool,
-    ) -> io::Result<Option<Kept>> {
+        mut keeps: impl FnMut(SensorId, &WaveBlock) -> bool,
+    ) -> io::Result<Option<PinnedFile>> {
         let Some(source) = volume.open_if_present(&Name::Waves(number).to_string())? else { return Ok(None) };
-        let (kept, mut index) = (Kept::new(number), Vec::new());
+        let (kept, mut index) = (PinnedFile::new(number), Vec::new());
         let (mut draft, mut position) = (None::<Handle>, HEADER_BYTES as u64);
         each_record(&source, source.size()?, |sensor, block, record| {
             if position + (record.len() + index.len()) as u64 <= bytes_max && keeps(sensor, &block) {
@@ -80,7 +80,7 @@ impl Kept {
                 file.write_at(position, record)?;
                 index.varint(sensor.0.into());
                 let location = Location { file: number, position, bytes: record.len() as u32 };
-                Block { location, ..block }.put(&Block::ORIGIN, &mut index);
+                WaveBlock { location, ..block }.put(&WaveBlock::ORIGIN, &mut index);
                 position += record.len() as u64;
             }
             Ok(())
@@ -95,21 +95,22 @@ impl Kept {
     }
 
     /// Its blocks, located in this file; none once it has been evicted.
-    pub fn blocks(&self, volume: &Volume) -> io::Result<Vec<(SensorId, Block)>> {
+    pub fn blocks(&self, volume: &Volume) -> io::Result<Vec<(SensorId, WaveBlock)>> {
         let Some(file) = volume.open_if_present(&self.name().to_string())? else { return Ok(Vec::new()) };
         let end = file.size()?.saturating_sub(4);
         let bytes = length_at(&file, end)?.min(end);
         let mut blocks = Vec::new();
         let indexed = checked(&file.read_sound(end - bytes, bytes)?).and_then(|mut input| {
             while !input.is_empty() {
-                blocks.push((SensorId(input.narrow()?), Block::get(&Block::ORIGIN, &mut input)?));
+                blocks.push((SensorId(input.narrow()?), WaveBlock::get(&WaveBlock::ORIGIN, &mut input)?));
             }
             Ok(())
         });
         if indexed.is_err() {
             // The records describe themselves, so a damaged index costs only time.
             each_record(&file, end, |sensor, block, _| {
-                blocks.push((sensor, Block { location: Location { file: self.number, ..block.location }, ..block }));
+                blocks
+                    .push((sensor, WaveBlock { location: Location { file: self.number, ..block.location }, ..block }));
                 Ok(())
             })?;
         }

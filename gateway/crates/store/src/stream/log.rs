@@ -6,11 +6,12 @@
 
 use std::io;
 
+use millrace_model::Offset;
+use millrace_model::codec::{Corrupt, Decoded, Input, Put};
+
 use super::files::{HEADER_BYTES, Name, header};
 use super::frame::Frame;
 use crate::disk::{Handle, PAGE_BYTES, Volume};
-use millrace_model::Offset;
-use millrace_model::codec::{Corrupt, Decoded, Input, Put};
 
 const FRAME_HEADER_BYTES: usize = 24;
 /// Zeros are laid as far ahead as the log is long, up to this.

@@ -1,8 +1,9 @@
 //! What is known of a stretch of the stream without reading it, so that a query can pass it over.
 
-use super::entry::Entry;
 use millrace_model::codec::{Decoded, Input, Put};
 use millrace_model::{Gap, Offset, Span, Time};
+
+use super::entry::Entry;
 
 /// The bounds of a set of facts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

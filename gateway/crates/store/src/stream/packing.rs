@@ -1,12 +1,12 @@
 //! Waveform samples packed without loss. Floats that sit on a converter's steps are packed as those steps.
 
+use millrace_model::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal};
+use millrace_model::{NewWaveform, Samples};
 use pco::data_types::Number;
 use pco::{ChunkConfig, DeltaSpec, ModeSpec, PagingSpec};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::stream::compression::decompress;
-use millrace_model::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal};
-use millrace_model::{NewWaveform, Samples};
 
 // The first byte: the samples' type in its low two bits, and how they were packed above that.
 const INT: u8 = 0;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use millrace_model::{Gap, Offset};
 use parking_lot::RwLock;
 
 use super::head::Head;
 use super::outline::Outline;
 use super::segment::Segment;
-use millrace_model::{Gap, Offset};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Part<'a> {

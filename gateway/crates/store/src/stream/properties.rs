@@ -9,13 +9,13 @@ mod fuzz_target;
 use std::sync::Arc;
 
 use fastrand::Rng;
-
-use super::{FrameBuilder, pack, unpack};
 use millrace_model::codec::Input;
 use millrace_model::{
-    Alert, AlertEvent, Block, Body, Changelog, Counter, Definition, Event, Location, Meta, Offset, Point, Quality,
-    Samples, SensorId, SensorInfo, Time, Transition,
+    Alert, AlertEvent, Body, Changelog, Counter, Definition, Event, Location, Meta, Offset, Quality, Reading, Samples,
+    SensorId, SensorInfo, Time, Transition, WaveBlock,
 };
+
+use super::{FrameBuilder, pack, unpack};
 
 const EDGE_INTEGERS: [i64; 12] =
     [0, 1, -1, 0x7FFF, 0x8000, -0x8000, 0x7FFF_FFFF, 0x8000_0000, -0x8000_0000, 1 << 60, i64::MAX, i64::MIN];
@@ -194,12 +194,12 @@ fn body(random: &mut Rng, offset: Offset) -> Body {
     let claimed = random.bool().then(|| time(random));
     let time = time(random);
     match random.u8(..3) {
-        0 => Body::Reading(sensor, Point { offset, time, raw: float(random), quality: quality(random), claimed }),
+        0 => Body::Reading(sensor, Reading { offset, time, raw: float(random), quality: quality(random), claimed }),
         1 => {
             let mut whole = || integer(random) as u64;
             let counter = Counter { boot: whole(), sample_index: whole() };
             let location = Location { file: whole(), position: whole(), bytes: whole() as u32 };
-            let block = Block {
+            let block = WaveBlock {
                 offset,
                 time,
                 claimed,

@@ -14,10 +14,10 @@
 //! | a file that cannot be read | nothing yet | fail, so that the caller tries again |
 //! | unreadable pages at the end of a log that was given up | commits, perhaps | a gap as wide as they could hold |
 
-use std::fmt;
-use std::io;
 use std::sync::Arc;
+use std::{fmt, io};
 
+use millrace_model::{Gap, Offset};
 use parking_lot::RwLock;
 
 use super::files::Name;
@@ -27,7 +27,6 @@ use super::parts::Parts;
 use super::segment::Segment;
 use super::waves::cut_uncommitted;
 use crate::disk::{Salvaged, Volume};
-use millrace_model::{Gap, Offset};
 
 /// Holds the bytes last cut from a log, in case they were a commit that rotted rather than one that was torn.
 const LAST_CUT: &str = "last-cut-tail.bin";

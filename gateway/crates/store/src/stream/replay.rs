@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use millrace_model::codec::{Decoded, Input};
+use millrace_model::{Body, Event, Gap, Kind, Kinds, Offset, Quality, Reading, SensorId, Span, Time, WaveBlock};
+
 use super::entry::get_change;
 use super::files::either_copy;
 use super::head::{Head, get_messages, runs_within};
@@ -11,8 +14,6 @@ use super::parts::{Part, Parts};
 use super::scan::{Scanner, Visitor};
 use super::segment::{Segment, get_sealed_messages};
 use crate::stream::compression::inflate;
-use millrace_model::codec::{Decoded, Input};
-use millrace_model::{Block, Body, Event, Gap, Kind, Kinds, Offset, Point, Quality, SensorId, Span, Time};
 
 /// A pass decodes every column that it touches, so longer stretches are cheaper; this one takes 6 MiB.
 const STRETCH_READINGS_MAX: u64 = 1 << 18;
@@ -75,14 +76,14 @@ impl Stretch<'_> {
             while let Some((earlier, body)) = others.next_if(|(other, _)| *other < offset) {
                 emit(earlier, body);
             }
-            let point = Point { offset, time: slot.time, raw: slot.raw, quality: slot.quality, claimed: None };
-            emit(offset, Body::Reading(slot.sensor, point));
+            let reading = Reading { offset, time: slot.time, raw: slot.raw, quality: slot.quality, claimed: None };
+            emit(offset, Body::Reading(slot.sensor, reading));
         }
         others.for_each(|(offset, body)| emit(offset, body));
     }
 }
 
-impl Visitor<Point> for Stretch<'_> {
+impl Visitor<Reading> for Stretch<'_> {
     const IN_OFFSET_ORDER: bool = false;
 
     fn wants(&mut self, extent: &Extent) -> bool {
@@ -93,21 +94,21 @@ impl Visitor<Point> for Stretch<'_> {
         self.touches(offset, offset)
     }
 
-    fn visit(&mut self, points: &[Point]) {
-        for point in points {
-            let (Point { time, raw, quality, .. }, sensor) = (*point, self.sensor);
-            match point.claimed {
+    fn visit(&mut self, points: &[Reading]) {
+        for reading in points {
+            let (Reading { time, raw, quality, .. }, sensor) = (*reading, self.sensor);
+            match reading.claimed {
                 None => {
-                    self.slots[(point.offset - self.after - 1) as usize] =
+                    self.slots[(reading.offset - self.after - 1) as usize] =
                         Slot { time, raw, sensor, quality, filled: true }
                 }
-                Some(_) => drop(self.others.insert(point.offset, Body::Reading(sensor, *point))),
+                Some(_) => drop(self.others.insert(reading.offset, Body::Reading(sensor, *reading))),
             }
         }
     }
 }
 
-impl Visitor<Block> for Stretch<'_> {
+impl Visitor<WaveBlock> for Stretch<'_> {
     fn wants(&mut self, extent: &Extent) -> bool {
         self.kinds.contains(Kind::Waveform) && self.touches(extent.first, extent.last)
     }
@@ -116,7 +117,7 @@ impl Visitor<Block> for Stretch<'_> {
         self.touches(offset, offset)
     }
 
-    fn visit(&mut self, blocks: &[Block]) {
+    fn visit(&mut self, blocks: &[WaveBlock]) {
         self.others.extend(blocks.iter().map(|block| (block.offset, Body::Waveform(self.sensor, Box::new(*block)))));
     }
 }
@@ -159,8 +160,8 @@ impl Scanner {
             for sensor in 0..head.points.sensors().max(head.blocks.sensors()) {
                 stretch.sensor = SensorId(sensor as u32);
                 if (stretch.selects)(stretch.sensor) {
-                    self.scan_series::<Point, _>(head, sensor, stretch);
-                    self.scan_series::<Block, _>(head, sensor, stretch);
+                    self.scan_series::<Reading, _>(head, sensor, stretch);
+                    self.scan_series::<WaveBlock, _>(head, sensor, stretch);
                 }
             }
         }
@@ -177,8 +178,8 @@ impl Scanner {
         for page in 0..pages {
             for entry in self.page(segment, page)?.iter().filter(|entry| (stretch.selects)(entry.sensor)) {
                 stretch.sensor = entry.sensor;
-                self.scan_column::<Point, _>(segment, entry, stretch)?;
-                self.scan_column::<Block, _>(segment, entry, stretch)?;
+                self.scan_column::<Reading, _>(segment, entry, stretch)?;
+                self.scan_column::<WaveBlock, _>(segment, entry, stretch)?;
             }
         }
         let whole = Gap::new(segment.outline.after + 1, segment.outline.last, Span::ALL);

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::frame::Frame;
 use millrace_model::{Kinds, Offset};
+
+use super::frame::Frame;
 
 const RING_BYTES_MAX: usize = 1 << 20;
 

@@ -3,6 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
+use millrace_model::codec::{Corrupt, Decoded};
+use millrace_model::{Gap, Offset, Reading, SensorId, Span, Time, WaveBlock};
+
 use super::entry::Entry;
 use super::head::Head;
 use super::outline::Extent;
@@ -10,8 +13,6 @@ use super::parts::Part;
 use super::segment::{Columns, IndexEntry, Section, Segment, get_page};
 use super::series::BySensor;
 use crate::disk::{Handle, Volume};
-use millrace_model::codec::{Corrupt, Decoded};
-use millrace_model::{Block, Gap, Offset, Point, SensorId, Span, Time};
 
 const PAGES_CACHED_MAX: usize = 16;
 
@@ -82,21 +83,21 @@ pub struct SealedColumn<'a> {
     only_last: bool,
 }
 
-impl Scanned for Point {
+impl Scanned for Reading {
     const WAVEFORM: bool = false;
 
-    fn series(head: &Head) -> &BySensor<Point> {
+    fn series(head: &Head) -> &BySensor<Reading> {
         &head.points
     }
 
-    fn buffer(scanner: &mut Scanner) -> &mut Vec<Point> {
+    fn buffer(scanner: &mut Scanner) -> &mut Vec<Reading> {
         &mut scanner.points
     }
 
     fn read(
         column: SealedColumn<'_>,
         keeps: impl Fn(Offset, Time) -> bool,
-        out: &mut Vec<Point>,
+        out: &mut Vec<Reading>,
     ) -> io::Result<Decoded<()>> {
         let SealedColumn { scanner, segment, entry, only_last } = column;
         let key = Some((segment.outline.after, entry.section));
@@ -112,24 +113,24 @@ impl Scanned for Point {
     }
 }
 
-impl Scanned for Block {
+impl Scanned for WaveBlock {
     const WAVEFORM: bool = true;
 
-    fn series(head: &Head) -> &BySensor<Block> {
+    fn series(head: &Head) -> &BySensor<WaveBlock> {
         &head.blocks
     }
 
-    fn buffer(scanner: &mut Scanner) -> &mut Vec<Block> {
+    fn buffer(scanner: &mut Scanner) -> &mut Vec<WaveBlock> {
         &mut scanner.blocks
     }
 
     fn read(
         column: SealedColumn<'_>,
         keeps: impl Fn(Offset, Time) -> bool,
-        out: &mut Vec<Block>,
+        out: &mut Vec<WaveBlock>,
     ) -> io::Result<Decoded<()>> {
         let file = column.scanner.file(column.segment)?;
-        let outcome = column.segment.read(&file, column.entry.section, |input| Block::get_run(input, out));
+        let outcome = column.segment.read(&file, column.entry.section, |input| WaveBlock::get_run(input, out));
         out.retain(|block| keeps(block.offset, block.time));
         outcome
     }
@@ -145,8 +146,8 @@ pub struct Scanner {
     pages: Vec<((Offset, usize), Page)>,
     block: Columns,
     loaded: Option<(Offset, Section)>,
-    points: Vec<Point>,
-    blocks: Vec<Block>,
+    points: Vec<Reading>,
+    blocks: Vec<WaveBlock>,
     /// The damage that this reader has met.
     pub gaps: Vec<Gap>,
 }

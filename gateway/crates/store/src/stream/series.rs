@@ -1,9 +1,10 @@
 //! Each sensor's facts of one kind in memory, in offset order, as chunks that decode on their own.
 
-use super::entry::Entry;
-use super::outline::Extent;
 use millrace_model::SensorId;
 use millrace_model::codec::Input;
+
+use super::entry::Entry;
+use super::outline::Extent;
 
 /// Small enough that finding one reading is cheap, large enough that the extents weigh little.
 const CHUNK_ENTRIES_MAX: u32 = 64;

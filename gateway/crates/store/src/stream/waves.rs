@@ -2,12 +2,13 @@
 
 use std::io;
 
+use millrace_model::codec::{Corrupt, Decoded, Input, Put, append_checksum, checked};
+use millrace_model::{Location, Offset, Samples, SensorId, WaveBlock};
+
 use super::entry::Entry;
 use super::files::{HEADER_BYTES, Name, header, length_at};
 use super::packing::unpack;
 use crate::disk::{Handle, Volume};
-use millrace_model::codec::{Corrupt, Decoded, Input, Put, append_checksum, checked};
-use millrace_model::{Block, Location, Offset, Samples, SensorId};
 
 /// The waveform file being written. Records gather in memory until the commit.
 #[derive(Debug)]
@@ -37,11 +38,11 @@ impl WaveFile {
     }
 
     /// Adds a block's samples, and sets its location.
-    pub fn add(&mut self, sensor: SensorId, block: &mut Block, packed: &[u8]) {
+    pub fn add(&mut self, sensor: SensorId, block: &mut WaveBlock, packed: &[u8]) {
         let (position, start) = (self.bytes(), self.waiting.len());
         self.waiting.raw(&[0; 4]);
         self.waiting.varint(sensor.0.into());
-        Block { location: Location::default(), ..*block }.put(&Block::ORIGIN, &mut self.waiting);
+        WaveBlock { location: Location::default(), ..*block }.put(&WaveBlock::ORIGIN, &mut self.waiting);
         self.waiting.raw(packed);
         let bytes = (self.waiting.len() - start + 4) as u32;
         self.waiting[start..start + 4].copy_from_slice(&bytes.to_le_bytes());
@@ -71,17 +72,17 @@ impl WaveFile {
     }
 }
 
-fn open_record(record: &[u8]) -> Decoded<(SensorId, Block, Input<'_>)> {
+fn open_record(record: &[u8]) -> Decoded<(SensorId, WaveBlock, Input<'_>)> {
     let mut input = checked(record)?;
     input.raw(4)?;
-    Ok((SensorId(input.narrow()?), Block::get(&Block::ORIGIN, &mut input)?, input))
+    Ok((SensorId(input.narrow()?), WaveBlock::get(&WaveBlock::ORIGIN, &mut input)?, input))
 }
 
 /// Visits the sound records of a file up to `end`, each block with its place in this file.
 pub fn each_record(
     file: &Handle,
     end: u64,
-    mut visit: impl FnMut(SensorId, Block, &[u8]) -> io::Result<()>,
+    mut visit: impl FnMut(SensorId, WaveBlock, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut position = HEADER_BYTES as u64;
     while position < end {
@@ -142,7 +143,7 @@ impl WaveReader {
     }
 
     /// `name` is the block's waveform file, or the pinned file whose index gave the block.
-    pub fn read(&mut self, name: Name, block: &Block) -> io::Result<StoredSamples> {
+    pub fn read(&mut self, name: Name, block: &WaveBlock) -> io::Result<StoredSamples> {
         if self.file.as_ref().is_none_or(|(open, _)| *open != name) {
             self.file = Some((name, self.volume.open_if_present(&name.to_string())?));
         }

@@ -6,19 +6,20 @@
 use std::io;
 use std::time::Duration;
 
+use millrace_model::codec::{Corrupt, Decoded, Input, Put};
+use millrace_model::{Gap, Offset, Reading, SensorMap, Span};
+
 use super::coverage::Coverage;
-use super::floors::Floors;
+use super::cutoff::RetentionCutoff;
 use super::fold::{Checkpoint, Tables};
-use super::history::History;
+use super::history::Rollups;
 use crate::disk::Volume;
 use crate::stream::files::{Name, read_doubled, write_doubled};
-use millrace_model::codec::{Corrupt, Decoded, Input, Put};
-use millrace_model::{Gap, Offset, Point, SensorMap, Span};
 
 /// What eviction has taken of one sensor.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evicted {
-    pub last_seen: Option<Point>,
+    pub last_seen: Option<Reading>,
     pub times: Coverage,
 }
 
@@ -26,7 +27,7 @@ pub struct Evicted {
 #[derive(Clone, Debug, Default)]
 pub struct Retention {
     pub offset: Offset,
-    pub floors: Floors,
+    pub cutoff: RetentionCutoff,
     pub archives: Vec<Name>,
     pub gaps: Vec<Gap>,
     /// By sensor number.
@@ -38,10 +39,10 @@ pub struct Retention {
 #[derive(Debug)]
 pub struct Base {
     pub tables: Tables,
-    pub floors: Floors,
+    pub cutoff: RetentionCutoff,
     pub archives: Vec<Name>,
     /// What has not yet moved to an archive.
-    pub history: History,
+    pub history: Rollups,
 }
 
 impl Base {
@@ -49,9 +50,9 @@ impl Base {
     pub fn empty(max_future: Duration) -> Base {
         Base {
             tables: Tables::new(max_future),
-            floors: Floors::default(),
+            cutoff: RetentionCutoff::default(),
             archives: Vec::new(),
-            history: History::default(),
+            history: Rollups::default(),
         }
     }
 
@@ -62,24 +63,24 @@ impl Base {
             tables.load_progress(Input(input.blob()?))?;
             input.list(|input| tables.load_sensor(Input(input.blob()?)))?;
             input.list(|input| tables.load_standing(input.varint()?, Input(input.blob()?)))?;
-            let mut floors = Floors::get(input)?;
+            let mut cutoff = RetentionCutoff::get(input)?;
             let archives = input.list(|input| Name::parse(input.text()?).ok_or(Corrupt))?;
-            let history = History::get(input)?;
-            floors.get_extension(input)?;
-            Ok(Base { tables, floors, archives, history })
+            let history = Rollups::get(input)?;
+            cutoff.get_extension(input)?;
+            Ok(Base { tables, cutoff, archives, history })
         }))
     }
 
     /// Keeps the memory that a long fold takes in bounds, by dropping what is below the floors as it goes.
-    pub fn set_history_aside(&mut self, floors: &Floors) {
+    pub fn set_history_aside(&mut self, cutoff: &RetentionCutoff) {
         self.history.merge(self.tables.take_history());
-        self.history.cut(floors);
+        self.history.cut(cutoff);
     }
 
     /// Everything in it, as the first checkpoint of a rebuild.
     pub fn whole(&mut self) -> Checkpoint {
         self.tables.checkpointed = 0;
-        self.set_history_aside(&self.floors.clone());
+        self.set_history_aside(&self.cutoff.clone());
         Checkpoint { history: std::mem::take(&mut self.history), superseded: Vec::new(), ..self.tables.checkpoint() }
     }
 
@@ -89,30 +90,30 @@ impl Base {
         // A name is never used twice, so the stored base's archives stay whole until this one replaces it.
         let unarchived =
             !self.archives.iter().any(|name| matches!(name, Name::Hours(at, _) | Name::Alerts(at) if *at == offset));
-        let mut archive = |name: Name, part: History| {
+        let mut archive = |name: Name, part: Rollups| {
             let mut bytes = Vec::new();
             part.put(&mut bytes);
             self.archives.push(name);
             write_doubled(volume, name, &bytes)
         };
-        if unarchived && history.hours.len() as u64 * History::HOUR_ROW_BYTES > inline_bytes_max {
+        if unarchived && history.hours.len() as u64 * Rollups::HOUR_ROW_BYTES > inline_bytes_max {
             let newest = history.hours.newest_hour().map_or(0, |hour| hour.max(0) as u64);
             archive(
                 Name::Hours(offset, newest),
-                History { hours: std::mem::take(&mut history.hours), alerts: Vec::new() },
+                Rollups { hours: std::mem::take(&mut history.hours), alerts: Vec::new() },
             )?;
         }
-        if unarchived && history.alerts.len() as u64 * History::ALERT_ROW_BYTES > inline_bytes_max {
+        if unarchived && history.alerts.len() as u64 * Rollups::ALERT_ROW_BYTES > inline_bytes_max {
             archive(
                 Name::Alerts(offset),
-                History { alerts: std::mem::take(&mut history.alerts), ..History::default() },
+                Rollups { alerts: std::mem::take(&mut history.alerts), ..Rollups::default() },
             )?;
         }
-        let floors = self.floors;
+        let cutoff = self.cutoff;
         let spent: Vec<Name> = (self.archives)
             .extract_if(.., |name| match *name {
-                Name::Hours(_, newest) => (newest as i32) < floors.hour,
-                Name::Alerts(newest) => newest <= floors.alerts_offset,
+                Name::Hours(_, newest) => (newest as i32) < cutoff.hour,
+                Name::Alerts(newest) => newest <= cutoff.alerts_offset,
                 _ => false,
             })
             .collect();
@@ -126,11 +127,11 @@ impl Base {
             out.varint(offset);
             out.blob(&change);
         }
-        floors.put(&mut out);
+        cutoff.put(&mut out);
         out.count(self.archives.len());
         self.archives.iter().for_each(|name| out.blob(name.to_string().as_bytes()));
         history.put(&mut out);
-        floors.put_extension(&mut out);
+        cutoff.put_extension(&mut out);
         write_doubled(volume, Name::Base, &out)?;
         spent.iter().try_for_each(|name| volume.remove(&name.to_string()))?;
         Ok(self.retention())
@@ -140,7 +141,7 @@ impl Base {
         let rows = &self.tables.sensors;
         Retention {
             offset: self.tables.offset,
-            floors: self.floors,
+            cutoff: self.cutoff,
             archives: self.archives.clone(),
             gaps: self.tables.gaps.clone(),
             sensors: rows
@@ -153,7 +154,7 @@ impl Base {
 
     /// An archive's history, as a checkpoint that holds nothing else.
     pub fn read_archive(volume: &Volume, name: Name) -> io::Result<Decoded<Checkpoint>> {
-        let history = read_doubled(volume, name)?.and_then(|bytes| History::get(&mut Input(&bytes)));
+        let history = read_doubled(volume, name)?.and_then(|bytes| Rollups::get(&mut Input(&bytes)));
         Ok(history.map(|history| Checkpoint { history, ..Checkpoint::default() }))
     }
 }

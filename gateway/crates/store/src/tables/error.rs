@@ -3,8 +3,9 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::disk::Unreadable;
 use millrace_model::codec::Corrupt;
+
+use crate::disk::Unreadable;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TableError {

@@ -5,20 +5,20 @@ use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_model::codec::{Corrupt, Input, Put, append_checksum, checked};
+use millrace_model::{AlertEvent, Changelog, Offset, SensorId, StreamId, Time};
 use redb::{CompactionMode, Database, ReadTransaction, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
 use super::backend::{Revoker, open_database};
+use super::cutoff::RetentionCutoff;
 use super::error::{Stored, guarded};
-use super::floors::Floors;
 use super::fold::{Checkpoint, Tables};
-use super::history::History;
+use super::history::Rollups;
 use super::hour_tables::{HourReader, HourWriter};
 use super::hourly::{HourKey, Hourly};
 use crate::disk::Volume;
 use crate::stream::files::FORMAT;
 use crate::stream::{get_change, put_change};
-use millrace_model::codec::{Corrupt, Input, Put, append_checksum, checked};
-use millrace_model::{AlertEvent, Changelog, Offset, SensorId, StreamId, Time};
 
 pub(super) type Bytes = &'static [u8];
 const META: TableDefinition<u64, Bytes> = TableDefinition::new("meta");
@@ -110,9 +110,9 @@ impl TableFile {
         Ok(Some(tables))
     }
 
-    /// Stores a checkpoint in one transaction, and drops the history that `floors` do not keep.
-    pub fn write(&self, checkpoint: &Checkpoint, floors: &Floors) -> Stored<()> {
-        self.write_checkpoint(checkpoint, floors)?;
+    /// Stores a checkpoint in one transaction, and drops the history that `cutoff` do not keep.
+    pub fn write(&self, checkpoint: &Checkpoint, cutoff: &RetentionCutoff) -> Stored<()> {
+        self.write_checkpoint(checkpoint, cutoff)?;
         guarded(|| {
             while HourReader::open(&self.database.begin_read()?)?.has_too_many_staged()? {
                 self.move_staged_hours()?;
@@ -140,7 +140,7 @@ impl TableFile {
         Ok(write.commit()?)
     }
 
-    fn write_checkpoint(&self, checkpoint: &Checkpoint, floors: &Floors) -> Stored<()> {
+    fn write_checkpoint(&self, checkpoint: &Checkpoint, cutoff: &RetentionCutoff) -> Stored<()> {
         guarded(|| {
             let write = self.begin_write()?;
             {
@@ -153,8 +153,8 @@ impl TableFile {
 
                 let mut table = write.open_table(META)?;
                 let mut meta = Meta::read(&table)?.unwrap_or_default();
-                let hours = write_hours(HourWriter::open(&write)?, &mut table, &checkpoint.history, floors)?;
-                let alerts = write_alerts(&mut write.open_table(ALERTS)?, &checkpoint.history, floors)?;
+                let hours = write_hours(HourWriter::open(&write)?, &mut table, &checkpoint.history, cutoff)?;
+                let alerts = write_alerts(&mut write.open_table(ALERTS)?, &checkpoint.history, cutoff)?;
                 meta.hour_bytes = meta.hour_bytes.saturating_add_signed(hours);
                 meta.alert_bytes = meta.alert_bytes.saturating_add_signed(alerts);
                 // History alone, as a rebuild loads it from the base's archives, does not make the file usable yet.
@@ -190,11 +190,11 @@ impl TableFile {
 fn write_hours(
     mut hours: HourWriter<'_>,
     meta: &mut Table<'_, u64, Bytes>,
-    history: &History,
-    floors: &Floors,
+    history: &Rollups,
+    cutoff: &RetentionCutoff,
 ) -> Stored<i64> {
     let mut dropped = Vec::new();
-    for range in floors.dropped() {
+    for range in cutoff.dropped() {
         dropped.signed(range.start.into());
         dropped.signed(range.end.into());
     }
@@ -203,16 +203,16 @@ fn write_hours(
         None => dropped.is_empty(),
     };
     if !is_cut_already {
-        hours.cut(floors)?;
+        hours.cut(cutoff)?;
         insert(meta, DROPPED_HOURS_KEY, |out| out.raw(&dropped))?;
     }
-    hours.add(&history.hours, floors)?;
+    hours.add(&history.hours, cutoff)?;
     Ok(hours.growth())
 }
 
-fn write_alerts(table: &mut Table<'_, u64, Bytes>, history: &History, floors: &Floors) -> Stored<i64> {
-    let mut growth = -(remove_below(table, floors.alerts_offset + 1)? as i64);
-    for (offset, event) in history.alerts.iter().filter(|(offset, _)| *offset > floors.alerts_offset) {
+fn write_alerts(table: &mut Table<'_, u64, Bytes>, history: &Rollups, cutoff: &RetentionCutoff) -> Stored<i64> {
+    let mut growth = -(remove_below(table, cutoff.alerts_offset + 1)? as i64);
+    for (offset, event) in history.alerts.iter().filter(|(offset, _)| *offset > cutoff.alerts_offset) {
         growth += insert(table, *offset, |out| {
             out.varint(event.alert.id);
             out.time(event.at, Time(0));

@@ -5,15 +5,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::fresh::FreshHours;
-use super::history::History;
-use super::row::SensorRow;
-use crate::stream::{Parts, Scanner, get_change, put_change};
 use millrace_model::codec::{Decoded, Input, Put};
 use millrace_model::{
-    AlertEvent, Body, CatalogChange, Changelog, Definition, Event, Gap, Kinds, Offset, Point, Quality, Reason,
+    AlertEvent, Body, CatalogChange, Changelog, Definition, Event, Gap, Kinds, Offset, Quality, Reading, Reason,
     SensorId, SensorInfo, SensorMap, Time,
 };
+
+use super::fresh::FreshHours;
+use super::history::Rollups;
+use super::row::SensorRow;
+use crate::stream::{Parts, Scanner, get_change, put_change};
 
 #[derive(Debug, Default)]
 pub struct Tables {
@@ -54,7 +55,7 @@ pub struct Checkpoint {
     pub(super) standing: Vec<(Offset, Vec<u8>)>,
     pub(super) superseded: Vec<Offset>,
     pub(super) purged: Vec<SensorId>,
-    pub history: History,
+    pub history: Rollups,
 }
 
 impl Tables {
@@ -68,7 +69,7 @@ impl Tables {
             self.last_arrival = event.arrived;
         }
         match &event.body {
-            Body::Reading(sensor, point) => self.apply_reading(*sensor, point, event.arrived),
+            Body::Reading(sensor, reading) => self.apply_reading(*sensor, reading, event.arrived),
             // Its peak follows as a reading.
             Body::Waveform(..) => {}
             Body::Change(change) => self.apply_change(change, event.offset, event.arrived),
@@ -85,21 +86,21 @@ impl Tables {
     }
 
     #[inline(always)]
-    fn apply_reading(&mut self, sensor: SensorId, point: &Point, arrived: Time) {
-        if point.quality == Quality::Uncertain(Reason::Clock) {
-            self.last_arrival = self.last_arrival.max(point.time);
+    fn apply_reading(&mut self, sensor: SensorId, reading: &Reading, arrived: Time) {
+        if reading.quality == Quality::Uncertain(Reason::Clock) {
+            self.last_arrival = self.last_arrival.max(reading.time);
         }
         let max_future = self.max_future;
-        let row = self.row(sensor, point.offset);
-        if row.latest().is_none_or(|current| point.supersedes(current, arrived, max_future)) {
-            row.last_seen = Some(*point);
+        let row = self.row(sensor, reading.offset);
+        if row.latest().is_none_or(|current| reading.supersedes(current, arrived, max_future)) {
+            row.last_seen = Some(*reading);
         }
-        row.times.include(point.time);
-        if let Some(claimed) = point.claimed {
+        row.times.include(reading.time);
+        if let Some(claimed) = reading.claimed {
             row.claims.include(claimed);
         }
-        if let Some(value) = point.value() {
-            self.fresh_hours.add(sensor, point.time, value);
+        if let Some(value) = reading.value() {
+            self.fresh_hours.add(sensor, reading.time, value);
         }
     }
 
@@ -188,8 +189,8 @@ impl Tables {
         self.fresh_hours.count()
     }
 
-    pub fn take_history(&mut self) -> History {
-        History { hours: self.fresh_hours.take(), alerts: std::mem::take(&mut self.fresh_alerts) }
+    pub fn take_history(&mut self) -> Rollups {
+        Rollups { hours: self.fresh_hours.take(), alerts: std::mem::take(&mut self.fresh_alerts) }
     }
 
     /// Hands over everything that has changed since the last checkpoint.

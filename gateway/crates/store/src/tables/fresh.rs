@@ -4,10 +4,10 @@
 //! map was emptied into. So a commit of any size takes about as much memory here as its own frame.
 
 use foldhash::HashMap;
+use millrace_model::{SensorId, SensorMap, Time};
 
 use super::hourly::{HourKey, Hourly};
 use super::packed::PackedHours;
-use millrace_model::{SensorId, SensorMap, Time};
 
 /// The map then takes under 4 MiB.
 const UNPACKED_ROWS_MAX: usize = 56_000;

@@ -10,15 +10,15 @@ use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
 
 use itertools::Itertools;
-use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, Table, TableDefinition, WriteTransaction};
-
-use super::error::Stored;
-use super::file::{Bytes, ENTRY_BYTES, insert};
-use super::floors::Floors;
-use super::hourly::{HourKey, Hourly};
-use super::packed::{PackedHours, merge_parts};
 use millrace_model::SensorId;
 use millrace_model::codec::{Decoded, checked};
+use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, Table, TableDefinition, WriteTransaction};
+
+use super::cutoff::RetentionCutoff;
+use super::error::Stored;
+use super::file::{Bytes, ENTRY_BYTES, insert};
+use super::hourly::{HourKey, Hourly};
+use super::packed::{PackedHours, merge_parts};
 
 const STAGED: TableDefinition<u64, Bytes> = TableDefinition::new("hourly");
 const BY_SENSOR: TableDefinition<u64, Bytes> = TableDefinition::new("hourly_by_sensor");
@@ -197,8 +197,8 @@ impl HourWriter<'_> {
         self.staged.growth + self.by_sensor.growth
     }
 
-    pub fn add(&mut self, parts: &PackedHours, floors: &Floors) -> Stored<()> {
-        let kept = parts.iter().filter(|((hour, _), _)| floors.keeps(*hour));
+    pub fn add(&mut self, parts: &PackedHours, cutoff: &RetentionCutoff) -> Stored<()> {
+        let kept = parts.iter().filter(|((hour, _), _)| cutoff.keeps(*hour));
         for chunk in &kept.chunks(CHUNK_ROWS) {
             let mut rows = chunk.collect_vec();
             sort(&mut rows, Order::BySensor);
@@ -217,8 +217,8 @@ impl HourWriter<'_> {
     }
 
     /// Drops what the floors do not keep. It visits every sensor.
-    pub fn cut(&mut self, floors: &Floors) -> Stored<()> {
-        for hours in floors.dropped() {
+    pub fn cut(&mut self, cutoff: &RetentionCutoff) -> Stored<()> {
+        for hours in cutoff.dropped() {
             let (first, last) = (hours.start, hours.end - 1);
             self.staged.drop_rows((first, SensorId(0)), (last, SensorId(u32::MAX)))?;
             let mut seek = 0;

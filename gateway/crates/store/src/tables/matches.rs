@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
+use millrace_model::{Matcher, Selector, SensorId, SensorInfo};
 use parking_lot::Mutex;
 
 use super::fold::Tables;
-use super::published::Published;
-use millrace_model::{Matcher, Selector, SensorId, SensorInfo};
+use super::shared_state::SharedState;
 
 /// The lock is held for as long as it takes to copy this many pointers.
 const SENSORS_PER_LOCK: usize = 1024;
@@ -108,7 +108,7 @@ impl MatchCache {
     }
 }
 
-impl Published {
+impl SharedState {
     /// Call it without the lock. The first call for a selector takes time in proportion to the catalog.
     pub fn matches(&self, selector: &Selector) -> Arc<Matches> {
         let cached = self.match_cache.get(selector);

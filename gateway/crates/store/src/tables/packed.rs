@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-
-use super::hourly::{HourKey, Hourly};
 use millrace_model::SensorId;
 use millrace_model::codec::{Decoded, Input, Put};
+
+use super::hourly::{HourKey, Hourly};
 
 /// Sorted by key, with each key once. Clones share the bytes.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use millrace_model::codec::{Decoded, Input, Put};
+use millrace_model::{Offset, Reading, SensorId, SensorInfo, Span, Time};
+
 use super::coverage::Coverage;
 use crate::stream::{Entry, get_sensor, put_sensor};
-use millrace_model::codec::{Decoded, Input, Put};
-use millrace_model::{Offset, Point, SensorId, SensorInfo, Span, Time};
 
 /// A deletion, or the revival that takes one back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub struct SensorRow {
     /// Of the event that gave `info`; 0 if damage took it.
     pub info_offset: Offset,
     /// The latest reading, even if a tombstone hides it: earlier snapshots still show it.
-    pub last_seen: Option<Point>,
+    pub last_seen: Option<Reading>,
     /// Oldest first; the last [`SensorRow::TOMBSTONES_MAX`].
     pub tombstones: Vec<Tombstone>,
     /// Of every reading ever folded.
@@ -80,8 +81,8 @@ impl SensorRow {
     }
 
     /// Its row in `latest`.
-    pub fn latest(&self) -> Option<&Point> {
-        self.last_seen.as_ref().filter(|point| point.offset > self.deleted_at())
+    pub fn latest(&self) -> Option<&Reading> {
+        self.last_seen.as_ref().filter(|reading| reading.offset > self.deleted_at())
     }
 
     /// Whether it is in the catalog.
@@ -94,7 +95,7 @@ impl SensorRow {
         out.varint(self.info_offset);
         out.varint(self.changed);
         out.count(self.last_seen.iter().len());
-        self.last_seen.iter().for_each(|point| point.put(&Point::ORIGIN, out));
+        self.last_seen.iter().for_each(|reading| reading.put(&Reading::ORIGIN, out));
         out.count(self.tombstones.len());
         for tombstone in &self.tombstones {
             out.varint(tombstone.offset);
@@ -117,7 +118,7 @@ impl SensorRow {
             info: get_sensor(input)?,
             info_offset: input.varint()?,
             changed: input.varint()?,
-            last_seen: input.list(|input| Point::get(&Point::ORIGIN, input))?.pop(),
+            last_seen: input.list(|input| Reading::get(&Reading::ORIGIN, input))?.pop(),
             tombstones: input.list(tombstone)?,
             times: Coverage::get(input)?,
             claims: input.span(Time(0))?,

@@ -9,11 +9,11 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use hyper::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Method, StatusCode};
+use millrace_net::{HttpClient, Reply, origin};
 
 use super::{Failure, Tally};
 use crate::UplinkSettings;
 use crate::record::{Record, SetAside};
-use millrace_net::{HttpClient, Reply, origin};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A smaller body is not worth compressing.

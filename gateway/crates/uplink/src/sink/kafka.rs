@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use millrace_model::{Time, quote};
+use millrace_net::describe;
 use rskafka::BackoffConfig;
 use rskafka::chrono::{DateTime, Utc};
 use rskafka::client::error::{Error, ProtocolError};
@@ -21,8 +23,6 @@ use super::Tally;
 use crate::UplinkSettings;
 use crate::record::{Record, SetAside, Topic};
 use crate::settings::{Codec, Sasl};
-use millrace_model::{Time, quote};
-use millrace_net::describe;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than the 30 s that rskafka gives the replicas.

@@ -19,7 +19,7 @@ const PAGE: usize = PAGE_BYTES as usize;
 const SECTOR: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum WriteFault {
     /// One operation fails.
     Once,
     /// Every operation fails until [`SimulatedDisk::heal`] or a restart.
@@ -84,9 +84,9 @@ struct State {
     /// Files opened before a restart stop working.
     boot: u64,
     operations: u64,
-    fault: Option<(u64, Fault)>,
+    fault: Option<(u64, WriteFault)>,
     /// A fault that is armed once this many more syncs have begun.
-    fault_at_sync: Option<(u64, Fault)>,
+    fault_at_sync: Option<(u64, WriteFault)>,
     read_fault: Option<ArmedReadFault>,
     capacity_bytes: u64,
     peak: Usage,
@@ -97,9 +97,9 @@ impl State {
     fn operate(&mut self, grows: bool) -> io::Result<()> {
         self.operations += 1;
         match self.fault {
-            Some((at, Fault::Once)) if self.operations == at => Err(io::Error::other("simulated I/O error")),
-            Some((at, Fault::Dead)) if self.operations >= at => Err(io::Error::other("simulated dead disk")),
-            Some((at, Fault::Full)) if self.operations >= at && grows => Err(ErrorKind::StorageFull.into()),
+            Some((at, WriteFault::Once)) if self.operations == at => Err(io::Error::other("simulated I/O error")),
+            Some((at, WriteFault::Dead)) if self.operations >= at => Err(io::Error::other("simulated dead disk")),
+            Some((at, WriteFault::Full)) if self.operations >= at && grows => Err(ErrorKind::StorageFull.into()),
             _ if grows && self.free_bytes() == 0 => Err(ErrorKind::StorageFull.into()),
             _ => Ok(()),
         }
@@ -180,13 +180,13 @@ impl SimulatedDisk {
     }
 
     /// Arms a fault for the `nth` operation from now, counting from 1.
-    pub fn fail(&self, nth: u64, fault: Fault) {
+    pub fn fail(&self, nth: u64, fault: WriteFault) {
         let mut state = self.0.lock();
         (state.fault, state.fault_at_sync) = (Some((state.operations + nth, fault)), None);
     }
 
     /// As [`SimulatedDisk::fail`], but counting only syncs, where the most is at stake.
-    pub fn fail_sync(&self, nth: u64, fault: Fault) {
+    pub fn fail_sync(&self, nth: u64, fault: WriteFault) {
         let mut state = self.0.lock();
         (state.fault, state.fault_at_sync) = (None, Some((nth, fault)));
     }

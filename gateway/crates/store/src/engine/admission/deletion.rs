@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Admission, Found};
-use crate::tables::{Matches, Published};
 use millrace_derive::Turn;
 use millrace_model::{Body, CatalogChange, Changelog, Item, SensorId};
 use millrace_status::Throttle;
+
+use super::{Admission, Found};
+use crate::tables::{Matches, SharedState};
 
 impl Admission {
     /// Writes a tombstone for each selected sensor. Returns how many there were.
@@ -25,7 +26,7 @@ impl Admission {
     #[inline]
     pub(super) fn repeat(
         &mut self,
-        published: &Published,
+        shared_state: &SharedState,
         item: &Item<'_>,
         found: Found,
         quota: &mut u64,
@@ -36,19 +37,19 @@ impl Admission {
         // If there is no such sensor, the original was refused, and so is this.
         let id = self.sensor(item, found, quota)?;
         if self.roster.sensors[id.index()].hidden {
-            self.revive(published, id, item.sensor());
+            self.revive(shared_state, id, item.sensor());
         }
         Ok(())
     }
 
     #[cold]
-    fn revive(&mut self, published: &Published, id: SensorId, name: &str) {
+    fn revive(&mut self, shared_state: &SharedState, id: SensorId, name: &str) {
         self.roster.sensors[id.index()].hidden = false;
         self.catalog_change(&CatalogChange::Revival(name));
         // The deletion cleared its alerts, so the rules judge that reading anew.
-        let latest = published.read().and_then(|state| state.tables.sensors.get(id.index())?.last_seen);
-        if let Some(point) = latest {
-            self.deriver.reading(id, &point, self.now);
+        let latest = shared_state.read().and_then(|state| state.tables.sensors.get(id.index())?.last_seen);
+        if let Some(reading) = latest {
+            self.deriver.reading(id, &reading, self.now);
         }
     }
 

@@ -1,10 +1,10 @@
 //! What the repeat check remembers of the sealed columns that it has decoded, so that the next message need not.
 
 use foldhash::HashMap;
+use millrace_model::{Offset, Span, Time};
 
 use super::Key;
 use super::sieve::{Fingerprint, Sieve};
-use millrace_model::{Offset, Span, Time};
 
 const BYTES_MAX: usize = 8 << 20;
 /// Slices are cut so that one of every sensor takes this many keys in all.

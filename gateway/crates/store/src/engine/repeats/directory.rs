@@ -8,10 +8,10 @@ use std::io;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use millrace_model::{Offset, SensorId, Span};
 
 use super::lookup::{Lookup, Reach, Shared};
 use crate::stream::{Part, Segment};
-use millrace_model::{Offset, SensorId, Span};
 
 const CHILDREN: usize = 8;
 const ENTRIES_MAX: usize = 56 << 10;

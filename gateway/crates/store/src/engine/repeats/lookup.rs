@@ -2,11 +2,12 @@
 
 use std::io;
 
+use millrace_model::{Reading, SensorId, Span, Time};
+
 use super::cache::{Cache, Column, Contents, wide_gap};
 use super::sieve::Fingerprint;
 use super::{Key, Suspect, stored_key};
 use crate::stream::{Extent, Part, Scanner, Visitor};
-use millrace_model::{Point, SensorId, Span, Time};
 
 /// Asking a cached filter about more suspects than this costs more than decoding its column.
 const FILTERED_SUSPECTS_MAX: usize = 2048;
@@ -195,7 +196,7 @@ impl<'b> Scan<'_, 'b> {
         true
     }
 
-    fn search_decoded(&mut self, points: &[Point]) {
+    fn search_decoded(&mut self, points: &[Reading]) {
         let extent = Extent::of(points);
         self.seen = self.seen.union(Reach::of(&extent));
         let near = self.near(&extent);
@@ -215,7 +216,7 @@ impl<'b> Scan<'_, 'b> {
     }
 }
 
-impl Visitor<Point> for Scan<'_, '_> {
+impl Visitor<Reading> for Scan<'_, '_> {
     const NEWEST_FIRST: bool = true;
     const IN_OFFSET_ORDER: bool = false;
 
@@ -232,10 +233,10 @@ impl Visitor<Point> for Scan<'_, '_> {
         !is_settled
     }
 
-    fn visit(&mut self, points: &[Point]) {
+    fn visit(&mut self, points: &[Reading]) {
         match self.segment {
             Some(_) => self.search_decoded(points),
-            None => points.iter().for_each(|point| self.lookup.mark(stored_key(point), self.stored)),
+            None => points.iter().for_each(|reading| self.lookup.mark(stored_key(reading), self.stored)),
         }
     }
 }

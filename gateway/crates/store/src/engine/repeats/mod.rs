@@ -23,13 +23,13 @@ use std::io;
 use cache::Cache;
 use directory::Directory;
 use lookup::{Allowance, Lookup, Shared};
+use millrace_memory::{Purpose, Reservation};
+use millrace_model::{NewReading, Offset, Reading, SensorId, Span, Time};
 use sieve::{Fingerprint, Sieve};
 use uncommitted::Uncommitted;
 
 use crate::stream::{Part, Parts, Scanner};
-use crate::tables::Published;
-use millrace_memory::{Purpose, Reservation};
-use millrace_model::{NewReading, Offset, Point, SensorId, Span, Time};
+use crate::tables::SharedState;
 
 /// A device's time and its value's bits.
 type Key = (Time, u64);
@@ -41,8 +41,8 @@ pub fn key(given: Time, reading: &NewReading) -> Key {
     (given, if reading.quality.is_bad() { NO_VALUE } else { reading.value.to_bits() })
 }
 
-fn stored_key(point: &Point) -> Key {
-    (point.claimed.unwrap_or(point.time), point.value().map_or(NO_VALUE, f64::to_bits))
+fn stored_key(reading: &Reading) -> Key {
+    (reading.claimed.unwrap_or(reading.time), reading.value().map_or(NO_VALUE, f64::to_bits))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,12 +73,12 @@ pub struct Repeats {
 
 impl Repeats {
     /// For a stream that ends at `after`, and logs of about `readings` readings.
-    pub fn new(published: &Published, after: Offset, readings: u64) -> Repeats {
+    pub fn new(shared_state: &SharedState, after: Offset, readings: u64) -> Repeats {
         Repeats {
-            scanner: Scanner::new(&published.volume),
+            scanner: Scanner::new(&shared_state.volume),
             cache: Cache::default(),
             directory: Directory::default(),
-            reservation: published.memory.charge(Purpose::Sensors, 0),
+            reservation: shared_state.memory.charge(Purpose::Sensors, 0),
             sieves: [Sieve::new(after, readings), Sieve::new(after, 0)],
             sieve_readings: readings,
             uncommitted: Uncommitted::default(),
@@ -92,8 +92,8 @@ impl Repeats {
     }
 
     #[inline]
-    pub fn admitted(&mut self, sensor: SensorId, point: &Point) {
-        self.uncommitted.push(sensor, stored_key(point));
+    pub fn admitted(&mut self, sensor: SensorId, reading: &Reading) {
+        self.uncommitted.push(sensor, stored_key(reading));
     }
 
     #[inline]

@@ -4,7 +4,6 @@
 use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
-
 use millrace_model::{Offset, SensorId, Time};
 
 /// Four bits are set for each reading, all in one word. At 16 bits a reading, about one in 200 passes wrongly.

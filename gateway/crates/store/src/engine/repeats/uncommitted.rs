@@ -6,20 +6,20 @@
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
+use millrace_model::{SensorId, SensorMap, Time};
 
 use super::Key;
 use super::sieve::{Fingerprint, Sieve};
-use millrace_model::{SensorId, SensorMap, Time};
 
 const LINEAR_SEARCHES_MAX: u32 = 32;
 /// Room for this many is kept from one commit to the next.
 const KEPT_CAPACITY: usize = 1 << 16;
 
-type Reading = (SensorId, Key);
+type SensorKey = (SensorId, Key);
 
 #[derive(Debug, Default)]
 pub struct Uncommitted {
-    readings: Vec<Reading>,
+    readings: Vec<SensorKey>,
     /// How many of them are in the sieve. Adding many at once lets the cache misses overlap.
     sieved: usize,
     /// By sensor, the latest time among those that are not. Only a reading at or before it can repeat one.
@@ -89,7 +89,7 @@ struct Index {
 impl Index {
     const EMPTY: u32 = u32::MAX;
 
-    fn extend_over(&mut self, readings: &[Reading]) {
+    fn extend_over(&mut self, readings: &[SensorKey]) {
         if readings.len() * 4 >= self.slots.len() * 3 {
             self.clear();
             self.slots = vec![Index::EMPTY; (readings.len() * 3 / 2 + 1).next_power_of_two()];
@@ -101,12 +101,12 @@ impl Index {
         self.indexed = readings.len();
     }
 
-    fn contains(&self, readings: &[Reading], reading: Reading) -> bool {
+    fn contains(&self, readings: &[SensorKey], reading: SensorKey) -> bool {
         self.slots[self.slot_for(readings, reading)] != Index::EMPTY
     }
 
     /// The slot that holds the reading, or the empty one where it belongs.
-    fn slot_for(&self, readings: &[Reading], reading: Reading) -> usize {
+    fn slot_for(&self, readings: &[SensorKey], reading: SensorKey) -> usize {
         let mask = self.slots.len() - 1;
         let mut slot = self.hasher.hash_one(reading) as usize & mask;
         while self.slots[slot] != Index::EMPTY && readings[self.slots[slot] as usize] != reading {

@@ -7,13 +7,14 @@
 use std::io;
 use std::ops::Range;
 
+use millrace_model::{Batch, Panic, Receipt, catch_panic, quote};
+
 use super::Runner;
 use crate::engine::admission::{Admission, Offer};
 use crate::engine::inlet::{StoreError, Submission, Urgency};
 use crate::engine::shared::{Call, Job};
 use crate::engine::signal::{Prepared, Wave};
 use crate::engine::writer::Committed;
-use millrace_model::{Batch, Panic, Receipt, catch_panic, quote};
 
 /// Each panic costs a commit and a new admission. A batch that has more is rejected whole.
 const PANICS_IN_A_BATCH_MAX: usize = 8;
@@ -105,11 +106,11 @@ impl Runner {
         };
         self.advance(self.shared.arrival(batch));
 
-        let published = self.shared.published.clone();
+        let shared_state = self.shared.shared_state.clone();
         let mut left_out: Vec<(Range<usize>, String)> = Vec::new();
         loop {
             let mut offer = Offer { batch, waves, left_out: &left_out, quota: *quota, item: None };
-            let panic = match self.contain(|admission| admission.batch(&published, &mut offer))? {
+            let panic = match self.contain(|admission| admission.batch(&shared_state, &mut offer))? {
                 Ok(admitted) => {
                     *quota = offer.quota;
                     return Ok(admitted);

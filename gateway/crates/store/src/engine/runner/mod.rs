@@ -12,6 +12,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
+use millrace_derive::{Deriver, Moment};
+use millrace_model::catch_panic;
+
 use super::inlet::StoreError;
 use super::pacing::{Gathered, Pacing};
 use super::recovery::{OpenError, Progress};
@@ -19,8 +22,6 @@ use super::settings::StoreSettings;
 use super::shared::{Job, Shared, Waiter};
 use super::traps::{self, Trap};
 use super::writer::{Committed, Writer};
-use millrace_derive::{Deriver, Moment};
-use millrace_model::catch_panic;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 const RETRY_FIRST: Duration = Duration::from_millis(250);
@@ -159,7 +160,7 @@ impl Runner {
             self.writer = None;
         }
         ticked?;
-        self.shared.keeper.try_lock().map_or(Ok(()), |keeper| keeper.check())
+        self.shared.maintenance.try_lock().map_or(Ok(()), |maintenance| maintenance.check())
     }
 
     fn gathered(&self) -> Option<Gathered> {
@@ -188,7 +189,7 @@ impl Runner {
         self.answer(Ok(committed));
         self.recovery_pause = RETRY_FIRST;
 
-        let fresh_hours = self.shared.published.read().map_or(0, |state| state.tables.fresh_hour_count());
+        let fresh_hours = self.shared.shared_state.read().map_or(0, |state| state.tables.fresh_hour_count());
         if fresh_hours >= self.shared.limits.fresh_hours_max {
             let _ = self.wake_keeper.try_send(());
         }
@@ -239,7 +240,7 @@ impl Runner {
         if self.shared.now().uptime < self.next_recovery {
             return Ok(());
         }
-        self.shared.keeper.lock().probe()?;
+        self.shared.maintenance.lock().probe()?;
         self.recover(&mut |_, _| {}).map_err(|error| match error {
             OpenError::Io(error) => error,
             other => io::Error::other(other),
@@ -254,11 +255,11 @@ impl Runner {
             shared.heartbeat.fetch_add(1, SeqCst);
             progress(done, total);
         };
-        shared.keeper.lock().recover(Writer::durable_offset(&shared.published), &mut beat)?;
+        shared.maintenance.lock().recover(Writer::durable_offset(&shared.shared_state), &mut beat)?;
 
         self.advance(shared.now());
         let settings = shared.settings.lock().clone();
-        let mut writer = Writer::new(shared.keeper.clone(), settings, self.reached)?;
+        let mut writer = Writer::new(shared.maintenance.clone(), settings, self.reached)?;
         writer.commit(self.reached)?;
         if let Some(earlier) = self.interrupted.take() {
             writer.admission.deriver.resume_delays(earlier, self.reached);
@@ -276,7 +277,7 @@ impl Runner {
         self.writer = None;
         *self.shared.failure.lock() = Some(StoreError::Stopped);
         self.answer(Err(StoreError::Stopped));
-        let closed = self.shared.keeper.lock().close(self.shared.now());
+        let closed = self.shared.maintenance.lock().close(self.shared.now());
         rotated.and(closed)
     }
 }

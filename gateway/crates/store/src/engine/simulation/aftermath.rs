@@ -2,7 +2,7 @@
 
 use super::model::{Checked, same};
 use super::script::{FAULTS, Run};
-use crate::disk::Fault;
+use crate::disk::WriteFault;
 use crate::engine::{OpenError, Urgency};
 
 /// One for the writer to learn of the keeper's failure, one to recover, and some to spare.
@@ -28,12 +28,12 @@ impl Run {
             self.world.seal();
             self.learn()?;
         }
-        self.world.disk.fail_sync(self.chance.u64(1..if after_a_commit { 3 } else { 5 }), Fault::Dead);
+        self.world.disk.fail_sync(self.chance.u64(1..if after_a_commit { 3 } else { 5 }), WriteFault::Dead);
         self.checkpointed = None;
         if in_sealing {
             self.world.rotate().and_then(|()| self.world.upkeep()).unwrap_err();
             self.world.kill();
-            self.world.disk.fail_sync(self.chance.u64(1..10), Fault::Dead);
+            self.world.disk.fail_sync(self.chance.u64(1..10), WriteFault::Dead);
             let _ = self.world.recover();
         } else {
             self.send(true, Urgency::Awaited).unwrap_err();

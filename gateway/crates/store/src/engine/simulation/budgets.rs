@@ -1,11 +1,12 @@
 //! Promise 5: neither budget is passed at any moment, which the simulated disk checks after every write.
 
+use millrace_model::settings::Size;
+use millrace_model::{Batch, Definition, Hint, Selector, Span};
+
 use super::world::{World, at, everything, readings, waveform};
 use crate::disk::SimulatedDisk;
 use crate::engine::{Limits, StoreSettings};
 use crate::tables::TableFile;
-use millrace_model::settings::Size;
-use millrace_model::{Batch, Definition, Hint, Selector, Span};
 
 /// Below what the config allows, so that the ring turns many times in a short test.
 const BUDGET: u64 = 2 << 20;

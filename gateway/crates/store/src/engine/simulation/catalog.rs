@@ -1,12 +1,13 @@
 //! Deleted sensors: their return, and the room that they give back.
 
+use millrace_memory::Purpose;
+use millrace_model::{Batch, Hint, Kind, Kinds, Meta, Pattern, Selector, Span};
+
 use super::world::{World, at, everything, readings, waveform};
 use crate::engine::admission::Admission;
 use crate::engine::{Limits, StoreSettings};
 use crate::query::AlertQuery;
 use crate::tables::{Matches, TableFile};
-use millrace_memory::Purpose;
-use millrace_model::{Batch, Hint, Kind, Kinds, Meta, Pattern, Selector, Span};
 
 impl Admission {
     pub fn delete(&mut self, selector: &Selector) -> usize {
@@ -110,16 +111,17 @@ fn deleted_sensors_give_way_oldest_first_and_no_reading_changes_its_name() {
         let all = Selector::all();
         let is_own =
             |name: &str, value: f64| name.starts_with(&format!("job{value}/")) || name == "pump" && value < 0.0;
-        assert!(world.history().iter().all(|row| is_own(&row.sensor.name, row.point.raw)));
+        assert!(world.history().iter().all(|row| is_own(&row.sensor.name, row.reading.raw)));
         let hours = world.reader.hourly(&all, Span::ALL, &everything()).unwrap().rows;
         assert!(hours.iter().all(|row| is_own(&row.sensor, row.max) && row.count == 1));
         let newest = hours.iter().filter(|row| row.max == f64::from(number));
         assert_eq!(newest.count(), 20, "the sensors deleted last keep their history");
         for row in world.reader.events(None, Kinds::of(&[Kind::Reading]), &all, &everything()).unwrap().rows {
-            let (name, millrace_model::Body::Reading(_, point)) = (row.sensor_name().unwrap(), &row.event.body) else {
+            let (name, millrace_model::Body::Reading(_, reading)) = (row.sensor_name().unwrap(), &row.event.body)
+            else {
                 unreachable!()
             };
-            assert!(is_own(name, point.raw) || name.starts_with("purged/"), "{name} {point:?}");
+            assert!(is_own(name, reading.raw) || name.starts_with("purged/"), "{name} {reading:?}");
         }
     }
     assert_eq!(world.latest("pump"), Some(-1.0));

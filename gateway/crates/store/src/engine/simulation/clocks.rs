@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use millrace_model::{Selector, Span, Time};
+
 use super::world::{World, at, everything, readings};
 use crate::engine::clock::whole_millis;
 use crate::query::{AlertQuery, BacktestQuery};
-use millrace_model::{Selector, Span, Time};
 
 const YEAR_2200: Time = Time::from_secs(7_258_118_400);
 const STEPS: u64 = 40;
@@ -48,7 +49,7 @@ fn untimed_readings_are_latest_and_judged_through_steps_of_every_size() {
         }
         for (offset, value) in written {
             let snapshot = world.reader.snapshot(&Selector::all(), None, Some(offset)).unwrap();
-            assert_eq!(snapshot.rows[0].point.value(), Some(value), "seed {seed}, offset {offset}");
+            assert_eq!(snapshot.rows[0].reading.value(), Some(value), "seed {seed}, offset {offset}");
         }
         let query = BacktestQuery { rules: world.settings.rules.clone(), span: Span::ALL, acknowledge: true };
         let episodes = world.reader.backtest(query, world.now.arrived, || false).unwrap().rows;

@@ -4,7 +4,6 @@ use std::panic::catch_unwind;
 
 use super::model::Checked;
 use super::script::{FAULTS, Run};
-
 use crate::disk::sync_sites::{SEEN, SKIPPED};
 
 pub fn from_environment(name: &str, default: u64) -> u64 {

@@ -1,11 +1,12 @@
 //! One test for each way in which files can be found torn, damaged, lost or too new.
 
+use millrace_model::{Batch, Hint, Kinds, Selector, Span};
+
 use super::world::{World, at, everything, readings, waveform};
 use crate::engine::OpenError;
 use crate::query::QueryError;
 use crate::stream::files::{IDENTITY, Name};
 use crate::tables::TableFile;
-use millrace_model::{Batch, Hint, Kinds, Selector, Span};
 
 type Harm = fn(&mut Vec<u8>);
 
@@ -104,7 +105,7 @@ fn damage_in_the_middle_of_a_log_costs_one_commit_and_is_set_aside() {
 #[test]
 fn a_last_commit_that_rots_after_a_checkpoint_is_a_gap_and_its_offsets_are_not_reused() {
     let mut world = filled(2);
-    world.keeper.lock().checkpoint().unwrap();
+    world.maintenance.lock().checkpoint().unwrap();
     let offset = world.reader.offset().unwrap();
     tamper(&mut world, ".log", |log| *log.last_mut().unwrap() ^= 1);
     world.recover().unwrap();

@@ -4,13 +4,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_derive::Settings;
+use millrace_model::{Batch, Hint, Selector, Span};
+
 use super::world::{World, at, everything, poll, readings, waveform};
 use crate::disk::{Reach, ReadFault};
 use crate::engine::traps::{SET, Trap};
 use crate::engine::{StoreError, Urgency};
 use crate::query::AlertQuery;
-use millrace_derive::Settings;
-use millrace_model::{Batch, Hint, Selector, Span};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -28,7 +29,7 @@ fn readings_without_a_time_are_dated_when_they_came_however_long_the_writer_stal
     }
     world.turn();
     world.commit().unwrap();
-    let times: Vec<_> = world.history().iter().map(|row| row.point.time).collect();
+    let times: Vec<_> = world.history().iter().map(|row| row.reading.time).collect();
     assert_eq!(times, [0, 1, 2, 3, 4].map(|second| at(86_400 + second)));
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::world::{World, at, everything};
-use crate::query::{AlertQuery, Answer, EventRow, Page, Queried};
 use millrace_model::{
-    Alert, Block, Body, Changelog, Gap, Kinds, Offset, Point, Quality, Reason, Samples, Selector, Span, Time,
+    Alert, Body, Changelog, Gap, Kinds, Offset, Quality, Reading, Reason, Samples, Selector, Span, Time, WaveBlock,
 };
 
+use super::world::{World, at, everything};
+use crate::query::{AlertQuery, Answer, EventRow, Page, Queried};
 use crate::stream::each_record;
 
 pub type Checked = Result<(), String>;
@@ -52,14 +52,14 @@ impl Model {
         self.events.last().map_or(0, |row| row.event.offset)
     }
 
-    pub fn readings(&self) -> impl Iterator<Item = (&str, Point)> {
+    pub fn readings(&self) -> impl Iterator<Item = (&str, Reading)> {
         self.events.iter().filter_map(|row| match row.event.body {
-            Body::Reading(_, point) => Some((row.sensor_name()?, point)),
+            Body::Reading(_, reading) => Some((row.sensor_name()?, reading)),
             _ => None,
         })
     }
 
-    pub fn blocks(&self) -> impl Iterator<Item = Block> {
+    pub fn blocks(&self) -> impl Iterator<Item = WaveBlock> {
         self.events.iter().filter_map(|row| match &row.event.body {
             Body::Waveform(_, block) => Some(**block),
             _ => None,
@@ -92,21 +92,21 @@ impl Model {
         by_then
     }
 
-    fn snapshot(&self, at: Time, up_to: Offset) -> BTreeMap<String, Point> {
-        let mut latest = BTreeMap::<String, Point>::new();
+    fn snapshot(&self, at: Time, up_to: Offset) -> BTreeMap<String, Reading> {
+        let mut latest = BTreeMap::<String, Reading>::new();
         let hidden = self.hidden(at, up_to);
         for row in self.events.iter().filter(|row| row.event.offset <= up_to) {
             let (name, arrived) = (row.sensor_name().unwrap_or_default(), row.event.arrived);
             match row.event.body {
-                Body::Reading(_, point) if hidden.get(name).is_some_and(|up_to| point.offset < *up_to) => {}
-                Body::Reading(_, point) if point.time <= at => {
-                    let held = latest.entry(name.to_owned()).or_insert(point);
+                Body::Reading(_, reading) if hidden.get(name).is_some_and(|up_to| reading.offset < *up_to) => {}
+                Body::Reading(_, reading) if reading.time <= at => {
+                    let held = latest.entry(name.to_owned()).or_insert(reading);
                     let is_set = arrived >= Time::GATEWAY_CLOCK_MIN;
-                    let is_guessed = !is_set && point.quality == Quality::Uncertain(Reason::Clock);
-                    let is_dated_on_arrival = point.time == arrived || point.claimed.is_some() || is_guessed;
+                    let is_guessed = !is_set && reading.quality == Quality::Uncertain(Reason::Clock);
+                    let is_dated_on_arrival = reading.time == arrived || reading.claimed.is_some() || is_guessed;
                     let held_is_far_ahead = is_set && held.time.0 > arrived.0 + 600 * Time::SECOND_NS;
-                    if point.time >= held.time || is_dated_on_arrival || held_is_far_ahead {
-                        *held = point;
+                    if reading.time >= held.time || is_dated_on_arrival || held_is_far_ahead {
+                        *held = reading;
                     }
                 }
                 _ => {}
@@ -127,11 +127,11 @@ impl Model {
         same("events", events.iter().map(|row| &row.event).collect::<Vec<_>>(), retained.collect())?;
 
         let history = paged(limit * 3, |page| reader.readings(all, Span::ALL, page))?;
-        let mut wanted: Vec<_> = self.readings().filter(|(_, point)| point.offset > evicted).collect();
-        wanted.sort_by_key(|(name, point)| (*name, point.time, point.offset));
-        same("history", history.iter().map(|row| (&*row.sensor.name, row.point)).collect(), wanted)?;
+        let mut wanted: Vec<_> = self.readings().filter(|(_, reading)| reading.offset > evicted).collect();
+        wanted.sort_by_key(|(name, reading)| (*name, reading.time, reading.offset));
+        same("history", history.iter().map(|row| (&*row.sensor.name, row.reading)).collect(), wanted)?;
 
-        let latest = reader.latest(all).unwrap().rows.into_iter().map(|row| (row.sensor.name.to_string(), row.point));
+        let latest = reader.latest(all).unwrap().rows.into_iter().map(|row| (row.sensor.name.to_string(), row.reading));
         same("latest", latest.collect(), self.snapshot(Time::MAX, Offset::MAX))?;
         (0..3).try_for_each(|_| self.check_snapshot(world, evicted, random))?;
         self.check_hourly(world, limit)?;
@@ -145,7 +145,7 @@ impl Model {
         let (volume, mut strays) = (world.volume(), Vec::new());
         for name in volume.survey().map_err(unanswered)?.iter().filter(|name| name.ends_with(".samples")) {
             let file = volume.open(name).map_err(unanswered)?;
-            let visit = |_, stored: Block, _: &[u8]| {
+            let visit = |_, stored: WaveBlock, _: &[u8]| {
                 let known = self.blocks().any(|block| (block.offset, block.hash) == (stored.offset, stored.hash));
                 strays.extend((!known).then_some(stored));
                 Ok(())
@@ -162,11 +162,11 @@ impl Model {
         let answer = world.reader.snapshot(&Selector::all(), at, offset).map_err(unanswered)?;
         let mut wanted = self.snapshot(at.unwrap_or(Time::MAX), offset.unwrap_or(Offset::MAX));
         for name in answer.unknown.unwrap() {
-            let has_lost = self.readings().any(|(sensor, point)| sensor == &*name && point.offset <= evicted);
+            let has_lost = self.readings().any(|(sensor, reading)| sensor == &*name && reading.offset <= evicted);
             same("an unknown sensor has lost a reading", has_lost, true)?;
             wanted.remove(&*name);
         }
-        let got = answer.rows.into_iter().map(|row| (row.sensor.name.to_string(), row.point));
+        let got = answer.rows.into_iter().map(|row| (row.sensor.name.to_string(), row.reading));
         same(&format!("snapshot at {at:?}, offset {offset:?}"), got.collect(), wanted)
     }
 
@@ -175,15 +175,18 @@ impl Model {
         let first_page = first_page.map_err(unanswered)?;
         let floor = first_page.complete_from.unwrap_or(Time::MIN);
         // Hours ahead of the clock may be cut, if the answer names them. No other gap is excused.
-        let skipped = world.engine.published().read().ok_or_else(|| unanswered("closed"))?.retention.floors.skipped();
+        let skipped =
+            world.engine.shared_state().read().ok_or_else(|| unanswered("closed"))?.retention.cutoff.skipped();
         let skipped = Span::between(Some(Time::from_hour(skipped.start)), Some(Time::from_hour(skipped.end)));
         let named: Vec<Span> = first_page.gaps.iter().map(Gap::times).collect();
         same("gaps in hourly rows", named, Vec::from_iter((!skipped.is_empty()).then_some(skipped)))?;
 
-        let mut hours = BTreeMap::<(&str, Time), Vec<Point>>::new();
+        let mut hours = BTreeMap::<(&str, Time), Vec<Reading>>::new();
         let is_whole = |time: Time| time >= floor && !skipped.contains(time);
-        for (name, point) in self.readings().filter(|(_, point)| !point.quality.is_bad() && is_whole(point.time)) {
-            hours.entry((name, Time::from_hour(point.time.hour()))).or_default().push(point);
+        for (name, reading) in
+            self.readings().filter(|(_, reading)| !reading.quality.is_bad() && is_whole(reading.time))
+        {
+            hours.entry((name, Time::from_hour(reading.time.hour()))).or_default().push(reading);
         }
         let mut rows = paged(limit, |page| {
             let answer = world.reader.hourly(&Selector::all(), Span::ALL, page)?;
@@ -196,9 +199,9 @@ impl Model {
             hours.keys().copied().collect(),
         )?;
         rows.iter().zip(hours.values()).try_for_each(|(row, points)| {
-            let values = || points.iter().map(|point| point.raw);
+            let values = || points.iter().map(|reading| reading.raw);
             let (max, min) = (values().fold(f64::MIN, f64::max), values().fold(f64::MAX, f64::min));
-            let max_time = points.iter().filter(|point| point.raw == max).map(|point| point.time).min();
+            let max_time = points.iter().filter(|reading| reading.raw == max).map(|reading| reading.time).min();
             let mean_is_close = (row.mean - values().sum::<f64>() / points.len() as f64).abs() < 1e-9;
             let got = (row.max, Some(row.max_time), row.min, row.count, mean_is_close);
             same(&format!("{row:?}"), got, (max, max_time, min, points.len() as u64, true))

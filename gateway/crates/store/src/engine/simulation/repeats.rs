@@ -1,7 +1,8 @@
 //! The repeat check under clocks that go over the same times again: what it costs, and what it still finds.
 
-use super::world::{World, at, readings};
 use millrace_model::{Batch, Time};
+
+use super::world::{World, at, readings};
 
 /// The time that a device gives its reading of this number.
 type DeviceClock = fn(i64) -> Time;

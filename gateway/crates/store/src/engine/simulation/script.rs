@@ -4,20 +4,21 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use super::model::{Checked, Model, UNANSWERED, same, unanswered};
-use super::senders::{Expected, Senders, Sent};
-use super::world::{World, at, poll, waveform};
-use crate::disk::Fault;
-use crate::engine::admission::Admission;
-use crate::engine::clock::whole_millis;
-use crate::engine::{Limits, StoreSettings, Urgency};
-use crate::query::{EventQuery, EventRow};
 use millrace_model::{
     Batch, Body, Definition, Hint, Kinds, Meta, NewReading, NewWaveform, Offset, Reason, Selector, Span, Time,
 };
 
+use super::model::{Checked, Model, UNANSWERED, same, unanswered};
+use super::senders::{Expected, Senders, Sent};
+use super::world::{World, at, poll, waveform};
+use crate::disk::WriteFault;
+use crate::engine::admission::Admission;
+use crate::engine::clock::whole_millis;
+use crate::engine::{Limits, StoreSettings, Urgency};
+use crate::query::{EventQuery, EventRow};
+
 const SENSORS: [&str; 6] = ["a/temp", "b/temp", "c", "d", "e", "f"];
-pub const FAULTS: [Fault; 4] = [Fault::Dead, Fault::Once, Fault::Dead, Fault::Full];
+pub const FAULTS: [WriteFault; 4] = [WriteFault::Dead, WriteFault::Once, WriteFault::Dead, WriteFault::Full];
 const CURSOR: &str = "uplink";
 
 pub struct Run {
@@ -36,9 +37,9 @@ pub struct Run {
 }
 
 fn given(row: &EventRow) -> Option<Sent> {
-    let Body::Reading(_, point) = row.event.body else { return None };
+    let Body::Reading(_, reading) = row.event.body else { return None };
     let name = row.sensor_name().filter(|name| SENSORS.contains(name))?;
-    Some((name.to_owned(), point.claimed.unwrap_or(point.time), point.value().map(f64::to_bits)))
+    Some((name.to_owned(), reading.claimed.unwrap_or(reading.time), reading.value().map(f64::to_bits)))
 }
 
 impl Run {
@@ -102,9 +103,9 @@ impl Run {
             52..54 => self.step_clock(),
             54..56 => return self.pin(),
             56..60 => {
-                let (offset, published) = (self.model.offset(), self.world.keeper.lock().published.clone());
+                let (offset, shared_state) = (self.model.offset(), self.world.maintenance.lock().shared_state.clone());
                 self.cursor.1 = Some(offset);
-                published.read().unwrap().cursors.set(CURSOR, offset)?;
+                shared_state.read().unwrap().cursors.set(CURSOR, offset)?;
                 self.cursor.0 = Some(offset);
             }
             60..76 => {
@@ -115,16 +116,16 @@ impl Run {
                 self.allow_orphaned_samples();
                 self.world.upkeep()?;
             }
-            87..90 => self.world.keeper.lock().attempt(|keeper| keeper.checkpoint())?,
+            87..90 => self.world.maintenance.lock().attempt(|maintenance| maintenance.checkpoint())?,
             90..96 => self.world.evict_segment()?,
             _ => {
-                let oldest = self.world.keeper.lock().oldest_wave_file();
+                let oldest = self.world.maintenance.lock().oldest_wave_file();
                 self.model.samples_evicted_up_to =
                     self.model.samples_evicted_up_to.max(oldest.map_or(0, |(_, last)| last));
                 self.world.evict_waves()?;
             }
         }
-        let stored = self.world.engine.published().read().unwrap().tables.checkpointed;
+        let stored = self.world.engine.shared_state().read().unwrap().tables.checkpointed;
         self.checkpointed = self.checkpointed.map(|_| stored);
         self.settle()
     }

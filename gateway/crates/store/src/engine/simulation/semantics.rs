@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::world::{World, at, everything, readings, waveform};
-use crate::engine::StoreSettings;
 use millrace_model::settings::Period;
 use millrace_model::{
     Batch, Counter, Definition, Hint, Meta, NewReading, NewWaveform, Quality, Reason, Selector, Span, Time,
 };
+
+use super::world::{World, at, everything, readings, waveform};
+use crate::engine::StoreSettings;
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
@@ -23,7 +24,7 @@ fn a_gateway_that_starts_in_1970_goes_on_from_its_last_arrival() {
         assert_eq!(world.latest("a"), Some(value));
     }
     let history: Vec<_> =
-        world.history().iter().map(|row| (row.point.time.since(at(86_400)).as_secs(), row.point.quality)).collect();
+        world.history().iter().map(|row| (row.reading.time.since(at(86_400)).as_secs(), row.reading.quality)).collect();
     let doubtful = Quality::Uncertain(Reason::Clock);
     assert_eq!(history[..3], [(0, Quality::Good), (10, doubtful), (20, doubtful)]);
     assert_eq!(history[3].1, Quality::Good, "max_future is off while the clock is unset");
@@ -43,10 +44,10 @@ fn a_clock_that_jumps_ahead_and_back_pins_nothing_and_ages_nothing_away() {
     world.send(&readings([("a", Some(at(0)), 4.0)]));
     assert_eq!((world.latest("a"), world.history().len()), (Some(3.0), 4));
     let snapshot = world.reader.snapshot(&Selector::all(), None, Some(world.reader.offset().unwrap())).unwrap();
-    assert_eq!(snapshot.rows[0].point.value(), Some(3.0));
+    assert_eq!(snapshot.rows[0].reading.value(), Some(3.0));
     (0..3).for_each(|_| world.evict_segment().unwrap());
     let snapshot = world.reader.snapshot(&Selector::all(), Some(present.plus(Duration::from_secs(60))), None).unwrap();
-    assert_eq!((snapshot.rows[0].point.value(), snapshot.unknown), (Some(3.0), Some(Vec::new())));
+    assert_eq!((snapshot.rows[0].reading.value(), snapshot.unknown), (Some(3.0), Some(Vec::new())));
 }
 
 #[test]
@@ -70,11 +71,11 @@ fn the_age_limit_evicts_but_a_silent_sensor_keeps_its_value() {
 #[test]
 fn history_rejects_a_wrong_time_where_a_live_reading_is_kept() {
     let (mut world, mut batch) = (World::started(), readings([("a", Some(Time::from_secs(60)), 1.0)]));
-    batch.history = true;
+    batch.is_backfill = true;
     assert_eq!(world.send(&batch).rejected, 1);
-    batch.history = false;
+    batch.is_backfill = false;
     assert_eq!((world.send(&batch).accepted, world.send(&batch).repeats), (1, 1));
-    assert_eq!(world.history()[0].point.claimed, Some(Time::from_secs(60)));
+    assert_eq!(world.history()[0].reading.claimed, Some(Time::from_secs(60)));
 }
 
 #[test]
@@ -173,7 +174,7 @@ fn thinning_keeps_a_spike_a_dip_and_an_outage() {
         .unwrap()
         .rows
         .iter()
-        .map(|row| row.point.value())
+        .map(|row| row.reading.value())
         .collect();
     assert!(
         (90..=110).contains(&values.len()) && [Some(99.0), Some(-9.0), None].iter().all(|kept| values.contains(kept))
@@ -191,7 +192,7 @@ fn a_table_feed_gives_each_changed_row_once() {
     world.commit().unwrap();
     let latest = world.reader.latest_changes(&all, since).unwrap().changes;
     let latest: Vec<_> =
-        latest.iter().map(|change| (&*change.key, change.row.as_ref().map(|row| row.point.raw))).collect();
+        latest.iter().map(|change| (&*change.key, change.row.as_ref().map(|row| row.reading.raw))).collect();
     assert_eq!(latest, [("a", Some(5.0)), ("c", None)]);
     let hourly = world.reader.hourly_changes(&all, Span::ALL, since).unwrap().changes;
     let hourly: Vec<_> =

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::pin::Pin;
 
+use millrace_model::{Offset, Time};
+
 use super::model::{Checked, same};
 use super::world::poll;
 use crate::engine::Ticket;
-use millrace_model::{Offset, Time};
 
 /// A reading as its device sent it: the sensor, the time, and the value's bits unless it is bad.
 pub type Sent = (String, Time, Option<u64>);

@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_derive::Settings;
+use millrace_model::{Batch, Hint, Kinds, NewReading, Selector};
+
 use super::crashes::from_environment;
 use super::model::{Checked, UNANSWERED, same, unanswered};
 use super::script::Run;
@@ -16,8 +19,6 @@ use crate::engine::traps::{SET, Trap};
 use crate::engine::{OpenError, Urgency};
 use crate::query::AlertQuery;
 use crate::stream::files::IDENTITY;
-use millrace_derive::Settings;
-use millrace_model::{Batch, Hint, Kinds, NewReading, Selector};
 
 /// Every kind of file that the engine reads.
 const FILE_ENDINGS: [&str; 9] =

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use millrace_derive::{Moment, Settings};
+use millrace_model::{Batch, Hint, NewReading, NewWaveform, Offset, Receipt, Samples, Selector, Span, Time};
+use millrace_status::{SourceKind, Status};
 use parking_lot::Mutex;
 
 use crate::disk::{SimulatedDisk, Volume};
 use crate::engine::handle::Workers;
 use crate::engine::time_source::TimeSource;
-use crate::engine::{Engine, Inlet, Keeper, Limits, OpenError, StoreError, StoreSettings, Ticket, Urgency, Writer};
+use crate::engine::{
+    Engine, Inlet, Limits, Maintenance, OpenError, StoreError, StoreSettings, Ticket, Urgency, Writer,
+};
 use crate::query::{Page, Reader, ReadingRow};
-use millrace_derive::{Moment, Settings};
-use millrace_model::{Batch, Hint, NewReading, NewWaveform, Offset, Receipt, Samples, Selector, Span, Time};
-use millrace_status::{SourceKind, Status};
 
 /// 2026-03-02T09:00:00Z
 pub const T0: Time = Time::from_secs(1_772_442_000);
@@ -71,7 +73,7 @@ pub struct World {
     /// The engine sees a change to it from the next turn on.
     pub now: Moment,
     pub engine: Engine,
-    pub keeper: Arc<Mutex<Keeper>>,
+    pub maintenance: Arc<Mutex<Maintenance>>,
     pub reader: Reader,
     /// They apply from the next process on.
     pub settings: Arc<Settings>,
@@ -100,8 +102,8 @@ impl World {
         let (engine, workers) =
             Engine::assemble(Arc::new(disk.clone()), &pacing, limits.clone(), settings.clone(), clocks.clone());
         World {
-            reader: Reader::new(engine.published()),
-            keeper: engine.shared.keeper.clone(),
+            reader: Reader::new(engine.shared_state()),
+            maintenance: engine.shared.maintenance.clone(),
             inlet: engine.ingest().inlet(Status::default().source(SourceKind::Http, "test"), u64::MAX),
             engine,
             workers,
@@ -126,7 +128,7 @@ impl World {
     }
 
     pub fn volume(&self) -> Volume {
-        self.engine.published().volume.clone()
+        self.engine.shared_state().volume.clone()
     }
 
     fn workers(&mut self) -> &mut Workers {
@@ -225,17 +227,20 @@ impl World {
 
     /// Evicts the oldest segment, if there is one.
     pub fn evict_segment(&mut self) -> io::Result<()> {
-        self.keeper.lock().attempt(|keeper| {
-            let (count, floors) =
-                keeper.published.read().map(|state| (state.parts.segments.len(), state.retention.floors)).unwrap();
-            keeper.rebase(count.min(1), floors)
+        self.maintenance.lock().attempt(|maintenance| {
+            let (count, cutoff) = maintenance
+                .shared_state
+                .read()
+                .map(|state| (state.parts.segments.len(), state.retention.cutoff))
+                .unwrap();
+            maintenance.rebase(count.min(1), cutoff)
         })
     }
 
     pub fn evict_waves(&mut self) -> io::Result<()> {
-        self.keeper
-            .lock()
-            .attempt(|keeper| keeper.oldest_wave_file().map_or(Ok(()), |(number, _)| keeper.evict_waves(number)))
+        self.maintenance.lock().attempt(|maintenance| {
+            maintenance.oldest_wave_file().map_or(Ok(()), |(number, _)| maintenance.evict_waves(number))
+        })
     }
 
     pub fn history(&self) -> Vec<ReadingRow> {
@@ -243,6 +248,6 @@ impl World {
     }
 
     pub fn latest(&self, sensor: &str) -> Option<f64> {
-        self.reader.latest(&Selector::one(sensor)).unwrap().rows.first().and_then(|row| row.point.value())
+        self.reader.latest(&Selector::one(sensor)).unwrap().rows.first().and_then(|row| row.reading.value())
     }
 }

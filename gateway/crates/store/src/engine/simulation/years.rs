@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use millrace_model::settings::{Period, Size};
+use millrace_model::{Batch, Hint, Selector, Span, Time};
+
 use super::world::{World, at, everything, readings, waveform};
 use crate::engine::{Limits, StoreError, StoreSettings};
 use crate::query::{Answer, HourlyRow, Page};
 use crate::tables::TableFile;
-use millrace_model::settings::{Period, Size};
-use millrace_model::{Batch, Hint, Selector, Span, Time};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(86_400);
@@ -36,7 +37,7 @@ fn noise(sensor: &str, seconds: Range<i64>) -> Batch {
 }
 
 fn as_history(mut batch: Batch) -> Batch {
-    batch.history = true;
+    batch.is_backfill = true;
     batch
 }
 
@@ -49,7 +50,7 @@ fn reading_count(world: &World, sensor: &str) -> usize {
 }
 
 fn checkpoint(world: &World) {
-    world.keeper.lock().attempt(|keeper| keeper.checkpoint()).unwrap();
+    world.maintenance.lock().attempt(|maintenance| maintenance.checkpoint()).unwrap();
 }
 
 fn assert_rebuilds_alike(world: &mut World) {
@@ -127,7 +128,7 @@ fn a_lowered_budget_keeps_the_newest_readings_that_fit() {
 
     let kept = world.reader.readings(&Selector::one("a"), Span::ALL, &everything()).unwrap().rows;
     assert!(kept.len() > 10_000, "{}", kept.len());
-    assert!(kept.iter().map(|row| row.point.time).eq((-(kept.len() as i64)..0).map(at)));
+    assert!(kept.iter().map(|row| row.reading.time).eq((-(kept.len() as i64)..0).map(at)));
     assert_rebuilds_alike(&mut world);
     assert_eq!(reading_count(&world, "a"), kept.len());
 }
@@ -224,7 +225,7 @@ fn old_waveforms_do_not_push_out_those_of_today() {
         batch
     };
     world.send(&block(0));
-    let oldest_file = |world: &World| *world.engine.published().read().unwrap().waves.files.keys().next().unwrap();
+    let oldest_file = |world: &World| *world.engine.shared_state().read().unwrap().waves.files.keys().next().unwrap();
     let of_today = oldest_file(&world);
     let mut outcomes = (1..100).map(|nth| world.try_send(&as_history(block(nth * 10 - 1_000_000))));
     assert!(outcomes.any(|outcome| matches!(outcome, Err(StoreError::WouldEvict(_)))));
@@ -300,7 +301,7 @@ fn readings_dated_far_ahead_do_not_lift_the_cut_off() {
         run_for_hours(&mut world, 10);
         assert_has_last_hours(&world, 5);
     }
-    let archives = world.engine.published().read().unwrap().retention.archives.len();
+    let archives = world.engine.shared_state().read().unwrap().retention.archives.len();
     assert!(archives < 10, "{archives}");
     assert_rebuilds_alike(&mut world);
 }

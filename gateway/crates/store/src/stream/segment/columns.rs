@@ -1,9 +1,10 @@
 //! A block of readings: the columns of one or more sensors, each as five runs of integers.
 
+use millrace_model::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal, is_f32, scale};
+use millrace_model::{Quality, Reading, Time};
+
 use super::residuals::Packer;
 use super::trend::Trend;
-use millrace_model::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal, is_f32, scale};
-use millrace_model::{Point, Quality, Time};
 
 const OFFSETS: usize = 0;
 const TIMES: usize = 1;
@@ -22,9 +23,9 @@ fn ordered(bits: i64, magnitude_mask: i64) -> i64 {
 }
 
 /// Appends the values as integers of the first form that holds them all exactly, and gives that form.
-fn put_values(points: &[Point], numbers: &mut Vec<i64>) -> u8 {
-    let (start, values) = (numbers.len(), || points.iter().map(|point| point.raw));
-    let mut places = decimal(points.first().map_or(0.0, |point| point.raw)).map(|(_, places)| places);
+fn put_values(points: &[Reading], numbers: &mut Vec<i64>) -> u8 {
+    let (start, values) = (numbers.len(), || points.iter().map(|reading| reading.raw));
+    let mut places = decimal(points.first().map_or(0.0, |reading| reading.raw)).map(|(_, places)| places);
     while let Some(exponent) = places {
         let mut exact = true;
         numbers.extend(values().map(|value| scale(value, exponent)).map(|(whole, fits)| {
@@ -85,22 +86,22 @@ impl Columns {
     }
 
     /// Adds a column, and returns its slot.
-    pub fn push(&mut self, points: &[Point]) -> u32 {
+    pub fn push(&mut self, points: &[Reading]) -> u32 {
         let start = self.points();
-        let flaw = |point: &Point| i64::from(point.quality.code()) << 1 | i64::from(point.claimed.is_some());
-        let flawed = points.iter().any(|point| flaw(point) != 0);
+        let flaw = |reading: &Reading| i64::from(reading.quality.code()) << 1 | i64::from(reading.claimed.is_some());
+        let flawed = points.iter().any(|reading| flaw(reading) != 0);
         let [offsets, times, values, flaws, claims] = &mut self.runs;
-        offsets.extend(points.iter().map(|point| point.offset as i64));
-        times.extend(points.iter().map(|point| point.time.0));
+        offsets.extend(points.iter().map(|reading| reading.offset as i64));
+        times.extend(points.iter().map(|reading| reading.time.0));
         let form = put_values(points, values);
         flaws.resize(start + points.len(), 0);
         claims.resize(start + points.len(), 0);
         // What a reading lacks repeats its neighbour's, which costs next to nothing.
         let (mut value, mut claim) = (0, 0);
-        for (point, at) in points.iter().zip(start..).take_while(|_| flawed) {
-            value = if point.quality.is_bad() { value } else { values[at] };
-            claim = point.claimed.map_or(claim, |claimed| claimed.0);
-            (values[at], flaws[at], claims[at]) = (value, flaw(point), claim);
+        for (reading, at) in points.iter().zip(start..).take_while(|_| flawed) {
+            value = if reading.quality.is_bad() { value } else { values[at] };
+            claim = reading.claimed.map_or(claim, |claimed| claimed.0);
+            (values[at], flaws[at], claims[at]) = (value, flaw(reading), claim);
         }
         let mut column = Column { start, count: points.len(), form, flawed, trends: Default::default() };
         for run in 0..column.runs() {
@@ -154,7 +155,7 @@ impl Columns {
         slot: u32,
         keeps: impl Fn(u64, Time) -> bool,
         only_last: bool,
-        points: &mut Vec<Point>,
+        points: &mut Vec<Reading>,
     ) -> Decoded<()> {
         let column = self.columns.get(slot as usize).ok_or(Corrupt)?;
         let run = |run: usize| &self.runs[run][column.start..][..column.count];
@@ -163,14 +164,14 @@ impl Columns {
         let mut add = |index: usize| {
             let (offset, time, raw) =
                 (offsets[index] as u64, Time(times[index]), from_integer(values[index], column.form));
-            let mut point = Point { offset, time, raw, quality: Quality::Good, claimed: None };
+            let mut reading = Reading { offset, time, raw, quality: Quality::Good, claimed: None };
             if column.flawed {
                 let flaw = run(FLAWS)[index];
-                point.quality = Quality::from_code((flaw >> 1) as u8).ok_or(Corrupt)?;
-                point.claimed = (flaw & 1 == 1).then(|| Time(run(CLAIMS)[index]));
-                point.raw = point.value().unwrap_or(0.0);
+                reading.quality = Quality::from_code((flaw >> 1) as u8).ok_or(Corrupt)?;
+                reading.claimed = (flaw & 1 == 1).then(|| Time(run(CLAIMS)[index]));
+                reading.raw = reading.value().unwrap_or(0.0);
             }
-            points.push(point);
+            points.push(reading);
             Ok(())
         };
         if only_last { kept.next_back().map_or(Ok(()), add) } else { kept.try_for_each(&mut add) }
@@ -179,10 +180,11 @@ impl Columns {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use millrace_model::Reason;
 
-    fn column(random: &mut fastrand::Rng) -> Vec<Point> {
+    use super::*;
+
+    fn column(random: &mut fastrand::Rng) -> Vec<Reading> {
         let (style, pace, flaws) = (random.u8(..6), random.u8(..3), random.bool());
         let mut offset = random.u64(..1 << 52);
         let points = (0..random.i64(1..200)).map(|index| {
@@ -196,11 +198,15 @@ mod tests {
                 4 => [1e14, 0.5, 1e-9][random.usize(..3)],
                 _ => 7.0,
             };
-            let point = Point { offset, time: Time(time), raw, quality: Quality::Good, claimed: None };
+            let reading = Reading { offset, time: Time(time), raw, quality: Quality::Good, claimed: None };
             match random.u8(..if flaws { 4 } else { 1 }) {
-                1 => Point { raw: 0.0, quality: Quality::Bad(Reason::Timeout), ..point },
-                2 => Point { quality: Quality::Uncertain(Reason::Clock), claimed: Some(Time(random.i64(..))), ..point },
-                _ => point,
+                1 => Reading { raw: 0.0, quality: Quality::Bad(Reason::Timeout), ..reading },
+                2 => Reading {
+                    quality: Quality::Uncertain(Reason::Clock),
+                    claimed: Some(Time(random.i64(..))),
+                    ..reading
+                },
+                _ => reading,
             }
         });
         points.collect()

@@ -1,9 +1,10 @@
 //! A segment's index: for each column, whose it is, what it spans, and where it lies.
 
-use super::Section;
-use crate::stream::outline::Extent;
 use millrace_model::SensorId;
 use millrace_model::codec::{Decoded, Input, Put};
+
+use super::Section;
+use crate::stream::outline::Extent;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IndexEntry {

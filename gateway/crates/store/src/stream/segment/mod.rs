@@ -13,17 +13,18 @@ mod trend;
 mod write;
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) use columns::Columns;
 pub(super) use index::{IndexEntry, get_page};
+use millrace_model::{Gap, Offset, SensorId, Span};
 pub(super) use write::get_sealed_messages;
 
 use super::codec::{Corrupt, Decoded, Input, Put, checked};
 use super::files::{HEADER_BYTES, Name, either_copy, length_at};
 use super::outline::Outline;
 use crate::disk::{Handle, Volume};
-use millrace_model::{Gap, Offset, SensorId, Span};
 
 /// Numbers are never reused, and a bit for each that was ever given out would grow without end.
 const SENSOR_BITMAP_BYTES_MAX: usize = 16 << 10;

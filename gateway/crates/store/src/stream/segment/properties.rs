@@ -1,14 +1,14 @@
 //! Round trips through each layer of a block of readings, on the awkward inputs of `stream::properties`.
 
 use fastrand::Rng;
+use millrace_model::codec::Input;
+use millrace_model::{Quality, Reading, Time};
 
 use super::columns::Columns;
 use super::residuals::Packer;
 use super::rice;
 use super::trend::Trend;
 use crate::stream::properties::{FLOAT_SHAPES, INTEGER_SHAPES, floats, integers, quality};
-use millrace_model::codec::Input;
-use millrace_model::{Point, Quality, Time};
 
 /// Every short length, and those around the ends of pco's batches and of the longest column and block.
 fn lengths() -> impl Iterator<Item = usize> {
@@ -68,7 +68,7 @@ fn any_residuals_come_back_whatever_the_beat() {
     }
 }
 
-fn column(random: &mut Rng, value_shape: usize, count: usize) -> Vec<Point> {
+fn column(random: &mut Rng, value_shape: usize, count: usize) -> Vec<Reading> {
     let any_run = |random: &mut Rng| {
         let shape = random.usize(..INTEGER_SHAPES);
         integers(random, shape, count)
@@ -78,18 +78,19 @@ fn column(random: &mut Rng, value_shape: usize, count: usize) -> Vec<Point> {
     let claims = any_run(random);
     let values = floats(random, value_shape, count);
     let flawed = random.bool();
-    let point = |at: usize| {
+    let reading = |at: usize| {
         let quality = if flawed && random.bool() { quality(random) } else { Quality::Good };
         let claimed = (flawed && random.bool()).then_some(Time(claims[at]));
         let raw = if quality.is_bad() { 0.0 } else { values[at] };
-        Point { offset: offsets[at] as u64, time: Time(times[at]), raw, quality, claimed }
+        Reading { offset: offsets[at] as u64, time: Time(times[at]), raw, quality, claimed }
     };
-    (0..count).map(point).collect()
+    (0..count).map(reading).collect()
 }
 
 #[test]
 fn columns_of_any_length_with_any_values_and_times_come_back() {
-    let exactly = |point: &Point| (point.offset, point.time, point.raw.to_bits(), point.quality, point.claimed);
+    let exactly =
+        |reading: &Reading| (reading.offset, reading.time, reading.raw.to_bits(), reading.quality, reading.claimed);
     let mut random = Rng::with_seed(9);
     let mut block = Columns::default();
     let mut loaded = Columns::default();

@@ -1,12 +1,12 @@
 //! Packs a run of residuals: in one byte if all are zero, in Rice's code if they are noise, and with pco otherwise.
 
+use millrace_model::codec::{Corrupt, Decoded, Input, Put};
 use pco::data_types::Number;
 use pco::{ChunkConfig, DeltaSpec, ModeSpec};
 
 use super::rice;
 use super::trend::bits;
 use crate::stream::compression::decompress;
-use millrace_model::codec::{Corrupt, Decoded, Input, Put};
 
 /// pco sorts numbers into bins of equal count. Few bins are quick, and enough unless some residuals are far larger than
 /// the rest: each of those would widen a bin full of small ones.

@@ -2,6 +2,9 @@
 
 use std::io;
 
+use millrace_model::codec::{Decoded, Input, Put, append_checksum};
+use millrace_model::{Offset, Reading, SensorId, Time};
+
 use super::columns::Columns;
 use super::index::{IndexEntry, put_page};
 use super::residuals::Packer;
@@ -13,8 +16,6 @@ use crate::stream::entry::Entry;
 use crate::stream::files::header;
 use crate::stream::head::{Head, get_messages};
 use crate::stream::outline::Extent;
-use millrace_model::codec::{Decoded, Input, Put, append_checksum};
-use millrace_model::{Offset, Point, SensorId, Time};
 
 /// A point query decodes a whole block, and every block pays for pco's tables: these sizes balance the two.
 const COLUMN_POINTS_MAX: usize = 2048;
@@ -41,9 +42,9 @@ fn section(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Section {
 }
 
 impl Body {
-    fn add_column(&mut self, sensor: SensorId, points: &mut [Point]) {
+    fn add_column(&mut self, sensor: SensorId, points: &mut [Reading]) {
         // Where readings came late, this leaves only the offsets irregular, rather than the times and the values.
-        points.sort_by_key(|point| point.time);
+        points.sort_by_key(|reading| reading.time);
         if points.len() >= BLOCK_POINTS_MIN {
             self.end_block();
         }
@@ -70,7 +71,7 @@ impl Body {
                     self.add_column(SensorId(id), &mut points);
                     points.clear();
                 }
-                Point::get_run(chunk, &mut points).expect(OWN_BYTES);
+                Reading::get_run(chunk, &mut points).expect(OWN_BYTES);
             }
             if !points.is_empty() {
                 self.add_column(SensorId(id), &mut points);

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use millrace_derive::Moment;
+use millrace_memory::Memory;
+
 use super::ages::Ages;
 use super::budget::{Budget, Need};
 use super::settings::Limits;
 use crate::disk::{READ_PATIENCE, Unreadable, Volume};
 use crate::stream::files::Name;
 use crate::stream::{Log, Segment};
-use crate::tables::{Published, TableFile};
-use millrace_derive::Moment;
-use millrace_memory::Memory;
+use crate::tables::{SharedState, TableFile};
 
 /// Compacting rewrites the file, which a stop has time for only if it is small.
 const COMPACTED_BYTES_MAX: u64 = 32 << 20;
@@ -34,10 +35,10 @@ pub(super) fn closed() -> io::Error {
     io::Error::other("the store is not open")
 }
 
-pub struct Keeper {
-    pub(super) published: Arc<Published>,
+pub struct Maintenance {
+    pub(super) shared_state: Arc<SharedState>,
     pub(super) budget: Arc<Budget>,
-    /// Set by any error. Nothing more is done until [`Keeper::recover`] has succeeded.
+    /// Set by any error. Nothing more is done until [`Maintenance::recover`] has succeeded.
     pub(super) failure: Option<(io::ErrorKind, String)>,
     pub(super) checkpointed_at: Duration,
     pub(super) has_checkpointed: bool,
@@ -50,10 +51,10 @@ pub struct Keeper {
     eviction_waits: bool,
 }
 
-impl Keeper {
-    pub fn new(volume: Volume, limits: Limits) -> Keeper {
-        Keeper {
-            published: Arc::new(Published::new(volume, Memory::new(limits.memory_bytes))),
+impl Maintenance {
+    pub fn new(volume: Volume, limits: Limits) -> Maintenance {
+        Maintenance {
+            shared_state: Arc::new(SharedState::new(volume, Memory::new(limits.memory_bytes))),
             budget: Arc::new(Budget::new(limits)),
             failure: Some((io::ErrorKind::Other, closed().to_string())),
             checkpointed_at: Duration::ZERO,
@@ -65,29 +66,31 @@ impl Keeper {
         }
     }
 
-    pub(super) fn shared(&self) -> (Arc<Published>, Arc<Budget>) {
-        (self.published.clone(), self.budget.clone())
+    pub(super) fn shared(&self) -> (Arc<SharedState>, Arc<Budget>) {
+        (self.shared_state.clone(), self.budget.clone())
     }
 
     pub(super) fn check(&self) -> io::Result<()> {
         match &self.failure {
             Some((kind, message)) => Err(io::Error::new(*kind, message.clone())),
-            None if self.published.tables_damaged().load(Relaxed) => Err(io::Error::other("the table file is damaged")),
+            None if self.shared_state.tables_damaged().load(Relaxed) => {
+                Err(io::Error::other("the table file is damaged"))
+            }
             None if !self.tables_are_usable() => Err(self.table_failure()),
             None => Ok(()),
         }
     }
 
     pub(super) fn tables_are_usable(&self) -> bool {
-        self.published.read().is_some_and(|state| state.file.is_usable())
+        self.shared_state.read().is_some_and(|state| state.file.is_usable())
     }
 
     fn table_failure(&self) -> io::Error {
-        let cause = self.published.volume.read_error(TableFile::NAME);
+        let cause = self.shared_state.volume.read_error(TableFile::NAME);
         cause.unwrap_or_else(|| io::Error::other("the table file has failed, and is opened again"))
     }
 
-    pub(super) fn attempt(&mut self, work: impl FnOnce(&mut Keeper) -> io::Result<()>) -> io::Result<()> {
+    pub(super) fn attempt(&mut self, work: impl FnOnce(&mut Maintenance) -> io::Result<()>) -> io::Result<()> {
         self.check()?;
         let outcome = work(self);
         // Attempts nest, and a failure counts once.
@@ -110,20 +113,20 @@ impl Keeper {
     pub(super) fn count_blocked_by(&self, file: &str) {
         let tries_max = if file == TableFile::NAME { TABLE_FILE_TRIES_MAX } else { BLOCKED_TRIES_MAX };
         let wait = READ_PATIENCE / tries_max;
-        self.published.volume.retry_unreadable(|name| if name == file { wait } else { Duration::ZERO });
+        self.shared_state.volume.retry_unreadable(|name| if name == file { wait } else { Duration::ZERO });
     }
 
     /// Does whatever is due, and leaves room for `need`.
     pub(super) fn work(&mut self, now: Moment, need: Need) -> io::Result<()> {
-        self.attempt(|keeper| {
-            keeper.budget.watch_free_space(&keeper.published.volume)?;
-            keeper.reread(now);
-            let sealed = keeper.seal()?;
-            if sealed || keeper.checkpoint_is_due(now) {
-                keeper.checkpoint()?;
-                keeper.checkpointed_at = now.uptime;
+        self.attempt(|maintenance| {
+            maintenance.budget.watch_free_space(&maintenance.shared_state.volume)?;
+            maintenance.reread(now);
+            let sealed = maintenance.seal()?;
+            if sealed || maintenance.checkpoint_is_due(now) {
+                maintenance.checkpoint()?;
+                maintenance.checkpointed_at = now.uptime;
             }
-            keeper.evict_if_readable(now, need)
+            maintenance.evict_if_readable(now, need)
         })
     }
 
@@ -131,7 +134,7 @@ impl Keeper {
         if now.uptime >= self.reread_at + REREAD_INTERVAL {
             self.reread_at = now.uptime;
             self.eviction_waits = false;
-            self.published.volume.retry_unreadable(|_| REREAD_INTERVAL);
+            self.shared_state.volume.retry_unreadable(|_| REREAD_INTERVAL);
         }
     }
 
@@ -152,18 +155,18 @@ impl Keeper {
 
     /// Seals the log that the writer has left, if there is one.
     fn seal(&mut self) -> io::Result<bool> {
-        let frozen = self.published.read().and_then(|state| state.parts.heads.split_last()?.1.first().cloned());
+        let frozen = self.shared_state.read().and_then(|state| state.parts.heads.split_last()?.1.first().cloned());
         let Some(head) = frozen else { return Ok(false) };
-        let segment = Segment::seal(&self.published.volume, &head.read())?;
+        let segment = Segment::seal(&self.shared_state.volume, &head.read())?;
         let after = segment.outline.after;
-        let mut state = self.published.write().ok_or_else(closed)?;
+        let mut state = self.shared_state.write().ok_or_else(closed)?;
         state.parts.seal_oldest(segment);
         state.frozen_log_bytes = 0;
         drop(state);
         if self.has_room_for_spare_log() {
-            Log::recycle(&self.published.volume, after)?;
+            Log::recycle(&self.shared_state.volume, after)?;
         } else {
-            self.published.volume.remove(&Name::Log(after).to_string())?;
+            self.shared_state.volume.remove(&Name::Log(after).to_string())?;
         }
         Ok(true)
     }
@@ -176,10 +179,10 @@ impl Keeper {
 
     /// Ends the store's use. The writer has rotated, so all that is left on disk is sealed and checkpointed.
     pub(super) fn close(&mut self, now: Moment) -> io::Result<()> {
-        let finished = self.work(now, Need::default()).and_then(|()| Log::remove_spare(&self.published.volume));
+        let finished = self.work(now, Need::default()).and_then(|()| Log::remove_spare(&self.shared_state.volume));
         self.failure = Some((io::ErrorKind::Other, closed().to_string()));
-        let Some(state) = self.published.replace(None) else { return finished };
-        let small = self.published.volume.allocated_bytes(TableFile::NAME) <= COMPACTED_BYTES_MAX;
+        let Some(state) = self.shared_state.replace(None) else { return finished };
+        let small = self.shared_state.volume.allocated_bytes(TableFile::NAME) <= COMPACTED_BYTES_MAX;
         match Arc::try_unwrap(state.file) {
             Ok(mut file) if finished.is_ok() && self.has_checkpointed && small => {
                 file.compact().unwrap_or_else(|error| tracing::debug!(%error, "the table file is not compacted"));

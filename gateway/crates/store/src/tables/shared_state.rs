@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use millrace_memory::Memory;
+use millrace_model::{Gap, Offset, StreamId};
 use parking_lot::{MappedRwLockReadGuard, MappedRwLockWriteGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::sync::watch;
 
@@ -13,9 +16,7 @@ use super::file::TableFile;
 use super::fold::{Checkpoint, Tables};
 use super::matches::MatchCache;
 use crate::disk::Volume;
-use crate::stream::{Cursors, Kept, Parts, Ring};
-use millrace_memory::Memory;
-use millrace_model::{Gap, Offset, StreamId};
+use crate::stream::{Cursors, Parts, PinnedFile, Ring};
 
 #[derive(Debug, Default)]
 pub struct WaveFiles {
@@ -24,7 +25,7 @@ pub struct WaveFiles {
     /// The file that the writer is filling, and how much of it is committed.
     pub active: Option<(Offset, u64)>,
     /// Oldest first.
-    pub kept: Vec<Arc<Kept>>,
+    pub kept: Vec<Arc<PinnedFile>>,
 }
 
 #[derive(Debug)]
@@ -58,7 +59,7 @@ impl State {
 
 /// Take this lock before a head's, and hold it only for work in memory.
 #[derive(Debug)]
-pub struct Published {
+pub struct SharedState {
     pub volume: Volume,
     pub memory: Memory,
     /// `None` until the store has been read, and after it is closed.
@@ -68,9 +69,9 @@ pub struct Published {
     pub(super) match_cache: MatchCache,
 }
 
-impl Published {
-    pub fn new(volume: Volume, memory: Memory) -> Published {
-        Published {
+impl SharedState {
+    pub fn new(volume: Volume, memory: Memory) -> SharedState {
+        SharedState {
             volume,
             memory,
             state: RwLock::new(None),

@@ -39,7 +39,7 @@ impl Present {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Floors {
+pub struct RetentionCutoff {
     /// The first hour kept.
     pub hour: i32,
     /// The hours from the first of these up to the second are not kept either. They were ahead of the present.
@@ -55,9 +55,9 @@ pub struct Floors {
     pub alerts_time: Time,
 }
 
-impl Default for Floors {
-    fn default() -> Floors {
-        Floors {
+impl Default for RetentionCutoff {
+    fn default() -> RetentionCutoff {
+        RetentionCutoff {
             hour: i32::MIN,
             skipped_start: 0,
             skipped_end: 0,
@@ -69,7 +69,7 @@ impl Default for Floors {
     }
 }
 
-impl Floors {
+impl RetentionCutoff {
     pub fn keeps(&self, hour: i32) -> bool {
         hour >= self.hour && !self.skipped().contains(&hour)
     }
@@ -123,7 +123,7 @@ impl Floors {
     }
 
     /// The floors that keep the hours around the present, if these do not.
-    pub fn opened_at(&self, present: Present) -> Option<Floors> {
+    pub fn opened_at(&self, present: Present) -> Option<RetentionCutoff> {
         let mut opened = *self;
         if self.hour > present.hour {
             opened.hour = present.hour - MARGIN_HOURS;
@@ -137,8 +137,8 @@ impl Floors {
     /// The floors that keep every past hour, if these were set for a smaller share than `hour_bytes_max`.
     ///
     /// Hours ahead stay skipped. What they lack would otherwise cast doubt on every hour up to them.
-    pub fn opened_for(&self, hour_bytes_max: u64) -> Option<Floors> {
-        let opened = Floors { hour: i32::MIN, hour_bytes_max, ..*self };
+    pub fn opened_for(&self, hour_bytes_max: u64) -> Option<RetentionCutoff> {
+        let opened = RetentionCutoff { hour: i32::MIN, hour_bytes_max, ..*self };
         (self.hour > i32::MIN && self.hour_bytes_max < hour_bytes_max).then_some(opened)
     }
 
@@ -148,12 +148,12 @@ impl Floors {
         out.time(self.alerts_time, Time(0));
     }
 
-    pub(super) fn get(input: &mut Input<'_>) -> Decoded<Floors> {
-        Ok(Floors {
+    pub(super) fn get(input: &mut Input<'_>) -> Decoded<RetentionCutoff> {
+        Ok(RetentionCutoff {
             hour: input.signed()? as i32,
             alerts_offset: input.varint()?,
             alerts_time: input.time(Time(0))?,
-            ..Floors::default()
+            ..RetentionCutoff::default()
         })
     }
 
