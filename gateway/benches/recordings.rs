@@ -1,7 +1,7 @@
 //! Features, diagnosis and baselines on real recordings, through the code that runs live.
 //!
 //! `MILLRACE_DATA=FOLDER cargo bench --bench recordings`. The folder holds `cwru/`, `ims/` and `nab/`, as
-//! `docs/vibration.md` describes. It fails if a figure falls short of what the docs promise.
+//! `docs/alert/vibration.md` describes. It fails if a figure falls short of what the docs promise.
 
 mod plant;
 

@@ -1,4 +1,4 @@
-"""The queries in docs/grafana.md give the columns that it names."""
+"""The queries in docs/ask/grafana.md give the columns that it names."""
 
 import re
 import time
@@ -38,7 +38,7 @@ class Recipe(Case):
         edge.api("POST", "readings", [{"time": at, "value": value} for at, value in history], sensor="pump-7/temp")
         edge.token = "secret-of-grafana"
 
-        queries = re.findall(r"^\|[^|]+\| `(/api/\S+)` \|(.+)\|$", (ROOT / "docs/grafana.md").read_text(), re.M)
+        queries = re.findall(r"^\|[^|]+\| `(/api/\S+)` \|(.+)\|$", (ROOT / "docs/ask/grafana.md").read_text(), re.M)
         self.assertEqual(len(queries), 5)
         for url, columns in queries:
             with self.subTest(url):

@@ -11,7 +11,7 @@ const COUNTED: Block<'static> = Block {
 };
 
 fn vectors() -> Vec<Vec<u8>> {
-    let blocks = include_str!("../../../docs/frame.md").split("```hex").skip(1);
+    let blocks = include_str!("../../../docs/reference/frame.md").split("```hex").skip(1);
     let bytes = |hex: &str| hex.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
     blocks.map(|block| bytes(block.split("```").next().unwrap())).collect()
 }

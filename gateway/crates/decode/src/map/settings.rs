@@ -1,4 +1,4 @@
-//! The keys of a `[[mqtt.map]]`. `docs/mapping.md` explains each.
+//! The keys of a `[[mqtt.map]]`. `docs/connect/mapping.md` explains each.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -82,7 +82,7 @@ impl StoreSettings {
     }
 }
 
-/// How the two budgets are shared out. `docs/storage.md` explains the shares.
+/// How the two budgets are shared out. `docs/operate/storage.md` explains the shares.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     pub readings_bytes: u64,

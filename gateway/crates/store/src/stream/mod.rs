@@ -1,4 +1,4 @@
-//! The stream: its log, its ring, its sealed segments and its waveform files. `docs/storage.md` has the formats.
+//! The stream: its log, its ring, its sealed segments and its waveform files. `docs/internals/formats.md` has the formats.
 //!
 //! A commit is a frame in the log. The same events are kept by sensor in the log's [`Head`], which is what queries
 //! read and what is sealed into a [`Segment`]. Deciding when to commit, seal or evict is left to `engine`.
