@@ -90,7 +90,7 @@ impl Follower {
     fn skip_evicted(&mut self, reader: &Reader, up_to: Offset) -> Queried<()> {
         let sources = self.flow.plan().sources.iter().zip(&self.selectors);
         for (source, selector) in sources.filter(|(source, _)| source.relation == Relation::Readings) {
-            self.losses.add(reader.view(selector)?.complete_from(source.span), &[]);
+            self.losses.add(reader.read_snapshot(selector)?.complete_from(source.span), &[]);
         }
         (self.position, self.fold, self.unprimed) = (up_to, None, self.flow.plan().reads_tables());
         Ok(())
@@ -136,7 +136,7 @@ impl Follower {
         });
         // The fold's history is of no use here.
         let grown = self.fold.as_mut().filter(|fold| fold.fresh_hour_count() + fold.fresh_alerts.len() > 1000);
-        grown.map(Tables::take_history);
+        grown.map(Tables::take_rollups);
         stretch
     }
 

@@ -89,7 +89,7 @@ impl Engine {
         names.retain(|name| volume.holds(&name.to_string()));
         let required = names.len();
         names.extend(state.waves.files.keys().map(|&number| Name::Waves(number)));
-        names.extend(state.waves.kept.iter().map(|kept| kept.name()));
+        names.extend(state.waves.pinned.iter().map(|kept| kept.name()));
         let active = state.waves.active.map(|(number, bytes)| (Name::Waves(number).to_string(), bytes));
         let heads: Vec<_> = state.parts.heads.iter().map(|head| head.read().clone()).collect();
         drop(state);

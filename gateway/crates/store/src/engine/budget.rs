@@ -91,7 +91,7 @@ impl Budget {
         let sealing = logs + logs / 4;
         // redb copies each page that it changes, and fills pages by half.
         let fresh =
-            state.tables.fresh_hour_count() + state.flushing.as_ref().map_or(0, |sent| sent.history.hours.len());
+            state.tables.fresh_hour_count() + state.flushing.as_ref().map_or(0, |sent| sent.rollups.hours.len());
         let new_rows = (fresh as u64 + frame_bytes / 4) * Rollups::HOUR_ROW_BYTES;
         let new_rows = new_rows + state.tables.fresh_alerts.len() as u64 * Rollups::ALERT_ROW_BYTES;
         let table_bytes = volume.allocated_bytes(TableFile::NAME);

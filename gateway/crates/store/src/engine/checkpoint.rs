@@ -46,11 +46,11 @@ impl Maintenance {
         let old = state.retention.cutoff;
         drop(state);
         // The rows of a large import outlast its own reservation, and the next import should wait for them.
-        let hours = &checkpoint.history.hours;
+        let hours = &checkpoint.rollups.hours;
         let is_large = hours.len() > 2 * self.budget.limits.fresh_hours_max;
         let _memory = is_large.then(|| self.shared_state.memory.charge(Purpose::Imports, hours.memory_bytes() as _));
 
-        let cutoff = self.floors_for(&checkpoint.history, old)?;
+        let cutoff = self.floors_for(&checkpoint.rollups, old)?;
         if cutoff != old {
             // The base is told first, so that a rebuild drops the same rows.
             self.rebase(0, cutoff)?;

@@ -142,7 +142,7 @@ impl Maintenance {
         let mut scanner = Scanner::new(volume);
         while base.tables.offset < up_to {
             base.tables.replay(&mut scanner, &parts, up_to)?;
-            base.set_history_aside(&cutoff);
+            base.collect_rollups(&cutoff);
         }
         drop(scanner);
         self.mend(&mut base);
@@ -229,14 +229,14 @@ impl Maintenance {
     /// Takes the rows of an archive that are still kept back into the base, unless all are, or it is damaged.
     fn dissolve(&self, base: &mut Base, name: Name) -> io::Result<Option<Name>> {
         let Ok(mut archive) = Base::read_archive(&self.shared_state.volume, name)? else { return Ok(None) };
-        let rows = archive.history.hours.len();
-        archive.history.cut(&base.cutoff);
+        let rows = archive.rollups.hours.len();
+        archive.rollups.cut(&base.cutoff);
         // A new archive at the same offset could take the name of this one while the stored base still needs it.
         let is_at_base = matches!(name, Name::Hours(offset, _) if offset == base.tables.offset);
-        if archive.history.hours.len() == rows || is_at_base {
+        if archive.rollups.hours.len() == rows || is_at_base {
             return Ok(None);
         }
-        base.history.merge(archive.history);
+        base.rollups.merge(archive.rollups);
         base.archives.retain(|kept| *kept != name);
         Ok(Some(name))
     }
@@ -259,7 +259,7 @@ impl Maintenance {
         let definitions = state.tables.definitions.values().filter(|(_, definition)| definition.kind == Pin::KIND);
         let pins: Vec<Pin> =
             definitions.filter_map(|(_, pin)| serde_json::from_value(pin.body.clone()?).ok()).collect();
-        let mut kept = state.waves.kept.clone();
+        let mut kept = state.waves.pinned.clone();
         drop(state);
 
         if !pins.is_empty() && kept.iter().all(|file| file.number != number) {
@@ -281,7 +281,7 @@ impl Maintenance {
         }
         let mut state = shared_state.write().ok_or_else(closed)?;
         state.waves.files.remove(&number);
-        state.waves.kept = kept;
+        state.waves.pinned = kept;
         drop(state);
         doomed.iter().try_for_each(|name| volume.remove(&name.to_string()))
     }

@@ -259,10 +259,10 @@ fn wave_files(names: &[Name], mut last: Offset) -> WaveFiles {
             Name::Waves(number) if number < last => {
                 waves.files.extend([(number, std::mem::replace(&mut last, number))])
             }
-            Name::PinnedFile(number) => waves.kept.push(Arc::new(PinnedFile::new(number))),
+            Name::PinnedFile(number) => waves.pinned.push(Arc::new(PinnedFile::new(number))),
             _ => {}
         }
     }
-    waves.kept.reverse();
+    waves.pinned.reverse();
     waves
 }

@@ -114,7 +114,7 @@ impl Maintenance {
         for &name in &retention.archives {
             if matches!(name, Name::Hours(_, newest) if wanted.iter().any(|hours| hours.start <= newest as i32)) {
                 match Base::read_archive(&shared_state.volume, name)? {
-                    Ok(archive) => self.restore(&archive.history.hours, &old, &mut new)?,
+                    Ok(archive) => self.restore(&archive.rollups.hours, &old, &mut new)?,
                     Err(_) => tracing::error!(file = %name, "an archive is damaged: its hourly rows are not restored"),
                 }
             }
@@ -153,12 +153,12 @@ impl Maintenance {
     /// Stores those of `parts` that `old` has dropped. If they overflow the share, the new floor rises towards the old.
     fn restore(&mut self, parts: &PackedHours, old: &RetentionCutoff, new: &mut RetentionCutoff) -> io::Result<()> {
         let mut piece = Checkpoint::default();
-        piece.history.hours = parts.filtered(|hour| new.keeps(hour) && !old.keeps(hour));
-        if piece.history.hours.is_empty() {
+        piece.rollups.hours = parts.filtered(|hour| new.keeps(hour) && !old.keeps(hour));
+        if piece.rollups.hours.is_empty() {
             return Ok(());
         }
         // Readers still rely on every hour that the old floors keep.
-        new.hour = self.floors_for(&piece.history, *new)?.hour.min(old.hour);
+        new.hour = self.floors_for(&piece.rollups, *new)?.hour.min(old.hour);
         let file = self.shared_state.read().ok_or_else(closed)?.file.clone();
         file.write(&piece, new).map_err(|error| self.shared_state.report(error))
     }

@@ -91,11 +91,11 @@ fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>)
     };
     for &name in &base.archives {
         match Base::read_archive(&volume, name)? {
-            Ok(archive) => hourly_count += counted(archive.history),
+            Ok(archive) => hourly_count += counted(archive.rollups),
             Err(_) => verdict.problems.push(format!("{name} is damaged or missing")),
         }
     }
-    hourly_count += counted(base.whole().history);
+    hourly_count += counted(base.whole().rollups);
 
     let (mut tables, parts) = (base.tables, survey.parts);
     let (first, last, mut scanner, mut samples) =
@@ -127,7 +127,7 @@ fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>)
                 Body::Change(_) => {}
             }
         })?;
-        hourly_count += counted(tables.take_history());
+        hourly_count += counted(tables.take_rollups());
         for block in blocks {
             verdict.waveform_blocks += 1;
             if samples.read(Name::Waves(block.location.file), &block)? == StoredSamples::Damaged {

@@ -43,7 +43,7 @@ impl Reader {
         answer.add_gaps(state.gaps(), Span::ALL);
         let stored = state.file.snapshot().map_err(|error| self.shared_state.report(error))?;
         let flushing = state.flushing.iter().filter(|checkpoint| checkpoint.offset > stored.offset);
-        let fresh = flushing.flat_map(|checkpoint| &checkpoint.history.alerts).chain(&state.tables.fresh_alerts);
+        let fresh = flushing.flat_map(|checkpoint| &checkpoint.rollups.alerts).chain(&state.tables.fresh_alerts);
         let fresh: Vec<_> = fresh.filter(|(offset, _)| *offset > cutoff.alerts_offset).cloned().collect();
         // An alert that is still open is kept even when its history is not.
         let ancient = state.tables.open_alerts.values().filter(|(offset, _)| *offset <= cutoff.alerts_offset);

@@ -6,7 +6,7 @@ use millrace_derive::rules::RuleSettings;
 use millrace_derive::{Backtest, Settings};
 use millrace_model::{Alert, Kind, Kinds, Span, Time};
 
-use super::view::parts_within;
+use super::read_snapshot::parts_within;
 use super::{Answer, EventQuery, Queried, QueryError, Reader};
 
 const ALERTS_MAX: usize = 100_000;
@@ -31,17 +31,17 @@ impl Reader {
         let mut backtest = Backtest::new(settings, max_future, query.span, catalog).acknowledging(query.acknowledge);
 
         let (selector, kinds) = (backtest.inputs(), Kinds::of(&[Kind::Reading, Kind::Tombstone]));
-        let view = self.view(&selector)?;
+        let snapshot = self.read_snapshot(&selector)?;
         let first =
-            parts_within(&view.parts, query.span).first().map(|(part, _)| part.outline(|outline| outline.after));
-        let (mut reached, mut answer) = (first.unwrap_or(view.offset), view.answer(Vec::new(), query.span));
+            parts_within(&snapshot.parts, query.span).first().map(|(part, _)| part.outline(|outline| outline.after));
+        let (mut reached, mut answer) = (first.unwrap_or(snapshot.offset), snapshot.answer(Vec::new(), query.span));
         let wanted = EventQuery { kinds, selector, limit: EVENTS_PER_READ };
-        while reached < view.offset {
+        while reached < snapshot.offset {
             if abandoned() {
                 return Err(QueryError::Unavailable("the backtest was abandoned".to_owned()));
             }
             let events = self.read(reached, &wanted)?;
-            for event in events.rows.iter().map(|row| &row.event).filter(|event| event.offset <= view.offset) {
+            for event in events.rows.iter().map(|row| &row.event).filter(|event| event.offset <= snapshot.offset) {
                 backtest.event(event);
             }
             if backtest.alert_count() > ALERTS_MAX {

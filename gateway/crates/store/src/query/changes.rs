@@ -48,8 +48,8 @@ impl Visitor<Reading> for TouchedHours<'_> {
         offset > self.offsets.0 && offset <= self.offsets.1 && self.span.contains(time)
     }
 
-    fn visit(&mut self, points: &[Reading]) {
-        let good = points.iter().filter(|reading| !reading.quality.is_bad());
+    fn visit(&mut self, readings: &[Reading]) {
+        let good = readings.iter().filter(|reading| !reading.quality.is_bad());
         self.rows.extend(good.map(|reading| ((reading.time.hour(), self.sensor), None)));
     }
 }
@@ -112,14 +112,14 @@ impl Reader {
             touched.sort_by_key(|row| row.info.id);
             let (hours, ids) = (hours_within(&state, span), touched.iter().map(|row| row.info.id).collect::<Vec<_>>());
             let table = self.hourly_table(&state, |(_, sensor)| ids.binary_search(sensor).is_ok())?;
-            let mut view = self.view_of(&state, touched);
+            let mut snapshot = self.read_snapshot_of(&state, touched);
             drop(state);
 
             let span = Span::between(Some(Time::from_hour(*hours.start())), Some(Time::from_hour(hours.end() + 1)));
-            let (mut rows, offsets) = (BTreeMap::new(), (since, view.offset));
-            for part in view.parts.iter().filter(|part| part.outline(|outline| outline.last > since)) {
+            let (mut rows, offsets) = (BTreeMap::new(), (since, snapshot.offset));
+            for part in snapshot.parts.iter().filter(|part| part.outline(|outline| outline.last > since)) {
                 for &sensor in &ids {
-                    view.scanner.scan(part, sensor, &mut TouchedHours { sensor, offsets, span, rows: &mut rows })?;
+                    snapshot.scanner.scan(part, sensor, &mut TouchedHours { sensor, offsets, span, rows: &mut rows })?;
                 }
             }
             if let Some((first, last)) = rows.keys().next().zip(rows.keys().next_back()).map(|(a, b)| (a.0, b.0)) {
@@ -133,10 +133,10 @@ impl Reader {
                 })?;
             }
             let changes = rows.into_iter().filter_map(|((hour, id), row)| {
-                let row = HourlyRow::new(view.sensors[ids.binary_search(&id).ok()?].0.name.clone(), hour, &row?);
+                let row = HourlyRow::new(snapshot.sensors[ids.binary_search(&id).ok()?].0.name.clone(), hour, &row?);
                 Some(Change { key: (row.sensor.clone(), row.hour), row: Some(row) })
             });
-            Ok(Changes { offset: view.offset, changes: changes.collect() })
+            Ok(Changes { offset: snapshot.offset, changes: changes.collect() })
         })
     }
 }

@@ -59,7 +59,7 @@ impl Reader {
     pub(super) fn hourly_table(&self, state: &State, wants: impl Fn(&HourKey) -> bool) -> Queried<HourlyTable> {
         let stored = state.file.snapshot().map_err(|error| self.shared_state.report(error))?;
         let flushing = state.flushing.iter().filter(|checkpoint| checkpoint.offset > stored.offset);
-        let flushing = flushing.map(|checkpoint| &checkpoint.history.hours);
+        let flushing = flushing.map(|checkpoint| &checkpoint.rollups.hours);
         let packed = flushing.chain(state.tables.fresh_hours.packed()).cloned().collect();
         let fresh = state.tables.fresh_hours.unpacked().filter(|(key, _)| wants(key)).collect();
         Ok(HourlyTable { stored, fresh, packed, cutoff: state.retention.cutoff })

@@ -7,7 +7,7 @@ mod alerts;
 mod backtest;
 mod changes;
 mod events;
-mod history;
+mod readings;
 mod hourly;
 mod paging;
 mod rows;
@@ -15,7 +15,7 @@ mod selection;
 mod snapshot;
 mod stretches;
 mod thinning;
-mod view;
+mod read_snapshot;
 mod waveform;
 mod window;
 
@@ -32,7 +32,7 @@ pub use paging::Page;
 use parking_lot::MappedRwLockReadGuard;
 pub use rows::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 pub use stretches::Stretch;
-pub(crate) use view::ReadSnapshot;
+pub(crate) use read_snapshot::ReadSnapshot;
 pub use window::PastWindow;
 
 use crate::tables::{SensorRow, SharedState, State};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use millrace_model::{Body, Kind, Kinds, Offset, Reading, Selector, SensorId, Span, Time};
 
-use super::view::{ReadSnapshot, parts_within};
+use super::read_snapshot::{ReadSnapshot, parts_within};
 use super::{Answer, Queried, QueryError, Reader, ReadingRow};
 use crate::stream::{Extent, Outline, Part, Parts, Scanner, Visitor};
 use crate::tables::{Retention, SensorRow};
@@ -86,9 +86,9 @@ impl Visitor<Reading> for Search {
         time <= self.at && offset <= self.up_to && offset > self.hidden_up_to
     }
 
-    fn visit(&mut self, points: &[Reading]) {
+    fn visit(&mut self, readings: &[Reading]) {
         if let Some(top) =
-            points.iter().max_by_key(|reading| reading.time).filter(|top| self.beats(top.time, top.offset))
+            readings.iter().max_by_key(|reading| reading.time).filter(|top| self.beats(top.time, top.offset))
         {
             self.best = Some(*top);
         }
@@ -123,8 +123,8 @@ impl Visitor<Reading> for Rivals {
         offset > self.after && offset <= self.up_to && self.times.contains(time)
     }
 
-    fn visit(&mut self, points: &[Reading]) {
-        self.found |= !points.is_empty();
+    fn visit(&mut self, readings: &[Reading]) {
+        self.found |= !readings.is_empty();
     }
 }
 
@@ -144,17 +144,17 @@ impl Reader {
             }
             let rows = selection.rows(&state.tables);
             let mut searches: Vec<_> = rows.iter().map(|row| Search::new(row, &state.retention, at, up_to)).collect();
-            let (mut view, max_future, known_gaps) =
-                (self.view_of(&state, rows), state.tables.max_future, state.gaps());
+            let (mut snapshot, max_future, known_gaps) =
+                (self.read_snapshot_of(&state, rows), state.tables.max_future, state.gaps());
             drop(state);
 
-            view.offset = up_to;
-            view.search(&mut searches, at)?;
-            view.refold_after_clock_jumps(&mut searches, max_future)?;
+            snapshot.offset = up_to;
+            snapshot.search(&mut searches, at)?;
+            snapshot.refold_after_clock_jumps(&mut searches, max_future)?;
 
-            let (mut answer, mut unknown) = (Answer::at(view.stream_id, up_to, Vec::new()), Vec::new());
+            let (mut answer, mut unknown) = (Answer::at(snapshot.stream_id, up_to, Vec::new()), Vec::new());
             let mut oldest = at;
-            for (search, (sensor, _)) in searches.iter().zip(&view.sensors) {
+            for (search, (sensor, _)) in searches.iter().zip(&snapshot.sensors) {
                 oldest = oldest.min(search.best.map_or(Time::MIN, |best| best.time));
                 match search.best {
                     _ if search.is_unknown() => unknown.push(sensor.name.clone()),
@@ -163,10 +163,10 @@ impl Reader {
                 }
             }
             if !unknown.is_empty() {
-                answer.complete_from = view.complete_from(Span::ALL);
+                answer.complete_from = snapshot.complete_from(Span::ALL);
             }
             answer.unknown = Some(unknown);
-            answer.add_gaps([known_gaps, view.gaps()].concat(), Span { min: oldest, max: at });
+            answer.add_gaps([known_gaps, snapshot.gaps()].concat(), Span { min: oldest, max: at });
             Ok(answer)
         })
     }

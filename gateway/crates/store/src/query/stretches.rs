@@ -13,7 +13,7 @@ use crate::stream::{Extent, Part, Scanner, Visitor};
 use crate::tables::{Base, Hourly, SensorRow, Tables};
 
 /// A run ends with the column that makes it this long.
-const RUN_POINTS: usize = 4096;
+const RUN_READINGS: usize = 4096;
 const CHANGELOGS: [Kind; 4] = [Kind::Sensor, Kind::Tombstone, Kind::Alert, Kind::Definition];
 
 /// How far one read went.
@@ -28,13 +28,13 @@ struct Run {
     span: Span,
     after: Offset,
     up_to: Offset,
-    points: Vec<Reading>,
+    readings: Vec<Reading>,
 }
 
 impl Visitor<Reading> for Run {
     fn wants(&mut self, extent: &Extent) -> bool {
         let within = extent.last > self.after && extent.first <= self.up_to && extent.times.overlaps(self.span);
-        within && self.points.len() < RUN_POINTS
+        within && self.readings.len() < RUN_READINGS
     }
 
     #[inline]
@@ -42,8 +42,8 @@ impl Visitor<Reading> for Run {
         offset > self.after && offset <= self.up_to && self.span.contains(time)
     }
 
-    fn visit(&mut self, points: &[Reading]) {
-        self.points.extend_from_slice(points);
+    fn visit(&mut self, readings: &[Reading]) {
+        self.readings.extend_from_slice(readings);
     }
 }
 
@@ -77,19 +77,19 @@ impl Reader {
         if let Some((part, (last, _))) = outlines.find(|(_, (last, facts))| *last > after && facts.times.overlaps(span))
         {
             reached = up_to.min(last);
-            let mut run = Run { span, after, up_to: reached, points: Vec::new() };
+            let mut run = Run { span, after, up_to: reached, readings: Vec::new() };
             'sensors: for sensor in &sensors {
                 run.after = after;
                 loop {
-                    run.points.clear();
+                    run.readings.clear();
                     if let Err(error) = scanner.scan(part, sensor.id, &mut run) {
                         return Err(if visited { error.into() } else { self.overtaken(after, error) });
                     }
-                    let Some(newest) = run.points.last() else { break };
+                    let Some(newest) = run.readings.last() else { break };
                     (run.after, visited) = (newest.offset, true);
-                    if visit(sensor, &run.points).is_break() {
+                    if visit(sensor, &run.readings).is_break() {
                         break 'sensors;
-                    } else if run.points.len() < RUN_POINTS {
+                    } else if run.readings.len() < RUN_READINGS {
                         break;
                     }
                 }
@@ -213,17 +213,17 @@ impl Reader {
     /// The hour that holds `at`, over the readings up to then.
     pub fn hour_until(&self, selector: &Selector, at: Time) -> Queried<Answer<HourlyRow>> {
         self.retrying(|| {
-            let (mut view, mut hours) = (self.view(selector)?, BTreeMap::<usize, Hourly>::new());
+            let (mut snapshot, mut hours) = (self.read_snapshot(selector)?, BTreeMap::<usize, Hourly>::new());
             let span = Span { min: Time::from_hour(at.hour()), max: at };
-            view.scan(span, |sensor, points| {
-                for part in points.iter().filter_map(|reading| Some(Hourly::of(reading.time, reading.value()?))) {
+            snapshot.scan(span, |sensor, readings| {
+                for part in readings.iter().filter_map(|reading| Some(Hourly::of(reading.time, reading.value()?))) {
                     hours.entry(sensor).and_modify(|hour| hour.merge(&part)).or_insert(part);
                 }
                 ControlFlow::Continue(())
             })?;
             let row =
-                |(sensor, hour): (usize, Hourly)| HourlyRow::new(view.sensors[sensor].0.name.clone(), at.hour(), &hour);
-            Ok(view.answer(hours.into_iter().map(row).collect(), span))
+                |(sensor, hour): (usize, Hourly)| HourlyRow::new(snapshot.sensors[sensor].0.name.clone(), at.hour(), &hour);
+            Ok(snapshot.answer(hours.into_iter().map(row).collect(), span))
         })
     }
 }

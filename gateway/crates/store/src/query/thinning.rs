@@ -85,9 +85,9 @@ impl Thinner {
 impl Reader {
     /// The most memory that [`Reader::thinned`] will hold. From memory.
     pub fn thinned_bytes(&self, selector: &Selector, points: usize) -> Queried<usize> {
-        let view = self.view(selector)?;
-        let retained: u64 = view.parts.iter().map(|part| part.outline(|outline| outline.readings)).sum();
-        let asked = (view.sensors.len() as u64).saturating_mul(points as u64);
+        let snapshot = self.read_snapshot(selector)?;
+        let retained: u64 = snapshot.parts.iter().map(|part| part.outline(|outline| outline.readings)).sum();
+        let asked = (snapshot.sensors.len() as u64).saturating_mul(points as u64);
         let rows = asked.min(retained).min(ROWS_MAX as u64) as usize;
         let unfinished_rows = rows.min(points.max(GROUP_ROWS));
         Ok(rows * size_of::<ReadingRow>() + unfinished_rows * THINNER_BYTES_PER_ROW)
@@ -96,15 +96,15 @@ impl Reader {
     /// About `points` readings for each sensor.
     pub fn thinned(&self, selector: &Selector, span: Span, points: usize) -> Queried<Answer<ReadingRow>> {
         self.retrying(|| {
-            let mut view = self.view(selector)?;
-            let sensors = std::mem::take(&mut view.sensors);
+            let mut snapshot = self.read_snapshot(selector)?;
+            let sensors = std::mem::take(&mut snapshot.sensors);
             let mut rows = Vec::new();
             for group in sensors.chunks((GROUP_ROWS / points.max(1)).clamp(1, GROUP_SENSORS_MAX)) {
-                view.sensors = group.to_vec();
-                view.thin(span, points, &mut rows)?;
+                snapshot.sensors = group.to_vec();
+                snapshot.thin(span, points, &mut rows)?;
             }
-            view.sensors = sensors;
-            Ok(view.answer(rows, span))
+            snapshot.sensors = sensors;
+            Ok(snapshot.answer(rows, span))
         })
     }
 }

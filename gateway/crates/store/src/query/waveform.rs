@@ -17,11 +17,11 @@ impl Reader {
         self.retrying(|| {
             let selection = self.select(selector)?;
             let state = self.state()?;
-            let mut view = self.view_of(&state, selection.rows(&state.tables));
-            let kept: Vec<_> = state.waves.kept.iter().filter(|kept| kept.may_overlap(span)).cloned().collect();
+            let mut snapshot = self.read_snapshot_of(&state, selection.rows(&state.tables));
+            let kept: Vec<_> = state.waves.pinned.iter().filter(|kept| kept.may_overlap(span)).cloned().collect();
             drop(state);
 
-            let ids: Vec<SensorId> = view.sensors.iter().map(|(sensor, _)| sensor.id).collect();
+            let ids: Vec<SensorId> = snapshot.sensors.iter().map(|(sensor, _)| sensor.id).collect();
             let mut pinned: HashMap<SensorId, BTreeMap<u64, WaveBlock>> =
                 ids.iter().map(|id| (*id, BTreeMap::new())).collect();
             for file in &kept {
@@ -31,20 +31,20 @@ impl Reader {
                     }
                 }
             }
-            let found = view.page::<WaveBlock>(span, page, |index, first| {
+            let found = snapshot.page::<WaveBlock>(span, page, |index, first| {
                 let blocks = pinned[&ids[index]].values().filter(|block| first.keeps(block.offset, block.time));
                 let blocks: Vec<WaveBlock> = blocks.copied().collect();
                 first.visit(&blocks);
             })?;
 
-            let mut answer = view.answer(Vec::new(), span);
+            let mut answer = snapshot.answer(Vec::new(), span);
             for file in kept.iter().filter(|file| self.shared_state.volume.is_given_up(&file.name().to_string())) {
                 // Its index may be what cannot be read, so nothing tells which blocks are missing.
-                Gap::new(file.number + 1, view.offset, Span::ALL).add_to(&mut answer.gaps);
+                Gap::new(file.number + 1, snapshot.offset, Span::ALL).add_to(&mut answer.gaps);
             }
             let (mut files, mut samples_held, mut limit) = (WaveReader::new(&self.shared_state.volume), 0, page.limit);
             for (index, block) in found {
-                let sensor = view.sensors[index].0.clone();
+                let sensor = snapshot.sensors[index].0.clone();
                 if answer.rows.len() == limit || samples_held >= PAGE_SAMPLES_MAX {
                     limit = answer.rows.len();
                     answer.rows.push(WaveformRow { sensor, block, samples: None });

@@ -55,7 +55,7 @@ pub(super) fn get_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Tim
 #[derive(Clone, Debug)]
 pub struct Head {
     pub outline: Outline,
-    pub(super) points: BySensor<Reading>,
+    pub(super) readings: BySensor<Reading>,
     pub(super) blocks: BySensor<WaveBlock>,
     pub(super) changes: Runs,
     pub(super) messages: Runs,
@@ -64,15 +64,15 @@ pub struct Head {
 
 impl Head {
     pub fn new(after: Offset) -> Head {
-        let (points, blocks, (changes, messages)) = (BySensor::new(), BySensor::new(), Default::default());
-        Head { outline: Outline::new(after), points, blocks, changes, messages, arrived: Time(0) }
+        let (readings, blocks, (changes, messages)) = (BySensor::new(), BySensor::new(), Default::default());
+        Head { outline: Outline::new(after), readings, blocks, changes, messages, arrived: Time(0) }
     }
 
     #[inline(always)]
     pub fn push(&mut self, event: &Event) {
         match &event.body {
             Body::Reading(sensor, reading) => {
-                self.points.push(*sensor, reading);
+                self.readings.push(*sensor, reading);
                 self.outline.facts.include(reading);
                 self.outline.readings += 1;
             }

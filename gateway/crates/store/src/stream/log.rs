@@ -135,7 +135,7 @@ pub(super) struct Tail<'a> {
 }
 
 /// Visits every sound frame of the log that begins after `after`, stepping over what is not.
-pub(super) fn sound_frames(file: &[u8], after: Offset, mut visit: impl FnMut(Frame)) -> Tail<'_> {
+pub(super) fn valid_frames(file: &[u8], after: Offset, mut visit: impl FnMut(Frame)) -> Tail<'_> {
     let mut position = HEADER_BYTES.min(file.len());
     let mut end = position;
     let mut is_recycled = false;
@@ -214,7 +214,7 @@ mod tests {
             let written = write_log(&volume, after, (0..count).map(|_| sizes[random.usize(..sizes.len())]));
             let mut found = Vec::new();
             let bytes = bytes_of(&volume, after);
-            let tail = sound_frames(&bytes, after, |frame| found.push(frame));
+            let tail = valid_frames(&bytes, after, |frame| found.push(frame));
             assert!(found == written, "after {after}");
             assert_eq!(tail.torn.len(), 0, "after {after}");
             Log::recycle(&volume, after).unwrap();
@@ -228,10 +228,10 @@ mod tests {
         for (after, count) in [(0, 30), (30, 5), (35, 6)] {
             write_log(&volume, after, vec![1500; count]);
             let mut bytes = bytes_of(&volume, after);
-            let end = sound_frames(&bytes, after, drop).position;
+            let end = valid_frames(&bytes, after, drop).position;
             bytes[end - 100] ^= 1;
             let mut found = 0;
-            let tail = sound_frames(&bytes, after, |_| found += 1);
+            let tail = valid_frames(&bytes, after, |_| found += 1);
             assert_eq!((found, tail.torn.len()), (count - 1, 1524), "after {after}");
             Log::recycle(&volume, after).unwrap();
         }

@@ -22,7 +22,7 @@ use parking_lot::RwLock;
 
 use super::files::Name;
 use super::head::Head;
-use super::log::sound_frames;
+use super::log::valid_frames;
 use super::parts::Parts;
 use super::segment::Segment;
 use super::waves::cut_uncommitted;
@@ -121,7 +121,7 @@ impl Survey {
         let (log, mut head) = (Name::Log(after), Head::new(after));
         let file = volume.open(&log.to_string())?;
         let Salvaged { bytes, unreadable_up_to } = file.salvage(0, file.size()?)?;
-        let tail = sound_frames(&bytes, after, |frame| {
+        let tail = valid_frames(&bytes, after, |frame| {
             if frame.after >= head.outline.last && frame.last <= up_to.min(next.unwrap_or(Offset::MAX)) {
                 if frame.after > head.outline.last {
                     head.lose(frame.after);

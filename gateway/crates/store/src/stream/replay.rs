@@ -94,8 +94,8 @@ impl Visitor<Reading> for Stretch<'_> {
         self.touches(offset, offset)
     }
 
-    fn visit(&mut self, points: &[Reading]) {
-        for reading in points {
+    fn visit(&mut self, readings: &[Reading]) {
+        for reading in readings {
             let (Reading { time, raw, quality, .. }, sensor) = (*reading, self.sensor);
             match reading.claimed {
                 None => {
@@ -157,7 +157,7 @@ impl Scanner {
 
     fn gather_head(&mut self, head: &Head, stretch: &mut Stretch<'_>) -> Decoded<()> {
         if stretch.kinds.overlaps(Kinds::FACTS) {
-            for sensor in 0..head.points.sensors().max(head.blocks.sensors()) {
+            for sensor in 0..head.readings.sensors().max(head.blocks.sensors()) {
                 stretch.sensor = SensorId(sensor as u32);
                 if (stretch.selects)(stretch.sensor) {
                     self.scan_series::<Reading, _>(head, sensor, stretch);

@@ -10,7 +10,7 @@ use super::entry::Entry;
 use super::head::Head;
 use super::outline::Extent;
 use super::parts::Part;
-use super::segment::{Columns, IndexEntry, Section, Segment, get_page};
+use super::segment::{ColumnBlock, IndexEntry, Section, Segment, get_page};
 use super::series::BySensor;
 use crate::disk::{Handle, Volume};
 
@@ -87,11 +87,11 @@ impl Scanned for Reading {
     const WAVEFORM: bool = false;
 
     fn series(head: &Head) -> &BySensor<Reading> {
-        &head.points
+        &head.readings
     }
 
     fn buffer(scanner: &mut Scanner) -> &mut Vec<Reading> {
-        &mut scanner.points
+        &mut scanner.readings
     }
 
     fn read(
@@ -144,9 +144,9 @@ pub struct Scanner {
     volume: Volume,
     file: Option<(Offset, Arc<Handle>)>,
     pages: Vec<((Offset, usize), Page)>,
-    block: Columns,
+    block: ColumnBlock,
     loaded: Option<(Offset, Section)>,
-    points: Vec<Reading>,
+    readings: Vec<Reading>,
     blocks: Vec<WaveBlock>,
     /// The damage that this reader has met.
     pub gaps: Vec<Gap>,
@@ -154,8 +154,8 @@ pub struct Scanner {
 
 impl Scanner {
     pub fn new(volume: &Volume) -> Scanner {
-        let (pages, block, points, blocks, gaps) = Default::default();
-        Scanner { volume: volume.clone(), file: None, pages, block, loaded: None, points, blocks, gaps }
+        let (pages, block, readings, blocks, gaps) = Default::default();
+        Scanner { volume: volume.clone(), file: None, pages, block, loaded: None, readings, blocks, gaps }
     }
 
     /// Closes its file, so that a long-lived scanner does not hold an evicted segment's room.

@@ -12,7 +12,7 @@ use millrace_model::{Gap, Offset, Reading, SensorMap, Span};
 use super::coverage::Coverage;
 use super::cutoff::RetentionCutoff;
 use super::fold::{Checkpoint, Tables};
-use super::history::Rollups;
+use super::rollups::Rollups;
 use crate::disk::Volume;
 use crate::stream::files::{Name, read_doubled, write_doubled};
 
@@ -42,7 +42,7 @@ pub struct Base {
     pub cutoff: RetentionCutoff,
     pub archives: Vec<Name>,
     /// What has not yet moved to an archive.
-    pub history: Rollups,
+    pub rollups: Rollups,
 }
 
 impl Base {
@@ -52,7 +52,7 @@ impl Base {
             tables: Tables::new(max_future),
             cutoff: RetentionCutoff::default(),
             archives: Vec::new(),
-            history: Rollups::default(),
+            rollups: Rollups::default(),
         }
     }
 
@@ -65,28 +65,28 @@ impl Base {
             input.list(|input| tables.load_standing(input.varint()?, Input(input.blob()?)))?;
             let mut cutoff = RetentionCutoff::get(input)?;
             let archives = input.list(|input| Name::parse(input.text()?).ok_or(Corrupt))?;
-            let history = Rollups::get(input)?;
+            let rollups = Rollups::get(input)?;
             cutoff.get_extension(input)?;
-            Ok(Base { tables, cutoff, archives, history })
+            Ok(Base { tables, cutoff, archives, rollups })
         }))
     }
 
     /// Keeps the memory that a long fold takes in bounds, by dropping what is below the floors as it goes.
-    pub fn set_history_aside(&mut self, cutoff: &RetentionCutoff) {
-        self.history.merge(self.tables.take_history());
-        self.history.cut(cutoff);
+    pub fn collect_rollups(&mut self, cutoff: &RetentionCutoff) {
+        self.rollups.merge(self.tables.take_rollups());
+        self.rollups.cut(cutoff);
     }
 
     /// Everything in it, as the first checkpoint of a rebuild.
     pub fn whole(&mut self) -> Checkpoint {
         self.tables.checkpointed = 0;
-        self.set_history_aside(&self.cutoff.clone());
-        Checkpoint { history: std::mem::take(&mut self.history), superseded: Vec::new(), ..self.tables.checkpoint() }
+        self.collect_rollups(&self.cutoff.clone());
+        Checkpoint { rollups: std::mem::take(&mut self.rollups), superseded: Vec::new(), ..self.tables.checkpoint() }
     }
 
     /// Stores it. History beyond `inline_bytes_max` moves to an archive, and archives below the floors go.
     pub fn save(mut self, volume: &Volume, inline_bytes_max: u64) -> io::Result<Retention> {
-        let Checkpoint { offset, progress, sensors, standing, mut history, .. } = self.whole();
+        let Checkpoint { offset, progress, sensors, standing, mut rollups, .. } = self.whole();
         // A name is never used twice, so the stored base's archives stay whole until this one replaces it.
         let unarchived =
             !self.archives.iter().any(|name| matches!(name, Name::Hours(at, _) | Name::Alerts(at) if *at == offset));
@@ -96,17 +96,17 @@ impl Base {
             self.archives.push(name);
             write_doubled(volume, name, &bytes)
         };
-        if unarchived && history.hours.len() as u64 * Rollups::HOUR_ROW_BYTES > inline_bytes_max {
-            let newest = history.hours.newest_hour().map_or(0, |hour| hour.max(0) as u64);
+        if unarchived && rollups.hours.len() as u64 * Rollups::HOUR_ROW_BYTES > inline_bytes_max {
+            let newest = rollups.hours.newest_hour().map_or(0, |hour| hour.max(0) as u64);
             archive(
                 Name::Hours(offset, newest),
-                Rollups { hours: std::mem::take(&mut history.hours), alerts: Vec::new() },
+                Rollups { hours: std::mem::take(&mut rollups.hours), alerts: Vec::new() },
             )?;
         }
-        if unarchived && history.alerts.len() as u64 * Rollups::ALERT_ROW_BYTES > inline_bytes_max {
+        if unarchived && rollups.alerts.len() as u64 * Rollups::ALERT_ROW_BYTES > inline_bytes_max {
             archive(
                 Name::Alerts(offset),
-                Rollups { alerts: std::mem::take(&mut history.alerts), ..Rollups::default() },
+                Rollups { alerts: std::mem::take(&mut rollups.alerts), ..Rollups::default() },
             )?;
         }
         let cutoff = self.cutoff;
@@ -130,7 +130,7 @@ impl Base {
         cutoff.put(&mut out);
         out.count(self.archives.len());
         self.archives.iter().for_each(|name| out.blob(name.to_string().as_bytes()));
-        history.put(&mut out);
+        rollups.put(&mut out);
         cutoff.put_extension(&mut out);
         write_doubled(volume, Name::Base, &out)?;
         spent.iter().try_for_each(|name| volume.remove(&name.to_string()))?;
@@ -154,7 +154,7 @@ impl Base {
 
     /// An archive's history, as a checkpoint that holds nothing else.
     pub fn read_archive(volume: &Volume, name: Name) -> io::Result<Decoded<Checkpoint>> {
-        let history = read_doubled(volume, name)?.and_then(|bytes| Rollups::get(&mut Input(&bytes)));
-        Ok(history.map(|history| Checkpoint { history, ..Checkpoint::default() }))
+        let rollups = read_doubled(volume, name)?.and_then(|bytes| Rollups::get(&mut Input(&bytes)));
+        Ok(rollups.map(|rollups| Checkpoint { rollups, ..Checkpoint::default() }))
     }
 }

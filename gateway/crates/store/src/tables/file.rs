@@ -13,7 +13,7 @@ use super::backend::{Revoker, open_database};
 use super::cutoff::RetentionCutoff;
 use super::error::{Stored, guarded};
 use super::fold::{Checkpoint, Tables};
-use super::history::Rollups;
+use super::rollups::Rollups;
 use super::hour_tables::{HourReader, HourWriter};
 use super::hourly::{HourKey, Hourly};
 use crate::disk::Volume;
@@ -153,8 +153,8 @@ impl TableFile {
 
                 let mut table = write.open_table(META)?;
                 let mut meta = Meta::read(&table)?.unwrap_or_default();
-                let hours = write_hours(HourWriter::open(&write)?, &mut table, &checkpoint.history, cutoff)?;
-                let alerts = write_alerts(&mut write.open_table(ALERTS)?, &checkpoint.history, cutoff)?;
+                let hours = write_hours(HourWriter::open(&write)?, &mut table, &checkpoint.rollups, cutoff)?;
+                let alerts = write_alerts(&mut write.open_table(ALERTS)?, &checkpoint.rollups, cutoff)?;
                 meta.hour_bytes = meta.hour_bytes.saturating_add_signed(hours);
                 meta.alert_bytes = meta.alert_bytes.saturating_add_signed(alerts);
                 // History alone, as a rebuild loads it from the base's archives, does not make the file usable yet.
@@ -190,7 +190,7 @@ impl TableFile {
 fn write_hours(
     mut hours: HourWriter<'_>,
     meta: &mut Table<'_, u64, Bytes>,
-    history: &Rollups,
+    rollups: &Rollups,
     cutoff: &RetentionCutoff,
 ) -> Stored<i64> {
     let mut dropped = Vec::new();
@@ -206,13 +206,13 @@ fn write_hours(
         hours.cut(cutoff)?;
         insert(meta, DROPPED_HOURS_KEY, |out| out.raw(&dropped))?;
     }
-    hours.add(&history.hours, cutoff)?;
+    hours.add(&rollups.hours, cutoff)?;
     Ok(hours.growth())
 }
 
-fn write_alerts(table: &mut Table<'_, u64, Bytes>, history: &Rollups, cutoff: &RetentionCutoff) -> Stored<i64> {
+fn write_alerts(table: &mut Table<'_, u64, Bytes>, rollups: &Rollups, cutoff: &RetentionCutoff) -> Stored<i64> {
     let mut growth = -(remove_below(table, cutoff.alerts_offset + 1)? as i64);
-    for (offset, event) in history.alerts.iter().filter(|(offset, _)| *offset > cutoff.alerts_offset) {
+    for (offset, event) in rollups.alerts.iter().filter(|(offset, _)| *offset > cutoff.alerts_offset) {
         growth += insert(table, *offset, |out| {
             out.varint(event.alert.id);
             out.time(event.at, Time(0));

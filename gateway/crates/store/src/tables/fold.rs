@@ -12,7 +12,7 @@ use millrace_model::{
 };
 
 use super::fresh::FreshHours;
-use super::history::Rollups;
+use super::rollups::Rollups;
 use super::row::SensorRow;
 use crate::stream::{Parts, Scanner, get_change, put_change};
 
@@ -55,7 +55,7 @@ pub struct Checkpoint {
     pub(super) standing: Vec<(Offset, Vec<u8>)>,
     pub(super) superseded: Vec<Offset>,
     pub(super) purged: Vec<SensorId>,
-    pub history: Rollups,
+    pub rollups: Rollups,
 }
 
 impl Tables {
@@ -189,7 +189,7 @@ impl Tables {
         self.fresh_hours.count()
     }
 
-    pub fn take_history(&mut self) -> Rollups {
+    pub fn take_rollups(&mut self) -> Rollups {
         Rollups { hours: self.fresh_hours.take(), alerts: std::mem::take(&mut self.fresh_alerts) }
     }
 
@@ -201,7 +201,7 @@ impl Tables {
             bytes
         }
         let since = std::mem::replace(&mut self.checkpointed, self.offset);
-        let history = self.take_history();
+        let rollups = self.take_rollups();
         let sensors = self.sensors.iter().filter(|row| row.changed > since);
         let standing = self.standing().filter(|(offset, _)| *offset > since);
         Checkpoint {
@@ -215,7 +215,7 @@ impl Tables {
             standing: standing.map(|(offset, change)| (offset, encoded(|out| put_change(&change, out)))).collect(),
             superseded: std::mem::take(&mut self.superseded),
             purged: std::mem::take(&mut self.purged),
-            history,
+            rollups,
         }
     }
 

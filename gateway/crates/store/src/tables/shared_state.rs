@@ -25,7 +25,7 @@ pub struct WaveFiles {
     /// The file that the writer is filling, and how much of it is committed.
     pub active: Option<(Offset, u64)>,
     /// Oldest first.
-    pub kept: Vec<Arc<PinnedFile>>,
+    pub pinned: Vec<Arc<PinnedFile>>,
 }
 
 #[derive(Debug)]

@@ -23,9 +23,9 @@ fn ordered(bits: i64, magnitude_mask: i64) -> i64 {
 }
 
 /// Appends the values as integers of the first form that holds them all exactly, and gives that form.
-fn put_values(points: &[Reading], numbers: &mut Vec<i64>) -> u8 {
-    let (start, values) = (numbers.len(), || points.iter().map(|reading| reading.raw));
-    let mut places = decimal(points.first().map_or(0.0, |reading| reading.raw)).map(|(_, places)| places);
+fn put_values(readings: &[Reading], numbers: &mut Vec<i64>) -> u8 {
+    let (start, values) = (numbers.len(), || readings.iter().map(|reading| reading.raw));
+    let mut places = decimal(readings.first().map_or(0.0, |reading| reading.raw)).map(|(_, places)| places);
     while let Some(exponent) = places {
         let mut exact = true;
         numbers.extend(values().map(|value| scale(value, exponent)).map(|(whole, fits)| {
@@ -74,36 +74,36 @@ impl Column {
 
 /// A block being built, or one that has been read.
 #[derive(Debug, Default)]
-pub struct Columns {
+pub struct ColumnBlock {
     columns: Vec<Column>,
     runs: [Vec<i64>; 5],
     packers: [Packer; 5],
 }
 
-impl Columns {
-    pub fn points(&self) -> usize {
+impl ColumnBlock {
+    pub fn readings(&self) -> usize {
         self.runs[OFFSETS].len()
     }
 
     /// Adds a column, and returns its slot.
-    pub fn push(&mut self, points: &[Reading]) -> u32 {
-        let start = self.points();
+    pub fn push(&mut self, readings: &[Reading]) -> u32 {
+        let start = self.readings();
         let flaw = |reading: &Reading| i64::from(reading.quality.code()) << 1 | i64::from(reading.claimed.is_some());
-        let flawed = points.iter().any(|reading| flaw(reading) != 0);
+        let flawed = readings.iter().any(|reading| flaw(reading) != 0);
         let [offsets, times, values, flaws, claims] = &mut self.runs;
-        offsets.extend(points.iter().map(|reading| reading.offset as i64));
-        times.extend(points.iter().map(|reading| reading.time.0));
-        let form = put_values(points, values);
-        flaws.resize(start + points.len(), 0);
-        claims.resize(start + points.len(), 0);
+        offsets.extend(readings.iter().map(|reading| reading.offset as i64));
+        times.extend(readings.iter().map(|reading| reading.time.0));
+        let form = put_values(readings, values);
+        flaws.resize(start + readings.len(), 0);
+        claims.resize(start + readings.len(), 0);
         // What a reading lacks repeats its neighbour's, which costs next to nothing.
         let (mut value, mut claim) = (0, 0);
-        for (reading, at) in points.iter().zip(start..).take_while(|_| flawed) {
+        for (reading, at) in readings.iter().zip(start..).take_while(|_| flawed) {
             value = if reading.quality.is_bad() { value } else { values[at] };
             claim = reading.claimed.map_or(claim, |claimed| claimed.0);
             (values[at], flaws[at], claims[at]) = (value, flaw(reading), claim);
         }
-        let mut column = Column { start, count: points.len(), form, flawed, trends: Default::default() };
+        let mut column = Column { start, count: readings.len(), form, flawed, trends: Default::default() };
         for run in 0..column.runs() {
             column.trends[run] = Trend::extract(&mut self.runs[run][start..]);
         }
@@ -155,7 +155,7 @@ impl Columns {
         slot: u32,
         keeps: impl Fn(u64, Time) -> bool,
         only_last: bool,
-        points: &mut Vec<Reading>,
+        readings: &mut Vec<Reading>,
     ) -> Decoded<()> {
         let column = self.columns.get(slot as usize).ok_or(Corrupt)?;
         let run = |run: usize| &self.runs[run][column.start..][..column.count];
@@ -171,7 +171,7 @@ impl Columns {
                 reading.claimed = (flaw & 1 == 1).then(|| Time(run(CLAIMS)[index]));
                 reading.raw = reading.value().unwrap_or(0.0);
             }
-            points.push(reading);
+            readings.push(reading);
             Ok(())
         };
         if only_last { kept.next_back().map_or(Ok(()), add) } else { kept.try_for_each(&mut add) }
@@ -187,7 +187,7 @@ mod tests {
     fn column(random: &mut fastrand::Rng) -> Vec<Reading> {
         let (style, pace, flaws) = (random.u8(..6), random.u8(..3), random.bool());
         let mut offset = random.u64(..1 << 52);
-        let points = (0..random.i64(1..200)).map(|index| {
+        let readings = (0..random.i64(1..200)).map(|index| {
             offset += random.u64(1..50);
             let time = [index * Time::SECOND_NS, index * 1000 + random.i64(..) % 7, random.i64(..)][usize::from(pace)];
             let raw = match style {
@@ -209,16 +209,16 @@ mod tests {
                 _ => reading,
             }
         });
-        points.collect()
+        readings.collect()
     }
 
     #[test]
     fn any_columns_come_back_bit_for_bit() {
-        let (mut block, mut loaded) = (Columns::default(), Columns::default());
+        let (mut block, mut loaded) = (ColumnBlock::default(), ColumnBlock::default());
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
             let columns: Vec<_> = (0..random.usize(1..5)).map(|_| column(&mut random)).collect();
-            let slots: Vec<_> = columns.iter().map(|points| block.push(points)).collect();
+            let slots: Vec<_> = columns.iter().map(|readings| block.push(readings)).collect();
             let mut bytes = Vec::new();
             block.drain_into(&mut bytes);
             loaded.load(Input(&bytes)).unwrap();

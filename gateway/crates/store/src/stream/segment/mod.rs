@@ -16,7 +16,7 @@ use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(super) use columns::Columns;
+pub(super) use columns::ColumnBlock;
 pub(super) use index::{IndexEntry, get_page};
 use millrace_model::{Gap, Offset, SensorId, Span};
 pub(super) use write::get_sealed_messages;

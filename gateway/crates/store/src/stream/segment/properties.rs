@@ -4,7 +4,7 @@ use fastrand::Rng;
 use millrace_model::codec::Input;
 use millrace_model::{Quality, Reading, Time};
 
-use super::columns::Columns;
+use super::columns::ColumnBlock;
 use super::residuals::Packer;
 use super::rice;
 use super::trend::Trend;
@@ -92,15 +92,15 @@ fn columns_of_any_length_with_any_values_and_times_come_back() {
     let exactly =
         |reading: &Reading| (reading.offset, reading.time, reading.raw.to_bits(), reading.quality, reading.claimed);
     let mut random = Rng::with_seed(9);
-    let mut block = Columns::default();
-    let mut loaded = Columns::default();
+    let mut block = ColumnBlock::default();
+    let mut loaded = ColumnBlock::default();
     for count in lengths().skip(1) {
         for value_shape in 0..FLOAT_SHAPES {
             let mut columns = vec![column(&mut random, value_shape, count)];
             if random.bool() {
                 columns.push(column(&mut random, value_shape + count, count % 7 + 1));
             }
-            let slots = Vec::from_iter(columns.iter().map(|points| block.push(points)));
+            let slots = Vec::from_iter(columns.iter().map(|readings| block.push(readings)));
             let mut bytes = Vec::new();
             block.drain_into(&mut bytes);
             assert_eq!(loaded.load(Input(&bytes)), Ok(()));

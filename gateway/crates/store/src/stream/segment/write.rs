@@ -5,7 +5,7 @@ use std::io;
 use millrace_model::codec::{Decoded, Input, Put, append_checksum};
 use millrace_model::{Offset, Reading, SensorId, Time};
 
-use super::columns::Columns;
+use super::columns::ColumnBlock;
 use super::index::{IndexEntry, put_page};
 use super::residuals::Packer;
 use super::trend::Trend;
@@ -18,8 +18,8 @@ use crate::stream::head::{Head, get_messages};
 use crate::stream::outline::Extent;
 
 /// A point query decodes a whole block, and every block pays for pco's tables: these sizes balance the two.
-const COLUMN_POINTS_MAX: usize = 2048;
-const BLOCK_POINTS_MIN: usize = 384;
+const COLUMN_READINGS_MAX: usize = 2048;
+const BLOCK_READINGS_MIN: usize = 384;
 const PAGE_ENTRIES_MIN: usize = 128;
 /// Of the head's runs of messages, in one section.
 const MESSAGE_RUNS_MAX: usize = 16;
@@ -29,7 +29,7 @@ const OWN_BYTES: &str = "a head decodes the bytes that it encoded";
 struct Body {
     bytes: Vec<u8>,
     index: Vec<IndexEntry>,
-    block: Columns,
+    block: ColumnBlock,
     /// The index entries of the columns in `block`.
     waiting: Vec<usize>,
 }
@@ -42,16 +42,16 @@ fn section(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Section {
 }
 
 impl Body {
-    fn add_column(&mut self, sensor: SensorId, points: &mut [Reading]) {
+    fn add_column(&mut self, sensor: SensorId, readings: &mut [Reading]) {
         // Where readings came late, this leaves only the offsets irregular, rather than the times and the values.
-        points.sort_by_key(|reading| reading.time);
-        if points.len() >= BLOCK_POINTS_MIN {
+        readings.sort_by_key(|reading| reading.time);
+        if readings.len() >= BLOCK_READINGS_MIN {
             self.end_block();
         }
-        let (slot, extent) = (self.block.push(points), Extent::of(points));
+        let (slot, extent) = (self.block.push(readings), Extent::of(readings));
         self.waiting.push(self.index.len());
         self.index.push(IndexEntry { sensor, waveform: false, extent, section: Section::default(), slot });
-        if self.block.points() >= BLOCK_POINTS_MIN {
+        if self.block.readings() >= BLOCK_READINGS_MIN {
             self.end_block();
         }
     }
@@ -64,18 +64,18 @@ impl Body {
     }
 
     fn add_facts(&mut self, head: &Head) {
-        let mut points = Vec::new();
-        for id in 0..head.points.sensors() as u32 {
-            for (_, chunk) in head.points.chunks(id as usize) {
-                if points.len() >= COLUMN_POINTS_MAX {
-                    self.add_column(SensorId(id), &mut points);
-                    points.clear();
+        let mut readings = Vec::new();
+        for id in 0..head.readings.sensors() as u32 {
+            for (_, chunk) in head.readings.chunks(id as usize) {
+                if readings.len() >= COLUMN_READINGS_MAX {
+                    self.add_column(SensorId(id), &mut readings);
+                    readings.clear();
                 }
-                Reading::get_run(chunk, &mut points).expect(OWN_BYTES);
+                Reading::get_run(chunk, &mut readings).expect(OWN_BYTES);
             }
-            if !points.is_empty() {
-                self.add_column(SensorId(id), &mut points);
-                points.clear();
+            if !readings.is_empty() {
+                self.add_column(SensorId(id), &mut readings);
+                readings.clear();
             }
         }
         self.end_block();

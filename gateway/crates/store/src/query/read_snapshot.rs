@@ -22,13 +22,13 @@ pub struct ReadSnapshot {
 
 impl Reader {
     /// From memory.
-    pub fn view(&self, selector: &Selector) -> Queried<ReadSnapshot> {
+    pub fn read_snapshot(&self, selector: &Selector) -> Queried<ReadSnapshot> {
         let selection = self.select(selector)?;
         let state = self.state()?;
-        Ok(self.view_of(&state, selection.rows(&state.tables)))
+        Ok(self.read_snapshot_of(&state, selection.rows(&state.tables)))
     }
 
-    pub(super) fn view_of(&self, state: &State, sensors: Vec<&SensorRow>) -> ReadSnapshot {
+    pub(super) fn read_snapshot_of(&self, state: &State, sensors: Vec<&SensorRow>) -> ReadSnapshot {
         ReadSnapshot {
             stream_id: state.stream_id,
             offset: state.tables.offset,
@@ -58,7 +58,7 @@ impl ReadSnapshot {
         for (part, _) in parts_within(&self.parts, span) {
             for &index in &order {
                 let mut stopped = false;
-                let visit = |points: &[Reading]| stopped = stopped || visit(index, points).is_break();
+                let visit = |readings: &[Reading]| stopped = stopped || visit(index, readings).is_break();
                 self.scanner.scan(part, self.sensors[index].0.id, &mut Within { span, up_to: self.offset, visit })?;
                 if stopped {
                     return Ok(());

@@ -69,13 +69,13 @@ impl PinnedFile {
         mut keeps: impl FnMut(SensorId, &WaveBlock) -> bool,
     ) -> io::Result<Option<PinnedFile>> {
         let Some(source) = volume.open_if_present(&Name::Waves(number).to_string())? else { return Ok(None) };
-        let (kept, mut index) = (PinnedFile::new(number), Vec::new());
+        let (pinned, mut index) = (PinnedFile::new(number), Vec::new());
         let (mut draft, mut position) = (None::<Handle>, HEADER_BYTES as u64);
         each_record(&source, source.size()?, |sensor, block, record| {
             if position + (record.len() + index.len()) as u64 <= bytes_max && keeps(sensor, &block) {
                 let file = match &draft {
                     Some(file) => file,
-                    None => draft.insert(volume.draft(&kept.name().to_string())?),
+                    None => draft.insert(volume.draft(&pinned.name().to_string())?),
                 };
                 file.write_at(position, record)?;
                 index.varint(sensor.0.into());
@@ -91,7 +91,7 @@ impl PinnedFile {
         file.write_at(0, &header())?;
         file.write_at(position, &[&index[..], &length].concat())?;
         file.publish()?;
-        Ok(Some(kept))
+        Ok(Some(pinned))
     }
 
     /// Its blocks, located in this file; none once it has been evicted.

@@ -3,7 +3,7 @@
 use millrace_model::{Offset, Reading, Selector, Span, Time};
 
 use super::paging::Start;
-use super::view::{ReadSnapshot, parts_within};
+use super::read_snapshot::{ReadSnapshot, parts_within};
 use super::{Answer, Page, Queried, Reader, ReadingRow};
 use crate::stream::{Entry, Extent, Scanned, Visitor};
 
@@ -94,11 +94,11 @@ impl Reader {
 
     pub fn readings(&self, selector: &Selector, span: Span, page: &Page) -> Queried<Answer<ReadingRow>> {
         self.retrying(|| {
-            let mut view = self.view(selector)?;
-            let found = view.page::<Reading>(span, page, |_, _| {})?;
+            let mut snapshot = self.read_snapshot(selector)?;
+            let found = snapshot.page::<Reading>(span, page, |_, _| {})?;
             let rows =
-                found.into_iter().map(|(index, reading)| ReadingRow { sensor: view.sensors[index].0.clone(), reading });
-            let mut answer = view.answer(rows.collect(), span);
+                found.into_iter().map(|(index, reading)| ReadingRow { sensor: snapshot.sensors[index].0.clone(), reading });
+            let mut answer = snapshot.answer(rows.collect(), span);
             answer.cut(page.limit, |row| (&row.sensor.name, row.reading.time, row.reading.offset));
             Ok(answer)
         })
