@@ -142,7 +142,8 @@ impl Feed {
 
     /// Returns the offset up to which every change was packed.
     async fn pack_hourly(self: &Arc<Self>, since: Offset) -> Queried<Offset> {
-        let (offset, mut sensors) = self.reader.read_snapshot(&self.settings.sensors).map(|view| (view.offset, view.sensors))?;
+        let (offset, mut sensors) =
+            self.reader.read_snapshot(&self.settings.sensors).map(|view| (view.offset, view.sensors))?;
         // Hourly rows outlive the events, but which of them changed can then no longer be told.
         if since == 0 || since < self.reader.evicted_up_to()? {
             let mut page = Some(Page::default());

@@ -119,7 +119,11 @@ impl Reader {
             let (mut rows, offsets) = (BTreeMap::new(), (since, snapshot.offset));
             for part in snapshot.parts.iter().filter(|part| part.outline(|outline| outline.last > since)) {
                 for &sensor in &ids {
-                    snapshot.scanner.scan(part, sensor, &mut TouchedHours { sensor, offsets, span, rows: &mut rows })?;
+                    snapshot.scanner.scan(
+                        part,
+                        sensor,
+                        &mut TouchedHours { sensor, offsets, span, rows: &mut rows },
+                    )?;
                 }
             }
             if let Some((first, last)) = rows.keys().next().zip(rows.keys().next_back()).map(|(a, b)| (a.0, b.0)) {

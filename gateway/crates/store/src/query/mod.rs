@@ -7,15 +7,15 @@ mod alerts;
 mod backtest;
 mod changes;
 mod events;
-mod readings;
 mod hourly;
 mod paging;
+mod read_snapshot;
+mod readings;
 mod rows;
 mod selection;
 mod snapshot;
 mod stretches;
 mod thinning;
-mod read_snapshot;
 mod waveform;
 mod window;
 
@@ -30,9 +30,9 @@ use millrace_memory::Memory;
 use millrace_model::{Definition, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time};
 pub use paging::Page;
 use parking_lot::MappedRwLockReadGuard;
+pub(crate) use read_snapshot::ReadSnapshot;
 pub use rows::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 pub use stretches::Stretch;
-pub(crate) use read_snapshot::ReadSnapshot;
 pub use window::PastWindow;
 
 use crate::tables::{SensorRow, SharedState, State};

@@ -221,8 +221,9 @@ impl Reader {
                 }
                 ControlFlow::Continue(())
             })?;
-            let row =
-                |(sensor, hour): (usize, Hourly)| HourlyRow::new(snapshot.sensors[sensor].0.name.clone(), at.hour(), &hour);
+            let row = |(sensor, hour): (usize, Hourly)| {
+                HourlyRow::new(snapshot.sensors[sensor].0.name.clone(), at.hour(), &hour)
+            };
             Ok(snapshot.answer(hours.into_iter().map(row).collect(), span))
         })
     }
