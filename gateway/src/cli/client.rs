@@ -1,17 +1,24 @@
-//! How commands talk to a running gateway.
+//! How commands talk to a running gateway: blocking requests, by the same way as the gateway's own.
+//!
+//! Only connecting has a deadline. A backup or a query takes as long as it takes, and the user has Ctrl-C.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use millrace_model::quote;
-use millrace_net as net;
-use rustls::pki_types::CertificateDer;
+use millrace_net::{ClientTls, HttpTarget, origin, parse_http_url, root_cause};
+use reqwest::StatusCode;
+use reqwest::blocking::{ClientBuilder, RequestBuilder, Response};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde::de::DeserializeOwned;
-use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use url::Url;
 
 use super::Failure;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// More of an error's body is not read.
+const ERROR_BYTES_MAX: u64 = 10 << 20;
 
 /// The flags of every command that needs a running gateway.
 #[derive(Clone, clap::Args)]
@@ -36,88 +43,83 @@ pub struct Remote {
 
 impl Remote {
     pub fn client(&self) -> Result<Client, Failure> {
-        let text = if self.url.contains("://") { self.url.clone() } else { format!("http://{}", self.url) };
-        let base = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| Failure::usage(format!("--url {} is not an http(s) URL", quote(&self.url))))?;
-        let mut config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .proxy(None)
-            .timeout_connect(Some(Duration::from_secs(10)))
-            .user_agent(concat!("millrace/", env!("CARGO_PKG_VERSION")));
-        if base.scheme() == "https" {
-            config = config.tls_config(self.tls().map_err(Failure::Usage)?);
-        }
-        Ok(Client { agent: config.build().into(), base, token: self.token.clone().filter(|token| !token.is_empty()) })
+        let not_a_url = || Failure::usage(format!("--url {} is not an http(s) URL", quote(&self.url)));
+        let base = parse_http_url(&self.url).ok_or_else(not_a_url)?;
+        let tls = ClientTls { ca: self.ca.clone(), cert: self.cert.clone(), key: self.key.clone() };
+        let gateway = HttpTarget::new(&base, &tls).map_err(Failure::Usage)?;
+        let builder = ClientBuilder::from(gateway.client_builder()?).connect_timeout(CONNECT_TIMEOUT).timeout(None);
+        let http = builder.build().map_err(|error| gateway.explain(&error))?;
+        Ok(Client { http, gateway, authorization: self.authorization()? })
     }
 
-    fn tls(&self) -> Result<TlsConfig, String> {
-        let own =
-            |chain: Vec<CertificateDer>| Vec::from_iter(chain.iter().map(|der| Certificate::from_der(der).to_owned()));
-        let roots =
-            self.ca.as_deref().map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), net::certificates)?;
-        let identity = match (&self.cert, &self.key) {
-            (Some(cert), Some(key)) => {
-                let pem = std::fs::read(key).map_err(|error| format!("cannot read {}: {error}", key.display()))?;
-                let key = PrivateKey::from_pem(&pem).map_err(|error| format!("{}: {error}", key.display()))?;
-                Some(ClientCert::new_with_certs(&own(net::certificates(cert)?), key))
-            }
-            _ => None,
-        };
-        let builder = TlsConfig::builder().unversioned_rustls_crypto_provider(net::provider());
-        Ok(builder.root_certs(RootCerts::new_with_certs(&own(roots))).client_cert(identity).build())
+    fn authorization(&self) -> Result<HeaderMap, Failure> {
+        let Some(token) = self.token.as_ref().filter(|token| !token.is_empty()) else { return Ok(HeaderMap::new()) };
+        let bearer = HeaderValue::try_from(format!("Bearer {token}"))
+            .map_err(|_| Failure::usage("the token holds a line break or another control character"))?;
+        Ok(HeaderMap::from_iter([(AUTHORIZATION, bearer)]))
     }
 }
 
 /// Paths start below the base URL, as in `api/v1/latest`. An error answer becomes a [`Failure`] with its message.
 pub struct Client {
-    agent: ureq::Agent,
-    base: Url,
-    token: Option<String>,
+    http: reqwest::blocking::Client,
+    gateway: HttpTarget,
+    /// Empty without a token.
+    authorization: HeaderMap,
 }
 
 /// An answer with a status of 2xx, or 422, which says what was stored and what was not.
-pub struct Answer(ureq::http::Response<ureq::Body>);
+pub struct Answer(Response);
 
 impl Client {
     pub fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Answer, Failure> {
-        self.answer(self.prepare(self.agent.get(self.url(path)), query).call())
+        self.send(self.http.get(self.url(path, query)))
     }
 
     pub fn post(&self, path: &str, query: &[(&str, &str)], content_type: &str, body: &[u8]) -> Result<Answer, Failure> {
-        self.answer(self.prepare(self.agent.post(self.url(path)), query).content_type(content_type).send(body))
+        let request = self.http.post(self.url(path, query));
+        self.send(request.header(CONTENT_TYPE, content_type).body(body.to_vec()))
     }
 
-    fn url(&self, path: &str) -> String {
-        format!("{}/{}", self.base.as_str().trim_end_matches('/'), path.trim_start_matches('/'))
-    }
-
-    fn prepare<B>(&self, request: ureq::RequestBuilder<B>, query: &[(&str, &str)]) -> ureq::RequestBuilder<B> {
-        let request = request.query_pairs(query.iter().copied());
-        match &self.token {
-            Some(token) => request.header("Authorization", format!("Bearer {token}")),
-            None => request,
+    /// The base URL may have a path of its own, behind a reverse proxy.
+    fn url(&self, path: &str, query: &[(&str, &str)]) -> Url {
+        let base = self.gateway.url();
+        let mut url = base.clone();
+        url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), path.trim_start_matches('/')));
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
         }
+        url
     }
 
-    fn answer(&self, outcome: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Result<Answer, Failure> {
-        let place = net::origin(&self.base);
-        let mut response = outcome.map_err(|error| format!("cannot reach a gateway at {place}: {error}"))?;
+    fn send(&self, request: RequestBuilder) -> Result<Answer, Failure> {
+        let response = request
+            .headers(self.authorization.clone())
+            .send()
+            .map_err(|error| format!("cannot reach a gateway at {}", self.gateway.explain(&error.without_url())))?;
         let status = response.status();
-        if status.is_success() || status == 422 {
+        if status.is_success() || status == StatusCode::UNPROCESSABLE_ENTITY {
             return Ok(Answer(response));
         }
-        let body = response.body_mut().read_to_vec().unwrap_or_default();
-        let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        Err(match (status.as_u16(), body["error"]["message"].as_str()) {
-            (400, Some(message)) => Failure::usage(message),
-            (401, Some(message)) => Failure::other(format!("{message}: give one with --token or MILLRACE_TOKEN")),
-            (507, Some(message)) if body["error"]["code"] == "would_evict" => Failure::other(format!(
+        Err(self.refusal(response))
+    }
+
+    /// The gateway's own message, with the flag that helps if there is one.
+    fn refusal(&self, response: Response) -> Failure {
+        let status = response.status();
+        let body = io::BufReader::new(response.take(ERROR_BYTES_MAX));
+        let body: serde_json::Value = serde_json::from_reader(body).unwrap_or_default();
+        let Some(message) = body["error"]["message"].as_str() else {
+            return Failure::other(format!("{} answered {status}", origin(self.gateway.url())));
+        };
+        match status {
+            StatusCode::BAD_REQUEST => Failure::usage(message),
+            StatusCode::UNAUTHORIZED => Failure::other(format!("{message}: give one with --token or MILLRACE_TOKEN")),
+            StatusCode::INSUFFICIENT_STORAGE if body["error"]["code"] == "would_evict" => Failure::other(format!(
                 "{message}\nrun it again with --evict to allow that; what is stored is not stored twice"
             )),
-            (_, Some(message)) => Failure::other(message),
-            (_, None) => Failure::other(format!("{place} answered {status}")),
-        })
+            _ => Failure::other(message),
+        }
     }
 }
 
@@ -127,12 +129,21 @@ impl Answer {
     }
 
     pub fn json<T: DeserializeOwned>(self) -> Result<T, Failure> {
-        serde_json::from_reader(std::io::BufReader::new(self.into_reader()))
+        serde_json::from_reader(io::BufReader::new(self.into_reader()))
             .map_err(|error| Failure::other(format!("cannot read the gateway's answer: {error}")))
     }
 
-    /// The body as it arrives, of any length.
+    /// The body as it arrives, of any length. One that is cut short ends in an error.
     pub fn into_reader(self) -> impl Read {
-        self.0.into_body().into_reader()
+        BodyReader(self.0)
+    }
+}
+
+/// Gives an error's cause, where reqwest says only that the body failed.
+struct BodyReader(Response);
+
+impl Read for BodyReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| io::Error::new(error.kind(), root_cause(&error)))
     }
 }

@@ -15,14 +15,14 @@ use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 use utoipa::ToSchema;
 
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::{Api, ApiError};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Admin, __path_reload, reload);
-    routes.add(Role::Admin, __path_backup, backup);
+    route!(routes, Role::Admin, reload);
+    route!(routes, Role::Admin, backup);
 }
 
 #[derive(Serialize, ToSchema)]

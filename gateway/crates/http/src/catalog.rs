@@ -12,14 +12,14 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::answer::{Delivery, respond};
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::schemas::{Sensor, Table};
 use super::{Api, ApiError, JsonBody, Params, Sensors};
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_sensors, sensors);
-    routes.add(Role::Admin, __path_describe_sensors, describe_sensors);
-    routes.add(Role::Admin, __path_delete_sensors, delete_sensors);
+    route!(routes, Role::Read, sensors);
+    route!(routes, Role::Admin, describe_sensors);
+    route!(routes, Role::Admin, delete_sensors);
 }
 
 #[derive(Serialize, ToSchema)]

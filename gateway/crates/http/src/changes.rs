@@ -13,7 +13,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
 use super::room::{Allowance, held};
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::sse::{self, Frames};
 use super::unsent::{Unsent, Weighed};
 use super::{Api, ApiError, Caller, Params, Range, Sensors, Workers};
@@ -29,7 +29,7 @@ pub(super) const CHANGE_BYTES: usize = 500;
 const HOURLY_DEFAULT: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_table_changes, table_changes);
+    route!(routes, Role::Read, table_changes);
 }
 
 /// A table and its changes

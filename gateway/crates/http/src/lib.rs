@@ -38,15 +38,14 @@ use std::time::Duration;
 
 use body::{JsonBody, Payload};
 pub use csv::guard as guard_cell;
-pub(crate) use error::ApiError;
+use error::ApiError;
 use guard::Caller;
 use millrace_net::access::Access;
 use millrace_status::{Source, SourceKind, Status};
 use millrace_store::engine::{Engine, StoreSettings};
 use millrace_store::query::Reader;
 use millrace_views::Views;
-pub(crate) use params::Params;
-pub use params::{EventKinds, Range, Sensors};
+use params::{EventKinds, Params, Range, Sensors};
 use parking_lot::RwLock;
 use room::Room;
 pub use server::serve;

@@ -13,11 +13,10 @@ use millrace_model::{Kind, Kinds, Offset, quote};
 use millrace_net::access::Role;
 use millrace_store::query::{Cursor, EventQuery, Step};
 
-use super::params::EventKinds;
 use super::room::held;
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::sse::{self, Frames};
-use super::{Api, ApiError, Caller, Params, Sensors};
+use super::{Api, ApiError, Caller, EventKinds, Params, Sensors};
 
 /// Events that one reader holds at a time.
 const STEP_EVENTS_MAX: usize = 2048;
@@ -29,8 +28,8 @@ const FREE_EVENTS_MAX: usize = 32;
 const ROOM_WAIT_MAX: Duration = Duration::from_secs(300);
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_event_stream, event_stream);
-    routes.add(Role::Read, __path_alert_stream, alert_stream);
+    route!(routes, Role::Read, event_stream);
+    route!(routes, Role::Read, alert_stream);
 }
 
 /// Every event as it happens, named by its kind

@@ -17,11 +17,11 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::{Api, ApiError};
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_metrics, metrics);
+    route!(routes, Role::Read, metrics);
 }
 
 /// Metrics for Prometheus

@@ -11,13 +11,13 @@ use millrace_store::engine::Stats;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::{Api, ApiError};
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(None, __path_health, health);
-    routes.add(Role::Read, __path_store, store);
-    routes.add(Role::Read, __path_sources, sources);
+    route!(routes, None, health);
+    route!(routes, Role::Read, store);
+    route!(routes, Role::Read, sources);
 }
 
 #[derive(Serialize, ToSchema)]

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::changes::{CHANGE_BYTES, changes_max};
 use super::room::{Allowance, held};
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, Params, Sensors};
 
@@ -27,7 +27,7 @@ const REST: Duration = Duration::from_millis(400);
 const QUIET_MAX: Duration = Duration::from_secs(2);
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_overview, overview);
+    route!(routes, Role::Read, overview);
 }
 
 #[derive(Serialize)]

@@ -15,7 +15,7 @@ use flate2::write::GzEncoder;
 use millrace_model::quote;
 
 use super::ApiError;
-use super::routes::Routes;
+use super::routes::{Routes, route};
 
 /// With no trusted type allowed, the browser itself refuses to turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -100,8 +100,8 @@ impl Asset {
 }
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(None, __path_page, page);
-    routes.add(None, __path_asset, asset);
+    route!(routes, None, page);
+    route!(routes, None, asset);
 }
 
 /// The dashboard

@@ -20,6 +20,7 @@ pub struct Params {
 /// Describes `sensor=` in the OpenAPI document.
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it only describes what `Params::selector` reads")]
 pub struct Sensors {
     /// A name, in which `*` matches any run of characters. May be repeated; left out, it means all.
     pub sensor: Option<Vec<String>>,
@@ -28,11 +29,13 @@ pub struct Sensors {
 /// Describes `kind=` in the OpenAPI document.
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it only describes what `Params::kinds` reads")]
 pub struct EventKinds {
     /// reading, waveform, sensor, tombstone, alert or definition. May be repeated; left out, it means all.
     pub kind: Option<Vec<String>>,
 }
 
+/// `from=` and `to=`.
 #[derive(Clone, Copy, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Range {

@@ -9,19 +9,18 @@ use millrace_net::access::Role;
 use millrace_store::query::AlertQuery;
 
 use super::answer::{Delivery, respond, respond_within};
-use super::params::EventKinds;
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::schemas::{Event, Hour, Reading, Table, Waveform};
-use super::{Api, ApiError, Params, Range, Sensors};
+use super::{Api, ApiError, EventKinds, Params, Range, Sensors};
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_latest, latest);
-    routes.add(Role::Read, __path_snapshot, snapshot);
-    routes.add(Role::Read, __path_hourly, hourly);
-    routes.add(Role::Read, __path_readings, readings);
-    routes.add(Role::Read, __path_waveform, waveform);
-    routes.add(Role::Read, __path_events, events);
-    routes.add(Role::Read, __path_alerts, alerts);
+    route!(routes, Role::Read, latest);
+    route!(routes, Role::Read, snapshot);
+    route!(routes, Role::Read, hourly);
+    route!(routes, Role::Read, readings);
+    route!(routes, Role::Read, waveform);
+    route!(routes, Role::Read, events);
+    route!(routes, Role::Read, alerts);
 }
 
 /// Each sensor's reading with the greatest event time

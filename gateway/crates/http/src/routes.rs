@@ -1,5 +1,13 @@
-//! The list of routes. The router and the OpenAPI document are both made from it, and no route gets in without saying
-//! which role it needs.
+//! The list of routes, from which the router and the OpenAPI document are both made.
+//!
+//! A route is a handler with a `#[utoipa::path]` attribute, and one line in its module's `routes`:
+//!
+//! ```text
+//! route!(routes, Role::Read, latest);
+//! ```
+//!
+//! The attribute gives the path, the method and the parameters. The line gives the role, or `None` for a public route,
+//! so no route gets in without saying who may use it. A module with routes has one line in [`all`].
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -10,7 +18,7 @@ use axum::handler::Handler;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
-use axum::middleware::{Next, from_fn, map_response};
+use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use futures_util::FutureExt;
@@ -20,14 +28,11 @@ use millrace_status::Source;
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Predicate, SizeAbove};
-use utoipa::__dev::SchemaReferences;
-use utoipa::openapi::path::HttpMethod;
-#[cfg(test)]
-use utoipa::openapi::{RefOr, path::Operation, schema::Schema};
+use utoipa::openapi::path::Operation;
+use utoipa::openapi::{OpenApi, RefOr};
 
 use super::body::CommandRoom;
-use super::openapi::Declared;
-use super::{Api, ApiError, Params, guard};
+use super::{Api, ApiError, Params, guard, openapi};
 
 /// Any route takes these, so that a client may send them with every request.
 const COMMON_PARAMETERS: [&str; 4] = ["stream_id", "limit", "cursor", "format"];
@@ -50,77 +55,89 @@ pub(super) fn all() -> Routes {
     routes
 }
 
+/// Adds a handler to [`Routes`], with the role that it needs.
+///
+/// utoipa hands out what a handler declares only as a document, so each route derives a small one of its own.
+macro_rules! route {
+    ($routes:expr, $role:expr, $handler:ident) => {{
+        #[derive(utoipa::OpenApi)]
+        #[openapi(paths($handler))]
+        struct Declaration;
+        $routes.add($role, <Declaration as utoipa::OpenApi>::openapi, $handler);
+    }};
+}
+pub(super) use route;
+
 pub(super) struct Route {
-    pub path: String,
-    pub methods: Vec<HttpMethod>,
+    path: String,
     /// `None` for a public route.
     pub role: Option<Role>,
-    #[cfg(test)]
-    pub operation: fn() -> Operation,
-    #[cfg(test)]
-    pub schemas: fn(&mut Vec<(String, RefOr<Schema>)>),
+    /// The query parameters that it takes. `None` takes any, since other products' clients send their own.
+    parameters: Option<Arc<[String]>>,
+    /// Makes an OpenAPI document of this route alone.
+    pub declaration: fn() -> OpenApi,
     handler: MethodRouter<Arc<Api>>,
 }
 
 pub(super) struct Routes(pub Vec<Route>);
 
 impl Routes {
-    /// Adds `handler`. Its `#[utoipa::path]` attribute gives the path and the method, and makes `__path_HANDLER`.
-    ///
-    /// Under `/api/v1`, a query parameter that the attribute does not declare is refused.
-    pub fn add<D, T: 'static>(&mut self, role: impl Into<Option<Role>>, _: D, handler: impl Handler<T, Arc<Api>>)
-    where
-        D: utoipa::Path + SchemaReferences,
-    {
-        let filters = D::methods().into_iter().map(|method| spellings(&method).0);
-        let handler = on(filters.reduce(MethodFilter::or).unwrap_or(MethodFilter::GET), handler);
-        let (path, methods, role) = (D::path(), D::methods(), role.into());
+    /// Called by [`route!`]. Under `/api/v1`, a query parameter that the handler does not declare is refused.
+    pub fn add<T: 'static>(
+        &mut self,
+        role: impl Into<Option<Role>>,
+        declaration: fn() -> OpenApi,
+        handler: impl Handler<T, Arc<Api>>,
+    ) {
+        let mut document = declaration();
+        let (path, method, operation) = openapi::sole_operation(&mut document);
+        let filter = MethodFilter::try_from(method).expect("axum routes every standard method");
         self.0.push(Route {
-            path,
-            methods,
-            role,
-            #[cfg(test)]
-            operation: D::operation,
-            #[cfg(test)]
-            schemas: D::schemas,
-            handler,
+            path: path.to_owned(),
+            role: role.into(),
+            parameters: path.starts_with("/api/v1/").then(|| parameter_names(operation)),
+            declaration,
+            handler: on(filter, handler),
         });
     }
 
     pub fn into_router(self, api: &Arc<Api>) -> Router {
-        let (mut router, declared) = (Router::new(), Declared::read());
-        for route in self.0 {
-            let (api, role) = (api.clone(), route.role);
-            let known = route.path.starts_with("/api/v1/").then(|| parameter_names(&declared, &route));
-            let gate = move |request: Request, next: Next| {
-                let (api, known) = (api.clone(), known.clone());
-                async move {
-                    let (mut head, body) = request.into_parts();
-                    guard::admit(&api, &mut head, role).await?;
-                    if let Some(known) = known {
-                        let params = Params::of(&head.uri);
-                        check_parameters(&params, &known)?;
-                        check_stream(&params, &api)?;
-                    }
-                    let command_room = CommandRoom::default();
-                    head.extensions.insert(command_room.clone());
-                    contained(&api.listener, next.run(Request::from_parts(head, body))).await
-                }
-            };
-            router = router.route(&route.path, route.handler.route_layer(from_fn(gate)));
+        let mut router = Router::new();
+        for Route { path, role, parameters, handler, .. } in self.0 {
+            let gate = Gate { api: api.clone(), role, parameters };
+            router = router.route(&path, handler.route_layer(from_fn_with_state(gate, pass_gate)));
         }
-        let worth_it =
+        let worth_compressing =
             DefaultPredicate::new().and(SizeAbove::new(1024)).and(NotForContentType::new("application/x-tar"));
         router
             .fallback(no_such_route)
-            .method_not_allowed_fallback(async |method: Method, uri: Uri| {
-                let message = format!("{} does not take {}", quote(uri.path()), quote(method.as_str()));
-                ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
-            })
+            .method_not_allowed_fallback(no_such_method)
             .layer(map_response(finish))
-            .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worth_it))
+            .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worth_compressing))
             .with_state(api.clone())
     }
+}
+
+/// What a request must satisfy before one route's handler sees it.
+#[derive(Clone)]
+struct Gate {
+    api: Arc<Api>,
+    role: Option<Role>,
+    parameters: Option<Arc<[String]>>,
+}
+
+async fn pass_gate(State(gate): State<Gate>, request: Request, handler: Next) -> Result<Response, ApiError> {
+    let (mut head, body) = request.into_parts();
+    guard::admit(&gate.api, &mut head, gate.role).await?;
+    if let Some(known) = &gate.parameters {
+        let params = Params::of(&head.uri);
+        check_parameters(&params, known)?;
+        check_stream(&params, &gate.api)?;
+    }
+    // The request is used up by the handler's extractors. This clone holds the body's memory until the handler ends.
+    let command_room = CommandRoom::default();
+    head.extensions.insert(command_room.clone());
+    contained(&gate.api.listener, handler.run(Request::from_parts(head, body))).await
 }
 
 /// A bug that one request meets fails that request alone.
@@ -142,20 +159,17 @@ async fn no_such_route(State(api): State<Arc<Api>>, request: Parts) -> ApiError 
     guard::identify(&api, &request).await.err().unwrap_or_else(unknown)
 }
 
-/// For the router, and as the document has it.
-fn spellings(method: &HttpMethod) -> (MethodFilter, &'static str) {
-    match method {
-        HttpMethod::Post => (MethodFilter::POST, "post"),
-        HttpMethod::Put => (MethodFilter::PUT, "put"),
-        HttpMethod::Patch => (MethodFilter::PATCH, "patch"),
-        HttpMethod::Delete => (MethodFilter::DELETE, "delete"),
-        _ => (MethodFilter::GET, "get"),
-    }
+async fn no_such_method(method: Method, uri: Uri) -> ApiError {
+    let message = format!("{} does not take {}", quote(uri.path()), quote(method.as_str()));
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
 }
 
-fn parameter_names(declared: &Declared, route: &Route) -> Arc<[String]> {
-    let own = route.methods.iter().flat_map(|method| declared.parameters(&route.path, spellings(method).1));
-    own.chain(COMMON_PARAMETERS).map(String::from).collect()
+fn parameter_names(operation: &Operation) -> Arc<[String]> {
+    let declared = operation.parameters.iter().flatten().filter_map(|parameter| match parameter {
+        RefOr::T(parameter) => Some(parameter.name.as_str()),
+        RefOr::Ref(_) => None,
+    });
+    declared.chain(COMMON_PARAMETERS).map(String::from).collect()
 }
 
 /// A misspelt filter would otherwise give a wrong answer that looks right. Names from `_` are left to cache busters.
@@ -179,6 +193,7 @@ fn check_stream(params: &Params, api: &Api) -> Result<(), ApiError> {
     }
 }
 
+/// Gives every response the API's shape of errors and its common headers.
 async fn finish(mut response: Response) -> Response {
     // axum refuses a path that it cannot parse in plain text of its own.
     let is_plain =
@@ -215,9 +230,10 @@ mod tests {
     fn few_routes_are_public_and_readers_change_nothing() {
         let public = ["/", "/assets/{folder}/{file}", "/healthz", "/ping"];
         let posted_questions = ["/api/v1/backtest", "/api/v1/sql"];
-        for Route { path, methods, role, .. } in all().0 {
+        for Route { path, role, declaration, .. } in all().0 {
+            let (_, method, _) = openapi::sole_operation(&mut declaration());
             assert_eq!(role.is_none(), public.contains(&&*path), "{path}");
-            let only_reads = methods == [HttpMethod::Get] || posted_questions.contains(&&*path);
+            let only_reads = method == Method::GET || posted_questions.contains(&&*path);
             assert!(only_reads || role.is_some_and(|role| role != Role::Read), "{path}");
         }
     }

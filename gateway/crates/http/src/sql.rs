@@ -20,14 +20,14 @@ use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
 use super::answer::{Delivery, csv_headers};
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, JsonBody, Params, csv, schemas};
 
 const PAGE_WAIT_MAX: Duration = Duration::from_secs(30);
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_run_sql, run_sql);
+    route!(routes, Role::Read, run_sql);
 }
 
 #[derive(Deserialize, ToSchema)]

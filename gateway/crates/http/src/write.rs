@@ -17,18 +17,18 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::decoding::{self, Decode, Decoded};
-use super::routes::Routes;
+use super::routes::{Routes, route};
 use super::{Api, ApiError, Caller, Params, Payload};
 
 /// Clients choose their dialect by it.
 const INFLUX_VERSION: (&str, &str) = ("x-influxdb-version", "1.8.10");
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Ingest, __path_post_readings, post_readings);
-    routes.add(Role::Ingest, __path_influx_write, influx_write);
-    routes.add(Role::Ingest, __path_influx_write_v2, influx_write_v2);
-    routes.add(Role::Ingest, __path_influx_query, influx_query);
-    routes.add(None, __path_influx_ping, influx_ping);
+    route!(routes, Role::Ingest, post_readings);
+    route!(routes, Role::Ingest, influx_write);
+    route!(routes, Role::Ingest, influx_write_v2);
+    route!(routes, Role::Ingest, influx_query);
+    route!(routes, None, influx_ping);
 }
 
 /// Store readings and waveforms

@@ -1,5 +1,5 @@
-//! What the edges share to reach the network: TLS settings, a listening socket, a retry delay, the
-//! supervision of tasks, HTTP and MQTT clients.
+//! What the edges share to reach the network: tokens, TLS settings, a listening socket, a retry delay, the
+//! supervision of tasks, and the HTTP and MQTT clients.
 //!
 //! No protocol of the gateway's own lives here.
 
@@ -8,6 +8,7 @@ mod backoff;
 mod client;
 mod login;
 pub mod mqtt;
+mod proxy;
 mod supervisor;
 mod task;
 mod tls;
@@ -16,13 +17,14 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 pub use backoff::Backoff;
-pub use client::{HttpClient, Reply};
+pub use client::{HttpClient, HttpTarget, Reply};
 pub use login::Login;
 use millrace_model::quote;
+pub use proxy::parse_http_url;
 use serde::{Deserialize, Deserializer};
 pub use supervisor::{Next, Restarts, Supervisor};
 pub use task::Task;
-pub use tls::{ClientTls, ServerTls, certificates, provider};
+pub use tls::{ClientTls, ServerTls};
 use tokio::net::{TcpListener, TcpSocket};
 use url::Url;
 
@@ -62,8 +64,20 @@ pub fn origin(url: &Url) -> String {
 
 /// An error with its causes, which network libraries tend to leave out of their own text.
 pub fn describe(error: &dyn std::error::Error) -> String {
-    let causes = std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string);
-    causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |error| error.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// The innermost cause alone. The layers around an HTTP client's error only say that a request failed.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(error.source(), |error| error.source());
+    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 #[cfg(test)]

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_model::settings::Problems;
+use rustls::client::WantsClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig};
 use serde::Deserialize;
 
 /// TLS for a listener. All files are PEM.
@@ -78,10 +79,7 @@ impl ClientTls {
     /// Reads the files.
     pub fn config(&self) -> Result<Arc<ClientConfig>, String> {
         let roots = self.ca.as_deref().map_or_else(system_authorities, authorities)?;
-        let builder = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots);
+        let builder = trusting(roots)?;
         let config = match (&self.cert, &self.key) {
             (None, None) => builder.with_no_client_auth(),
             (Some(cert), Some(key)) => builder
@@ -93,12 +91,22 @@ impl ClientTls {
     }
 }
 
+/// For a client that will speak no TLS.
+pub(crate) fn trusting_nobody() -> Result<Arc<ClientConfig>, String> {
+    Ok(Arc::new(trusting(RootCertStore::empty())?.with_no_client_auth()))
+}
+
+fn trusting(roots: RootCertStore) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, String> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    Ok(builder.map_err(|error| error.to_string())?.with_root_certificates(roots))
+}
+
 fn resolve<'a>(paths: impl Iterator<Item = &'a mut PathBuf>, base: &Path) {
     paths.for_each(|path| *path = base.join(&path));
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but cross-builds with only a C compiler")]
-pub fn provider() -> Arc<CryptoProvider> {
+fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
@@ -107,7 +115,7 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
 }
 
 /// Reads a PEM file.
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     match CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<Vec<_>, _>>() {
         Ok(chain) if !chain.is_empty() => Ok(chain),
         _ => Err(format!("{} holds no certificate in PEM form", path.display())),

@@ -145,23 +145,13 @@ impl Session {
 
     fn converse(&self) -> Result<(), Failure> {
         eprintln!("End a statement with `;`. Try SHOW TABLES; Ctrl-C ends a query, and Ctrl-D leaves.");
-        let (mut prompt, mut script) = (Prompt::new(), String::new());
-        loop {
-            let Some(line) = prompt.read_line(if script.is_empty() { "sql> " } else { "  -> " })? else {
-                script.clear();
-                continue;
-            };
-            if prompt.is_over() || (script.is_empty() && ["exit", "quit"].contains(&line.trim_matches([' ', ';']))) {
-                return Ok(());
-            }
-            script = format!("{script}{line}\n");
-            if statement_end(&script).is_some() {
-                prompt.remember(&script);
-            }
-            if self.execute_ended(&mut script).map_err(Failure::report).is_err() || is_blank(&script) {
-                script.clear();
+        let mut prompt = Prompt::new().map_err(Failure::other)?;
+        while let Some(mut script) = prompt.read_script().map_err(Failure::other)? {
+            if let Err(failure) = self.execute_ended(&mut script) {
+                failure.report();
             }
         }
+        Ok(())
     }
 }
 

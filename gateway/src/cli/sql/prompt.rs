@@ -1,133 +1,139 @@
-//! Reads lines from a terminal, with editing, and a history that is kept in `~/.millrace_history`.
+//! Reads statements from a terminal, with rustyline's editing and a history in `~/.millrace_history`.
+//!
+//! An entry goes on over as many lines as it takes to end its last statement. The history holds each on one line.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use console::{Key, Term, measure_text_width};
+use millrace_sql::statement_end;
+use rustyline::completion::Completer;
+use rustyline::error::ReadlineError;
+use rustyline::highlight::Highlighter;
+use rustyline::hint::Hinter;
+use rustyline::history::MemHistory;
+use rustyline::validate::{ValidationContext, ValidationResult, Validator};
+use rustyline::{Behavior, CompletionType, Config, Context, Editor, Helper};
+
+use super::is_blank;
 
 const HISTORY_MAX: usize = 1000;
 
 pub(super) struct Prompt {
-    term: Term,
-    history: Vec<String>,
-    file: Option<PathBuf>,
-    is_over: bool,
-}
-
-/// A line being edited.
-#[derive(Default)]
-struct Line {
-    text: Vec<char>,
-    cursor: usize,
-}
-
-impl Line {
-    fn edit(&mut self, key: Key) {
-        let Line { text, cursor } = self;
-        let word_start =
-            text[..*cursor].iter().rposition(|c| *c != ' ').and_then(|end| text[..end].iter().rposition(|c| *c == ' '));
-        let mut cut = |from: usize, to: usize| {
-            text.drain(from..to.min(text.len()));
-            from
-        };
-        *cursor = match key {
-            Key::ArrowLeft => cursor.saturating_sub(1),
-            Key::Backspace => cut(cursor.saturating_sub(1), *cursor),
-            Key::Del | Key::Char('\x04') => cut(*cursor, *cursor + 1),
-            Key::Char('\x0b') => cut(*cursor, usize::MAX),
-            Key::Char('\x15') => cut(0, *cursor),
-            Key::Char('\x17') => cut(word_start.map_or(0, |space| space + 1), *cursor),
-            Key::ArrowRight => text.len().min(*cursor + 1),
-            Key::Home => 0,
-            Key::End => text.len(),
-            Key::Tab => return self.edit(Key::Char(' ')),
-            Key::Char(character) if !character.is_control() => {
-                text.insert(*cursor, character);
-                *cursor + 1
-            }
-            _ => *cursor,
-        };
-    }
-
-    /// The part around the cursor that fits in so many columns, and the cursor's column in it.
-    fn visible(&self, columns: usize) -> (String, usize) {
-        fn fitting<'a>(text: impl Iterator<Item = &'a char>, mut room: usize) -> usize {
-            let width = |character: &char| measure_text_width(character.encode_utf8(&mut [0; 4]));
-            text.map_while(|character| room.checked_sub(width(character)).map(|left| room = left)).count()
-        }
-        let first = self.cursor - fitting(self.text[..self.cursor].iter().rev(), columns);
-        let shown = &self.text[first..][..fitting(self.text[first..].iter(), columns)];
-        (shown.iter().collect(), measure_text_width(&String::from_iter(&self.text[first..self.cursor])))
-    }
+    editor: Editor<SqlHelper, MemHistory>,
+    history_file: Option<PathBuf>,
 }
 
 impl Prompt {
-    pub fn new() -> Prompt {
-        let file = std::env::home_dir().map(|home| home.join(".millrace_history"));
-        let kept = file.as_ref().and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
-        Prompt { term: Term::stderr(), history: kept.lines().map(str::to_owned).collect(), file, is_over: false }
+    pub fn new() -> rustyline::Result<Prompt> {
+        // With rows going to a file, the prompt must still go to the terminal.
+        let behavior = if io::stdout().is_terminal() { Behavior::Stdio } else { Behavior::PreferTerm };
+        let config = Config::builder()
+            .max_history_size(HISTORY_MAX)?
+            .behavior(behavior)
+            .completion_type(CompletionType::List)
+            .build();
+        let history = MemHistory::with_config(&config);
+        let mut editor = Editor::with_history(config, history)?;
+        editor.set_helper(Some(SqlHelper));
+
+        let history_file = std::env::home_dir().map(|home| home.join(".millrace_history"));
+        let saved = history_file.as_ref().and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
+        for entry in saved.lines() {
+            editor.add_history_entry(entry)?;
+        }
+        Ok(Prompt { editor, history_file })
     }
 
-    /// Whether Ctrl-D has been pressed on an empty line.
-    pub fn is_over(&self) -> bool {
-        self.is_over
-    }
-
-    /// `None` after Ctrl-C.
-    pub fn read_line(&mut self, prompt: &str) -> io::Result<Option<String>> {
-        let (mut line, mut recalled, mut typed) = (Line::default(), self.history.len(), Vec::new());
+    /// One or more whole statements, or `None` when the user leaves. Ctrl-C drops what was typed, and asks again.
+    pub fn read_script(&mut self) -> rustyline::Result<Option<String>> {
         loop {
-            let (shown, column) = line.visible(usize::from(self.term.size().1).saturating_sub(prompt.len() + 1));
-            self.term.write_str(&format!("\r{prompt}{shown}\x1b[K\r\x1b[{}C", prompt.len() + column))?;
-            let key = self.term.read_key_raw()?;
-            self.is_over = key == Key::Char('\x04') && line.text.is_empty();
-            match key {
-                Key::ArrowUp | Key::ArrowDown => {
-                    if recalled == self.history.len() {
-                        typed = line.text;
-                    }
-                    recalled = recalled
-                        .saturating_add_signed(if key == Key::ArrowUp { -1 } else { 1 })
-                        .min(self.history.len());
-                    let text = self.history.get(recalled).map_or_else(|| typed.clone(), |text| text.chars().collect());
-                    line = Line { cursor: text.len(), text };
+            match self.editor.readline("sql> ") {
+                Ok(entry) if is_farewell(&entry) => return Ok(None),
+                Ok(entry) if is_blank(&entry) => {}
+                Ok(script) => {
+                    self.editor.add_history_entry(on_one_line(&script))?;
+                    // A history that cannot be written is no reason to stop.
+                    let _ = self.save_history();
+                    return Ok(Some(script));
                 }
-                _ if self.is_over || matches!(key, Key::Enter | Key::CtrlC) => {
-                    let text = String::from_iter(line.text);
-                    self.term.write_line(&format!("\r{prompt}{text}\x1b[K"))?;
-                    return Ok((key != Key::CtrlC).then_some(text));
-                }
-                other => line.edit(other),
+                Err(ReadlineError::Interrupted) => {}
+                Err(ReadlineError::Eof) => return Ok(None),
+                Err(error) => return Err(error),
             }
         }
     }
 
-    /// A history that cannot be written is no reason to stop.
-    pub fn remember(&mut self, statement: &str) {
-        let lines = statement.lines().map(str::trim).filter(|line| !line.starts_with("--"));
-        self.history.push(Vec::from_iter(lines).join(" "));
-        self.history.dedup();
-        self.history.drain(..self.history.len().saturating_sub(HISTORY_MAX));
-        let Some(path) = &self.file else { return };
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-        let _ = file.and_then(|mut file| writeln!(file, "{}", self.history.join("\n")));
+    fn save_history(&self) -> io::Result<()> {
+        let Some(path) = &self.history_file else { return Ok(()) };
+        let entries = Vec::from_iter(self.editor.history().into_iter().map(String::as_str));
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        writeln!(file, "{}", entries.join("\n"))
     }
 }
+
+fn is_farewell(entry: &str) -> bool {
+    ["exit", "quit"].contains(&entry.trim().trim_matches([' ', ';']))
+}
+
+/// Whether Enter submits the entry, instead of starting another line of it.
+fn is_complete(entry: &str) -> bool {
+    let mut rest = entry;
+    while let Some(end) = statement_end(rest) {
+        rest = &rest[end..];
+    }
+    is_blank(rest) || is_farewell(entry)
+}
+
+/// Without the lines of comment, which would swallow all that follows them.
+fn on_one_line(script: &str) -> String {
+    let lines = script.lines().map(str::trim).filter(|line| !line.starts_with("--"));
+    Vec::from_iter(lines).join(" ")
+}
+
+/// What rustyline needs to know of SQL.
+struct SqlHelper;
+
+impl Validator for SqlHelper {
+    fn validate(&self, context: &mut ValidationContext<'_>) -> rustyline::Result<ValidationResult> {
+        Ok(if is_complete(context.input()) { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
+    }
+}
+
+/// Tab types a space. It would otherwise vanish from pasted text, and join the words around it.
+impl Completer for SqlHelper {
+    type Candidate = String;
+
+    fn complete(&self, _: &str, at: usize, _: &Context<'_>) -> rustyline::Result<(usize, Vec<String>)> {
+        Ok((at, vec![" ".to_owned()]))
+    }
+}
+
+impl Hinter for SqlHelper {
+    type Hint = String;
+}
+
+impl Highlighter for SqlHelper {}
+
+impl Helper for SqlHelper {}
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_line_is_edited_at_its_cursor_and_scrolls_to_show_it() {
-        let mut line = Line::default();
-        "SELECT 温度 oops".chars().chain(['\x17', 'x']).for_each(|character| line.edit(Key::Char(character)));
-        assert_eq!(line.visible(6), ("温度 x".to_owned(), 6));
-        [Key::Home, Key::Backspace, Key::Del, Key::Char('s'), Key::ArrowRight]
-            .into_iter()
-            .for_each(|key| line.edit(key));
-        assert_eq!(line.visible(8), ("sELECT ".to_owned(), 2));
+    fn an_entry_goes_on_until_its_last_statement_ends() {
+        for entry in ["", "-- why", "SELECT\n1;", "SELECT 1; SELECT 2; -- both", "exit", " quit ;"] {
+            assert!(is_complete(entry), "{entry}");
+        }
+        for entry in ["SELECT 1", "SELECT ';", "SELECT 1; SELECT", "SELECT 1 -- ;", "SELECT\nexit"] {
+            assert!(!is_complete(entry), "{entry}");
+        }
+    }
+
+    #[test]
+    fn the_history_holds_an_entry_on_one_line() {
+        assert_eq!(on_one_line("-- why\nSELECT 温度\n  FROM t;"), "SELECT 温度 FROM t;");
     }
 }

@@ -13,15 +13,15 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Id, derive, note};
-use crate::routes::Routes;
+use crate::routes::{Routes, route};
 use crate::{Api, ApiError, Caller, JsonBody};
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_alert, alert);
-    routes.add(Role::Operate, __path_acknowledge, acknowledge);
-    routes.add(Role::Operate, __path_shelve, shelve);
-    routes.add(Role::Operate, __path_unshelve, unshelve);
-    routes.add(Role::Operate, __path_comment, comment);
+    route!(routes, Role::Read, alert);
+    route!(routes, Role::Operate, acknowledge);
+    route!(routes, Role::Operate, shelve);
+    route!(routes, Role::Operate, unshelve);
+    route!(routes, Role::Operate, comment);
 }
 
 #[derive(Deserialize, ToSchema)]

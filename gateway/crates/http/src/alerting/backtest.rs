@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 
 use super::RelativeTime;
 use crate::room::Allowance;
-use crate::routes::Routes;
+use crate::routes::{Routes, route};
 use crate::schemas::Table;
 use crate::unsent::Unsent;
 use crate::{Api, ApiError, JsonBody};
@@ -26,7 +26,7 @@ use crate::{Api, ApiError, JsonBody};
 const WORKING_BYTES: usize = 44 << 20;
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_backtest, backtest);
+    route!(routes, Role::Read, backtest);
 }
 
 #[derive(Deserialize, ToSchema)]

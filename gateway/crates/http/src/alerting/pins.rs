@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Id, RelativeTime, derive, note};
-use crate::routes::Routes;
+use crate::routes::{Routes, route};
 use crate::{Api, ApiError, Caller, JsonBody, Params, Sensors};
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_pins, pins);
-    routes.add(Role::Operate, __path_pin, pin);
-    routes.add(Role::Operate, __path_unpin, unpin);
+    route!(routes, Role::Read, pins);
+    route!(routes, Role::Operate, pin);
+    route!(routes, Role::Operate, unpin);
 }
 
 #[derive(Serialize, ToSchema)]

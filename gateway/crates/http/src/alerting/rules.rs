@@ -13,14 +13,14 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::derive;
-use crate::routes::Routes;
+use crate::routes::{Routes, route};
 use crate::{Api, ApiError, Params, Sensors};
 
 /// The rows are made on the writer's thread, so a page is never longer than this.
 const ROWS_MAX: usize = 10_000;
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_rules, rules);
+    route!(routes, Role::Read, rules);
 }
 
 #[derive(Serialize, ToSchema)]

@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Id, derive, note};
-use crate::routes::Routes;
+use crate::routes::{Routes, route};
 use crate::{Api, ApiError, Caller, JsonBody};
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_silences, silences);
-    routes.add(Role::Operate, __path_silence, silence);
-    routes.add(Role::Operate, __path_lift, lift);
-    routes.add(Role::Operate, __path_reset_baselines, reset_baselines);
+    route!(routes, Role::Read, silences);
+    route!(routes, Role::Operate, silence);
+    route!(routes, Role::Operate, lift);
+    route!(routes, Role::Operate, reset_baselines);
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -16,7 +16,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::answer::respond_json;
-use crate::routes::Routes;
+use crate::routes::{Routes, route};
 use crate::{Api, ApiError, Params};
 
 /// The blocks of a full window, its transforms and their text.
@@ -28,7 +28,7 @@ const KINDS: [(&str, SpectrumKind); 3] = [
 ];
 
 pub(super) fn routes(routes: &mut Routes) {
-    routes.add(Role::Read, __path_spectrum, spectrum);
+    route!(routes, Role::Read, spectrum);
 }
 
 #[derive(Serialize, ToSchema)]
