@@ -3,12 +3,11 @@
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::process::Child;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Client, Device, wait_for};
+use crate::{Client, Device, Process, wait_for};
 
 /// Dereferences to a client without a token. It is killed when dropped, and takes new ports at every start.
 pub struct Gateway {
@@ -22,15 +21,6 @@ struct Running {
     process: Process,
     client: Client,
     mqtt: SocketAddr,
-}
-
-struct Process(Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 impl Gateway {
@@ -79,15 +69,8 @@ impl Gateway {
         self.kill();
         let log = File::create(self.path("log")).unwrap();
         let mut command = crate::command();
-        command.args([
-            self.command,
-            "--data-dir",
-            &self.path("data"),
-            "--http",
-            "127.0.0.1:0",
-            "--mqtt",
-            "127.0.0.1:0",
-        ]);
+        command.args([self.command, "--data-dir", &self.path("data")]);
+        command.args(["--http", "127.0.0.1:0", "--mqtt", "127.0.0.1:0"]);
         if self.command == "run" {
             command.args(["--config", &self.path("millrace.toml")]);
         }
@@ -96,7 +79,9 @@ impl Gateway {
         let (http, mqtt) = wait_for("the gateway to be ready", || {
             assert!(process.0.try_wait().unwrap().is_none(), "the gateway ended:\n{}", self.log());
             let log = self.log();
-            let (http, mqtt) = log.split_once("ready http=")?.1.split_once('\n')?.0.split_once(" mqtt=")?;
+            let (_, rest) = log.split_once("ready http=")?;
+            let (addresses, _) = rest.split_once('\n')?;
+            let (http, mqtt) = addresses.split_once(" mqtt=")?;
             Some((http.to_owned(), mqtt.parse().unwrap()))
         });
         self.running = Some(Running { process, client: Client::new(http), mqtt });

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request, Response};
 
-use crate::{PATIENCE, START};
+use crate::{PATIENCE, START, WORK_MAX};
 
 #[derive(Clone)]
 pub struct Client {
@@ -72,7 +73,7 @@ impl Client {
     /// Returns once the answer's head is there.
     pub fn open(&self, method: &str, target: &str, body: &[u8]) -> Response<ureq::Body> {
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = ureq::Agent::from(config.timeout_global(Some(PATIENCE)).build());
+        let agent = ureq::Agent::from(config.timeout_global(Some(WORK_MAX)).build());
         let base = if target.starts_with('/') { "" } else { "/api/v1/" };
         let request = Request::builder().method(method).uri(format!("{}{base}{target}", self.url));
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
@@ -102,7 +103,8 @@ impl Client {
     /// The rows of all pages.
     #[track_caller]
     pub fn rows(&self, target: &str) -> Vec<Value> {
-        let (mut rows, mut page) = (Vec::new(), self.get(target).ok());
+        let mut rows = Vec::new();
+        let mut page = self.get(target).ok();
         loop {
             rows.append(page["rows"].as_array_mut().unwrap());
             let Some(next) = page["next"].as_str() else { return rows };
@@ -161,12 +163,15 @@ impl Iterator for Feed {
     type Item = Event;
 
     fn next(&mut self) -> Option<Event> {
+        let deadline = Instant::now() + PATIENCE;
         let mut event = Event::default();
         for line in (&mut self.0).lines().map(Result::unwrap) {
             match line.split_once(": ") {
                 Some(("id", id)) => event.id = Some(id.parse().unwrap()),
                 Some(("event", name)) => event.name = name.to_owned(),
                 Some(("data", data)) => event.data = serde_json::from_str(data).unwrap(),
+                // A quiet feed sends these comments for ever, so the socket itself never times out.
+                None if line == ":" => assert!(Instant::now() < deadline, "gave up waiting for an event"),
                 None if !event.name.is_empty() => return Some(event),
                 _ => {}
             }

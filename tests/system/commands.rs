@@ -2,7 +2,7 @@
 
 use std::os::unix::net::UnixDatagram;
 
-use millrace_tests::{Gateway, PATIENCE, millrace};
+use millrace_tests::{Gateway, PATIENCE, millrace, wait_for};
 
 use crate::HOT;
 
@@ -58,10 +58,10 @@ fn the_service_manager_hears_of_readiness_progress_and_the_stop() {
     gateway.set_variable("WATCHDOG_USEC", "400000");
     let hear = |word: &str| {
         let mut datagram = [0; 256];
-        while !{
+        wait_for(word, || {
             let length = manager.recv(&mut datagram).unwrap();
-            String::from_utf8_lossy(&datagram[..length]).contains(word)
-        } {}
+            String::from_utf8_lossy(&datagram[..length]).contains(word).then_some(())
+        });
     };
     gateway.start();
     ["READY=1", "WATCHDOG=1", "WATCHDOG=1"].into_iter().for_each(hear);

@@ -1,4 +1,8 @@
 //! Whole-system tests. They are one program, so that they are linked once and run side by side.
+//!
+//! Each file takes one thing that users do, and each test's name is a sentence that holds of the product. A test starts
+//! its own gateway and servers with the harness in `tests/src`, and waits for conditions with `wait_for`. What needs no
+//! running binary is a unit test, in a module `tests` beside the code.
 
 mod access;
 mod alerts;
@@ -13,6 +17,7 @@ mod limits;
 mod manual;
 mod modbus;
 mod notify;
+mod proxy;
 mod reload;
 mod simulator;
 mod sql;

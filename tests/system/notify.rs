@@ -1,12 +1,9 @@
 //! Webhooks and the heartbeat, against a receiver on this machine.
 
-use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, mpsc};
 
-use millrace_tests::{Gateway, PATIENCE, millrace, wait_for};
+use millrace_tests::{Gateway, PATIENCE, Request, millrace, serve_http, wait_for};
 use serde_json::{Value, json};
 
 const RULES: &str = "rule = [
@@ -18,50 +15,41 @@ struct Receiver {
     url: String,
     /// What it answers with.
     status: Arc<AtomicU16>,
-    requests: mpsc::Receiver<Request>,
-}
-
-#[derive(Debug)]
-struct Request {
-    line: String,
-    headers: BTreeMap<String, String>,
-    body: String,
-    answered: u16,
+    /// Each with the status that it got.
+    requests: mpsc::Receiver<(Request, u16)>,
 }
 
 impl Receiver {
     fn start(status: u16) -> Receiver {
-        let (listener, (sender, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
-        let (url, status) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(AtomicU16::new(status)));
-        let answer = status.clone();
-        std::thread::spawn(move || {
-            let served = listener.incoming().filter_map(|socket| serve(socket.ok()?, &answer));
-            served.map(|request| sender.send(request)).find(Result::is_err)
+        let (sender, requests) = mpsc::channel();
+        let status = Arc::new(AtomicU16::new(status));
+        let current_status = status.clone();
+        let url = serve_http(move |request| {
+            let answered = current_status.load(Ordering::SeqCst);
+            let _ = sender.send((request, answered));
+            (format!("{answered} X"), String::new())
         });
         Receiver { url, status, requests }
     }
 
+    #[track_caller]
     fn next(&self) -> Request {
-        self.requests.recv_timeout(PATIENCE).unwrap()
+        self.requests.recv_timeout(PATIENCE).expect("a request").0
     }
 
+    /// The next body that it accepts and that is `wanted`. Others are passed over.
+    #[track_caller]
+    fn next_where(&self, wanted: impl Fn(&Value) -> bool) -> Value {
+        wait_for("a notification", || {
+            let accepted = self.requests.try_iter().filter(|(_, status)| *status == 200);
+            accepted.map(|(request, _)| serde_json::from_slice(&request.body).unwrap()).find(&wanted)
+        })
+    }
+
+    #[track_caller]
     fn next_accepted(&self) -> Value {
-        let request = std::iter::repeat_with(|| self.next()).find(|request| request.answered == 200).unwrap();
-        serde_json::from_str(&request.body).unwrap()
+        self.next_where(|_| true)
     }
-}
-
-fn serve(socket: TcpStream, status: &AtomicU16) -> Option<Request> {
-    let mut reader = BufReader::new(&socket);
-    let mut head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let line = head.next()?;
-    let pair = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
-    let headers: BTreeMap<_, _> = head.filter_map(pair).collect();
-    let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
-    reader.read_exact(&mut body).ok()?;
-    let answered = status.load(Ordering::SeqCst);
-    write!(&socket, "HTTP/1.1 {answered} X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").ok()?;
-    Some(Request { line, headers, body: String::from_utf8(body).unwrap(), answered })
 }
 
 fn notifier(gateway: &Gateway) -> Value {
@@ -83,11 +71,7 @@ fn notifications_outlast_an_outage_and_a_crash_in_order() {
     gateway.start();
     let raised = receiver.next_accepted();
     assert_eq!(raised["summary"], "[critical] hot on a/temp: 90, above the limit of 80");
-    let next_after = |last: &Value| {
-        let fresh = |body: &Value| body["offset"].as_u64() > last["offset"].as_u64();
-        std::iter::repeat_with(|| receiver.next_accepted()).find(fresh).unwrap()
-    };
-    let cleared = next_after(&raised);
+    let cleared = receiver.next_where(|body| body["offset"].as_u64() > raised["offset"].as_u64());
     assert_eq!(cleared["transition"], "cleared");
 
     // What a shelved alert does is not sent, and a clean restart does not go back to the start.
@@ -95,7 +79,7 @@ fn notifications_outlast_an_outage_and_a_crash_in_order() {
     gateway.start();
     gateway.post(&format!("alerts/{}/shelve", raised["id"]), &json!({"for": "1h", "comment": "known"})).ok();
     gateway.write(&[("a/temp", 2, 90.0), ("b/temp", 2, 90.0)]);
-    let shelved = std::iter::repeat_with(|| receiver.next_accepted()).find(|body| *body != cleared).unwrap();
+    let shelved = receiver.next_where(|body| *body != cleared);
     assert_eq!(shelved["summary"], "[shelved by 127.0.0.1] hot on a/temp: known");
     assert_eq!(receiver.next_accepted()["sensor"], "b/temp");
 }
@@ -105,10 +89,8 @@ fn a_reminder_repeats_until_the_alert_is_acknowledged() {
     let receiver = Receiver::start(200);
     let mut gateway = Gateway::run(&format!("{RULES}[[notify]]\nurl = '{}'\nrepeat = '1s'", receiver.url));
     gateway.write(&[("a/temp", 0, 90.0)]);
-    let until = |transition: &str| {
-        std::iter::repeat_with(|| receiver.next_accepted()).find(|it| it["transition"] == transition)
-    };
-    let id = until("reminder").unwrap()["id"].clone();
+    let until = |transition: &str| receiver.next_where(|body| body["transition"] == transition);
+    let id = until("reminder")["id"].clone();
     gateway.start();
     until("reminder");
     gateway.post(&format!("alerts/{id}/ack"), &json!({})).ok();
@@ -116,7 +98,7 @@ fn a_reminder_repeats_until_the_alert_is_acknowledged() {
     // A later alert's reminders mark the time in which the first one's would have come.
     gateway.write(&[("b/temp", 0, 90.0)]);
     for _ in 0..2 {
-        assert_eq!(until("reminder").unwrap()["sensor"], "b/temp");
+        assert_eq!(until("reminder")["sensor"], "b/temp");
     }
 }
 
@@ -149,6 +131,7 @@ fn the_examples_send_a_strange_name_as_text() {
         gateway.start();
         gateway.write(&[(sensor, 0, 90.0)]);
         let Request { headers, body, .. } = receiver.next();
+        let body = String::from_utf8(body).unwrap();
         if let Some(pointer) = pointer {
             assert_eq!(headers["content-type"], "application/json");
             assert_eq!(serde_json::from_str::<Value>(&body).unwrap().pointer(pointer), Some(&json!(summary)));

@@ -1,11 +1,9 @@
 //! Uplinks, toward a server that the test plays and toward another gateway.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use millrace_tests::{Gateway, START, wait_for};
+use millrace_tests::{Gateway, Request, START, serve_http, wait_for};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -31,12 +29,10 @@ struct Receiver {
 
 impl Receiver {
     fn start(judge: Judge) -> Receiver {
-        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}/write?db=plant", socket.local_addr().unwrap());
         let seen = Arc::new(Mutex::new(Seen { judge, lines: Vec::new(), refusals: Vec::new() }));
         let shared = seen.clone();
-        std::thread::spawn(move || socket.incoming().flatten().for_each(|stream| _ = answer(stream, &shared)));
-        Receiver { url, seen }
+        let server = serve_http(move |request| answer(request, &mut shared.lock()));
+        Receiver { url: format!("{server}/write?db=plant"), seen }
     }
 
     fn config(&self, more: &str) -> String {
@@ -52,23 +48,17 @@ impl Receiver {
     }
 }
 
-fn answer(mut stream: TcpStream, seen: &Mutex<Seen>) -> std::io::Result<()> {
-    let mut reader = BufReader::new(&stream);
-    let head = Vec::from_iter(reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.unwrap_or(0)];
-    reader.read_exact(&mut body)?;
-    let text = match head.iter().any(|line| line == "content-encoding: gzip") {
-        true => std::io::read_to_string(flate2::read::GzDecoder::new(&body[..]))?,
-        false => String::from_utf8(body).unwrap(),
+fn answer(request: Request, seen: &mut Seen) -> (String, String) {
+    let text = match request.headers.get("content-encoding").is_some_and(|encoding| encoding == "gzip") {
+        true => std::io::read_to_string(flate2::read::GzDecoder::new(&request.body[..])).unwrap(),
+        false => String::from_utf8(request.body).unwrap(),
     };
-    let seen = &mut *seen.lock();
     let (status, reply) = (seen.judge)(&text);
     match status.starts_with('2') {
         true => seen.lines.extend(text.lines().map(str::to_owned)),
         false => seen.refusals.push(Instant::now()),
     }
-    write!(stream, "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{reply}", reply.len())
+    (status.to_owned(), reply.to_owned())
 }
 
 fn uplink(url: &str, more: &str) -> String {

@@ -1,4 +1,7 @@
 //! The store and the edges, wired together.
+//!
+//! The store opens first and stops last, since every edge writes to it or reads from it. A reload checks all that can
+//! fail before it changes anything.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -19,7 +22,7 @@ use millrace_uplink::{self as uplink, UplinkSettings};
 use millrace_views::Views;
 use tokio::task::spawn_blocking;
 
-use super::links::Links;
+use super::entries::EntryTasks;
 use crate::config::Config;
 
 const OPENING_CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -33,24 +36,29 @@ pub(super) struct Gateway {
     status: Status,
     access: Access,
     api: Arc<Api>,
-    http: (SocketAddr, Task),
+    http_address: SocketAddr,
+    http: Task,
     mqtt: Mqtt,
-    modbus: Links<LinkSettings>,
-    notifiers: Links<NotifySettings>,
-    heartbeat: Links<HeartbeatSettings>,
-    uplinks: Links<UplinkSettings>,
+    modbus: EntryTasks<LinkSettings>,
+    notifiers: EntryTasks<NotifySettings>,
+    heartbeat: EntryTasks<HeartbeatSettings>,
+    uplinks: EntryTasks<UplinkSettings>,
 }
 
 impl Gateway {
     pub async fn start(config: Config, reloader: Reloader) -> Result<Gateway, String> {
         // Before the store, whose recovery may take a while, so that a port in use is told at once.
-        let (listener, setup) = (net::listen("HTTP", config.http.listen)?, http::Setup::new(&config.http)?);
-        let address = listener.local_addr().map_err(|error| error.to_string())?;
-        let (folder, store, settings) = (config.data_dir.0.clone(), config.store.clone(), Arc::new(config.derive()));
+        let listener = net::listen("HTTP", config.http.listen)?;
+        let setup = http::Setup::new(&config.http)?;
+        let http_address = listener.local_addr().map_err(|error| error.to_string())?;
+        let folder = config.data_dir.0.clone();
+        let store = config.store.clone();
+        let settings = Arc::new(config.derive());
         let engine = blocking(move || Engine::open(&folder, &store, settings)).await?;
         notify::enrol(&config.notify, &engine).await;
 
-        let (status, access) = (Status::default(), Access::new(&config.token));
+        let status = Status::default();
+        let access = Access::new(&config.token);
         let stream_id = Reader::new(engine.shared_state()).stream_id().map(|id| id.to_string()).unwrap_or_default();
         let mqtt = match Mqtt::start(&config.mqtt, &stream_id, access.clone(), engine.ingest(), status.clone()).await {
             Ok(mqtt) => mqtt,
@@ -59,7 +67,7 @@ impl Gateway {
         let views = Views::start(&engine, &config.store, status.clone()).map_err(|error| error.to_string())?;
         let api =
             Arc::new(Api::new(setup, &engine, views.clone(), &config.store, status.clone(), access.clone(), reloader));
-        let http = (address, Task::spawn(|stop| http::serve(listener, api.clone(), stop)));
+        let http = Task::spawn(|stop| http::serve(listener, api.clone(), stop));
         let mut gateway = Gateway {
             has_opened: !stream_id.is_empty(),
             config,
@@ -68,14 +76,15 @@ impl Gateway {
             status,
             access,
             api,
+            http_address,
             http,
             mqtt,
-            modbus: Links::default(),
-            notifiers: Links::default(),
-            heartbeat: Links::default(),
-            uplinks: Links::default(),
+            modbus: EntryTasks::default(),
+            notifiers: EntryTasks::default(),
+            heartbeat: EntryTasks::default(),
+            uplinks: EntryTasks::default(),
         };
-        gateway.run_links().await;
+        gateway.reconcile_entries().await;
         Ok(gateway)
     }
 
@@ -102,7 +111,7 @@ impl Gateway {
     }
 
     /// Brings the tasks that run one for each entry in line with the config.
-    async fn run_links(&mut self) {
+    async fn reconcile_entries(&mut self) {
         let Gateway { config, engine, status, .. } = self;
         let poll =
             |link: &LinkSettings| Task::spawn(|stop| modbus::run(link.clone(), engine.ingest(), status.clone(), stop));
@@ -135,7 +144,7 @@ impl Gateway {
             return Err(format!("a change to {key} needs a restart"));
         }
         let setup = http::Setup::new(&config.http)?;
-        // A broker that moves onto the network must find the door locked, and one that leaves it must be gone first.
+        // A broker that moves onto the network must find the tokens in force, and one that leaves it must be gone first.
         if old.token.is_empty() && old.mqtt.listen != config.mqtt.listen {
             self.access.replace(&config.token);
         }
@@ -150,14 +159,14 @@ impl Gateway {
             tracing::warn!("the new rules apply once the store has recovered: {error}");
         }
         self.config = config;
-        self.run_links().await;
+        self.reconcile_entries().await;
         Ok(())
     }
 
     /// The edges go first, while the writer can still acknowledge what they have taken.
     pub async fn stop(self) -> Result<(), String> {
         tokio::join!(
-            self.http.1.stop(),
+            self.http.stop(),
             self.mqtt.stop(),
             self.modbus.stop(),
             self.notifiers.stop(),
@@ -173,7 +182,7 @@ impl Gateway {
     }
 
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.config.http.tls.is_some() { "https" } else { "http" }, self.http.0)
+        format!("{}://{}", if self.config.http.tls.is_some() { "https" } else { "http" }, self.http_address)
     }
 
     pub fn mqtt_address(&self) -> Option<SocketAddr> {

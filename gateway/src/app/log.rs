@@ -125,9 +125,9 @@ impl Drop for Log {
 fn log_panic(panic: &PanicHookInfo<'_>) {
     let Some(suppressed) = PANIC_LOG.allow() else { return };
     let thread = std::thread::current();
-    let place = panic.location().map(ToString::to_string).unwrap_or_default();
+    let location = panic.location().map(ToString::to_string).unwrap_or_default();
     let cause = panic.payload_as_str().unwrap_or_default();
-    tracing::error!(?cause, suppressed, "thread '{}' panicked at {place}", thread.name().unwrap_or_default());
+    tracing::error!(?cause, suppressed, "thread '{}' panicked at {location}", thread.name().unwrap_or_default());
     let backtrace = Backtrace::capture();
     if backtrace.status() == BacktraceStatus::Captured {
         tracing::error!("stack backtrace:\n{backtrace}");

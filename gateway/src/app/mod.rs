@@ -1,7 +1,7 @@
 //! The running gateway: starts the store and then the edges, reloads them, and stops them in the other order.
 
+mod entries;
 mod gateway;
-mod links;
 mod log;
 mod process;
 
@@ -22,17 +22,17 @@ use crate::config::{Config, Overrides};
 
 /// Where the config comes from, so that a reload can read it again.
 #[derive(Clone)]
-pub struct Origin {
+pub struct ConfigSource {
     pub file: Option<PathBuf>,
     pub overrides: Overrides,
 }
 
 /// Runs until SIGTERM or SIGINT, with the demo's plant beside it if there is one.
-pub fn run(config: Config, origin: Origin, demo: Option<Demo>) -> Result<(), String> {
+pub fn run(config: Config, source: ConfigSource, demo: Option<Demo>) -> Result<(), String> {
     let log = Log::start().map_err(|error| format!("cannot start the log: {error}"))?;
     process::raise_file_limit();
     let runtime = process::runtime().map_err(|error| format!("cannot start threads: {error}"))?;
-    let outcome = runtime.block_on(serve(config, origin, demo));
+    let outcome = runtime.block_on(serve(config, source, demo));
     // What is still running is a query whose client has gone, or a recovery that the next start does again.
     runtime.shutdown_background();
     if outcome.is_err() && !log.flush() {
@@ -42,11 +42,11 @@ pub fn run(config: Config, origin: Origin, demo: Option<Demo>) -> Result<(), Str
     outcome
 }
 
-async fn serve(config: Config, origin: Origin, demo: Option<Demo>) -> Result<(), String> {
+async fn serve(config: Config, source: ConfigSource, demo: Option<Demo>) -> Result<(), String> {
     let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
     let (reloader, mut reloads) = mpsc::channel(1);
     let mut gateway = tokio::select! {
-        started = process::patiently(Gateway::start(config, reloader)) => started?,
+        started = process::with_extended_timeout(Gateway::start(config, reloader)) => started?,
         () = signals.stop.received() => return Ok(()),
     };
     let mqtt = gateway.mqtt_address().map_or("off".to_owned(), |address| address.to_string());
@@ -58,9 +58,9 @@ async fn serve(config: Config, origin: Origin, demo: Option<Demo>) -> Result<(),
     loop {
         tokio::select! {
             () = signals.stop.received() => break,
-            _ = signals.hangup.recv() => drop(reload(&mut gateway, &origin).await),
+            _ = signals.hangup.recv() => drop(reload(&mut gateway, &source).await),
             stream_id = gateway.first_opening() => gateway.adopt(stream_id).await,
-            Some(reply) = reloads.recv() => drop(reply.send(reload(&mut gateway, &origin).await)),
+            Some(reply) = reloads.recv() => drop(reply.send(reload(&mut gateway, &source).await)),
         }
     }
 
@@ -68,15 +68,15 @@ async fn serve(config: Config, origin: Origin, demo: Option<Demo>) -> Result<(),
     notify(&[NotifyState::Stopping]);
     drop((plant, reloads, watchdog));
     tokio::select! {
-        stopped = process::patiently(gateway.stop()) => stopped,
+        stopped = process::with_extended_timeout(gateway.stop()) => stopped,
         () = signals.stop.received() => Err("told again to stop: the next start recovers the store".to_owned()),
     }
 }
 
-async fn reload(gateway: &mut Gateway, origin: &Origin) -> Result<(), String> {
+async fn reload(gateway: &mut Gateway, source: &ConfigSource) -> Result<(), String> {
     let since = NotifyState::monotonic_usec_now().unwrap_or(NotifyState::MonotonicUsec(0));
     notify(&[NotifyState::Reloading, since]);
-    let outcome = match Config::load(origin.file.as_deref(), &origin.overrides) {
+    let outcome = match Config::load(source.file.as_deref(), &source.overrides) {
         Ok(config) => gateway.reload(config).await,
         Err(report) => Err(report.to_string()),
     };
@@ -90,8 +90,11 @@ async fn reload(gateway: &mut Gateway, origin: &Origin) -> Result<(), String> {
 
 /// The plant has a thread of its own, as making a day of vibration would otherwise hold up the edges.
 fn start_plant(demo: Demo, gateway: &Gateway) -> Option<DropGuard> {
-    let (broker, folder, stop) = (gateway.mqtt_address()?, gateway.data_dir().to_owned(), CancellationToken::new());
-    let (runtime, stopped) = (tokio::runtime::Handle::current(), stop.clone());
+    let broker = gateway.mqtt_address()?;
+    let folder = gateway.data_dir().to_owned();
+    let stop = CancellationToken::new();
+    let runtime = tokio::runtime::Handle::current();
+    let stopped = stop.clone();
     tokio::task::spawn_blocking(move || {
         if let Some(Err(error)) = runtime.block_on(stopped.run_until_cancelled(demo.run(broker, &folder))) {
             tracing::error!("the simulated plant has stopped: {error}");

@@ -93,7 +93,7 @@ pub(super) fn notify(states: &[NotifyState<'_>]) {
 }
 
 /// Keeps systemd from timing out a start or stop that is merely long, such as a rebuild on a slow card.
-pub(super) async fn patiently<T>(work: impl Future<Output = T>) -> T {
+pub(super) async fn with_extended_timeout<T>(work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     // An hour, after which it is more likely stuck.
     for _ in 0..360 {
@@ -111,8 +111,10 @@ pub(super) async fn feed_watchdog(engine: Engine) {
     let mut seen = engine.heartbeat();
     loop {
         sleep(timeout / 4).await;
-        if std::mem::replace(&mut seen, engine.heartbeat()) != seen {
+        let heartbeat = engine.heartbeat();
+        if heartbeat != seen {
             notify(&[NotifyState::Watchdog]);
         }
+        seen = heartbeat;
     }
 }

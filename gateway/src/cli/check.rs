@@ -37,7 +37,9 @@ impl Check {
 
 /// Prints what one MQTT message would become, and fails if any of it would be rejected.
 fn dry_run(config: &Config, topic: &str, file: &Path) -> Result<(), Failure> {
-    let (mut payload, mut batch, decoder) = (Vec::new(), Batch::new(), config.mqtt.decoder());
+    let mut payload = Vec::new();
+    let mut batch = Batch::new();
+    let decoder = config.mqtt.decoder();
     let read = File::open(file).and_then(|file| file.take(MESSAGE_BYTES_MAX as u64 + 1).read_to_end(&mut payload));
     if read.map_err(Failure::file("read", file))? > MESSAGE_BYTES_MAX {
         return Err(Failure::other(format!("{} is larger than the 16 MiB that a payload may have", file.display())));
@@ -48,8 +50,8 @@ fn dry_run(config: &Config, topic: &str, file: &Path) -> Result<(), Failure> {
     decode::describe(&batch).try_for_each(|line| writeln!(std::io::stdout(), "{line}"))?;
     let mut times =
         batch.items().filter_map(|item| item.reading().map_or_else(|| item.waveform()?.time, |one| one.time));
-    let believed = Time::DEVICE_CLOCK_MIN..=decode::history_until(now, config.store.max_future.0);
-    if let Some(time) = times.find(|time| !believed.contains(time)) {
+    let plausible = Time::DEVICE_CLOCK_MIN..=decode::history_until(now, config.store.max_future.0);
+    if let Some(time) = times.find(|time| !plausible.contains(time)) {
         eprintln!("note: {time} is taken for a wrong clock: the reading would be kept under its arrival, as uncertain");
     }
     match outcome.rejection {

@@ -38,8 +38,8 @@ pub struct Probe {
 impl Probe {
     pub fn run(self) -> Result<(), Failure> {
         self.url.check_unit_id(self.unit_id).map_err(Failure::Usage)?;
-        let place = self.reference.or(self.table.zip(self.address));
-        let (table, address) = place.ok_or_else(|| Failure::usage("give --ref, or --table and --address"))?;
+        let first = self.reference.or(self.table.zip(self.address));
+        let (table, address) = first.ok_or_else(|| Failure::usage("give --ref, or --table and --address"))?;
         let wanted = match self.count {
             Some(count) => vec![Extent::request(table, address, count).map_err(Failure::Usage)?],
             None => COUNTS_TRIED.iter().flat_map(|&count| Extent::request(table, address, count)).collect(),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::Failure;
 use super::output::replace_file;
-use crate::app::{self, Origin};
+use crate::app::{self, ConfigSource};
 use crate::config::{Config, Overrides};
 
 const DEMO_FOLDER: &str = "demo-data";
@@ -25,7 +25,7 @@ pub struct Run {
 impl Run {
     pub fn run(self) -> Result<(), Failure> {
         app::tune_allocator();
-        start(Origin { file: self.config, overrides: self.overrides }, None)
+        start(ConfigSource { file: self.config, overrides: self.overrides }, None)
     }
 }
 
@@ -49,11 +49,11 @@ impl Demo {
         let plant = millrace_sim::Demo::bind().map_err(Failure::other)?;
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(Failure::file("create", folder))?;
         replace_file(&file, 0o600, |mut out| Ok(out.write_all(plant.gateway_config().as_bytes())?))?;
-        start(Origin { file: Some(file), overrides: self.overrides }, Some(plant))
+        start(ConfigSource { file: Some(file), overrides: self.overrides }, Some(plant))
     }
 }
 
-fn start(origin: Origin, plant: Option<millrace_sim::Demo>) -> Result<(), Failure> {
-    let config = Config::load(origin.file.as_deref(), &origin.overrides)?;
-    Ok(app::run(config, origin, plant)?)
+fn start(source: ConfigSource, plant: Option<millrace_sim::Demo>) -> Result<(), Failure> {
+    let config = Config::load(source.file.as_deref(), &source.overrides)?;
+    Ok(app::run(config, source, plant)?)
 }

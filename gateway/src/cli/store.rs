@@ -85,7 +85,8 @@ impl Folder {
             checked => checked.map_err(Failure::other)?,
         }
         let engine::Verdict { events, readings, waveform_blocks, notes, problems, unreadable } = verdict;
-        let (mut out, folder) = (io::stdout().lock(), config.data_dir.0.display());
+        let mut out = io::stdout().lock();
+        let folder = config.data_dir.0.display();
         notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
         problems.iter().try_for_each(|problem| writeln!(out, "problem: {problem}"))?;
         unreadable.iter().try_for_each(|error| writeln!(out, "unreadable: {error}"))?;

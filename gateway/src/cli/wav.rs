@@ -54,9 +54,14 @@ impl Header {
         if !matches!(&bytes_at(0, 12)?[..], [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'A', b'V', b'E']) {
             return Err(invalid("this is not a little-endian RIFF WAVE file"));
         }
-        let (mut format, mut data, mut notes, mut origination, mut at) = (None, None, None, None, 12);
+        let mut format = None;
+        let mut data = None;
+        let mut notes = None;
+        let mut origination = None;
+        let mut at = 12;
         while let [a, b, c, d, s0, s1, s2, s3] = bytes_at(at, 8)?[..] {
-            let (start, mut size) = (at + 8, u64::from(u32::from_le_bytes([s0, s1, s2, s3])));
+            let start = at + 8;
+            let mut size = u64::from(u32::from_le_bytes([s0, s1, s2, s3]));
             match &[a, b, c, d] {
                 b"fmt " => format = Some(read_format(&bytes_at(start, size.min(40))?)?),
                 b"data" if data.is_none() => {
@@ -86,7 +91,8 @@ impl Header {
 fn read_format(chunk: &[u8]) -> io::Result<(Type, usize, u32)> {
     let word = |at: usize| chunk.get(at..at + 2).map_or(0, |bytes| u16::from_le_bytes([bytes[0], bytes[1]]));
     let code = if word(0) == EXTENSIBLE { word(24) } else { word(0) };
-    let (channels, sample_rate_hz) = (word(2), u32::from(word(4)) | u32::from(word(6)) << 16);
+    let channels = word(2);
+    let sample_rate_hz = u32::from(word(4)) | u32::from(word(6)) << 16;
     if !(1..=256).contains(&channels) || sample_rate_hz == 0 {
         return Err(invalid(format!("{channels} channels at {sample_rate_hz} Hz: expected 1 to 256, at 1 Hz or more")));
     }
@@ -111,7 +117,8 @@ pub fn write(
 ) -> io::Result<()> {
     let mut text = serde_json::to_vec(notes)?;
     text.resize(text.len().next_multiple_of(2), b' ');
-    let (count, width) = (notes.blocks.iter().map(|&(_, count)| u64::from(count)).sum::<u64>(), kind.bytes() as u16);
+    let count = notes.blocks.iter().map(|&(_, count)| u64::from(count)).sum::<u64>();
+    let width = kind.bytes() as u16;
     let data_bytes = count * u64::from(width);
     let riff_bytes = u32::try_from(44 + data_bytes + text.len() as u64);
     let riff_bytes = riff_bytes.map_err(|_| invalid("a WAV file holds at most 4 GiB: narrow --from and --to"))?;
@@ -170,10 +177,10 @@ mod tests {
 
     #[test]
     fn a_damaged_header_is_an_error_or_stays_inside_the_file() {
-        let (mut rng, sound) = (fastrand::Rng::with_seed(1), written(Type::I16));
-        assert_eq!(Header::read(Cursor::new(&sound)).unwrap().notes.unwrap().sample_rate_hz, 799.6);
+        let (mut rng, intact) = (fastrand::Rng::with_seed(1), written(Type::I16));
+        assert_eq!(Header::read(Cursor::new(&intact)).unwrap().notes.unwrap().sample_rate_hz, 799.6);
         for _ in 0..20_000 {
-            let mut bytes = sound[..rng.usize(1..=sound.len())].to_vec();
+            let mut bytes = intact[..rng.usize(1..=intact.len())].to_vec();
             for _ in 0..rng.usize(..3) {
                 let at = rng.usize(..bytes.len().min(60));
                 bytes[at] = rng.choice([0, 1, 3, 255, rng.clone().u8(..)]).unwrap();

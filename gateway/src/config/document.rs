@@ -30,12 +30,12 @@ fn identity(node: &Node<'_>) -> Identity {
 pub(super) struct Document<'a> {
     root: Node<'a>,
     /// The tables and arrays that something was taken out of. What they then lack is no new mistake.
-    thinned: HashSet<Identity>,
+    pruned: HashSet<Identity>,
 }
 
 impl<'a> Document<'a> {
     pub fn new(root: Node<'a>) -> Document<'a> {
-        Document { root, thinned: HashSet::new() }
+        Document { root, pruned: HashSet::new() }
     }
 
     /// What can be read of the tree. It is complete only if nothing was added to the report.
@@ -50,11 +50,12 @@ impl<'a> Document<'a> {
                 Segment::Map { key } => Some(key.clone()),
                 Segment::Enum { .. } | Segment::Unknown => None,
             });
-            let (mut path, error) = (Vec::from_iter(steps), error.into_inner());
+            let mut path = Vec::from_iter(steps);
+            let error = error.into_inner();
             path.truncate(self.descend(&path).len() - 1);
             if self.mend_unknown_key(&path, error.message(), report).is_none() {
                 let node = *self.descend(&path).last()?;
-                if !(error.message().starts_with("missing field") && self.thinned.contains(&identity(node))) {
+                if !(error.message().starts_with("missing field") && self.pruned.contains(&identity(node))) {
                     report.add(error.span().or(Some(node.span())), reword(&path, error.message()));
                 }
                 self.take_out(&path)?;
@@ -65,11 +66,11 @@ impl<'a> Document<'a> {
     }
 
     /// Reports a problem at its key, or at the nearest table that the file has.
-    pub fn place(&self, problem: Problem, report: &mut Report<'_>) {
+    pub fn report_problem(&self, problem: Problem, report: &mut Report<'_>) {
         let path: Vec<&str> = problem.key.split('.').filter(|step| !step.is_empty()).collect();
         let nodes = self.descend(&path);
         let node = nodes.last().filter(|_| nodes.len() > 1);
-        if node.is_none_or(|node| !self.thinned.contains(&identity(node))) {
+        if node.is_none_or(|node| !self.pruned.contains(&identity(node))) {
             report.add(node.map(|node| node.span()), format!("{}{}", label(&path), problem.message));
         }
     }
@@ -104,7 +105,7 @@ impl<'a> Document<'a> {
         report.add(Some(key.span()), format!("{}unknown key `{name}`{}", label(path), advice(name, &known)));
         match nearest(name, known).filter(|meant| !table.contains_key(*meant)) {
             Some(meant) => drop(table.insert(Spanned::new(key.span(), meant.to_owned().into()), value)),
-            None => drop(self.thinned.insert(holder)),
+            None => drop(self.pruned.insert(holder)),
         }
         Some(())
     }
@@ -120,7 +121,7 @@ impl<'a> Document<'a> {
             _ => return None,
         }
         let holders = Vec::from_iter(self.descend(parent).into_iter().map(identity));
-        self.thinned.extend(holders);
+        self.pruned.extend(holders);
         Some(())
     }
 }

@@ -31,7 +31,8 @@ pub(super) fn expand(value: &mut Spanned<DeValue<'_>>, environment: Environment<
 }
 
 fn substitute(text: &str, environment: Environment<'_>, report: &mut Report<'_>) -> Result<String, String> {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         expanded.push_str(before);
         if before.ends_with('$') {

@@ -1,4 +1,7 @@
 //! From a file's bytes to checked settings, or to a report of everything that is wrong with them.
+//!
+//! The steps are syntax, environment variables (`expand`), types (`document`), and the caller's own checks. Each adds
+//! its findings to one `Report`.
 
 use std::cell::LazyCell;
 use std::io::Read;
@@ -14,6 +17,7 @@ use super::expand::{Environment, expand};
 use super::report::Report;
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
+const SYNTAX_ERRORS_MAX: usize = 200;
 
 /// Every mistake in a file, laid out for a terminal.
 #[derive(Debug, thiserror::Error)]
@@ -63,32 +67,40 @@ pub(super) fn parse<T: DeserializeOwned>(
 ) -> Result<T, ConfigError> {
     let mut report = Report::new(text);
     let (table, errors) = DeTable::parse_recoverable(text);
-    // What follows a syntax error is guesswork, so each line gets one such error, and no meaning is checked.
-    let mut lines = std::collections::HashSet::new();
-    for error in errors.iter().take(200) {
-        if lines.insert(error.span().and_then(|span| text.get(..span.start)?.rfind('\n'))) {
+    if !errors.is_empty() {
+        report_syntax_errors(text, &errors, &mut report);
+        return Err(ConfigError(report.render(path)));
+    }
+    let tree = |table: Spanned<_>, report: &mut Report<'_>| {
+        let mut root = Spanned::new(0..usize::MAX, DeValue::Table(table.into_inner()));
+        expand(&mut root, environment, report);
+        root
+    };
+    // The tree takes a kilobyte for each table, and reading uses it up. Only a mistake needs a second one.
+    let mut document =
+        LazyCell::new(|| Document::new(tree(DeTable::parse_recoverable(text).0, &mut Report::new(text))));
+    let first_try = serde_path_to_error::deserialize(ValueDeserializer::from(tree(table, &mut report))).ok();
+    if let Some(mut settings) = first_try.or_else(|| document.read(&mut report)) {
+        let mut problems = Problems::default();
+        finish(&mut settings, path.parent().unwrap_or(Path::new("")), &mut problems);
+        for problem in problems.0 {
+            document.report_problem(problem, &mut report);
+        }
+        if report.len() == 0 {
+            return Ok(settings);
+        }
+    }
+    Err(ConfigError(report.render(path)))
+}
+
+/// What follows a syntax error is guesswork, so each line gets one such error, and no meaning is checked.
+fn report_syntax_errors(text: &str, errors: &[toml::de::Error], report: &mut Report<'_>) {
+    let mut lines_reported = std::collections::HashSet::new();
+    for error in errors.iter().take(SYNTAX_ERRORS_MAX) {
+        let line_start = error.span().and_then(|span| text.get(..span.start)?.rfind('\n'));
+        if lines_reported.insert(line_start) {
             let found = error.span().and_then(|span| text.get(span.start..)?.chars().next());
             report.add(error.span(), found.and_then(lookalike).unwrap_or(error.message()));
         }
     }
-    if errors.is_empty() {
-        let tree = |table: Spanned<_>, report: &mut Report<'_>| {
-            let mut root = Spanned::new(0..usize::MAX, DeValue::Table(table.into_inner()));
-            expand(&mut root, environment, report);
-            root
-        };
-        // The tree takes a kilobyte for each table, and reading uses it up. Only a mistake needs a second one.
-        let mut document =
-            LazyCell::new(|| Document::new(tree(DeTable::parse_recoverable(text).0, &mut Report::new(text))));
-        let sound = serde_path_to_error::deserialize(ValueDeserializer::from(tree(table, &mut report))).ok();
-        if let Some(mut settings) = sound.or_else(|| document.read(&mut report)) {
-            let mut problems = Problems::default();
-            finish(&mut settings, path.parent().unwrap_or(Path::new("")), &mut problems);
-            problems.0.into_iter().for_each(|problem| document.place(problem, &mut report));
-            if report.len() == 0 {
-                return Ok(settings);
-            }
-        }
-    }
-    Err(ConfigError(report.render(path)))
 }

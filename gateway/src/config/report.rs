@@ -81,7 +81,9 @@ impl<'a> Report<'a> {
 
 /// Judged by the look of each line, since a file with syntax errors has no reliable structure.
 fn private_values(text: &str) -> Vec<Range<usize>> {
-    let (mut values, mut start, mut in_private_section) = (Vec::new(), 0, false);
+    let mut values = Vec::new();
+    let mut start = 0;
+    let mut in_private_section = false;
     for line in text.split_inclusive('\n') {
         let lower = line.trim().to_ascii_lowercase();
         let key = line.split_once('=').map(|(key, _)| key);

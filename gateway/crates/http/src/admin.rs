@@ -43,9 +43,9 @@ async fn reload(State(api): State<Arc<Api>>) -> Result<Json<Reloaded>, ApiError>
 }
 
 /// Hands chunks to the client's connection, and blocks while that is behind.
-struct Outlet(mpsc::Sender<io::Result<Vec<u8>>>);
+struct ChunkWriter(mpsc::Sender<io::Result<Vec<u8>>>);
 
-impl Write for Outlet {
+impl Write for ChunkWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
         self.0.blocking_send(Ok(chunk.to_vec())).map_err(|_| io::ErrorKind::BrokenPipe)?;
@@ -61,14 +61,15 @@ impl Write for Outlet {
 #[utoipa::path(get, path = "/api/v1/backup",
     responses((status = 200, description = "A failure cuts the transfer off", content_type = "application/x-tar")))]
 async fn backup(State(api): State<Arc<Api>>) -> Result<Response, ApiError> {
-    let turn = api.backups.clone().try_acquire_owned().map_err(|_| ApiError::busy("another backup is under way"))?;
-    let ((sender, mut chunks), engine) = (mpsc::channel(2), api.engine.clone());
+    let permit = api.backups.clone().try_acquire_owned().map_err(|_| ApiError::busy("another backup is under way"))?;
+    let (sender, mut chunks) = mpsc::channel(2);
+    let engine = api.engine.clone();
     tokio::task::spawn_blocking(move || {
-        let mut out = BufWriter::with_capacity(CHUNK_BYTES, Outlet(sender.clone()));
+        let mut out = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(sender.clone()));
         let outcome = engine.backup(&mut out);
         // What a failure left in the buffer is not sent, so that an early one gets a status and its cause.
         drop(out.into_parts());
-        drop(turn);
+        drop(permit);
         if let Err(error) = outcome {
             tracing::warn!("a backup failed: {error}");
             let _ = sender.blocking_send(Err(error));

@@ -93,9 +93,12 @@ pub(super) async fn respond_within<R: Weighed>(
         let unsent = Unsent::csv(std::mem::take(&mut answer.rows), with_header)?.settle(allowance)?;
         Ok((unsent, answer))
     });
-    let (room, workers) = (api.room.clone(), workers.clone());
+    let room = api.room.clone();
+    let workers = workers.clone();
     let next_page = move |cursor: Option<String>, with_header: bool| {
-        let (room, workers, read) = (room.clone(), workers.clone(), read.clone());
+        let room = room.clone();
+        let workers = workers.clone();
+        let read = read.clone();
         let page = Page::new(Some(CSV_PAGE_ROWS), cursor);
         async move {
             let job = move |allowance: &mut Allowance| read(&page, with_header, allowance);

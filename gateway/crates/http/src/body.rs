@@ -61,8 +61,8 @@ impl Payload {
             return Ok(Cow::Borrowed(&self.bytes));
         }
         let mut content = Vec::new();
-        match flate2::read::MultiGzDecoder::new(&*self.bytes).take(self.bytes_max as u64 + 1).read_to_end(&mut content)
-        {
+        let decoder = flate2::read::MultiGzDecoder::new(&*self.bytes);
+        match decoder.take(self.bytes_max as u64 + 1).read_to_end(&mut content) {
             Ok(length) if length > self.bytes_max => Err(too_large(self.bytes_max)),
             Ok(_) => Ok(Cow::Owned(content)),
             Err(error) => Err(ApiError::bad_request(format!("the body is not valid gzip: {error}"))),
@@ -99,7 +99,8 @@ impl Payload {
             let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body arrives too slowly");
             let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(slow)? else { return Ok(payload) };
             let frame = frame.map_err(|error| ApiError::bad_request(format!("the body is cut short: {error}")))?;
-            let (chunk, in_hand) = (frame.into_data().unwrap_or_default(), deadline - Instant::now());
+            let chunk = frame.into_data().unwrap_or_default();
+            let time_left = deadline - Instant::now();
             if payload.bytes.len() + chunk.len() > bytes_max {
                 return Err(too_large(bytes_max));
             }
@@ -108,8 +109,9 @@ impl Payload {
             // A body of unknown length counts as small until it proves not to be.
             let whole_bytes = declared_whole.unwrap_or(payload.bytes.len());
             api.room.grow(&mut payload.arrival, payload.bytes.len(), whole_bytes).await?;
+            // Each byte buys time, but no more can be saved up than one pause.
             let earned = Duration::from_secs(chunk.len() as u64) / BYTES_PER_SECOND_MIN;
-            deadline = Instant::now() + (in_hand + earned).min(pause_max);
+            deadline = Instant::now() + (time_left + earned).min(pause_max);
         }
     }
 }

@@ -48,9 +48,11 @@ impl Row for ReadingRow {
     const COLUMNS: &[&str] = &["sensor", "time", "value", "quality", "offset", "unit", "reason", "claimed_time"];
 
     fn write_csv(&self, out: &mut Writer) -> csv::Result<()> {
-        let (name, unit, reading) =
-            (guard(&self.sensor.name), self.sensor.meta.unit.as_deref().map(guard), &self.reading);
-        let (quality, reason) = (reading.quality.as_str(), reading.quality.reason().map(|reason| reason.as_str()));
+        let name = guard(&self.sensor.name);
+        let unit = self.sensor.meta.unit.as_deref().map(guard);
+        let reading = &self.reading;
+        let quality = reading.quality.as_str();
+        let reason = reading.quality.reason().map(|reason| reason.as_str());
         out.serialize((name, reading.time, reading.value(), quality, reading.offset, unit, reason, reading.claimed))
     }
 }

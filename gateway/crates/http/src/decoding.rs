@@ -40,7 +40,7 @@ const EXCERPT_BYTES: usize = 600;
 pub(super) async fn decode(
     api: &Api,
     payload: Payload,
-    is_history: bool,
+    is_backfill: bool,
     decode: impl Decode,
 ) -> Result<Decoded, ApiError> {
     let memory = &api.room.memory;
@@ -49,9 +49,10 @@ pub(super) async fn decode(
     let mut is_heavy = payload.is_heavy();
     let work = Arc::new((payload, decode));
     loop {
-        let purpose = if is_history { Purpose::Imports } else { memory.purpose_of_write(wanted_bytes) };
+        let purpose = if is_backfill { Purpose::Imports } else { memory.purpose_of_write(wanted_bytes) };
         let reservation = memory.reserve(purpose, wanted_bytes, WAIT_MAX).await?;
-        let (work, memory) = (work.clone(), memory.clone());
+        let work = work.clone();
+        let memory = memory.clone();
         let job = move || attempt(&work.0, &work.1, &memory, reservation);
         let outcome = match purpose {
             _ if !is_heavy => job(),

@@ -1,24 +1,33 @@
-//! The HTTP edge: the API, its live feeds and the page, on axum.
+//! The HTTP edge: the API, its live feeds and the dashboard, on axum.
 //!
-//! Handlers read parameters and shape answers. What an answer means is worked out in `query` and `engine`.
-//! `routes` lists them; `server`, `socket`, `guard`, `body` and `room` are what a request passes on its way to one.
+//! Handlers read parameters and shape answers. What an answer means is worked out by the store and the views.
+//! A request passes these modules in turn:
+//!
+//! | Module | What it does |
+//! |---|---|
+//! | `server`, `socket` | Accept the connection, and hold it to its deadlines |
+//! | `routes` | Finds the handler, and refuses unknown parameters. It says how to add a route |
+//! | `auth` | Checks the token against the route's role |
+//! | `params`, `body` | Read the query and the body |
+//! | `workers`, `room` | Give the handler's work a thread and its part of the memory budget |
+//! | `answer`, `unsent`, `sse` | Send rows as JSON, as CSV or as a live feed |
 
 mod admin;
 mod alerting;
 mod answer;
+mod auth;
 mod body;
 mod catalog;
 mod changes;
 mod csv;
+mod dashboard;
 mod decoding;
 mod error;
-mod guard;
 mod live;
 mod metrics;
 mod monitor;
 mod openapi;
 mod overview;
-mod page;
 mod params;
 mod read;
 mod room;
@@ -36,10 +45,10 @@ mod write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use auth::Caller;
 use body::{JsonBody, Payload};
 pub use csv::guard as guard_cell;
 use error::ApiError;
-use guard::Caller;
 use millrace_net::access::Access;
 use millrace_status::{Source, SourceKind, Status};
 use millrace_store::engine::{Engine, StoreSettings};
@@ -82,6 +91,7 @@ pub struct Api {
     reloader: Reloader,
     max_future: Duration,
     setup: RwLock<Arc<Setup>>,
+    /// The listener's row in `/sources`.
     listener: Arc<Source>,
     room: Room,
     /// Live bodies, imports, questions to memory and questions to the disk wait in separate lines.

@@ -76,8 +76,8 @@ fn follow(
         let text = next_text(&api, &mut cursor, kinds).await?;
         Ok(Some((text, (api, cursor))))
     });
-    let position = api.room.hold_answer(Frames::position(after).into_text());
-    Ok(sse::respond_counted(api, caller, stream::iter([position]).chain(steps)))
+    let start = api.room.hold_answer(Frames::resume_at(after).into_text());
+    Ok(sse::respond_counted(api, caller, stream::iter([start]).chain(steps)))
 }
 
 /// Waits for the next events. Readings come in floods, so a feed of them also waits for room; one of alerts never does.
@@ -113,7 +113,7 @@ fn frames_of(step: Step) -> Frames {
     match step {
         Step::Evicted(gap) => frames.event("gap", Some(gap.last_offset), &gap),
         Step::Events(events) => {
-            // Sound events may lie within damage, so such a gap comes first and moves nobody's position.
+            // Intact events may lie within damage, so such a gap comes first and moves nobody's cursor.
             events.gaps.iter().for_each(|gap| frames.event("gap", None, gap));
             for row in &events.rows {
                 frames.event(row.event.body.kind().as_str(), Some(row.event.offset), row);

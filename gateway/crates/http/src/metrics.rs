@@ -28,9 +28,11 @@ pub(super) fn routes(routes: &mut Routes) {
 #[utoipa::path(get, path = "/metrics",
     responses((status = 200, description = "OpenMetrics text", content_type = "application/openmetrics-text")))]
 async fn metrics(State(api): State<Arc<Api>>) -> Result<impl IntoResponse, ApiError> {
-    let (engine, status) = (api.engine.clone(), api.status.clone());
+    let engine = api.engine.clone();
+    let status = api.status.clone();
     let encode = move || {
-        let (mut registry, mut page) = (Registry::default(), String::new());
+        let mut registry = Registry::default();
+        let mut page = String::new();
         let device_bytes_written = engine.shared_state().volume.device_bytes_written();
         let scrape = Scrape {
             device_bytes_written,

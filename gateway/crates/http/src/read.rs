@@ -41,7 +41,9 @@ async fn latest(State(api): State<Arc<Api>>, params: Params) -> Result<Response,
     ),
     responses((status = 200, description = "One row for each sensor that had a reading", body = Table<Reading>)))]
 async fn snapshot(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
-    let (selector, at, offset) = (params.selector()?, params.time("at")?, params.offset("offset")?);
+    let selector = params.selector()?;
+    let at = params.time("at")?;
+    let offset = params.offset("offset")?;
     if at.is_none() && offset.is_none() {
         return Err(ApiError::bad_parameter("at", "give it, or `offset`, or both"));
     }
@@ -52,7 +54,8 @@ async fn snapshot(State(api): State<Arc<Api>>, params: Params) -> Result<Respons
 #[utoipa::path(get, path = "/api/v1/hourly", params(Sensors, Range, Delivery),
     responses((status = 200, description = "By sensor and hour", body = Table<Hour>)))]
 async fn hourly(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
-    let (selector, span) = (params.selector()?, params.range()?.span());
+    let selector = params.selector()?;
+    let span = params.range()?.span();
     respond(&api, &api.scans, &params, move |reader, page| reader.hourly(&selector, span, page)).await
 }
 
@@ -66,8 +69,9 @@ async fn hourly(State(api): State<Arc<Api>>, params: Params) -> Result<Response,
     ),
     responses((status = 200, description = "By sensor, time and offset", body = Table<Reading>)))]
 async fn readings(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
-    let (selector, span, points) =
-        (params.selector()?, params.range()?.span(), params.number("points", 1..=1_000_000)?);
+    let selector = params.selector()?;
+    let span = params.range()?.span();
+    let points = params.number("points", 1..=1_000_000)?;
     let Some(points) = points else {
         return respond(&api, &api.scans, &params, move |reader, page| reader.readings(&selector, span, page)).await;
     };
@@ -82,7 +86,8 @@ async fn readings(State(api): State<Arc<Api>>, params: Params) -> Result<Respons
 #[utoipa::path(get, path = "/api/v1/waveform", params(Sensors, Range, Delivery),
     responses((status = 200, description = "By sensor and time", body = Table<Waveform>)))]
 async fn waveform(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
-    let (selector, span) = (params.selector()?, params.range()?.span());
+    let selector = params.selector()?;
+    let span = params.range()?.span();
     respond(&api, &api.scans, &params, move |reader, page| reader.waveform(&selector, span, page)).await
 }
 
@@ -96,7 +101,9 @@ async fn waveform(State(api): State<Arc<Api>>, params: Params) -> Result<Respons
     ),
     responses((status = 200, description = "In offset order", body = Table<Event>)))]
 async fn events(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
-    let (after, kinds, selector) = (params.offset("after")?, params.kinds()?, params.selector()?);
+    let after = params.offset("after")?;
+    let kinds = params.kinds()?;
+    let selector = params.selector()?;
     respond(&api, &api.scans, &params, move |reader, page| reader.events(after, kinds, &selector, page)).await
 }
 

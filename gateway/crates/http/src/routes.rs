@@ -32,7 +32,7 @@ use utoipa::openapi::path::Operation;
 use utoipa::openapi::{OpenApi, RefOr};
 
 use super::body::CommandRoom;
-use super::{Api, ApiError, Params, guard, openapi};
+use super::{Api, ApiError, Params, auth, openapi};
 
 /// Any route takes these, so that a client may send them with every request.
 const COMMON_PARAMETERS: [&str; 4] = ["stream_id", "limit", "cursor", "format"];
@@ -40,15 +40,15 @@ const COMMON_PARAMETERS: [&str; 4] = ["stream_id", "limit", "cursor", "format"];
 pub(super) fn all() -> Routes {
     let mut routes = Routes(Vec::new());
     super::admin::routes(&mut routes);
+    super::alerting::routes(&mut routes);
     super::catalog::routes(&mut routes);
     super::changes::routes(&mut routes);
+    super::dashboard::routes(&mut routes);
     super::live::routes(&mut routes);
     super::metrics::routes(&mut routes);
-    super::alerting::routes(&mut routes);
     super::monitor::routes(&mut routes);
     super::openapi::routes(&mut routes);
     super::overview::routes(&mut routes);
-    super::page::routes(&mut routes);
     super::read::routes(&mut routes);
     super::sql::routes(&mut routes);
     super::write::routes(&mut routes);
@@ -128,7 +128,7 @@ struct Gate {
 
 async fn pass_gate(State(gate): State<Gate>, request: Request, handler: Next) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
-    guard::admit(&gate.api, &mut head, gate.role).await?;
+    auth::admit(&gate.api, &mut head, gate.role).await?;
     if let Some(known) = &gate.parameters {
         let params = Params::of(&head.uri);
         check_parameters(&params, known)?;
@@ -156,7 +156,7 @@ pub(super) fn report_panic(listener: &Source, panic: &Panic) {
 /// Someone without a token is not told which routes there are.
 async fn no_such_route(State(api): State<Arc<Api>>, request: Parts) -> ApiError {
     let unknown = || ApiError::not_found(format!("there is no route {}", quote(request.uri.path())));
-    guard::identify(&api, &request).await.err().unwrap_or_else(unknown)
+    auth::identify(&api, &request).await.err().unwrap_or_else(unknown)
 }
 
 async fn no_such_method(method: Method, uri: Uri) -> ApiError {

@@ -1,4 +1,7 @@
 //! Accepts connections and speaks HTTP/1.1 on them, within the limits of the settings.
+//!
+//! Each connection is a task. At `connections_max`, the one that has been idle longest makes way for a new one. If all
+//! are busy, the new one gets a 503.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -22,7 +25,7 @@ use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::socket::{Activity, Timed};
+use super::socket::{Activity, TimedSocket};
 use super::{Api, Setup};
 
 /// hyper's buffer in each direction, which is also the longest head.
@@ -56,7 +59,7 @@ async fn accept(listener: &TcpListener, api: &Arc<Api>, tasks: &mut JoinSet<()>,
     let source = &api.listener;
     source.set_state(State::Up);
     let mut refusals = JoinSet::new();
-    let mut open = Open::default();
+    let mut open = OpenConnections::default();
     loop {
         source.gauge("connections", open.0.len() as u64);
         let accepted = tokio::select! {
@@ -75,8 +78,10 @@ async fn accept(listener: &TcpListener, api: &Arc<Api>, tasks: &mut JoinSet<()>,
         let setup = api.setup();
         match accepted {
             Ok((socket, peer)) if open.0.len() < setup.settings.connections_max || open.close_longest_idle() => {
-                let (api, router, activity) = (api.clone(), router.clone(), Activity::new());
-                let task = tasks.spawn(Connection { api, router, setup, peer, activity: activity.clone() }.run(socket));
+                let activity = Activity::new();
+                let connection =
+                    Connection { api: api.clone(), router: router.clone(), setup, peer, activity: activity.clone() };
+                let task = tasks.spawn(connection.run(socket));
                 open.0.insert(task.id(), (task, activity));
             }
             Ok((mut socket, _)) => {
@@ -90,6 +95,7 @@ async fn accept(listener: &TcpListener, api: &Arc<Api>, tasks: &mut JoinSet<()>,
             }
             Err(error) => {
                 source.error(format!("cannot accept a connection: {error}"));
+                // The cause, such as too many open files, would be there again at once.
                 sleep(Duration::from_millis(100)).await;
             }
         }
@@ -97,14 +103,17 @@ async fn accept(listener: &TcpListener, api: &Arc<Api>, tasks: &mut JoinSet<()>,
 }
 
 #[derive(Default)]
-struct Open(HashMap<task::Id, (AbortHandle, Activity)>);
+struct OpenConnections(HashMap<task::Id, (AbortHandle, Activity)>);
 
-impl Open {
+impl OpenConnections {
     /// So that clients which say nothing cannot keep out one that has something to say.
     fn close_longest_idle(&mut self) -> bool {
         let idle = self.0.iter().filter_map(|(id, (_, activity))| Some((*id, activity.idle_since()?)));
-        let longest = idle.min_by_key(|(_, since)| *since);
-        longest.and_then(|(id, _)| self.0.remove(&id)).map(|(task, _)| task.abort()).is_some()
+        let Some((longest, _)) = idle.min_by_key(|(_, since)| *since) else { return false };
+        if let Some((task, _)) = self.0.remove(&longest) {
+            task.abort();
+        }
+        true
     }
 }
 
@@ -132,10 +141,13 @@ impl Connection {
     }
 
     async fn converse(&self, socket: impl AsyncRead + AsyncWrite + Unpin) {
-        let (api, peer, idle_timeout) = (&self.api, self.peer, self.setup.settings.idle_timeout);
+        let api = &self.api;
+        let peer = self.peer;
+        let idle_timeout = self.setup.settings.idle_timeout;
         let mut socket =
-            Timed::new(socket, self.activity.clone(), self.setup.settings.request_timeout.0, idle_timeout.0);
-        let (router, activity) = (TowerToHyperService::new(self.router.clone()), self.activity.clone());
+            TimedSocket::new(socket, self.activity.clone(), self.setup.settings.request_timeout.0, idle_timeout.0);
+        let router = TowerToHyperService::new(self.router.clone());
+        let activity = self.activity.clone();
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(Peer(peer));
             let busy = activity.busy();

@@ -42,12 +42,13 @@ impl Drop for Busy {
     }
 }
 
-pub(super) struct Timed<S> {
+/// Fails a read or a write whose deadline has passed. hyper's own timeout covers only the wait between requests.
+pub(super) struct TimedSocket<S> {
     socket: S,
     activity: Activity,
     head_timeout: Duration,
     send_timeout: Duration,
-    /// Runs from the first byte of a head, or from the start for the first one, until that idle spell ends.
+    /// Runs from the first byte of a head, or from the start for the first one, until the connection turns busy.
     head: Option<(Instant, Pin<Box<Sleep>>)>,
     /// Runs while the socket takes nothing.
     stall: Option<Pin<Box<Sleep>>>,
@@ -55,17 +56,17 @@ pub(super) struct Timed<S> {
     pub stalled: bool,
 }
 
-impl<S> Timed<S> {
-    pub fn new(socket: S, activity: Activity, head_timeout: Duration, send_timeout: Duration) -> Timed<S> {
-        let head = activity.idle_since().map(|spell| (spell, Box::pin(sleep(head_timeout))));
-        Timed { socket, activity, head_timeout, send_timeout, head, stall: None, stalled: false }
+impl<S> TimedSocket<S> {
+    pub fn new(socket: S, activity: Activity, head_timeout: Duration, send_timeout: Duration) -> TimedSocket<S> {
+        let head = activity.idle_since().map(|since| (since, Box::pin(sleep(head_timeout))));
+        TimedSocket { socket, activity, head_timeout, send_timeout, head, stall: None, stalled: false }
     }
 
     pub fn into_inner(self) -> S {
         self.socket
     }
 
-    fn sent<T>(&mut self, context: &mut Context<'_>, outcome: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+    fn watch_for_stall<T>(&mut self, context: &mut Context<'_>, outcome: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
         if outcome.is_ready() {
             self.stall = None;
             return outcome;
@@ -78,17 +79,18 @@ impl<S> Timed<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Timed<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for TimedSocket<S> {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         let idle_since = this.activity.idle_since();
-        this.head.take_if(|(spell, _)| Some(*spell) != idle_since);
+        // The head that this deadline was for has arrived, if the connection has been busy since.
+        this.head.take_if(|(since, _)| Some(*since) != idle_since);
         match (read_some(&mut this.socket, context, buffer), &mut this.head) {
             (Poll::Pending, Some((_, head))) => {
                 head.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
             }
             (Poll::Ready(outcome), None) => {
-                this.head = idle_since.map(|spell| (spell, Box::pin(sleep(this.head_timeout))));
+                this.head = idle_since.map(|since| (since, Box::pin(sleep(this.head_timeout))));
                 Poll::Ready(outcome)
             }
             (outcome, _) => outcome,
@@ -109,7 +111,7 @@ fn read_some(
     Poll::Ready(Ok(()))
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Timed<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for TimedSocket<S> {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(context, &[io::IoSlice::new(bytes)])
     }
@@ -120,7 +122,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Timed<S> {
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let outcome = Pin::new(&mut self.socket).poll_write_vectored(context, slices);
-        self.sent(context, outcome)
+        self.watch_for_stall(context, outcome)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -129,13 +131,13 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Timed<S> {
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         match Pin::new(&mut self.socket).poll_flush(context) {
-            Poll::Pending => self.sent(context, Poll::Pending),
+            Poll::Pending => self.watch_for_stall(context, Poll::Pending),
             flushed => flushed,
         }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let outcome = Pin::new(&mut self.socket).poll_shutdown(context);
-        self.sent(context, outcome)
+        self.watch_for_stall(context, outcome)
     }
 }

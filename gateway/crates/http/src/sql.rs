@@ -66,7 +66,9 @@ async fn run_sql(
     params: Params,
     JsonBody(SqlRequest { sql: text }): JsonBody<SqlRequest>,
 ) -> Result<Response, ApiError> {
-    let (delivery, views, cancel) = (Delivery::of(&params)?, api.views.clone(), api.views.cancellation());
+    let delivery = Delivery::of(&params)?;
+    let views = api.views.clone();
+    let cancel = api.views.cancellation();
     let _hang_up = cancel.clone().drop_guard();
     let table = match sql::parse(&text).map_err(|mistake| failure(mistake.into(), &text))? {
         Statement::Select(select) if select.emit.is_some() => return push(&api, &caller, *select, text).await,
@@ -118,7 +120,8 @@ async fn pull(api: Arc<Api>, query: Arc<(Select, String)>, delivery: Delivery) -
     let page = move |cursor: Option<String>, with_header: bool| {
         let (api, query, delivery, cancel) = (api.clone(), query.clone(), for_pages.clone(), api.views.cancellation());
         async move {
-            let (_hang_up, workers) = (cancel.clone().drop_guard(), api.queries.clone());
+            let _hang_up = cancel.clone().drop_guard();
+            let workers = api.queries.clone();
             let read = move || {
                 let table = api.views.pull(&query.0, &Paging { limit, cursor }, &cancel);
                 let mut table = table.map_err(|error| failure(error, &query.1))?;
@@ -137,7 +140,7 @@ async fn pull(api: Arc<Api>, query: Arc<(Select, String)>, delivery: Delivery) -
     let complete_from = first.answer.complete_from;
     let rest = stream::try_unfold(first.answer.next.clone(), move |cursor| {
         let page = page.clone();
-        let next = cursor.map(|cursor| patiently(move || page(Some(cursor.clone()), false)));
+        let next = cursor.map(|cursor| retry_while_busy(move || page(Some(cursor.clone()), false)));
         async move {
             let Some(next) = next else { return Ok(None) };
             match next.await.map_err(|error| error.message)? {
@@ -152,7 +155,7 @@ async fn pull(api: Arc<Api>, query: Arc<(Select, String)>, delivery: Delivery) -
 }
 
 /// A transfer that has begun waits for memory that other queries hold, since it can no longer be refused cleanly.
-async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(attempt: impl Fn() -> F) -> Result<T, ApiError> {
+async fn retry_while_busy<T, F: Future<Output = Result<T, ApiError>>>(attempt: impl Fn() -> F) -> Result<T, ApiError> {
     let started = Instant::now();
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
     loop {
@@ -185,7 +188,8 @@ fn frames(columns: &[(String, Type)], updates: impl IntoIterator<Item = Update>)
 }
 
 async fn push(api: &Api, caller: &Caller, select: Select, text: String) -> Result<Response, ApiError> {
-    let (views, cancel) = (api.views.clone(), api.views.cancellation());
+    let views = api.views.clone();
+    let cancel = api.views.cancellation();
     let hang_up = cancel.clone().drop_guard();
     let start = move || {
         let (push, snapshot) = views.push(&select, &cancel).map_err(|error| failure(error, &text))?;

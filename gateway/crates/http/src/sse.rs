@@ -27,8 +27,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 pub struct Frames(Vec<u8>);
 
 impl Frames {
-    /// No event, but the place from which a browser resumes if it loses the connection before the first one.
-    pub fn position(offset: Offset) -> Frames {
+    /// No event, but the offset from which a browser resumes if it loses the connection before the first one.
+    pub fn resume_at(offset: Offset) -> Frames {
         Frames(format!("id: {offset}\n\n").into_bytes())
     }
 
@@ -86,7 +86,8 @@ pub(super) fn respond_counted(
             }
         }
     });
-    let (stop, revoked) = (api.stop.clone(), caller.grant.revoked.clone());
+    let stop = api.stop.clone();
+    let revoked = caller.grant.revoked.clone();
     let end = async move { stop.run_until_cancelled(revoked.cancelled()).await };
     let chunks = stream::iter([Bytes::from("retry: 1000\n\n")]).chain(chunks).take_until(end).map(Ok::<_, Infallible>);
     let headers = [(CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")];

@@ -60,11 +60,12 @@ async fn post_readings(
     headers: HeaderMap,
     payload: Payload,
 ) -> Result<(StatusCode, Json<Receipt>), ApiError> {
-    let (sensor, history) = (params.text("sensor")?.map(str::to_owned), params.flag("history")?);
+    let sensor = params.text("sensor")?.map(str::to_owned);
+    let history = params.flag("history")?;
     let topic = sensor.clone().unwrap_or_else(|| "/api/v1/readings".to_owned());
     let table = is_table(&headers, &params)?.then(|| table_options(&params)).transpose()?;
     let until = decode::history_until(Time::now(), api.max_future);
-    let is_history = history || table.is_some();
+    let is_backfill = history || table.is_some();
     let evict = params.flag("evict")?;
     let decode = move |content: &[u8], batch: &mut Batch| {
         batch.evict = evict;
@@ -74,7 +75,7 @@ async fn post_readings(
             None => decode::default_mapping(content, sensor.as_deref(), batch),
         }
     };
-    let receipt = store(&api, &caller, topic, payload, is_history, decode).await?;
+    let receipt = store(&api, &caller, topic, payload, is_backfill, decode).await?;
     Ok((if receipt.rejected == 0 { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY }, Json(receipt)))
 }
 
@@ -176,7 +177,7 @@ async fn store(
     caller: &Caller,
     topic: String,
     payload: Payload,
-    is_history: bool,
+    is_backfill: bool,
     decode: impl Decode,
 ) -> Result<Receipt, ApiError> {
     let source = api.status.source(SourceKind::Http, &caller.name());
@@ -184,7 +185,7 @@ async fn store(
     let inlet = api.engine.ingest().inlet(source.clone(), api.setup().settings.source_sensors_max);
     let report = |error: &ApiError| source.error(&error.message);
     let Decoded { batch, reservation, content_bytes, rejection } =
-        decoding::decode(api, payload, is_history, decode).await.inspect_err(report)?;
+        decoding::decode(api, payload, is_backfill, decode).await.inspect_err(report)?;
     source.saw(1, content_bytes as u64);
     if let Some((excerpt, reason)) = rejection {
         source.show_rejected(&topic, &excerpt, &reason);

@@ -1,4 +1,4 @@
-//! `millrace export`: history from a running gateway into a file, in constant memory.
+//! `millrace export`: readings or waveforms from a running gateway into a file, in constant memory.
 
 mod pages;
 mod parquet;
@@ -88,10 +88,8 @@ impl Export {
         if self.output.is_none() && io::stdout().is_terminal() {
             bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
         }
-        let (query, mut out) = (
-            Query { client: self.remote.client()?, parameters, allows_gaps: self.allow_gaps, bar },
-            BufWriter::new(out),
-        );
+        let query = Query { client: self.remote.client()?, parameters, allows_gaps: self.allow_gaps, bar };
+        let mut out = BufWriter::new(out);
         match format {
             Format::Csv => query.csv(&mut out)?,
             Format::Jsonl => {

@@ -69,10 +69,12 @@ impl Query {
         limit: &str,
         mut visit: impl FnMut(Row) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let (mut cursor, mut complete_from, mut is_damaged) = (None::<String>, None, false);
+        let mut page_token = None::<String>;
+        let mut complete_from = None;
+        let mut is_damaged = false;
         loop {
             let paging =
-                Vec::from_iter([("limit", limit)].into_iter().chain(cursor.as_deref().map(|at| ("cursor", at))));
+                Vec::from_iter([("limit", limit)].into_iter().chain(page_token.as_deref().map(|at| ("cursor", at))));
             let mut body = Vec::new();
             self.bar.wrap_read(self.get(path, &paging)?.into_reader()).read_to_end(&mut body)?;
             let page: Page<Row> =
@@ -82,8 +84,8 @@ impl Query {
             if is_damaged && !self.allows_gaps {
                 return Err(Failure::other("the range crosses damaged data: --allow-gaps exports the rest"));
             }
-            (cursor, complete_from) = (page.next, page.complete_from.or(complete_from));
-            if cursor.is_none() {
+            (page_token, complete_from) = (page.next, page.complete_from.or(complete_from));
+            if page_token.is_none() {
                 break;
             }
         }

@@ -58,7 +58,8 @@ pub fn export(query: &Query, out: impl Write + Send) -> Result<(), Failure> {
 }
 
 fn write_group<W: Write + Send>(file: &mut SerializedFileWriter<W>, rows: &[Row]) -> Result<(), ParquetError> {
-    let (mut group, text) = (file.next_row_group()?, |text: &str| ByteArray::from(text));
+    let mut group = file.next_row_group()?;
+    let text = |text: &str| ByteArray::from(text);
     write_column::<ByteArrayType, W>(&mut group, rows, |row| Some(text(&row.sensor)))?;
     write_column::<Int64Type, W>(&mut group, rows, |row| Some(row.time.0))?;
     write_column::<DoubleType, W>(&mut group, rows, |row| row.value)?;
@@ -75,9 +76,10 @@ fn write_column<T: DataType, W: Write + Send>(
     cell: impl Fn(&Row) -> Option<T::T>,
 ) -> Result<(), ParquetError> {
     let mut column = group.next_column()?.ok_or_else(|| ParquetError::General("the schema is too short".to_owned()))?;
-    let mut present = Vec::with_capacity(rows.len());
-    let values: Vec<_> =
-        rows.iter().map(cell).inspect(|cell| present.push(i16::from(cell.is_some()))).flatten().collect();
+    let cells = Vec::from_iter(rows.iter().map(cell));
+    // Parquet stores the values without the nulls, and beside them a level for each row that says whether it has one.
+    let present = Vec::from_iter(cells.iter().map(|cell| i16::from(cell.is_some())));
+    let values = Vec::from_iter(cells.into_iter().flatten());
     column.typed::<T>().write_batch(&values, Some(&present), None)?;
     column.close()
 }

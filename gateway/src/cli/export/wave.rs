@@ -31,7 +31,9 @@ struct Row {
 pub fn export(query: &Query, folder: Option<&Path>, out: impl Write) -> Result<(), Failure> {
     let beside = folder.and_then(|folder| tempfile::tempfile_in(Path::new(".").join(folder)).ok());
     let mut spool = BufWriter::new(beside.map_or_else(tempfile::tempfile, Ok)?);
-    let (mut notes, mut evicted, mut kinds) = (None, 0, vec![Type::I16, Type::I32, Type::F32]);
+    let mut notes = None;
+    let mut evicted = 0;
+    let mut kinds = vec![Type::I16, Type::I32, Type::F32];
     query.waveforms(|row: Row| {
         let Row { sensor, time, sample_rate_hz, scale, unit, samples: Some(samples) } = row else {
             evicted += 1;
@@ -40,7 +42,8 @@ pub fn export(query: &Query, folder: Option<&Path>, out: impl Write) -> Result<(
         let first = || Notes { sensor: sensor.clone(), unit, scale, sample_rate_hz, blocks: Vec::new() };
         let notes = notes.get_or_insert_with(first);
         if notes.sensor != sensor {
-            let (one, other) = (quote(&notes.sensor), quote(&sensor));
+            let one = quote(&notes.sensor);
+            let other = quote(&sensor);
             return Err(Failure::usage(format!("a WAV file holds one sensor: choose {one} or {other} with --sensor")));
         } else if (notes.sample_rate_hz, notes.scale) != (sample_rate_hz, scale) {
             return Err(format!("the rate or scale changes at {time}: export each side with --from and --to").into());

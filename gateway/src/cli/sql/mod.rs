@@ -1,4 +1,6 @@
 //! `millrace sql`: one statement, a script on standard input, or a prompt.
+//!
+//! A thread waits on the gateway and passes on what comes, so that the main thread is free to print and to hear Ctrl-C.
 
 mod print;
 mod prompt;
@@ -67,33 +69,35 @@ struct Page {
 }
 
 /// What the thread that waits on the gateway passes on.
-enum Piece {
+enum Received {
     Page(Page),
     /// A server-sent event's name and data.
     Event(String, String),
 }
 
-/// Stops, and so hangs up, at the first piece that nobody takes.
-fn fetch(client: &Client, statement: &str, pieces: &Sender<Result<Piece, Failure>>) -> Result<(), Failure> {
-    let (body, mut cursor) = (json!({"sql": statement}).to_string(), None::<String>);
-    let pass = |piece| pieces.blocking_send(Ok(piece)).is_ok();
+/// Stops, and so hangs up, at the first item that nobody takes.
+fn fetch(client: &Client, statement: &str, received: &Sender<Result<Received, Failure>>) -> Result<(), Failure> {
+    let body = json!({"sql": statement}).to_string();
+    let mut page_token = None::<String>;
+    let pass = |item| received.blocking_send(Ok(item)).is_ok();
     let answer = loop {
-        let query = Vec::from_iter(cursor.iter().map(|next| ("cursor", next.as_str())).chain([("limit", PAGE_ROWS)]));
+        let query =
+            Vec::from_iter(page_token.iter().map(|next| ("cursor", next.as_str())).chain([("limit", PAGE_ROWS)]));
         let answer = client.post("api/v1/sql", &query, "application/json", body.as_bytes())?;
         if answer.header("content-type") == Some("text/event-stream") {
             break answer;
         }
         let page: Page = answer.json()?;
-        cursor = page.next.clone();
-        if !pass(Piece::Page(page)) || cursor.is_none() {
+        page_token = page.next.clone();
+        if !pass(Received::Page(page)) || page_token.is_none() {
             return Ok(());
         }
     };
     let mut name = String::new();
-    for line in BufReader::new(answer.into_reader()).lines().take_while(|_| !pieces.is_closed()) {
+    for line in BufReader::new(answer.into_reader()).lines().take_while(|_| !received.is_closed()) {
         match line.map_err(|error| format!("the gateway went away: {error}"))?.split_once(": ") {
             Some(("event", event)) => name = event.to_owned(),
-            Some(("data", data)) => drop(pass(Piece::Event(std::mem::take(&mut name), data.to_owned()))),
+            Some(("data", data)) => drop(pass(Received::Event(std::mem::take(&mut name), data.to_owned()))),
             _ => {}
         }
     }
@@ -111,7 +115,9 @@ impl Session {
     fn execute(&self, statement: &str) -> Result<(), Failure> {
         let is_push = matches!(parse(statement), Ok(Statement::Select(select)) if select.emit.is_some());
         let mut interrupts = self.runtime.block_on(async { signal(SignalKind::interrupt()) })?;
-        let ((sender, mut pieces), client, text) = (mpsc::channel(64), self.client.clone(), statement.to_owned());
+        let (sender, mut received) = mpsc::channel(64);
+        let client = self.client.clone();
+        let text = statement.to_owned();
         std::thread::spawn(move || {
             fetch(&client, &text, &sender).map_err(|failure| sender.blocking_send(Err(failure)))
         });
@@ -119,9 +125,9 @@ impl Session {
         let printed = self.runtime.block_on(async {
             loop {
                 tokio::select! {
-                    piece = pieces.recv() => match piece.transpose()? {
-                        Some(Piece::Page(page)) => printer.page(page)?,
-                        Some(Piece::Event(name, data)) => printer.event(&name, &data)?,
+                    item = received.recv() => match item.transpose()? {
+                        Some(Received::Page(page)) => printer.page(page)?,
+                        Some(Received::Event(name, data)) => printer.event(&name, &data)?,
                         None => return Ok(()),
                     },
                     _ = interrupts.recv() => return if is_push { Ok(()) } else { Err(Failure::other("interrupted")) },
@@ -129,7 +135,7 @@ impl Session {
             }
         });
         // A reader such as `head` that has had enough is no failure.
-        printed.or_else(|failure| if printer.is_unread() { Ok(()) } else { Err(failure) })
+        printed.or_else(|failure| if printer.is_output_closed() { Ok(()) } else { Err(failure) })
     }
 
     /// Runs the statements that have ended, and leaves the rest in `script`.
@@ -143,7 +149,7 @@ impl Session {
         Ok(())
     }
 
-    fn converse(&self) -> Result<(), Failure> {
+    fn run_prompt(&self) -> Result<(), Failure> {
         eprintln!("End a statement with `;`. Try SHOW TABLES; Ctrl-C ends a query, and Ctrl-D leaves.");
         let mut prompt = Prompt::new().map_err(Failure::other)?;
         while let Some(mut script) = prompt.read_script().map_err(Failure::other)? {
@@ -165,7 +171,7 @@ impl Sql {
         let session = Session { client: Arc::new(self.remote.client()?), format: self.format, runtime };
         let mut script = self.statement.clone().unwrap_or_default();
         if self.statement.is_none() && std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
-            return session.converse();
+            return session.run_prompt();
         } else if self.statement.is_none() {
             let bytes_max = 256 * STATEMENT_BYTES_MAX;
             if std::io::stdin().take(bytes_max as u64 + 1).read_to_string(&mut script)? > bytes_max {

@@ -23,29 +23,27 @@ pub(super) struct Printer {
     /// Empty until the header has been printed. A column widens when a later row needs it.
     widths: Vec<usize>,
     rows: usize,
-    unread: bool,
+    is_closed: bool,
 }
 
 fn object(Cells(cells): &Cells) -> String {
-    format!(
-        "{{{}}}",
-        Vec::from_iter(cells.iter().map(|(name, value)| format!("{}:{value}", Value::from(&**name)))).join(",")
-    )
+    let members = cells.iter().map(|(name, value)| format!("{}:{value}", Value::from(name.as_str())));
+    format!("{{{}}}", Vec::from_iter(members).join(","))
 }
 
 impl Printer {
     pub fn new(format: Format) -> Printer {
-        Printer { format, widths: Vec::new(), rows: 0, unread: false }
+        Printer { format, widths: Vec::new(), rows: 0, is_closed: false }
     }
 
     /// Whether standard output has been closed.
-    pub fn is_unread(&self) -> bool {
-        self.unread
+    pub fn is_output_closed(&self) -> bool {
+        self.is_closed
     }
 
     fn write(&mut self, text: impl AsRef<[u8]>) -> Result<(), Failure> {
         let written = std::io::stdout().write_all(text.as_ref());
-        Ok(written.inspect_err(|error| self.unread = error.kind() == std::io::ErrorKind::BrokenPipe)?)
+        Ok(written.inspect_err(|error| self.is_closed = error.kind() == std::io::ErrorKind::BrokenPipe)?)
     }
 
     fn cell(&self, value: &Value) -> String {
@@ -69,23 +67,21 @@ impl Printer {
         let lines = Vec::from_iter(header.iter().chain(rows).map(cells));
         if self.format == Format::Csv {
             let mut out = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
-            lines
-                .iter()
-                .try_for_each(|line| out.write_record(line.iter().map(|(text, _)| text)))
-                .map_err(Failure::other)?;
+            for line in &lines {
+                out.write_record(line.iter().map(|(text, _)| text)).map_err(Failure::other)?;
+            }
             return self.write(out.into_inner().map_err(Failure::other)?);
         }
         for line in &lines {
-            self.widths
-                .iter_mut()
-                .zip(line)
-                .for_each(|(width, (text, _))| *width = measure_text_width(text).max(*width));
+            for (width, (text, _)) in self.widths.iter_mut().zip(line) {
+                *width = measure_text_width(text).max(*width);
+            }
         }
         let mut out = String::new();
         for (index, line) in lines.iter().enumerate() {
             let padded = line.iter().zip(&self.widths).map(|((text, is_number), width)| {
-                let room = " ".repeat(width - measure_text_width(text));
-                if *is_number { room + text } else { format!("{text}{room}") }
+                let padding = " ".repeat(width - measure_text_width(text));
+                if *is_number { padding + text } else { format!("{text}{padding}") }
             });
             out += Vec::from_iter(padded).join(" | ").trim_end();
             out.push('\n');
@@ -97,7 +93,8 @@ impl Printer {
     }
 
     pub fn page(&mut self, page: Page) -> Result<(), Failure> {
-        let (before, is_last) = (self.rows, page.next.is_none());
+        let before = self.rows;
+        let is_last = page.next.is_none();
         self.rows += page.rows.len();
         if self.format == Format::Json {
             let lead = |index: usize| if before + index == 0 { "[\n" } else { ",\n" };
@@ -127,12 +124,8 @@ impl Printer {
         let marked = |mark: &str, Cells(cells)| Cells([vec![(String::new(), mark.into())], cells].concat());
         match name {
             "error" => {
-                Err(Failure::other(match serde_json::from_str::<Value>(data).map_err(unreadable)?["error"]["message"]
-                    .as_str()
-                {
-                    Some(message) => message,
-                    None => data,
-                }))
+                let answer: Value = serde_json::from_str(data).map_err(unreadable)?;
+                Err(Failure::other(answer["error"]["message"].as_str().unwrap_or(data)))
             }
             "gap" => {
                 eprintln!("warning: events are missing: {data}");

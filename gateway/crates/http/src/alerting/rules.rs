@@ -38,7 +38,8 @@ struct Rules {
     params(Sensors, ("rule" = Option<String>, Query, description = "Only the rule of this name")),
     responses((status = 200, description = "By sensor and rule", body = Rules)))]
 async fn rules(State(api): State<Arc<Api>>, params: Params) -> Result<Json<Rules>, ApiError> {
-    let (selector, only) = (params.selector()?, params.text("rule")?.map(str::to_owned));
+    let selector = params.selector()?;
+    let only = params.text("rule")?.map(str::to_owned);
     let limit = params.number("limit", 1..=usize::MAX)?.unwrap_or(ROWS_MAX).min(ROWS_MAX);
     let after = params.parse("cursor", |text| {
         let sensor = URL_SAFE_NO_PAD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());

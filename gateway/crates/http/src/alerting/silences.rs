@@ -73,7 +73,8 @@ async fn silence(
     caller: Caller,
     JsonBody(body): JsonBody<Silencing>,
 ) -> Result<Json<Silence>, ApiError> {
-    let (scope, note) = (scope(body.sensor, body.tags), note(&caller, body.by, body.comment));
+    let scope = scope(body.sensor, body.tags);
+    let note = note(&caller, body.by, body.comment);
     derive(&api, move |deriver, turn| deriver.silence(scope, body.length.0, note, turn)).await.map(Json)
 }
 
@@ -106,7 +107,8 @@ async fn reset_baselines(
     State(api): State<Arc<Api>>,
     JsonBody(body): JsonBody<Resetting>,
 ) -> Result<Json<Reset>, ApiError> {
-    let (scope, rule) = (scope(body.sensor, body.tags), body.rule);
+    let scope = scope(body.sensor, body.tags);
+    let rule = body.rule;
     let reset = derive(&api, move |deriver, turn| deriver.reset_baselines(rule.as_deref(), &scope, turn)).await?;
     Ok(Json(Reset { reset }))
 }

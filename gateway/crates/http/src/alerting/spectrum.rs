@@ -61,8 +61,10 @@ struct WindowSpectrum {
 async fn spectrum(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
     let sensor = params.required("sensor")?.to_owned();
     check_name(&sensor).map_err(|cause| ApiError::bad_parameter("sensor", cause))?;
-    let (at, kind) = (params.time("at")?.unwrap_or(Time::MAX), params.choice("kind", &KINDS)?.unwrap_or_default());
-    let (reader, machine) = (api.reader.clone(), api.engine.settings().machine(&sensor));
+    let at = params.time("at")?.unwrap_or(Time::MAX);
+    let kind = params.choice("kind", &KINDS)?.unwrap_or_default();
+    let reader = api.reader.clone();
+    let machine = api.engine.settings().machine(&sensor);
     respond_json(&api, &api.scans, WORKING_BYTES, move || analyse(&reader, sensor.clone(), at, kind, &machine)).await
 }
 
@@ -81,13 +83,14 @@ fn analyse(
         }
         PastWindow::Missing => return Err(ApiError::not_found(format!("{} has no waveform by then", quote(&sensor)))),
     };
-    let (signal, mut analyser, mut unit) =
-        (Signal::new(&window, machine.full_scale), Analyser::default(), info.meta.unit.clone());
+    let signal = Signal::new(&window, machine.full_scale);
+    let mut analyser = Analyser::default();
+    let sensor_unit = info.meta.unit.as_deref();
     let band_hz = machine.envelope_band_hz(&signal);
     let spectrum = match kind {
         SpectrumKind::Acceleration => analyser.spectrum(&signal),
         SpectrumKind::Envelope => analyser.envelope_spectrum(&signal, &band_hz),
-        SpectrumKind::Velocity => match unit.replace("mm/s".to_owned()).as_deref() {
+        SpectrumKind::Velocity => match sensor_unit {
             Some("mm/s") => analyser.spectrum(&signal),
             Some(unit) if let Some(unit_m_s2) = metres_per_second_squared(unit) => {
                 analyser.velocity_spectrum(&signal, unit_m_s2)
@@ -101,6 +104,7 @@ fn analyse(
             }
         },
     };
+    let unit = if kind == SpectrumKind::Velocity { Some("mm/s") } else { sensor_unit };
     let end = window.time.plus(Window::span(window.samples.len(), window.sample_rate_hz));
     let shaft_hz = machine.rpm(window.time, &|speed| reader.reading_at(speed, end).ok()?).map(|rpm| rpm / 60.0);
     Ok(WindowSpectrum {
@@ -109,7 +113,7 @@ fn analyse(
         time: window.time,
         end,
         sample_rate_hz: window.sample_rate_hz,
-        unit,
+        unit: unit.map(str::to_owned),
         shaft_hz,
         fault_frequencies: machine.bearing.zip(shaft_hz).map(|(bearing, shaft_hz)| bearing.frequencies(shaft_hz)),
         band_hz: (kind == SpectrumKind::Envelope).then(|| band_hz.into_inner().into()),

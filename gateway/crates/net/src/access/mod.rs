@@ -1,6 +1,9 @@
 //! Who may do what: tokens, their roles, and the check that HTTP and MQTT share.
 //!
 //! Without tokens everyone may do everything; keeping such a gateway off the network is the config's job.
+//!
+//! A client that presents a token gets its [`Grant`], which it shares with the token's other clients. A reload revokes
+//! the grants of the tokens that changed, and so ends their connections. An address that keeps guessing is slowed down.
 
 mod failures;
 mod settings;
@@ -20,7 +23,7 @@ use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
 
 /// Addresses remembered for each token.
-const FAMILIAR_MAX: usize = 4096;
+const KNOWN_PEERS_MAX: usize = 4096;
 
 static FAILURE_LOG: Throttle = Throttle::new();
 
@@ -80,11 +83,11 @@ struct Token {
     digest: Digest,
     grant: Arc<Grant>,
     /// Addresses that have presented it. They go on at full speed while a neighbour behind the same address fails.
-    familiar: HashSet<IpAddr>,
+    known_peers: HashSet<IpAddr>,
 }
 
 #[derive(Default)]
-struct Door {
+struct TokenTable {
     tokens: Vec<Token>,
     /// Set while there are no tokens.
     anonymous: Option<Arc<Grant>>,
@@ -93,7 +96,7 @@ struct Door {
 
 /// The tokens in force. Clones share them.
 #[derive(Clone)]
-pub struct Access(Arc<Mutex<Door>>);
+pub struct Access(Arc<Mutex<TokenTable>>);
 
 impl Access {
     pub fn new(tokens: &[TokenSettings]) -> Access {
@@ -104,8 +107,8 @@ impl Access {
 
     /// Puts other tokens in force, and revokes the grants of those that went or changed.
     pub fn replace(&self, tokens: &[TokenSettings]) {
-        let door = &mut *self.0.lock();
-        let mut old = std::mem::take(&mut door.tokens);
+        let table = &mut *self.0.lock();
+        let mut old = std::mem::take(&mut table.tokens);
         for settings in tokens {
             let digest = digest(&SHA256, settings.secret.expose().as_bytes());
             let grant = Grant::new(Some(settings.name.clone()), settings.role, settings.prefix.clone());
@@ -113,12 +116,16 @@ impl Access {
                 old.digest.as_ref() == digest.as_ref()
                     && (&old.grant.name, old.grant.role, &old.grant.prefix) == (&grant.name, grant.role, &grant.prefix)
             });
-            door.tokens.push(same.map_or(Token { digest, grant, familiar: HashSet::new() }, |at| old.swap_remove(at)));
+            table
+                .tokens
+                .push(same.map_or(Token { digest, grant, known_peers: HashSet::new() }, |at| old.swap_remove(at)));
         }
-        old.iter().for_each(|token| token.grant.revoked.cancel());
+        for gone in old {
+            gone.grant.revoked.cancel();
+        }
         if tokens.is_empty() {
-            door.anonymous.get_or_insert_with(|| Grant::new(None, Role::Admin, None));
-        } else if let Some(anonymous) = door.anonymous.take() {
+            table.anonymous.get_or_insert_with(|| Grant::new(None, Role::Admin, None));
+        } else if let Some(anonymous) = table.anonymous.take() {
             anonymous.revoked.cancel();
         }
     }
@@ -130,8 +137,8 @@ impl Access {
 
     /// Whether some token's prefix covers this sensor or topic.
     pub fn is_under_a_prefix(&self, name: &str) -> bool {
-        let door = self.0.lock();
-        door.tokens.iter().filter_map(|token| token.grant.prefix.as_deref()).any(|prefix| name.starts_with(prefix))
+        let table = self.0.lock();
+        table.tokens.iter().filter_map(|token| token.grant.prefix.as_deref()).any(|prefix| name.starts_with(prefix))
     }
 
     /// Judges what `peer` presented. It waits, for up to 2 s, only if that address has failed often.
@@ -153,7 +160,7 @@ impl Access {
     }
 }
 
-impl Door {
+impl TokenTable {
     fn judge(&mut self, peer: IpAddr, credentials: Credentials<'_>) -> (Result<Arc<Grant>, Denied>, Turn) {
         let (name, secret) = match (&self.anonymous, credentials) {
             (Some(anonymous), _) => return (Ok(anonymous.clone()), Turn::Now),
@@ -162,6 +169,7 @@ impl Door {
             (None, Credentials::Login { name, secret }) => (Some(name), secret),
         };
         let presented = digest(&SHA256, secret);
+        // Every token is compared, so that the time taken does not say which one matched.
         let mut found = None;
         for token in &mut self.tokens {
             let named = name.is_none() || name == token.grant.name.as_deref();
@@ -170,13 +178,13 @@ impl Door {
             }
         }
         let Some(token) = found else { return (Err(Denied::Wrong), self.failures.attempt(peer, true, Instant::now())) };
-        if token.familiar.contains(&peer) {
+        if token.known_peers.contains(&peer) {
             return (Ok(token.grant.clone()), Turn::Now);
         }
         let turn = self.failures.attempt(peer, false, Instant::now());
         // Not while the address is slowed: a guesser could leave before its turn and ask again at once.
-        if turn == Turn::Now && token.familiar.len() < FAMILIAR_MAX {
-            token.familiar.insert(peer);
+        if turn == Turn::Now && token.known_peers.len() < KNOWN_PEERS_MAX {
+            token.known_peers.insert(peer);
         }
         (Ok(token.grant.clone()), turn)
     }
@@ -214,10 +222,10 @@ mod tests {
         let access = Access::new(&[]);
         let anonymous = access.authenticate(PEER, Credentials::None).await.unwrap();
         access.replace(&[token("a", "one", Role::Read), token("b", "two", Role::Admin)]);
-        let kept = access.authenticate(PEER, Credentials::Secret(b"one")).await.unwrap();
+        let unchanged = access.authenticate(PEER, Credentials::Secret(b"one")).await.unwrap();
         let demoted = access.authenticate(PEER, Credentials::Secret(b"two")).await.unwrap();
         access.replace(&[token("b", "two", Role::Read), token("a", "one", Role::Read)]);
-        assert_eq!([anonymous, kept, demoted].map(|grant| grant.revoked.is_cancelled()), [true, false, true]);
+        assert_eq!([anonymous, unchanged, demoted].map(|grant| grant.revoked.is_cancelled()), [true, false, true]);
     }
 
     #[test]

@@ -59,7 +59,8 @@ pub(super) async fn admit(api: &Api, request: &mut Parts, role: Option<Role>) ->
 
 pub(super) async fn identify(api: &Api, request: &Parts) -> Result<Caller, ApiError> {
     let Some(&Peer(peer)) = request.extensions.get() else { return Err(ApiError::internal("the peer is unknown")) };
-    let (address, secret) = (peer.ip().to_canonical(), presented_secret(request));
+    let address = peer.ip().to_canonical();
+    let secret = presented_secret(request);
     let credentials = secret.as_deref().map_or(Credentials::None, Credentials::Secret);
     Ok(Caller { grant: api.access.authenticate(address, credentials).await?, address })
 }
@@ -94,7 +95,7 @@ fn refuse_foreign(headers: &HeaderMap, known_hosts: &[String]) -> Result<(), Api
     }
     let Some(origin) = header(ORIGIN) else { return Ok(()) };
     match origin.split_once("://") {
-        Some((_, place)) if Some(place) == host.as_deref() || is_listed(without_port(place)) => Ok(()),
+        Some((_, authority)) if Some(authority) == host.as_deref() || is_listed(without_port(authority)) => Ok(()),
         _ => Err(ApiError::forbidden(format!("a page from {} may not use a gateway without tokens", quote(&origin)))),
     }
 }
