@@ -1,4 +1,4 @@
-//! Keeps the manual's samples and links true.
+//! Keeps the manual's samples, links and source paths true.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -57,20 +57,31 @@ fn every_config_and_scenario_is_valid() {
     assert!(seen > 10);
 }
 
-/// As GitHub makes them.
+/// The lines of a page that are outside its code blocks, in which `#` starts a comment and not a heading.
+fn prose(page: &str) -> Vec<&str> {
+    page.split("\n```").step_by(2).flat_map(str::lines).collect()
+}
+
+/// The anchors of a page's headings, as GitHub makes them.
 fn anchors(page: &str) -> Vec<String> {
     let kept = |character: &char| character.is_alphanumeric() || "-_ ".contains(*character);
     let anchor =
         |heading: &str| String::from_iter(heading.chars().filter(kept)).trim().to_lowercase().replace(' ', "-");
-    page.lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+    prose(page).into_iter().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
+/// The targets of a page's links and images, other than those on the web.
+fn links(page: &str) -> Vec<&str> {
+    let targets = page.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
+    targets.filter(|target| !target.contains("://")).collect()
 }
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
+    assert_eq!(anchors("# One\n```sh\n# a comment\n```\n## Two: `[http]`\n"), ["one", "two-http"]);
     let (mut seen, mut broken) = (0, Vec::new());
     for (path, text) in pages() {
-        let links = text.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
-        for link in links.filter(|link| !link.contains("://")) {
+        for link in links(&text) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.parent().unwrap().join(file) };
             let has_heading = || anchors(&fs::read_to_string(&target).unwrap()).iter().any(|known| known == heading);
@@ -81,4 +92,50 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
     assert!(seen > 0 && broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn the_table_of_contents_lists_every_page() {
+    let docs = root().join("docs");
+    let contents = fs::read_to_string(docs.join("README.md")).unwrap();
+    let listed: Vec<PathBuf> = links(&contents).into_iter().map(|link| docs.join(link)).collect();
+    let mut unlisted = markdown_files(&docs);
+    unlisted.retain(|page| *page != docs.join("README.md") && !listed.contains(page));
+    assert!(unlisted.is_empty(), "{unlisted:#?}");
+}
+
+/// Whether a word names a file or folder of the repository, rather than a sensor, a route or something that is built.
+fn is_source_path(word: &str) -> bool {
+    const TOP_FOLDERS: [&str; 7] = [".ci", "config", "docs", "firmware-shim", "gateway", "sensor-sim", "tests"];
+    let Some((first, rest)) = word.split_once('/') else { return false };
+    // A link that leaves its folder is relative to its page, and has its own test.
+    if first == ".." || rest.contains("/target/") {
+        return false;
+    }
+    TOP_FOLDERS.contains(&first) || rest.starts_with("src/") || rest.ends_with(".rs")
+}
+
+/// The source paths that a page names, in its prose and in its commands.
+fn source_paths(page: &str) -> Vec<&str> {
+    let is_separator = |character: char| character.is_whitespace() || "`'\"()[],;:#".contains(character);
+    let words = page.split(is_separator).map(|word| word.trim_end_matches('.'));
+    words.filter(|word| is_source_path(word)).collect()
+}
+
+/// A path starts at the repository's root, or with the name of a crate in `gateway/crates`.
+#[test]
+fn every_source_path_exists() {
+    let sample = "`tests/bench/run sql` reads `pump-7/temp` in [`store/src/lib.rs`](../a.rs), not in gateway/web.";
+    assert_eq!(source_paths(sample), ["tests/bench/run", "store/src/lib.rs", "gateway/web"]);
+    let starts = [root(), root().join("gateway/crates")];
+    let (mut seen, mut missing) = (0, Vec::new());
+    for (page, text) in pages() {
+        for path in source_paths(&text) {
+            if !starts.iter().any(|start| start.join(path).exists()) {
+                missing.push(format!("{}: {path}", page.display()));
+            }
+            seen += 1;
+        }
+    }
+    assert!(seen > 0 && missing.is_empty(), "{missing:#?}");
 }
