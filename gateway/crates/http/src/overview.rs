@@ -11,11 +11,12 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use millrace_model::{Alert, Offset, Selector, StreamId, Time};
 use millrace_net::access::Role;
-use millrace_store::query::{AlertQuery, CatalogRow, Change, Page, Queried, Reader, ReadingRow};
+use millrace_store::follow::{AlertFeed, CatalogFeed, LatestFeed, TableFeed, TableUpdate};
+use millrace_store::query::{CatalogRow, Change, Page, Queried, ReadingRow};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use super::changes::{CHANGE_BYTES, changes_max};
+use super::changes::CHANGE_BYTES;
 use super::room::{Allowance, held};
 use super::routes::{Routes, route};
 use super::sse::{self, Frames};
@@ -61,23 +62,25 @@ async fn overview(State(api): State<Arc<Api>>, caller: Caller, params: Params) -
 }
 
 async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(Bytes, Offset), ApiError> {
-    let (reader, selector) = (api.reader.clone(), selector.clone());
+    let reader = api.reader.clone();
+    let latest_feed = LatestFeed(selector.clone());
+    let catalog_feed = CatalogFeed(selector.clone());
+    let alert_feed = AlertFeed(selector.clone());
     let failure = api.engine.health().err().map(|error| error.to_string());
     let work = move |allowance: &mut Allowance| {
-        allowance.need(changes_max(&reader, since.unwrap_or(0), None)? * CHANGE_BYTES)?;
+        // For the two tables that are in memory, the changes since the stream's start are the table whole.
+        let after = since.unwrap_or(0);
+        allowance.need(latest_feed.changes_max(&reader, after)? * CHANGE_BYTES)?;
         // Tables read later may be newer than this offset. What changed meanwhile is sent again.
-        let latest = reader.latest_changes(&selector, since.unwrap_or(0))?;
+        let latest = latest_feed.changes(&reader, after)?;
         let update = Update {
             stream_id: reader.stream_id()?,
             offset: latest.offset,
             now: Time::now(),
             failure: failure.clone(),
             latest: latest.changes,
-            sensors: reader.catalog_changes(&selector, since.unwrap_or(0))?.changes,
-            alerts: match since {
-                Some(since) => reader.alert_changes(&selector, since)?.changes,
-                None => open_alerts(&reader, selector.clone())?,
-            },
+            sensors: catalog_feed.changes(&reader, after)?.changes,
+            alerts: as_changes(alert_feed.update(&reader, since)?)?,
         };
         let mut frames = Frames::default();
         frames.event(if since.is_some() { "changes" } else { "snapshot" }, Some(update.offset), &update);
@@ -87,12 +90,15 @@ async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(
     Ok((held(text, reservation), offset))
 }
 
-fn open_alerts(reader: &Reader, selector: Selector) -> Queried<Vec<Change<u64, Alert>>> {
-    let (query, mut page, mut open) = (AlertQuery { selector, ..AlertQuery::default() }, Page::default(), Vec::new());
-    loop {
-        let answer = reader.alerts(&query, &page)?;
-        open.extend(answer.rows.into_iter().map(|alert| Change { key: alert.id, row: Some(alert) }));
-        let Some(next) = answer.next else { return Ok(open) };
-        page = Page::new(Some(Page::LIMIT_MAX), Some(next));
+fn as_changes(alerts: TableUpdate<u64, Alert>) -> Queried<Vec<Change<u64, Alert>>> {
+    let mut pages = match alerts {
+        TableUpdate::Changes(found) => return Ok(found.changes),
+        TableUpdate::Whole(pages) => pages,
+    };
+    let mut open = Vec::new();
+    while pages.has_more() {
+        let page = pages.read(Page::LIMIT_MAX)?;
+        open.extend(page.rows.into_iter().map(|alert| Change { key: alert.id, row: Some(alert) }));
     }
+    Ok(open)
 }

@@ -18,7 +18,8 @@ pub fn transition(stream_id: StreamId, offset: Offset, event: &AlertEvent) -> Va
 pub fn reminder(mut fields: Value, now: Time) -> Value {
     fields["transition"] = json!("reminder");
     fields["at"] = json!(now);
-    (fields["by"], fields["comment"]) = (Value::Null, Value::Null);
+    fields["by"] = Value::Null;
+    fields["comment"] = Value::Null;
     let state = if fields["active"] == true { "still active" } else { "cleared" };
     fields["summary"] = json!(format!("Not acknowledged, {state}: {}", summary(&fields, Transition::Raised)));
     fields

@@ -7,6 +7,7 @@
 //! | [`tables`] | The fold, and its checkpoints in redb | `stream` |
 //! | [`engine`] | The one writer, and the maintenance behind it | `tables` |
 //! | [`query`] | The read side | `tables` |
+//! | [`follow`] | Durable cursors, and tables as feeds | `engine`, `query` |
 
 // The tests include the fuzz targets, which know this crate by its name.
 #[cfg(test)]
@@ -14,6 +15,7 @@ extern crate self as millrace_store;
 
 pub mod disk;
 pub mod engine;
+pub mod follow;
 pub mod query;
 pub mod stream;
 pub mod tables;

@@ -75,7 +75,7 @@ impl Encoder {
         })
     }
 
-    /// `offset` is the place in the stream that the row reflects.
+    /// The row reflects the stream up to `offset`.
     pub fn hourly(&self, row: &HourlyRow, offset: Offset) -> Encoded {
         fill(self.blank(Topic::Hourly, &row.sensor, offset), |sensor, out| match &self.lines {
             Some(lines) => lines.hourly(sensor, row, out),

@@ -1,14 +1,16 @@
 //! Forwarding the stream to Kafka, an MQTT broker or an Influx-compatible store: at least once, in offset order.
 //!
-//! An uplink is a reader of the stream with a durable cursor, and has no queue of its own. `feed` reads and encodes,
-//! `pump` sends through a `sink`, and `progress` keeps what was acknowledged. The writer knows nothing of any of it.
+//! An uplink follows the stream from durable cursors, and has no queue of its own. The `batcher` reads and encodes.
+//! The `sender` delivers through a `sink`, and moves the `cursors` behind what is acknowledged. The writer knows
+//! nothing of any of it.
 
+mod batcher;
+mod check;
+mod cursors;
 mod encode;
-mod feed;
 mod line;
-mod progress;
-mod pump;
 mod record;
+mod sender;
 mod settings;
 mod sink;
 #[cfg(test)]
@@ -19,19 +21,37 @@ use std::time::Duration;
 
 use millrace_net::{Backoff, Next, Supervisor};
 use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::Engine;
-use millrace_store::query::Reader;
+use millrace_store::engine::{Engine, StoreError};
+use millrace_store::follow::{Autosave, DurableCursor};
+use millrace_store::query::{QueryError, Reader};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use self::batcher::Batcher;
+use self::cursors::UplinkCursors;
 use self::encode::Encoder;
-use self::feed::Feed;
-use self::progress::Progress;
-use self::pump::Pump;
-use self::record::Lane;
-use self::settings::Cargo;
+use self::sender::Sender;
+use self::settings::RecordKind;
 pub use self::settings::UplinkSettings;
 use self::sink::Sink;
+
+const LAG_INTERVAL: Duration = Duration::from_millis(500);
+/// What was acknowledged since the last save is sent again after a crash.
+const SAVE_INTERVAL: Duration = Duration::from_secs(10);
+/// Early, so that a gateway which keeps crashing still gets on.
+const FIRST_SAVE: Duration = Duration::from_secs(1);
+
+/// Why an uplink cannot start yet.
+#[derive(Debug, thiserror::Error)]
+enum StartError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Query(#[from] QueryError),
+    /// Such as a certificate that is not there.
+    #[error("{0}")]
+    Settings(String),
+}
 
 /// Runs one uplink until it is stopped. Trouble shows on its source.
 pub async fn run(settings: UplinkSettings, engine: Engine, status: Status, stop: CancellationToken) {
@@ -58,40 +78,52 @@ async fn forward(
     engine: &Engine,
     source: &Arc<Source>,
     stop: &CancellationToken,
-) -> Result<(), String> {
-    let (reader, cursors) = (&Reader::new(engine.shared_state()), engine.cursors().map_err(|error| error.to_string())?);
-    let bounds = reader.stream_id().and_then(|id| Ok((id.to_string(), reader.evicted_up_to()?, reader.offset()?)));
-    let (stream_id, oldest, newest) = bounds.map_err(|error| error.to_string())?;
+) -> Result<(), StartError> {
+    let reader = Reader::new(engine.shared_state());
+    let cursor_file = engine.cursors()?;
+    let stream_id = reader.stream_id()?.to_string();
+    let cursors = UplinkCursors::load(&cursor_file, settings, reader.evicted_up_to()?, reader.offset()?);
     let gateway = settings.gateway.clone().unwrap_or_else(host_name);
-    let (sink, encoder) = (Sink::new(settings, &gateway, &stream_id)?, Encoder::new(settings, &gateway, &stream_id)?);
+    let sink = Sink::new(settings, &gateway, &stream_id).map_err(StartError::Settings)?;
+    let encoder = Encoder::new(settings, &gateway, &stream_id).map_err(StartError::Settings)?;
     for counter in ["set_aside", "gaps", "gap_offsets"] {
         source.count(counter, 0);
     }
-    let progress = Arc::new(Progress::open(cursors, settings, oldest, newest));
-    progress.save(source).await;
+    let mut autosave = Autosave::new(engine, source, &cursors.in_saving_order(), SAVE_INTERVAL);
+    // A new uplink's start must outlive a crash, or `start = "now"` would skip what came in between.
+    autosave.save().await;
+    autosave.hasten(FIRST_SAVE);
 
-    // One parcel is packed while another is on its way.
-    let (parcels, packed) = mpsc::channel(1);
-    let feed = Arc::new(Feed {
+    // One batch is encoded while another is on its way.
+    let (batches, encoded) = mpsc::channel(1);
+    let batcher = Arc::new(Batcher {
         reader: reader.clone(),
         settings: settings.clone(),
         encoder,
         source: source.clone(),
-        parcels,
-        packed_up_to: 0.into(),
+        batches,
     });
-    let mut pump =
-        Pump::new(sink, packed, progress.clone(), source.clone(), settings.bytes_per_second.map(|cap| cap.0));
-    let place = |lane| progress.get(lane).unwrap_or_default();
+    let mut sender = Sender::new(sink, encoded, source.clone(), settings.bytes_per_second.map(|cap| cap.0));
     tokio::select! {
         () = stop.cancelled() => {}
-        () = feed.follow_events(place(Lane::Events), progress.get(Lane::Catalog).is_none()) => {}
-        () = feed.follow_hourly(place(Lane::Hourly)), if settings.sends(Cargo::Hourly) => {}
-        () = pump.run() => {}
-        () = progress.keep(reader, source) => {}
+        () = batcher.follow_events(&cursors.events, &cursors.catalog) => {}
+        () = batcher.follow_hourly(&cursors.hourly), if settings.sends(RecordKind::Hourly) => {}
+        () = sender.run() => {}
+        () = show_and_save(&cursors.events, &mut autosave, &reader, source) => {}
     }
-    tokio::join!(pump.sink.close(), progress.save(source));
+    tokio::join!(sender.sink.close(), autosave.save());
     Ok(())
+}
+
+/// Shows the lag and saves the cursors, also while the far end is down. Never returns.
+async fn show_and_save(events: &DurableCursor, autosave: &mut Autosave, reader: &Reader, source: &Source) {
+    loop {
+        source.gauge("offset", events.get().unwrap_or_default());
+        // The batcher reports a store that cannot be read.
+        let _ = events.show_lag(reader, source);
+        tokio::time::sleep(LAG_INTERVAL).await;
+        autosave.save_if_due().await;
+    }
 }
 
 fn host_name() -> String {

@@ -1,4 +1,4 @@
-//! What an uplink carries: records that are ready for the wire, in parcels that each move a cursor.
+//! What an uplink carries: records that are ready for the wire, in batches that may each move a cursor.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use millrace_model::Offset;
 use millrace_status::Source;
+use millrace_store::follow::DurableCursor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {
@@ -35,20 +36,12 @@ pub struct Record {
     pub is_tombstone: bool,
 }
 
-/// What an uplink reads, each with a cursor of its own: hourly rows wait their turn, and events must not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
-    Events,
-    Hourly,
-    /// The catalog as it stood when the uplink joined a stream in its course. Its cursor says only that it was sent.
-    Catalog,
-}
-
 #[derive(Debug)]
-pub struct Parcel {
+pub struct RecordBatch {
+    /// There may be none, so that a cursor moves once all earlier batches are acknowledged.
     pub records: Vec<Record>,
     /// Where a cursor stands once the far end has all of them.
-    pub through: Option<(Lane, Offset)>,
+    pub through: Option<(DurableCursor, Offset)>,
 }
 
 /// Records that the far end will never take.

@@ -3,20 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use millrace_model::settings::{Period, Problems, Secret, Size};
-use millrace_model::{Selector, check_name, quote};
+use millrace_model::settings::{Period, Secret, Size};
+use millrace_model::{Selector, quote};
 use millrace_net::mqtt::Version;
 use millrace_net::{ClientTls, Login};
 use serde::Deserialize;
 use url::Url;
 
-use super::line;
-use super::sink::Sink;
-
 /// What an uplink can send: the stream's kinds of event, and rows of the hourly table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Cargo {
+pub enum RecordKind {
     Reading,
     Waveform,
     Sensor,
@@ -63,14 +60,14 @@ pub enum Protocol {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct UplinkSettings {
-    /// Its identity: the cursor is kept under it.
+    /// Its identity: its cursors are stored under it.
     pub name: String,
     pub url: Url,
     /// The name that records carry. The default is the host's.
     pub gateway: Option<String>,
     #[serde(default)]
     pub sensors: Selector,
-    pub kinds: Option<Vec<Cargo>>,
+    pub kinds: Option<Vec<RecordKind>>,
     /// Goes before every sensor's name, to keep the gateways of a fleet apart.
     #[serde(default)]
     pub sensor_prefix: String,
@@ -111,75 +108,6 @@ fn default_hourly_interval() -> Period {
 }
 
 impl UplinkSettings {
-    /// Checks the whole list; keys start with an entry's index.
-    pub fn check_all(uplinks: &[UplinkSettings], problems: &mut Problems) {
-        for (index, uplink) in uplinks.iter().enumerate() {
-            problems.within(index, |problems| uplink.check(&uplinks[..index], problems));
-        }
-    }
-
-    fn check(&self, earlier: &[UplinkSettings], problems: &mut Problems) {
-        let plain = |name: &str| (1..=64).contains(&name.len()) && !name.contains(char::is_control);
-        for (key, name) in
-            [("name", Some(&self.name)), ("gateway", self.gateway.as_ref()), ("client_id", self.client_id.as_ref())]
-        {
-            if name.is_some_and(|name| !plain(name)) {
-                problems.add(key, "must have 1 to 64 bytes, without control characters");
-            }
-        }
-        if earlier.iter().any(|other| other.name == self.name) {
-            problems.add("name", format!("there is already an uplink named {}", quote(&self.name)));
-        }
-        if let Err(error) = check_name(&format!("{}x", self.sensor_prefix)) {
-            problems.add("sensor_prefix", error.to_string());
-        }
-        if self.kinds.as_ref().is_some_and(Vec::is_empty) {
-            problems.add("kinds", "name at least one kind, or leave the key out");
-        }
-        if self.bytes_per_second == Some(Size(0)) {
-            problems.add("bytes_per_second", "must be above 0; leave the key out for no cap");
-        }
-        if self.partitions == Some(0) {
-            problems.add("partitions", "must be at least 1");
-        }
-        if let Err(error) = line::tag_set(&self.tags) {
-            problems.add("tags", error);
-        }
-        let tls_was_good = problems.within("tls", |problems| {
-            let before = problems.0.len();
-            self.tls.iter().for_each(|tls| tls.check(problems));
-            problems.0.len() == before
-        });
-        match self.protocol() {
-            Ok(protocol) => self.check_keys_fit(protocol, problems),
-            Err(error) => return problems.add("url", error),
-        }
-        if tls_was_good && let Err(error) = Sink::new(self, "", "") {
-            problems.add("url", error);
-        }
-    }
-
-    fn check_keys_fit(&self, protocol: Protocol, problems: &mut Problems) {
-        for (key, is_set, owner) in [
-            ("token", self.token.is_some(), Protocol::Influx),
-            ("tags", !self.tags.is_empty(), Protocol::Influx),
-            ("client_id", self.client_id.is_some(), Protocol::Mqtt),
-            ("version", self.version.is_some(), Protocol::Mqtt),
-            ("brokers", !self.brokers.is_empty(), Protocol::Kafka),
-            ("sasl", self.sasl.is_some(), Protocol::Kafka),
-            ("compression", self.compression.is_some(), Protocol::Kafka),
-            ("partitions", self.partitions.is_some(), Protocol::Kafka),
-        ] {
-            if is_set && owner != protocol {
-                problems.add(key, format!("is for {owner:?} uplinks only"));
-            }
-        }
-        let catalog = |cargo: &Cargo| matches!(cargo, Cargo::Sensor | Cargo::Tombstone);
-        if protocol == Protocol::Influx && self.kinds.iter().flatten().any(catalog) {
-            problems.add("kinds", "line protocol has no form for `sensor` and `tombstone`");
-        }
-    }
-
     pub fn resolve_paths(&mut self, base: &Path) {
         self.tls.iter_mut().for_each(|tls| tls.resolve_paths(base));
     }
@@ -193,12 +121,12 @@ impl UplinkSettings {
         }
     }
 
-    pub(super) fn sends(&self, cargo: Cargo) -> bool {
-        match (&self.kinds, cargo) {
-            (Some(kinds), _) => kinds.contains(&cargo),
-            (None, Cargo::Reading | Cargo::Alert) => true,
-            (None, Cargo::Sensor | Cargo::Tombstone) => self.protocol() != Ok(Protocol::Influx),
-            (None, Cargo::Waveform | Cargo::Hourly) => false,
+    pub(super) fn sends(&self, kind: RecordKind) -> bool {
+        match (&self.kinds, kind) {
+            (Some(kinds), _) => kinds.contains(&kind),
+            (None, RecordKind::Reading | RecordKind::Alert) => true,
+            (None, RecordKind::Sensor | RecordKind::Tombstone) => self.protocol() != Ok(Protocol::Influx),
+            (None, RecordKind::Waveform | RecordKind::Hourly) => false,
         }
     }
 

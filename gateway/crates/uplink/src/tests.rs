@@ -6,14 +6,14 @@ use millrace_decode::line_protocol;
 use millrace_model::settings::Problems;
 use millrace_model::{Batch, Body, Event, Quality, Reading, Reason, SensorId, SensorInfo, StreamId, Time};
 use millrace_store::disk::{SimulatedDisk, Volume, WriteFault};
+use millrace_store::follow::DurableCursor;
 use millrace_store::query::EventRow;
 use millrace_store::stream::Cursors;
 use serde_json::{Value, json};
 
 use super::UplinkSettings;
+use super::cursors::UplinkCursors;
 use super::encode::Encoder;
-use super::progress::Progress;
-use super::record::Lane;
 
 const INFLUX: &str = "url = 'http://host/write'";
 
@@ -84,17 +84,17 @@ fn a_line_reads_back_as_the_same_reading_or_is_set_aside() {
 fn a_crash_during_a_save_never_looks_like_a_start_in_mid_stream() {
     for nth in 1.. {
         let disk = SimulatedDisk::new(nth, 1 << 20);
-        let open = || {
-            let cursors = Cursors::open(&Volume::new(Arc::new(disk.clone())), StreamId(1)).unwrap();
-            Progress::open(cursors, &settings("url = 'mqtt://host/site'"), 0, 9)
-        };
-        let progress = open();
-        progress.advance(Lane::Catalog, 0);
-        progress.advance(Lane::Events, 7);
+        let open_file = || Cursors::open(&Volume::new(Arc::new(disk.clone())), StreamId(1)).unwrap();
+        let load = |file: &Cursors| UplinkCursors::load(file, &settings("url = 'mqtt://host/site'"), 0, 9);
+        let file = open_file();
+        let cursors = load(&file);
+        cursors.catalog.acknowledge(0);
+        cursors.events.acknowledge(7);
         disk.fail(nth, WriteFault::Dead);
-        let finished = progress.write().is_ok();
+        let finished = DurableCursor::write_all(&cursors.in_saving_order(), &file).is_ok();
         disk.kill_process();
-        let found = [Lane::Events, Lane::Catalog].map(|lane| open().get(lane));
+        let reloaded = load(&open_file());
+        let found = [reloaded.events.get(), reloaded.catalog.get()];
         assert_ne!(found, [Some(7), None], "after a crash at operation {nth}");
         if finished {
             assert!(nth > 1 && found == [Some(7), Some(0)]);

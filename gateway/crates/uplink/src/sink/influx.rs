@@ -11,9 +11,9 @@ use hyper::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, He
 use hyper::{Method, StatusCode};
 use millrace_net::{HttpClient, Reply, origin};
 
-use super::{Failure, Tally};
-use crate::UplinkSettings;
+use super::outcome::{Failure, Tally};
 use crate::record::{Record, SetAside};
+use crate::settings::UplinkSettings;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A smaller body is not worth compressing.

@@ -19,10 +19,9 @@ use rskafka::client::{Client, ClientBuilder, Credentials, SaslConfig};
 use rustls::ClientConfig;
 use tokio::sync::OnceCell;
 
-use super::Tally;
-use crate::UplinkSettings;
+use super::outcome::Tally;
 use crate::record::{Record, SetAside, Topic};
-use crate::settings::{Codec, Sasl};
+use crate::settings::{Codec, Sasl, UplinkSettings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than the 30 s that rskafka gives the replicas.

@@ -4,32 +4,11 @@ mod influx;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod mqtt;
+mod outcome;
 
-use std::time::Duration;
-
-use super::record::{Record, SetAside};
+pub use self::outcome::{Failure, Tally};
+use super::record::Record;
 use super::settings::{Protocol, UplinkSettings};
-
-/// Nothing may be skipped: the same records are to be sent again.
-#[derive(Debug)]
-pub struct Failure {
-    pub message: String,
-    /// How long the far end asks to be left alone.
-    pub retry_after: Option<Duration>,
-}
-
-impl From<String> for Failure {
-    fn from(message: String) -> Failure {
-        Failure { message, retry_after: None }
-    }
-}
-
-/// What a send cost and what it left out, whether or not it succeeded.
-#[derive(Debug, Default)]
-pub struct Tally {
-    pub bytes: usize,
-    pub set_aside: Vec<SetAside>,
-}
 
 pub enum Sink {
     Influx(Box<influx::Influx>),

@@ -7,9 +7,9 @@ use millrace_decode::topic;
 use millrace_net::mqtt::{Event, IN_FLIGHT_MAX, Identity, Link, Refused, Remote};
 use serde_json::json;
 
-use super::Tally;
-use crate::UplinkSettings;
+use super::outcome::Tally;
 use crate::record::{Record, SetAside};
+use crate::settings::UplinkSettings;
 
 /// Well within what rumqttc can number, so that a broker which acknowledges out of order causes no collision.
 const WINDOW: usize = IN_FLIGHT_MAX as usize / 2;
