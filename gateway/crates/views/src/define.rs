@@ -7,9 +7,12 @@ use millrace_sql::{self as sql, Catalog, Create, Halt, Mistake, Name, Plan, Rela
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::catalog::{KIND, is_kept};
-use super::error::Done;
-use super::{KEPT_VIEWS_MAX, SqlError, Table, VIEWS_MAX, Views, publish};
+use crate::catalog::{KIND, is_materialized};
+use crate::error::{SqlError, SqlResult};
+use crate::limits::{MATERIALIZED_VIEWS_MAX, VIEWS_MAX};
+use crate::table::Table;
+use crate::views::Views;
+use crate::{publish, publish_check};
 
 /// Plans one view, and checks that it is what it says it is.
 fn check_view(view: &Create, catalog: &Catalog) -> Result<Plan, Mistake> {
@@ -23,29 +26,34 @@ fn check_view(view: &Create, catalog: &Catalog) -> Result<Plan, Mistake> {
         _ if plan.limit.is_some() => Some("a view has no LIMIT: put it in the query that reads the view"),
         _ => plan.why_not_continuous(),
     };
-    reason.map_or(Ok(()), |reason| Err(Mistake::new(view.name.at, reason)))?;
-    if let Some(at) = plan.now_at.filter(|_| is_kept(view, &plan)) {
+    if let Some(reason) = reason {
+        return Err(Mistake::new(view.name.at, reason));
+    }
+    if let Some(at) = plan.now_at.filter(|_| is_materialized(view, &plan)) {
         return Err(Mistake::new(at, "a view that is kept cannot depend on the present time: give it a RETENTION"));
     } else if view.publish {
-        publish::check_columns(&plan).map_err(|reason| Mistake::new(view.name.at, reason))?;
+        publish_check::check_columns(&plan).map_err(|reason| Mistake::new(view.name.at, reason))?;
     }
     Ok(plan)
 }
 
 /// Checks the catalog that `new` has joined.
-fn check_catalog(new: &Create, catalog: &Catalog) -> Done {
-    let (mut plans, at) = (BTreeMap::from([(&new.name.text, check_view(new, catalog)?)]), new.name.at);
+fn check_catalog(new: &Create, catalog: &Catalog) -> SqlResult {
+    let at = new.name.at;
+    let mut plans = BTreeMap::from([(&new.name.text, check_view(new, catalog)?)]);
     for (name, view) in catalog.iter().filter(|(name, _)| **name != new.name.text) {
         let breaks = |mistake: Mistake| Mistake::new(at, format!("this would break `{name}`: {}", mistake.message));
         plans.insert(name, check_view(view, catalog).map_err(breaks)?);
     }
+    let materialized = plans.iter().filter(|(name, plan)| is_materialized(&catalog[**name], plan)).count();
     if catalog.len() > VIEWS_MAX {
         return Err(SqlError::Limit(format!("there may be {VIEWS_MAX} views")));
-    } else if plans.iter().filter(|(name, plan)| is_kept(&catalog[**name], plan)).count() > KEPT_VIEWS_MAX {
-        return Err(SqlError::Limit(format!("there may be {KEPT_VIEWS_MAX} views that are materialized or published")));
+    } else if materialized > MATERIALIZED_VIEWS_MAX {
+        let reason = format!("there may be {MATERIALIZED_VIEWS_MAX} views that are materialized or published");
+        return Err(SqlError::Limit(reason));
     }
     plans.retain(|name, _| catalog[*name].publish);
-    Ok(publish::check_cycles(&plans).map_err(|reason| Mistake::new(at, reason))?)
+    Ok(publish_check::check_cycles(&plans).map_err(|reason| Mistake::new(at, reason))?)
 }
 
 fn refuse_built_in(name: &Name) -> Result<(), Mistake> {
@@ -54,23 +62,25 @@ fn refuse_built_in(name: &Name) -> Result<(), Mistake> {
 }
 
 impl Views {
-    async fn define(&self, name: &Name, text: Option<&str>) -> Done<Offset> {
+    async fn define(&self, name: &Name, text: Option<&str>) -> SqlResult<Offset> {
         let body = text.map(|text| json!({"sql": text}));
         Ok(self.shared.engine.define(Definition { kind: KIND.to_owned(), name: name.text.clone(), body }).await?)
     }
 
-    fn outcome(&self, name: &Name, outcome: &str) -> Done<Table> {
+    fn outcome(&self, name: &Name, outcome: &str) -> SqlResult<Table> {
         let row = vec![Value::text(&name.text), Value::text(outcome)];
         self.table(&[("name", Type::Text), ("outcome", Type::Text)], vec![row])
     }
 
     /// Answers once the view has caught up. If it meets a limit on the way, what stood before is put back.
     pub async fn create(&self, view: Create, text: &str, cancel: &CancellationToken) -> Result<Table, SqlError> {
-        let (name, text, defining) = (view.name.clone(), text.trim(), self.shared.defining.lock().await);
+        let name = view.name.clone();
+        let text = text.trim();
+        let defining = self.defining.lock().await;
         refuse_built_in(&name)?;
-        let before = self.shared.definitions()?;
-        let earlier = before.stated.get(&name.text).map(|(_, text)| text.as_str());
-        let failed = before.kept.get(&name.text).is_some_and(|kept| kept.has_failed());
+        let before = self.definitions()?;
+        let earlier = before.statements.get(&name.text).map(|(_, text)| text.as_str());
+        let failed = before.materialized.get(&name.text).is_some_and(|materialized| materialized.has_failed());
         let outcome = match earlier {
             None => "created",
             Some(_) if view.if_not_exists => "unchanged",
@@ -86,15 +96,18 @@ impl Views {
             blocking(move || check_catalog(&view, &catalog)).await?;
             self.define(&name, Some(text)).await?;
         }
-        let (after, offset) = (self.shared.definitions()?, self.shared.reader.offset()?);
+        let after = self.definitions()?;
+        let offset = self.shared.reader.offset()?;
+        // Catching up may take long, and must not keep others from defining views.
         drop(defining);
 
-        if let Some(kept) = after.kept.get(&name.text).cloned() {
-            let (shared, cancel) = (self.shared.clone(), cancel.clone());
-            let patience = move || if cancel.is_cancelled() { Err(Halt::Cancelled) } else { Ok(()) };
-            let caught_up = blocking(move || kept.reached(&shared, offset, &patience).map(drop)).await;
-            let _defining = self.shared.defining.lock().await;
-            let still_stands = self.shared.definitions()?.stated == after.stated;
+        if let Some(materialized) = after.materialized.get(&name.text).cloned() {
+            let shared = self.shared.clone();
+            let cancel = cancel.clone();
+            let interrupted = move || if cancel.is_cancelled() { Err(Halt::Cancelled) } else { Ok(()) };
+            let caught_up = blocking(move || materialized.reached(&shared, offset, &interrupted).map(drop)).await;
+            let _defining = self.defining.lock().await;
+            let still_stands = self.definitions()?.statements == after.statements;
             if matches!(caught_up, Err(SqlError::Limit(_))) && outcome != "unchanged" && still_stands {
                 self.define(&name, earlier).await?;
             }
@@ -105,15 +118,16 @@ impl Views {
 
     /// The sensors that a view has published stay.
     pub async fn drop_view(&self, shape: Option<Shape>, name: &Name, if_exists: bool) -> Result<Table, SqlError> {
-        let _defining = self.shared.defining.lock().await;
+        let _defining = self.defining.lock().await;
         refuse_built_in(name)?;
-        let definitions = self.shared.definitions()?;
-        let (catalog, refusal) = (&definitions.catalog, |reason: String| Err(Mistake::new(name.at, reason).into()));
+        let definitions = self.definitions()?;
+        let catalog = &definitions.catalog;
+        let refusal = |reason: String| Err(Mistake::new(name.at, reason).into());
         let reads_it = |view: &&Create| {
             sql::plan(&view.select, catalog, Time::now()).is_ok_and(|plan| plan.views.contains(&name.text))
         };
         let own_shape = catalog.get(&name.text).map(|view| view.shape);
-        if !definitions.stated.contains_key(&name.text) {
+        if !definitions.statements.contains_key(&name.text) {
             let unknown = Mistake::unknown(name.at, "view", &name.text, catalog.keys().map(String::as_str));
             return if if_exists { self.outcome(name, "unchanged") } else { Err(unknown.into()) };
         } else if let Some((own, _)) = own_shape.zip(shape).filter(|(own, said)| own != said) {
@@ -123,12 +137,13 @@ impl Views {
         }
         self.define(name, None).await?;
         publish::forget_cursor(&self.shared, &name.text).await?;
-        self.shared.definitions()?;
+        // Stops the view before the answer goes out.
+        self.definitions()?;
         self.outcome(name, "dropped")
     }
 }
 
-async fn blocking(work: impl FnOnce() -> Done + Send + 'static) -> Done {
+async fn blocking(work: impl FnOnce() -> SqlResult + Send + 'static) -> SqlResult {
     tokio::task::spawn_blocking(work)
         .await
         .map_err(|error| error.try_into_panic().map_or(SqlError::Cancelled, |panic| Panic::from(panic).into()))?

@@ -29,7 +29,7 @@ pub enum SqlError {
     File(#[from] TableError),
 }
 
-pub(super) type Done<T = ()> = Result<T, SqlError>;
+pub(super) type SqlResult<T = ()> = Result<T, SqlError>;
 
 impl From<Mistake> for SqlError {
     fn from(mistake: Mistake) -> SqlError {

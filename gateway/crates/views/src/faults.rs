@@ -28,7 +28,7 @@ async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) 
         if let Some(result) = attempt().await {
             return result;
         }
-        assert!(started.elapsed() < Duration::from_secs(300), "gave up waiting for {what}");
+        assert!(started.elapsed() < Duration::from_secs(30), "gave up waiting for {what}");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }
@@ -142,7 +142,7 @@ async fn a_view_that_panics_is_shown_as_failing_harms_no_other_and_catches_up() 
     let mut random = fastrand::Rng::with_seed(3);
     let store = Store::open(&SimulatedDisk::new(3, u64::MAX));
     assert!(store.define("buggy").await && store.define("sound").await);
-    let buggy = store.views.shared.definitions().unwrap().kept["buggy"].clone();
+    let buggy = store.views.definitions().unwrap().materialized["buggy"].clone();
     let report = |name: &str| store.views.shared.status.source(SourceKind::View, name).report();
 
     buggy.panics.store(true, SeqCst);
@@ -169,7 +169,7 @@ async fn a_view_whose_step_gives_too_much_takes_shorter_ones_and_counts_each_rea
     assert!(
         store.create("hops", &format!("SELECT sensor, count(*) AS n FROM readings {window} GROUP BY sensor")).await
     );
-    assert!(store.views.shared.definitions().unwrap().kept["hops"].stride.lock().end(0) < 40);
+    assert!(store.views.definitions().unwrap().materialized["hops"].step_size.lock().end(0) < 40);
     let counted = store.rows("SELECT sensor, sum(n) / 1000 AS n FROM hops GROUP BY sensor").await;
     assert_eq!(counted, store.rows("SELECT sensor, count(*) FROM readings GROUP BY sensor").await);
     store.stop();

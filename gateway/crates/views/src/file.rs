@@ -1,8 +1,8 @@
-//! `views.redb`: each kept view's rows, and in the same transaction its state and offset.
+//! `views.redb`: each materialized view's rows, and in the same transaction its state and offset.
 //!
 //! The file is made when there is first something to store. Keys and values are checksummed together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,16 +17,16 @@ use millrace_store::tables::{Revoker, TableError, open_database};
 use parking_lot::Mutex;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 
-use super::SqlError;
-use super::error::Done;
-use super::kept::Changes;
-use super::sources::Entry;
+use crate::error::{SqlError, SqlResult};
+use crate::rows::Entry;
 
 /// The start of a row's window, or 0 without one, and its key in stored form.
 pub(super) type RowKey = (Time, Vec<u8>);
+/// Rows in their stored form; `None` is a deletion.
+pub(super) type Changes = BTreeMap<RowKey, Option<Vec<u8>>>;
 /// `None` while there is no file.
 pub(super) type FileSnapshot = Option<ReadTransaction>;
-type Filed<T> = Result<T, TableError>;
+type FileResult<T> = Result<T, TableError>;
 type Bytes = &'static [u8];
 
 const NAME: &str = "views.redb";
@@ -50,7 +50,7 @@ pub(super) fn stored_row(key: &[u8], row: &Row) -> Vec<u8> {
     bytes
 }
 
-pub(super) fn entry((_, key): &RowKey, row: Option<&[u8]>) -> Filed<Entry> {
+pub(super) fn entry((_, key): &RowKey, row: Option<&[u8]>) -> FileResult<Entry> {
     let read = |bytes| {
         let mut input = checked(bytes)?;
         let row = Row::get(&mut input)?;
@@ -89,13 +89,16 @@ impl ViewFile {
         ViewFile { volume, opened: Mutex::new(None), bytes_max, damaged: false.into(), failed_reads: 0.into() }
     }
 
-    /// Notes trouble for the keeper to act on. A panic counts as damage, so `work` must be little but calls of redb.
-    fn guarded<T>(&self, work: impl FnOnce() -> Filed<T>) -> Done<T> {
+    /// Notes trouble for the worker to act on. A panic counts as damage, so `work` must be little but calls of redb.
+    fn guarded<T>(&self, work: impl FnOnce() -> FileResult<T>) -> SqlResult<T> {
         let outcome = catch_panic(work).unwrap_or_else(|_| Err(TableError::Damaged("redb gave up on it".to_owned())));
-        let Err(error) = outcome else { return Ok(outcome?) };
+        let error = match outcome {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
         // After an I/O error redb refuses everything until it is opened afresh, and what else it says is in doubt.
-        let latched = self.opened.lock().take_if(|opened| !opened.revoker.is_usable());
-        let is_in_doubt = latched.is_some() || self.volume.read_error(NAME).is_some();
+        let unusable = self.opened.lock().take_if(|opened| !opened.revoker.is_usable());
+        let is_in_doubt = unusable.is_some() || self.volume.read_error(NAME).is_some();
         match &error {
             TableError::Damaged(_) if !is_in_doubt => self.damaged.store(true, SeqCst),
             TableError::Io(error) if Unreadable::of(error).is_some() => {
@@ -103,18 +106,18 @@ impl ViewFile {
             }
             _ => {}
         }
-        if let Some(latched) = latched {
-            latched.abandon();
+        if let Some(unusable) = unusable {
+            unusable.abandon();
         }
         Err(error.into())
     }
 
-    fn open(volume: &Volume, is_writable: bool) -> Filed<Opened> {
+    fn open(volume: &Volume, is_writable: bool) -> FileResult<Opened> {
         let (database, revoker) = open_database(volume, NAME, CACHE_BYTES)?;
         Ok(Opened { database, revoker, is_writable })
     }
 
-    fn open_to_read(&self) -> Filed<FileSnapshot> {
+    fn open_to_read(&self) -> FileResult<FileSnapshot> {
         let mut opened = self.opened.lock();
         if opened.is_none() && self.volume.open_if_present(NAME)?.is_some() {
             *opened = Some(match ViewFile::open(&self.volume, true) {
@@ -128,7 +131,7 @@ impl ViewFile {
         Ok(opened.as_ref().map(|opened| opened.database.begin_read()).transpose()?)
     }
 
-    fn open_to_write(&self) -> Filed<WriteTransaction> {
+    fn open_to_write(&self) -> FileResult<WriteTransaction> {
         let mut slot = self.opened.lock();
         if let Some(unfit) = slot.take_if(|opened| !opened.is_writable || !opened.revoker.is_usable()) {
             unfit.abandon();
@@ -167,7 +170,7 @@ impl ViewFile {
         Ok(())
     }
 
-    pub fn begin_read(&self) -> Done<FileSnapshot> {
+    pub fn begin_read(&self) -> SqlResult<FileSnapshot> {
         self.guarded(|| {
             let read = self.open_to_read()?;
             // A crash may have come before the first commit.
@@ -180,8 +183,8 @@ impl ViewFile {
         read: &FileSnapshot,
         id: u64,
         span: Span,
-        mut visit: impl FnMut(&RowKey, &[u8]) -> Done,
-    ) -> Done {
+        mut visit: impl FnMut(&RowKey, &[u8]) -> SqlResult,
+    ) -> SqlResult {
         let Some(read) = read.as_ref().filter(|_| !span.is_empty()) else { return Ok(()) };
         let table = self.guarded(|| Ok(read.open_table(ROWS)?))?;
         let mut range = self.guarded(|| Ok(table.range((id, span.min.0, &[][..])..)?))?;
@@ -203,7 +206,7 @@ impl ViewFile {
     }
 
     /// A view's stored state, if it has one.
-    pub fn state(&self, id: u64) -> Done<Option<Vec<u8>>> {
+    pub fn state(&self, id: u64) -> SqlResult<Option<Vec<u8>>> {
         let Some(read) = self.begin_read()? else { return Ok(None) };
         self.guarded(|| {
             let mut bytes = Vec::new();
@@ -219,7 +222,7 @@ impl ViewFile {
         })
     }
 
-    fn read_all(&self) -> Done {
+    fn read_all(&self) -> SqlResult {
         let reading = self.begin_read()?;
         let Some(read) = &reading else { return Ok(()) };
         for id in self.guarded(|| stored_ids(&read.open_table(STATES)?))? {
@@ -229,10 +232,10 @@ impl ViewFile {
         Ok(())
     }
 
-    fn commit(&self, work: impl FnOnce(&mut Writing<'_>) -> Filed<()>) -> Done {
+    fn commit(&self, work: impl FnOnce(&mut FileWriter<'_>) -> FileResult<()>) -> SqlResult {
         self.guarded(|| {
             let write = self.open_to_write()?;
-            work(&mut Writing { rows: write.open_table(ROWS)?, states: write.open_table(STATES)? })?;
+            work(&mut FileWriter { rows: write.open_table(ROWS)?, states: write.open_table(STATES)? })?;
             Ok(write.commit()?)
         })?;
         self.failed_reads.store(0, SeqCst);
@@ -240,16 +243,19 @@ impl ViewFile {
     }
 
     /// Commits what `work` writes, and drops all views but `ids`.
-    pub fn write(&self, ids: &[u64], work: impl FnOnce(&mut Writing<'_>) -> Filed<()>) -> Done {
-        self.commit(|writing| {
-            let stored = stored_ids(&writing.states)?;
-            stored.into_iter().filter(|id| !ids.contains(id)).try_for_each(|id| writing.drop_view(id))?;
-            work(writing)
+    pub fn write(&self, ids: &[u64], work: impl FnOnce(&mut FileWriter<'_>) -> FileResult<()>) -> SqlResult {
+        self.commit(|writer| {
+            for id in stored_ids(&writer.states)? {
+                if !ids.contains(&id) {
+                    writer.drop_view(id)?;
+                }
+            }
+            work(writer)
         })
     }
 
-    pub fn forget(&self, id: u64) -> Done {
-        self.commit(|writing| writing.drop_view(id))
+    pub fn forget(&self, id: u64) -> SqlResult {
+        self.commit(|writer| writer.drop_view(id))
     }
 }
 
@@ -269,25 +275,25 @@ pub fn verify(data_dir: &Path, verdict: &mut Verdict) -> Result<(), OpenError> {
     Ok(())
 }
 
-fn stored_ids(states: &impl ReadableTable<(u64, u64), Bytes>) -> Filed<BTreeSet<u64>> {
+fn stored_ids(states: &impl ReadableTable<(u64, u64), Bytes>) -> FileResult<BTreeSet<u64>> {
     states.iter()?.map(|piece| Ok(piece?.0.value().0)).collect()
 }
 
-pub(super) struct Writing<'a> {
+pub(super) struct FileWriter<'a> {
     rows: Table<'a, (u64, i64, Bytes), Bytes>,
     states: Table<'a, (u64, u64), Bytes>,
 }
 
-impl Writing<'_> {
-    pub fn drop_view(&mut self, id: u64) -> Filed<()> {
+impl FileWriter<'_> {
+    pub fn drop_view(&mut self, id: u64) -> FileResult<()> {
         self.states.retain_in((id, 0)..=(id, u64::MAX), |_, _| false)?;
         self.drop_before(id, Time::MAX).map(drop)
     }
 
     /// Returns by how many bytes the view grew.
-    pub fn set_rows(&mut self, id: u64, changes: &Changes, floor: Option<Time>) -> Filed<i64> {
+    pub fn set_rows(&mut self, id: u64, changes: &Changes, cutoff: Option<Time>) -> FileResult<i64> {
         let mut growth = 0;
-        for ((start, key), row) in changes.iter().filter(|((start, _), _)| Some(*start) >= floor) {
+        for ((start, key), row) in changes.iter().filter(|((start, _), _)| Some(*start) >= cutoff) {
             let before = match row {
                 Some(row) => self.rows.insert((id, start.0, &key[..]), &row[..])?,
                 None => self.rows.remove((id, start.0, &key[..]))?,
@@ -299,30 +305,34 @@ impl Writing<'_> {
     }
 
     /// Returns how many bytes went.
-    pub fn drop_before(&mut self, id: u64, floor: Time) -> Filed<u64> {
+    pub fn drop_before(&mut self, id: u64, cutoff: Time) -> FileResult<u64> {
         let mut bytes = 0;
-        self.rows.retain_in((id, i64::MIN, &[][..])..(id, floor.0, &[][..]), |(_, _, key), row| {
+        self.rows.retain_in((id, i64::MIN, &[][..])..(id, cutoff.0, &[][..]), |(_, _, key), row| {
             bytes += stored_bytes(key, row);
             false
         })?;
         Ok(bytes)
     }
 
-    /// The floor below which a view's rows take at least `bytes`, or else its newest window's start.
-    pub fn floor_to_free(&self, id: u64, bytes: u64) -> Filed<Option<Time>> {
-        let (mut below, mut floor) = (0, None);
+    /// The cutoff below which a view's rows take at least `bytes`, or else its newest window's start.
+    pub fn cutoff_to_free(&self, id: u64, bytes: u64) -> FileResult<Option<Time>> {
+        let mut below = 0;
+        let mut cutoff = None;
         for found in self.rows.range((id, i64::MIN, &[][..])..(id, i64::MAX, &[][..]))? {
             let (key, row) = found?;
             let (_, start, key) = key.value();
-            if floor.replace(Time(start)) != Some(Time(start)) && below >= bytes {
+            // A window goes whole or not at all.
+            let starts_window = cutoff != Some(Time(start));
+            cutoff = Some(Time(start));
+            if starts_window && below >= bytes {
                 break;
             }
             below += stored_bytes(key, row.value());
         }
-        Ok(floor)
+        Ok(cutoff)
     }
 
-    pub fn set_state(&mut self, id: u64, mut state: Vec<u8>) -> Filed<()> {
+    pub fn set_state(&mut self, id: u64, mut state: Vec<u8>) -> FileResult<()> {
         append_checksum(&mut state, 0);
         self.states.retain_in((id, 0)..=(id, u64::MAX), |_, _| false)?;
         for (piece, number) in state.chunks(PIECE_BYTES).zip(0..) {

@@ -3,74 +3,29 @@
 //! Each step's rows commit together with a cursor, which says how far the view has read. After a crash the view goes
 //! over that stretch again only to regain its state, so nothing is derived twice, even where it would now differ.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use millrace_model::{Batch, Definition, Hint, NewReading, Offset, Pattern, Reason, Time};
-use millrace_sql::{Halt, Plan, Record, Type, Value};
+use millrace_model::{Batch, Definition, Hint, NewReading, Offset, Reason, Time};
+use millrace_sql::{Halt, Record, Value};
 use millrace_status::Source;
 use millrace_store::engine::{Inlet, Urgency};
 use serde::{Deserialize, Serialize};
 
-use super::error::Done;
-use super::kept::MaterializedView;
-use super::{Shared, stride};
+use crate::error::SqlResult;
+use crate::materialized::MaterializedView;
+use crate::shared::Shared;
+use crate::step_size;
 
 /// The `kind` of the definition events that hold cursors, by the view's name.
 const CURSOR_KIND: &str = "view_cursor";
-const COLUMNS: [(&str, Type); 3] = [("sensor", Type::Text), ("time", Type::Time), ("value", Type::Double)];
 /// The smallest store takes twice this in one batch.
 const BATCH_READINGS_MAX: usize = 1 << 17;
 /// So that a step of several events is cut short well before that.
-const READING_BYTES_MIN: usize = 2 * stride::OUTPUT_BYTES_MAX / BATCH_READINGS_MAX;
-
-pub(super) fn check_columns(plan: &Plan) -> Result<(), String> {
-    let has = |(name, kind): &(&str, Type)| plan.column(name).is_some_and(|at| plan.columns[at].kind.fits(*kind));
-    let missing = COLUMNS.into_iter().find(|column| !has(column));
-    missing.map_or(Ok(()), |(name, kind)| {
-        Err(format!("a published stream needs a column `{name}` of type {}", kind.name()))
-    })
-}
-
-/// Whether some name matches both.
-fn overlap(a: &Pattern, b: &Pattern) -> bool {
-    if a.is_exact() || b.is_exact() {
-        return (a.is_exact() && b.matches(&a.0)) || (b.is_exact() && a.matches(&b.0));
-    }
-    let [end_a, end_b] = [a, b].map(|pattern| pattern.0.rsplit('*').next().unwrap_or_default());
-    (a.prefix().starts_with(b.prefix()) || b.prefix().starts_with(a.prefix()))
-        && (end_a.ends_with(end_b) || end_b.ends_with(end_a))
-}
-
-/// Refuses published views of which one might, through any others, come to read what it publishes.
-pub(super) fn check_cycles(published: &BTreeMap<&String, Plan>) -> Result<(), String> {
-    let gives = |plan: &Plan| plan.column("sensor").map(|at| plan.columns[at].pattern.clone());
-    let takes = |plan: &Plan, given: &Pattern| plan.triggers().into_iter().find(|taken| overlap(given, taken));
-    for (&start, plan) in published {
-        let mut reached = vec![start];
-        for next in 0.. {
-            let Some((&name, given)) = reached.get(next).and_then(|name| Some((name, gives(&published[name])?))) else {
-                break;
-            };
-            if let Some(taken) = takes(plan, &given) {
-                let back = if name == start { String::new() } else { format!(", and so leads back to `{name}`") };
-                return Err(format!(
-                    "this makes a cycle: `{name}` may publish {:?}, and `{start}` reads {:?}{back}. Publish under a \
-                     fixed start or ending that the WHERE of what is read rules out",
-                    given.0, taken.0
-                ));
-            }
-            let fed =
-                published.iter().filter(|(other, plan)| !reached.contains(other) && takes(plan, &given).is_some());
-            reached.extend(Vec::from_iter(fed.map(|(other, _)| *other)));
-        }
-    }
-    Ok(())
-}
+const READING_BYTES_MIN: usize = 2 * step_size::OUTPUT_BYTES_MAX / BATCH_READINGS_MAX;
 
 /// How far a view has published.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Cursor {
+pub(super) struct PublishCursor {
     /// Tells the view from its earlier definitions.
     defined_at: Offset,
     /// All that comes of the events up to here is stored.
@@ -79,12 +34,12 @@ pub(super) struct Cursor {
     pub passed_ns: i64,
 }
 
-fn stored_cursor(shared: &Shared, view: &str) -> Done<Option<Arc<Definition>>> {
+fn stored_cursor(shared: &Shared, view: &str) -> SqlResult<Option<Arc<Definition>>> {
     let cursors = shared.reader.definitions(CURSOR_KIND)?.rows;
     Ok(cursors.into_iter().map(|(_, cursor)| cursor).find(|cursor| cursor.name == view))
 }
 
-pub(super) async fn forget_cursor(shared: &Shared, view: &str) -> Done {
+pub(super) async fn forget_cursor(shared: &Shared, view: &str) -> SqlResult {
     if stored_cursor(shared, view)?.is_some() {
         shared.engine.define(Definition { kind: CURSOR_KIND.to_owned(), name: view.to_owned(), body: None }).await?;
     }
@@ -97,20 +52,20 @@ pub(super) struct Publisher {
     batch: Batch,
     /// Of sensor, time, value and, if there is one, unit.
     columns: [Option<usize>; 4],
-    pub cursor: Cursor,
+    pub cursor: PublishCursor,
 }
 
 impl Publisher {
-    pub fn open(shared: &Shared, view: &MaterializedView, source: Arc<Source>) -> Done<Publisher> {
+    pub fn open(shared: &Shared, view: &MaterializedView, source: Arc<Source>) -> SqlResult<Publisher> {
         let stored = stored_cursor(shared, &view.name)?;
-        let stored = stored.and_then(|stored| Cursor::deserialize(stored.body.as_ref()?).ok());
-        let fresh = Cursor { defined_at: view.defined_at, offset: 0, passed_ns: 0 };
+        let stored = stored.and_then(|stored| PublishCursor::deserialize(stored.body.as_ref()?).ok());
+        let from_start = PublishCursor { defined_at: view.defined_at, offset: 0, passed_ns: 0 };
         Ok(Publisher {
             name: view.name.clone(),
             inlet: shared.engine.ingest().inlet(source, u64::MAX),
             batch: Batch::new(),
             columns: ["sensor", "time", "value", "unit"].map(|name| view.plan.column(name)),
-            cursor: stored.filter(|stored| stored.defined_at == view.defined_at).unwrap_or(fresh),
+            cursor: stored.filter(|stored| stored.defined_at == view.defined_at).unwrap_or(from_start),
         })
     }
 
@@ -134,41 +89,22 @@ impl Publisher {
     }
 
     /// Stores what it has taken, which came of the events up to `offset`. Returns once that is on disk.
-    pub fn store(&mut self, shared: &Shared, offset: Offset, passed: Option<Time>) -> Done {
+    pub fn store(&mut self, shared: &Shared, offset: Offset, passed: Option<Time>) -> SqlResult {
         self.cursor.offset = offset;
         self.cursor.passed_ns = passed.map_or(self.cursor.passed_ns, |time| time.0);
         if self.batch.is_empty() && self.batch.receipt.rejected == 0 {
             return Ok(());
         }
         let mut batch = std::mem::take(&mut self.batch);
-        // What comes of readings from before the view is history, and runs no rules. It is as young as they are.
+        // What comes of readings from before the view is backfill, and runs no rules. It is as young as they are.
         batch.is_backfill = offset < self.cursor.defined_at;
         batch.evict = true;
         let body = Some(serde_json::json!(self.cursor));
         batch.source_cursor = Some(Definition { kind: CURSOR_KIND.to_owned(), name: self.name.clone(), body });
         let receipt = shared.runtime.block_on(async { self.inlet.submit(batch, Urgency::Awaited).await.await })?;
-        receipt.errors.first().inspect(|rejection| self.inlet.source().error(&rejection.message));
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn patterns_overlap_unless_their_starts_or_their_ends_differ() {
-        for (a, b, expected) in [
-            ("*/rise", "*/temp", false),
-            ("delta/*", "*/temp", true),
-            ("delta/*", "plant/*", false),
-            ("a/temp", "*/temp", true),
-            ("a/rise", "*/temp", false),
-            ("a", "b", false),
-            ("*", "a", true),
-        ] {
-            let (a, b) = (Pattern(a.into()), Pattern(b.into()));
-            assert_eq!([overlap(&a, &b), overlap(&b, &a)], [expected; 2], "{a:?} {b:?}");
+        if let Some(rejection) = receipt.errors.first() {
+            self.inlet.source().error(&rejection.message);
         }
+        Ok(())
     }
 }

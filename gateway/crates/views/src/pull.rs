@@ -15,12 +15,13 @@ use millrace_sql::{
 use millrace_store::query::{Page, QueryError};
 use tokio_util::sync::CancellationToken;
 
-use super::catalog::Definitions;
-use super::error::Done;
-use super::follower::Follower;
-use super::sources::Feeding;
-use super::table::{Losses, heading};
-use super::{QUERY_STATE_BYTES_MAX, SqlError, Table, Views, watchdog};
+use crate::catalog::Definitions;
+use crate::error::{SqlError, SqlResult};
+use crate::limits::{QUERY_STATE_BYTES_MAX, watchdog};
+use crate::stream_input::StreamInput;
+use crate::table::{Losses, Table, heading};
+use crate::table_input::TableInput;
+use crate::views::Views;
 
 #[derive(Clone, Debug, Default)]
 pub struct Paging {
@@ -57,7 +58,8 @@ impl Cursor {
 impl Views {
     /// It blocks.
     pub fn pull(&self, select: &Select, paging: &Paging, cancel: &CancellationToken) -> Result<Table, SqlError> {
-        let (reader, definitions) = (&self.shared.reader, self.shared.definitions()?);
+        let reader = &self.shared.reader;
+        let definitions = self.definitions()?;
         let first = Cursor { now: Time::now(), offset: reader.offset()?, earlier: None };
         let Cursor { now, offset, earlier } = paging.cursor.as_deref().map_or(Ok(first), Cursor::parse)?;
         let plan = Arc::new(sql::plan(select, &definitions.catalog, now)?);
@@ -70,13 +72,14 @@ impl Views {
         let mut ranking = Ranking::new(plan.clone(), page_rows, earlier, 2 * QUERY_STATE_BYTES_MAX, allowance());
         let mut flow = Flow::new(plan.clone(), Mode::Pull, QUERY_STATE_BYTES_MAX, allowance());
         flow.interrupt_with(watchdog(cancel));
-        let (mut losses, rank) = (Losses::default(), &mut |record: Record<'_>| ranking.take(record));
+        let mut losses = Losses::default();
+        let rank = &mut |record: Record<'_>| ranking.take(record);
         let outcome = match (plan.reads_stream(), plan.is_table && plan.sources.len() > 1) {
             (false, _) => self.read_tables(flow, &definitions, offset, &mut losses, rank),
             (true, false) => self.read_stream(flow, (now, offset), &mut losses, rank),
-            (true, true) => {
-                settling(rank, allowance(), |settle| self.read_stream(flow, (now, offset), &mut losses, settle))
-            }
+            (true, true) => pass_final_rows(rank, allowance(), |collect| {
+                self.read_stream(flow, (now, offset), &mut losses, collect)
+            }),
         };
         match outcome {
             // The ranking stops the flow once it has all that LIMIT asks for.
@@ -97,26 +100,34 @@ impl Views {
         offset: Offset,
         losses: &mut Losses,
         out: &mut Output,
-    ) -> Done {
+    ) -> SqlResult {
         for index in (0..flow.plan().sources.len()).rev() {
-            Feeding { shared: &self.shared, flow: &mut flow, index, losses, out }.whole(definitions, offset, false)?;
+            TableInput { shared: &self.shared, flow: &mut flow, index, losses, out }.whole(
+                definitions,
+                offset,
+                false,
+            )?;
             flow.end_source(index, out)?;
         }
         Ok(())
     }
 
-    fn read_stream(&self, flow: Flow, until: (Time, Offset), losses: &mut Losses, out: &mut Output) -> Done {
-        let mut follower = Follower::new(flow, 0, false);
-        let outcome =
-            follower.catch_up(&self.shared.reader, until, out).and_then(|()| Ok(follower.flow.finish(out)?));
-        *losses = follower.losses;
+    fn read_stream(&self, flow: Flow, until: (Time, Offset), losses: &mut Losses, out: &mut Output) -> SqlResult {
+        let mut input = StreamInput::new(flow, 0, false);
+        let outcome = input.catch_up(&self.shared.reader, until, out).and_then(|()| Ok(input.flow.finish(out)?));
+        *losses = input.losses;
         outcome
     }
 }
 
 /// A table's rows may be replaced while the stream is replayed, so only those that stand at the end are passed on.
-fn settling(out: &mut Output, mut allowance: Allowance, fill: impl FnOnce(&mut Output) -> Done) -> Done {
-    let (mut rows, mut bytes) = (BTreeMap::<Row, Row>::new(), 0);
+fn pass_final_rows(
+    out: &mut Output,
+    mut allowance: Allowance,
+    fill: impl FnOnce(&mut Output) -> SqlResult,
+) -> SqlResult {
+    let mut rows = BTreeMap::<Row, Row>::new();
+    let mut bytes = 0;
     fill(&mut |Record { key, row, .. }| {
         let size = |row: &[_]| row_bytes(key) + row_bytes(row);
         bytes += row.map_or(0, size);

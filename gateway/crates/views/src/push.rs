@@ -14,11 +14,13 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::error::Done;
-use super::follower::Follower;
-use super::sources::{Feeding, Place};
-use super::table::{Key, Losses, heading, names_bytes};
-use super::{PUSH_QUERIES_MAX, QUERY_STATE_BYTES_MAX, Shared, SqlError, Table, Views, watchdog};
+use crate::error::{SqlError, SqlResult};
+use crate::limits::{PUSH_QUERIES_MAX, QUERY_STATE_BYTES_MAX, watchdog};
+use crate::shared::Shared;
+use crate::stream_input::StreamInput;
+use crate::table::{Key, Losses, Table, heading, names_bytes};
+use crate::table_input::{TableCursor, TableInput};
+use crate::views::Views;
 
 /// The most events that one step reads.
 const STEP_EVENTS_MAX: u64 = 1 << 15;
@@ -38,9 +40,9 @@ pub enum Update {
 }
 
 enum Input {
-    Stream(Box<Follower>),
-    /// With a place for each source.
-    Tables(Box<Flow>, Vec<Place>),
+    Stream(Box<StreamInput>),
+    /// With a cursor for each source.
+    Tables(Box<Flow>, Vec<TableCursor>),
 }
 
 /// What has come out of the flow and is not yet sent.
@@ -78,7 +80,9 @@ impl Outbox {
 
     fn take(&mut self, Record { key, row, stamp }: Record<'_>) -> Result<(), Halt> {
         let size = |row: Option<&[_]>| row_bytes(key) + row.map_or(0, row_bytes);
-        self.waiting_bytes -= self.changes.remove(key).map_or(0, |earlier| size(earlier.as_deref()));
+        if let Some(earlier) = self.changes.remove(key) {
+            self.waiting_bytes -= size(earlier.as_deref());
+        }
         match row {
             Some(row) if !self.is_table => self.rows.push((stamp.offset, row.to_vec())),
             None if !self.sent.contains_key(key) => return Ok(()),
@@ -89,15 +93,25 @@ impl Outbox {
         if too_large { Err(Halt::state(QUERY_STATE_BYTES_MAX)) } else { self.cover() }
     }
 
-    fn drain_changes(&mut self) -> impl Iterator<Item = (Row, Option<Row>)> {
+    /// The changes that differ from what the client has. They count as sent from here on.
+    fn drain_changes(&mut self) -> Vec<(Row, Option<Row>)> {
         self.waiting_bytes = 0;
-        std::mem::take(&mut self.changes).into_iter().filter(|(key, row)| {
-            let (before, hash) = (self.sent.remove(key), row.as_ref().map(|row| xxh3_64(&row.to_bytes())));
-            self.sent.extend(hash.map(|hash| (key.clone(), hash)));
-            self.sent_bytes =
-                self.sent_bytes + hash.map_or(0, |_| row_bytes(key)) - before.map_or(0, |_| row_bytes(key));
-            before != hash
-        })
+        let mut differing = Vec::new();
+        for (key, row) in std::mem::take(&mut self.changes) {
+            let before = self.sent.remove(&key);
+            if before.is_some() {
+                self.sent_bytes -= row_bytes(&key);
+            }
+            let hash = row.as_ref().map(|row| xxh3_64(&row.to_bytes()));
+            if let Some(hash) = hash {
+                self.sent.insert(key.clone(), hash);
+                self.sent_bytes += row_bytes(&key);
+            }
+            if before != hash {
+                differing.push((key, row));
+            }
+        }
+        differing
     }
 }
 
@@ -106,7 +120,7 @@ pub struct Push {
     shared: Arc<Shared>,
     input: Input,
     outbox: Outbox,
-    position: Offset,
+    cursor: Offset,
     /// Of a stream query's LIMIT.
     rows_left: u64,
     /// Whether it must look again even though the stream has not moved.
@@ -119,47 +133,56 @@ pub struct Push {
 impl Views {
     /// Starts a push query, and gives a table's snapshot. It blocks.
     pub fn push(&self, select: &Select, cancel: &CancellationToken) -> Result<(Push, Option<Update>), SqlError> {
-        let (shared, definitions, now) = (&*self.shared, self.shared.definitions()?, Time::now());
+        let shared = &*self.shared;
+        let definitions = self.definitions()?;
+        let now = Time::now();
         let plan = Arc::new(sql::plan(select, &definitions.catalog, now)?);
-        plan.why_not_continuous().map_or(Ok(()), |reason| Err(Mistake::new(0, reason)))?;
+        if let Some(reason) = plan.why_not_continuous() {
+            return Err(Mistake::new(0, reason).into());
+        }
         let busy = |_| SqlError::Busy(format!("{PUSH_QUERIES_MAX} push queries are running, which is the limit"));
-        let slot = shared.push_slots.clone().try_acquire_owned().map_err(busy)?;
+        let slot = self.push_slots.clone().try_acquire_owned().map_err(busy)?;
         let mut flow = Flow::new(plan.clone(), Mode::Push, QUERY_STATE_BYTES_MAX, shared.allowance(Purpose::Queries));
         flow.interrupt_with(watchdog(cancel));
 
         let mut outbox = Outbox::new(&plan, flow.another_allowance());
         let mut losses = Losses::default();
         let out = &mut |record: Record<'_>| if plan.is_table { outbox.take(record) } else { Ok(()) };
-        let mut position = shared.reader.offset()?;
+        let mut cursor = shared.reader.offset()?;
         let input = if !plan.reads_stream() {
             let whole = |index| {
-                Feeding { shared, flow: &mut flow, index, losses: &mut losses, out }.whole(&definitions, position, true)
+                TableInput { shared, flow: &mut flow, index, losses: &mut losses, out }.whole(
+                    &definitions,
+                    cursor,
+                    true,
+                )
             };
-            let mut places = (0..plan.sources.len()).rev().map(whole).collect::<Done<Vec<_>>>()?;
-            places.reverse();
+            let mut cursors = (0..plan.sources.len()).rev().map(whole).collect::<SqlResult<Vec<_>>>()?;
+            cursors.reverse();
             flow.flush(out)?;
-            Input::Tables(flow.into(), places)
+            Input::Tables(flow.into(), cursors)
         } else if plan.needs_history() {
-            let mut follower = Follower::new(flow, 0, !plan.is_table);
-            follower.catch_up(&shared.reader, (now, position), out)?;
-            follower.flow.flush(out)?;
-            losses = std::mem::take(&mut follower.losses);
-            Input::Stream(follower.into())
+            let mut input = StreamInput::new(flow, 0, !plan.is_table);
+            input.catch_up(&shared.reader, (now, cursor), out)?;
+            input.flow.flush(out)?;
+            losses = std::mem::take(&mut input.losses);
+            Input::Stream(input.into())
         } else {
-            let follower = Follower::from_now(flow, &shared.reader)?;
-            position = follower.position;
-            Input::Stream(follower.into())
+            let input = StreamInput::from_now(flow, &shared.reader)?;
+            cursor = input.cursor;
+            Input::Stream(input.into())
         };
 
-        let (keys, rows) = outbox.drain_changes().filter_map(|(key, row)| Some((Key(key), row?))).unzip();
+        let standing = outbox.drain_changes().into_iter().filter_map(|(key, row)| Some((Key(key), row?)));
+        let (keys, rows) = standing.unzip();
         let table =
-            Table { keys: Some(keys), ..losses.answer(shared.reader.stream_id()?, position, heading(&plan), rows) };
+            Table { keys: Some(keys), ..losses.answer(shared.reader.stream_id()?, cursor, heading(&plan), rows) };
         let push = Push {
             columns: heading(&plan),
             shared: self.shared.clone(),
             input,
             outbox,
-            position,
+            cursor,
             rows_left: plan.limit.unwrap_or(u64::MAX),
             polls: plan.has_timers() || plan.sources.iter().any(|source| matches!(source.relation, Relation::View(_))),
             not_before: Instant::now(),
@@ -181,48 +204,53 @@ impl Push {
         // It only gives memory back here. If it could not, the next step would say so.
         let _ = self.outbox.cover();
         sleep_until(self.not_before).await;
-        let moved = self.shared.reader.moved_past(self.position);
+        let moved = self.shared.reader.moved_past(self.cursor);
         if self.polls { timeout(TIMER_INTERVAL, moved).await.unwrap_or_default() } else { moved.await }
     }
 
     /// What has happened since the last step, which may be nothing. It blocks, and an error ends the query.
     pub fn step(&mut self) -> Result<Vec<Update>, SqlError> {
-        let (shared, started, now) = (&*self.shared, Instant::now(), Time::now());
-        let (newest, mut updates) = (shared.reader.offset()?, Vec::new());
+        let shared = &*self.shared;
+        let started = Instant::now();
+        // The clock first: time may pass only up to a moment whose events have all been read.
+        let now = Time::now();
+        let newest = shared.reader.offset()?;
+        let mut updates = Vec::new();
         let out = &mut |record: Record<'_>| self.outbox.take(record);
         match &mut self.input {
-            Input::Stream(follower) => {
-                follower.flow.interrupt_with(watchdog(&self.cancel));
-                follower.step(&shared.reader, newest.min(self.position + STEP_EVENTS_MAX), out)?;
-                if follower.position == newest {
-                    follower.flow.pass_time(now, out)?;
+            Input::Stream(input) => {
+                input.flow.interrupt_with(watchdog(&self.cancel));
+                input.step(&shared.reader, newest.min(self.cursor + STEP_EVENTS_MAX), out)?;
+                if input.cursor == newest {
+                    input.flow.pass_time(now, out)?;
                 }
-                follower.flow.flush(out)?;
-                let Losses { complete_from, gaps, .. } = std::mem::take(&mut follower.losses);
-                let evicted = complete_from
-                    .map(|time| Gap::new(self.position + 1, follower.position, Span::between(None, Some(time))));
+                input.flow.flush(out)?;
+                let Losses { complete_from, gaps, .. } = std::mem::take(&mut input.losses);
+                let evicted =
+                    complete_from.map(|time| Gap::new(self.cursor + 1, input.cursor, Span::between(None, Some(time))));
                 updates.extend(evicted.into_iter().chain(gaps).map(Update::Gap));
-                self.position = follower.position;
+                self.cursor = input.cursor;
             }
-            Input::Tables(flow, places) => {
+            Input::Tables(flow, cursors) => {
                 flow.interrupt_with(watchdog(&self.cancel));
-                for (index, place) in places.iter_mut().enumerate().rev() {
-                    Feeding { shared, flow, index, losses: &mut Losses::default(), out }.changes(place, newest)?;
+                for (index, cursor) in cursors.iter_mut().enumerate().rev() {
+                    TableInput { shared, flow, index, losses: &mut Losses::default(), out }.changes(cursor, newest)?;
                 }
                 flow.flush(out)?;
-                self.position = newest;
+                self.cursor = newest;
             }
         }
         // A query that is costly rests longer, so that many of them cannot take a core.
         let rest = if self.outbox.is_table { TABLE_REST } else { STREAM_REST };
-        if self.position == newest {
+        if self.cursor == newest {
             self.not_before = started + rest.max(started.elapsed() * 4).min(Duration::from_secs(1));
         }
-        let rows = std::mem::take(&mut self.outbox.rows)
-            .into_iter()
-            .take(usize::try_from(self.rows_left).unwrap_or(usize::MAX));
-        updates.extend(rows.inspect(|_| self.rows_left -= 1).map(|(offset, row)| Update::Row(offset, row)));
-        updates.extend(self.outbox.drain_changes().map(|(key, row)| Update::Change(self.position, Key(key), row)));
+        let mut rows = std::mem::take(&mut self.outbox.rows);
+        rows.truncate(usize::try_from(self.rows_left).unwrap_or(usize::MAX));
+        self.rows_left -= rows.len() as u64;
+        updates.extend(rows.into_iter().map(|(offset, row)| Update::Row(offset, row)));
+        let changes = self.outbox.drain_changes();
+        updates.extend(changes.into_iter().map(|(key, row)| Update::Change(self.cursor, Key(key), row)));
         Ok(updates)
     }
 }

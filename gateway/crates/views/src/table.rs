@@ -21,7 +21,9 @@ stored_fields!(Losses: complete_from, gaps);
 impl Losses {
     pub fn add(&mut self, complete_from: Option<Time>, gaps: &[Gap]) {
         self.complete_from = self.complete_from.max(complete_from);
-        gaps.iter().for_each(|gap| gap.add_to(&mut self.gaps));
+        for gap in gaps {
+            gap.add_to(&mut self.gaps);
+        }
     }
 
     pub fn answer(self, stream_id: StreamId, offset: Offset, columns: Vec<(String, Type)>, rows: Vec<Row>) -> Table {
@@ -80,16 +82,25 @@ impl Serialize for Key {
 
 impl Serialize for Table {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (Table { columns, answer, late, keys, .. }, mut map) = (self, serializer.serialize_map(None)?);
+        let Table { columns, answer, late, keys, .. } = self;
+        let mut map = serializer.serialize_map(None)?;
         let described = columns.iter().map(|(name, kind)| serde_json::json!({"name": name, "type": kind.name()}));
         map.serialize_entry("stream_id", &answer.stream_id)?;
         map.serialize_entry("offset", &answer.offset)?;
         map.serialize_entry("columns", &Vec::from_iter(described))?;
         map.serialize_entry("rows", &Vec::from_iter(answer.rows.iter().map(|row| Named(columns, row))))?;
-        keys.iter().try_for_each(|keys| map.serialize_entry("keys", keys))?;
-        answer.next.iter().try_for_each(|next| map.serialize_entry("next", next))?;
-        answer.complete_from.iter().try_for_each(|time| map.serialize_entry("complete_from", time))?;
-        answer.unknown.iter().try_for_each(|sensors| map.serialize_entry("unknown", sensors))?;
+        if let Some(keys) = keys {
+            map.serialize_entry("keys", keys)?;
+        }
+        if let Some(next) = &answer.next {
+            map.serialize_entry("next", next)?;
+        }
+        if let Some(time) = &answer.complete_from {
+            map.serialize_entry("complete_from", time)?;
+        }
+        if let Some(sensors) = &answer.unknown {
+            map.serialize_entry("unknown", sensors)?;
+        }
         if !answer.gaps.is_empty() {
             map.serialize_entry("gaps", &answer.gaps)?;
         }

@@ -1,6 +1,7 @@
 //! Feeds the stream into a flow: as columns where the plan allows it, else event by event.
 //!
-//! A table that the stream is joined with comes from a fold of the follower's own, which moves on with each event.
+//! A table that the stream is joined with comes from a private copy, folded on with each event, so a reading meets
+//! the table as it was at that reading's offset. The cursor is only in memory: a view stores it with its own state.
 
 use std::ops::ControlFlow;
 
@@ -12,18 +13,20 @@ use millrace_sql::{Allowance, Flow, Halt, Output, Record, Relation, Row, Stamp, 
 use millrace_store::query::{Queried, QueryError, Reader, Stretch};
 use millrace_store::tables::Tables;
 
-use super::error::Done;
-use super::sources::{alert_entry, feed_entry, latest_entry, sensor_entry};
-use super::table::Losses;
+use crate::error::SqlResult;
+use crate::rows::{Entry, alert_entry, feed_entry, latest_entry, sensor_entry};
+use crate::table::Losses;
 
-/// About what it keeps for each sensor whose readings matter, and for each sensor and open alert of its fold.
+/// About what it keeps for each sensor whose readings matter, and for each sensor and open alert of its tables.
 const ROW_BYTES: usize = 256;
 const FOLDED_BYTES: usize = 400;
+/// The private tables gather rollups that nobody reads. They are thrown away once there are more than this.
+const ROLLUP_ROWS_MAX: usize = 1000;
 
-pub(super) struct Follower {
+pub(super) struct StreamInput {
     pub flow: Flow,
     /// Everything up to here has been fed.
-    pub position: Offset,
+    pub cursor: Offset,
     pub losses: Losses,
     by_columns: bool,
     /// Of each source.
@@ -31,57 +34,65 @@ pub(super) struct Follower {
     /// By number, a row to fill in for each sensor whose readings matter.
     rows: SensorMap<Row>,
     /// The first sensor number that has not been considered for `rows`.
-    unmet: usize,
-    fold: Option<Tables>,
+    next_sensor: usize,
+    /// The private copy, if the plan reads tables.
+    tables: Option<Tables>,
     /// Whether the tables must be fed whole before the next event.
-    unprimed: bool,
-    /// For `rows` and `fold`.
+    needs_tables: bool,
+    /// For `rows` and `tables`.
     allowance: Allowance,
 }
 
-impl Follower {
-    /// Goes on after `position`, where 0 is the start of what is retained. `in_order` gives rows by offset.
-    pub fn new(flow: Flow, position: Offset, in_order: bool) -> Follower {
+impl StreamInput {
+    /// Goes on after `cursor`, where 0 is the start of what is retained. `in_order` gives rows by offset.
+    pub fn new(flow: Flow, cursor: Offset, in_order: bool) -> StreamInput {
         let plan = flow.plan();
-        let (by_columns, unprimed) = (plan.takes_columns() && !in_order, plan.reads_tables());
-        let selectors = plan.sources.iter().map(|source| source.selector()).collect();
-        let (losses, rows, fold) = Default::default();
-        let allowance = flow.another_allowance();
-        Follower { allowance, flow, position, losses, by_columns, selectors, rows, unmet: 0, fold, unprimed }
+        StreamInput {
+            cursor,
+            losses: Losses::default(),
+            by_columns: plan.takes_columns() && !in_order,
+            selectors: plan.sources.iter().map(|source| source.selector()).collect(),
+            rows: SensorMap::default(),
+            next_sensor: 0,
+            tables: None,
+            needs_tables: plan.reads_tables(),
+            allowance: flow.another_allowance(),
+            flow,
+        }
     }
 
-    pub fn from_now(flow: Flow, reader: &Reader) -> Done<Follower> {
-        let fold = flow.plan().reads_tables().then(|| reader.fold_now()).transpose()?;
-        let position = fold.as_ref().map_or_else(|| reader.offset(), |fold| Ok(fold.offset))?;
-        let mut follower = Follower { fold, ..Follower::new(flow, position, true) };
-        follower.cover()?;
-        Ok(follower)
+    pub fn from_now(flow: Flow, reader: &Reader) -> SqlResult<StreamInput> {
+        let tables = flow.plan().reads_tables().then(|| reader.fold_now()).transpose()?;
+        let cursor = tables.as_ref().map_or_else(|| reader.offset(), |tables| Ok(tables.offset))?;
+        let mut input = StreamInput { tables, ..StreamInput::new(flow, cursor, true) };
+        input.cover()?;
+        Ok(input)
     }
 
     fn cover(&mut self) -> Result<(), Halt> {
-        let folded = self.fold.as_ref().map_or(0, |fold| fold.sensors.count() + fold.open_alerts.len());
+        let folded = self.tables.as_ref().map_or(0, |tables| tables.sensors.count() + tables.open_alerts.len());
         self.allowance.cover(self.rows.count() * ROW_BYTES + folded * FOLDED_BYTES)
     }
 
     /// Feeds the next stretch, which ends by `up_to`. After an error the flow must not be used again.
-    pub fn step(&mut self, reader: &Reader, up_to: Offset, out: &mut Output) -> Done {
+    pub fn step(&mut self, reader: &Reader, up_to: Offset, out: &mut Output) -> SqlResult {
         self.flow.interrupted()?;
-        let mut flowed = Ok(());
-        match self.read(reader, up_to, &mut flowed, out) {
+        let mut fed = Ok(());
+        match self.read(reader, up_to, &mut fed, out) {
             Ok(stretch) => {
-                self.position = self.position.max(stretch.reached);
+                self.cursor = self.cursor.max(stretch.reached);
                 self.losses.add(None, &stretch.gaps);
             }
             Err(QueryError::Evicted { up_to }) => self.skip_evicted(reader, up_to)?,
             Err(other) => return Err(other.into()),
         }
         self.losses.late = self.flow.late();
-        Ok(flowed?)
+        Ok(fed?)
     }
 
     /// Feeds all up to `offset`, then lets time pass until `now`, which was read before that offset was.
-    pub fn catch_up(&mut self, reader: &Reader, (now, offset): (Time, Offset), out: &mut Output) -> Done {
-        while self.position < offset {
+    pub fn catch_up(&mut self, reader: &Reader, (now, offset): (Time, Offset), out: &mut Output) -> SqlResult {
+        while self.cursor < offset {
             self.step(reader, offset, out)?;
         }
         Ok(self.flow.pass_time(now, out)?)
@@ -92,37 +103,41 @@ impl Follower {
         for (source, selector) in sources.filter(|(source, _)| source.relation == Relation::Readings) {
             self.losses.add(reader.read_snapshot(selector)?.complete_from(source.span), &[]);
         }
-        (self.position, self.fold, self.unprimed) = (up_to, None, self.flow.plan().reads_tables());
+        self.cursor = up_to;
+        self.tables = None;
+        self.needs_tables = self.flow.plan().reads_tables();
         Ok(())
     }
 
+    /// The flow's own failure goes to `fed`, since the store's visitors cannot return one.
     fn read(
         &mut self,
         reader: &Reader,
         up_to: Offset,
-        flowed: &mut Result<(), Halt>,
+        fed: &mut Result<(), Halt>,
         out: &mut Output,
     ) -> Queried<Stretch> {
-        let range = (self.position, up_to);
+        let range = (self.cursor, up_to);
         if self.by_columns {
             let now = Time::now();
             return reader.runs((&self.selectors[0], self.flow.plan().sources[0].span), range, |sensor, points| {
-                *flowed = self.flow.feed_run(sensor, points, now, out);
-                if flowed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                *fed = self.flow.feed_run(sensor, points, now, out);
+                if fed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             });
         }
-        if self.unprimed {
-            let fold = self.fold.take().map_or_else(|| reader.fold_at(self.position), Ok)?;
-            if fold.offset > self.position {
-                return Err(QueryError::Evicted { up_to: fold.offset });
+        if self.needs_tables {
+            let tables = self.tables.take().map_or_else(|| reader.fold_at(self.cursor), Ok)?;
+            if tables.offset > self.cursor {
+                return Err(QueryError::Evicted { up_to: tables.offset });
             }
-            *flowed = self.prime(&fold, out);
-            (self.fold, self.unprimed) = (Some(fold), false);
+            *fed = self.feed_whole_tables(&tables, out);
+            self.tables = Some(tables);
+            self.needs_tables = false;
         }
-        self.meet_sensors(reader)?;
+        self.add_new_sensors(reader)?;
         if let Err(halt) = self.cover() {
-            *flowed = Err(halt);
-            return Ok(Stretch { reached: self.position, gaps: Vec::new() });
+            *fed = Err(halt);
+            return Ok(Stretch { reached: self.cursor, gaps: Vec::new() });
         }
         let selected: SensorMap<()> = self.rows.entries_from(0).map(|(number, _)| (number, ())).collect();
         let kinds = Kinds::of(&[Kind::Reading, Kind::Sensor, Kind::Tombstone, Kind::Alert, Kind::Definition]);
@@ -130,22 +145,24 @@ impl Follower {
         let span = sources.fold(Span::EMPTY, |span, source| span.union(source.span));
         let selects = |id: SensorId| selected.contains(id.index());
         let stretch = reader.replay(range, kinds, (&selects, span), |event| {
-            if flowed.is_ok() {
-                *flowed = self.event(reader, &event, out);
+            if fed.is_ok() {
+                *fed = self.event(reader, &event, out);
             }
         });
-        // The fold's history is of no use here.
-        let grown = self.fold.as_mut().filter(|fold| fold.fresh_hour_count() + fold.fresh_alerts.len() > 1000);
-        grown.map(Tables::take_rollups);
+        if let Some(tables) = &mut self.tables
+            && tables.fresh_hour_count() + tables.fresh_alerts.len() > ROLLUP_ROWS_MAX
+        {
+            tables.take_rollups();
+        }
         stretch
     }
 
-    fn meet_sensors(&mut self, reader: &Reader) -> Queried<()> {
+    fn add_new_sensors(&mut self, reader: &Reader) -> Queried<()> {
         let sources = self.flow.plan().sources.iter().zip(&self.selectors);
         let of_readings = sources.filter(|(source, _)| source.relation.holds_readings());
-        let sensors = reader.sensors_from(self.unmet)?;
+        let sensors = reader.sensors_from(self.next_sensor)?;
         let Some(newest) = sensors.last() else { return Ok(()) };
-        self.unmet = newest.id.index() + 1;
+        self.next_sensor = newest.id.index() + 1;
         let matchers = Vec::from_iter(of_readings.map(|(_, selector)| Matcher::new(selector)));
         for sensor in sensors.iter().filter(|sensor| matchers.iter().any(|matcher| matcher.matches(&sensor.name))) {
             self.rows.insert(sensor.id.index(), reading_row(sensor));
@@ -153,18 +170,17 @@ impl Follower {
         Ok(())
     }
 
-    fn prime(&mut self, fold: &Tables, out: &mut Output) -> Result<(), Halt> {
-        fold.sensors.iter().try_for_each(|row| self.feed_sensor(fold, row.info.id, out))?;
-        let mut alerts = fold.open_alerts.values();
-        alerts.try_for_each(|(_, event)| self.feed_table(&Relation::Alerts, || alert_entry(&event.alert), out))
+    fn feed_whole_tables(&mut self, tables: &Tables, out: &mut Output) -> Result<(), Halt> {
+        for row in tables.sensors.iter() {
+            self.feed_sensor(tables, row.info.id, out)?;
+        }
+        for (_, event) in tables.open_alerts.values() {
+            self.feed_table(&Relation::Alerts, || alert_entry(&event.alert), out)?;
+        }
+        Ok(())
     }
 
-    fn feed_table(
-        &mut self,
-        table: &Relation,
-        entry: impl Fn() -> (Row, Option<Row>),
-        out: &mut Output,
-    ) -> Result<(), Halt> {
+    fn feed_table(&mut self, table: &Relation, entry: impl Fn() -> Entry, out: &mut Output) -> Result<(), Halt> {
         for index in (0..self.selectors.len()).rev() {
             if self.flow.plan().sources[index].relation == *table {
                 feed_entry(&mut self.flow, index, &entry(), out)?;
@@ -173,8 +189,8 @@ impl Follower {
         Ok(())
     }
 
-    fn feed_sensor(&mut self, fold: &Tables, id: SensorId, out: &mut Output) -> Result<(), Halt> {
-        let row = &fold.sensors[id.index()];
+    fn feed_sensor(&mut self, tables: &Tables, id: SensorId, out: &mut Output) -> Result<(), Halt> {
+        let row = &tables.sensors[id.index()];
         self.feed_table(&Relation::Sensors, || sensor_entry(&row.info, row.is_live()), out)?;
         self.feed_table(&Relation::Latest, || latest_entry(&row.info, row.latest()), out)
     }
@@ -188,14 +204,16 @@ impl Follower {
             }
             (Body::Change(Changelog::Definition(definition)), _) => {
                 if let Some(CatalogChange::Purge(sensors)) = CatalogChange::read(definition) {
-                    sensors.iter().for_each(|id| drop(self.rows.remove(id.index())));
+                    for id in sensors.iter() {
+                        self.rows.remove(id.index());
+                    }
                 }
             }
             _ => {}
         }
-        if let Some(mut fold) = self.fold.take() {
-            let fed = self.fold_event(&mut fold, event, out);
-            self.fold = Some(fold);
+        if let Some(mut tables) = self.tables.take() {
+            let fed = self.fold_event(&mut tables, event, out);
+            self.tables = Some(tables);
             fed?;
         }
         match &event.body {
@@ -204,13 +222,13 @@ impl Follower {
         }
     }
 
-    fn fold_event(&mut self, fold: &mut Tables, event: &Event, out: &mut Output) -> Result<(), Halt> {
-        let sensor = event.body.sensor().and_then(|id| fold.sensors.get(id.index()));
+    fn fold_event(&mut self, tables: &mut Tables, event: &Event, out: &mut Output) -> Result<(), Halt> {
+        let sensor = event.body.sensor().and_then(|id| tables.sensors.get(id.index()));
         let was_live = sensor.is_some_and(|row| row.is_live());
-        fold.apply(event);
+        tables.apply(event);
         match &event.body {
             Body::Reading(id, _) if was_live => {
-                let row = &fold.sensors[id.index()];
+                let row = &tables.sensors[id.index()];
                 self.feed_table(&Relation::Latest, || latest_entry(&row.info, row.latest()), out)
             }
             Body::Change(Changelog::Alert(event)) => {
@@ -218,11 +236,11 @@ impl Follower {
             }
             Body::Change(Changelog::Definition(definition)) => match CatalogChange::read(definition) {
                 Some(CatalogChange::Revival(name)) => {
-                    fold.names.get(name).map_or(Ok(()), |id| self.feed_sensor(fold, *id, out))
+                    tables.names.get(name).map_or(Ok(()), |id| self.feed_sensor(tables, *id, out))
                 }
                 _ => Ok(()),
             },
-            other => other.sensor().map_or(Ok(()), |id| self.feed_sensor(fold, id, out)),
+            other => other.sensor().map_or(Ok(()), |id| self.feed_sensor(tables, id, out)),
         }
     }
 
