@@ -83,8 +83,11 @@ enum Part {
 
 impl Template {
     pub fn parse(text: &str, escape: Escape) -> Result<Template, String> {
-        let (mut parts, mut literal, mut rest) = (Vec::new(), String::new(), text);
-        let (mut in_quotes, mut after_backslash) = (false, false);
+        let mut parts = Vec::new();
+        let mut literal = String::new();
+        let mut rest = text;
+        let mut in_quotes = false;
+        let mut after_backslash = false;
         while let Some(character) = rest.chars().next() {
             if let Some((name, after)) = placeholder(rest) {
                 if !FIELDS.contains(&name) {

@@ -11,8 +11,7 @@ use millrace_net::{Backoff, HttpClient};
 use millrace_status::{Source, State};
 use serde_json::Value;
 
-use super::NotifySettings;
-use super::settings::Layout;
+use crate::settings::{Layout, NotifySettings};
 
 const RETRY_FIRST: Duration = Duration::from_millis(500);
 const RETRY_MOST: Duration = Duration::from_secs(60);
@@ -34,14 +33,27 @@ impl Webhook {
         Ok(Webhook { client, layout: settings.layout(&mut Problems::default()), source })
     }
 
-    pub async fn deliver(&mut self, fields: &Value) {
-        let body =
-            Bytes::from(self.layout.body.as_ref().map_or_else(|| fields.to_string(), |body| body.render(fields)));
-        let headers = self.layout.headers.iter().filter_map(|(name, value)| {
-            Some((name.clone(), HeaderValue::from_bytes(value.render(fields).trim().as_bytes()).ok()?))
+    fn body(&self, fields: &Value) -> Bytes {
+        match &self.layout.body {
+            Some(template) => template.render(fields).into(),
+            None => fields.to_string().into(),
+        }
+    }
+
+    fn headers(&self, fields: &Value) -> HeaderMap {
+        let rendered = self.layout.headers.iter().filter_map(|(name, template)| {
+            let value = HeaderValue::from_bytes(template.render(fields).trim().as_bytes()).ok()?;
+            Some((name.clone(), value))
         });
-        let (headers, mut backoff, mut refusals) =
-            (HeaderMap::from_iter(headers), Backoff::new(RETRY_FIRST, RETRY_MOST), 0);
+        rendered.collect()
+    }
+
+    /// Returns once the receiver has taken the message, or has refused it for good.
+    pub async fn deliver(&mut self, fields: &Value) {
+        let body = self.body(fields);
+        let headers = self.headers(fields);
+        let mut backoff = Backoff::new(RETRY_FIRST, RETRY_MOST);
+        let mut refusals = 0;
         while refusals < REFUSALS_MAX {
             let mut delay = backoff.next_delay();
             match self.client.send(Method::POST, &headers, body.clone()).await {

@@ -53,7 +53,8 @@ impl Encoder {
 
     /// `samples` are those of a waveform, unless they have been evicted.
     pub fn event(&self, row: &EventRow, samples: Option<&Samples>) -> Encoded {
-        let (body, offset) = (&row.event.body, row.event.offset);
+        let body = &row.event.body;
+        let offset = row.event.offset;
         let (topic, sensor) = match (body, &row.sensor) {
             (Body::Change(Changelog::Alert(event)), _) => (Topic::Alerts, &event.alert.sensor.as_str().into()),
             (Body::Reading(..), Some(sensor)) => (Topic::Readings, &sensor.name),

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use millrace_model::{AlertEvent, Quality, Reading, Samples, Time, WaveBlock, quote};
+use millrace_model::{Alert, AlertEvent, Quality, Reading, Samples, Time, WaveBlock, quote};
 use millrace_store::query::HourlyRow;
 
 /// Line protocol has no escape for a backslash in a name, and takes a line that starts with `#` for a comment.
@@ -117,15 +117,15 @@ impl Lines {
         let word = |value: serde_json::Result<serde_json::Value>| {
             value.unwrap_or_default().as_str().unwrap_or_default().to_owned()
         };
-        let (severity, transition) =
-            (word(serde_json::to_value(alert.severity)), word(serde_json::to_value(event.transition)));
+        let severity = word(serde_json::to_value(alert.severity));
+        let transition = word(serde_json::to_value(event.transition));
         let mut tags = BTreeMap::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
         // As a tag, so that two transitions at one time are two points.
         tags.extend([("rule", &*alert.rule), ("sensor", sensor), ("severity", &severity), ("transition", &transition)]);
         out.extend_from_slice(b"millrace_alert");
         out.extend(tag_set(&tags)?);
         let message = alert.message.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ");
-        let (id, active, acknowledged, shelved) = (alert.id, alert.active, alert.acknowledged, alert.shelved);
+        let Alert { id, active, acknowledged, shelved, .. } = alert;
         let _ = write!(
             out,
             " id={id}i,active={active},acknowledged={acknowledged},shelved={shelved},message=\"{message}\""

@@ -81,7 +81,8 @@ impl Store {
 async fn a_view_counts_each_reading_once_wherever_the_power_is_cut() {
     let mut struck = 0;
     for seed in 0..40 {
-        let (disk, mut random) = (SimulatedDisk::new(seed, u64::MAX), fastrand::Rng::with_seed(seed));
+        let disk = SimulatedDisk::new(seed, u64::MAX);
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut store = Store::open(&disk);
         assert!(store.define("totals").await);
         for round in 0..3 {
@@ -104,7 +105,8 @@ async fn a_view_counts_each_reading_once_wherever_the_power_is_cut() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_view_recovers_from_a_full_disk_without_a_restart() {
-    let (disk, mut random) = (SimulatedDisk::new(1, u64::MAX), fastrand::Rng::with_seed(1));
+    let disk = SimulatedDisk::new(1, u64::MAX);
+    let mut random = fastrand::Rng::with_seed(1);
     let store = Store::open(&disk);
     assert!(store.write(0..100, &mut random).await);
     // The definition fits in the log's allocated space, but the views' file cannot be made.
@@ -119,8 +121,10 @@ async fn a_view_recovers_from_a_full_disk_without_a_restart() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_view_that_keeps_up_with_a_turning_ring_misses_nothing_after_a_power_cut() {
-    let (disk, mut random) = (SimulatedDisk::new(2, u64::MAX), fastrand::Rng::with_seed(2));
-    let (store, mut written) = (Store::open(&disk), 0);
+    let disk = SimulatedDisk::new(2, u64::MAX);
+    let mut random = fastrand::Rng::with_seed(2);
+    let store = Store::open(&disk);
+    let mut written = 0;
     let count = |rows: Vec<Row>| rows.iter().filter_map(|row| Value::integer(&row[1])).sum::<i64>();
     assert!(store.define("totals").await);
     while store.views.shared.reader.evicted_up_to().unwrap() < 500_000 {

@@ -52,7 +52,7 @@ impl Views {
         // Held while joining, so that a second caller also returns only once the views are stored.
         let mut worker = self.worker.lock();
         if let Some(Err(_)) = worker.take().map(JoinHandle::join) {
-            tracing::error!("the thread that keeps the views had panicked");
+            tracing::error!("the views' thread had panicked");
         }
     }
 

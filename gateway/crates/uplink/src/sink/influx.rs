@@ -52,7 +52,8 @@ impl Influx {
 
     /// A refused run is halved until the records at fault stand alone.
     pub async fn send(&mut self, records: &[Record], tally: &mut Tally) -> Result<(), Failure> {
-        let (mut runs, mut probed) = (vec![records], false);
+        let mut runs = vec![records];
+        let mut probed = false;
         while let Some(run) = runs.pop() {
             let reply = self.post(run, tally).await?;
             match reply.status {
@@ -63,7 +64,8 @@ impl Influx {
             let text = String::from_utf8_lossy(&reply.body);
             let partial = text.contains("partial write");
             // A wrong URL gets 400 as well. If no records get the same answer, the records are not at fault.
-            if !partial && !std::mem::replace(&mut probed, true) {
+            if !partial && !probed {
+                probed = true;
                 let control = self.post(&[], tally).await?;
                 if (control.status, &control.body) == (reply.status, &reply.body) {
                     return Err(self.failure(&reply));
@@ -87,8 +89,11 @@ impl Influx {
     }
 
     async fn post(&mut self, records: &[Record], tally: &mut Tally) -> Result<Reply, String> {
-        let (mut headers, mut body) = (self.headers.clone(), Vec::new());
-        records.iter().for_each(|record| body.extend_from_slice(&record.body));
+        let mut headers = self.headers.clone();
+        let mut body = Vec::new();
+        for record in records {
+            body.extend_from_slice(&record.body);
+        }
         if body.len() > PLAIN_BYTES_MAX {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
             let packing = tokio::task::spawn_blocking(move || {
@@ -109,7 +114,7 @@ impl Influx {
 /// The status and the server's own words, which name the line or the field.
 fn explain(reply: &Reply) -> String {
     let json = serde_json::from_slice::<serde_json::Value>(&reply.body).unwrap_or_default();
-    let message = ["/message", "/error", "/error/message"].into_iter().find_map(|place| json.pointer(place)?.as_str());
+    let message = ["/message", "/error", "/error/message"].into_iter().find_map(|path| json.pointer(path)?.as_str());
     message.map_or_else(|| reply.summary(), |message| format!("{}: {message}", reply.status))
 }
 

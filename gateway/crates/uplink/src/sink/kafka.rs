@@ -54,7 +54,8 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn new(settings: &UplinkSettings, gateway: &str, stream_id: &str) -> Result<Kafka, String> {
-        let (url, prefix) = (&settings.url, settings.topic_prefix()?);
+        let url = &settings.url;
+        let prefix = settings.topic_prefix()?;
         if prefix.len() > 200 || !prefix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
             return Err(format!("the prefix {} must be up to 200 letters, digits, `.`, `_` and `-`", quote(&prefix)));
         }
@@ -78,14 +79,23 @@ impl Kafka {
         }
         let first = format!("{}:{}", url.host_str().ok_or("the URL names no host")?, url.port().unwrap_or(9092));
         let brokers = std::iter::once(first).chain(settings.brokers.clone()).collect();
-        let (gateway, stream_id) = (gateway.to_owned(), stream_id.to_owned());
         let partitions = settings.partitions.unwrap_or(PARTITIONS_DEFAULT);
         let compression = match settings.compression.unwrap_or_default() {
             Codec::Snappy => Compression::Snappy,
             Codec::Gzip => Compression::Gzip,
             Codec::None => Compression::NoCompression,
         };
-        Ok(Kafka { brokers, tls, sasl, prefix, partitions, compression, gateway, stream_id, connected: None })
+        Ok(Kafka {
+            brokers,
+            tls,
+            sasl,
+            prefix,
+            partitions,
+            compression,
+            gateway: gateway.to_owned(),
+            stream_id: stream_id.to_owned(),
+            connected: None,
+        })
     }
 
     pub async fn connect(&mut self) -> Result<(), String> {
@@ -109,7 +119,7 @@ impl Kafka {
     /// A failure drops every connection, so the next try learns the leaders and the partitions afresh.
     pub async fn send(&mut self, records: &[Record], tally: &mut Tally) -> Result<(), String> {
         let mut connected = self.connected.take().ok_or("not connected")?;
-        let mut shares = HashMap::<(Topic, usize), Vec<&Record>>::new();
+        let mut by_partition = HashMap::<(Topic, usize), Vec<&Record>>::new();
         for record in records {
             let partitions = match connected.topics.entry(record.topic) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -118,10 +128,11 @@ impl Kafka {
                     new.insert((0..count).map(|_| OnceCell::new()).collect())
                 }
             };
-            shares.entry((record.topic, partition_of(&record.key, partitions.len()))).or_default().push(record);
+            by_partition.entry((record.topic, partition_of(&record.key, partitions.len()))).or_default().push(record);
             tally.bytes += weight(record);
         }
-        let sends = shares.iter().map(|(place, share)| self.send_share(&connected, *place, share));
+        let sends =
+            by_partition.iter().map(|(partition, records)| self.send_to_partition(&connected, *partition, records));
         tally.set_aside.extend(within(SEND_TIMEOUT, try_join_all(sends)).await?.into_iter().flatten());
         self.connected = Some(connected);
         Ok(())
@@ -154,18 +165,19 @@ impl Kafka {
     }
 
     /// A refused run is halved until the records at fault stand alone.
-    async fn send_share(
+    async fn send_to_partition(
         &self,
         connected: &Connected,
         (topic, index): (Topic, usize),
-        share: &[&Record],
+        records: &[&Record],
     ) -> Result<Vec<SetAside>, String> {
         let open =
             || connected.client.partition_client(self.topic_name(topic), index as i32, UnknownTopicHandling::Error);
         let partition = connected.topics[&topic][index].get_or_try_init(open).await.map_err(explain)?;
         // Event time may be years back, and would have the broker's retention delete the record on arrival.
         let now = DateTime::from_timestamp_nanos(Time::now().0);
-        let (mut runs, mut set_aside) = (vec![share], Vec::new());
+        let mut runs = vec![records];
+        let mut set_aside = Vec::new();
         while let Some(run) = runs.pop() {
             if run.len() == 1 || run.iter().copied().map(weight).sum::<usize>() <= REQUEST_BYTES_MAX {
                 let records = run.iter().map(|record| self.translate(record, now)).collect();

@@ -18,7 +18,7 @@ const HEADER_BYTES: usize = 10;
 /// Mosquitto hangs up on a topic of over 200 levels.
 const LEVELS_MAX: usize = 128;
 /// A broker that answers pings but not publications is given up after this long.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
+const ACKNOWLEDGEMENT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 
 pub struct Mqtt {
     remote: Remote,
@@ -60,9 +60,11 @@ impl Mqtt {
     /// The link is put back only after a success, so no acknowledgement is ever taken for a later record's.
     pub async fn send(&mut self, records: &[Record], tally: &mut Tally) -> Result<(), String> {
         let mut link = self.link.take().ok_or("not connected")?;
-        let (mut waiting, mut unnumbered, mut flights) = (records.iter(), VecDeque::new(), HashMap::new());
+        let mut waiting = records.iter();
+        let mut unnumbered = VecDeque::new();
+        let mut in_flight = HashMap::new();
         loop {
-            while unnumbered.len() + flights.len() < WINDOW
+            while unnumbered.len() + in_flight.len() < WINDOW
                 && let Some(record) = waiting.next()
             {
                 let topic = self.topic(record);
@@ -76,13 +78,13 @@ impl Mqtt {
                 link.publish(topic, record.body.clone(), false)?;
                 unnumbered.push_back(record);
             }
-            if unnumbered.is_empty() && flights.is_empty() {
+            if unnumbered.is_empty() && in_flight.is_empty() {
                 self.link = Some(link);
                 return Ok(());
             }
             match next(&mut link).await? {
-                Event::Sent(id) => flights.extend(unnumbered.pop_front().map(|record| (id, record))),
-                Event::Acknowledged(id, outcome) => match (flights.remove(&id), outcome) {
+                Event::Sent(id) => in_flight.extend(unnumbered.pop_front().map(|record| (id, record))),
+                Event::Acknowledged(id, outcome) => match (in_flight.remove(&id), outcome) {
                     (Some(record), Err(Refused { reason, for_good: true })) => {
                         tally.set_aside.push(SetAside::one(record, format!("the broker answered {reason}")));
                     }
@@ -120,17 +122,22 @@ impl Mqtt {
 }
 
 async fn next(link: &mut Link) -> Result<Event, String> {
-    tokio::time::timeout(PATIENCE, link.next()).await.map_err(|_| "the broker acknowledges nothing".to_owned())?
+    tokio::time::timeout(ACKNOWLEDGEMENT_TIMEOUT, link.next())
+        .await
+        .map_err(|_| "the broker acknowledges nothing".to_owned())?
 }
 
 /// A name as topic levels. What a topic cannot hold is percent-encoded; the payload has the name as it is.
 fn topic_levels(name: &str) -> String {
-    let (mut topic, mut levels) = (String::with_capacity(name.len()), 0);
+    let mut topic = String::with_capacity(name.len());
+    let mut levels = 0;
     for c in name.chars() {
         levels += usize::from(c == '/');
         let noncharacter = matches!(c, '\u{FDD0}'..='\u{FDEF}') || u32::from(c) & 0xFFFE == 0xFFFE;
         if matches!(c, '+' | '#') || noncharacter || (c == '/' && levels >= LEVELS_MAX) {
-            c.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| _ = write!(topic, "%{byte:02X}"));
+            for byte in c.encode_utf8(&mut [0; 4]).bytes() {
+                let _ = write!(topic, "%{byte:02X}");
+            }
         } else {
             topic.push(c);
         }
