@@ -52,11 +52,11 @@ impl Handle {
     ///
     /// A part beyond the end comes back as zeros. A failed read is an error, until the volume has given the file up:
     /// only then do zeros stand for its unreadable pages.
-    pub fn read_sound(&self, position: u64, bytes: u64) -> io::Result<Vec<u8>> {
+    pub fn read_or_zeros(&self, position: u64, bytes: u64) -> io::Result<Vec<u8>> {
         Ok(self.salvage(position, bytes)?.bytes)
     }
 
-    /// As [`Handle::read_sound`], for a caller that must tell unreadable pages from stored zeros.
+    /// As [`Handle::read_or_zeros`], for a caller that must tell unreadable pages from stored zeros.
     pub fn salvage(&self, position: u64, bytes: u64) -> io::Result<Salvaged> {
         let mut buffer = vec![0; usize::try_from(bytes).map_err(io::Error::other)?];
         match self.read_at(position, &mut buffer) {
@@ -102,7 +102,7 @@ impl Handle {
         self.volume.sync_file(&self.name, &*self.file, has_grown)
     }
 
-    /// Makes a [`Volume::draft`] durable under its real name.
+    /// Makes a [`Volume::create_temporary`] durable under its real name.
     pub fn publish(self) -> io::Result<()> {
         self.sync()?;
         self.volume.rename(&self.name, self.name.trim_end_matches(Volume::TEMPORARY))?;

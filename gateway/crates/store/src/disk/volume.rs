@@ -27,7 +27,7 @@ const READ_TRIES: usize = 3;
 pub struct Usage {
     pub readings: u64,
     pub waveforms: u64,
-    /// Files set aside. They are never deleted.
+    /// Files quarantined. They are never deleted.
     pub damaged: u64,
 }
 
@@ -168,9 +168,9 @@ impl Volume {
         }
     }
 
-    /// The whole file, read as by [`Handle::read_sound`]; `None` if there is no such file.
+    /// The whole file, read as by [`Handle::read_or_zeros`]; `None` if there is no such file.
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
-        self.open_if_present(name)?.map(|file| file.read_sound(0, file.size()?)).transpose()
+        self.open_if_present(name)?.map(|file| file.read_or_zeros(0, file.size()?)).transpose()
     }
 
     /// Tries a read of `place` a few times. Its failure is noted, and comes back as [`super::Unreadable`].
@@ -240,9 +240,9 @@ impl Volume {
         self.0.failing.lock().messages()
     }
 
-    /// A file that is already gone is no error. One that was given up may read again, so it is set aside instead.
+    /// A file that is already gone is no error. One that was given up may read again, so it is quarantined instead.
     pub fn remove(&self, name: &str) -> io::Result<()> {
-        let removed = if self.is_given_up(name) { self.set_aside(name) } else { self.0.disk.remove(name) };
+        let removed = if self.is_given_up(name) { self.quarantine(name) } else { self.0.disk.remove(name) };
         match removed {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             _ => self.0.meter.lock().forget(name),
@@ -251,7 +251,7 @@ impl Volume {
         Ok(())
     }
 
-    /// If it would replace a file that was given up, that is set aside first.
+    /// If it would replace a file that was given up, that is quarantined first.
     pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         if self.is_given_up(to) {
             self.remove(to)?;
@@ -266,16 +266,16 @@ impl Volume {
     }
 
     /// Gives a file a name that nothing reads or deletes.
-    pub fn set_aside(&self, name: &str) -> io::Result<()> {
-        let mut aside = format!("{name}.damaged");
+    pub fn quarantine(&self, name: &str) -> io::Result<()> {
+        let mut quarantined = format!("{name}.damaged");
         for number in 2.. {
-            if !self.holds(&aside) {
+            if !self.holds(&quarantined) {
                 break;
             }
-            aside = format!("{name}.{number}.damaged");
+            quarantined = format!("{name}.{number}.damaged");
         }
-        tracing::warn!(file = aside, "a damaged or unreadable file is set aside");
-        self.rename(name, &aside)
+        tracing::warn!(file = quarantined, "a damaged or unreadable file is set aside");
+        self.rename(name, &quarantined)
     }
 
     #[track_caller]
@@ -289,13 +289,13 @@ impl Volume {
     }
 
     /// Starts a file that [`Handle::publish`] will put in place.
-    pub fn draft(&self, name: &str) -> io::Result<Handle> {
+    pub fn create_temporary(&self, name: &str) -> io::Result<Handle> {
         self.create(&format!("{name}{}", Self::TEMPORARY))
     }
 
     /// Writes, syncs and removes a file, to learn whether the disk takes writes again.
     pub fn probe(&self) -> io::Result<()> {
-        let written = self.draft(PROBE).and_then(|file| {
+        let written = self.create_temporary(PROBE).and_then(|file| {
             file.write_at(0, &vec![0xA5; PROBE_BYTES])?;
             file.sync()
         });
@@ -305,12 +305,12 @@ impl Volume {
 
     /// Puts a file in place durably. After a crash it is whole, or as it was before.
     pub fn replace(&self, name: &str, parts: &[&[u8]]) -> io::Result<()> {
-        let (draft, mut position) = (self.draft(name)?, 0);
+        let (temporary, mut position) = (self.create_temporary(name)?, 0);
         for part in parts {
-            draft.write_at(position, part)?;
+            temporary.write_at(position, part)?;
             position += part.len() as u64;
         }
-        draft.publish()
+        temporary.publish()
     }
 
     pub(super) fn count_write(&self, position: u64, bytes: u64) {

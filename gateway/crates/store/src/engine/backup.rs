@@ -9,8 +9,8 @@ use std::sync::Arc;
 use millrace_model::quote;
 
 use super::handle::Engine;
+use super::maintenance::OpenError;
 use super::maintenance::closed;
-use super::recovery::OpenError;
 use crate::disk::{Folder, Handle, Volume};
 use crate::stream::Segment;
 use crate::stream::files::{FORMAT, Name, write_identity};
@@ -80,7 +80,7 @@ impl Engine {
     pub fn backup(&self, out: impl Write) -> io::Result<()> {
         let shared_state = self.shared_state();
         let volume = &shared_state.volume;
-        // With the keeper at rest, the base on disk is the one that the parts follow.
+        // With maintenance at rest, the base on disk is the one that the parts follow.
         let maintenance = self.maintenance();
         let state = shared_state.read().ok_or_else(closed)?;
         let sealed = state.parts.segments.iter().map(|segment| segment.name());
@@ -145,8 +145,8 @@ pub fn restore(backup: impl Read, data_dir: &Path) -> Result<(), OpenError> {
     let mut names = Vec::new();
     let unpacked = unpack(backup, &volume, &mut names);
     for name in &names {
-        let draft = format!("{name}{}", Volume::TEMPORARY);
-        if unpacked.is_ok() { volume.rename(&draft, name)? } else { volume.remove(&draft)? }
+        let temporary = format!("{name}{}", Volume::TEMPORARY);
+        if unpacked.is_ok() { volume.rename(&temporary, name)? } else { volume.remove(&temporary)? }
     }
     unpacked?;
     Ok(write_identity(&volume).map(drop)?)
@@ -165,7 +165,7 @@ fn unpack(backup: impl Read, volume: &Volume, names: &mut Vec<String>) -> Result
             // Only the store's own names are taken, so no entry can point outside the folder.
             (1.., _) if Name::parse(&name).is_some() => {
                 names.push(name.clone());
-                Some(volume.draft(&name)?)
+                Some(volume.create_temporary(&name)?)
             }
             _ => return Err(refused(&format!("{} has no place in a Millrace backup", quote(&name)))),
         };

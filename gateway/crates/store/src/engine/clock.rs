@@ -64,6 +64,6 @@ impl Clock {
 }
 
 /// History has no arrival time worth falling back on.
-pub fn wrong_time_in_history(sensor: &str, claimed: Time) -> String {
+pub fn wrong_time_in_backfill(sensor: &str, claimed: Time) -> String {
     format!("the time {claimed} of {} is before 2000 or more than max_future ahead", millrace_model::quote(sensor))
 }

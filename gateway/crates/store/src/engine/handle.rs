@@ -20,17 +20,17 @@ use utoipa::ToSchema;
 use super::admission::Admission;
 use super::inlet::{Ingest, StoreError};
 use super::maintenance::Maintenance;
-use super::recovery::OpenError;
-use super::runner::Runner;
+use super::maintenance::OpenError;
 use super::settings::{Limits, StoreSettings};
 use super::shared::{Call, Job, Shared};
-use super::signal_worker::{Router, SignalWorker};
+use super::signal::{Router, SignalWorker};
 use super::time_source::{SystemClocks, TimeSource};
+use super::writer::Runner;
 use crate::disk::{Disk, Folder, Volume};
 use crate::stream::Cursors;
 use crate::tables::{Matches, SharedState};
 
-const KEEPER_INTERVAL: Duration = Duration::from_secs(1);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Stats {
@@ -72,7 +72,7 @@ pub struct Stats {
 pub(super) struct Workers {
     pub runner: Runner,
     pub signal: SignalWorker,
-    pub keeper_wakes: Receiver<()>,
+    pub maintenance_wakes: Receiver<()>,
 }
 
 struct Threads {
@@ -111,7 +111,7 @@ impl Engine {
     pub fn on_disk(disk: Arc<dyn Disk>, store: &StoreSettings, settings: Arc<Settings>) -> Result<Engine, OpenError> {
         let clocks = Arc::new(SystemClocks::new());
         let (engine, workers) = Engine::assemble(disk, store, Limits::new(store), settings, clocks);
-        let Workers { mut runner, signal, keeper_wakes } = workers;
+        let Workers { mut runner, signal, maintenance_wakes } = workers;
         runner.open(&mut |_, _| {})?;
 
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
@@ -119,7 +119,7 @@ impl Engine {
         *engine.threads.lock() = Some(Threads {
             writer: named("writer").spawn(move || runner.run())?,
             signal: named("signal").spawn(move || signal.run())?,
-            maintenance: named("keeper").spawn(move || run_keeper(&shared, &keeper_wakes))?,
+            maintenance: named("keeper").spawn(move || run_maintenance(&shared, &maintenance_wakes))?,
         });
         Ok(engine)
     }
@@ -147,13 +147,16 @@ impl Engine {
         });
         // The queue is bounded in bytes by the inlet.
         let (jobs, job_queue) = mpsc::channel();
-        let (wake_keeper, keeper_wakes) = mpsc::sync_channel(1);
-        let runner = Runner::new(shared.clone(), store, job_queue, wake_keeper);
+        let (wake_maintenance, maintenance_wakes) = mpsc::sync_channel(1);
+        let runner = Runner::new(shared.clone(), store, job_queue, wake_maintenance);
         let (signal, router) = SignalWorker::new(shared.clone(), jobs.clone());
         let for_ingest = router.clone();
         let ingest = Ingest::new(move |submission| for_ingest.route(submission));
         let ingest = ingest.within(shared.shared_state.memory.clone());
-        (Engine { shared, jobs, router, ingest, threads: Arc::default() }, Workers { runner, signal, keeper_wakes })
+        (
+            Engine { shared, jobs, router, ingest, threads: Arc::default() },
+            Workers { runner, signal, maintenance_wakes },
+        )
     }
 
     pub fn ingest(&self) -> Ingest {
@@ -192,7 +195,7 @@ impl Engine {
     ) -> Result<(T, Offset), StoreError> {
         let (reply, answer) = oneshot::channel();
         let call: Call = Box::new(move |admission| {
-            let result = admission.map(|admission| (work(admission), admission.draft.last));
+            let result = admission.map(|admission| (work(admission), admission.pending.last));
             Box::new(move |committed| drop(reply.send(committed.and(result.ok_or(StoreError::Stopped)))))
         });
         let _ = self.jobs.send(Job::Call { call, asked: self.shared.now() });
@@ -299,8 +302,8 @@ impl Engine {
     }
 }
 
-fn run_keeper(shared: &Shared, wakes: &Receiver<()>) {
-    while wakes.recv_timeout(KEEPER_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
-        let _ = shared.upkeep();
+fn run_maintenance(shared: &Shared, wakes: &Receiver<()>) {
+    while wakes.recv_timeout(MAINTENANCE_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
+        let _ = shared.maintain();
     }
 }

@@ -127,10 +127,10 @@ impl Inlet {
 
     async fn enqueue(&self, mut batch: Batch, urgency: Urgency, reservation: Option<Reservation>) -> Ticket {
         batch.received.get_or_insert_with(Instant::now);
-        let weight = batch.memory_bytes() + BATCH_OVERHEAD_BYTES;
-        let charge = reservation.is_none().then(|| self.ingest.memory.charge(Purpose::Live, weight));
+        let footprint = batch.memory_bytes() + BATCH_OVERHEAD_BYTES;
+        let charge = reservation.is_none().then(|| self.ingest.memory.charge(Purpose::Live, footprint));
         let (reply, ticket) = oneshot::channel();
-        if let Ok(place) = self.ingest.room.clone().acquire_many_owned(weight.min(QUEUE_BYTES_MAX) as u32).await {
+        if let Ok(place) = self.ingest.room.clone().acquire_many_owned(footprint.min(QUEUE_BYTES_MAX) as u32).await {
             let room = QueueRoom { _queue: Some(place), _memory: charge };
             let source = self.source.clone();
             let new_sensors_max = self.new_sensors_max;

@@ -9,13 +9,13 @@ use millrace_model::{Batch, catch_panic};
 use parking_lot::Mutex;
 
 use super::admission::Admission;
-use super::budget::Need;
+use super::failpoints::{self, Failpoint};
 use super::inlet::{StoreError, Submission};
 use super::maintenance::Maintenance;
+use super::maintenance::SpaceNeeded;
 use super::settings::Limits;
 use super::signal::Prepared;
 use super::time_source::TimeSource;
-use super::traps::{self, Trap};
 use super::writer::Committed;
 use crate::tables::SharedState;
 
@@ -73,12 +73,12 @@ impl Shared {
         self.panics.fetch_add(1, SeqCst);
     }
 
-    /// One round of the keeper's thread. The keeper remembers an error, and the writer's thread acts on it.
-    pub fn upkeep(&self) -> std::io::Result<()> {
+    /// One round of the maintenance thread. Maintenance remembers an error, and the writer's thread acts on it.
+    pub fn maintain(&self) -> std::io::Result<()> {
         self.maintenance.lock().attempt(|maintenance| {
             catch_panic(|| {
-                traps::pass(Trap::Upkeep, || "");
-                maintenance.work(self.now(), Need::default())
+                failpoints::pass(Failpoint::Maintenance, || "");
+                maintenance.work(self.now(), SpaceNeeded::default())
             })?
         })
     }

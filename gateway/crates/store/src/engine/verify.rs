@@ -8,7 +8,7 @@ use std::sync::Arc;
 use millrace_model::{Body, Kinds, Offset, SensorId, StreamId};
 
 use super::maintenance::Maintenance;
-use super::recovery::{Found, OpenError, Progress};
+use super::maintenance::{FolderContents, OpenError, Progress};
 use super::settings::{Limits, StoreSettings};
 use crate::disk::{Folder, Volume};
 use crate::stream::files::Name;
@@ -67,8 +67,8 @@ pub fn verify_volume(volume: &Volume, settings: &StoreSettings, progress: Progre
 
 fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>) -> Result<Verdict, OpenError> {
     let max_future = settings.max_future.0;
-    let Found { files, names, stream_id, mut base, base_is_damaged, survey } =
-        Found::read(&volume, max_future, Offset::MAX)?;
+    let FolderContents { files, names, stream_id, mut base, base_is_damaged, survey } =
+        FolderContents::read(&volume, max_future, Offset::MAX)?;
     let mut verdict = Verdict::default();
     for finding in &survey.findings {
         if matches!(finding, Finding::Damage { .. }) && volume.is_given_up(&Name::Base.to_string()) {

@@ -73,7 +73,7 @@ pub fn header() -> Vec<u8> {
 
 /// The four-byte length that lies at `position`; 0 if the file ends before it.
 pub(super) fn length_at(file: &Handle, position: u64) -> io::Result<u64> {
-    Ok(u32::from_le_bytes(Input(&file.read_sound(position, 4)?).array().unwrap_or_default()).into())
+    Ok(u32::from_le_bytes(Input(&file.read_or_zeros(position, 4)?).array().unwrap_or_default()).into())
 }
 
 /// The format that a file's first bytes declare, if they are sound.
@@ -95,7 +95,7 @@ pub fn read_doubled(volume: &Volume, name: Name) -> io::Result<Decoded<Vec<u8>>>
     let Some(file) = volume.open_if_present(&name.to_string())? else { return Ok(Err(Corrupt)) };
     let copy_bytes = file.size()?.saturating_sub(HEADER_BYTES as u64) / 2;
     either_copy(|copy| {
-        let bytes = file.read_sound(HEADER_BYTES as u64 + copy as u64 * copy_bytes, copy_bytes)?;
+        let bytes = file.read_or_zeros(HEADER_BYTES as u64 + copy as u64 * copy_bytes, copy_bytes)?;
         Ok(checked(&bytes).and_then(|Input(packed)| inflate(packed)))
     })
 }
@@ -125,7 +125,7 @@ pub fn read_identity(volume: &Volume, names: &[Name]) -> Result<Option<StreamId>
     let mut format = field("format ").and_then(|number| number.parse::<u32>().ok());
     if format.is_none() {
         for name in names {
-            let start = volume.open(&name.to_string())?.read_sound(0, HEADER_BYTES as u64)?;
+            let start = volume.open(&name.to_string())?.read_or_zeros(0, HEADER_BYTES as u64)?;
             format = format.max(declared_format(&start).ok());
         }
     }

@@ -75,7 +75,7 @@ impl PinnedFile {
             if position + (record.len() + index.len()) as u64 <= bytes_max && keeps(sensor, &block) {
                 let file = match &draft {
                     Some(file) => file,
-                    None => draft.insert(volume.draft(&pinned.name().to_string())?),
+                    None => draft.insert(volume.create_temporary(&pinned.name().to_string())?),
                 };
                 file.write_at(position, record)?;
                 index.varint(sensor.0.into());
@@ -100,7 +100,7 @@ impl PinnedFile {
         let end = file.size()?.saturating_sub(4);
         let bytes = length_at(&file, end)?.min(end);
         let mut blocks = Vec::new();
-        let indexed = checked(&file.read_sound(end - bytes, bytes)?).and_then(|mut input| {
+        let indexed = checked(&file.read_or_zeros(end - bytes, bytes)?).and_then(|mut input| {
             while !input.is_empty() {
                 blocks.push((SensorId(input.narrow()?), WaveBlock::get(&WaveBlock::ORIGIN, &mut input)?));
             }

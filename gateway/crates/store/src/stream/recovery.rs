@@ -156,7 +156,7 @@ impl Survey {
         for finding in &self.findings {
             match finding {
                 Finding::Leftover(name) => volume.remove(name)?,
-                Finding::DamagedLeftover(log) => volume.set_aside(&log.to_string())?,
+                Finding::DamagedLeftover(log) => volume.quarantine(&log.to_string())?,
                 Finding::TornTail { .. } => tracing::warn!("{finding}"),
                 Finding::Damage { .. } => tracing::error!("{finding}"),
             }
@@ -172,7 +172,7 @@ impl Survey {
             } else {
                 self.parts.seal_oldest(Segment::seal(volume, &head)?);
             }
-            if head.outline.gaps.is_empty() { volume.remove(&log)? } else { volume.set_aside(&log)? }
+            if head.outline.gaps.is_empty() { volume.remove(&log)? } else { volume.quarantine(&log)? }
         }
         // A commit that has been given up must not come back with the next power cut, least of all without its samples.
         volume.sync_folder()?;

@@ -90,7 +90,7 @@ pub fn each_record(
         if bytes < 8 || position + bytes > end {
             break;
         }
-        let record = file.read_sound(position, bytes)?;
+        let record = file.read_or_zeros(position, bytes)?;
         if let Ok((sensor, mut block, _)) = open_record(&record) {
             (block.location.position, block.location.bytes) = (position, bytes as u32);
             visit(sensor, block, &record)?;
@@ -148,7 +148,7 @@ impl WaveReader {
             self.file = Some((name, self.volume.open_if_present(&name.to_string())?));
         }
         let Some((_, Some(file))) = &self.file else { return Ok(StoredSamples::Evicted) };
-        let record = file.read_sound(block.location.position, block.location.bytes.into())?;
+        let record = file.read_or_zeros(block.location.position, block.location.bytes.into())?;
         let samples = open_record(&record).and_then(|(_, stored, packed)| {
             if stored.hash == block.hash { unpack(packed, block.count as usize) } else { Err(Corrupt) }
         });

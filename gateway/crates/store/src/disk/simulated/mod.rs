@@ -168,7 +168,7 @@ impl SimulatedDisk {
         let memory = super::Volume::new(Arc::new(SimulatedDisk::new(0, u64::MAX)));
         let copy = memory.create(name)?;
         for position in (0..size).step_by(PIECE_BYTES as usize) {
-            copy.write_at(position, &original.read_sound(position, (size - position).min(PIECE_BYTES))?)?;
+            copy.write_at(position, &original.read_or_zeros(position, (size - position).min(PIECE_BYTES))?)?;
         }
         copy.sync()?;
         Ok(Some(memory))

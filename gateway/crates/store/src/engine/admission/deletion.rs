@@ -6,7 +6,7 @@ use millrace_derive::Turn;
 use millrace_model::{Body, CatalogChange, Changelog, Item, SensorId};
 use millrace_status::Throttle;
 
-use super::{Admission, Found};
+use super::{Admission, ResolvedLabel};
 use crate::tables::{Matches, SharedState};
 
 impl Admission {
@@ -15,7 +15,7 @@ impl Admission {
         let doomed = self.live_sensors(|info| matches.includes(info));
         for info in &doomed {
             self.change(Changelog::Tombstone(info.id));
-            self.roster.delete(info.id, self.draft.last);
+            self.catalog.delete(info.id, self.pending.last);
         }
         self.end_message(false);
         doomed.len()
@@ -28,15 +28,15 @@ impl Admission {
         &mut self,
         shared_state: &SharedState,
         item: &Item<'_>,
-        found: Found,
+        found: ResolvedLabel,
         quota: &mut u64,
     ) -> Result<(), String> {
-        if found.id.is_some_and(|id| !self.roster.sensors[id.index()].hidden) {
+        if found.id.is_some_and(|id| !self.catalog.sensors[id.index()].hidden) {
             return Ok(());
         }
         // If there is no such sensor, the original was refused, and so is this.
         let id = self.sensor(item, found, quota)?;
-        if self.roster.sensors[id.index()].hidden {
+        if self.catalog.sensors[id.index()].hidden {
             self.revive(shared_state, id, item.sensor());
         }
         Ok(())
@@ -44,7 +44,7 @@ impl Admission {
 
     #[cold]
     fn revive(&mut self, shared_state: &SharedState, id: SensorId, name: &str) {
-        self.roster.sensors[id.index()].hidden = false;
+        self.catalog.sensors[id.index()].hidden = false;
         self.catalog_change(&CatalogChange::Revival(name));
         // The deletion cleared its alerts, so the rules judge that reading anew.
         let latest = shared_state.read().and_then(|state| state.tables.sensors.get(id.index())?.last_seen);
@@ -57,14 +57,14 @@ impl Admission {
     #[cold]
     pub(super) fn purge(&mut self, sensors: Vec<SensorId>) {
         static LOG: Throttle = Throttle::new();
-        let names = Vec::from_iter(sensors.iter().map(|id| self.roster.purge(*id)));
+        let names = Vec::from_iter(sensors.iter().map(|id| self.catalog.purge(*id)));
         if let Some(suppressed) = LOG.allow() {
             let (count, first) = (names.len(), &*names[0]);
             tracing::warn!(count, first, suppressed, "deleted sensors and their history are purged to make room");
         }
         sensors.iter().for_each(|id| self.repeats.forget(*id));
         let mut events = Vec::new();
-        let turn = &mut Turn { now: self.now, next_offset: self.draft.last + 1, events: &mut events };
+        let turn = &mut Turn { now: self.now, next_offset: self.pending.last + 1, events: &mut events };
         self.deriver.purge(&sensors, &names, turn);
         events.into_iter().for_each(|change| self.push(Body::Change(change)));
         self.catalog_change(&CatalogChange::Purge(sensors));

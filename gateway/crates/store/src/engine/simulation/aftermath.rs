@@ -5,7 +5,7 @@ use super::script::{FAULTS, Run};
 use crate::disk::WriteFault;
 use crate::engine::{OpenError, Urgency};
 
-/// One for the writer to learn of the keeper's failure, one to recover, and some to spare.
+/// One for the writer to learn of maintenance's failure, one to recover, and some to spare.
 const RECOVERY_ROUNDS_MAX: usize = 5;
 
 impl Run {
@@ -31,7 +31,7 @@ impl Run {
         self.world.disk.fail_sync(self.chance.u64(1..if after_a_commit { 3 } else { 5 }), WriteFault::Dead);
         self.checkpointed = None;
         if in_sealing {
-            self.world.rotate().and_then(|()| self.world.upkeep()).unwrap_err();
+            self.world.rotate().and_then(|()| self.world.maintain()).unwrap_err();
             self.world.kill();
             self.world.disk.fail_sync(self.chance.u64(1..10), WriteFault::Dead);
             let _ = self.world.recover();

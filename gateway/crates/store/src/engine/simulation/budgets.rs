@@ -76,7 +76,7 @@ fn a_disk_smaller_than_the_budget_becomes_the_ring() {
             (millrace_model::Samples::F64((0..65_536).map(|_| random.f64()).collect()), 1e6);
         batch.waveform("v", block, Hint::NONE).unwrap();
         assert_eq!(world.send(&batch).accepted, 1);
-        world.upkeep().unwrap();
+        world.maintain().unwrap();
     }
     assert!(world.volume().usage().waveforms > 14 << 20);
 }

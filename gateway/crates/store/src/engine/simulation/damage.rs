@@ -81,7 +81,7 @@ fn an_empty_log_and_a_temporary_file_are_removed() {
     let mut world = filled(1);
     world.seal();
     world.volume().create(&Name::Log(world.reader.offset().unwrap()).to_string()).unwrap();
-    world.volume().draft("base.state").unwrap();
+    world.volume().create_temporary("base.state").unwrap();
     world.restart();
     assert_eq!((files(&world, ".log"), files(&world, ".tmp"), history_count(&world)), (vec![], vec![], (500, true)));
 }

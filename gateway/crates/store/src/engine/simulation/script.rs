@@ -1,4 +1,4 @@
-//! A seeded life of the store: messages, upkeep and faults in any order, with the promises checked after each fault.
+//! A seeded life of the store: messages, maintenance and faults in any order, with the promises checked after each fault.
 
 use std::io;
 use std::pin::pin;
@@ -114,7 +114,7 @@ impl Run {
             }
             76..87 => {
                 self.allow_orphaned_samples();
-                self.world.upkeep()?;
+                self.world.maintain()?;
             }
             87..90 => self.world.maintenance.lock().attempt(|maintenance| maintenance.checkpoint())?,
             90..96 => self.world.evict_segment()?,
@@ -152,7 +152,7 @@ impl Run {
         }
     }
 
-    /// Upkeep takes the samples whose events are gone.
+    /// Maintenance takes the samples whose events are gone.
     fn allow_orphaned_samples(&mut self) {
         self.model.samples_evicted_up_to =
             self.model.samples_evicted_up_to.max(self.world.reader.evicted_up_to().unwrap());

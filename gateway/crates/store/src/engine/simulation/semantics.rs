@@ -61,7 +61,7 @@ fn the_age_limit_evicts_but_a_silent_sensor_keeps_its_value() {
     world.seal();
     assert_eq!(world.history().len(), 2);
     world.pass(Duration::from_secs(700));
-    world.upkeep().unwrap();
+    world.maintain().unwrap();
     let answer = world.reader.readings(&Selector::all(), Span::ALL, &everything()).unwrap();
     assert_eq!((answer.rows.len(), answer.complete_from), (1, Some(Time(at(86_400).0 + 1))));
     let snapshot = world.reader.snapshot(&Selector::one("quiet"), Some(at(86_500)), None).unwrap();
@@ -132,7 +132,7 @@ fn pinned_samples_outlive_their_file_and_their_events() {
         world.send(&batch);
     }
     world.seal();
-    world.evict_segment().and_then(|()| world.upkeep()).unwrap();
+    world.evict_segment().and_then(|()| world.maintain()).unwrap();
     world.restart();
     let blocks = world.reader.waveform(&Selector::all(), Span::ALL, &everything()).unwrap().rows;
     assert_eq!(blocks.iter().map(|row| row.samples.as_ref().unwrap().peak()).collect::<Vec<_>>(), [0.0, 3.0, 10.0]);

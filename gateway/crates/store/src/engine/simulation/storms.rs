@@ -15,7 +15,7 @@ use super::script::Run;
 use super::senders::Expected;
 use super::world::{everything, readings, waveform};
 use crate::disk::{Reach, ReadFault};
-use crate::engine::traps::{SET, Trap};
+use crate::engine::failpoints::{Failpoint, SET};
 use crate::engine::{OpenError, Urgency};
 use crate::query::AlertQuery;
 use crate::stream::files::IDENTITY;
@@ -153,8 +153,9 @@ impl Storm {
 
     /// One message in the middle of a batch meets a bug. The others are stored, and the store does not so much as blink.
     fn poison_a_message(&mut self) -> Checked {
-        let trap = [Trap::Packing, Trap::Features, Trap::Admission, Trap::Judging][self.run.chance.usize(..4)];
-        let is_on_signal_thread = matches!(trap, Trap::Packing | Trap::Features);
+        let trap = [Failpoint::Packing, Failpoint::Features, Failpoint::Admission, Failpoint::Judging]
+            [self.run.chance.usize(..4)];
+        let is_on_signal_thread = matches!(trap, Failpoint::Packing | Failpoint::Features);
         let mut batch = Batch::new();
         let mut expected = Expected::default();
         let with_waveform = self.run.chance.bool();
@@ -185,11 +186,11 @@ impl Storm {
 
     /// A bug that no one message is to blame for fails the store, which comes back by itself.
     fn panic_in_the_store(&mut self) -> Checked {
-        let trap = [Trap::Tick, Trap::Commit, Trap::Upkeep][self.run.chance.usize(..3)];
+        let trap = [Failpoint::Tick, Failpoint::Commit, Failpoint::Maintenance][self.run.chance.usize(..3)];
         self.run.world.pass(Duration::from_secs(1));
         SET.set(Some((trap, "")));
         let failed = match trap {
-            Trap::Upkeep => self.run.world.upkeep().is_err(),
+            Failpoint::Maintenance => self.run.world.maintain().is_err(),
             _ => self.run.send(true, Urgency::Awaited).is_err(),
         };
         SET.set(None);
@@ -217,7 +218,7 @@ impl Storm {
                 events = world.reader.events(None, Kinds::ALL, &Selector::all(), &everything()).map_err(unanswered);
             }
             world.pass(Duration::from_secs(10));
-            let _ = world.upkeep();
+            let _ = world.maintain();
             world.turn();
             if events.is_ok() && world.health().is_ok() {
                 break;

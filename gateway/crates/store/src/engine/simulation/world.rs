@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 
 use crate::disk::{SimulatedDisk, Volume};
 use crate::engine::handle::Workers;
+use crate::engine::maintenance::Maintenance;
 use crate::engine::time_source::TimeSource;
-use crate::engine::{
-    Engine, Inlet, Limits, Maintenance, OpenError, StoreError, StoreSettings, Ticket, Urgency, Writer,
-};
+use crate::engine::writer::Writer;
+use crate::engine::{Engine, Inlet, Limits, OpenError, StoreError, StoreSettings, Ticket, Urgency};
 use crate::query::{Page, Reader, ReadingRow};
 
 /// 2026-03-02T09:00:00Z
@@ -215,14 +215,14 @@ impl World {
         self.workers().runner.guarded(|runner| runner.rotate())
     }
 
-    /// The keeper's thread has one turn.
-    pub fn upkeep(&mut self) -> io::Result<()> {
+    /// The maintenance thread has one turn.
+    pub fn maintain(&mut self) -> io::Result<()> {
         self.workers();
-        self.engine.shared.upkeep()
+        self.engine.shared.maintain()
     }
 
     pub fn seal(&mut self) {
-        self.rotate().and_then(|()| self.upkeep()).unwrap();
+        self.rotate().and_then(|()| self.maintain()).unwrap();
     }
 
     /// Evicts the oldest segment, if there is one.

@@ -123,7 +123,7 @@ fn a_lowered_budget_keeps_the_newest_readings_that_fit() {
     assert!(world.volume().usage().readings > LOWERED * 3 / 2);
     world.limits = Limits::new(&sized(LOWERED));
     world.restart();
-    world.upkeep().unwrap();
+    world.maintain().unwrap();
     assert!(world.volume().usage().readings < LOWERED);
 
     let kept = world.reader.readings(&Selector::one("a"), Span::ALL, &everything()).unwrap().rows;
@@ -176,7 +176,7 @@ fn import_until_refused(world: &mut World) -> Option<Batch> {
     let start = -(YEAR.as_secs() as i64);
     (0..100).map(|part| as_history(noise("old", start + part * 4000..start + part * 4000 + 4000))).find(|batch| {
         let outcome = world.try_send(batch);
-        world.upkeep().unwrap();
+        world.maintain().unwrap();
         assert!(matches!(outcome, Ok(_) | Err(StoreError::WouldEvict(_))), "{outcome:?}");
         outcome.is_err()
     })
@@ -198,7 +198,7 @@ fn old_history_does_not_push_out_today_unless_it_is_told_to() {
     assert_eq!(world.send(&refused).accepted, 4000);
     for part in 1..50 {
         world.send(&noise("more", part * 4000..part * 4000 + 4000));
-        world.upkeep().unwrap();
+        world.maintain().unwrap();
     }
     let capacity = world.history().len();
     assert!(imported > capacity / 2, "refused at {imported} readings, where {capacity} fit");
@@ -229,7 +229,7 @@ fn old_waveforms_do_not_push_out_those_of_today() {
     let of_today = oldest_file(&world);
     let mut outcomes = (1..100).map(|nth| world.try_send(&as_history(block(nth * 10 - 1_000_000))));
     assert!(outcomes.any(|outcome| matches!(outcome, Err(StoreError::WouldEvict(_)))));
-    world.upkeep().unwrap();
+    world.maintain().unwrap();
     assert_eq!(oldest_file(&world), of_today);
 }
 
@@ -326,11 +326,11 @@ fn no_error_of_the_clock_hastens_or_stops_the_age_limit() {
             world.send(&readings([("a", None, 2.0)]));
             world.seal();
             world.pass(HOUR - Duration::from_secs(1));
-            world.upkeep().unwrap();
+            world.maintain().unwrap();
             assert_eq!(world.history().len(), 2, "{wrong}");
             world.now.arrived = now.plus(HOUR);
             world.pass(Duration::from_secs(2));
-            world.upkeep().unwrap();
+            world.maintain().unwrap();
             assert_eq!(world.history().len(), 0, "{wrong}");
         }
     }

@@ -72,7 +72,7 @@ impl Segment {
             let end = size.saturating_sub(4);
             let bytes = length_at(if copy == 0 { HEADER_BYTES as u64 } else { end })?;
             let position = if copy == 0 { HEADER_BYTES as u64 + 4 } else { end - bytes };
-            let stored = file.read_sound(position, bytes)?;
+            let stored = file.read_or_zeros(position, bytes)?;
             let segment = checked(&stored).and_then(|mut input| Segment::get(&mut input, bytes)).ok();
             let segment = segment.filter(|segment| (segment.outline.after, segment.outline.last) == (after, last));
             is_damaged |= segment.is_none();
@@ -125,7 +125,7 @@ impl Segment {
         section: Section,
         decode: impl FnOnce(Input<'_>) -> Decoded<T>,
     ) -> io::Result<Decoded<T>> {
-        let bytes = file.read_sound(self.body_position + section.position, section.bytes)?;
+        let bytes = file.read_or_zeros(self.body_position + section.position, section.bytes)?;
         Ok(checked(&bytes).and_then(decode).inspect_err(|Corrupt| self.mark_damaged()))
     }
 

@@ -15,24 +15,24 @@ use std::time::Duration;
 use millrace_derive::{Deriver, Moment};
 use millrace_model::catch_panic;
 
-use super::inlet::StoreError;
-use super::pacing::{Gathered, Pacing};
-use super::recovery::{OpenError, Progress};
-use super::settings::StoreSettings;
-use super::shared::{Job, Shared, Waiter};
-use super::traps::{self, Trap};
-use super::writer::{Committed, Writer};
+use crate::engine::failpoints::{self, Failpoint};
+use crate::engine::inlet::StoreError;
+use crate::engine::maintenance::{OpenError, Progress};
+use crate::engine::settings::StoreSettings;
+use crate::engine::shared::{Job, Shared, Waiter};
+use crate::engine::writer::pacing::{Gathered, Pacing};
+use crate::engine::writer::{Committed, Writer};
 
-pub(super) const TICK: Duration = Duration::from_millis(100);
+pub const TICK: Duration = Duration::from_millis(100);
 const RETRY_FIRST: Duration = Duration::from_millis(250);
 const RETRY_MAX: Duration = Duration::from_secs(4);
 
-pub(super) struct Runner {
+pub struct Runner {
     shared: Arc<Shared>,
     jobs: Receiver<Job>,
-    wake_keeper: SyncSender<()>,
+    wake_maintenance: SyncSender<()>,
     /// `None` while the store has failed.
-    pub(super) writer: Option<Writer>,
+    pub writer: Option<Writer>,
     /// The failed writer's rules. Their delays go on after the recovery, or a flaky card could put off an alert for ever.
     interrupted: Option<Deriver>,
     waiters: Vec<Waiter>,
@@ -52,13 +52,13 @@ impl Runner {
         shared: Arc<Shared>,
         settings: &StoreSettings,
         jobs: Receiver<Job>,
-        wake_keeper: SyncSender<()>,
+        wake_maintenance: SyncSender<()>,
     ) -> Runner {
         Runner {
             reached: shared.now(),
             shared,
             jobs,
-            wake_keeper,
+            wake_maintenance,
             writer: None,
             interrupted: None,
             waiters: Vec::new(),
@@ -151,7 +151,7 @@ impl Runner {
         self.advance(moment);
         let Some(writer) = &mut self.writer else { return self.recover_if_due() };
         let ticked = catch_panic(|| {
-            traps::pass(Trap::Tick, || "");
+            failpoints::pass(Failpoint::Tick, || "");
             writer.admission.derive(|deriver, now, next_offset, out| deriver.tick(now, next_offset, out));
         });
         let had_panicked = std::mem::replace(&mut self.tick_has_panicked, ticked.is_err());
@@ -165,11 +165,11 @@ impl Runner {
 
     fn gathered(&self) -> Option<Gathered> {
         let writer = self.writer.as_ref()?;
-        let draft = &writer.admission.draft;
+        let pending = &writer.admission.pending;
         Some(Gathered {
             need: writer.need(),
-            has_events: !draft.is_empty(),
-            has_alert: draft.has_alert,
+            has_events: !pending.is_empty(),
+            has_alert: pending.has_alert,
             waiters: self.waiters.len(),
         })
     }
@@ -191,18 +191,18 @@ impl Runner {
 
         let fresh_hours = self.shared.shared_state.read().map_or(0, |state| state.tables.fresh_hour_count());
         if fresh_hours >= self.shared.limits.fresh_hours_max {
-            let _ = self.wake_keeper.try_send(());
+            let _ = self.wake_maintenance.try_send(());
         }
         Ok(())
     }
 
-    /// Commits, and leaves the log to the keeper.
+    /// Commits, and leaves the log to maintenance.
     pub fn rotate(&mut self) -> io::Result<()> {
         self.commit()?;
         if let Some(writer) = &mut self.writer {
             writer.rotate(self.shared.now())?;
         }
-        let _ = self.wake_keeper.try_send(());
+        let _ = self.wake_maintenance.try_send(());
         Ok(())
     }
 

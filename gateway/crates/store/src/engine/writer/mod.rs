@@ -1,5 +1,8 @@
 //! The commit: samples, then the frame, each synced; only then the fold, and only then a [`Committed`].
 
+mod pacing;
+mod runner;
+
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +11,13 @@ use millrace_derive::{Moment, Settings};
 use millrace_model::{Body, Changelog, Offset};
 use parking_lot::{Mutex, RwLock};
 
-use super::admission::Admission;
-use super::budget::{Budget, Need};
-use super::draft::Draft;
-use super::maintenance::{Maintenance, closed};
-use super::settings::Limits;
-use super::traps::{self, Trap};
+pub use self::runner::{Runner, TICK};
+use crate::engine::admission::Admission;
+use crate::engine::admission::PendingFrame;
+use crate::engine::failpoints::{self, Failpoint};
+use crate::engine::maintenance::{Budget, SpaceNeeded};
+use crate::engine::maintenance::{Maintenance, closed};
+use crate::engine::settings::Limits;
 use crate::stream::{Head, Log};
 use crate::tables::SharedState;
 
@@ -23,7 +27,7 @@ pub struct Committed(());
 
 /// After any error a writer must be dropped: what it holds may be ahead of the disk.
 pub struct Writer {
-    pub(super) admission: Admission,
+    pub admission: Admission,
     shared_state: Arc<SharedState>,
     maintenance: Arc<Mutex<Maintenance>>,
     budget: Arc<Budget>,
@@ -47,8 +51,8 @@ impl Writer {
     }
 
     /// Makes admission anew from the tables, when a panic has left it in doubt. All that it admitted is committed.
-    pub(super) fn renew_admission(&mut self, settings: Arc<Settings>, now: Moment) -> io::Result<()> {
-        assert!(self.admission.draft.is_empty(), "the tables must hold all that was admitted");
+    pub fn renew_admission(&mut self, settings: Arc<Settings>, now: Moment) -> io::Result<()> {
+        assert!(self.admission.pending.is_empty(), "the tables must hold all that was admitted");
         let state = self.shared_state.read().ok_or_else(closed)?;
         let renewed = Admission::new(&self.shared_state, &state, settings.clone(), &self.budget, now);
         drop(state);
@@ -65,24 +69,24 @@ impl Writer {
     }
 
     /// What the next commit would write: to the log, and to the waveform file.
-    pub(super) fn need(&self) -> Need {
+    pub fn need(&self) -> SpaceNeeded {
         self.admission.need()
     }
 
     pub fn commit(&mut self, now: Moment) -> io::Result<Committed> {
-        if self.admission.draft.is_empty() {
+        if self.admission.pending.is_empty() {
             return Ok(Committed(()));
         }
         let need = self.need();
         if !self.budget.fits(&self.shared_state, need) {
             self.maintenance.lock().work(now, need)?;
         }
-        let next = Draft::new(self.admission.draft.last);
-        let draft = std::mem::replace(&mut self.admission.draft, next);
-        let (frame, kinds) = draft.frame.finish();
+        let next = PendingFrame::new(self.admission.pending.last);
+        let pending = std::mem::replace(&mut self.admission.pending, next);
+        let (frame, kinds) = pending.frame.finish();
 
         let volume = &self.shared_state.volume;
-        let mut waves = self.admission.waves.as_mut().filter(|_| draft.has_samples);
+        let mut waves = self.admission.waves.as_mut().filter(|_| pending.has_samples);
         if let Some(file) = &mut waves {
             file.flush(volume)?;
         }
@@ -91,7 +95,7 @@ impl Writer {
             None => self.log.insert((Log::create(volume, frame.after)?, now.uptime)),
         };
         log.append(&frame)?;
-        traps::pass(Trap::Commit, || "");
+        failpoints::pass(Failpoint::Commit, || "");
 
         // What is folded is decoded from what was logged, so the tables cannot differ from a replay.
         let mut state = self.shared_state.write().ok_or_else(closed)?;
@@ -102,7 +106,7 @@ impl Writer {
             #[inline(always)]
             |mut event| {
                 if let Body::Change(Changelog::Sensor(info)) = &mut event.body {
-                    self.admission.roster.share(info);
+                    self.admission.catalog.share(info);
                 }
                 head.push(&event);
                 state.tables.apply(&event);
@@ -122,7 +126,7 @@ impl Writer {
         state.ring.push(frame, kinds);
         drop((head, state));
         self.admission.committed();
-        self.shared_state.announce(draft.last);
+        self.shared_state.announce(pending.last);
         Ok(Committed(()))
     }
 
@@ -137,18 +141,18 @@ impl Writer {
         })
     }
 
-    /// Commits, and leaves the log to the keeper. If that is still behind with the last one, does its work first.
+    /// Commits, and leaves the log to maintenance. If that is still behind with the last one, does its work first.
     pub fn rotate(&mut self, now: Moment) -> io::Result<()> {
         self.commit(now)?;
         if self.log.take().is_none() {
             return Ok(());
         }
         if self.shared_state.read().is_some_and(|state| state.parts.heads.len() > 1) {
-            self.maintenance.lock().work(now, Need::default())?;
+            self.maintenance.lock().work(now, SpaceNeeded::default())?;
         }
-        self.head = Arc::new(RwLock::new(Head::new(self.admission.draft.last)));
+        self.head = Arc::new(RwLock::new(Head::new(self.admission.pending.last)));
         self.admission.waves = None;
-        self.admission.repeats.rotated(self.admission.draft.last);
+        self.admission.repeats.rotated(self.admission.pending.last);
         let mut state = self.shared_state.write().ok_or_else(closed)?;
         state.parts.heads.push(self.head.clone());
         state.waves.active = None;

@@ -8,14 +8,14 @@ use millrace_derive::Moment;
 use millrace_model::{Event, Gap, Kinds, Offset, Span};
 use millrace_status::Throttle;
 
-use super::budget::Need;
-use super::maintenance::{Maintenance, closed};
+use super::SpaceNeeded;
+use super::{Maintenance, closed};
 use crate::stream::files::Name;
 use crate::stream::{Head, Parts, Pin, PinnedFile, Scanner, Segment};
 use crate::tables::{Base, RetentionCutoff};
 
 impl Maintenance {
-    pub(super) fn evict(&mut self, now: Moment, need: Need) -> io::Result<()> {
+    pub fn evict(&mut self, now: Moment, need: SpaceNeeded) -> io::Result<()> {
         self.evict_readings(now, need)?;
         self.evict_samples(need)?;
         if need.frame_bytes == 0 {
@@ -26,7 +26,7 @@ impl Maintenance {
         Ok(())
     }
 
-    fn evict_readings(&mut self, now: Moment, need: Need) -> io::Result<()> {
+    fn evict_readings(&mut self, now: Moment, need: SpaceNeeded) -> io::Result<()> {
         static LOG: Throttle = Throttle::new();
         let (shared_state, budget) = self.shared();
         let (volume, limits) = (&shared_state.volume, &budget.limits);
@@ -84,7 +84,7 @@ impl Maintenance {
         up_to
     }
 
-    fn evict_samples(&mut self, need: Need) -> io::Result<()> {
+    fn evict_samples(&mut self, need: SpaceNeeded) -> io::Result<()> {
         let (shared_state, budget) = self.shared();
         let volume = &shared_state.volume;
         while let Some((number, last)) = self.oldest_wave_file() {
@@ -97,8 +97,8 @@ impl Maintenance {
         Ok(())
     }
 
-    /// Folds the oldest `count` segments into the base, gives it these floors, and removes the segments.
-    pub(super) fn rebase(&mut self, count: usize, cutoff: RetentionCutoff) -> io::Result<()> {
+    /// Folds the oldest `count` segments into the base, gives it these cut-offs, and removes the segments.
+    pub fn rebase(&mut self, count: usize, cutoff: RetentionCutoff) -> io::Result<()> {
         let parts = self.shared_state.read().ok_or_else(closed)?.parts.clone();
         self.rebase_at(parts.segments[..count].last().map_or(parts.after, |segment| segment.outline.last), cutoff)
     }
@@ -114,7 +114,7 @@ impl Maintenance {
         let count = parts.segments.partition_point(|segment| segment.outline.after < up_to);
         let leaving = &parts.segments[..count];
         if checkpointed < up_to {
-            // Otherwise the next start would have to rebuild the tables. It may move the floors.
+            // Otherwise the next start would have to rebuild the tables. It may move the cut-offs.
             self.checkpoint()?;
             return self.rebase_at(up_to, self.cutoff()?);
         }
@@ -134,7 +134,7 @@ impl Maintenance {
                 base.tables.gaps.push(Gap::new(1, parts.after, Span::ALL));
                 volume
                     .open_if_present(&Name::Base.to_string())?
-                    .map(|_| volume.set_aside(&Name::Base.to_string()))
+                    .map(|_| volume.quarantine(&Name::Base.to_string()))
                     .transpose()?;
             }
             io::Result::Ok(base)
@@ -156,7 +156,7 @@ impl Maintenance {
         drop(state);
         dissolved.iter().try_for_each(|name| volume.remove(&name.to_string()))?;
         leaving.iter().try_for_each(|segment| match segment.name().to_string() {
-            name if segment.is_damaged() => volume.set_aside(&name),
+            name if segment.is_damaged() => volume.quarantine(&name),
             name => volume.remove(&name),
         })
     }
@@ -192,13 +192,13 @@ impl Maintenance {
     }
 
     /// Archives may hold several parts of one hour, so they can outgrow the table that they are a copy of. Then the
-    /// floors move. Returns the archives that the base has taken back, to be removed once it is saved.
+    /// cut-offs move. Returns the archives that the base has taken back, to be removed once it is saved.
     fn fit_archives(&self, base: &mut Base) -> io::Result<Vec<Name>> {
         let share = self.budget.limits.hour_bytes_max;
         let room = 2 * share;
         let mut dissolved = Vec::new();
         if self.archive_bytes_by_newest_hour(base).values().sum::<u64>() > room {
-            // The oldest may be mostly below the floor, which is no reason to lose the rest of it.
+            // The oldest may be mostly below the cut-off, which is no reason to lose the rest of it.
             let oldest = hour_archives(base).into_iter().filter(|(newest, _)| base.cutoff.keeps(*newest)).min();
             if let Some((_, name)) = oldest.filter(|_| base.cutoff.hour > i32::MIN) {
                 dissolved.extend(self.dissolve(base, name)?);
@@ -242,7 +242,7 @@ impl Maintenance {
     }
 
     /// The number of the oldest file that the writer is done with, and the last offset that points into it.
-    pub(super) fn oldest_wave_file(&self) -> Option<(Offset, Offset)> {
+    pub fn oldest_wave_file(&self) -> Option<(Offset, Offset)> {
         let state = self.shared_state.read()?;
         state
             .waves
@@ -252,7 +252,7 @@ impl Maintenance {
             .find(|(number, _)| state.waves.active.is_none_or(|(active, _)| active != *number))
     }
 
-    pub(super) fn evict_waves(&mut self, number: Offset) -> io::Result<()> {
+    pub fn evict_waves(&mut self, number: Offset) -> io::Result<()> {
         let (shared_state, budget) = self.shared();
         let volume = &shared_state.volume;
         let state = shared_state.read().ok_or_else(closed)?;
@@ -263,7 +263,7 @@ impl Maintenance {
         drop(state);
 
         if !pins.is_empty() && kept.iter().all(|file| file.number != number) {
-            let extracted = PinnedFile::extract(volume, number, budget.kept_file_bytes_max(), |sensor, block| {
+            let extracted = PinnedFile::extract(volume, number, budget.pinned_file_bytes_max(), |sensor, block| {
                 let name = shared_state
                     .read()
                     .and_then(|state| Some(state.tables.sensors.get(sensor.index())?.info.name.clone()));

@@ -1,6 +1,6 @@
-//! Takes one job into the draft, so that whatever goes wrong with it harms no other.
+//! Takes one job into the pending frame, so that whatever goes wrong with it harms no other.
 //!
-//! After a panic, nothing that admission holds in memory is trusted. The draft is cut back to where the job began, and
+//! After a panic, nothing that admission holds in memory is trusted. The pending frame is cut back to where the job began, and
 //! is committed for the jobs before it. Admission is then made anew from the tables, and a batch is admitted once more
 //! without the message that met the bug.
 
@@ -10,7 +10,7 @@ use std::ops::Range;
 use millrace_model::{Batch, Panic, Receipt, catch_panic, quote};
 
 use super::Runner;
-use crate::engine::admission::{Admission, Offer};
+use crate::engine::admission::{Admission, BatchAttempt};
 use crate::engine::inlet::{StoreError, Submission, Urgency};
 use crate::engine::shared::{Call, Job};
 use crate::engine::signal::{Prepared, Wave};
@@ -24,7 +24,7 @@ type Contained<T, E> = io::Result<Result<T, E>>;
 
 impl Runner {
     /// Returns whether to go on.
-    pub(super) fn take(&mut self, job: Job) -> io::Result<bool> {
+    pub fn take(&mut self, job: Job) -> io::Result<bool> {
         match job {
             Job::Stop => return Ok(false),
             Job::Batch(submission, prepared) => self.take_batch(submission, prepared)?,
@@ -61,12 +61,12 @@ impl Runner {
         let allowed = new_sensors_max.saturating_sub(source.sensors_created());
         let mut quota = allowed;
         let admitted = self.admit(&batch, prepared.as_ref(), &mut quota);
-        let flight = prepared.map(|prepared| prepared.flight);
+        let in_flight = prepared.map(|prepared| prepared.in_flight);
 
         let receipt = match admitted {
             Ok(Ok(receipt)) => receipt,
             Ok(Err(refusal)) => {
-                flight.inspect(|flight| flight.abandon());
+                in_flight.inspect(|in_flight| in_flight.abandon());
                 let _ = reply.send(Err(refusal));
                 return Ok(());
             }
@@ -81,7 +81,7 @@ impl Runner {
             self.pacing.note_awaited();
         }
         self.waiters.push(Box::new(move |committed: Result<Committed, StoreError>| {
-            drop(flight);
+            drop(in_flight);
             drop(reservation);
             if committed.is_ok() {
                 source.settle(&receipt, 0);
@@ -109,16 +109,16 @@ impl Runner {
         let shared_state = self.shared.shared_state.clone();
         let mut left_out: Vec<(Range<usize>, String)> = Vec::new();
         loop {
-            let mut offer = Offer { batch, waves, left_out: &left_out, quota: *quota, item: None };
-            let panic = match self.contain(|admission| admission.batch(&shared_state, &mut offer))? {
+            let mut attempt = BatchAttempt { batch, waves, left_out: &left_out, quota: *quota, item: None };
+            let panic = match self.contain(|admission| admission.batch(&shared_state, &mut attempt))? {
                 Ok(admitted) => {
-                    *quota = offer.quota;
+                    *quota = attempt.quota;
                     return Ok(admitted);
                 }
                 Err(panic) => panic,
             };
-            prepared.inspect(|prepared| prepared.flight.abandon());
-            match offer.item.filter(|_| left_out.len() < PANICS_IN_A_BATCH_MAX) {
+            prepared.inspect(|prepared| prepared.in_flight.abandon());
+            match attempt.item.filter(|_| left_out.len() < PANICS_IN_A_BATCH_MAX) {
                 Some(item) => left_out.push(culprit(batch, item, &panic)),
                 None => return Ok(Ok(self.reject_whole(batch, format!("the message is not stored, after {panic}")))),
             }
@@ -129,20 +129,20 @@ impl Runner {
         let mut receipt = batch.receipt.clone();
         receipt.reject(None, reason);
         receipt.rejected += batch.len().saturating_sub(1) as u64;
-        receipt.offset = self.writer.as_ref().map_or(0, |writer| writer.admission.draft.last);
+        receipt.offset = self.writer.as_ref().map_or(0, |writer| writer.admission.pending.last);
         receipt
     }
 
     /// Runs `work`, and undoes it if it panics.
     fn contain<T>(&mut self, work: impl FnOnce(&mut Admission) -> T) -> Contained<T, Panic> {
         let admission = &mut self.writer.as_mut().expect("a job is only admitted while there is a writer").admission;
-        let mark = admission.draft.mark(admission.waves.as_ref());
+        let mark = admission.pending.mark(admission.waves.as_ref());
         let panic = match catch_panic(|| work(admission)) {
             Ok(result) => return Ok(Ok(result)),
             Err(panic) => panic,
         };
         self.shared.count_panic();
-        admission.draft.cut_back(mark, &mut admission.waves);
+        admission.pending.cut_back(mark, &mut admission.waves);
         self.commit()?;
         let settings = self.shared.settings.lock().clone();
         if let Some(writer) = &mut self.writer {

@@ -1,6 +1,13 @@
-//! The upkeep behind the writer: sealing full logs, and checkpointing the tables within their share of the budget.
+//! The maintenance behind the writer: sealing full logs, and checkpointing the tables within their share of the budget.
 //!
 //! It runs on a thread of its own. A writer that needs room, or gets too far ahead, takes its lock and does the same work.
+
+mod ages;
+mod budget;
+mod checkpoint;
+mod eviction;
+mod recovery;
+mod resize;
 
 use std::io;
 use std::sync::Arc;
@@ -10,10 +17,11 @@ use std::time::Duration;
 use millrace_derive::Moment;
 use millrace_memory::Memory;
 
-use super::ages::Ages;
-use super::budget::{Budget, Need};
-use super::settings::Limits;
+use self::ages::Ages;
+pub use self::budget::{Budget, SpaceNeeded};
+pub use self::recovery::{FolderContents, OpenError, Progress};
 use crate::disk::{READ_PATIENCE, Unreadable, Volume};
+use crate::engine::settings::Limits;
 use crate::stream::files::Name;
 use crate::stream::{Log, Segment};
 use crate::tables::{SharedState, TableFile};
@@ -31,21 +39,21 @@ const BLOCKED_TRIES_MAX: u32 = 30;
 /// The table file can be rebuilt, so it is not worth so long a wait.
 const TABLE_FILE_TRIES_MAX: u32 = 6;
 
-pub(super) fn closed() -> io::Error {
+pub fn closed() -> io::Error {
     io::Error::other("the store is not open")
 }
 
 pub struct Maintenance {
-    pub(super) shared_state: Arc<SharedState>,
-    pub(super) budget: Arc<Budget>,
+    pub shared_state: Arc<SharedState>,
+    pub budget: Arc<Budget>,
     /// Set by any error. Nothing more is done until [`Maintenance::recover`] has succeeded.
-    pub(super) failure: Option<(io::ErrorKind, String)>,
-    pub(super) checkpointed_at: Duration,
-    pub(super) has_checkpointed: bool,
+    pub failure: Option<(io::ErrorKind, String)>,
+    pub checkpointed_at: Duration,
+    pub has_checkpointed: bool,
     /// `None` until the store has been opened.
-    pub(super) ages: Option<Ages>,
+    pub ages: Option<Ages>,
     /// The store was found over its budget, as after `readings_size` has been lowered, and has not yet evicted.
-    pub(super) is_shrinking: bool,
+    pub is_shrinking: bool,
     reread_at: Duration,
     /// Eviction has met a read error, and waits for the next rereading unless the writer needs the room.
     eviction_waits: bool,
@@ -66,11 +74,11 @@ impl Maintenance {
         }
     }
 
-    pub(super) fn shared(&self) -> (Arc<SharedState>, Arc<Budget>) {
+    pub fn shared(&self) -> (Arc<SharedState>, Arc<Budget>) {
         (self.shared_state.clone(), self.budget.clone())
     }
 
-    pub(super) fn check(&self) -> io::Result<()> {
+    pub fn check(&self) -> io::Result<()> {
         match &self.failure {
             Some((kind, message)) => Err(io::Error::new(*kind, message.clone())),
             None if self.shared_state.tables_damaged().load(Relaxed) => {
@@ -81,7 +89,7 @@ impl Maintenance {
         }
     }
 
-    pub(super) fn tables_are_usable(&self) -> bool {
+    pub fn tables_are_usable(&self) -> bool {
         self.shared_state.read().is_some_and(|state| state.file.is_usable())
     }
 
@@ -90,7 +98,7 @@ impl Maintenance {
         cause.unwrap_or_else(|| io::Error::other("the table file has failed, and is opened again"))
     }
 
-    pub(super) fn attempt(&mut self, work: impl FnOnce(&mut Maintenance) -> io::Result<()>) -> io::Result<()> {
+    pub fn attempt(&mut self, work: impl FnOnce(&mut Maintenance) -> io::Result<()>) -> io::Result<()> {
         self.check()?;
         let outcome = work(self);
         // Attempts nest, and a failure counts once.
@@ -104,20 +112,20 @@ impl Maintenance {
     }
 
     /// Counts an error that has stopped the store against the file that could not be read, if that is its cause.
-    pub(super) fn count_if_unreadable(&self, error: &io::Error) {
+    pub fn count_if_unreadable(&self, error: &io::Error) {
         if let Some(unreadable) = Unreadable::of(error) {
             self.count_blocked_by(&unreadable.file);
         }
     }
 
-    pub(super) fn count_blocked_by(&self, file: &str) {
+    pub fn count_blocked_by(&self, file: &str) {
         let tries_max = if file == TableFile::NAME { TABLE_FILE_TRIES_MAX } else { BLOCKED_TRIES_MAX };
         let wait = READ_PATIENCE / tries_max;
         self.shared_state.volume.retry_unreadable(|name| if name == file { wait } else { Duration::ZERO });
     }
 
     /// Does whatever is due, and leaves room for `need`.
-    pub(super) fn work(&mut self, now: Moment, need: Need) -> io::Result<()> {
+    pub fn work(&mut self, now: Moment, need: SpaceNeeded) -> io::Result<()> {
         self.attempt(|maintenance| {
             maintenance.budget.watch_free_space(&maintenance.shared_state.volume)?;
             maintenance.reread(now);
@@ -139,7 +147,7 @@ impl Maintenance {
     }
 
     /// Eviction works ahead of need, so a file that it cannot read stops the store only once a commit has no room.
-    fn evict_if_readable(&mut self, now: Moment, need: Need) -> io::Result<()> {
+    fn evict_if_readable(&mut self, now: Moment, need: SpaceNeeded) -> io::Result<()> {
         let is_needed = need.frame_bytes > 0 || need.sample_bytes > 0;
         if self.eviction_waits && !is_needed {
             return Ok(());
@@ -178,8 +186,9 @@ impl Maintenance {
     }
 
     /// Ends the store's use. The writer has rotated, so all that is left on disk is sealed and checkpointed.
-    pub(super) fn close(&mut self, now: Moment) -> io::Result<()> {
-        let finished = self.work(now, Need::default()).and_then(|()| Log::remove_spare(&self.shared_state.volume));
+    pub fn close(&mut self, now: Moment) -> io::Result<()> {
+        let finished =
+            self.work(now, SpaceNeeded::default()).and_then(|()| Log::remove_spare(&self.shared_state.volume));
         self.failure = Some((io::ErrorKind::Other, closed().to_string()));
         let Some(state) = self.shared_state.replace(None) else { return finished };
         let small = self.shared_state.volume.allocated_bytes(TableFile::NAME) <= COMPACTED_BYTES_MAX;

@@ -12,14 +12,14 @@ use millrace_model::{
     Batch, Counter, Item, NewReading, NewWaveform, Panic, Reading, Span, Time, WaveBlock, catch_panic, quote,
 };
 
-use super::clock::{Clock, wrong_time_in_history};
-use super::flight::{BlockIdentity, Flight, Flights};
-use super::inlet::StoreError;
-use super::maintenance::closed;
+use super::in_flight::{BlockIdentity, InFlightBatch, InFlightBlocks};
 use super::placement::Placement;
-use super::roster::{Layers, effective};
-use super::shared::Shared;
-use super::traps::{self, Trap};
+use crate::engine::admission::{Layers, effective_meta};
+use crate::engine::clock::{Clock, wrong_time_in_backfill};
+use crate::engine::failpoints::{self, Failpoint};
+use crate::engine::inlet::StoreError;
+use crate::engine::maintenance::closed;
+use crate::engine::shared::Shared;
 use crate::stream::{Entry, Extent, Scanner, Visitor, hash_samples, pack};
 use crate::tables::{SensorRow, SharedState};
 
@@ -49,9 +49,9 @@ pub enum Wave {
 }
 
 /// What the signal stage made of a batch. It is kept until the batch's commit has ended.
-pub(super) struct Prepared {
+pub struct Prepared {
     waves: Result<Vec<Wave>, StoreError>,
-    pub flight: Flight,
+    pub in_flight: InFlightBatch,
     /// Of the store, when the batch was prepared.
     pub generation: u64,
 }
@@ -59,7 +59,7 @@ pub(super) struct Prepared {
 impl Prepared {
     /// A verdict on each waveform of the batch, in order, or why the batch must be sent again.
     pub fn waves(&self) -> Result<&[Wave], StoreError> {
-        if self.flight.follows_an_abandoned_one() {
+        if self.in_flight.follows_an_abandoned_one() {
             return Err(StoreError::Unavailable("an earlier message with the same samples was not stored".to_owned()));
         }
         self.waves.as_deref().map_err(StoreError::clone)
@@ -82,7 +82,7 @@ pub struct SignalStage {
     clock: Clock,
     scanner: Scanner,
     placements: HashMap<String, Placement>,
-    flights: Flights,
+    in_flight_blocks: InFlightBlocks,
 }
 
 fn row(shared_state: &SharedState, name: &str) -> Option<SensorRow> {
@@ -99,7 +99,7 @@ fn waveforms(batch: &Batch) -> impl Iterator<Item = (Item<'_>, &NewWaveform)> {
 }
 
 impl SignalStage {
-    pub(super) fn new(shared: &Arc<Shared>) -> SignalStage {
+    pub fn new(shared: &Arc<Shared>) -> SignalStage {
         let generation = shared.generation();
         let settings = shared.settings.lock().clone();
         let last_arrival = shared.shared_state.read().map_or(Time(0), |state| state.tables.last_arrival);
@@ -112,7 +112,7 @@ impl SignalStage {
             clock: Clock::new(last_arrival, shared.now(), shared.limits.max_future),
             scanner: Scanner::new(&shared.shared_state.volume),
             placements: HashMap::default(),
-            flights: Flights::default(),
+            in_flight_blocks: InFlightBlocks::default(),
         }
     }
 
@@ -136,30 +136,30 @@ impl SignalStage {
     }
 
     /// `now` is when the batch reached the edge.
-    pub(super) fn prepare(&mut self, batch: &Batch, now: Moment) -> Prepared {
-        let mut flight = self.flights.begin();
+    pub fn prepare(&mut self, batch: &Batch, now: Moment) -> Prepared {
+        let mut in_flight = self.in_flight_blocks.begin();
         self.clock.advance(now);
         // All that can fail to be read comes first, so that a batch which must be sent again has moved no window.
-        let mut waves = self.judge_all(batch, now, &mut flight).map_err(StoreError::repeats_unknown);
+        let mut waves = self.judge_all(batch, now, &mut in_flight).map_err(StoreError::repeats_unknown);
         match &mut waves {
-            Ok(waves) => self.analyse_all(batch, now, waves, &flight),
-            Err(_) => flight.abandon(),
+            Ok(waves) => self.analyse_all(batch, now, waves, &in_flight),
+            Err(_) => in_flight.abandon(),
         }
-        Prepared { waves, flight, generation: self.generation }
+        Prepared { waves, in_flight, generation: self.generation }
     }
 
-    fn judge_all(&mut self, batch: &Batch, now: Moment, flight: &mut Flight) -> io::Result<Vec<Wave>> {
+    fn judge_all(&mut self, batch: &Batch, now: Moment, in_flight: &mut InFlightBatch) -> io::Result<Vec<Wave>> {
         let mut left = Allowance { windows: WINDOWS_MAX, packed_bytes: self.packed_bytes_max() };
         let mut waves = Vec::new();
         for (item, waveform) in waveforms(batch) {
-            let judged = catch_panic(|| self.judge(&item, waveform, (batch.is_backfill, now), &mut left, flight));
+            let judged = catch_panic(|| self.judge(&item, waveform, (batch.is_backfill, now), &mut left, in_flight));
             waves.push(judged.unwrap_or_else(|panic| Ok(self.reject_after(&panic, &item)))?);
         }
         Ok(waves)
     }
 
     /// Gives each new block the features of the windows that it completes.
-    fn analyse_all(&mut self, batch: &Batch, now: Moment, waves: &mut [Wave], flight: &Flight) {
+    fn analyse_all(&mut self, batch: &Batch, now: Moment, waves: &mut [Wave], in_flight: &InFlightBatch) {
         // A speed that came in the same batch is not in the tables yet.
         let mut alongside: HashMap<&str, Reading> = HashMap::default();
         for item in batch.items() {
@@ -175,7 +175,7 @@ impl SignalStage {
         for ((item, waveform), wave) in waveforms(batch).zip(waves) {
             let Wave::New(new) = wave else { continue };
             let analysed = catch_panic(|| {
-                traps::pass(Trap::Features, || item.sensor());
+                failpoints::pass(Failpoint::Features, || item.sensor());
                 let unit = self.unit(&item, row(&shared_state, item.sensor()).as_ref());
                 let input = BlockInput {
                     sensor: item.sensor(),
@@ -189,7 +189,7 @@ impl SignalStage {
             });
             if let Err(panic) = analysed {
                 *wave = self.reject_after(&panic, &item);
-                flight.abandon();
+                in_flight.abandon();
             }
         }
     }
@@ -209,16 +209,16 @@ impl SignalStage {
         let reported =
             if hint.unit.is_some() { Some(Arc::new(hint)) } else { info.and_then(|info| info.reported.clone()) };
         let layers = Layers { declared: info.and_then(|info| info.declared.clone()), reported, feature: false };
-        effective(&self.settings, item.sensor(), &layers).unit
+        effective_meta(&self.settings, item.sensor(), &layers).unit
     }
 
     fn judge(
         &mut self,
         item: &Item<'_>,
         waveform: &NewWaveform,
-        (history, now): (bool, Moment),
+        (is_backfill, now): (bool, Moment),
         left: &mut Allowance,
-        flight: &mut Flight,
+        in_flight: &mut InFlightBatch,
     ) -> io::Result<Wave> {
         let Some(windows_left) = left.windows.checked_sub(self.signals.windows_in(item.sensor(), waveform)) else {
             let advice = "send it in parts, or set a longer `window`";
@@ -226,8 +226,8 @@ impl SignalStage {
         };
         left.windows = windows_left;
         let timing = self.clock.time(waveform.time);
-        if let Some(claimed) = timing.claimed.filter(|_| history) {
-            return Ok(Wave::Rejected(wrong_time_in_history(item.sensor(), claimed)));
+        if let Some(claimed) = timing.claimed.filter(|_| is_backfill) {
+            return Ok(Wave::Rejected(wrong_time_in_backfill(item.sensor(), claimed)));
         }
         let mut block = WaveBlock {
             time: timing.time,
@@ -241,7 +241,7 @@ impl SignalStage {
         };
         let sensor = item.sensor().to_owned();
         let identity = BlockIdentity { sensor, time: waveform.time, counter: block.counter, hash: block.hash };
-        if self.flights.follow(&identity, flight) {
+        if self.in_flight_blocks.follow(&identity, in_flight) {
             return Ok(Wave::Repeat);
         }
         let known = row(&self.shared.shared_state, item.sensor());
@@ -253,7 +253,7 @@ impl SignalStage {
         if is_repeat {
             return Ok(Wave::Repeat);
         }
-        traps::pass(Trap::Packing, || item.sensor());
+        failpoints::pass(Failpoint::Packing, || item.sensor());
         let packed = pack(&waveform.samples);
         let Some(bytes_left) = left.packed_bytes.checked_sub(packed.len() as u64) else {
             let limit = Size(self.packed_bytes_max());
@@ -261,7 +261,7 @@ impl SignalStage {
         };
         left.packed_bytes = bytes_left;
         if waveform.time.is_some() || block.counter.is_some() {
-            self.flights.add(identity, flight);
+            self.in_flight_blocks.add(identity, in_flight);
         }
         let peak = NewReading::new(None, waveform.samples.peak() * waveform.scale.abs());
         let peak = NewReading { quality: timing.qualify(peak.quality), ..peak };

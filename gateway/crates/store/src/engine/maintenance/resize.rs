@@ -2,7 +2,7 @@
 //!
 //! Hours that were not kept are kept again when `readings_size` has been raised, or when the present lies among them.
 //! Their rows are then folded anew from the archives and the retained stream, as a rebuild would. They go into the
-//! table file first, where the old floors hide them, and the base is told last. After a crash in between, the next
+//! table file first, where the old cut-offs hide them, and the base is told last. After a crash in between, the next
 //! checkpoint drops them again.
 
 use std::io;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use millrace_model::{Body, Kind, Kinds, Span, Time};
 
 use super::ages::Ages;
-use super::maintenance::{Maintenance, closed};
+use super::{Maintenance, closed};
 use crate::disk::Unreadable;
 use crate::stream::Scanner;
 use crate::stream::files::Name;
@@ -21,8 +21,8 @@ use crate::tables::{Base, Checkpoint, FreshHours, PackedHours, Retention, Retent
 /// The hours that `new` keeps and `old` does not.
 fn reopened(old: &RetentionCutoff, new: &RetentionCutoff) -> Vec<Range<i32>> {
     let skipped = new.skipped();
-    let above_floor = old.dropped().map(|hours| hours.start.max(new.hour)..hours.end);
-    let around_skipped = above_floor
+    let after_cutoff = old.dropped().map(|hours| hours.start.max(new.hour)..hours.end);
+    let around_skipped = after_cutoff
         .flat_map(|hours| [hours.start..hours.end.min(skipped.start), hours.start.max(skipped.end)..hours.end]);
     around_skipped.filter(|hours| !hours.is_empty()).collect()
 }
@@ -41,7 +41,7 @@ fn after_last_evicted(retention: &Retention, hours: &Range<i32>) -> Option<i32> 
 
 impl Maintenance {
     /// Ends a recovery: the budget may not be the one that the files were written under.
-    pub(super) fn fit_to_budget(&mut self) -> io::Result<()> {
+    pub fn fit_to_budget(&mut self) -> io::Result<()> {
         let (shared_state, budget) = self.shared();
         let state = shared_state.read().ok_or_else(closed)?;
         self.ages.get_or_insert_with(|| Ages::new(state.tables.offset));
@@ -82,23 +82,23 @@ impl Maintenance {
         Ok(())
     }
 
-    pub(super) fn use_raised_budget(&mut self) -> io::Result<()> {
+    pub fn use_raised_budget(&mut self) -> io::Result<()> {
         let share = self.budget.limits.hour_bytes_max;
         self.reopen_hours(|cutoff| cutoff.opened_for(share))
     }
 
     /// Makes sure that live readings get hourly rows, wherever the clock stood when hours were last cut.
-    pub(super) fn keep_present_hours(&mut self) -> io::Result<()> {
+    pub fn keep_present_hours(&mut self) -> io::Result<()> {
         let present = self.present()?;
         self.reopen_hours(|cutoff| cutoff.opened_at(present))
     }
 
-    /// If `open` gives floors that keep more, takes them and restores the rows of those hours.
+    /// If `open` gives cut-offs that keep more, takes them and restores the rows of those hours.
     fn reopen_hours(&mut self, open: impl Fn(&RetentionCutoff) -> Option<RetentionCutoff>) -> io::Result<()> {
         if open(&self.cutoff()?).is_none() {
             return Ok(());
         }
-        // What follows this checkpoint waits in memory, where no floor has cut it.
+        // What follows this checkpoint waits in memory, where no cut-off has cut it.
         self.checkpoint()?;
         let (shared_state, budget) = self.shared();
         let state = shared_state.read().ok_or_else(closed)?;
@@ -150,15 +150,15 @@ impl Maintenance {
         self.rebase(0, new)
     }
 
-    /// Stores those of `parts` that `old` has dropped. If they overflow the share, the new floor rises towards the old.
+    /// Stores those of `parts` that `old` has dropped. If they overflow the share, the new cut-off rises towards the old.
     fn restore(&mut self, parts: &PackedHours, old: &RetentionCutoff, new: &mut RetentionCutoff) -> io::Result<()> {
         let mut piece = Checkpoint::default();
         piece.rollups.hours = parts.filtered(|hour| new.keeps(hour) && !old.keeps(hour));
         if piece.rollups.hours.is_empty() {
             return Ok(());
         }
-        // Readers still rely on every hour that the old floors keep.
-        new.hour = self.floors_for(&piece.rollups, *new)?.hour.min(old.hour);
+        // Readers still rely on every hour that the old cut-offs keep.
+        new.hour = self.cutoff_for(&piece.rollups, *new)?.hour.min(old.hour);
         let file = self.shared_state.read().ok_or_else(closed)?.file.clone();
         file.write(&piece, new).map_err(|error| self.shared_state.report(error))
     }

@@ -5,7 +5,7 @@ use millrace_model::Offset;
 use crate::stream::{FrameBuilder, FrameMark, WaveFile};
 
 #[derive(Debug)]
-pub struct Draft {
+pub struct PendingFrame {
     pub frame: FrameBuilder,
     /// The offset of the last committed event.
     pub after: Offset,
@@ -15,7 +15,7 @@ pub struct Draft {
 }
 
 /// A place in a draft, and in the waveform file that holds its samples.
-pub struct DraftMark {
+pub struct Savepoint {
     frame: FrameMark,
     last: Offset,
     has_alert: bool,
@@ -24,17 +24,17 @@ pub struct DraftMark {
     sample_bytes: Option<u64>,
 }
 
-impl Draft {
-    pub fn new(after: Offset) -> Draft {
-        Draft { frame: FrameBuilder::new(after), after, last: after, has_alert: false, has_samples: false }
+impl PendingFrame {
+    pub fn new(after: Offset) -> PendingFrame {
+        PendingFrame { frame: FrameBuilder::new(after), after, last: after, has_alert: false, has_samples: false }
     }
 
     pub fn is_empty(&self) -> bool {
         self.last == self.after
     }
 
-    pub fn mark(&self, waves: Option<&WaveFile>) -> DraftMark {
-        DraftMark {
+    pub fn mark(&self, waves: Option<&WaveFile>) -> Savepoint {
+        Savepoint {
             frame: self.frame.mark(),
             last: self.last,
             has_alert: self.has_alert,
@@ -44,7 +44,7 @@ impl Draft {
     }
 
     /// Takes back the events and samples since the mark. There has been no commit in between.
-    pub fn cut_back(&mut self, mark: DraftMark, waves: &mut Option<WaveFile>) {
+    pub fn cut_back(&mut self, mark: Savepoint, waves: &mut Option<WaveFile>) {
         assert!(mark.last >= self.after, "a committed event cannot be taken back");
         self.frame.cut_back(mark.frame);
         self.last = mark.last;

@@ -8,7 +8,7 @@ use millrace_derive::Moment;
 use millrace_memory::Purpose;
 use millrace_model::{Offset, Time};
 
-use super::maintenance::{Maintenance, closed};
+use super::{Maintenance, closed};
 use crate::tables::{Present, RetentionCutoff, Rollups, TableError, TableSnapshot};
 
 /// A checkpoint follows each sealing. This one is for a quiet gateway, whose log takes weeks to fill.
@@ -16,7 +16,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(900);
 const FRESH_ALERTS_MAX: usize = 512;
 
 impl Maintenance {
-    pub(super) fn checkpoint_is_due(&self, now: Moment) -> bool {
+    pub fn checkpoint_is_due(&self, now: Moment) -> bool {
         self.shared_state.read().is_some_and(|state| {
             let tables = &state.tables;
             tables.fresh_hour_count() >= self.budget.limits.fresh_hours_max
@@ -25,20 +25,20 @@ impl Maintenance {
         })
     }
 
-    pub(super) fn is_amid_checkpoint(&self) -> bool {
+    pub fn is_amid_checkpoint(&self) -> bool {
         self.shared_state.read().is_none_or(|state| state.flushing.is_some())
     }
 
-    pub(super) fn cutoff(&self) -> io::Result<RetentionCutoff> {
+    pub fn cutoff(&self) -> io::Result<RetentionCutoff> {
         Ok(self.shared_state.read().ok_or_else(closed)?.retention.cutoff)
     }
 
-    pub(super) fn present(&self) -> io::Result<Present> {
+    pub fn present(&self) -> io::Result<Present> {
         let last_arrival = self.shared_state.read().ok_or_else(closed)?.tables.last_arrival;
         Ok(Present::new(last_arrival, self.budget.limits.max_future))
     }
 
-    pub(super) fn checkpoint(&mut self) -> io::Result<()> {
+    pub fn checkpoint(&mut self) -> io::Result<()> {
         let mut state = self.shared_state.write().ok_or_else(closed)?;
         let checkpoint = Arc::new(state.tables.checkpoint());
         state.flushing = Some(checkpoint.clone());
@@ -50,7 +50,7 @@ impl Maintenance {
         let is_large = hours.len() > 2 * self.budget.limits.fresh_hours_max;
         let _memory = is_large.then(|| self.shared_state.memory.charge(Purpose::Imports, hours.memory_bytes() as _));
 
-        let cutoff = self.floors_for(&checkpoint.rollups, old)?;
+        let cutoff = self.cutoff_for(&checkpoint.rollups, old)?;
         if cutoff != old {
             // The base is told first, so that a rebuild drops the same rows.
             self.rebase(0, cutoff)?;
@@ -62,7 +62,7 @@ impl Maintenance {
     }
 
     /// Where to cut history so that it fits its share with `coming` added.
-    pub(super) fn floors_for(&self, coming: &Rollups, mut cutoff: RetentionCutoff) -> io::Result<RetentionCutoff> {
+    pub fn cutoff_for(&self, coming: &Rollups, mut cutoff: RetentionCutoff) -> io::Result<RetentionCutoff> {
         let present = self.present()?;
         let file = self.shared_state.read().ok_or_else(closed)?.file.clone();
         let planned = file.snapshot().and_then(|stored| {

@@ -44,15 +44,15 @@ impl Fingerprint {
 }
 
 #[derive(Debug)]
-pub struct Sieve {
+pub struct BloomFilter {
     /// It has seen the readings after this offset.
     pub after: Offset,
     words: Vec<u64>,
 }
 
-impl Sieve {
-    pub fn new(after: Offset, readings: u64) -> Sieve {
-        Sieve { after, words: vec![0; readings.div_ceil(READINGS_PER_WORD).max(1) as usize] }
+impl BloomFilter {
+    pub fn new(after: Offset, readings: u64) -> BloomFilter {
+        BloomFilter { after, words: vec![0; readings.div_ceil(READINGS_PER_WORD).max(1) as usize] }
     }
 
     pub fn bytes(&self) -> usize {
@@ -89,12 +89,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sieve_still_tells_readings_apart_when_a_clock_is_frozen() {
+    fn a_filter_still_tells_readings_apart_when_a_clock_is_frozen() {
         let print = |value: u32| Fingerprint::of(SensorId(3), (Time(5), f64::from(value).to_bits()));
-        let mut sieve = Sieve::new(0, 20_000);
-        (0..10_000).for_each(|value| sieve.add(print(value)));
-        assert!((0..10_000).all(|value| sieve.may_hold(print(value))));
-        let passed = (10_000..20_000).filter(|value| sieve.may_hold(print(*value))).count();
+        let mut filter = BloomFilter::new(0, 20_000);
+        (0..10_000).for_each(|value| filter.add(print(value)));
+        assert!((0..10_000).all(|value| filter.may_hold(print(value))));
+        let passed = (10_000..20_000).filter(|value| filter.may_hold(print(*value))).count();
         assert!(passed < 1000, "{passed} of 10,000 new readings passed");
     }
 }

@@ -4,8 +4,8 @@ use std::io;
 
 use parking_lot::Mutex;
 
-use super::settings::Limits;
 use crate::disk::{Usage, Volume};
+use crate::engine::settings::Limits;
 use crate::stream::files::Name;
 use crate::tables::{Rollups, SharedState, State, TableFile};
 
@@ -16,7 +16,7 @@ const CEILING_BYTES_MIN: u64 = 16 << 20;
 
 /// What a commit is about to write.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Need {
+pub struct SpaceNeeded {
     pub frame_bytes: u64,
     pub sample_bytes: u64,
 }
@@ -56,7 +56,7 @@ impl Budget {
         self.ceiling.lock().is_some()
     }
 
-    pub fn fits(&self, shared_state: &SharedState, need: Need) -> bool {
+    pub fn fits(&self, shared_state: &SharedState, need: SpaceNeeded) -> bool {
         let volume = &shared_state.volume;
         shared_state.read().is_some_and(|state| self.readings_excess(volume, &state, need.frame_bytes) == 0)
             && (need.sample_bytes == 0 || self.waveforms_excess(volume, need.sample_bytes) == 0)
@@ -67,7 +67,7 @@ impl Budget {
         self.excess(volume, state, frame_bytes, 0)
     }
 
-    /// The most that the keeper will want to evict once such a frame is committed, with so many new hourly rows.
+    /// The most that maintenance will want to evict once such a frame is committed, with so many new hourly rows.
     pub fn readings_excess_after(&self, volume: &Volume, state: &State, frame_bytes: u64, hour_rows: u64) -> u64 {
         self.excess(volume, state, frame_bytes + self.limits.log_bytes_max / 2, hour_rows)
     }
@@ -86,7 +86,7 @@ impl Budget {
     fn excess(&self, volume: &Volume, state: &State, frame_bytes: u64, later_rows: u64) -> u64 {
         let (limits, usage) = (&self.limits, volume.usage());
         let logs = state.log_bytes + state.frozen_log_bytes + frame_bytes;
-        let history_max = limits.hour_bytes_max + limits.alert_bytes_max;
+        let rollups_max = limits.hour_bytes_max + limits.alert_bytes_max;
         // A segment is written before its log goes, and is at worst a little larger.
         let sealing = logs + logs / 4;
         // redb copies each page that it changes, and fills pages by half.
@@ -95,14 +95,14 @@ impl Budget {
         let new_rows = (fresh as u64 + frame_bytes / 4) * Rollups::HOUR_ROW_BYTES;
         let new_rows = new_rows + state.tables.fresh_alerts.len() as u64 * Rollups::ALERT_ROW_BYTES;
         let table_bytes = volume.allocated_bytes(TableFile::NAME);
-        let grown = (2 * later_rows * Rollups::HOUR_ROW_BYTES).min((2 * history_max).saturating_sub(table_bytes));
+        let grown = (2 * later_rows * Rollups::HOUR_ROW_BYTES).min((2 * rollups_max).saturating_sub(table_bytes));
         // Moving staged hours and cutting old ones each change a page of every sensor.
         let changed_pages = fresh as u64 + later_rows + 2 * state.tables.sensors.count() as u64;
-        let copied = (table_bytes + grown).min(2 * history_max).min(changed_pages * 4096);
-        let checkpoint = 3 * state.tables.catalog_bytes + 2 * new_rows.min(history_max) + copied + grown;
+        let copied = (table_bytes + grown).min(2 * rollups_max).min(changed_pages * 4096);
+        let checkpoint = 3 * state.tables.catalog_bytes + 2 * new_rows.min(rollups_max) + copied + grown;
         // The new base stands beside the old, and a segment's hourly rows may outweigh it.
-        let eviction = volume.allocated_bytes(&self.base_name) + history_max.min(8 * limits.log_bytes_max);
-        // What is set aside is never deleted, so it is not allowed to crowd out everything else.
+        let eviction = volume.allocated_bytes(&self.base_name) + rollups_max.min(8 * limits.log_bytes_max);
+        // What is quarantined is never deleted, so it is not allowed to crowd out everything else.
         let held = usage.readings + usage.damaged.min(limits.readings_bytes / 4) + frame_bytes;
         let over_budget = (held + sealing + checkpoint + eviction + SLACK_BYTES).saturating_sub(limits.readings_bytes);
         let sealed = usage.readings.saturating_sub(logs - frame_bytes);
@@ -110,15 +110,15 @@ impl Budget {
     }
 
     /// The most that is pinned out of one waveform file.
-    pub fn kept_file_bytes_max(&self) -> u64 {
+    pub fn pinned_file_bytes_max(&self) -> u64 {
         self.limits.pins_bytes.min(2 * self.limits.wave_file_bytes_max)
     }
 
     /// By how much `waveforms_size` could be passed if the samples grew by `sample_bytes`.
     pub fn waveforms_excess(&self, volume: &Volume, sample_bytes: u64) -> u64 {
         let held = volume.usage().waveforms;
-        let over_budget =
-            (held + sample_bytes + self.kept_file_bytes_max() + (16 << 10)).saturating_sub(self.limits.waveforms_bytes);
+        let over_budget = (held + sample_bytes + self.pinned_file_bytes_max() + (16 << 10))
+            .saturating_sub(self.limits.waveforms_bytes);
         over_budget.max(self.ceiling.lock().map_or(0, |ceiling| held.saturating_sub(ceiling.waveforms)))
     }
 }

@@ -1,18 +1,18 @@
-//! The search for one sensor's suspects in its columns, newest first, until all are found or its allowance is spent.
+//! The search for one sensor's candidates in its columns, newest first, until all are found or its allowance is spent.
 
 use std::io;
 
 use millrace_model::{Reading, SensorId, Span, Time};
 
+use super::bloom::Fingerprint;
 use super::cache::{Cache, Column, Contents, wide_gap};
-use super::sieve::Fingerprint;
-use super::{Key, Suspect, stored_key};
+use super::{Candidate, Key, stored_key};
 use crate::stream::{Extent, Part, Scanner, Visitor};
 
-/// Asking a cached filter about more suspects than this costs more than decoding its column.
-const FILTERED_SUSPECTS_MAX: usize = 2048;
+/// Asking a cached filter about more candidates than this costs more than decoding its column.
+const FILTERED_CANDIDATES_MAX: usize = 2048;
 
-/// How many sealed columns may be searched in vain. One that holds a suspect is free, so a replay is followed to its end.
+/// How many sealed columns may be searched in vain. One that holds a candidate is free, so a replay is followed to its end.
 ///
 /// A cached column costs the same as a decoded one, so that the outcome does not depend on what was asked before.
 #[derive(Clone, Copy, Debug)]
@@ -24,39 +24,39 @@ impl Allowance {
     const COLUMN_COST: usize = 16;
     /// A short column costs less.
     const READINGS_PER_COST: usize = 16;
-    /// Of a column that merely lies on both sides of the suspects. That is no sign of a faulty clock.
+    /// Of a column that merely lies on both sides of the candidates. That is no sign of a faulty clock.
     const GAP_COST: usize = 1;
 
-    /// Eight columns, and one more for every 16 suspects: the cost for each reading is bounded.
-    pub fn for_suspects(count: usize) -> Allowance {
+    /// Eight columns, and one more for every 16 candidates: the cost for each reading is bounded.
+    pub fn for_candidates(count: usize) -> Allowance {
         Allowance(Allowance::COLUMNS_MIN * Allowance::COLUMN_COST + count.saturating_sub(1))
     }
 }
 
 /// The times that some facts have, and that their devices claimed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reach {
+pub struct TimeRanges {
     times: Span,
     claims: Span,
 }
 
-impl Reach {
-    pub const EMPTY: Reach = Reach { times: Span::EMPTY, claims: Span::EMPTY };
+impl TimeRanges {
+    pub const EMPTY: TimeRanges = TimeRanges { times: Span::EMPTY, claims: Span::EMPTY };
 
-    pub fn of(extent: &Extent) -> Reach {
-        Reach { times: extent.times, claims: extent.claims }
+    pub fn of(extent: &Extent) -> TimeRanges {
+        TimeRanges { times: extent.times, claims: extent.claims }
     }
 
-    pub fn union(self, other: Reach) -> Reach {
-        Reach { times: self.times.union(other.times), claims: self.claims.union(other.claims) }
+    pub fn union(self, other: TimeRanges) -> TimeRanges {
+        TimeRanges { times: self.times.union(other.times), claims: self.claims.union(other.claims) }
     }
 
     /// Two reaches that each cover some facts give a closer one.
-    pub fn intersection(self, other: Reach) -> Reach {
+    pub fn intersection(self, other: TimeRanges) -> TimeRanges {
         let common = |a: Span, b: Span| {
             if a.overlaps(b) { Span { min: a.min.max(b.min), max: a.max.min(b.max) } } else { Span::EMPTY }
         };
-        Reach { times: common(self.times, other.times), claims: common(self.claims, other.claims) }
+        TimeRanges { times: common(self.times, other.times), claims: common(self.claims, other.claims) }
     }
 
     pub fn overlaps(self, span: Span) -> bool {
@@ -65,28 +65,28 @@ impl Reach {
 }
 
 /// What the lookups of one batch use in turn.
-pub struct Shared<'a> {
+pub struct SearchContext<'a> {
     pub scanner: &'a mut Scanner,
     pub cache: &'a mut Cache,
-    /// By place in the batch, whether a suspect has been found.
+    /// By place in the batch, whether a candidate has been found.
     pub stored: &'a mut [bool],
 }
 
 pub struct Lookup<'a> {
     /// One sensor's, sorted; at least one.
-    suspects: &'a [Suspect],
+    candidates: &'a [Candidate],
     unfound: usize,
     allowance: Allowance,
 }
 
 impl<'a> Lookup<'a> {
-    /// None of the suspects has been found yet.
-    pub fn new(suspects: &'a [Suspect], allowance: Allowance) -> Lookup<'a> {
-        Lookup { suspects, unfound: suspects.len(), allowance }
+    /// None of the candidates has been found yet.
+    pub fn new(candidates: &'a [Candidate], allowance: Allowance) -> Lookup<'a> {
+        Lookup { candidates, unfound: candidates.len(), allowance }
     }
 
     pub fn sensor(&self) -> SensorId {
-        self.suspects[0].sensor
+        self.candidates[0].sensor
     }
 
     pub fn was_cut_short(&self) -> bool {
@@ -94,47 +94,49 @@ impl<'a> Lookup<'a> {
     }
 
     /// Whether facts of this reach are worth searching.
-    pub fn wants(&self, reach: Reach, stored: &[bool]) -> bool {
-        let has_unfound = |span| within(self.suspects, span).iter().any(|suspect| !stored[suspect.index as usize]);
+    pub fn wants(&self, reach: TimeRanges, stored: &[bool]) -> bool {
+        let has_unfound =
+            |span| within(self.candidates, span).iter().any(|candidate| !stored[candidate.index as usize]);
         self.unfound > 0 && self.allowance.0 > 0 && (has_unfound(reach.times) || has_unfound(reach.claims))
     }
 
     /// Returns a reach that covers the sensor's readings in the part.
-    pub fn search(&mut self, part: Part<'_>, shared: &mut Shared<'_>) -> io::Result<Reach> {
+    pub fn search(&mut self, part: Part<'_>, context: &mut SearchContext<'_>) -> io::Result<TimeRanges> {
         let whole = part.outline(|outline| outline.facts);
-        if !self.wants(Reach::of(&whole), shared.stored) {
-            return Ok(Reach::of(&whole));
+        if !self.wants(TimeRanges::of(&whole), context.stored) {
+            return Ok(TimeRanges::of(&whole));
         }
         let sensor = self.sensor();
         let segment = matches!(part, Part::Sealed(_)).then_some(whole);
-        let mut scan = Scan { lookup: self, cache: shared.cache, stored: shared.stored, segment, seen: Reach::EMPTY };
-        match shared.scanner.scan(part, sensor, &mut scan) {
+        let mut scan =
+            Scan { lookup: self, cache: context.cache, stored: context.stored, segment, seen: TimeRanges::EMPTY };
+        match context.scanner.scan(part, sensor, &mut scan) {
             Ok(()) => Ok(scan.seen),
             // A segment evicted just now holds nothing that is retained.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Reach::of(&whole)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(TimeRanges::of(&whole)),
             Err(error) => Err(error),
         }
     }
 
-    /// Marks the suspects that have this key.
+    /// Marks the candidates that have this key.
     fn mark(&mut self, key: Key, stored: &mut [bool]) {
-        let onwards = &self.suspects[self.suspects.partition_point(|suspect| suspect.key < key)..];
-        for suspect in onwards.iter().take_while(|suspect| suspect.key == key) {
-            // Equal suspects are marked together.
-            if stored[suspect.index as usize] {
+        let onwards = &self.candidates[self.candidates.partition_point(|candidate| candidate.key < key)..];
+        for candidate in onwards.iter().take_while(|candidate| candidate.key == key) {
+            // Equal candidates are marked together.
+            if stored[candidate.index as usize] {
                 return;
             }
-            stored[suspect.index as usize] = true;
+            stored[candidate.index as usize] = true;
             self.unfound -= 1;
         }
     }
 
     /// Marks those of `near` that are among the sorted keys. Returns whether that found any.
-    fn mark_sorted(&mut self, near: &[Suspect], keys: &[Key], stored: &mut [bool]) -> bool {
+    fn mark_sorted(&mut self, near: &[Candidate], keys: &[Key], stored: &mut [bool]) -> bool {
         let unfound_before = self.unfound;
         if near.len() < keys.len() {
-            for suspect in near.iter().filter(|suspect| keys.binary_search(&suspect.key).is_ok()) {
-                self.mark(suspect.key, stored);
+            for candidate in near.iter().filter(|candidate| keys.binary_search(&candidate.key).is_ok()) {
+                self.mark(candidate.key, stored);
             }
         } else {
             keys.iter().for_each(|key| self.mark(*key, stored));
@@ -143,21 +145,21 @@ impl<'a> Lookup<'a> {
     }
 
     /// For a column that held none of `near`.
-    fn spend(&mut self, near: &[Suspect], column: &Column) {
+    fn spend(&mut self, near: &[Candidate], column: &Column) {
         let by_length = (column.readings / Allowance::READINGS_PER_COST).clamp(1, Allowance::COLUMN_COST);
         let cost = if covers(column.gap, near) { Allowance::GAP_COST } else { by_length };
         self.allowance.0 = self.allowance.0.saturating_sub(cost);
     }
 }
 
-fn within(suspects: &[Suspect], span: Span) -> &[Suspect] {
-    let rest = &suspects[suspects.partition_point(|suspect| suspect.key.0 < span.min)..];
-    &rest[..rest.partition_point(|suspect| suspect.key.0 <= span.max)]
+fn within(candidates: &[Candidate], span: Span) -> &[Candidate] {
+    let rest = &candidates[candidates.partition_point(|candidate| candidate.key.0 < span.min)..];
+    &rest[..rest.partition_point(|candidate| candidate.key.0 <= span.max)]
 }
 
-/// Whether the span holds the times of all these sorted suspects.
-fn covers(span: Span, suspects: &[Suspect]) -> bool {
-    [suspects.first(), suspects.last()].into_iter().flatten().all(|suspect| span.contains(suspect.key.0))
+/// Whether the span holds the times of all these sorted candidates.
+fn covers(span: Span, candidates: &[Candidate]) -> bool {
+    [candidates.first(), candidates.last()].into_iter().flatten().all(|candidate| span.contains(candidate.key.0))
 }
 
 /// A lookup on its way through one part.
@@ -167,13 +169,13 @@ struct Scan<'a, 'b> {
     stored: &'a mut [bool],
     /// The extent of the whole part, if it is sealed.
     segment: Option<Extent>,
-    seen: Reach,
+    seen: TimeRanges,
 }
 
 impl<'b> Scan<'_, 'b> {
-    /// The suspects that a column with this extent may hold.
-    fn near(&self, extent: &Extent) -> &'b [Suspect] {
-        within(self.lookup.suspects, extent.times.union(extent.claims))
+    /// The candidates that a column with this extent may hold.
+    fn near(&self, extent: &Extent) -> &'b [Candidate] {
+        within(self.lookup.candidates, extent.times.union(extent.claims))
     }
 
     /// Returns whether the cache knew enough of the column to settle it.
@@ -182,8 +184,8 @@ impl<'b> Scan<'_, 'b> {
         let Some(column) = self.cache.get(extent.first) else { return false };
         let has_found = match &column.contents {
             Contents::Slice { span, keys } if covers(*span, near) => self.lookup.mark_sorted(near, keys, self.stored),
-            Contents::Filter(filter) if near.len() <= FILTERED_SUSPECTS_MAX => {
-                if near.iter().any(|suspect| filter.may_hold(Fingerprint::scattered(suspect.key))) {
+            Contents::Filter(filter) if near.len() <= FILTERED_CANDIDATES_MAX => {
+                if near.iter().any(|candidate| filter.may_hold(Fingerprint::scattered(candidate.key))) {
                     return false;
                 }
                 false
@@ -196,15 +198,15 @@ impl<'b> Scan<'_, 'b> {
         true
     }
 
-    fn search_decoded(&mut self, points: &[Reading]) {
-        let extent = Extent::of(points);
-        self.seen = self.seen.union(Reach::of(&extent));
+    fn search_decoded(&mut self, readings: &[Reading]) {
+        let extent = Extent::of(readings);
+        self.seen = self.seen.union(TimeRanges::of(&extent));
         let near = self.near(&extent);
-        let mut keys = Vec::from_iter(points.iter().map(stored_key));
+        let mut keys = Vec::from_iter(readings.iter().map(stored_key));
         keys.sort_unstable();
         let has_found = self.lookup.mark_sorted(near, &keys, self.stored);
         let contents = if has_found {
-            self.cache.slice(&keys, near.last().map_or(Time::MAX, |suspect| suspect.key.0))
+            self.cache.slice(&keys, near.last().map_or(Time::MAX, |candidate| candidate.key.0))
         } else {
             Contents::filter(&keys)
         };
@@ -225,18 +227,18 @@ impl Visitor<Reading> for Scan<'_, '_> {
         if self.segment == Some(*extent) {
             return true;
         }
-        self.seen = self.seen.union(Reach::of(extent));
-        if !self.lookup.wants(Reach::of(extent), self.stored) {
+        self.seen = self.seen.union(TimeRanges::of(extent));
+        if !self.lookup.wants(TimeRanges::of(extent), self.stored) {
             return false;
         }
         let is_settled = self.segment.is_some() && self.search_cached(extent);
         !is_settled
     }
 
-    fn visit(&mut self, points: &[Reading]) {
+    fn visit(&mut self, readings: &[Reading]) {
         match self.segment {
-            Some(_) => self.search_decoded(points),
-            None => points.iter().for_each(|reading| self.lookup.mark(stored_key(reading), self.stored)),
+            Some(_) => self.search_decoded(readings),
+            None => readings.iter().for_each(|reading| self.lookup.mark(stored_key(reading), self.stored)),
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::stream::Parts;
 const STEP_MAX: Duration = Duration::from_secs(2 * 86_400);
 
 #[derive(Debug)]
-pub(super) struct Ages {
+pub struct Ages {
     /// Where the stream stood when this process first opened it.
     found_up_to: Offset,
     /// The uptime at which ages were first asked for.

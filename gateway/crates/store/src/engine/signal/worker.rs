@@ -9,10 +9,10 @@ use millrace_derive::Moment;
 use millrace_model::catch_panic;
 use parking_lot::Mutex;
 
-use super::inlet::Submission;
-use super::runner::TICK;
-use super::shared::{Job, Shared};
-use super::signal::SignalStage;
+use super::stage::SignalStage;
+use crate::engine::inlet::Submission;
+use crate::engine::shared::{Job, Shared};
+use crate::engine::writer::TICK;
 
 /// How many batches each source has in the signal stage. Its other batches follow them there, to stay in order.
 type Detours = Arc<Mutex<HashMap<usize, usize>>>;
@@ -23,7 +23,7 @@ fn source_key(submission: &Submission) -> usize {
 
 /// Sends a batch to the signal thread or straight to the writer.
 #[derive(Clone)]
-pub(super) struct Router {
+pub struct Router {
     jobs: Sender<Job>,
     /// `None` asks the signal thread to end.
     waveforms: Sender<Option<Submission>>,
@@ -48,7 +48,7 @@ impl Router {
     }
 }
 
-pub(super) struct SignalWorker {
+pub struct SignalWorker {
     shared: Arc<Shared>,
     queue: Receiver<Option<Submission>>,
     jobs: Sender<Job>,

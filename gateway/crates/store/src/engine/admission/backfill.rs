@@ -8,9 +8,9 @@ use std::time::Duration;
 use millrace_model::codec::Put;
 use millrace_model::{Batch, NewReading, Offset, Time};
 
-use super::budget::{Budget, Need};
-use super::inlet::StoreError;
-use super::signal::Wave;
+use crate::engine::inlet::StoreError;
+use crate::engine::maintenance::{Budget, SpaceNeeded};
+use crate::engine::signal::Wave;
 use crate::stream::Outline;
 use crate::stream::files::Name;
 use crate::tables::{SharedState, State};
@@ -24,8 +24,8 @@ const BLOCK_BYTES: u64 = 256;
 
 /// What a batch would add to the store.
 #[derive(Debug)]
-pub(super) struct Backfill {
-    need: Need,
+pub struct Backfill {
+    need: SpaceNeeded,
     hour_rows: u64,
     oldest: Time,
 }
@@ -36,7 +36,7 @@ impl Backfill {
         if !batch.is_backfill || batch.evict {
             return None;
         }
-        let mut backfill = Backfill { need: Need::default(), hour_rows: 0, oldest: Time::MAX };
+        let mut backfill = Backfill { need: SpaceNeeded::default(), hour_rows: 0, oldest: Time::MAX };
         let mut hour_by_label = vec![None; batch.labels().count()];
         let mut previous = Time(0);
         let mut encoded = Vec::new();
@@ -67,7 +67,7 @@ impl Backfill {
         mut self,
         shared_state: &SharedState,
         budget: &Budget,
-        waiting: Need,
+        waiting: SpaceNeeded,
         now: Time,
     ) -> Result<(), StoreError> {
         self.need.frame_bytes += waiting.frame_bytes;

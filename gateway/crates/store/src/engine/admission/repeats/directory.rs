@@ -10,7 +10,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use millrace_model::{Offset, SensorId, Span};
 
-use super::lookup::{Lookup, Reach, Shared};
+use super::lookup::{Lookup, SearchContext, TimeRanges};
 use crate::stream::{Part, Segment};
 
 const CHILDREN: usize = 8;
@@ -38,28 +38,28 @@ pub struct Directory {
     /// The number of the first of them. A segment keeps its number while older ones are evicted.
     first_number: usize,
     /// Each covers all the sensor's readings under a node whose segments are all sealed. It may be wider.
-    reaches: HashMap<(Node, SensorId), Reach>,
+    reaches: HashMap<(Node, SensorId), TimeRanges>,
 }
 
 impl Directory {
     pub fn bytes(&self) -> usize {
-        self.reaches.capacity() * size_of::<((Node, SensorId), Reach)>()
+        self.reaches.capacity() * size_of::<((Node, SensorId), TimeRanges)>()
     }
 
-    /// Takes each lookup through the segments that it may want, newest first. `span` holds all the suspects' times.
+    /// Takes each lookup through the segments that it may want, newest first. `span` holds all the candidates' times.
     pub fn search(
         &mut self,
         segments: &[Arc<Segment>],
         span: Span,
         lookups: &mut [Lookup<'_>],
-        shared: &mut Shared<'_>,
+        context: &mut SearchContext<'_>,
     ) -> io::Result<()> {
         self.follow(segments);
         let mut root = Node { first: 0, width: 1 };
         while root.width < self.first_number + segments.len() {
             root.width *= CHILDREN;
         }
-        let mut walk = Walk { directory: self, segments, span, shared };
+        let mut walk = Walk { directory: self, segments, span, context };
         walk.search(root, &mut Vec::from_iter(lookups)).map(drop)
     }
 
@@ -76,7 +76,7 @@ impl Directory {
         self.ends.extend(joined.map(|segment| segment.outline.last));
     }
 
-    fn remember(&mut self, node: Node, sensor: SensorId, reach: Reach) {
+    fn remember(&mut self, node: Node, sensor: SensorId, reach: TimeRanges) {
         // The narrowest nodes are the most numerous, and the quickest to go through again.
         let mut width = CHILDREN;
         if self.reaches.len() >= ENTRIES_MAX {
@@ -93,7 +93,7 @@ struct Walk<'a, 'b> {
     directory: &'a mut Directory,
     segments: &'a [Arc<Segment>],
     span: Span,
-    shared: &'a mut Shared<'b>,
+    context: &'a mut SearchContext<'b>,
 }
 
 impl<'a> Walk<'a, '_> {
@@ -103,14 +103,15 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// Returns for each lookup a reach that covers its sensor's readings under the node.
-    fn search(&mut self, node: Node, lookups: &mut [&mut Lookup<'_>]) -> io::Result<Vec<Reach>> {
+    fn search(&mut self, node: Node, lookups: &mut [&mut Lookup<'_>]) -> io::Result<Vec<TimeRanges>> {
         let segments = self.segments_under(node);
-        let of_all = segments.iter().fold(Reach::EMPTY, |all, segment| all.union(Reach::of(&segment.outline.facts)));
+        let of_all =
+            segments.iter().fold(TimeRanges::EMPTY, |all, segment| all.union(TimeRanges::of(&segment.outline.facts)));
         if !of_all.overlaps(self.span) {
             return Ok(vec![of_all; lookups.len()]);
         }
         if node.width == 1 {
-            return lookups.iter_mut().map(|lookup| lookup.search(Part::Sealed(&segments[0]), self.shared)).collect();
+            return lookups.iter_mut().map(|lookup| lookup.search(Part::Sealed(&segments[0]), self.context)).collect();
         }
 
         let mut reaches = Vec::with_capacity(lookups.len());
@@ -119,7 +120,7 @@ impl<'a> Walk<'a, '_> {
         for (place, lookup) in lookups.iter_mut().enumerate() {
             let reach = self.directory.reaches.get(&(node, lookup.sensor())).copied().unwrap_or(of_all);
             reaches.push(reach);
-            if lookup.wants(reach, self.shared.stored) {
+            if lookup.wants(reach, self.context.stored) {
                 descending.push(&mut **lookup);
                 places.push(place);
             }
@@ -127,7 +128,7 @@ impl<'a> Walk<'a, '_> {
         if descending.is_empty() {
             return Ok(reaches);
         }
-        let mut found = vec![Reach::EMPTY; descending.len()];
+        let mut found = vec![TimeRanges::EMPTY; descending.len()];
         for child in node.children_newest_first() {
             for (reach, of_child) in found.iter_mut().zip(self.search(child, &mut descending)?) {
                 *reach = reach.union(of_child);

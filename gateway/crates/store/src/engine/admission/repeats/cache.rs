@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use millrace_model::{Offset, Span, Time};
 
 use super::Key;
-use super::sieve::{Fingerprint, Sieve};
+use super::bloom::{BloomFilter, Fingerprint};
 
 const BYTES_MAX: usize = 8 << 20;
 /// Slices are cut so that one of every sensor takes this many keys in all.
@@ -19,12 +19,12 @@ pub enum Contents {
     /// their neighbours next.
     Slice { span: Span, keys: Vec<Key> },
     /// Over all its keys. A clock that goes over the same times again asks for keys that are not there.
-    Filter(Sieve),
+    Filter(BloomFilter),
 }
 
 impl Contents {
     pub fn filter(keys: &[Key]) -> Contents {
-        let mut filter = Sieve::new(0, keys.len() as u64);
+        let mut filter = BloomFilter::new(0, keys.len() as u64);
         keys.iter().for_each(|key| filter.add(Fingerprint::scattered(*key)));
         Contents::Filter(filter)
     }

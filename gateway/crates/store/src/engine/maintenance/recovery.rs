@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use millrace_model::{Gap, Offset, Span, StreamId, Time};
 
-use super::maintenance::{Maintenance, closed};
+use super::{Maintenance, closed};
 use crate::disk::{FolderError, Unreadable, Volume};
 use crate::stream::files::{IDENTITY, IdentityError, Name, new_stream_id, read_identity, upgrade_identity};
 use crate::stream::{Cursors, PinnedFile, Ring, Scanner, Survey};
@@ -50,7 +50,7 @@ impl From<IdentityError> for OpenError {
 }
 
 /// A folder's files and base, as found. Reading them writes nothing.
-pub(super) struct Found {
+pub struct FolderContents {
     pub files: Vec<String>,
     pub names: Vec<Name>,
     pub stream_id: Option<StreamId>,
@@ -59,8 +59,8 @@ pub(super) struct Found {
     pub survey: Survey,
 }
 
-impl Found {
-    pub fn read(volume: &Volume, max_future: Duration, up_to: Offset) -> Result<Found, OpenError> {
+impl FolderContents {
+    pub fn read(volume: &Volume, max_future: Duration, up_to: Offset) -> Result<FolderContents, OpenError> {
         let files = volume.survey()?;
         let names: Vec<Name> = files.iter().filter_map(|name| Name::parse(name)).collect();
         let stream_id = read_identity(volume, &names)?;
@@ -78,13 +78,13 @@ impl Found {
             Base { archives: archives.copied().collect(), ..Base::empty(max_future) }
         });
         let survey = Survey::take(volume, &files, base.tables.offset, up_to)?;
-        Ok(Found { files, names, stream_id, base, base_is_damaged, survey })
+        Ok(FolderContents { files, names, stream_id, base, base_is_damaged, survey })
     }
 }
 
 impl Maintenance {
     /// Whether a recovery is worth trying. It is cheap to ask, unlike a recovery that fails halfway.
-    pub(super) fn probe(&self) -> io::Result<()> {
+    pub fn probe(&self) -> io::Result<()> {
         if !self.tables_are_usable() || self.shared_state.tables_damaged().load(Relaxed) {
             // Even without a write, it may get the store open for reading.
             return Ok(());
@@ -123,8 +123,8 @@ impl Maintenance {
     fn open(&self, access: Access, up_to: Offset, progress: Progress<'_>) -> Result<(), OpenError> {
         let (shared_state, budget) = self.shared();
         let volume = &shared_state.volume;
-        let Found { names, stream_id, base, base_is_damaged, mut survey, .. } =
-            Found::read(volume, budget.limits.max_future, up_to)?;
+        let FolderContents { names, stream_id, base, base_is_damaged, mut survey, .. } =
+            FolderContents::read(volume, budget.limits.max_future, up_to)?;
         let stream_id = match stream_id {
             Some(id) => id,
             None if access == Access::ReadOnly && names.is_empty() => return Err(closed().into()),
@@ -135,7 +135,7 @@ impl Maintenance {
             // One that is only unreadable stays, and serves again if it reads before eviction writes the next.
             let base_name = Name::Base.to_string();
             if base_is_damaged && !volume.is_given_up(&base_name) {
-                volume.set_aside(&base_name)?;
+                volume.quarantine(&base_name)?;
             }
         }
         let earlier = shared_state.read().map(|state| (state.file.clone(), state.stream_id, state.cursors.clone()));
@@ -232,18 +232,18 @@ impl Maintenance {
         home.remove(TableFile::NAME)?;
         self.shared_state.tables_damaged().store(false, Relaxed);
         let (file, _) = TableFile::open(&home, stream_id, max_future)?;
-        let lost_history = Gap::new(1, base.tables.offset, Span { min: Time::MIN, ..retention.times });
+        let lost_rollups = Gap::new(1, base.tables.offset, Span { min: Time::MIN, ..retention.times });
         let archive_bytes: u64 = base.archives.iter().map(|name| volume.allocated_bytes(&name.to_string())).sum();
         if access == Access::ReadOnly && archive_bytes > ARCHIVE_BYTES_IN_MEMORY_MAX {
             base.archives.clear();
-            lost_history.add_to(&mut base.tables.gaps);
+            lost_rollups.add_to(&mut base.tables.gaps);
         }
         for &name in &base.archives {
             match Base::read_archive(volume, name)? {
                 Ok(history) => file.write(&history, &base.cutoff)?,
                 Err(_) => {
                     tracing::error!(file = %name, "an archive is damaged or missing: its history cannot be rebuilt");
-                    lost_history.add_to(&mut base.tables.gaps);
+                    lost_rollups.add_to(&mut base.tables.gaps);
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! The readings admitted since the last commit, which are in no head yet.
 //!
-//! Nearly all are never asked for, so they are only listed. They enter the sieve when one of them may be asked for,
+//! Nearly all are never asked for, so they are only listed. They enter the Bloom filter when one of them may be asked for,
 //! and are indexed once searching the list has cost more than hashing it would.
 
 use std::hash::BuildHasher;
@@ -9,7 +9,7 @@ use foldhash::fast::RandomState;
 use millrace_model::{SensorId, SensorMap, Time};
 
 use super::Key;
-use super::sieve::{Fingerprint, Sieve};
+use super::bloom::{BloomFilter, Fingerprint};
 
 const LINEAR_SEARCHES_MAX: u32 = 32;
 /// Room for this many is kept from one commit to the next.
@@ -20,10 +20,10 @@ type SensorKey = (SensorId, Key);
 #[derive(Debug, Default)]
 pub struct Uncommitted {
     readings: Vec<SensorKey>,
-    /// How many of them are in the sieve. Adding many at once lets the cache misses overlap.
-    sieved: usize,
+    /// How many of them are in the Bloom filter. Adding many at once lets the cache misses overlap.
+    filtered: usize,
     /// By sensor, the latest time among those that are not. Only a reading at or before it can repeat one.
-    unsieved_up_to: SensorMap<Time>,
+    unfiltered_up_to: SensorMap<Time>,
     searches: u32,
     index: Index,
 }
@@ -32,16 +32,16 @@ impl Uncommitted {
     #[inline]
     pub fn push(&mut self, sensor: SensorId, key: Key) {
         self.readings.push((sensor, key));
-        let up_to = self.unsieved_up_to.get_or_insert_with(sensor.index(), || Time::MIN);
+        let up_to = self.unfiltered_up_to.get_or_insert_with(sensor.index(), || Time::MIN);
         *up_to = key.0.max(*up_to);
     }
 
     #[inline]
-    pub fn contains(&mut self, sensor: SensorId, key: Key, sieve: &mut Sieve) -> bool {
-        if self.unsieved_up_to.get(sensor.index()).is_some_and(|up_to| key.0 <= *up_to) {
-            self.fill(sieve);
+    pub fn contains(&mut self, sensor: SensorId, key: Key, filter: &mut BloomFilter) -> bool {
+        if self.unfiltered_up_to.get(sensor.index()).is_some_and(|up_to| key.0 <= *up_to) {
+            self.fill(filter);
         }
-        if self.sieved == 0 || !sieve.may_hold(Fingerprint::of(sensor, key)) {
+        if self.filtered == 0 || !filter.may_hold(Fingerprint::of(sensor, key)) {
             return false;
         }
         self.searches = self.searches.saturating_add(1);
@@ -52,28 +52,28 @@ impl Uncommitted {
         self.index.contains(&self.readings, (sensor, key))
     }
 
-    /// After a commit, the sieve alone remembers them.
-    pub fn drain_into(&mut self, sieve: &mut Sieve) {
-        self.fill(sieve);
+    /// After a commit, the Bloom filter alone remembers them.
+    pub fn drain_into(&mut self, filter: &mut BloomFilter) {
+        self.fill(filter);
         self.readings.clear();
         self.readings.shrink_to(KEPT_CAPACITY);
-        self.sieved = 0;
+        self.filtered = 0;
         self.searches = 0;
         self.index.clear();
     }
 
     pub fn forget(&mut self, sensor: SensorId) {
-        self.unsieved_up_to.remove(sensor.index());
+        self.unfiltered_up_to.remove(sensor.index());
     }
 
-    fn fill(&mut self, sieve: &mut Sieve) {
-        for &(sensor, key) in &self.readings[self.sieved..] {
-            sieve.add(Fingerprint::of(sensor, key));
-            if let Some(up_to) = self.unsieved_up_to.get_mut(sensor.index()) {
+    fn fill(&mut self, filter: &mut BloomFilter) {
+        for &(sensor, key) in &self.readings[self.filtered..] {
+            filter.add(Fingerprint::of(sensor, key));
+            if let Some(up_to) = self.unfiltered_up_to.get_mut(sensor.index()) {
                 *up_to = Time::MIN;
             }
         }
-        self.sieved = self.readings.len();
+        self.filtered = self.readings.len();
     }
 }
 

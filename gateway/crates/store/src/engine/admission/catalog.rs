@@ -12,7 +12,7 @@ use millrace_derive::Settings;
 use millrace_memory::{Exhausted, Memory, Purpose, Reservation};
 use millrace_model::{Meta, Offset, SensorId, SensorInfo, SensorMap, Span, Time, quote};
 
-use super::settings::Limits;
+use crate::engine::settings::Limits;
 use crate::tables::{Coverage, Tables};
 
 /// What a sensor takes besides its name, unit and tags: its rows and index entries here, in the tables and in the
@@ -36,7 +36,7 @@ pub enum NoRoom {
 }
 
 #[derive(Debug)]
-pub struct Known {
+pub struct CatalogEntry {
     pub info: Arc<SensorInfo>,
     pub live: bool,
     /// Whether it has readings, and a deletion keeps them all out of `latest`.
@@ -51,9 +51,9 @@ pub struct Known {
     pub claims: Span,
 }
 
-impl Known {
-    fn new(info: Arc<SensorInfo>) -> Known {
-        Known {
+impl CatalogEntry {
+    fn new(info: Arc<SensorInfo>) -> CatalogEntry {
+        CatalogEntry {
             info,
             live: false,
             hidden: false,
@@ -70,30 +70,30 @@ impl Known {
         self.times.may_hold(given) || self.claims.contains(given)
     }
 
-    fn weight(&self) -> Weight {
-        Weight { sensors: 1, stored_bytes: self.info.stored_bytes(), memory_bytes: self.memory_bytes as usize }
+    fn footprint(&self) -> Footprint {
+        Footprint { sensors: 1, stored_bytes: self.info.stored_bytes(), memory_bytes: self.memory_bytes as usize }
     }
 }
 
 /// What some sensors take.
 #[derive(Clone, Copy, Debug, Default)]
-struct Weight {
+struct Footprint {
     sensors: usize,
     stored_bytes: u64,
     memory_bytes: usize,
 }
 
-impl Weight {
-    fn plus(self, other: Weight) -> Weight {
-        Weight {
+impl Footprint {
+    fn plus(self, other: Footprint) -> Footprint {
+        Footprint {
             sensors: self.sensors + other.sensors,
             stored_bytes: self.stored_bytes + other.stored_bytes,
             memory_bytes: self.memory_bytes + other.memory_bytes,
         }
     }
 
-    fn minus(self, other: Weight) -> Weight {
-        Weight {
+    fn minus(self, other: Footprint) -> Footprint {
+        Footprint {
             sensors: self.sensors - other.sensors,
             stored_bytes: self.stored_bytes - other.stored_bytes,
             memory_bytes: self.memory_bytes - other.memory_bytes,
@@ -110,53 +110,53 @@ pub struct Layers {
 }
 
 #[derive(Debug)]
-pub struct Roster {
+pub struct Catalog {
     ids: HashMap<Arc<str>, SensorId>,
-    pub sensors: SensorMap<Known>,
+    pub sensors: SensorMap<CatalogEntry>,
     pub settings: Arc<Settings>,
     /// In the order of their deletion.
     deleted: BTreeSet<(Offset, SensorId)>,
-    live: Weight,
+    live: Footprint,
     /// Of the live and the deleted together.
-    all: Weight,
+    all: Footprint,
     sensors_max: usize,
     bytes_max: u64,
     reservation: Reservation,
 }
 
-impl Roster {
-    pub fn new(tables: &Tables, settings: Arc<Settings>, limits: &Limits, memory: &Memory) -> Roster {
-        let mut roster = Roster {
+impl Catalog {
+    pub fn new(tables: &Tables, settings: Arc<Settings>, limits: &Limits, memory: &Memory) -> Catalog {
+        let mut catalog = Catalog {
             ids: tables.names.iter().map(|(name, id)| (name.clone(), *id)).collect(),
             sensors: SensorMap::default(),
             settings,
             deleted: BTreeSet::new(),
-            live: Weight::default(),
-            all: Weight::default(),
+            live: Footprint::default(),
+            all: Footprint::default(),
             sensors_max: limits.sensors_max,
             bytes_max: limits.catalog_bytes_max,
             reservation: memory.charge(Purpose::Sensors, 0),
         };
         for row in tables.sensors.iter() {
-            let known = Known {
+            let known = CatalogEntry {
                 live: row.is_live(),
                 hidden: row.last_seen.is_some() && row.latest().is_none(),
-                memory_bytes: roster.memory_bytes(&row.info) as u32,
+                memory_bytes: catalog.memory_bytes(&row.info) as u32,
                 deleted_at: row.deleted_at(),
                 times: row.times,
                 claims: row.claims,
-                ..Known::new(row.info.clone())
+                ..CatalogEntry::new(row.info.clone())
             };
-            roster.all = roster.all.plus(known.weight());
+            catalog.all = catalog.all.plus(known.footprint());
             if known.live {
-                roster.live = roster.live.plus(known.weight());
+                catalog.live = catalog.live.plus(known.footprint());
             } else {
-                roster.deleted.insert((known.deleted_at, row.info.id));
+                catalog.deleted.insert((known.deleted_at, row.info.id));
             }
-            roster.sensors.insert(row.info.id.index(), known);
+            catalog.sensors.insert(row.info.id.index(), known);
         }
-        roster.reservation.resize(reserved_for(roster.all));
-        roster
+        catalog.reservation.resize(reserved_for(catalog.all));
+        catalog
     }
 
     #[inline]
@@ -164,7 +164,7 @@ impl Roster {
         self.ids.get(name).copied()
     }
 
-    pub fn live(&self, id: Option<SensorId>) -> Option<&Known> {
+    pub fn live(&self, id: Option<SensorId>) -> Option<&CatalogEntry> {
         id.map(|id| &self.sensors[id.index()]).filter(|known| known.live)
     }
 
@@ -199,23 +199,24 @@ impl Roster {
         if earlier_live.is_some_and(|known| known.info == info) {
             return Ok((id, None));
         }
-        let weight = Weight { sensors: 1, stored_bytes: info.stored_bytes(), memory_bytes: self.memory_bytes(&info) };
-        let live = self.live.plus(weight).minus(earlier_live.map(Known::weight).unwrap_or_default());
-        let all = self.all.plus(weight).minus(earlier.map(Known::weight).unwrap_or_default());
+        let footprint =
+            Footprint { sensors: 1, stored_bytes: info.stored_bytes(), memory_bytes: self.memory_bytes(&info) };
+        let live = self.live.plus(footprint).minus(earlier_live.map(CatalogEntry::footprint).unwrap_or_default());
+        let all = self.all.plus(footprint).minus(earlier.map(CatalogEntry::footprint).unwrap_or_default());
         self.take_room(&info, live, all)?;
 
         self.ids.insert(info.name.clone(), id);
-        let known = self.sensors.get_or_insert_with(id.index(), || Known::new(info.clone()));
+        let known = self.sensors.get_or_insert_with(id.index(), || CatalogEntry::new(info.clone()));
         self.deleted.remove(&(known.deleted_at, id));
         known.info = info.clone();
         known.live = true;
-        known.memory_bytes = weight.memory_bytes as u32;
+        known.memory_bytes = footprint.memory_bytes as u32;
         Ok((id, Some(info)))
     }
 
     fn row_for(&self, id: SensorId, name: &str, layers: Layers) -> Arc<SensorInfo> {
         let name = self.sensors.get(id.index()).map_or_else(|| Arc::from(name), |known| known.info.name.clone());
-        let meta = Arc::new(effective(&self.settings, &name, &layers));
+        let meta = Arc::new(effective_meta(&self.settings, &name, &layers));
         let Layers { declared, reported, feature } = layers;
         let info = Arc::new(SensorInfo { id, name, meta, declared, reported, feature });
         info.sharing_layers(self.predecessor(id))
@@ -230,7 +231,7 @@ impl Roster {
     }
 
     /// Moves to these totals for the sake of `sensor`. What does not grow is allowed even beyond a limit.
-    fn take_room(&mut self, sensor: &SensorInfo, live: Weight, all: Weight) -> Result<(), NoRoom> {
+    fn take_room(&mut self, sensor: &SensorInfo, live: Footprint, all: Footprint) -> Result<(), NoRoom> {
         let name = || sensor.name.clone();
         if live.sensors > self.live.sensors.max(self.sensors_max) {
             return Err(NoRoom::SensorsMax { name: name(), sensors_max: self.sensors_max });
@@ -268,7 +269,7 @@ impl Roster {
         known.hidden = !known.times.span.is_empty();
         known.deleted_at = offset;
         known.hint_hash = 0;
-        self.live = self.live.minus(known.weight());
+        self.live = self.live.minus(known.footprint());
         self.deleted.insert((offset, id));
     }
 
@@ -280,18 +281,18 @@ impl Roster {
         if self.find(&known.info.name) == Some(id) {
             self.ids.remove(&known.info.name);
         }
-        self.all = self.all.minus(known.weight());
+        self.all = self.all.minus(known.footprint());
         self.reservation.resize(reserved_for(self.all));
         known.info.name.clone()
     }
 }
 
-fn reserved_for(sensors: Weight) -> usize {
+fn reserved_for(sensors: Footprint) -> usize {
     sensors.memory_bytes.next_multiple_of(RESERVATION_STEP_BYTES)
 }
 
 /// Config beats `PUT`, which beats the payload.
-pub fn effective(settings: &Settings, name: &str, layers: &Layers) -> Meta {
+pub fn effective_meta(settings: &Settings, name: &str, layers: &Layers) -> Meta {
     let mut meta = layers.reported.as_deref().cloned().unwrap_or_default();
     layers.declared.iter().for_each(|declared| meta.overlay(declared));
     let mut configured = settings.meta(name);

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::budget::Need;
-use super::settings::StoreSettings;
 use crate::disk::PAGE_BYTES;
+use crate::engine::maintenance::SpaceNeeded;
+use crate::engine::settings::StoreSettings;
 
 /// A commit stops gathering at any of these, which bounds its memory and an alert's wait.
 const FRAME_BYTES_MAX: u64 = 192 << 10;
@@ -14,8 +14,8 @@ const SMALL_SYNCS_BURST: f64 = 5000.0;
 
 /// What has gathered since the last commit.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Gathered {
-    pub need: Need,
+pub struct Gathered {
+    pub need: SpaceNeeded,
     pub has_events: bool,
     pub has_alert: bool,
     pub waiters: usize,
@@ -57,7 +57,7 @@ impl Allowance {
 }
 
 /// All its times are uptimes.
-pub(super) struct Pacing {
+pub struct Pacing {
     sync_interval: Duration,
     allowance: Allowance,
     /// Whether a sender waits for the next commit.

@@ -1,31 +1,31 @@
 //! Finding the readings that are already stored, at a cost that does not grow with history.
 //!
-//! A reading at a time that its sensor cannot have had is new, and never comes here. The rest are suspects, and a
-//! batch's suspects are looked up together, newest part first, so that no column is decoded twice for them.
+//! A reading at a time that its sensor cannot have had is new, and never comes here. The rest are candidates, and a
+//! batch's candidates are looked up together, newest part first, so that no column is decoded twice for them.
 //!
 //! | Where | How | Exact |
 //! |---|---|---|
-//! | Not yet committed | `uncommitted`, behind the active log's `sieve` | always |
-//! | The active log and the one before | each one's `sieve`, then its columns | always |
+//! | Not yet committed | `uncommitted`, behind the active log's `filter` | always |
+//! | The active log and the one before | each one's `filter`, then its columns | always |
 //! | Older segments | `directory` finds the columns that span the time; `lookup` searches them | within an allowance |
 //!
 //! A clock that runs forward puts each time in one or two columns. Only one that goes over the same times again and
 //! again (frozen, cycling, restarting, random) can use up the allowance, and an older repeat is then stored again.
 
+mod bloom;
 mod cache;
 mod directory;
 mod lookup;
-mod sieve;
 mod uncommitted;
 
 use std::io;
 
+use bloom::{BloomFilter, Fingerprint};
 use cache::Cache;
 use directory::Directory;
-use lookup::{Allowance, Lookup, Shared};
+use lookup::{Allowance, Lookup, SearchContext};
 use millrace_memory::{Purpose, Reservation};
 use millrace_model::{NewReading, Offset, Reading, SensorId, Span, Time};
-use sieve::{Fingerprint, Sieve};
 use uncommitted::Uncommitted;
 
 use crate::stream::{Part, Parts, Scanner};
@@ -46,14 +46,14 @@ fn stored_key(reading: &Reading) -> Key {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Suspect {
+pub struct Candidate {
     pub sensor: SensorId,
     pub key: Key,
     /// Its place in the batch.
     pub index: u32,
 }
 
-impl Suspect {
+impl Candidate {
     /// How many to look up at once, which bounds the memory that a large batch takes here.
     pub const GROUP_MAX: usize = 128 << 10;
 }
@@ -66,8 +66,8 @@ pub struct Repeats {
     /// For the cache and the directory.
     reservation: Reservation,
     /// Of the active log, and of the one before it.
-    sieves: [Sieve; 2],
-    sieve_readings: u64,
+    filters: [BloomFilter; 2],
+    filter_readings: u64,
     uncommitted: Uncommitted,
 }
 
@@ -79,16 +79,16 @@ impl Repeats {
             cache: Cache::default(),
             directory: Directory::default(),
             reservation: shared_state.memory.charge(Purpose::Sensors, 0),
-            sieves: [Sieve::new(after, readings), Sieve::new(after, 0)],
-            sieve_readings: readings,
+            filters: [BloomFilter::new(after, readings), BloomFilter::new(after, 0)],
+            filter_readings: readings,
             uncommitted: Uncommitted::default(),
         }
     }
 
     /// A new log begins after this offset.
     pub fn rotated(&mut self, after: Offset) {
-        self.sieves[1] = Sieve::new(after, self.sieve_readings);
-        self.sieves.swap(0, 1);
+        self.filters[1] = BloomFilter::new(after, self.filter_readings);
+        self.filters.swap(0, 1);
     }
 
     #[inline]
@@ -98,11 +98,11 @@ impl Repeats {
 
     #[inline]
     pub fn is_uncommitted(&mut self, sensor: SensorId, key: Key) -> bool {
-        self.uncommitted.contains(sensor, key, &mut self.sieves[0])
+        self.uncommitted.contains(sensor, key, &mut self.filters[0])
     }
 
     pub fn committed(&mut self) {
-        self.uncommitted.drain_into(&mut self.sieves[0]);
+        self.uncommitted.drain_into(&mut self.filters[0]);
     }
 
     /// Drops what it holds for a sensor that has been purged.
@@ -110,18 +110,18 @@ impl Repeats {
         self.uncommitted.forget(sensor);
     }
 
-    /// Sets `stored[suspect.index]` for each suspect that the retained stream holds. `sensors` is how many there are.
+    /// Sets `stored[candidate.index]` for each candidate that the retained stream holds. `sensors` is how many there are.
     ///
     /// Returns a sensor whose allowance ran out, if there is one. After an error it can be used again.
     pub fn find(
         &mut self,
         parts: &Parts,
         sensors: usize,
-        suspects: &mut Vec<Suspect>,
+        candidates: &mut Vec<Candidate>,
         stored: &mut [bool],
     ) -> io::Result<Option<SensorId>> {
         self.cache.share_among(sensors);
-        let outcome = self.search(parts, suspects, stored);
+        let outcome = self.search(parts, candidates, stored);
         self.scanner.rest();
         self.reservation.resize(self.cache.bytes() + self.directory.bytes());
         outcome
@@ -130,50 +130,51 @@ impl Repeats {
     fn search(
         &mut self,
         parts: &Parts,
-        suspects: &mut Vec<Suspect>,
+        candidates: &mut Vec<Candidate>,
         stored: &mut [bool],
     ) -> io::Result<Option<SensorId>> {
-        let span = suspects.iter().fold(Span::EMPTY, |span, suspect| span.union(Span::at(suspect.key.0)));
-        let mut shared = Shared { scanner: &mut self.scanner, cache: &mut self.cache, stored };
-        let mut unsieved = &parts.segments[..];
+        let span = candidates.iter().fold(Span::EMPTY, |span, candidate| span.union(Span::at(candidate.key.0)));
+        let mut context = SearchContext { scanner: &mut self.scanner, cache: &mut self.cache, stored };
+        let mut unfiltered = &parts.segments[..];
         for part in parts.iter().rev() {
             let (after, facts) = part.outline(|outline| (outline.after, outline.facts));
-            let sieve = self.sieves.iter().find(|sieve| sieve.after == after);
-            match (part, sieve) {
+            let filter = self.filters.iter().find(|filter| filter.after == after);
+            match (part, filter) {
                 (Part::Sealed(_), None) => break,
-                (Part::Sealed(_), Some(_)) => unsieved = &unsieved[..unsieved.len() - 1],
+                (Part::Sealed(_), Some(_)) => unfiltered = &unfiltered[..unfiltered.len() - 1],
                 (Part::Head(_), _) => {}
             }
             if facts.may_hold_given(span) {
-                search_whole(part, sieve, suspects, &mut shared)?;
+                search_whole(part, filter, candidates, &mut context)?;
             }
         }
-        if !unsieved.iter().any(|segment| segment.outline.facts.may_hold_given(span)) {
+        if !unfiltered.iter().any(|segment| segment.outline.facts.may_hold_given(span)) {
             return Ok(None);
         }
 
-        suspects.retain(|suspect| !shared.stored[suspect.index as usize]);
-        suspects.sort_unstable();
-        let by_sensor = suspects.chunk_by(|a, b| a.sensor == b.sensor);
-        let mut lookups = Vec::from_iter(by_sensor.map(|own| Lookup::new(own, Allowance::for_suspects(own.len()))));
-        self.directory.search(unsieved, span, &mut lookups, &mut shared)?;
+        candidates.retain(|candidate| !context.stored[candidate.index as usize]);
+        candidates.sort_unstable();
+        let by_sensor = candidates.chunk_by(|a, b| a.sensor == b.sensor);
+        let mut lookups = Vec::from_iter(by_sensor.map(|own| Lookup::new(own, Allowance::for_candidates(own.len()))));
+        self.directory.search(unfiltered, span, &mut lookups, &mut context)?;
         Ok(lookups.iter().find(|lookup| lookup.was_cut_short()).map(Lookup::sensor))
     }
 }
 
-/// Searches one log's worth of readings, whatever that takes, for the suspects that its sieve lets through.
+/// Searches one log's worth of readings, whatever that takes, for the candidates that its Bloom filter lets through.
 fn search_whole(
     part: Part<'_>,
-    sieve: Option<&Sieve>,
-    suspects: &[Suspect],
-    shared: &mut Shared<'_>,
+    filter: Option<&BloomFilter>,
+    candidates: &[Candidate],
+    context: &mut SearchContext<'_>,
 ) -> io::Result<()> {
-    let passes = |suspect: &Suspect| sieve.is_none_or(|it| it.may_hold(Fingerprint::of(suspect.sensor, suspect.key)));
-    let open = suspects.iter().filter(|suspect| !shared.stored[suspect.index as usize]);
+    let passes =
+        |candidate: &Candidate| filter.is_none_or(|it| it.may_hold(Fingerprint::of(candidate.sensor, candidate.key)));
+    let open = candidates.iter().filter(|candidate| !context.stored[candidate.index as usize]);
     let mut passed = Vec::from_iter(open.copied().filter(passes));
     passed.sort_unstable();
     for own in passed.chunk_by(|a, b| a.sensor == b.sensor) {
-        Lookup::new(own, Allowance::UNLIMITED).search(part, shared)?;
+        Lookup::new(own, Allowance::UNLIMITED).search(part, context)?;
     }
     Ok(())
 }
