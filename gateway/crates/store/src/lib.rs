@@ -1,5 +1,9 @@
 //! The store: one stream of events on disk, and the tables that are folds of it.
 //!
+//! The stream is the truth. A batch is acknowledged only once it is on disk, together with all that it derives, and
+//! readers see nothing earlier. Tables can be thrown away and folded again. Protocols, payloads and SQL are left to other
+//! crates, which write through an [`engine::Inlet`] and read through a [`query::Reader`].
+//!
 //! | Module | Job | Stands on |
 //! |---|---|---|
 //! | [`disk`] | A flat folder of files, real or simulated | |

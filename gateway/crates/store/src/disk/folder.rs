@@ -1,4 +1,6 @@
 //! The real disk: a data folder, private to its user and held by one process at a time.
+//!
+//! Each method is one system call or a few. Retries, counting and the order of syncs are left to the volume.
 
 use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -34,7 +36,10 @@ impl Folder {
             let missing = absolute.ancestors().take_while(|folder| !folder.exists()).count();
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             // A new folder's own name must be durable, or everything in it can vanish with it.
-            absolute.ancestors().skip(1).take(missing).try_for_each(|parent| fs::File::open(parent)?.sync_all())
+            for parent in absolute.ancestors().skip(1).take(missing) {
+                fs::File::open(parent)?.sync_all()?;
+            }
+            Ok(())
         };
         create().map_err(|error| FolderError::Io(path.to_owned(), error))?;
         Folder::existing(path)

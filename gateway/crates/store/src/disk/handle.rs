@@ -1,4 +1,7 @@
 //! An open file of a volume. Its writes are metered, and its failed reads are errors that name it.
+//!
+//! [`Handle::read_at`] gives the file's own bytes or fails. Only [`Handle::read_or_zeros`] and [`Handle::salvage`] put
+//! zeros in the place of what is lost, for callers whose checksums then tell.
 
 use std::io::{self, ErrorKind};
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,7 +38,7 @@ impl Handle {
     }
 
     pub fn size(&self) -> io::Result<u64> {
-        match self.volume.reading(&self.name, 0..0, || self.file.size()) {
+        match self.volume.read_with_retries(&self.name, 0..0, || self.file.size()) {
             // No file but redb's has holes, so this covers all its bytes.
             Err(_) if self.volume.is_given_up(&self.name) => Ok(self.volume.allocated_bytes(&self.name)),
             size => size,
@@ -44,8 +47,8 @@ impl Handle {
 
     /// Fills `buffer` with the file's own bytes, or fails.
     pub fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let place = position..position.saturating_add(buffer.len() as u64);
-        self.volume.reading(&self.name, place, || self.file.read_at(position, buffer))
+        let range = position..position.saturating_add(buffer.len() as u64);
+        self.volume.read_with_retries(&self.name, range, || self.file.read_at(position, buffer))
     }
 
     /// Reads for a caller that checks checksums, and reports what fails them as damage.
@@ -64,6 +67,8 @@ impl Handle {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof || self.volume.is_given_up(&self.name) => {}
             Err(error) => return Err(error),
         }
+
+        // Page by page, so that one bad sector costs no more than its page.
         buffer.fill(0);
         let end = self.size()?.min(position.saturating_add(bytes));
         let mut unreadable_up_to = None;
@@ -104,6 +109,8 @@ impl Handle {
 
     /// Makes a [`Volume::create_temporary`] durable under its real name.
     pub fn publish(self) -> io::Result<()> {
+        debug_assert!(self.name.ends_with(Volume::TEMPORARY), "only a temporary file is published");
+        // The bytes first, or a crash could leave the name on a file that is not whole.
         self.sync()?;
         self.volume.rename(&self.name, self.name.trim_end_matches(Volume::TEMPORARY))?;
         self.volume.sync_folder()

@@ -2,13 +2,17 @@
 //!
 //! Nothing above this module touches the store's files any other way, so the simulated disk sees every write and sync.
 //! What the files hold is `stream`'s and `tables`' business.
+//!
+//! [`Disk`] and [`File`] are what a file system promises, and no more. The rest of the store uses them through a
+//! [`Volume`] and its [`Handle`]s, which count bytes and syncs, retry reads, and replace files atomically.
 
 mod folder;
 mod handle;
 mod overlay;
+mod pages;
 mod simulated;
 #[cfg(test)]
-pub mod sync_sites;
+pub(crate) mod sync_sites;
 mod unreadable;
 mod volume;
 mod wear;

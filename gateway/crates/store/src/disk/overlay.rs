@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::pages::pieces;
 use super::{Disk, File, Handle, PAGE_BYTES, Volume};
 
 /// The changed pages that one file may hold: 64 MiB.
@@ -92,24 +92,6 @@ impl Content {
         }
         Ok(page)
     }
-}
-
-/// The part of a read or write that lies in one page.
-struct Piece {
-    page: u64,
-    in_page: Range<usize>,
-    in_buffer: Range<usize>,
-}
-
-fn pieces(position: u64, bytes: usize) -> impl Iterator<Item = Piece> {
-    let end = position + bytes as u64;
-    (position / PAGE_BYTES..end.div_ceil(PAGE_BYTES)).map(move |page| {
-        let page_start = page * PAGE_BYTES;
-        let from = position.max(page_start);
-        let to = end.min(page_start + PAGE_BYTES);
-        let counted_from = |origin: u64| (from - origin) as usize..(to - origin) as usize;
-        Piece { page, in_page: counted_from(page_start), in_buffer: counted_from(position) }
-    })
 }
 
 #[derive(Clone, Debug)]

@@ -32,7 +32,7 @@ impl Unreadable {
 #[derive(Debug)]
 struct Failing {
     /// The bytes that failed first. Empty if the file could not be opened or measured.
-    place: Range<u64>,
+    range: Range<u64>,
     error: Unreadable,
     waited: Duration,
 }
@@ -42,18 +42,18 @@ struct Failing {
 pub(super) struct FailingFiles {
     files: BTreeMap<String, Failing>,
     /// Gives each file up at its first failure.
-    pub is_impatient: bool,
+    pub gives_up_at_once: bool,
 }
 
 impl FailingFiles {
     /// Notes a failure, and makes the error that names its file.
-    pub fn note(&mut self, name: &str, place: Range<u64>, cause: io::Error) -> io::Error {
+    pub fn note(&mut self, name: &str, range: Range<u64>, cause: io::Error) -> io::Error {
         let kind = cause.kind();
         let error = Unreadable { file: name.to_owned(), cause: cause.to_string() };
         // Wrong permissions are a person's doing, and waiting tells nothing about them.
-        if kind != ErrorKind::PermissionDenied || self.is_impatient {
-            let waited = if self.is_impatient { READ_PATIENCE } else { Duration::ZERO };
-            self.files.entry(name.to_owned()).or_insert_with(|| Failing { place, error: error.clone(), waited });
+        if kind != ErrorKind::PermissionDenied || self.gives_up_at_once {
+            let waited = if self.gives_up_at_once { READ_PATIENCE } else { Duration::ZERO };
+            self.files.entry(name.to_owned()).or_insert_with(|| Failing { range, error: error.clone(), waited });
         }
         io::Error::new(kind, error)
     }
@@ -70,8 +70,8 @@ impl FailingFiles {
         self.files.get(name).is_some_and(|file| file.waited >= READ_PATIENCE)
     }
 
-    pub fn places(&self) -> Vec<(String, Range<u64>)> {
-        self.files.iter().map(|(name, file)| (name.clone(), file.place.clone())).collect()
+    pub fn failed_ranges(&self) -> Vec<(String, Range<u64>)> {
+        self.files.iter().map(|(name, file)| (name.clone(), file.range.clone())).collect()
     }
 
     pub fn error(&self, name: &str) -> Option<io::Error> {
@@ -91,14 +91,14 @@ impl FailingFiles {
     }
 }
 
-/// Opens a file afresh and reads as much of `place` as it holds.
-pub(super) fn try_reading(disk: &dyn Disk, name: &str, place: Range<u64>) -> io::Result<()> {
+/// Opens a file afresh and reads as much of `range` as it holds.
+pub(super) fn try_reading(disk: &dyn Disk, name: &str, range: Range<u64>) -> io::Result<()> {
     let file = disk.open(name)?;
-    let bytes = place.end.min(file.size()?).saturating_sub(place.start);
+    let bytes = range.end.min(file.size()?).saturating_sub(range.start);
     if bytes == 0 {
         return Ok(());
     }
-    file.read_at(place.start, &mut vec![0; bytes as usize])
+    file.read_at(range.start, &mut vec![0; bytes as usize])
 }
 
 /// Stands in for a file that has been given up and does not even open: every page of it is unreadable.

@@ -1,4 +1,8 @@
 //! A disk with a meter on it, and the few ways of writing that the store uses.
+//!
+//! The meter knows each file's allocated bytes as of its last sync, so the budgets are checked without a system call.
+//! A file is either written in place and synced, or written under a temporary name and published whole. A file that is
+//! damaged or given up is quarantined: renamed to end in `.damaged`, and never deleted.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
@@ -34,7 +38,9 @@ pub struct Usage {
 impl Usage {
     pub fn of(files: &[(String, u64)]) -> Usage {
         let mut usage = Usage::default();
-        files.iter().for_each(|(name, bytes)| *usage.share(name) += bytes);
+        for (name, bytes) in files {
+            *usage.share(name) += bytes;
+        }
         usage
     }
 
@@ -150,8 +156,9 @@ impl Volume {
         Ok(Handle::created(file, name, self))
     }
 
+    /// A file that has been given up and does not open comes back as one whose every page is unreadable.
     pub fn open(&self, name: &str) -> io::Result<Handle> {
-        let file: Box<dyn File> = match self.reading(name, 0..0, || self.0.disk.open(name)) {
+        let file: Box<dyn File> = match self.read_with_retries(name, 0..0, || self.0.disk.open(name)) {
             Err(error) if error.kind() != ErrorKind::NotFound && self.is_given_up(name) => {
                 Box::new(Unopened { bytes: self.allocated_bytes(name) })
             }
@@ -170,14 +177,15 @@ impl Volume {
 
     /// The whole file, read as by [`Handle::read_or_zeros`]; `None` if there is no such file.
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
-        self.open_if_present(name)?.map(|file| file.read_or_zeros(0, file.size()?)).transpose()
+        let Some(file) = self.open_if_present(name)? else { return Ok(None) };
+        file.read_or_zeros(0, file.size()?).map(Some)
     }
 
-    /// Tries a read of `place` a few times. Its failure is noted, and comes back as [`super::Unreadable`].
-    pub(super) fn reading<T>(
+    /// Tries a read of `range` a few times. Its failure is noted, and comes back as [`super::Unreadable`].
+    pub(super) fn read_with_retries<T>(
         &self,
         name: &str,
-        place: Range<u64>,
+        range: Range<u64>,
         mut read: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
         let mut tries = 0;
@@ -191,7 +199,7 @@ impl Volume {
                 }
                 // An overlay passes on what the volume below it has tried and noted.
                 Err(error) if super::Unreadable::of(&error).is_some() => return Err(error),
-                Err(error) if tries == READ_TRIES => return Err(self.0.failing.lock().note(name, place, error)),
+                Err(error) if tries == READ_TRIES => return Err(self.0.failing.lock().note(name, range, error)),
                 Err(_) => {}
             }
         }
@@ -200,9 +208,9 @@ impl Volume {
     /// Reads again wherever a read has failed. A file that fails still has now waited longer by what `wait` says of
     /// its name, and is given up at [`super::READ_PATIENCE`].
     pub fn retry_unreadable(&self, wait: impl Fn(&str) -> Duration) {
-        let places = self.0.failing.lock().places();
-        for (name, place) in places {
-            match try_reading(&*self.0.disk, &name, place) {
+        let failed_ranges = self.0.failing.lock().failed_ranges();
+        for (name, range) in failed_ranges {
+            match try_reading(&*self.0.disk, &name, range) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     if self.another_file_reads() {
                         self.0.failing.lock().add_wait(&name, wait(&name));
@@ -227,7 +235,7 @@ impl Volume {
 
     /// From now on a file is given up at its first failure. For a check that writes nothing and must see all it can.
     pub fn give_up_at_once(&self) {
-        self.0.failing.lock().is_impatient = true;
+        self.0.failing.lock().gives_up_at_once = true;
     }
 
     /// The error of a file whose reads are failing.
@@ -243,10 +251,12 @@ impl Volume {
     /// A file that is already gone is no error. One that was given up may read again, so it is quarantined instead.
     pub fn remove(&self, name: &str) -> io::Result<()> {
         let removed = if self.is_given_up(name) { self.quarantine(name) } else { self.0.disk.remove(name) };
-        match removed {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            _ => self.0.meter.lock().forget(name),
-        };
+        if let Err(error) = removed
+            && error.kind() != ErrorKind::NotFound
+        {
+            return Err(error);
+        }
+        self.0.meter.lock().forget(name);
         self.0.failing.lock().forget(name);
         Ok(())
     }
@@ -305,7 +315,8 @@ impl Volume {
 
     /// Puts a file in place durably. After a crash it is whole, or as it was before.
     pub fn replace(&self, name: &str, parts: &[&[u8]]) -> io::Result<()> {
-        let (temporary, mut position) = (self.create_temporary(name)?, 0);
+        let temporary = self.create_temporary(name)?;
+        let mut position = 0;
         for part in parts {
             temporary.write_at(position, part)?;
             position += part.len() as u64;

@@ -1,5 +1,8 @@
 //! A backup is a tar file of the stream's files at one offset, taken while the gateway runs. It has no tables, which
 //! are rebuilt, and no identity: a restored store is a new stream.
+//!
+//! Its first entry names the format, and its last holds a checksum of all the names and bytes before it. A restore
+//! unpacks under temporary names, and renames them only once that checksum holds.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -23,13 +26,13 @@ const OPEN_AHEAD: usize = 64;
 const COPY_BYTES: usize = 256 << 10;
 
 /// Reads a file up to the size that its entry declares, though it may be growing.
-struct Source<'a> {
+struct FileReader<'a> {
     file: &'a Handle,
     position: u64,
     size: u64,
 }
 
-impl Read for Source<'_> {
+impl Read for FileReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let bytes = (self.size - self.position).min(buffer.len() as u64) as usize;
         // Nothing stands in for what cannot be read: a backup that succeeds is whole.
@@ -40,31 +43,61 @@ impl Read for Source<'_> {
 }
 
 /// Checksums the bytes that pass, since tar does not check content.
-struct Summing<T> {
+struct ChecksumReader<T> {
     inner: T,
     sum: crc32fast::Hasher,
 }
 
-impl<R: Read> Read for Summing<R> {
+impl<R: Read> Read for ChecksumReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(buffer).inspect(|&count| self.sum.update(&buffer[..count]))
+        let count = self.inner.read(buffer)?;
+        self.sum.update(&buffer[..count]);
+        Ok(count)
     }
 }
 
-struct Archive<W: Write> {
+struct BackupWriter<W: Write> {
     tar: tar::Builder<W>,
     sum: crc32fast::Hasher,
 }
 
-impl<W: Write> Archive<W> {
+impl<W: Write> BackupWriter<W> {
     fn add(&mut self, name: &str, size: u64, content: impl Read) -> io::Result<()> {
         let mut header = tar::Header::new_gnu();
         header.set_size(size);
         header.set_mode(0o600);
         self.sum.update(name.as_bytes());
-        let mut content = Summing { inner: io::BufReader::with_capacity(COPY_BYTES, content), sum: self.sum.clone() };
+        let mut content =
+            ChecksumReader { inner: io::BufReader::with_capacity(COPY_BYTES, content), sum: self.sum.clone() };
         self.tar.append_data(&mut header, name, &mut content)?;
         self.sum = content.sum;
+        Ok(())
+    }
+}
+
+/// The files still to be copied, in order. The next few are held open.
+struct FileQueue<'a> {
+    volume: &'a Volume,
+    /// Without one of these the stream would have a hole.
+    required: VecDeque<Name>,
+    /// Waveform files. One that is evicted meanwhile is missing from the backup as it is from the store.
+    optional: VecDeque<Name>,
+    opened: VecDeque<(String, Handle)>,
+}
+
+impl FileQueue<'_> {
+    fn open_ahead(&mut self) -> io::Result<()> {
+        while self.opened.len() < OPEN_AHEAD {
+            let is_required = !self.required.is_empty();
+            let names = if is_required { &mut self.required } else { &mut self.optional };
+            let Some(name) = names.pop_front() else { break };
+            let name = name.to_string();
+            match self.volume.open_if_present(&name)? {
+                Some(file) => self.opened.push_back((name, file)),
+                None if is_required => return Err(io::Error::other("eviction overtook the backup: try again")),
+                None => {}
+            }
+        }
         Ok(())
     }
 }
@@ -83,52 +116,37 @@ impl Engine {
         // With maintenance at rest, the base on disk is the one that the parts follow.
         let maintenance = self.maintenance();
         let state = shared_state.read().ok_or_else(closed)?;
-        let sealed = state.parts.segments.iter().map(|segment| segment.name());
-        let mut names: VecDeque<Name> =
-            [Name::Base].into_iter().chain(state.retention.archives.clone()).chain(sealed).collect();
-        names.retain(|name| volume.holds(&name.to_string()));
-        let required = names.len();
-        names.extend(state.waves.files.keys().map(|&number| Name::Waves(number)));
-        names.extend(state.waves.pinned.iter().map(|kept| kept.name()));
+        let mut required = VecDeque::from([Name::Base]);
+        required.extend(&state.retention.archives);
+        required.extend(state.parts.segments.iter().map(|segment| segment.name()));
+        required.retain(|name| volume.holds(&name.to_string()));
+        let mut optional = VecDeque::from_iter(state.waves.files.keys().map(|&number| Name::Waves(number)));
+        optional.extend(state.waves.pinned.iter().map(|pinned| pinned.name()));
         let active = state.waves.active.map(|(number, bytes)| (Name::Waves(number).to_string(), bytes));
         let heads: Vec<_> = state.parts.heads.iter().map(|head| head.read().clone()).collect();
         drop(state);
 
-        let (mut opened, mut count) = (VecDeque::new(), 0);
-        let mut open_ahead = |opened: &mut VecDeque<(String, Handle)>| {
-            while opened.len() < OPEN_AHEAD
-                && let Some(name) = names.pop_front().map(|name| name.to_string())
-            {
-                count += 1;
-                match volume.open_if_present(&name)? {
-                    Some(file) => opened.push_back((name, file)),
-                    None if count <= required => {
-                        return Err(io::Error::other("eviction overtook the backup: try again"));
-                    }
-                    None => {}
-                }
-            }
-            Ok(())
-        };
-        open_ahead(&mut opened)?;
+        let mut files = FileQueue { volume, required, optional, opened: VecDeque::new() };
+        files.open_ahead()?;
         drop(maintenance);
 
-        let mut archive = Archive { tar: tar::Builder::new(out), sum: crc32fast::Hasher::new() };
+        let mut archive = BackupWriter { tar: tar::Builder::new(out), sum: crc32fast::Hasher::new() };
         let format = format!("{FORMAT}\n");
         archive.add(FIRST_ENTRY, format.len() as u64, format.as_bytes())?;
+        // Logs go in as the segments that they would become.
         for head in heads.into_iter().filter(|head| !head.is_empty()) {
             let (segment, pieces) = Segment::encode(&head);
             let bytes = pieces.concat();
             archive.add(&segment.name().to_string(), bytes.len() as u64, &bytes[..])?;
         }
-        while let Some((name, file)) = opened.pop_front() {
+        while let Some((name, file)) = files.opened.pop_front() {
             // The active waveform file may have grown since, by samples that no event in the backup points to.
-            let size = active
-                .as_ref()
-                .filter(|(active, _)| *active == name)
-                .map_or_else(|| file.size(), |(_, bytes)| Ok(*bytes))?;
-            archive.add(&name, size, Source { file: &file, position: 0, size })?;
-            open_ahead(&mut opened)?;
+            let size = match &active {
+                Some((active_name, bytes)) if *active_name == name => *bytes,
+                _ => file.size()?,
+            };
+            archive.add(&name, size, FileReader { file: &file, position: 0, size })?;
+            files.open_ahead()?;
         }
         let sum = archive.sum.clone().finalize().to_le_bytes();
         archive.add(LAST_ENTRY, sum.len() as u64, &sum[..])?;
@@ -149,44 +167,70 @@ pub fn restore(backup: impl Read, data_dir: &Path) -> Result<(), OpenError> {
         if unpacked.is_ok() { volume.rename(&temporary, name)? } else { volume.remove(&temporary)? }
     }
     unpacked?;
-    Ok(write_identity(&volume).map(drop)?)
+    write_identity(&volume)?;
+    Ok(())
 }
 
+fn refused(cause: &str) -> OpenError {
+    OpenError::Refused(format!("the backup cannot be restored: {cause}"))
+}
+
+fn unreadable(_: io::Error) -> OpenError {
+    refused("it is cut short, damaged, or not a Millrace backup")
+}
+
+/// Writes each file under its temporary name. `names` lists those begun, also after an error.
 fn unpack(backup: impl Read, volume: &Volume, names: &mut Vec<String>) -> Result<(), OpenError> {
-    let refused = |cause: &str| OpenError::Refused(format!("the backup cannot be restored: {cause}"));
-    let unreadable = |_| refused("it is cut short, damaged, or not a Millrace backup");
-    let (mut archive, mut sum, mut buffer) = (tar::Archive::new(backup), crc32fast::Hasher::new(), Vec::new());
+    let mut archive = tar::Archive::new(backup);
+    let mut sum = crc32fast::Hasher::new();
     for (index, entry) in archive.entries().map_err(unreadable)?.enumerate() {
-        let mut entry = entry.map_err(unreadable)?;
-        let (name, expected) = (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), sum.clone().finalize());
+        let entry = entry.map_err(unreadable)?;
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let sum_before = sum.clone().finalize();
         sum.update(name.as_bytes());
-        let file = match (index, name.as_str()) {
-            (0, FIRST_ENTRY) | (1.., LAST_ENTRY) => None,
+
+        match (index, name.as_str()) {
+            (0, FIRST_ENTRY) => {
+                let content = copy_entry(entry, None, &mut sum)?;
+                let format = String::from_utf8_lossy(&content).trim().parse::<u32>();
+                if !format.is_ok_and(|format| format <= FORMAT) {
+                    return Err(refused("it has a newer format: upgrade millrace"));
+                }
+            }
+            (1.., LAST_ENTRY) => {
+                let content = copy_entry(entry, None, &mut sum)?;
+                if content != sum_before.to_le_bytes() {
+                    return Err(refused("its checksum does not hold"));
+                }
+                return Ok(());
+            }
             // Only the store's own names are taken, so no entry can point outside the folder.
             (1.., _) if Name::parse(&name).is_some() => {
                 names.push(name.clone());
-                Some(volume.create_temporary(&name)?)
+                let file = volume.create_temporary(&name)?;
+                copy_entry(entry, Some(&file), &mut sum)?;
+                file.sync()?;
             }
             _ => return Err(refused(&format!("{} has no place in a Millrace backup", quote(&name)))),
-        };
-        let mut position = 0;
-        loop {
-            buffer.clear();
-            let count = entry.by_ref().take(COPY_BYTES as u64).read_to_end(&mut buffer).map_err(unreadable)?;
-            sum.update(&buffer);
-            file.iter().try_for_each(|file| file.write_at(position, &buffer))?;
-            position += count as u64;
-            if count < COPY_BYTES {
-                break;
-            }
-        }
-        match file {
-            Some(file) => file.sync()?,
-            None if name == LAST_ENTRY && buffer == expected.to_le_bytes() => return Ok(()),
-            None if name == LAST_ENTRY => return Err(refused("its checksum does not hold")),
-            None if String::from_utf8_lossy(&buffer).trim().parse().is_ok_and(|format: u32| format <= FORMAT) => {}
-            None => return Err(refused("it has a newer format: upgrade millrace")),
         }
     }
     Err(refused("it is cut short, or not a Millrace backup"))
+}
+
+/// Reads an entry in pieces, into `file` if there is one. Returns the last piece, which is all of a small entry.
+fn copy_entry(mut entry: impl Read, file: Option<&Handle>, sum: &mut crc32fast::Hasher) -> Result<Vec<u8>, OpenError> {
+    let mut piece = Vec::new();
+    let mut position = 0;
+    loop {
+        piece.clear();
+        let count = entry.by_ref().take(COPY_BYTES as u64).read_to_end(&mut piece).map_err(unreadable)?;
+        sum.update(&piece);
+        if let Some(file) = file {
+            file.write_at(position, &piece)?;
+        }
+        position += count as u64;
+        if count < COPY_BYTES {
+            return Ok(piece);
+        }
+    }
 }

@@ -1,4 +1,8 @@
 //! Which time a reading is kept under, when the device's clock or the gateway's may be wrong.
+//!
+//! A device's time is believed unless it is before 2000 or more than `max_future` ahead. Otherwise the reading takes the
+//! present, and keeps what the device claimed. While the gateway's clock is not set, the present is counted on from the
+//! last known time by the monotonic clock.
 
 use std::time::Duration;
 
@@ -8,12 +12,14 @@ use millrace_model::{Quality, Reason, Time};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
     pub time: Time,
+    /// The device's time, if it was not believed.
     pub claimed: Option<Time>,
     /// Whether a wrong clock had a part in it.
     pub doubtful: bool,
 }
 
 impl Timing {
+    /// A reading with a doubtful time is uncertain, unless it is bad already.
     pub fn qualify(&self, quality: Quality) -> Quality {
         if self.doubtful && !quality.is_bad() { Quality::Uncertain(Reason::Clock) } else { quality }
     }
@@ -36,7 +42,9 @@ pub fn whole_millis(time: Time) -> Time {
 
 impl Clock {
     pub fn new(last_arrival: Time, now: Moment, max_future: Duration) -> Clock {
-        let arrived = last_arrival.plus(Duration::from_millis(1)).max(now.arrived.min(Time::GATEWAY_CLOCK_MIN));
+        // Until the clock is set, time goes on from where the stream ended.
+        let after_last_arrival = last_arrival.plus(Duration::from_millis(1));
+        let arrived = after_last_arrival.max(now.arrived.min(Time::GATEWAY_CLOCK_MIN));
         Clock { max_future, known: Moment { arrived, ..now }, present: arrived, is_set: false }
     }
 
@@ -45,7 +53,8 @@ impl Clock {
         if self.is_set {
             self.known = now;
         }
-        self.present = whole_millis(self.known.arrived.plus(now.uptime.saturating_sub(self.known.uptime)));
+        let since_known = now.uptime.saturating_sub(self.known.uptime);
+        self.present = whole_millis(self.known.arrived.plus(since_known));
     }
 
     #[inline]
@@ -61,9 +70,4 @@ impl Clock {
         time >= Time::DEVICE_CLOCK_MIN
             && (time <= self.present || !self.is_set || time <= self.present.plus(self.max_future))
     }
-}
-
-/// History has no arrival time worth falling back on.
-pub fn wrong_time_in_backfill(sensor: &str, claimed: Time) -> String {
-    format!("the time {claimed} of {} is before 2000 or more than max_future ahead", millrace_model::quote(sensor))
 }

@@ -1,4 +1,6 @@
-//! Places at which the simulation makes each stage panic, to show what a bug there would cost. They cost a release nothing.
+//! Failpoints: places at which the simulation makes each stage panic, to show what a bug there would cost.
+//!
+//! Outside tests they compile to nothing.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Failpoint {
@@ -14,18 +16,18 @@ pub(super) enum Failpoint {
 
 #[cfg(test)]
 thread_local! {
-    /// The trap that is set, and the sensor that springs it: none, for a stage that works for no one sensor.
-    pub(super) static SET: std::cell::Cell<Option<(Failpoint, &'static str)>> = const { std::cell::Cell::new(None) };
+    /// The failpoint that is armed, and the sensor that triggers it: none, for a stage that works for no one sensor.
+    pub(super) static ARMED: std::cell::Cell<Option<(Failpoint, &'static str)>> = const { std::cell::Cell::new(None) };
 }
 
 #[cfg(test)]
-pub(super) fn pass<'a>(trap: Failpoint, sensor: impl FnOnce() -> &'a str) {
-    if SET.get().is_some_and(|(set, name)| set == trap && name == sensor()) {
+pub(super) fn hit<'a>(failpoint: Failpoint, sensor: impl FnOnce() -> &'a str) {
+    if ARMED.get().is_some_and(|(armed, name)| armed == failpoint && name == sensor()) {
         // Unlike `panic!`, this prints nothing.
-        std::panic::resume_unwind(Box::new("a trap"));
+        std::panic::resume_unwind(Box::new("a failpoint"));
     }
 }
 
 #[cfg(not(test))]
 #[inline(always)]
-pub(super) fn pass<'a>(_: Failpoint, _: impl FnOnce() -> &'a str) {}
+pub(super) fn hit<'a>(_: Failpoint, _: impl FnOnce() -> &'a str) {}

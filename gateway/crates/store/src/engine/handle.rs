@@ -1,4 +1,7 @@
 //! The running engine: starts its threads, routes work to them, and stops them.
+//!
+//! An [`Engine`] holds only the queue of jobs and what the threads share. Whatever changes the stream is a job for the
+//! writer's thread, and is answered once it is durable. Code that only sends readings takes an [`Ingest`] instead.
 
 use std::io;
 use std::path::Path;
@@ -17,7 +20,7 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
-use super::admission::Admission;
+use super::admission::{Admission, AdmissionError};
 use super::inlet::{Ingest, StoreError};
 use super::maintenance::Maintenance;
 use super::maintenance::OpenError;
@@ -69,6 +72,7 @@ pub struct Stats {
     pub uptime_seconds: f64,
 }
 
+/// The loops of an engine, before threads take them over.
 pub(super) struct Workers {
     pub runner: Runner,
     pub signal: SignalWorker,
@@ -98,16 +102,11 @@ impl Engine {
             Folder::require_mount(data_dir)?;
         }
         let engine = Engine::on_disk(Arc::new(Folder::create(data_dir)?), store, settings)?;
-        let (volume, budgets) = (&engine.shared.shared_state.volume, store.readings_size.0 + store.waveforms_size.0);
-        if let Some(room) =
-            volume.free_bytes().ok().map(|free| free + volume.usage().total()).filter(|room| *room < budgets)
-        {
-            let (budgets, room) = (Size(budgets), Size(room));
-            tracing::warn!("readings_size and waveforms_size add up to {budgets}, but the disk has room for {room}");
-        }
+        warn_if_disk_is_too_small(&engine.shared.shared_state.volume, store);
         Ok(engine)
     }
 
+    /// As [`Engine::open`], on any disk.
     pub fn on_disk(disk: Arc<dyn Disk>, store: &StoreSettings, settings: Arc<Settings>) -> Result<Engine, OpenError> {
         let clocks = Arc::new(SystemClocks::new());
         let (engine, workers) = Engine::assemble(disk, store, Limits::new(store), settings, clocks);
@@ -119,7 +118,7 @@ impl Engine {
         *engine.threads.lock() = Some(Threads {
             writer: named("writer").spawn(move || runner.run())?,
             signal: named("signal").spawn(move || signal.run())?,
-            maintenance: named("keeper").spawn(move || run_maintenance(&shared, &maintenance_wakes))?,
+            maintenance: named("maintenance").spawn(move || run_maintenance(&shared, &maintenance_wakes))?,
         });
         Ok(engine)
     }
@@ -153,12 +152,12 @@ impl Engine {
         let for_ingest = router.clone();
         let ingest = Ingest::new(move |submission| for_ingest.route(submission));
         let ingest = ingest.within(shared.shared_state.memory.clone());
-        (
-            Engine { shared, jobs, router, ingest, threads: Arc::default() },
-            Workers { runner, signal, maintenance_wakes },
-        )
+
+        let engine = Engine { shared, jobs, router, ingest, threads: Arc::default() };
+        (engine, Workers { runner, signal, maintenance_wakes })
     }
 
+    /// What an edge needs to open inlets.
     pub fn ingest(&self) -> Ingest {
         self.ingest.clone()
     }
@@ -195,10 +194,19 @@ impl Engine {
     ) -> Result<(T, Offset), StoreError> {
         let (reply, answer) = oneshot::channel();
         let call: Call = Box::new(move |admission| {
-            let result = admission.map(|admission| (work(admission), admission.pending.last));
-            Box::new(move |committed| drop(reply.send(committed.and(result.ok_or(StoreError::Stopped)))))
+            let result = admission.map(|admission| {
+                let value = work(admission);
+                (value, admission.pending.last)
+            });
+            Box::new(move |committed| {
+                let outcome = committed.and(result.ok_or(StoreError::Stopped));
+                // The caller may have stopped waiting.
+                let _ = reply.send(outcome);
+            })
         });
+        // A job that cannot be sent is dropped, which the wait below notices.
         let _ = self.jobs.send(Job::Call { call, asked: self.shared.now() });
+
         answer.await.unwrap_or_else(|_| {
             // It was dropped unanswered: by a writer that has ended, or by a panic.
             self.health()?;
@@ -219,7 +227,7 @@ impl Engine {
         &self,
         selector: Selector,
         meta: Meta,
-    ) -> Result<(Result<usize, String>, Offset), StoreError> {
+    ) -> Result<(Result<usize, AdmissionError>, Offset), StoreError> {
         let matches = self.matches(selector.clone()).await?;
         self.call(move |admission| admission.describe_matching(&selector, &matches, meta)).await
     }
@@ -274,19 +282,31 @@ impl Engine {
             ..Stats::default()
         };
         let Some(state) = shared_state.read() else { return stats };
-        let (mut arrivals, mut times) = (Span::EMPTY, Span::EMPTY);
+
+        let mut arrivals = Span::EMPTY;
+        let mut times = Span::EMPTY;
         for part in state.parts.iter() {
             part.outline(|outline| {
-                (arrivals, times) = (arrivals.union(outline.arrivals), times.union(outline.facts.times));
+                arrivals = arrivals.union(outline.arrivals);
+                times = times.union(outline.facts.times);
                 stats.readings_retained += outline.readings;
             });
         }
-        let ends = |span: Span| (!span.is_empty()).then_some((span.min, span.max)).unzip();
-        ((stats.retained_from, stats.retained_to), (stats.times_from, stats.times_to)) = (ends(arrivals), ends(times));
-        (stats.offset, stats.evicted_up_to, stats.segments) =
-            (state.tables.offset, state.parts.after, state.parts.segments.len());
+        if !arrivals.is_empty() {
+            stats.retained_from = Some(arrivals.min);
+            stats.retained_to = Some(arrivals.max);
+        }
+        if !times.is_empty() {
+            stats.times_from = Some(times.min);
+            stats.times_to = Some(times.max);
+        }
+
+        stats.offset = state.tables.offset;
+        stats.evicted_up_to = state.parts.after;
+        stats.segments = state.parts.segments.len();
         stats.sensors = state.tables.sensors.iter().filter(|row| row.is_live()).count();
-        (stats.open_alerts, stats.gaps) = (state.tables.open_alerts.len(), state.gaps());
+        stats.open_alerts = state.tables.open_alerts.len();
+        stats.gaps = state.gaps();
         stats
     }
 
@@ -294,16 +314,34 @@ impl Engine {
     pub fn stop(&self) -> io::Result<()> {
         let Some(threads) = self.threads.lock().take() else { return Ok(()) };
         let panicked = |_| io::Error::other("a thread of the store panicked");
+
+        // The signal thread ends first, so that the writer commits what it still holds.
         self.router.stop_signal_thread();
         let signal = threads.signal.join().map_err(panicked);
         let _ = self.jobs.send(Job::Stop);
         let writer = threads.writer.join().map_err(panicked);
-        threads.maintenance.join().map_err(panicked).and(signal).and(writer)?
+        // The writer's end closes the channel on which maintenance waits.
+        let maintenance = threads.maintenance.join().map_err(panicked);
+
+        // All are joined before any error is returned.
+        maintenance?;
+        signal?;
+        writer?
+    }
+}
+
+fn warn_if_disk_is_too_small(volume: &Volume, store: &StoreSettings) {
+    let Ok(free_bytes) = volume.free_bytes() else { return };
+    let room = Size(free_bytes + volume.usage().total());
+    let budgets = Size(store.readings_size.0 + store.waveforms_size.0);
+    if room < budgets {
+        tracing::warn!("readings_size and waveforms_size add up to {budgets}, but the disk has room for {room}");
     }
 }
 
 fn run_maintenance(shared: &Shared, wakes: &Receiver<()>) {
     while wakes.recv_timeout(MAINTENANCE_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
+        // Maintenance keeps its error, and the writer's next tick acts on it.
         let _ = shared.maintain();
     }
 }

@@ -1,4 +1,8 @@
 //! How a batch reaches the writer, and how its acknowledgement comes back.
+//!
+//! All inlets share one queue, which is bounded in bytes: a sender that finds it full waits, and that is the backpressure.
+//! Each batch gets a [`Ticket`], which resolves when the batch is on disk or cannot be stored. An inlet neither decodes
+//! nor retries.
 
 use std::io;
 use std::pin::Pin;
@@ -25,7 +29,7 @@ pub enum StoreError {
     /// Try again later.
     #[error("the store cannot write: {0}")]
     Unavailable(String),
-    /// History that would push out newer readings. The store goes on, and the same batch is refused again.
+    /// Backfill that would push out newer readings. The store goes on, and the same batch is refused again.
     #[error("{0}")]
     WouldEvict(String),
     #[error("the gateway is stopping")]
@@ -127,11 +131,14 @@ impl Inlet {
 
     async fn enqueue(&self, mut batch: Batch, urgency: Urgency, reservation: Option<Reservation>) -> Ticket {
         batch.received.get_or_insert_with(Instant::now);
-        let footprint = batch.memory_bytes() + BATCH_OVERHEAD_BYTES;
-        let charge = reservation.is_none().then(|| self.ingest.memory.charge(Purpose::Live, footprint));
+        let bytes = batch.memory_bytes() + BATCH_OVERHEAD_BYTES;
+        // A batch with a reservation is counted already.
+        let charge = reservation.is_none().then(|| self.ingest.memory.charge(Purpose::Live, bytes));
         let (reply, ticket) = oneshot::channel();
-        if let Ok(place) = self.ingest.room.clone().acquire_many_owned(footprint.min(QUEUE_BYTES_MAX) as u32).await {
-            let room = QueueRoom { _queue: Some(place), _memory: charge };
+
+        let queue_bytes = bytes.min(QUEUE_BYTES_MAX) as u32;
+        if let Ok(permit) = self.ingest.room.clone().acquire_many_owned(queue_bytes).await {
+            let room = QueueRoom { _queue: Some(permit), _memory: charge };
             let source = self.source.clone();
             let new_sensors_max = self.new_sensors_max;
             (self.ingest.deliver)(Submission { batch, urgency, source, new_sensors_max, reply, room, reservation });

@@ -1,8 +1,19 @@
-//! The one writer, the doors that lead to it, and the maintenance that keeps the disk a ring.
+//! The write side of the store: the one writer, the inlets that lead to it, and the maintenance that keeps the disk a ring.
 //!
-//! Three threads do the work. The signal thread places, packs and analyses waveforms. The writer's thread admits,
-//! derives, appends, syncs and folds. The maintenance thread seals, checkpoints and evicts. Each is a loop of turns
-//! over a disk and clocks that it is given, so the simulation runs the very same loops, in turn on one thread.
+//! A reading goes this way:
+//!
+//! | Step | Module | Thread |
+//! |---|---|---|
+//! | A batch waits for room in the queue | `inlet` | the edge's |
+//! | Waveforms are timed, packed and analysed | `signal` | signal |
+//! | Sensors are found, repeats dropped and rules run | `admission` | writer |
+//! | The frame is appended, synced, folded and acknowledged | `writer` | writer |
+//! | Logs are sealed, tables checkpointed and the oldest data evicted | `maintenance` | maintenance |
+//!
+//! Each thread is a loop of turns over a disk and clocks that it is given, so `simulation` runs the very same loops, in
+//! turn on one thread. `handle` starts and stops them. Answering questions is left to [`crate::query`].
+//!
+//! Locks are taken in this order: maintenance, the shared state, a head.
 
 mod admission;
 mod backup;
@@ -20,6 +31,7 @@ mod time_source;
 mod verify;
 mod writer;
 
+pub use admission::AdmissionError;
 pub use backup::restore;
 pub use handle::{Engine, Stats};
 pub use inlet::{Ingest, Inlet, StoreError, Submission, Ticket, Urgency};

@@ -1,4 +1,6 @@
 //! The `[store]` section, and the limits that follow from it.
+//!
+//! [`StoreSettings`] is what a person writes. [`Limits`] is what the engine works with, and tests set it directly.
 
 use std::time::Duration;
 
@@ -6,6 +8,8 @@ use millrace_memory::Memory;
 use millrace_model::Batch;
 use millrace_model::settings::{Period, Problems, Size};
 use serde::Deserialize;
+
+use super::admission::AdmissionError;
 
 const BUDGET_MIN: Size = Size(16 << 20);
 const MEMORY_MIN: Size = Size(64 << 20);
@@ -24,8 +28,11 @@ pub struct StoreSettings {
     pub memory_size: Size,
     /// How long after their arrival events are evicted, even with room to spare.
     pub max_age: Option<Period>,
+    /// The longest that a reading which nobody waits for stays uncommitted.
     pub sync_interval: Period,
+    /// How many commits smaller than a page may be made each second, on average.
     pub small_syncs_per_second: f64,
+    /// How far ahead of the gateway's clock a device's time is believed.
     pub max_future: Period,
     pub sensors_max: u32,
     /// Refuse to start if the data folder is on the root file system.
@@ -97,7 +104,7 @@ pub struct Limits {
     pub hour_bytes_max: u64,
     pub alert_bytes_max: u64,
     pub catalog_bytes_max: u64,
-    /// History beyond this moves from the base to an archive.
+    /// Rollups beyond this move from the base to an archive.
     pub inline_bytes_max: u64,
     /// A checkpoint is due with this many hourly rows in memory.
     pub fresh_hours_max: usize,
@@ -108,7 +115,8 @@ pub struct Limits {
 
 impl Limits {
     pub fn new(settings: &StoreSettings) -> Limits {
-        let (readings, waveforms) = (settings.readings_size.0, settings.waveforms_size.0);
+        let readings = settings.readings_size.0;
+        let waveforms = settings.waveforms_size.0;
         Limits {
             readings_bytes: readings,
             waveforms_bytes: waveforms,
@@ -129,10 +137,12 @@ impl Limits {
         }
     }
 
-    /// Why a batch cannot be stored within the budget at all. It commits whole, so its log and its segment must both fit.
-    pub fn refusal(&self, batch: &Batch) -> Option<String> {
+    /// Whether a batch can be stored within the budget at all. It commits whole, so its log and its segment must both fit.
+    pub(super) fn check_batch(&self, batch: &Batch) -> Result<(), AdmissionError> {
         let readings_max = self.readings_bytes / 64;
-        (batch.len() as u64 > readings_max)
-            .then(|| format!("a message may hold {readings_max} readings with this readings_size: send it in parts"))
+        if batch.len() as u64 > readings_max {
+            return Err(AdmissionError::TooManyReadings { readings_max });
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,6 @@
 //! What the engine's threads and its handle have in common, and the jobs that they hand to the writer.
+//!
+//! [`Shared`] outlasts every failure and recovery. What readers see is not here, but in [`SharedState`].
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -45,9 +47,11 @@ pub(super) struct Shared {
     pub maintenance: Arc<Mutex<Maintenance>>,
     pub limits: Limits,
     pub settings: Mutex<Arc<Settings>>,
+    /// Why nothing can be stored at present.
     pub failure: Mutex<Option<StoreError>>,
     /// Rises at each failure and each recovery. Work prepared in an earlier one may rest on blocks that were lost.
     pub generation: AtomicU64,
+    /// Rises at each turn of the writer's loop, for the watchdog.
     pub heartbeat: AtomicU64,
     pub commits: AtomicU64,
     /// Bugs that cost one message or call, and that the store outlived.
@@ -77,7 +81,7 @@ impl Shared {
     pub fn maintain(&self) -> std::io::Result<()> {
         self.maintenance.lock().attempt(|maintenance| {
             catch_panic(|| {
-                failpoints::pass(Failpoint::Maintenance, || "");
+                failpoints::hit(Failpoint::Maintenance, || "");
                 maintenance.work(self.now(), SpaceNeeded::default())
             })?
         })

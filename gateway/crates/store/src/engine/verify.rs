@@ -1,19 +1,23 @@
 //! The two jobs for a stopped gateway's folder: checking all of it, and rebuilding its tables.
+//!
+//! A check reads the folder as a recovery would, but repairs nothing. It folds the stream from the base, and compares
+//! that with the table file where it passes the checkpoint's offset.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_model::{Body, Kinds, Offset, SensorId, StreamId};
+use millrace_model::{Body, Kinds, Offset, SensorId, StreamId, WaveBlock};
 
 use super::maintenance::Maintenance;
 use super::maintenance::{FolderContents, OpenError, Progress};
 use super::settings::{Limits, StoreSettings};
 use crate::disk::{Folder, Volume};
 use crate::stream::files::Name;
-use crate::stream::{Finding, PinnedFile, Scanner, StoredSamples, WaveReader};
-use crate::tables::{Base, Hourly, RetentionCutoff, TableError, TableFile, Tables};
+use crate::stream::{Finding, Parts, PinnedFile, Scanner, StoredSamples, WaveReader};
+use crate::tables::{Base, Hourly, RetentionCutoff, Rollups, TableError, TableFile, Tables};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
@@ -41,6 +45,7 @@ fn open_store(data_dir: &Path) -> Result<Volume, OpenError> {
 /// Throws the tables away and folds them afresh from the base and the stream. Returns the offset reached.
 pub fn rebuild(data_dir: &Path, settings: &StoreSettings, progress: Progress<'_>) -> Result<Offset, OpenError> {
     let mut maintenance = Maintenance::new(open_store(data_dir)?, Limits::new(settings));
+    // A recovery rebuilds tables that are marked as damaged.
     maintenance.shared_state.tables_damaged().store(true, std::sync::atomic::Ordering::Relaxed);
     maintenance.recover(Offset::MAX, progress)?;
     Ok(maintenance.shared_state.replace(None).map_or(0, |state| state.tables.offset))
@@ -55,7 +60,7 @@ pub fn verify(data_dir: &Path, settings: &StoreSettings, progress: Progress<'_>)
 pub fn verify_volume(volume: &Volume, settings: &StoreSettings, progress: Progress<'_>) -> Result<Verdict, OpenError> {
     // One unreadable file must not hide the state of the others.
     volume.give_up_at_once();
-    let mut verdict = check_files(volume.clone(), settings, progress)?;
+    let mut verdict = check_files(volume, settings, progress)?;
     for (name, error) in volume.unreadable() {
         // What stood in for its pages failed their checksums, which says nothing of the file.
         verdict.problems.retain(|problem| !problem.starts_with(&name));
@@ -65,136 +70,227 @@ pub fn verify_volume(volume: &Volume, settings: &StoreSettings, progress: Progre
     Ok(verdict)
 }
 
-fn check_files(volume: Volume, settings: &StoreSettings, progress: Progress<'_>) -> Result<Verdict, OpenError> {
-    let max_future = settings.max_future.0;
-    let FolderContents { files, names, stream_id, mut base, base_is_damaged, survey } =
-        FolderContents::read(&volume, max_future, Offset::MAX)?;
-    let mut verdict = Verdict::default();
-    for finding in &survey.findings {
-        if matches!(finding, Finding::Damage { .. }) && volume.is_given_up(&Name::Base.to_string()) {
-            // Without the base, what has been evicted cannot be told from what is missing.
-            continue;
-        }
-        let harmless = matches!(finding, Finding::Leftover(_) | Finding::TornTail { .. });
-        if harmless { &mut verdict.notes } else { &mut verdict.problems }.push(finding.to_string());
-    }
-    verdict.notes.extend(
-        files.iter().filter(|name| name.ends_with(".damaged")).map(|name| format!("{name} was set aside earlier")),
-    );
-    if base_is_damaged {
-        verdict.problems.push(format!("{} is damaged", Name::Base));
-    }
-    let stored = stored_tables(&volume, stream_id, settings, &mut verdict)?;
-    let (cutoff, mut hourly_count) = (base.cutoff, 0);
-    let counted = |history: crate::tables::Rollups| -> u64 {
-        history.hours.iter().filter(|((hour, _), _)| cutoff.keeps(*hour)).map(|(_, row)| row.count).sum()
+fn check_files(volume: &Volume, settings: &StoreSettings, progress: Progress<'_>) -> Result<Verdict, OpenError> {
+    let mut contents = FolderContents::read(volume, settings.max_future.0, Offset::MAX)?;
+    let mut check = Check {
+        volume,
+        scanner: Scanner::new(volume),
+        samples: WaveReader::new(volume),
+        cutoff: contents.base.cutoff,
+        hourly_count: 0,
+        damaged_files: BTreeSet::new(),
+        verdict: Verdict::default(),
     };
-    for &name in &base.archives {
-        match Base::read_archive(&volume, name)? {
-            Ok(archive) => hourly_count += counted(archive.rollups),
-            Err(_) => verdict.problems.push(format!("{name} is damaged or missing")),
-        }
-    }
-    hourly_count += counted(base.whole().rollups);
+    check.folder(&contents);
+    let stored = check.open_stored_tables(contents.stream_id, settings)?;
+    check.base(&mut contents.base)?;
 
-    let (mut tables, parts) = (base.tables, survey.parts);
-    let (first, last, mut scanner, mut samples) =
-        (tables.offset, parts.last(), Scanner::new(&volume), WaveReader::new(&volume));
-    let mut damaged_files = std::collections::BTreeSet::new();
-    loop {
-        if let Some((stored, stored_count)) = stored.as_ref().filter(|(stored, _)| stored.offset == tables.offset) {
-            let agrees = stored.sensors == tables.sensors
-                && stored.standing().eq(tables.standing())
-                && stored_count(&cutoff).is_ok_and(|count| count == hourly_count);
-            if !agrees && scanner.gaps.is_empty() && tables.gaps.is_empty() && volume.unreadable().is_empty() {
-                verdict
-                    .problems
-                    .push(format!("{} differs from the fold of the stream: run `millrace rebuild`", TableFile::NAME));
+    let parts = &contents.survey.parts;
+    check.stream(contents.base.tables, parts, stored.as_ref(), progress)?;
+    check.pinned_files(&contents.names)?;
+    Ok(check.finish(parts, stored.as_ref()))
+}
+
+/// The table file, and the checkpoint in it.
+struct StoredTables {
+    file: TableFile,
+    tables: Tables,
+}
+
+impl StoredTables {
+    /// How many readings its hourly rows stand for.
+    fn hourly_count(&self, cutoff: &RetentionCutoff) -> Result<u64, TableError> {
+        // Purged sensors' hourly rows are there too.
+        let sensors = Vec::from_iter((0..self.tables.sensors.end() as u32).map(SensorId));
+        let mut count = 0;
+        let add = |(hour, _), row: Hourly| {
+            if cutoff.keeps(hour) {
+                count += row.count;
+            }
+            ControlFlow::Continue(())
+        };
+        self.file.snapshot()?.hours(cutoff.hour..=i32::MAX, &sensors, add)?;
+        Ok(count)
+    }
+}
+
+/// A check under way.
+struct Check<'a> {
+    volume: &'a Volume,
+    scanner: Scanner,
+    samples: WaveReader,
+    cutoff: RetentionCutoff,
+    /// How many readings the hourly rows folded so far stand for.
+    hourly_count: u64,
+    damaged_files: BTreeSet<Name>,
+    verdict: Verdict,
+}
+
+impl Check<'_> {
+    /// Reports what a recovery would find.
+    fn folder(&mut self, contents: &FolderContents) {
+        let base_is_unreadable = self.volume.is_given_up(&Name::Base.to_string());
+        for finding in &contents.survey.findings {
+            match finding {
+                // Without the base, what has been evicted cannot be told from what is missing.
+                Finding::Damage { .. } if base_is_unreadable => {}
+                Finding::Leftover(_) | Finding::TornTail { .. } => self.verdict.notes.push(finding.to_string()),
+                _ => self.verdict.problems.push(finding.to_string()),
             }
         }
-        if tables.offset >= last {
-            break;
+        for name in contents.files.iter().filter(|name| name.ends_with(".damaged")) {
+            self.verdict.notes.push(format!("{name} was set aside earlier"));
         }
-        let stop =
-            stored.as_ref().map(|(stored, _)| stored.offset).filter(|&offset| offset > tables.offset).unwrap_or(last);
+        if contents.base_is_damaged {
+            self.verdict.problems.push(format!("{} is damaged", Name::Base));
+        }
+    }
+
+    /// `None` if there is no checkpoint to compare with. The verdict then says why.
+    fn open_stored_tables(
+        &mut self,
+        stream_id: Option<StreamId>,
+        settings: &StoreSettings,
+    ) -> io::Result<Option<StoredTables>> {
+        let name = TableFile::NAME;
+        let is_present = self.volume.open_if_present(name)?.is_some();
+        let Some(stream_id) = stream_id.filter(|_| is_present) else {
+            self.verdict.notes.push(format!("{name} will be built at the next start"));
+            return Ok(None);
+        };
+        match TableFile::open(&self.volume.overlay(), stream_id, settings.max_future.0) {
+            Ok((file, Some(tables))) => return Ok(Some(StoredTables { file, tables })),
+            Ok((_, None)) => self.verdict.notes.push(format!("{name} will be built again at the next start")),
+            Err(TableError::Damaged(cause)) => {
+                self.verdict.problems.push(format!("{name} is damaged ({cause}); the next start rebuilds it"))
+            }
+            Err(TableError::Io(_)) if self.volume.is_given_up(name) => {}
+            Err(TableError::Io(error)) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    /// Reads the base's archives, and counts the rollups of all that has been evicted.
+    fn base(&mut self, base: &mut Base) -> io::Result<()> {
+        for &name in &base.archives {
+            match Base::read_archive(self.volume, name)? {
+                Ok(archive) => self.count_hours(&archive.rollups),
+                Err(_) => self.verdict.problems.push(format!("{name} is damaged or missing")),
+            }
+        }
+        self.count_hours(&base.whole().rollups);
+        Ok(())
+    }
+
+    fn count_hours(&mut self, rollups: &Rollups) {
+        for ((hour, _), row) in rollups.hours.iter() {
+            if self.cutoff.keeps(hour) {
+                self.hourly_count += row.count;
+            }
+        }
+    }
+
+    /// Folds the retained stream into the base's tables, with a stop at the stored checkpoint.
+    fn stream(
+        &mut self,
+        mut tables: Tables,
+        parts: &Parts,
+        stored: Option<&StoredTables>,
+        progress: Progress<'_>,
+    ) -> io::Result<()> {
+        let first = tables.offset;
+        let last = parts.last();
+        loop {
+            let mut stop = last;
+            match stored {
+                Some(stored) if stored.tables.offset == tables.offset => self.compare(stored, &tables),
+                Some(stored) if stored.tables.offset > tables.offset => stop = stored.tables.offset,
+                _ => {}
+            }
+            if tables.offset >= last {
+                return Ok(());
+            }
+            self.fold_some(&mut tables, parts, stop)?;
+            progress(tables.offset - first, last - first);
+        }
+    }
+
+    /// Folds the next events, no further than `stop`, and reads the samples that they point to.
+    fn fold_some(&mut self, tables: &mut Tables, parts: &Parts, stop: Offset) -> io::Result<()> {
         let mut blocks = Vec::new();
-        tables.offset = scanner.replay(&parts, (tables.offset, stop), Kinds::ALL, &|_| true, |event| {
+        tables.offset = self.scanner.replay(parts, (tables.offset, stop), Kinds::ALL, &|_| true, |event| {
             tables.apply(&event);
-            verdict.events += 1;
+            self.verdict.events += 1;
             match event.body {
-                Body::Reading(..) => verdict.readings += 1,
+                Body::Reading(..) => self.verdict.readings += 1,
                 Body::Waveform(_, block) => blocks.push(block),
                 Body::Change(_) => {}
             }
         })?;
-        hourly_count += counted(tables.take_rollups());
+        self.count_hours(&tables.take_rollups());
+
         for block in blocks {
-            verdict.waveform_blocks += 1;
-            if samples.read(Name::Waves(block.location.file), &block)? == StoredSamples::Damaged {
-                damaged_files.insert(Name::Waves(block.location.file));
+            self.verdict.waveform_blocks += 1;
+            self.read_samples(Name::Waves(block.location.file), &block)?;
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self, stored: &StoredTables, folded: &Tables) {
+        debug_assert_eq!(stored.tables.offset, folded.offset, "tables compare only at one offset");
+        let agrees = stored.tables.sensors == folded.sensors
+            && stored.tables.standing().eq(folded.standing())
+            && stored.hourly_count(&self.cutoff).is_ok_and(|count| count == self.hourly_count);
+        // A fold that has missed events is bound to differ, and a rebuild would not help.
+        let fold_is_whole =
+            self.scanner.gaps.is_empty() && folded.gaps.is_empty() && self.volume.unreadable().is_empty();
+        if !agrees && fold_is_whole {
+            let name = TableFile::NAME;
+            self.verdict.problems.push(format!("{name} differs from the fold of the stream: run `millrace rebuild`"));
+        }
+    }
+
+    fn pinned_files(&mut self, names: &[Name]) -> io::Result<()> {
+        for &name in names {
+            let Name::PinnedFile(number) = name else { continue };
+            for (_, block) in PinnedFile::new(number).blocks(self.volume)? {
+                self.read_samples(name, &block)?;
             }
         }
-        progress(tables.offset - first, last - first);
+        Ok(())
     }
-    for name in names {
-        if let Name::PinnedFile(number) = name {
-            for (_, block) in PinnedFile::new(number).blocks(&volume)? {
-                damaged_files.extend((samples.read(name, &block)? == StoredSamples::Damaged).then_some(name));
+
+    fn read_samples(&mut self, file: Name, block: &WaveBlock) -> io::Result<()> {
+        let samples = self.samples.read(file, block)?;
+        if samples == StoredSamples::Damaged {
+            self.damaged_files.insert(file);
+        }
+        Ok(())
+    }
+
+    /// Reports the damage that the reading has met.
+    fn finish(mut self, parts: &Parts, stored: Option<&StoredTables>) -> Verdict {
+        let damaged_segments = parts.segments.iter().filter(|segment| segment.is_damaged());
+        self.damaged_files.extend(damaged_segments.map(|segment| segment.name()));
+        for name in &self.damaged_files {
+            self.verdict.problems.push(format!("{name} is damaged"));
+        }
+
+        let all_was_read = self.volume.unreadable().is_empty();
+        for gap in &self.scanner.gaps {
+            let events = format!("events between offsets {} and {}", gap.first_offset, gap.last_offset);
+            if all_was_read {
+                self.verdict.problems.push(format!("{events} are lost"));
+            } else {
+                self.verdict.notes.push(format!("{events} could not be checked"));
             }
         }
-    }
-    damaged_files.extend(parts.segments.iter().filter(|segment| segment.is_damaged()).map(|segment| segment.name()));
-    verdict.problems.extend(damaged_files.into_iter().map(|name| format!("{name} is damaged")));
-    let all_was_read = volume.unreadable().is_empty();
-    for gap in &scanner.gaps {
-        let events = format!("events between offsets {} and {}", gap.first_offset, gap.last_offset);
-        if all_was_read {
-            verdict.problems.push(format!("{events} are lost"));
-        } else {
-            verdict.notes.push(format!("{events} could not be checked"));
-        }
-    }
-    if let Some((stored, _)) = stored.filter(|(stored, _)| stored.offset > last) {
-        verdict.problems.push(format!("the stream ends at offset {last}, but had reached {}", stored.offset));
-    }
-    Ok(verdict)
-}
 
-type HourlyCount = Box<dyn Fn(&RetentionCutoff) -> io::Result<u64>>;
-
-/// The checkpoint in the table file, and a way to count the readings in its hourly rows.
-fn stored_tables(
-    volume: &Volume,
-    stream_id: Option<StreamId>,
-    settings: &StoreSettings,
-    verdict: &mut Verdict,
-) -> io::Result<Option<(Tables, HourlyCount)>> {
-    let name = TableFile::NAME;
-    let (Some(_), Some(stream_id)) = (volume.open_if_present(name)?, stream_id) else {
-        verdict.notes.push(format!("{name} will be built at the next start"));
-        return Ok(None);
-    };
-    match TableFile::open(&volume.overlay(), stream_id, settings.max_future.0) {
-        Ok((file, Some(tables))) => {
-            // Purged sensors' hourly rows are there too.
-            let sensors: Vec<SensorId> = (0..tables.sensors.end() as u32).map(SensorId).collect();
-            let count = move |cutoff: &RetentionCutoff| {
-                let mut count = 0;
-                let add = |(hour, _), row: Hourly| {
-                    count += if cutoff.keeps(hour) { row.count } else { 0 };
-                    ControlFlow::Continue(())
-                };
-                let counted = file.snapshot().and_then(|stored| stored.hours(cutoff.hour..=i32::MAX, &sensors, add));
-                counted.map(|()| count).map_err(io::Error::other)
-            };
-            return Ok(Some((tables, Box::new(count))));
+        let last = parts.last();
+        let checkpointed = stored.map_or(0, |stored| stored.tables.offset);
+        if checkpointed > last {
+            self.verdict.problems.push(format!("the stream ends at offset {last}, but had reached {checkpointed}"));
         }
-        Ok((_, None)) => verdict.notes.push(format!("{name} will be built again at the next start")),
-        Err(TableError::Damaged(cause)) => {
-            verdict.problems.push(format!("{name} is damaged ({cause}); the next start rebuilds it"))
-        }
-        Err(TableError::Io(_)) if volume.is_given_up(name) => {}
-        Err(TableError::Io(error)) => return Err(error),
+        self.verdict
     }
-    Ok(None)
 }

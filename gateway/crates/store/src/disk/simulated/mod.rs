@@ -13,6 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::read_faults::ArmedReadFault;
 pub use self::read_faults::{Reach, ReadFault};
+use super::pages::{Piece, pieces};
 use super::{Disk, File, PAGE_BYTES, Usage};
 
 const PAGE: usize = PAGE_BYTES as usize;
@@ -48,6 +49,7 @@ impl Content {
     }
 }
 
+/// An inode: what reads see, what a power cut is sure to leave, and the pages in which they may differ.
 #[derive(Debug, Default)]
 struct Node {
     cached: Content,
@@ -62,7 +64,11 @@ impl Node {
     fn write_back(&mut self, size: u64, mut keeps: impl FnMut() -> bool) {
         for page in std::mem::take(&mut self.dirty) {
             let cached = self.cached.pages.get(&page).map_or([0; PAGE], |bytes| **bytes);
-            for start in (0..PAGE).step_by(SECTOR).filter(|_| keeps()) {
+            for start in (0..PAGE).step_by(SECTOR) {
+                let survives = keeps();
+                if !survives {
+                    continue;
+                }
                 self.durable.page_mut(page)[start..start + SECTOR].copy_from_slice(&cached[start..start + SECTOR]);
             }
         }
@@ -94,6 +100,7 @@ struct State {
 }
 
 impl State {
+    /// Counts an operation, and fails it if a fault is due.
     fn operate(&mut self, grows: bool) -> io::Result<()> {
         self.operations += 1;
         match self.fault {
@@ -182,13 +189,15 @@ impl SimulatedDisk {
     /// Arms a fault for the `nth` operation from now, counting from 1.
     pub fn fail(&self, nth: u64, fault: WriteFault) {
         let mut state = self.0.lock();
-        (state.fault, state.fault_at_sync) = (Some((state.operations + nth, fault)), None);
+        state.fault = Some((state.operations + nth, fault));
+        state.fault_at_sync = None;
     }
 
     /// As [`SimulatedDisk::fail`], but counting only syncs, where the most is at stake.
     pub fn fail_sync(&self, nth: u64, fault: WriteFault) {
         let mut state = self.0.lock();
-        (state.fault, state.fault_at_sync) = (None, Some((nth, fault)));
+        state.fault = None;
+        state.fault_at_sync = Some((nth, fault));
     }
 
     /// Whether the armed fault has struck.
@@ -199,7 +208,8 @@ impl SimulatedDisk {
 
     pub fn heal(&self) {
         let mut state = self.0.lock();
-        (state.fault, state.fault_at_sync) = (None, None);
+        state.fault = None;
+        state.fault_at_sync = None;
     }
 
     /// It lasts until [`SimulatedDisk::heal_reads`].
@@ -229,11 +239,16 @@ impl SimulatedDisk {
         self.0.lock().boot += 1;
     }
 
+    /// Ends the process, and keeps a random part of what was not synced.
     pub fn cut_power(&self) {
         self.kill_process();
         let State { random, nodes, names, durable_names, changes, .. } = &mut *self.0.lock();
         let survival = [0.0, 0.5, 0.5, 0.95][random.usize(..4)];
-        for (goes, comes) in changes.drain(..).filter(|_| random.f64() < survival) {
+        for (goes, comes) in changes.drain(..) {
+            let survives = random.f64() < survival;
+            if !survives {
+                continue;
+            }
             if let Some(name) = goes {
                 durable_names.remove(&name);
             }
@@ -245,7 +260,8 @@ impl SimulatedDisk {
                 *node = Node::default();
                 continue;
             }
-            let (old, new) = (node.durable.size, node.cached.size);
+            let old = node.durable.size;
+            let new = node.cached.size;
             let between = random.u64(old.min(new)..=old.max(new));
             let torn = if node.resized_to == Some(new) { old } else { between };
             let size = [old, new, new, torn][random.usize(..4)];
@@ -335,17 +351,6 @@ impl SimulatedFile {
     }
 }
 
-/// Cuts a range of a file at page boundaries: the page, the start within it, and the part of the caller's buffer.
-fn pieces(position: u64, bytes: usize) -> impl Iterator<Item = (u64, usize, std::ops::Range<usize>)> {
-    let mut done = 0;
-    std::iter::from_fn(move || {
-        let (at, first) = (position + done as u64, done);
-        let start = (at % PAGE_BYTES) as usize;
-        done = bytes.min(done + PAGE - start);
-        (done > first).then_some((at / PAGE_BYTES, start, first..done))
-    })
-}
-
 impl File for SimulatedFile {
     fn size(&self) -> io::Result<u64> {
         let state = self.operate()?;
@@ -369,10 +374,10 @@ impl File for SimulatedFile {
             let pages = position / PAGE_BYTES..end.div_ceil(PAGE_BYTES);
             fault.read(self.node, State::name_of(names, self.node), pages, random)?;
         }
-        for (page, start, part) in pieces(position, buffer.len()) {
+        for Piece { page, in_page, in_buffer } in pieces(position, buffer.len()) {
             match content.pages.get(&page) {
-                Some(bytes) => buffer[part.clone()].copy_from_slice(&bytes[start..start + part.len()]),
-                None => buffer[part].fill(0),
+                Some(bytes) => buffer[in_buffer].copy_from_slice(&bytes[in_page]),
+                None => buffer[in_buffer].fill(0),
             }
         }
         Ok(())
@@ -381,15 +386,15 @@ impl File for SimulatedFile {
     fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.alive()?;
         let pages = &state.nodes[self.node].cached.pages;
-        let grows = pieces(position, bytes.len()).any(|(page, ..)| !pages.contains_key(&page));
+        let grows = pieces(position, bytes.len()).any(|piece| !pages.contains_key(&piece.page));
         let outcome = state.operate(grows);
         // A write that fails may have gone part of the way, in whole sectors.
         let reached = (position + state.random.u64(..=bytes.len() as u64)) / SECTOR as u64 * SECTOR as u64;
         let written = if outcome.is_ok() { bytes.len() } else { reached.saturating_sub(position) as usize };
         let node = &mut state.nodes[self.node];
-        for (page, start, part) in pieces(position, written) {
-            node.cached.size = node.cached.size.max(position + part.end as u64);
-            node.cached.page_mut(page)[start..start + part.len()].copy_from_slice(&bytes[part]);
+        for Piece { page, in_page, in_buffer } in pieces(position, written) {
+            node.cached.size = node.cached.size.max(position + in_buffer.end as u64);
+            node.cached.page_mut(page)[in_page].copy_from_slice(&bytes[in_buffer]);
             node.dirty.insert(page);
         }
         if grows {

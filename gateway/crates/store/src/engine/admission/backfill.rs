@@ -1,4 +1,4 @@
-//! Old history must not push out today: a forecast of what a batch of history would evict.
+//! Backfill must not push out live data: a forecast of what a batch of old readings would evict.
 //!
 //! The ring evicts in the order of arrival, so a long import would otherwise take the newest live readings first. The
 //! forecast errs towards refusing, since `evict` overrides a refusal and nothing undoes an eviction.
@@ -40,12 +40,17 @@ impl Backfill {
         let mut hour_by_label = vec![None; batch.labels().count()];
         let mut previous = Time(0);
         let mut encoded = Vec::new();
-        for (_, item) in batch.items().enumerate().filter(|(index, _)| is_new(*index)) {
+        for (index, item) in batch.items().enumerate() {
+            if !is_new(index) {
+                continue;
+            }
             let Some(NewReading { time: Some(time), value, .. }) = item.reading() else { continue };
             encoded.clear();
             encoded.time(time, previous);
             encoded.value(value);
             backfill.need.frame_bytes += encoded.len() as u64 + READING_OVERHEAD_BYTES;
+
+            // An upper bound: a sensor that comes back to an hour counts again.
             let earlier_hour = hour_by_label[item.label.index()].replace(time.hour());
             backfill.hour_rows += u64::from(earlier_hour != Some(time.hour()));
             backfill.oldest = backfill.oldest.min(time);
@@ -80,10 +85,12 @@ impl Backfill {
                 "this history would evict newer {what} that arrived in the last day: raise {key}, or allow it with evict=true"
             )))
         };
-        if self.guards_any_up_to(&state, self.readings_evicted_up_to(shared_state, budget, &state), now) {
+        let readings_up_to = self.readings_evicted_up_to(shared_state, budget, &state);
+        if self.guards_any_up_to(&state, readings_up_to, now) {
             return refuse("readings", "readings_size");
         }
-        if self.guards_any_up_to(&state, self.samples_evicted_up_to(shared_state, budget, &state), now) {
+        let samples_up_to = self.samples_evicted_up_to(shared_state, budget, &state);
+        if self.guards_any_up_to(&state, samples_up_to, now) {
             return refuse("waveforms", "waveforms_size");
         }
         Ok(())
@@ -122,6 +129,7 @@ impl Backfill {
         up_to
     }
 
+    /// Whether evicting up to this offset would take recent arrivals that are newer than the batch.
     fn guards_any_up_to(&self, state: &State, up_to: Offset, now: Time) -> bool {
         let is_guarded = |outline: &Outline| {
             // What arrived while the clock was not set may have come a minute ago.

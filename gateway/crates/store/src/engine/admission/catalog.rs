@@ -1,7 +1,8 @@
 //! The writer's own view of the catalog, which runs ahead of the tables by the events not yet committed.
 //!
 //! It decides whether a sensor has room: by count, by its share of the disk, and by memory. A deleted sensor counts
-//! against none of these for long. It keeps its row, and so its history, only until the room is wanted, and is then purged.
+//! against none of these for long. It keeps its row, and so its readings, only until the room is wanted, and is then
+//! purged.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -22,7 +23,7 @@ const SENSOR_BYTES: usize = 780;
 const RESERVATION_STEP_BYTES: usize = 64 << 10;
 const PURGED_AT_ONCE_MAX: usize = 1024;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum NoRoom {
     #[error("{} would be a new sensor, and sensors_max ({sensors_max}) is reached", quote(name))]
     SensorsMax { name: Arc<str>, sensors_max: usize },
@@ -104,8 +105,11 @@ impl Footprint {
 /// A row of the catalog before the config has had its say.
 #[derive(Clone)]
 pub struct Layers {
+    /// By `PUT`.
     pub declared: Option<Arc<Meta>>,
+    /// By payloads.
     pub reported: Option<Arc<Meta>>,
+    /// Whether its readings are derived from a waveform.
     pub feature: bool,
 }
 
@@ -138,7 +142,7 @@ impl Catalog {
             reservation: memory.charge(Purpose::Sensors, 0),
         };
         for row in tables.sensors.iter() {
-            let known = CatalogEntry {
+            let entry = CatalogEntry {
                 live: row.is_live(),
                 hidden: row.last_seen.is_some() && row.latest().is_none(),
                 memory_bytes: catalog.memory_bytes(&row.info) as u32,
@@ -147,13 +151,13 @@ impl Catalog {
                 claims: row.claims,
                 ..CatalogEntry::new(row.info.clone())
             };
-            catalog.all = catalog.all.plus(known.footprint());
-            if known.live {
-                catalog.live = catalog.live.plus(known.footprint());
+            catalog.all = catalog.all.plus(entry.footprint());
+            if entry.live {
+                catalog.live = catalog.live.plus(entry.footprint());
             } else {
-                catalog.deleted.insert((known.deleted_at, row.info.id));
+                catalog.deleted.insert((entry.deleted_at, row.info.id));
             }
-            catalog.sensors.insert(row.info.id.index(), known);
+            catalog.sensors.insert(row.info.id.index(), entry);
         }
         catalog.reservation.resize(reserved_for(catalog.all));
         catalog
@@ -165,7 +169,7 @@ impl Catalog {
     }
 
     pub fn live(&self, id: Option<SensorId>) -> Option<&CatalogEntry> {
-        id.map(|id| &self.sensors[id.index()]).filter(|known| known.live)
+        id.map(|id| &self.sensors[id.index()]).filter(|entry| entry.live)
     }
 
     #[inline]
@@ -175,7 +179,7 @@ impl Catalog {
 
     /// A deleted sensor comes back without what was said of it.
     pub fn layers(&self, id: Option<SensorId>) -> Layers {
-        let info = self.live(id).map(|known| &known.info);
+        let info = self.live(id).map(|entry| &entry.info);
         Layers {
             declared: info.and_then(|info| info.declared.clone()),
             reported: info.and_then(|info| info.reported.clone()),
@@ -185,8 +189,8 @@ impl Catalog {
 
     /// Swaps a row decoded from the log for the equal one held here, so that it is in memory once.
     pub fn share(&self, info: &mut Arc<SensorInfo>) {
-        if let Some(known) = self.sensors.get(info.id.index()).filter(|known| known.info == *info) {
-            *info = known.info.clone();
+        if let Some(entry) = self.sensors.get(info.id.index()).filter(|entry| entry.info == *info) {
+            *info = entry.info.clone();
         }
     }
 
@@ -195,8 +199,8 @@ impl Catalog {
         let id = self.find(name).unwrap_or(SensorId(self.sensors.end() as u32));
         let info = self.row_for(id, name, layers);
         let earlier = self.sensors.get(id.index());
-        let earlier_live = earlier.filter(|known| known.live);
-        if earlier_live.is_some_and(|known| known.info == info) {
+        let earlier_live = earlier.filter(|entry| entry.live);
+        if earlier_live.is_some_and(|entry| entry.info == info) {
             return Ok((id, None));
         }
         let footprint =
@@ -206,16 +210,16 @@ impl Catalog {
         self.take_room(&info, live, all)?;
 
         self.ids.insert(info.name.clone(), id);
-        let known = self.sensors.get_or_insert_with(id.index(), || CatalogEntry::new(info.clone()));
-        self.deleted.remove(&(known.deleted_at, id));
-        known.info = info.clone();
-        known.live = true;
-        known.memory_bytes = footprint.memory_bytes as u32;
+        let entry = self.sensors.get_or_insert_with(id.index(), || CatalogEntry::new(info.clone()));
+        self.deleted.remove(&(entry.deleted_at, id));
+        entry.info = info.clone();
+        entry.live = true;
+        entry.memory_bytes = footprint.memory_bytes as u32;
         Ok((id, Some(info)))
     }
 
     fn row_for(&self, id: SensorId, name: &str, layers: Layers) -> Arc<SensorInfo> {
-        let name = self.sensors.get(id.index()).map_or_else(|| Arc::from(name), |known| known.info.name.clone());
+        let name = self.sensors.get(id.index()).map_or_else(|| Arc::from(name), |entry| entry.info.name.clone());
         let meta = Arc::new(effective_meta(&self.settings, &name, &layers));
         let Layers { declared, reported, feature } = layers;
         let info = Arc::new(SensorInfo { id, name, meta, declared, reported, feature });
@@ -223,7 +227,7 @@ impl Catalog {
     }
 
     fn predecessor(&self, id: SensorId) -> Option<&SensorInfo> {
-        self.sensors.get(id.index().checked_sub(1)?).map(|known| &*known.info)
+        self.sensors.get(id.index().checked_sub(1)?).map(|entry| &*entry.info)
     }
 
     fn memory_bytes(&self, info: &SensorInfo) -> usize {
@@ -233,13 +237,14 @@ impl Catalog {
     /// Moves to these totals for the sake of `sensor`. What does not grow is allowed even beyond a limit.
     fn take_room(&mut self, sensor: &SensorInfo, live: Footprint, all: Footprint) -> Result<(), NoRoom> {
         let name = || sensor.name.clone();
+        debug_assert!(live.sensors <= all.sensors, "the live sensors are among all");
         if live.sensors > self.live.sensors.max(self.sensors_max) {
             return Err(NoRoom::SensorsMax { name: name(), sensors_max: self.sensors_max });
         }
         if live.stored_bytes > self.live.stored_bytes.max(self.bytes_max) {
             return Err(NoRoom::Disk { name: name() });
         }
-        // The quarter on top lets a full catalog replace a machine without losing the old one's history at once.
+        // The quarter on top lets a full catalog replace a machine without losing the old one's readings at once.
         let is_overfull = all.stored_bytes > self.all.stored_bytes.max(self.bytes_max + self.bytes_max / 4);
         if is_overfull && let Some(deleted) = self.longest_deleted(sensor.id) {
             return Err(NoRoom::HeldByDeleted(deleted));
@@ -264,26 +269,28 @@ impl Catalog {
 
     /// For a live sensor, whose tombstone has this offset.
     pub fn delete(&mut self, id: SensorId, offset: Offset) {
-        let known = &mut self.sensors[id.index()];
-        known.live = false;
-        known.hidden = !known.times.span.is_empty();
-        known.deleted_at = offset;
-        known.hint_hash = 0;
-        self.live = self.live.minus(known.footprint());
+        let entry = &mut self.sensors[id.index()];
+        debug_assert!(entry.live, "a sensor leaves the live total once");
+        entry.live = false;
+        entry.hidden = !entry.times.span.is_empty();
+        entry.deleted_at = offset;
+        entry.hint_hash = 0;
+        self.live = self.live.minus(entry.footprint());
         self.deleted.insert((offset, id));
     }
 
     /// For a deleted sensor. Gives its name.
     pub fn purge(&mut self, id: SensorId) -> Arc<str> {
-        let known = self.sensors.remove(id.index()).expect("only known sensors are purged");
-        self.deleted.remove(&(known.deleted_at, id));
+        let entry = self.sensors.remove(id.index()).expect("only known sensors are purged");
+        debug_assert!(!entry.live, "a sensor is deleted before it is purged");
+        self.deleted.remove(&(entry.deleted_at, id));
         // After damage to the stream, a later sensor may have the same name.
-        if self.find(&known.info.name) == Some(id) {
-            self.ids.remove(&known.info.name);
+        if self.find(&entry.info.name) == Some(id) {
+            self.ids.remove(&entry.info.name);
         }
-        self.all = self.all.minus(known.footprint());
+        self.all = self.all.minus(entry.footprint());
         self.reservation.resize(reserved_for(self.all));
-        known.info.name.clone()
+        entry.info.name.clone()
     }
 }
 
@@ -294,10 +301,20 @@ fn reserved_for(sensors: Footprint) -> usize {
 /// Config beats `PUT`, which beats the payload.
 pub fn effective_meta(settings: &Settings, name: &str, layers: &Layers) -> Meta {
     let mut meta = layers.reported.as_deref().cloned().unwrap_or_default();
-    layers.declared.iter().for_each(|declared| meta.overlay(declared));
+    if let Some(declared) = &layers.declared {
+        meta.overlay(declared);
+    }
+
     let mut configured = settings.meta(name);
-    configured.unit.take_if(|_| layers.feature);
+    if layers.feature {
+        // A pattern for a waveform also matches its features, which have units of their own.
+        configured.unit = None;
+    }
     meta.overlay(&configured);
-    meta.unit.take_if(|unit| unit.is_empty());
+
+    // An empty unit is how a higher layer takes one away.
+    if meta.unit.as_deref() == Some("") {
+        meta.unit = None;
+    }
     meta
 }

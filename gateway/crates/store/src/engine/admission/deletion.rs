@@ -1,4 +1,6 @@
 //! The end of a sensor's life: it is deleted, and then either comes back or is purged to make room.
+//!
+//! A deletion is a tombstone: it hides the sensor and keeps its readings. Only a purge forgets the sensor's name.
 
 use std::sync::Arc;
 
@@ -6,19 +8,19 @@ use millrace_derive::Turn;
 use millrace_model::{Body, CatalogChange, Changelog, Item, SensorId};
 use millrace_status::Throttle;
 
-use super::{Admission, ResolvedLabel};
+use super::{Admission, AdmissionError, ResolvedLabel};
 use crate::tables::{Matches, SharedState};
 
 impl Admission {
     /// Writes a tombstone for each selected sensor. Returns how many there were.
     pub fn delete_matching(&mut self, matches: &Matches) -> usize {
-        let doomed = self.live_sensors(|info| matches.includes(info));
-        for info in &doomed {
+        let selected = self.live_sensors(|info| matches.includes(info));
+        for info in &selected {
             self.change(Changelog::Tombstone(info.id));
             self.catalog.delete(info.id, self.pending.last);
         }
         self.end_message(false);
-        doomed.len()
+        selected.len()
     }
 
     /// A repeat is not stored again, but it shows that its sensor is there: a deleted one returns, and so does its
@@ -28,14 +30,14 @@ impl Admission {
         &mut self,
         shared_state: &SharedState,
         item: &Item<'_>,
-        found: ResolvedLabel,
+        label: ResolvedLabel,
         quota: &mut u64,
-    ) -> Result<(), String> {
-        if found.id.is_some_and(|id| !self.catalog.sensors[id.index()].hidden) {
+    ) -> Result<(), AdmissionError> {
+        if label.id.is_some_and(|id| !self.catalog.sensors[id.index()].hidden) {
             return Ok(());
         }
         // If there is no such sensor, the original was refused, and so is this.
-        let id = self.sensor(item, found, quota)?;
+        let id = self.sensor(item, label, quota)?;
         if self.catalog.sensors[id.index()].hidden {
             self.revive(shared_state, id, item.sensor());
         }
@@ -57,16 +59,24 @@ impl Admission {
     #[cold]
     pub(super) fn purge(&mut self, sensors: Vec<SensorId>) {
         static LOG: Throttle = Throttle::new();
-        let names = Vec::from_iter(sensors.iter().map(|id| self.catalog.purge(*id)));
+        debug_assert!(!sensors.is_empty(), "a purge must free some room, or its caller would ask for ever");
+        let mut names = Vec::with_capacity(sensors.len());
+        for &id in &sensors {
+            names.push(self.catalog.purge(id));
+            self.repeats.forget(id);
+        }
         if let Some(suppressed) = LOG.allow() {
-            let (count, first) = (names.len(), &*names[0]);
+            let count = names.len();
+            let first = &*names[0];
             tracing::warn!(count, first, suppressed, "deleted sensors and their history are purged to make room");
         }
-        sensors.iter().for_each(|id| self.repeats.forget(*id));
+
         let mut events = Vec::new();
         let turn = &mut Turn { now: self.now, next_offset: self.pending.last + 1, events: &mut events };
         self.deriver.purge(&sensors, &names, turn);
-        events.into_iter().for_each(|change| self.push(Body::Change(change)));
+        for change in events {
+            self.push(Body::Change(change));
+        }
         self.catalog_change(&CatalogChange::Purge(sensors));
     }
 

@@ -1,4 +1,7 @@
 //! The events that have been admitted since the last commit.
+//!
+//! They have the offsets after `after`, up to `last`, and become one frame of the log. A savepoint lets the writer take
+//! back the events of one job that has panicked, and keep those of the jobs before it.
 
 use millrace_model::Offset;
 
@@ -9,12 +12,14 @@ pub struct PendingFrame {
     pub frame: FrameBuilder,
     /// The offset of the last committed event.
     pub after: Offset,
+    /// The offset of the last admitted event.
     pub last: Offset,
+    /// An alert is committed at once.
     pub has_alert: bool,
     pub has_samples: bool,
 }
 
-/// A place in a draft, and in the waveform file that holds its samples.
+/// A place in a pending frame, and in the waveform file that holds its samples.
 pub struct Savepoint {
     frame: FrameMark,
     last: Offset,
@@ -33,7 +38,7 @@ impl PendingFrame {
         self.last == self.after
     }
 
-    pub fn mark(&self, waves: Option<&WaveFile>) -> Savepoint {
+    pub fn savepoint(&self, waves: Option<&WaveFile>) -> Savepoint {
         Savepoint {
             frame: self.frame.mark(),
             last: self.last,
@@ -43,14 +48,14 @@ impl PendingFrame {
         }
     }
 
-    /// Takes back the events and samples since the mark. There has been no commit in between.
-    pub fn cut_back(&mut self, mark: Savepoint, waves: &mut Option<WaveFile>) {
-        assert!(mark.last >= self.after, "a committed event cannot be taken back");
-        self.frame.cut_back(mark.frame);
-        self.last = mark.last;
-        self.has_alert = mark.has_alert;
-        self.has_samples = mark.has_samples;
-        match (waves.as_mut(), mark.sample_bytes) {
+    /// Takes back the events and samples since the savepoint. There has been no commit in between.
+    pub fn roll_back(&mut self, savepoint: Savepoint, waves: &mut Option<WaveFile>) {
+        assert!(savepoint.last >= self.after, "a committed event cannot be taken back");
+        self.frame.cut_back(savepoint.frame);
+        self.last = savepoint.last;
+        self.has_alert = savepoint.has_alert;
+        self.has_samples = savepoint.has_samples;
+        match (waves.as_mut(), savepoint.sample_bytes) {
             (Some(file), Some(bytes)) => file.cut_back(bytes),
             _ => *waves = None,
         }

@@ -1,16 +1,21 @@
 //! Whether the disk has room: what the files hold, plus what the work already promised may add, against each budget.
+//!
+//! The budgets hold at every instant, also while a log and its segment, or two bases, stand side by side. So the room
+//! for such work is kept free beforehand. This module only estimates, and errs high. `eviction` makes the room.
 
 use std::io;
 
 use parking_lot::Mutex;
 
-use crate::disk::{Usage, Volume};
+use crate::disk::{PAGE_BYTES, Usage, Volume};
 use crate::engine::settings::Limits;
 use crate::stream::files::Name;
 use crate::tables::{Rollups, SharedState, State, TableFile};
 
 /// For the folder itself, small files, and redb's own pages.
 const SLACK_BYTES: u64 = 384 << 10;
+/// For the headers of waveform files.
+const WAVEFORMS_SLACK_BYTES: u64 = 16 << 10;
 /// However full the disk, the store may keep this much of each kind.
 const CEILING_BYTES_MIN: u64 = 16 << 20;
 
@@ -34,17 +39,21 @@ impl Budget {
         Budget { limits, ceiling: Mutex::new(None), base_name: Name::Base.to_string() }
     }
 
-    /// The ceiling never falls. If it did, another program that fills the disk would eat the whole history.
+    /// The ceiling never falls. If it did, another program that fills the disk would evict everything.
     pub fn watch_free_space(&self, volume: &Volume) -> io::Result<()> {
         let Limits { log_bytes_max, wave_file_bytes_max, .. } = self.limits;
-        let (free, margin, usage) = (volume.free_bytes()?, 8 * log_bytes_max + 2 * wave_file_bytes_max, volume.usage());
+        let margin = 8 * log_bytes_max + 2 * wave_file_bytes_max;
+        let free = volume.free_bytes()?;
+        let usage = volume.usage();
+
         let mut ceiling = self.ceiling.lock();
         if free < margin && ceiling.is_none() {
             tracing::warn!(
                 free_bytes = free,
                 "the disk is nearly full: the store stops growing and evicts its oldest data"
             );
-            let (readings, waveforms) = (usage.readings.max(CEILING_BYTES_MIN), usage.waveforms.max(CEILING_BYTES_MIN));
+            let readings = usage.readings.max(CEILING_BYTES_MIN);
+            let waveforms = usage.waveforms.max(CEILING_BYTES_MIN);
             *ceiling = Some(Usage { readings, waveforms, ..usage });
         } else if free > 2 * margin {
             *ceiling = None;
@@ -84,29 +93,52 @@ impl Budget {
 
     /// `later_rows` are hourly rows that a checkpoint will have stored by the time that the room is needed.
     fn excess(&self, volume: &Volume, state: &State, frame_bytes: u64, later_rows: u64) -> u64 {
-        let (limits, usage) = (&self.limits, volume.usage());
-        let logs = state.log_bytes + state.frozen_log_bytes + frame_bytes;
-        let rollups_max = limits.hour_bytes_max + limits.alert_bytes_max;
+        let limits = &self.limits;
+        let usage = volume.usage();
+        let written_logs = state.log_bytes + state.frozen_log_bytes;
+
+        // Quarantined files are never deleted, so they are not allowed to crowd out everything else.
+        let quarantined = usage.damaged.min(limits.readings_bytes / 4);
+        let held = usage.readings + quarantined + frame_bytes;
         // A segment is written before its log goes, and is at worst a little larger.
+        let logs = written_logs + frame_bytes;
         let sealing = logs + logs / 4;
-        // redb copies each page that it changes, and fills pages by half.
-        let fresh =
-            state.tables.fresh_hour_count() + state.flushing.as_ref().map_or(0, |sent| sent.rollups.hours.len());
-        let new_rows = (fresh as u64 + frame_bytes / 4) * Rollups::HOUR_ROW_BYTES;
-        let new_rows = new_rows + state.tables.fresh_alerts.len() as u64 * Rollups::ALERT_ROW_BYTES;
-        let table_bytes = volume.allocated_bytes(TableFile::NAME);
-        let grown = (2 * later_rows * Rollups::HOUR_ROW_BYTES).min((2 * rollups_max).saturating_sub(table_bytes));
-        // Moving staged hours and cutting old ones each change a page of every sensor.
-        let changed_pages = fresh as u64 + later_rows + 2 * state.tables.sensors.count() as u64;
-        let copied = (table_bytes + grown).min(2 * rollups_max).min(changed_pages * 4096);
-        let checkpoint = 3 * state.tables.catalog_bytes + 2 * new_rows.min(rollups_max) + copied + grown;
+        let checkpoint = self.checkpoint_bytes(volume, state, frame_bytes, later_rows);
         // The new base stands beside the old, and a segment's hourly rows may outweigh it.
-        let eviction = volume.allocated_bytes(&self.base_name) + rollups_max.min(8 * limits.log_bytes_max);
-        // What is quarantined is never deleted, so it is not allowed to crowd out everything else.
-        let held = usage.readings + usage.damaged.min(limits.readings_bytes / 4) + frame_bytes;
-        let over_budget = (held + sealing + checkpoint + eviction + SLACK_BYTES).saturating_sub(limits.readings_bytes);
-        let sealed = usage.readings.saturating_sub(logs - frame_bytes);
-        over_budget.max(self.ceiling.lock().map_or(0, |ceiling| sealed.saturating_sub(ceiling.readings)))
+        let eviction = volume.allocated_bytes(&self.base_name) + self.rollups_bytes_max().min(8 * limits.log_bytes_max);
+        let peak = held + sealing + checkpoint + eviction + SLACK_BYTES;
+        let over_budget = peak.saturating_sub(limits.readings_bytes);
+
+        let sealed = usage.readings.saturating_sub(written_logs);
+        let over_ceiling = self.ceiling.lock().map_or(0, |ceiling| sealed.saturating_sub(ceiling.readings));
+        over_budget.max(over_ceiling)
+    }
+
+    /// By how much the next checkpoint may grow the table file. redb copies each page that it changes, and fills pages
+    /// by half.
+    fn checkpoint_bytes(&self, volume: &Volume, state: &State, frame_bytes: u64, later_rows: u64) -> u64 {
+        let tables = &state.tables;
+        let rollups_max = self.rollups_bytes_max();
+        let table_bytes = volume.allocated_bytes(TableFile::NAME);
+
+        let flushing_hours = state.flushing.as_ref().map_or(0, |checkpoint| checkpoint.rollups.hours.len());
+        let fresh_hours = (tables.fresh_hour_count() + flushing_hours) as u64;
+        // At worst, every four bytes of the frame are a reading in an hour of its own.
+        let hour_bytes = (fresh_hours + frame_bytes / 4) * Rollups::HOUR_ROW_BYTES;
+        let alert_bytes = tables.fresh_alerts.len() as u64 * Rollups::ALERT_ROW_BYTES;
+        let new_rows = (hour_bytes + alert_bytes).min(rollups_max);
+
+        let room_to_grow = (2 * rollups_max).saturating_sub(table_bytes);
+        let grown = (2 * later_rows * Rollups::HOUR_ROW_BYTES).min(room_to_grow);
+        // Moving staged hours and cutting old ones each change a page of every sensor.
+        let changed_pages = fresh_hours + later_rows + 2 * tables.sensors.count() as u64;
+        let copied = (table_bytes + grown).min(2 * rollups_max).min(changed_pages * PAGE_BYTES);
+
+        3 * tables.catalog_bytes + 2 * new_rows + copied + grown
+    }
+
+    fn rollups_bytes_max(&self) -> u64 {
+        self.limits.hour_bytes_max + self.limits.alert_bytes_max
     }
 
     /// The most that is pinned out of one waveform file.
@@ -117,8 +149,10 @@ impl Budget {
     /// By how much `waveforms_size` could be passed if the samples grew by `sample_bytes`.
     pub fn waveforms_excess(&self, volume: &Volume, sample_bytes: u64) -> u64 {
         let held = volume.usage().waveforms;
-        let over_budget = (held + sample_bytes + self.pinned_file_bytes_max() + (16 << 10))
-            .saturating_sub(self.limits.waveforms_bytes);
-        over_budget.max(self.ceiling.lock().map_or(0, |ceiling| held.saturating_sub(ceiling.waveforms)))
+        // Pinned blocks are copied out of a waveform file before it goes.
+        let peak = held + sample_bytes + self.pinned_file_bytes_max() + WAVEFORMS_SLACK_BYTES;
+        let over_budget = peak.saturating_sub(self.limits.waveforms_bytes);
+        let over_ceiling = self.ceiling.lock().map_or(0, |ceiling| held.saturating_sub(ceiling.waveforms));
+        over_budget.max(over_ceiling)
     }
 }

@@ -1,4 +1,7 @@
 //! Checkpoints: the fold's changes go into the table file, and rollups are cut to their share of the budget.
+//!
+//! A checkpoint only saves a recovery some folding: the stream already holds all that is in it. While one is being
+//! written, its rows stay in `flushing`, where readers find them, and the writer goes on.
 
 use std::io;
 use std::sync::Arc;
@@ -16,7 +19,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(900);
 const FRESH_ALERTS_MAX: usize = 512;
 
 impl Maintenance {
-    pub fn checkpoint_is_due(&self, now: Moment) -> bool {
+    pub(super) fn checkpoint_is_due(&self, now: Moment) -> bool {
         self.shared_state.read().is_some_and(|state| {
             let tables = &state.tables;
             tables.fresh_hour_count() >= self.budget.limits.fresh_hours_max
@@ -25,7 +28,7 @@ impl Maintenance {
         })
     }
 
-    pub fn is_amid_checkpoint(&self) -> bool {
+    pub(super) fn is_amid_checkpoint(&self) -> bool {
         self.shared_state.read().is_none_or(|state| state.flushing.is_some())
     }
 
@@ -33,7 +36,7 @@ impl Maintenance {
         Ok(self.shared_state.read().ok_or_else(closed)?.retention.cutoff)
     }
 
-    pub fn present(&self) -> io::Result<Present> {
+    pub(super) fn present(&self) -> io::Result<Present> {
         let last_arrival = self.shared_state.read().ok_or_else(closed)?.tables.last_arrival;
         Ok(Present::new(last_arrival, self.budget.limits.max_future))
     }
@@ -45,6 +48,7 @@ impl Maintenance {
         let file = state.file.clone();
         let old = state.retention.cutoff;
         drop(state);
+
         // The rows of a large import outlast its own reservation, and the next import should wait for them.
         let hours = &checkpoint.rollups.hours;
         let is_large = hours.len() > 2 * self.budget.limits.fresh_hours_max;
@@ -61,8 +65,8 @@ impl Maintenance {
         Ok(())
     }
 
-    /// Where to cut history so that it fits its share with `coming` added.
-    pub fn cutoff_for(&self, coming: &Rollups, mut cutoff: RetentionCutoff) -> io::Result<RetentionCutoff> {
+    /// Where to cut the rollups so that they fit their share with `coming` added.
+    pub(super) fn cutoff_for(&self, coming: &Rollups, mut cutoff: RetentionCutoff) -> io::Result<RetentionCutoff> {
         let present = self.present()?;
         let file = self.shared_state.read().ok_or_else(closed)?.file.clone();
         let planned = file.snapshot().and_then(|stored| {
@@ -106,14 +110,17 @@ impl Maintenance {
             return Ok(());
         }
         let after = cutoff.alerts_offset;
-        let mut kept = 0;
+        let mut newer_bytes = 0;
         let mut weigh = |offset: Offset, at: Time, bytes: u64| {
-            kept += bytes;
-            if kept > cut_size(share) {
+            newer_bytes += bytes;
+            if newer_bytes > cut_size(share) {
                 cutoff.drop_alert(offset, at, present);
             }
         };
-        coming.alerts.iter().rev().for_each(|(offset, event)| weigh(*offset, event.at, Rollups::ALERT_ROW_BYTES));
+        // Newest first, so that what is past the share is the oldest.
+        for (offset, event) in coming.alerts.iter().rev() {
+            weigh(*offset, event.at, Rollups::ALERT_ROW_BYTES);
+        }
         stored.alerts(after, |stored| {
             weigh(stored.offset, stored.at, stored.bytes);
             Ok(())
@@ -121,7 +128,7 @@ impl Maintenance {
     }
 }
 
-/// History is cut to three quarters of its share, so that this is seldom needed.
+/// Rollups are cut to three quarters of their share, so that this is seldom needed.
 fn cut_size(share: u64) -> u64 {
     share / 4 * 3
 }

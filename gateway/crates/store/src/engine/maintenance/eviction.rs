@@ -1,6 +1,9 @@
-//! The disk as a ring. A segment is folded into the base before it goes, and a waveform file gives up what is pinned.
+//! The disk as a ring: the oldest data goes, in the order of arrival.
+//!
+//! The base is the fold of all that has been evicted, so the base and the retained stream together rebuild the tables.
+//! A segment is therefore folded into the base, and the base saved, before the segment is removed. Likewise, pinned
+//! blocks are copied out of a waveform file before it goes. A crash in between leaves a spare file, and loses nothing.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -12,10 +15,10 @@ use super::SpaceNeeded;
 use super::{Maintenance, closed};
 use crate::stream::files::Name;
 use crate::stream::{Head, Parts, Pin, PinnedFile, Scanner, Segment};
-use crate::tables::{Base, RetentionCutoff};
+use crate::tables::{Base, Retention, RetentionCutoff};
 
 impl Maintenance {
-    pub fn evict(&mut self, now: Moment, need: SpaceNeeded) -> io::Result<()> {
+    pub(super) fn evict(&mut self, now: Moment, need: SpaceNeeded) -> io::Result<()> {
         self.evict_readings(now, need)?;
         self.evict_samples(need)?;
         if need.frame_bytes == 0 {
@@ -29,13 +32,13 @@ impl Maintenance {
     fn evict_readings(&mut self, now: Moment, need: SpaceNeeded) -> io::Result<()> {
         static LOG: Throttle = Throttle::new();
         let (shared_state, budget) = self.shared();
-        let (volume, limits) = (&shared_state.volume, &budget.limits);
+        let volume = &shared_state.volume;
+        let limits = &budget.limits;
         loop {
             let state = shared_state.read().ok_or_else(closed)?;
             // Room for the rest of the active log too, so that the writer seldom has to wait for it.
-            let coming = need
-                .frame_bytes
-                .max(limits.log_bytes_max.saturating_sub(state.log_bytes).min(limits.log_bytes_max / 2));
+            let rest_of_log = limits.log_bytes_max.saturating_sub(state.log_bytes).min(limits.log_bytes_max / 2);
+            let coming = need.frame_bytes.max(rest_of_log);
             let excess = budget.readings_excess(volume, &state, coming);
             let parts = state.parts.clone();
             let cutoff = state.retention.cutoff;
@@ -56,7 +59,8 @@ impl Maintenance {
             self.rebase_at(up_to, cutoff)?;
         }
         self.is_shrinking = false;
-        if volume.usage().readings > limits.readings_bytes && LOG.allow().is_some() {
+        let is_over_budget = volume.usage().readings > limits.readings_bytes;
+        if is_over_budget && LOG.allow().is_some() {
             tracing::warn!("nothing is left to evict, and the data folder is over readings_size: raise it");
         }
         Ok(())
@@ -88,8 +92,10 @@ impl Maintenance {
         let (shared_state, budget) = self.shared();
         let volume = &shared_state.volume;
         while let Some((number, last)) = self.oldest_wave_file() {
-            let orphaned = shared_state.read().is_some_and(|state| last <= state.parts.after);
-            if !orphaned && budget.waveforms_excess(volume, need.sample_bytes.max(budget.samples_kept_free())) == 0 {
+            // Samples whose events are gone cannot be asked for, so they go even with room to spare.
+            let is_orphaned = shared_state.read().is_some_and(|state| last <= state.parts.after);
+            let coming = need.sample_bytes.max(budget.samples_kept_free());
+            if !is_orphaned && budget.waveforms_excess(volume, coming) == 0 {
                 break;
             }
             self.evict_waves(number)?;
@@ -100,17 +106,21 @@ impl Maintenance {
     /// Folds the oldest `count` segments into the base, gives it these cut-offs, and removes the segments.
     pub fn rebase(&mut self, count: usize, cutoff: RetentionCutoff) -> io::Result<()> {
         let parts = self.shared_state.read().ok_or_else(closed)?.parts.clone();
-        self.rebase_at(parts.segments[..count].last().map_or(parts.after, |segment| segment.outline.last), cutoff)
+        let up_to = parts.segments[..count].last().map_or(parts.after, |segment| segment.outline.last);
+        self.rebase_at(up_to, cutoff)
     }
 
     /// Moves the base on to `up_to`. If that lies within a segment, the rest of it becomes a segment of its own.
     fn rebase_at(&mut self, up_to: Offset, cutoff: RetentionCutoff) -> io::Result<()> {
         let (shared_state, budget) = self.shared();
-        let (volume, limits) = (&shared_state.volume, &budget.limits);
+        let volume = &shared_state.volume;
         let state = shared_state.read().ok_or_else(closed)?;
-        let (parts, retention, checkpointed) =
-            (state.parts.clone(), state.retention.clone(), state.tables.checkpointed);
+        let parts = state.parts.clone();
+        let retention = state.retention.clone();
+        let checkpointed = state.tables.checkpointed;
         drop(state);
+        debug_assert!(up_to >= parts.after, "the base never moves back");
+
         let count = parts.segments.partition_point(|segment| segment.outline.after < up_to);
         let leaving = &parts.segments[..count];
         if checkpointed < up_to {
@@ -126,39 +136,60 @@ impl Maintenance {
             None => None,
         };
 
-        let mut base = Base::load(volume, limits.max_future)?.or_else(|_| {
-            let mut base = Base::empty(limits.max_future);
-            (base.tables.offset, base.archives) = (parts.after, retention.archives.clone());
-            if parts.after > 0 {
-                tracing::error!("the base is damaged: what eviction had left of its events cannot be rebuilt");
-                base.tables.gaps.push(Gap::new(1, parts.after, Span::ALL));
-                volume
-                    .open_if_present(&Name::Base.to_string())?
-                    .map(|_| volume.quarantine(&Name::Base.to_string()))
-                    .transpose()?;
-            }
-            io::Result::Ok(base)
-        })?;
+        let mut base = self.load_base(parts.after, &retention)?;
         let mut scanner = Scanner::new(volume);
         while base.tables.offset < up_to {
             base.tables.replay(&mut scanner, &parts, up_to)?;
             base.collect_rollups(&cutoff);
         }
         drop(scanner);
-        self.mend(&mut base);
+        self.contain_damage(&mut base);
         base.cutoff = cutoff;
-        let dissolved = self.fit_archives(&mut base)?;
-        let retention = Arc::new(base.save(volume, limits.inline_bytes_max)?);
+        let merged_archives = self.fit_archives(&mut base)?;
+        // From here on, a recovery takes the leaving segments for leftovers.
+        let retention = Arc::new(base.save(volume, budget.limits.inline_bytes_max)?);
 
         let mut state = shared_state.write().ok_or_else(closed)?;
         Arc::make_mut(&mut state.parts.segments).splice(..count, rest);
-        (state.parts.after, state.retention) = (up_to, retention);
+        state.parts.after = up_to;
+        state.retention = retention;
         drop(state);
-        dissolved.iter().try_for_each(|name| volume.remove(&name.to_string()))?;
-        leaving.iter().try_for_each(|segment| match segment.name().to_string() {
-            name if segment.is_damaged() => volume.quarantine(&name),
-            name => volume.remove(&name),
-        })
+
+        for name in merged_archives {
+            volume.remove(&name.to_string())?;
+        }
+        for segment in leaving {
+            let name = segment.name().to_string();
+            if segment.is_damaged() {
+                volume.quarantine(&name)?;
+            } else {
+                volume.remove(&name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The stored base, which ends at `offset`. If it is damaged, an empty one that reports all before as a gap.
+    fn load_base(&self, offset: Offset, retention: &Retention) -> io::Result<Base> {
+        let volume = &self.shared_state.volume;
+        let max_future = self.budget.limits.max_future;
+        if let Ok(base) = Base::load(volume, max_future)? {
+            return Ok(base);
+        }
+
+        let mut base = Base::empty(max_future);
+        base.tables.offset = offset;
+        base.archives = retention.archives.clone();
+        // Before the first eviction there is no base to lose.
+        if offset > 0 {
+            tracing::error!("the base is damaged: what eviction had left of its events cannot be rebuilt");
+            base.tables.gaps.push(Gap::new(1, offset, Span::ALL));
+            let name = Name::Base.to_string();
+            if volume.open_if_present(&name)?.is_some() {
+                volume.quarantine(&name)?;
+            }
+        }
+        Ok(base)
     }
 
     /// Copies the end of a segment, unless it is damaged. Until the base has moved, recovery takes it for a leftover.
@@ -178,8 +209,10 @@ impl Maintenance {
     }
 
     /// Limits the harm of damage before the base keeps it for good.
-    fn mend(&self, base: &mut Base) {
-        let (tables, Some(state)) = (&mut base.tables, self.shared_state.read()) else { return };
+    fn contain_damage(&self, base: &mut Base) {
+        let Some(state) = self.shared_state.read() else { return };
+        let tables = &mut base.tables;
+        // The live tables may still know a sensor whose description the stream has lost.
         for live in state.tables.sensors.iter() {
             let nameless = tables.sensors.get(live.info.id.index()).is_none_or(|row| row.info_offset == 0);
             if nameless && (1..=tables.offset).contains(&live.info_offset) {
@@ -188,70 +221,20 @@ impl Maintenance {
         }
         // Nothing lost was dated much later than the arrivals that followed it.
         let horizon = state.tables.last_arrival.max(tables.last_arrival).plus(tables.max_future);
-        tables.gaps.iter_mut().for_each(|gap| gap.to = gap.to.or(Some(horizon)));
-    }
-
-    /// Archives may hold several parts of one hour, so they can outgrow the table that they are a copy of. Then the
-    /// cut-offs move. Returns the archives that the base has taken back, to be removed once it is saved.
-    fn fit_archives(&self, base: &mut Base) -> io::Result<Vec<Name>> {
-        let share = self.budget.limits.hour_bytes_max;
-        let room = 2 * share;
-        let mut dissolved = Vec::new();
-        if self.archive_bytes_by_newest_hour(base).values().sum::<u64>() > room {
-            // The oldest may be mostly below the cut-off, which is no reason to lose the rest of it.
-            let oldest = hour_archives(base).into_iter().filter(|(newest, _)| base.cutoff.keeps(*newest)).min();
-            if let Some((_, name)) = oldest.filter(|_| base.cutoff.hour > i32::MIN) {
-                dissolved.extend(self.dissolve(base, name)?);
-            }
-            let uncut = base.cutoff;
-            base.cutoff.cut_hours(self.archive_bytes_by_newest_hour(base), room, self.present()?);
-            if base.cutoff != uncut {
-                base.cutoff.hour_bytes_max = share;
-            }
+        for gap in &mut tables.gaps {
+            gap.to.get_or_insert(horizon);
         }
-        // One row from a clock that was ahead would otherwise keep its whole archive until that time has come.
-        for (newest, name) in hour_archives(base) {
-            if base.cutoff.skipped().contains(&newest) {
-                dissolved.extend(self.dissolve(base, name)?);
-            }
-        }
-        Ok(dissolved)
-    }
-
-    fn archive_bytes_by_newest_hour(&self, base: &Base) -> BTreeMap<i32, u64> {
-        let mut bytes = BTreeMap::new();
-        for (newest, name) in hour_archives(base).into_iter().filter(|(newest, _)| base.cutoff.keeps(*newest)) {
-            *bytes.entry(newest).or_default() += self.shared_state.volume.allocated_bytes(&name.to_string());
-        }
-        bytes
-    }
-
-    /// Takes the rows of an archive that are still kept back into the base, unless all are, or it is damaged.
-    fn dissolve(&self, base: &mut Base, name: Name) -> io::Result<Option<Name>> {
-        let Ok(mut archive) = Base::read_archive(&self.shared_state.volume, name)? else { return Ok(None) };
-        let rows = archive.rollups.hours.len();
-        archive.rollups.cut(&base.cutoff);
-        // A new archive at the same offset could take the name of this one while the stored base still needs it.
-        let is_at_base = matches!(name, Name::Hours(offset, _) if offset == base.tables.offset);
-        if archive.rollups.hours.len() == rows || is_at_base {
-            return Ok(None);
-        }
-        base.rollups.merge(archive.rollups);
-        base.archives.retain(|kept| *kept != name);
-        Ok(Some(name))
     }
 
     /// The number of the oldest file that the writer is done with, and the last offset that points into it.
     pub fn oldest_wave_file(&self) -> Option<(Offset, Offset)> {
         let state = self.shared_state.read()?;
-        state
-            .waves
-            .files
-            .iter()
-            .map(|(number, last)| (*number, *last))
-            .find(|(number, _)| state.waves.active.is_none_or(|(active, _)| active != *number))
+        let active = state.waves.active.map(|(number, _)| number);
+        let (&number, &last) = state.waves.files.iter().find(|(number, _)| Some(**number) != active)?;
+        Some((number, last))
     }
 
+    /// Removes a waveform file, keeping its pinned blocks. Past `pins_size`, the oldest pinned files go too.
     pub fn evict_waves(&mut self, number: Offset) -> io::Result<()> {
         let (shared_state, budget) = self.shared();
         let volume = &shared_state.volume;
@@ -259,39 +242,35 @@ impl Maintenance {
         let definitions = state.tables.definitions.values().filter(|(_, definition)| definition.kind == Pin::KIND);
         let pins: Vec<Pin> =
             definitions.filter_map(|(_, pin)| serde_json::from_value(pin.body.clone()?).ok()).collect();
-        let mut kept = state.waves.pinned.clone();
+        let mut pinned = state.waves.pinned.clone();
         drop(state);
 
-        if !pins.is_empty() && kept.iter().all(|file| file.number != number) {
+        // A crash may have come between the extraction and the removal.
+        let is_extracted = pinned.iter().any(|file| file.number == number);
+        if !pins.is_empty() && !is_extracted {
             let extracted = PinnedFile::extract(volume, number, budget.pinned_file_bytes_max(), |sensor, block| {
                 let name = shared_state
                     .read()
                     .and_then(|state| Some(state.tables.sensors.get(sensor.index())?.info.name.clone()));
                 name.is_some_and(|name| pins.iter().any(|pin| pin.covers(block) && pin.sensor.matches(&name)))
             })?;
-            kept.extend(extracted.map(Arc::new));
+            pinned.extend(extracted.map(Arc::new));
         }
+
         let bytes = |file: &Arc<PinnedFile>| volume.allocated_bytes(&file.name().to_string());
-        let mut excess = kept.iter().map(bytes).sum::<u64>().saturating_sub(budget.limits.pins_bytes);
-        let mut doomed = vec![Name::Waves(number)];
-        while excess > 0 && kept.len() > 1 {
-            let oldest = kept.remove(0);
+        let mut excess = pinned.iter().map(bytes).sum::<u64>().saturating_sub(budget.limits.pins_bytes);
+        let mut leaving = vec![Name::Waves(number)];
+        while excess > 0 && pinned.len() > 1 {
+            let oldest = pinned.remove(0);
             excess = excess.saturating_sub(bytes(&oldest));
-            doomed.push(oldest.name());
+            leaving.push(oldest.name());
         }
+
+        // Readers stop looking for the files before they go.
         let mut state = shared_state.write().ok_or_else(closed)?;
         state.waves.files.remove(&number);
-        state.waves.pinned = kept;
+        state.waves.pinned = pinned;
         drop(state);
-        doomed.iter().try_for_each(|name| volume.remove(&name.to_string()))
+        leaving.iter().try_for_each(|name| volume.remove(&name.to_string()))
     }
-}
-
-/// Each with its newest hour.
-fn hour_archives(base: &Base) -> Vec<(i32, Name)> {
-    let with_newest = |&name: &Name| match name {
-        Name::Hours(_, newest) => Some((newest as i32, name)),
-        _ => None,
-    };
-    base.archives.iter().filter_map(with_newest).collect()
 }

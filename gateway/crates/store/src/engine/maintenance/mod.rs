@@ -1,8 +1,20 @@
-//! The maintenance behind the writer: sealing full logs, and checkpointing the tables within their share of the budget.
+//! Maintenance: the work behind the writer that keeps the store within its budgets, and opens it after a failure.
 //!
-//! It runs on a thread of its own. A writer that needs room, or gets too far ahead, takes its lock and does the same work.
+//! A round seals the log that the writer has left, checkpoints the tables if that is due, and evicts. It runs on a thread
+//! of its own. A writer that needs room, or gets too far ahead, takes the lock and does the same work. Maintenance never
+//! adds an event, and after any error it does nothing until a recovery has succeeded.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `budget` | How much must go to make room |
+//! | `ages` | What `max_age` has expired |
+//! | `checkpoint` | Storing the tables, and cutting rollups to their share |
+//! | `eviction`, `archives` | Removing the oldest segments and waveform files |
+//! | `resize` | Following a budget or a clock that has changed |
+//! | `recovery` | Opening the store from its files |
 
 mod ages;
+mod archives;
 mod budget;
 mod checkpoint;
 mod eviction;
@@ -45,15 +57,15 @@ pub fn closed() -> io::Error {
 
 pub struct Maintenance {
     pub shared_state: Arc<SharedState>,
-    pub budget: Arc<Budget>,
+    budget: Arc<Budget>,
     /// Set by any error. Nothing more is done until [`Maintenance::recover`] has succeeded.
-    pub failure: Option<(io::ErrorKind, String)>,
-    pub checkpointed_at: Duration,
-    pub has_checkpointed: bool,
+    failure: Option<(io::ErrorKind, String)>,
+    checkpointed_at: Duration,
+    has_checkpointed: bool,
     /// `None` until the store has been opened.
-    pub ages: Option<Ages>,
+    ages: Option<Ages>,
     /// The store was found over its budget, as after `readings_size` has been lowered, and has not yet evicted.
-    pub is_shrinking: bool,
+    is_shrinking: bool,
     reread_at: Duration,
     /// Eviction has met a read error, and waits for the next rereading unless the writer needs the room.
     eviction_waits: bool,
@@ -78,6 +90,7 @@ impl Maintenance {
         (self.shared_state.clone(), self.budget.clone())
     }
 
+    /// Whether the store is open and sound.
     pub fn check(&self) -> io::Result<()> {
         match &self.failure {
             Some((kind, message)) => Err(io::Error::new(*kind, message.clone())),
@@ -89,7 +102,7 @@ impl Maintenance {
         }
     }
 
-    pub fn tables_are_usable(&self) -> bool {
+    fn tables_are_usable(&self) -> bool {
         self.shared_state.read().is_some_and(|state| state.file.is_usable())
     }
 
@@ -98,6 +111,7 @@ impl Maintenance {
         cause.unwrap_or_else(|| io::Error::other("the table file has failed, and is opened again"))
     }
 
+    /// Runs `work` unless the store has failed. An error from it fails the store.
     pub fn attempt(&mut self, work: impl FnOnce(&mut Maintenance) -> io::Result<()>) -> io::Result<()> {
         self.check()?;
         let outcome = work(self);
@@ -112,13 +126,14 @@ impl Maintenance {
     }
 
     /// Counts an error that has stopped the store against the file that could not be read, if that is its cause.
-    pub fn count_if_unreadable(&self, error: &io::Error) {
+    fn count_if_unreadable(&self, error: &io::Error) {
         if let Some(unreadable) = Unreadable::of(error) {
             self.count_blocked_by(&unreadable.file);
         }
     }
 
-    pub fn count_blocked_by(&self, file: &str) {
+    /// Brings a file that keeps the store from storing one step nearer to being given up.
+    fn count_blocked_by(&self, file: &str) {
         let tries_max = if file == TableFile::NAME { TABLE_FILE_TRIES_MAX } else { BLOCKED_TRIES_MAX };
         let wait = READ_PATIENCE / tries_max;
         self.shared_state.volume.retry_unreadable(|name| if name == file { wait } else { Duration::ZERO });
@@ -163,14 +178,21 @@ impl Maintenance {
 
     /// Seals the log that the writer has left, if there is one.
     fn seal(&mut self) -> io::Result<bool> {
-        let frozen = self.shared_state.read().and_then(|state| state.parts.heads.split_last()?.1.first().cloned());
+        let frozen = self.shared_state.read().and_then(|state| match &state.parts.heads[..] {
+            // The last head is the writer's.
+            [oldest, _, ..] => Some(oldest.clone()),
+            _ => None,
+        });
         let Some(head) = frozen else { return Ok(false) };
+
         let segment = Segment::seal(&self.shared_state.volume, &head.read())?;
         let after = segment.outline.after;
         let mut state = self.shared_state.write().ok_or_else(closed)?;
         state.parts.seal_oldest(segment);
         state.frozen_log_bytes = 0;
         drop(state);
+
+        // The segment is durable, so the log has served its purpose.
         if self.has_room_for_spare_log() {
             Log::recycle(&self.shared_state.volume, after)?;
         } else {
@@ -197,6 +219,7 @@ impl Maintenance {
                 file.compact().unwrap_or_else(|error| tracing::debug!(%error, "the table file is not compacted"));
             }
             Ok(_) => {}
+            // A reader still holds the file, and must not use it once the folder is unlocked.
             Err(shared) => shared.revoke(),
         }
         finished

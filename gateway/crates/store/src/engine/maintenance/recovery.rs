@@ -66,20 +66,22 @@ impl FolderContents {
         let stream_id = read_identity(volume, &names)?;
         let loaded = Base::load(volume, max_future)?.ok();
         let base_is_damaged = loaded.is_none() && names.contains(&Name::Base);
-        let base = loaded.unwrap_or_else(|| {
-            // Without its base the stream begins with a gap, but the archives from before it still hold.
-            let starts = names.iter().filter_map(|name| match name {
-                Name::Segment(after, _) | Name::Log(after) => Some(*after),
-                _ => None,
-            });
-            let first = starts.min().unwrap_or(Offset::MAX);
-            let archives =
-                names.iter().filter(|name| matches!(name, Name::Hours(at, _) | Name::Alerts(at) if *at <= first));
-            Base { archives: archives.copied().collect(), ..Base::empty(max_future) }
-        });
+        let base = loaded.unwrap_or_else(|| base_from_archives(&names, max_future));
         let survey = Survey::take(volume, &files, base.tables.offset, up_to)?;
         Ok(FolderContents { files, names, stream_id, base, base_is_damaged, survey })
     }
+}
+
+/// Without its base the stream begins with a gap, but the archives from before it still hold.
+fn base_from_archives(names: &[Name], max_future: Duration) -> Base {
+    let starts = names.iter().filter_map(|name| match name {
+        Name::Segment(after, _) | Name::Log(after) => Some(*after),
+        _ => None,
+    });
+    let first = starts.min().unwrap_or(Offset::MAX);
+    let is_earlier_archive = |name: &Name| matches!(name, Name::Hours(at, _) | Name::Alerts(at) if *at <= first);
+    let archives = names.iter().copied().filter(is_earlier_archive).collect();
+    Base { archives, ..Base::empty(max_future) }
 }
 
 impl Maintenance {
@@ -108,11 +110,15 @@ impl Maintenance {
             Err(OpenError::Io(error)) => error,
             Err(refusal) => return Err(refusal),
         };
-        let mut blocker = Unreadable::of(&error).map(|unreadable| unreadable.file.clone());
-        if !self.tables_are_usable()
-            && let Err(OpenError::Io(error)) = self.open(Access::ReadOnly, up_to, progress)
-        {
-            blocker = blocker.or(Unreadable::of(&error).map(|unreadable| unreadable.file.clone()));
+
+        let unreadable_file = |error: &io::Error| Unreadable::of(error).map(|unreadable| unreadable.file.clone());
+        let mut blocker = unreadable_file(&error);
+        if !self.tables_are_usable() {
+            // Readers have nothing to go on with, so give them what can be had without a write.
+            let read_only = self.open(Access::ReadOnly, up_to, progress);
+            if let Err(OpenError::Io(error)) = read_only {
+                blocker = blocker.or(unreadable_file(&error));
+            }
         }
         if let Some(file) = blocker {
             self.count_blocked_by(&file);
@@ -120,6 +126,7 @@ impl Maintenance {
         Err(error.into())
     }
 
+    /// Reads the folder, repairs it, folds what the checkpoint lacks, and only then shows the result to readers.
     fn open(&self, access: Access, up_to: Offset, progress: Progress<'_>) -> Result<(), OpenError> {
         let (shared_state, budget) = self.shared();
         let volume = &shared_state.volume;
@@ -138,11 +145,18 @@ impl Maintenance {
                 volume.quarantine(&base_name)?;
             }
         }
-        let earlier = shared_state.read().map(|state| (state.file.clone(), state.stream_id, state.cursors.clone()));
-        earlier.iter().for_each(|(file, ..)| file.revoke());
-        let cursors = match earlier {
-            Some((_, id, cursors)) if id == stream_id => cursors,
-            _ => Cursors::open(volume, stream_id)?,
+
+        // redb must have the table file to itself.
+        let earlier_file = shared_state.read().map(|state| state.file.clone());
+        if let Some(file) = earlier_file {
+            file.revoke();
+        }
+        // Followers hold clones of the cursors, so those of the same stream stay in use.
+        let earlier_cursors =
+            shared_state.read().filter(|state| state.stream_id == stream_id).map(|state| state.cursors.clone());
+        let cursors = match earlier_cursors {
+            Some(cursors) => cursors,
+            None => Cursors::open(volume, stream_id)?,
         };
 
         let retention = base.retention();
@@ -155,9 +169,13 @@ impl Maintenance {
         }
         if access == Access::ReadWrite {
             survey.repair(volume)?;
-            let is_archive = |name: &&Name| matches!(name, Name::Hours(..) | Name::Alerts(_));
-            let mut orphans = names.iter().filter(is_archive).filter(|name| !retention.archives.contains(name));
-            orphans.try_for_each(|name| volume.remove(&name.to_string()))?;
+            for name in &names {
+                let is_archive = matches!(name, Name::Hours(..) | Name::Alerts(_));
+                // One that the base does not list is left from an eviction that was cut short.
+                if is_archive && !retention.archives.contains(name) {
+                    volume.remove(&name.to_string())?;
+                }
+            }
         }
 
         let parts = survey.parts;
@@ -171,6 +189,8 @@ impl Maintenance {
                 file.write(&tables.checkpoint(), &retention.cutoff).map_err(|error| shared_state.report(error))?;
             }
         }
+        debug_assert_eq!(tables.offset, last, "the tables are the fold of the whole stream");
+
         shared_state.replace(Some(State {
             stream_id,
             parts,
@@ -229,6 +249,7 @@ impl Maintenance {
                 Err(error) => return Err(error),
             }
         }
+
         home.remove(TableFile::NAME)?;
         self.shared_state.tables_damaged().store(false, Relaxed);
         let (file, _) = TableFile::open(&home, stream_id, max_future)?;
@@ -240,7 +261,7 @@ impl Maintenance {
         }
         for &name in &base.archives {
             match Base::read_archive(volume, name)? {
-                Ok(history) => file.write(&history, &base.cutoff)?,
+                Ok(archive) => file.write(&archive, &base.cutoff)?,
                 Err(_) => {
                     tracing::error!(file = %name, "an archive is damaged or missing: its history cannot be rebuilt");
                     lost_rollups.add_to(&mut base.tables.gaps);
@@ -252,12 +273,14 @@ impl Maintenance {
     }
 }
 
+/// A waveform file is numbered by the offset after which it began, so the next one tells how far events point into it.
 fn wave_files(names: &[Name], mut last: Offset) -> WaveFiles {
     let mut waves = WaveFiles::default();
     for name in names.iter().rev() {
         match *name {
             Name::Waves(number) if number < last => {
-                waves.files.extend([(number, std::mem::replace(&mut last, number))])
+                waves.files.insert(number, last);
+                last = number;
             }
             Name::PinnedFile(number) => waves.pinned.push(Arc::new(PinnedFile::new(number))),
             _ => {}

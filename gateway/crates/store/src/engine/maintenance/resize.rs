@@ -9,13 +9,13 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use millrace_model::{Body, Kind, Kinds, Span, Time};
+use millrace_model::{Body, Gap, Kind, Kinds, Offset, Span, Time};
 
 use super::ages::Ages;
 use super::{Maintenance, closed};
 use crate::disk::Unreadable;
-use crate::stream::Scanner;
 use crate::stream::files::Name;
+use crate::stream::{Parts, Scanner};
 use crate::tables::{Base, Checkpoint, FreshHours, PackedHours, Retention, RetentionCutoff, TableFile};
 
 /// The hours that `new` keeps and `old` does not.
@@ -41,7 +41,7 @@ fn after_last_evicted(retention: &Retention, hours: &Range<i32>) -> Option<i32> 
 
 impl Maintenance {
     /// Ends a recovery: the budget may not be the one that the files were written under.
-    pub fn fit_to_budget(&mut self) -> io::Result<()> {
+    pub(super) fn fit_to_budget(&mut self) -> io::Result<()> {
         let (shared_state, budget) = self.shared();
         let state = shared_state.read().ok_or_else(closed)?;
         self.ages.get_or_insert_with(|| Ages::new(state.tables.offset));
@@ -73,22 +73,25 @@ impl Maintenance {
         drop(stored);
         // redb fills pages by half at worst.
         let has_free_pages = shared_state.volume.allocated_bytes(TableFile::NAME) > 2 * content_bytes;
-        if has_free_pages
-            && let Some(file) = Arc::get_mut(&mut state.file)
-            && let Err(error) = file.compact()
-        {
+        if !has_free_pages {
+            return Ok(());
+        }
+        // A file that a reader holds cannot be compacted, and the store works without that.
+        let Some(file) = Arc::get_mut(&mut state.file) else { return Ok(()) };
+        if let Err(error) = file.compact() {
             tracing::warn!(%error, "the table file is not compacted");
         }
         Ok(())
     }
 
-    pub fn use_raised_budget(&mut self) -> io::Result<()> {
+    /// Brings back the hourly rows for which a larger `readings_size` has room.
+    pub(super) fn use_raised_budget(&mut self) -> io::Result<()> {
         let share = self.budget.limits.hour_bytes_max;
         self.reopen_hours(|cutoff| cutoff.opened_for(share))
     }
 
     /// Makes sure that live readings get hourly rows, wherever the clock stood when hours were last cut.
-    pub fn keep_present_hours(&mut self) -> io::Result<()> {
+    pub(super) fn keep_present_hours(&mut self) -> io::Result<()> {
         let present = self.present()?;
         self.reopen_hours(|cutoff| cutoff.opened_at(present))
     }
@@ -100,7 +103,7 @@ impl Maintenance {
         }
         // What follows this checkpoint waits in memory, where no cut-off has cut it.
         self.checkpoint()?;
-        let (shared_state, budget) = self.shared();
+        let shared_state = self.shared_state.clone();
         let state = shared_state.read().ok_or_else(closed)?;
         let parts = state.parts.clone();
         let retention = state.retention.clone();
@@ -111,15 +114,50 @@ impl Maintenance {
         let wanted = reopened(&old, &new);
         tracing::info!("restoring hourly rows that there is room for again");
 
-        for &name in &retention.archives {
-            if matches!(name, Name::Hours(_, newest) if wanted.iter().any(|hours| hours.start <= newest as i32)) {
-                match Base::read_archive(&shared_state.volume, name)? {
-                    Ok(archive) => self.restore(&archive.rollups.hours, &old, &mut new)?,
-                    Err(_) => tracing::error!(file = %name, "an archive is damaged: its hourly rows are not restored"),
-                }
+        self.restore_from_archives(&retention.archives, &wanted, &old, &mut new)?;
+        let gaps = self.restore_from_stream(&parts, checkpointed, &wanted, &old, &mut new)?;
+
+        // An hour that has lost readings to eviction, and had no row then, cannot be whole again.
+        let incomplete = reopened(&old, &new).iter().filter_map(|hours| after_last_evicted(&retention, hours)).max();
+        new.complete_hour = new.complete_hour.max(incomplete.unwrap_or(i32::MIN));
+        let mut state = shared_state.write().ok_or_else(closed)?;
+        for gap in gaps {
+            gap.add_to(&mut state.tables.gaps);
+        }
+        drop(state);
+        self.rebase(0, new)
+    }
+
+    fn restore_from_archives(
+        &mut self,
+        archives: &[Name],
+        wanted: &[Range<i32>],
+        old: &RetentionCutoff,
+        new: &mut RetentionCutoff,
+    ) -> io::Result<()> {
+        for &name in archives {
+            let Name::Hours(_, newest) = name else { continue };
+            if wanted.iter().all(|hours| hours.start > newest as i32) {
+                continue;
+            }
+            match Base::read_archive(&self.shared_state.volume, name)? {
+                Ok(archive) => self.restore(&archive.rollups.hours, old, new)?,
+                Err(_) => tracing::error!(file = %name, "an archive is damaged: its hourly rows are not restored"),
             }
         }
-        let mut scanner = Scanner::new(&shared_state.volume);
+        Ok(())
+    }
+
+    /// Folds the readings up to `checkpointed` once more. Returns the gaps that it met.
+    fn restore_from_stream(
+        &mut self,
+        parts: &Parts,
+        checkpointed: Offset,
+        wanted: &[Range<i32>],
+        old: &RetentionCutoff,
+        new: &mut RetentionCutoff,
+    ) -> io::Result<Vec<Gap>> {
+        let mut scanner = Scanner::new(&self.shared_state.volume);
         let mut fresh = FreshHours::default();
         for outline in parts.iter().map(|part| part.outline(Clone::clone)) {
             if !wanted.iter().any(|hours| outline.facts.times.overlaps(times_of(hours))) {
@@ -128,26 +166,20 @@ impl Maintenance {
             let up_to = outline.last.min(checkpointed);
             let mut after = outline.after;
             while after < up_to {
-                after = scanner.replay(&parts, (after, up_to), Kinds::of(&[Kind::Reading]), &|_| true, |event| {
+                after = scanner.replay(parts, (after, up_to), Kinds::of(&[Kind::Reading]), &|_| true, |event| {
                     if let Body::Reading(sensor, reading) = event.body
                         && let Some(value) = reading.value()
                     {
                         fresh.add(sensor, reading.time, value);
                     }
                 })?;
-                if fresh.count() >= budget.limits.fresh_hours_max {
-                    self.restore(&fresh.take(), &old, &mut new)?;
+                if fresh.count() >= self.budget.limits.fresh_hours_max {
+                    self.restore(&fresh.take(), old, new)?;
                 }
             }
         }
-        self.restore(&fresh.take(), &old, &mut new)?;
-
-        let incomplete = reopened(&old, &new).iter().filter_map(|hours| after_last_evicted(&retention, hours)).max();
-        new.complete_hour = new.complete_hour.max(incomplete.unwrap_or(i32::MIN));
-        let mut state = shared_state.write().ok_or_else(closed)?;
-        scanner.gaps.drain(..).for_each(|gap| gap.add_to(&mut state.tables.gaps));
-        drop(state);
-        self.rebase(0, new)
+        self.restore(&fresh.take(), old, new)?;
+        Ok(std::mem::take(&mut scanner.gaps))
     }
 
     /// Stores those of `parts` that `old` has dropped. If they overflow the share, the new cut-off rises towards the old.

@@ -1,7 +1,7 @@
-//! Blocks that the signal stage has passed on, but that are in no file yet.
+//! Blocks in flight: the signal stage has passed them on, but they are in no file yet.
 //!
 //! A block that is sent again in that time is a repeat only if the first one is stored in the end. So the batch with
-//! the repeat follows the first one's flight, and is refused if that was.
+//! the repeat depends on the first one's outcome, and is refused if that was abandoned.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,12 +27,12 @@ struct Outcome {
     abandoned: AtomicBool,
 }
 
-/// The way of one batch's blocks to the disk. It is dropped once the batch's commit has ended.
+/// One batch on its way to the disk. It is dropped once the batch's commit has ended.
 #[derive(Debug, Default)]
 pub struct InFlightBatch {
     outcome: Arc<Outcome>,
-    /// The earlier flights whose blocks this batch repeats.
-    follows: Vec<Arc<Outcome>>,
+    /// The earlier batches whose blocks this batch repeats.
+    depends_on: Vec<Arc<Outcome>>,
 }
 
 impl InFlightBatch {
@@ -41,8 +41,8 @@ impl InFlightBatch {
         self.outcome.abandoned.store(true, SeqCst);
     }
 
-    pub fn follows_an_abandoned_one(&self) -> bool {
-        self.follows.iter().any(|outcome| outcome.abandoned.load(SeqCst))
+    pub fn depends_on_an_abandoned_one(&self) -> bool {
+        self.depends_on.iter().any(|outcome| outcome.abandoned.load(SeqCst))
     }
 }
 
@@ -63,30 +63,31 @@ impl InFlightBlocks {
     pub fn begin(&mut self) -> InFlightBatch {
         while let Some((identity, outcome)) = self.oldest_first.pop_front_if(|(_, outcome)| outcome.ended.load(SeqCst))
         {
-            // After an abandoned flight, a later one may have taken the same block.
-            if self.outcomes.get(&identity).is_some_and(|current| Arc::ptr_eq(current, &outcome)) {
+            // After an abandoned batch, a later one may have taken the same block.
+            let is_current = self.outcomes.get(&identity).is_some_and(|current| Arc::ptr_eq(current, &outcome));
+            if is_current {
                 self.outcomes.remove(&identity);
             }
         }
         InFlightBatch::default()
     }
 
-    pub fn add(&mut self, identity: BlockIdentity, in_flight: &InFlightBatch) {
-        self.outcomes.insert(identity.clone(), in_flight.outcome.clone());
-        self.oldest_first.push_back((identity, in_flight.outcome.clone()));
+    pub fn add(&mut self, identity: BlockIdentity, batch: &InFlightBatch) {
+        self.outcomes.insert(identity.clone(), batch.outcome.clone());
+        self.oldest_first.push_back((identity, batch.outcome.clone()));
     }
 
-    /// Whether the block is on its way already. If so, `in_flight` follows the one that carries it.
-    pub fn follow(&self, identity: &BlockIdentity, in_flight: &mut InFlightBatch) -> bool {
+    /// Whether the block is on its way already. If so, `batch` depends on the one that carries it.
+    pub fn depend_if_in_flight(&self, identity: &BlockIdentity, batch: &mut InFlightBatch) -> bool {
         let Some(outcome) = self.outcomes.get(identity) else { return false };
         if outcome.abandoned.load(SeqCst) && outcome.ended.load(SeqCst) {
             // Whatever was stored of it is in the store by now.
             return false;
         }
-        let is_own = Arc::ptr_eq(outcome, &in_flight.outcome);
-        let is_followed = in_flight.follows.last().is_some_and(|last| Arc::ptr_eq(last, outcome));
-        if !is_own && !is_followed {
-            in_flight.follows.push(outcome.clone());
+        let is_own = Arc::ptr_eq(outcome, &batch.outcome);
+        let is_noted = batch.depends_on.last().is_some_and(|last| Arc::ptr_eq(last, outcome));
+        if !is_own && !is_noted {
+            batch.depends_on.push(outcome.clone());
         }
         true
     }

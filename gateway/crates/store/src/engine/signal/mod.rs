@@ -5,6 +5,7 @@
 
 mod in_flight;
 mod placement;
+mod search;
 mod stage;
 mod worker;
 

@@ -1,5 +1,8 @@
 //! What happens to a waveform before the writer sees it: it is placed in time, checked for being a repeat, packed, and
-//! joined into windows for its features. All of it is too slow for the writer's thread.
+//! joined into windows for its features.
+//!
+//! A batch takes two passes. The first reads the store and may fail. The second moves the windows and cannot fail the
+//! batch, so a batch that must be sent again has left no trace in them.
 
 use std::io;
 use std::sync::Arc;
@@ -8,25 +11,20 @@ use foldhash::HashMap;
 use millrace_derive::{BlockInput, Feature, Moment, Settings, Signals};
 use millrace_memory::{Purpose, Reservation};
 use millrace_model::settings::Size;
-use millrace_model::{
-    Batch, Counter, Item, NewReading, NewWaveform, Panic, Reading, Span, Time, WaveBlock, catch_panic, quote,
-};
+use millrace_model::{Batch, Counter, Item, NewReading, NewWaveform, Panic, Reading, Time, WaveBlock, catch_panic};
 
 use super::in_flight::{BlockIdentity, InFlightBatch, InFlightBlocks};
 use super::placement::Placement;
-use crate::engine::admission::{Layers, effective_meta};
-use crate::engine::clock::{Clock, wrong_time_in_backfill};
+use super::search::{CountedSearch, TimedSearch};
+use crate::engine::admission::{AdmissionError, Layers, effective_meta};
+use crate::engine::clock::Clock;
 use crate::engine::failpoints::{self, Failpoint};
 use crate::engine::inlet::StoreError;
 use crate::engine::maintenance::closed;
 use crate::engine::shared::Shared;
-use crate::stream::{Entry, Extent, Scanner, Visitor, hash_samples, pack};
+use crate::stream::{Entry, Scanner, Visitor, hash_samples, pack};
 use crate::tables::{SensorRow, SharedState};
 
-/// How far back a block with a counter is looked for, in blocks of its sensor.
-const COUNTED_BLOCKS_SEARCHED_MAX: usize = 100_000;
-/// In how many chunks that span its time a block is looked for. Only a clock that repeats itself makes more.
-const TIMED_CHUNKS_SEARCHED_MAX: usize = 32;
 /// Past this many clockless channels the anchors are dropped, and found again in the store as they are needed.
 const PLACEMENTS_MAX: usize = 10_000;
 /// In one message. At a low sample rate, the features of a window outweigh its samples many times.
@@ -41,11 +39,12 @@ pub struct NewBlock {
     pub features: Vec<Feature>,
 }
 
+/// The verdict on one waveform.
 #[derive(Debug)]
 pub enum Wave {
     New(Box<NewBlock>),
     Repeat,
-    Rejected(String),
+    Rejected(AdmissionError),
 }
 
 /// What the signal stage made of a batch. It is kept until the batch's commit has ended.
@@ -59,7 +58,7 @@ pub struct Prepared {
 impl Prepared {
     /// A verdict on each waveform of the batch, in order, or why the batch must be sent again.
     pub fn waves(&self) -> Result<&[Wave], StoreError> {
-        if self.in_flight.follows_an_abandoned_one() {
+        if self.in_flight.depends_on_an_abandoned_one() {
             return Err(StoreError::Unavailable("an earlier message with the same samples was not stored".to_owned()));
         }
         self.waves.as_deref().map_err(StoreError::clone)
@@ -152,14 +151,19 @@ impl SignalStage {
         let mut left = Allowance { windows: WINDOWS_MAX, packed_bytes: self.packed_bytes_max() };
         let mut waves = Vec::new();
         for (item, waveform) in waveforms(batch) {
-            let judged = catch_panic(|| self.judge(&item, waveform, (batch.is_backfill, now), &mut left, in_flight));
-            waves.push(judged.unwrap_or_else(|panic| Ok(self.reject_after(&panic, &item)))?);
+            let judged = catch_panic(|| self.judge(&item, waveform, batch.is_backfill, now, &mut left, in_flight));
+            let wave = match judged {
+                Ok(wave) => wave?,
+                Err(panic) => self.reject_after(panic, &item),
+            };
+            waves.push(wave);
         }
         Ok(waves)
     }
 
     /// Gives each new block the features of the windows that it completes.
     fn analyse_all(&mut self, batch: &Batch, now: Moment, waves: &mut [Wave], in_flight: &InFlightBatch) {
+        debug_assert_eq!(waves.len(), waveforms(batch).count(), "each waveform has one verdict");
         // A speed that came in the same batch is not in the tables yet.
         let mut alongside: HashMap<&str, Reading> = HashMap::default();
         for item in batch.items() {
@@ -175,7 +179,7 @@ impl SignalStage {
         for ((item, waveform), wave) in waveforms(batch).zip(waves) {
             let Wave::New(new) = wave else { continue };
             let analysed = catch_panic(|| {
-                failpoints::pass(Failpoint::Features, || item.sensor());
+                failpoints::hit(Failpoint::Features, || item.sensor());
                 let unit = self.unit(&item, row(&shared_state, item.sensor()).as_ref());
                 let input = BlockInput {
                     sensor: item.sensor(),
@@ -188,15 +192,15 @@ impl SignalStage {
                 self.signals.block(input, now.uptime, &latest, &mut new.features);
             });
             if let Err(panic) = analysed {
-                *wave = self.reject_after(&panic, &item);
+                *wave = self.reject_after(panic, &item);
                 in_flight.abandon();
             }
         }
     }
 
-    fn reject_after(&self, panic: &Panic, item: &Item<'_>) -> Wave {
+    fn reject_after(&self, panic: Panic, item: &Item<'_>) -> Wave {
         self.shared.count_panic();
-        Wave::Rejected(format!("the waveform of {} is not stored, after {panic}", quote(item.sensor())))
+        Wave::Rejected(AdmissionError::WaveformPanicked { sensor: item.sensor().to_owned(), panic })
     }
 
     fn packed_bytes_max(&self) -> u64 {
@@ -205,7 +209,8 @@ impl SignalStage {
 
     /// The unit that the sensor will have once this item is admitted.
     fn unit(&self, item: &Item<'_>, known: Option<&SensorRow>) -> Option<String> {
-        let (info, hint) = (known.filter(|row| row.is_live()).map(|row| &row.info), item.hint());
+        let info = known.filter(|row| row.is_live()).map(|row| &row.info);
+        let hint = item.hint();
         let reported =
             if hint.unit.is_some() { Some(Arc::new(hint)) } else { info.and_then(|info| info.reported.clone()) };
         let layers = Layers { declared: info.and_then(|info| info.declared.clone()), reported, feature: false };
@@ -216,18 +221,20 @@ impl SignalStage {
         &mut self,
         item: &Item<'_>,
         waveform: &NewWaveform,
-        (is_backfill, now): (bool, Moment),
+        is_backfill: bool,
+        now: Moment,
         left: &mut Allowance,
         in_flight: &mut InFlightBatch,
     ) -> io::Result<Wave> {
-        let Some(windows_left) = left.windows.checked_sub(self.signals.windows_in(item.sensor(), waveform)) else {
-            let advice = "send it in parts, or set a longer `window`";
-            return Ok(Wave::Rejected(format!("a message's samples may fill {WINDOWS_MAX} windows: {advice}")));
-        };
-        left.windows = windows_left;
+        let windows = self.signals.windows_in(item.sensor(), waveform);
+        if windows > left.windows {
+            return Ok(Wave::Rejected(AdmissionError::TooManyWindows { windows_max: WINDOWS_MAX }));
+        }
+        left.windows -= windows;
+
         let timing = self.clock.time(waveform.time);
-        if let Some(claimed) = timing.claimed.filter(|_| is_backfill) {
-            return Ok(Wave::Rejected(wrong_time_in_backfill(item.sensor(), claimed)));
+        if is_backfill && let Some(claimed) = timing.claimed {
+            return Ok(Wave::Rejected(AdmissionError::BackfillTime { sensor: item.sensor().to_owned(), claimed }));
         }
         let mut block = WaveBlock {
             time: timing.time,
@@ -239,27 +246,32 @@ impl SignalStage {
             hash: hash_samples(waveform),
             ..WaveBlock::ORIGIN
         };
+
+        // Blocks in flight come first: one that lands meanwhile is then found in the store.
         let sensor = item.sensor().to_owned();
         let identity = BlockIdentity { sensor, time: waveform.time, counter: block.counter, hash: block.hash };
-        if self.in_flight_blocks.follow(&identity, in_flight) {
+        if self.in_flight_blocks.depend_if_in_flight(&identity, in_flight) {
             return Ok(Wave::Repeat);
         }
         let known = row(&self.shared.shared_state, item.sensor());
         let is_repeat = match (waveform.time, block.counter) {
             (Some(given), _) => self.holds_timed(known.as_ref(), given, block.hash)?,
             (None, Some(counter)) => !self.place(item.sensor(), known.as_ref(), &mut block, counter, now)?,
+            // With neither time nor counter, equal samples may well be a new block.
             (None, None) => false,
         };
         if is_repeat {
             return Ok(Wave::Repeat);
         }
-        failpoints::pass(Failpoint::Packing, || item.sensor());
+
+        failpoints::hit(Failpoint::Packing, || item.sensor());
         let packed = pack(&waveform.samples);
-        let Some(bytes_left) = left.packed_bytes.checked_sub(packed.len() as u64) else {
-            let limit = Size(self.packed_bytes_max());
-            return Ok(Wave::Rejected(format!("a message's samples may take a quarter of waveforms_size, {limit}")));
-        };
-        left.packed_bytes = bytes_left;
+        let packed_bytes = packed.len() as u64;
+        if packed_bytes > left.packed_bytes {
+            return Ok(Wave::Rejected(AdmissionError::TooManySamples { limit: Size(self.packed_bytes_max()) }));
+        }
+        left.packed_bytes -= packed_bytes;
+
         if waveform.time.is_some() || block.counter.is_some() {
             self.in_flight_blocks.add(identity, in_flight);
         }
@@ -273,13 +285,17 @@ impl SignalStage {
         let parts = self.shared.shared_state.read().ok_or_else(closed)?.parts.clone();
         let scanned = parts.iter().rev().try_for_each(|part| self.scanner.scan(part, known.info.id, search));
         self.scanner.rest();
-        // What was evicted just now is the oldest, so nothing retained has been missed.
-        scanned.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        match scanned {
+            // What was evicted just now is the oldest, so nothing retained has been missed.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => other,
+        }
     }
 
     fn holds_timed(&mut self, known: Option<&SensorRow>, given: Time, hash: u64) -> io::Result<bool> {
-        let mut search = TimedSearch { given, hash, found: false, chunks_left: TIMED_CHUNKS_SEARCHED_MAX };
-        self.search(known.filter(|row| row.times.may_hold(given) || row.claims.contains(given)), &mut search)?;
+        let may_hold = known.filter(|row| row.times.may_hold(given) || row.claims.contains(given));
+        let mut search = TimedSearch::new(given, hash);
+        self.search(may_hold, &mut search)?;
         Ok(search.found)
     }
 
@@ -294,8 +310,7 @@ impl SignalStage {
     ) -> io::Result<bool> {
         let mut placement = self.placements.get(sensor).copied().filter(|placement| placement.applies(block, counter));
         if placement.is_none_or(|placement| !placement.is_ahead(counter)) {
-            let mut search =
-                CountedSearch { counter, left: COUNTED_BLOCKS_SEARCHED_MAX, newest_of_boot: None, same_place: None };
+            let mut search = CountedSearch::new(counter);
             self.search(known, &mut search)?;
             let stored =
                 search.newest_of_boot.and_then(|newest| Some(Placement::at(&newest, newest.counter?, now.uptime)));
@@ -306,59 +321,18 @@ impl SignalStage {
                 None => placement.or(stored.filter(|placement| placement.applies(block, counter))),
             };
         }
-        match &mut placement {
-            Some(placement) => placement.place(block, counter, now.uptime, self.shared.limits.max_future),
-            None => placement = Some(Placement::at(block, counter, now.uptime)),
-        }
+
+        let placement = match placement {
+            Some(mut placement) => {
+                placement.place(block, counter, now.uptime, self.shared.limits.max_future);
+                placement
+            }
+            None => Placement::at(block, counter, now.uptime),
+        };
         if self.placements.len() >= PLACEMENTS_MAX {
             self.placements.clear();
         }
-        self.placements.extend(placement.map(|placement| (sensor.to_owned(), placement)));
+        self.placements.insert(sensor.to_owned(), placement);
         Ok(true)
-    }
-}
-
-struct TimedSearch {
-    given: Time,
-    hash: u64,
-    found: bool,
-    chunks_left: usize,
-}
-
-impl Visitor<WaveBlock> for TimedSearch {
-    const NEWEST_FIRST: bool = true;
-
-    fn wants(&mut self, extent: &Extent) -> bool {
-        !self.found && self.chunks_left > 0 && extent.may_hold_given(Span::at(self.given))
-    }
-
-    fn visit(&mut self, blocks: &[WaveBlock]) {
-        self.chunks_left -= 1;
-        self.found |=
-            blocks.iter().any(|block| block.claimed.unwrap_or(block.time) == self.given && block.hash == self.hash);
-    }
-}
-
-struct CountedSearch {
-    counter: Counter,
-    left: usize,
-    newest_of_boot: Option<WaveBlock>,
-    same_place: Option<WaveBlock>,
-}
-
-impl Visitor<WaveBlock> for CountedSearch {
-    const NEWEST_FIRST: bool = true;
-
-    fn wants(&mut self, _: &Extent) -> bool {
-        self.left > 0 && self.same_place.is_none()
-    }
-
-    fn visit(&mut self, blocks: &[WaveBlock]) {
-        self.left = self.left.saturating_sub(blocks.len());
-        let of_boot = || {
-            blocks.iter().rev().filter(|block| block.counter.is_some_and(|counter| counter.boot == self.counter.boot))
-        };
-        self.newest_of_boot = self.newest_of_boot.or(of_boot().next().copied());
-        self.same_place = of_boot().find(|block| block.counter == Some(self.counter)).copied();
     }
 }

@@ -1,4 +1,6 @@
 //! The signal thread's loop: takes batches with waveforms through the [`SignalStage`] and on to the writer, in order.
+//!
+//! Batches without waveforms go straight to the writer, unless an earlier batch of their source is still here.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use crate::engine::shared::{Job, Shared};
 use crate::engine::writer::TICK;
 
 /// How many batches each source has in the signal stage. Its other batches follow them there, to stay in order.
-type Detours = Arc<Mutex<HashMap<usize, usize>>>;
+type QueuedBySource = Arc<Mutex<HashMap<usize, usize>>>;
 
 fn source_key(submission: &Submission) -> usize {
     Arc::as_ptr(&submission.source).addr()
@@ -27,16 +29,16 @@ pub struct Router {
     jobs: Sender<Job>,
     /// `None` asks the signal thread to end.
     waveforms: Sender<Option<Submission>>,
-    detours: Detours,
+    queued: QueuedBySource,
 }
 
 impl Router {
     /// A submission that cannot be sent is dropped, which answers it.
     pub fn route(&self, submission: Submission) {
-        let mut detours = self.detours.lock();
+        let mut queued = self.queued.lock();
         let source = source_key(&submission);
-        if submission.batch.has_waveforms() || detours.contains_key(&source) {
-            *detours.entry(source).or_default() += 1;
+        if submission.batch.has_waveforms() || queued.contains_key(&source) {
+            *queued.entry(source).or_default() += 1;
             let _ = self.waveforms.send(Some(submission));
         } else {
             let _ = self.jobs.send(Job::Batch(submission, None));
@@ -52,7 +54,7 @@ pub struct SignalWorker {
     shared: Arc<Shared>,
     queue: Receiver<Option<Submission>>,
     jobs: Sender<Job>,
-    detours: Detours,
+    queued: QueuedBySource,
     stage: SignalStage,
     next_flush: Duration,
 }
@@ -61,10 +63,10 @@ impl SignalWorker {
     /// Its queue is bounded in bytes by the inlet.
     pub fn new(shared: Arc<Shared>, jobs: Sender<Job>) -> (SignalWorker, Router) {
         let (waveforms, queue) = mpsc::channel();
-        let router = Router { jobs: jobs.clone(), waveforms, detours: Detours::default() };
+        let router = Router { jobs: jobs.clone(), waveforms, queued: QueuedBySource::default() };
         let stage = SignalStage::new(&shared);
-        let detours = router.detours.clone();
-        (SignalWorker { shared, queue, jobs, detours, stage, next_flush: Duration::ZERO }, router)
+        let queued = router.queued.clone();
+        (SignalWorker { shared, queue, jobs, queued, stage, next_flush: Duration::ZERO }, router)
     }
 
     pub fn run(mut self) {
@@ -97,22 +99,24 @@ impl SignalWorker {
 
     #[cfg(test)]
     pub fn has_backlog(&self) -> bool {
-        !self.detours.lock().is_empty()
+        !self.queued.lock().is_empty()
     }
 
     /// Returns when the batch reached the edge.
     fn pass_on(&mut self, submission: Submission) -> Moment {
         let batch = &submission.batch;
         let arrival = self.shared.arrival(batch);
-        let is_wanted = batch.has_waveforms() && self.shared.limits.refusal(batch).is_none();
+        let is_wanted = batch.has_waveforms() && self.shared.limits.check_batch(batch).is_ok();
         let prepared = is_wanted.then(|| self.stage.prepare(batch, arrival));
 
         // Under the lock, so that the source's next batch cannot take the direct way before this one is queued.
         let source = source_key(&submission);
-        let mut detours = self.detours.lock();
+        let mut queued = self.queued.lock();
         let _ = self.jobs.send(Job::Batch(submission, prepared));
-        if let Some(count) = detours.remove(&source).filter(|&count| count > 1) {
-            detours.insert(source, count - 1);
+        let count = queued.remove(&source).unwrap_or(0);
+        debug_assert!(count > 0, "the router counts each batch that it sends here");
+        if count > 1 {
+            queued.insert(source, count - 1);
         }
         arrival
     }

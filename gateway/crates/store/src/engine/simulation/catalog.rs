@@ -15,7 +15,7 @@ impl Admission {
     }
 
     pub fn describe(&mut self, selector: &Selector, meta: Meta) -> Result<usize, String> {
-        self.describe_matching(selector, &Matches::new(selector), meta)
+        self.describe_matching(selector, &Matches::new(selector), meta).map_err(|error| error.to_string())
     }
 }
 

@@ -9,7 +9,7 @@ use millrace_model::{Batch, Hint, Selector, Span};
 
 use super::world::{World, at, everything, poll, readings, waveform};
 use crate::disk::{Reach, ReadFault};
-use crate::engine::failpoints::{Failpoint, SET};
+use crate::engine::failpoints::{ARMED, Failpoint};
 use crate::engine::{StoreError, Urgency};
 use crate::query::AlertQuery;
 
@@ -86,7 +86,7 @@ fn a_batch_that_meets_a_bug_again_and_again_is_rejected_whole_and_alone() {
         poisoned.end_message();
     }
     let before = world.submit(&with_block(Batch::new(), "v"), Urgency::Lazy);
-    SET.set(Some((Failpoint::Judging, "poison")));
+    ARMED.set(Some((Failpoint::Judging, "poison")));
     let receipt = world.send(&poisoned);
     assert_eq!((receipt.accepted, receipt.rejected), (0, 20));
     assert!(receipt.errors[0].message.contains("an internal error"));

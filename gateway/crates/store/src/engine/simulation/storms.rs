@@ -15,7 +15,7 @@ use super::script::Run;
 use super::senders::Expected;
 use super::world::{everything, readings, waveform};
 use crate::disk::{Reach, ReadFault};
-use crate::engine::failpoints::{Failpoint, SET};
+use crate::engine::failpoints::{ARMED, Failpoint};
 use crate::engine::{OpenError, Urgency};
 use crate::query::AlertQuery;
 use crate::stream::files::IDENTITY;
@@ -153,9 +153,9 @@ impl Storm {
 
     /// One message in the middle of a batch meets a bug. The others are stored, and the store does not so much as blink.
     fn poison_a_message(&mut self) -> Checked {
-        let trap = [Failpoint::Packing, Failpoint::Features, Failpoint::Admission, Failpoint::Judging]
+        let failpoint = [Failpoint::Packing, Failpoint::Features, Failpoint::Admission, Failpoint::Judging]
             [self.run.chance.usize(..4)];
-        let is_on_signal_thread = matches!(trap, Failpoint::Packing | Failpoint::Features);
+        let is_on_signal_thread = matches!(failpoint, Failpoint::Packing | Failpoint::Features);
         let mut batch = Batch::new();
         let mut expected = Expected::default();
         let with_waveform = self.run.chance.bool();
@@ -173,31 +173,31 @@ impl Storm {
 
         let generation = self.run.world.engine.shared.generation();
         let panics = self.run.world.engine.stats().internal_errors;
-        SET.set(Some((trap, POISON)));
+        ARMED.set(Some((failpoint, POISON)));
         let delivered = self.run.deliver(&batch, expected, Urgency::Awaited);
-        SET.set(None);
-        delivered.map_err(|error| format!("a panic in {trap:?} cost more than its message: {error}"))??;
+        ARMED.set(None);
+        delivered.map_err(|error| format!("a panic in {failpoint:?} cost more than its message: {error}"))??;
         same("the store's generation", self.run.world.engine.shared.generation(), generation)?;
         same("the panics counted", self.run.world.engine.stats().internal_errors, panics + 1)?;
         same("the poisoned sensor", self.run.world.latest(POISON), None)?;
-        self.count(format!("panics in {trap:?}"));
+        self.count(format!("panics in {failpoint:?}"));
         self.run.check()
     }
 
     /// A bug that no one message is to blame for fails the store, which comes back by itself.
     fn panic_in_the_store(&mut self) -> Checked {
-        let trap = [Failpoint::Tick, Failpoint::Commit, Failpoint::Maintenance][self.run.chance.usize(..3)];
+        let failpoint = [Failpoint::Tick, Failpoint::Commit, Failpoint::Maintenance][self.run.chance.usize(..3)];
         self.run.world.pass(Duration::from_secs(1));
-        SET.set(Some((trap, "")));
-        let failed = match trap {
+        ARMED.set(Some((failpoint, "")));
+        let failed = match failpoint {
             Failpoint::Maintenance => self.run.world.maintain().is_err(),
             _ => self.run.send(true, Urgency::Awaited).is_err(),
         };
-        SET.set(None);
-        same(&format!("a panic in {trap:?} is noticed"), failed, true)?;
-        self.count(format!("panics in {trap:?}"));
+        ARMED.set(None);
+        same(&format!("a panic in {failpoint:?} is noticed"), failed, true)?;
+        self.count(format!("panics in {failpoint:?}"));
         self.run.checkpointed = None;
-        self.run.carry_on().map_err(|error| format!("it does not recover from a panic in {trap:?}: {error}"))?;
+        self.run.carry_on().map_err(|error| format!("it does not recover from a panic in {failpoint:?}: {error}"))?;
         self.run.check_recovered()
     }
 

@@ -1,4 +1,11 @@
-//! The commit: samples, then the frame, each synced; only then the fold, and only then a [`Committed`].
+//! The commit, which is the only way into the stream.
+//!
+//! 1. Samples are written to the waveform file and synced, so that no event points to samples that are missing.
+//! 2. The frame is appended to the log and synced. From here on, a recovery finds it.
+//! 3. The frame is folded into the tables, where readers see it.
+//! 4. A [`Committed`] lets the acknowledgements go out.
+//!
+//! What goes into a frame is left to `admission`, when to commit to `pacing`, and what follows an error to `runner`.
 
 mod pacing;
 mod runner;
@@ -20,6 +27,9 @@ use crate::engine::maintenance::{Maintenance, closed};
 use crate::engine::settings::Limits;
 use crate::stream::{Head, Log};
 use crate::tables::SharedState;
+
+/// Under `max_age`, a log is sealed at an eighth of it, and at this age at the latest.
+const LOG_AGE_MAX: Duration = Duration::from_secs(86_400);
 
 /// Everything admitted so far is on disk. Only a finished commit makes one, and no acknowledgement goes out without.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +91,7 @@ impl Writer {
         if !self.budget.fits(&self.shared_state, need) {
             self.maintenance.lock().work(now, need)?;
         }
+
         let next = PendingFrame::new(self.admission.pending.last);
         let pending = std::mem::replace(&mut self.admission.pending, next);
         let (frame, kinds) = pending.frame.finish();
@@ -95,10 +106,11 @@ impl Writer {
             None => self.log.insert((Log::create(volume, frame.after)?, now.uptime)),
         };
         log.append(&frame)?;
-        failpoints::pass(Failpoint::Commit, || "");
+        failpoints::hit(Failpoint::Commit, || "");
 
         // What is folded is decoded from what was logged, so the tables cannot differ from a replay.
         let mut state = self.shared_state.write().ok_or_else(closed)?;
+        debug_assert_eq!(state.tables.offset, frame.after, "a frame is folded where the last one ended");
         let mut head = self.head.write();
         let alerts_before = state.tables.fresh_alerts.len();
         let folded = frame.decode(
@@ -113,18 +125,29 @@ impl Writer {
             },
         );
         folded.map_err(|_| io::Error::other("a frame just written does not decode"))?;
+        debug_assert_eq!(state.tables.offset, pending.last, "each admitted event is in the frame");
+        // The rules and the tables hold one copy of each alert between them.
         for (_, event) in &state.tables.fresh_alerts[alerts_before..] {
             self.admission.deriver.share_alert(event);
         }
-        if let Some((number, bytes)) = waves.map(|file| (file.number(), file.bytes())) {
-            let is_full = bytes >= self.budget.limits.wave_file_bytes_max;
-            self.admission.waves.take_if(|_| is_full);
+
+        if let Some(file) = waves {
+            let number = file.number();
+            let bytes = file.bytes();
             state.waves.files.insert(number, frame.last);
-            state.waves.active = (!is_full).then_some((number, bytes));
+            if bytes < self.budget.limits.wave_file_bytes_max {
+                state.waves.active = Some((number, bytes));
+            } else {
+                // The next waveform begins another file.
+                state.waves.active = None;
+                self.admission.waves = None;
+            }
         }
         state.log_bytes += frame.payload.len() as u64;
         state.ring.push(frame, kinds);
-        drop((head, state));
+        drop(head);
+        drop(state);
+
         self.admission.committed();
         self.shared_state.announce(pending.last);
         Ok(Committed(()))
@@ -132,28 +155,28 @@ impl Writer {
 
     /// Whether the log is due to be sealed. An age limit can only evict what has been.
     pub fn log_is_full(&self, now: Moment) -> bool {
+        let Some((log, started)) = &self.log else { return false };
         let limits = self.limits();
-        self.log.as_ref().is_some_and(|(log, started)| {
-            let age_max = limits.max_age.map(|age| (age / 8).min(Duration::from_secs(86_400)));
-            log.bytes() >= limits.log_bytes_max
-                || self.head.read().outline.readings >= limits.log_readings_max
-                || age_max.is_some_and(|age_max| now.uptime >= *started + age_max)
-        })
+        let age_max = limits.max_age.map(|age| (age / 8).min(LOG_AGE_MAX));
+        let is_old = age_max.is_some_and(|age_max| now.uptime >= *started + age_max);
+        is_old || log.bytes() >= limits.log_bytes_max || self.head.read().outline.readings >= limits.log_readings_max
     }
 
     /// Commits, and leaves the log to maintenance. If that is still behind with the last one, does its work first.
     pub fn rotate(&mut self, now: Moment) -> io::Result<()> {
         self.commit(now)?;
-        if self.log.take().is_none() {
-            return Ok(());
-        }
-        if self.shared_state.read().is_some_and(|state| state.parts.heads.len() > 1) {
+        let Some(log) = self.log.take() else { return Ok(()) };
+        drop(log);
+        let maintenance_is_behind = self.shared_state.read().is_some_and(|state| state.parts.heads.len() > 1);
+        if maintenance_is_behind {
             self.maintenance.lock().work(now, SpaceNeeded::default())?;
         }
+
         self.head = Arc::new(RwLock::new(Head::new(self.admission.pending.last)));
         self.admission.waves = None;
         self.admission.repeats.rotated(self.admission.pending.last);
         let mut state = self.shared_state.write().ok_or_else(closed)?;
+        debug_assert_eq!(state.parts.heads.len(), 1, "at most one full log waits to be sealed");
         state.parts.heads.push(self.head.clone());
         state.waves.active = None;
         state.frozen_log_bytes += std::mem::take(&mut state.log_bytes);

@@ -1,4 +1,7 @@
 //! When to commit: at once for an alert or a waiting sender, but not so often that small syncs wear the flash out.
+//!
+//! Commits are group commits: one sync serves all that has gathered. Those smaller than a page draw on a token bucket.
+//! This module only says when a commit is due, and reads no clock.
 
 use std::time::Duration;
 
@@ -33,15 +36,15 @@ impl Gathered {
     }
 }
 
-/// Each sync costs the flash a page, so commits smaller than that draw on an allowance.
-struct Allowance {
+/// Each sync costs the flash a page, so commits smaller than that each take a token.
+struct TokenBucket {
     per_second: f64,
     left: f64,
     /// The uptime at which `left` was right.
     at: Duration,
 }
 
-impl Allowance {
+impl TokenBucket {
     /// The uptime from which one more is allowed.
     fn next(&self) -> Duration {
         let wait_seconds = (1.0 - self.left) / self.per_second;
@@ -59,7 +62,7 @@ impl Allowance {
 /// All its times are uptimes.
 pub struct Pacing {
     sync_interval: Duration,
-    allowance: Allowance,
+    small_syncs: TokenBucket,
     /// Whether a sender waits for the next commit.
     awaited: bool,
     /// When the oldest uncommitted event was admitted.
@@ -71,7 +74,7 @@ impl Pacing {
         let per_second = settings.small_syncs_per_second;
         Pacing {
             sync_interval: settings.sync_interval.0,
-            allowance: Allowance { per_second, left: SMALL_SYNCS_BURST, at: Duration::ZERO },
+            small_syncs: TokenBucket { per_second, left: SMALL_SYNCS_BURST, at: Duration::ZERO },
             awaited: false,
             gathering_since: None,
         }
@@ -87,7 +90,7 @@ impl Pacing {
 
     pub fn note_commit(&mut self, gathered: &Gathered, uptime: Duration) {
         if gathered.is_small() {
-            self.allowance.spend(uptime);
+            self.small_syncs.spend(uptime);
         }
     }
 
@@ -103,11 +106,15 @@ impl Pacing {
             return (gathered.waiters > 0).then_some(AT_ONCE);
         }
         let latest = self.gathering_since? + self.sync_interval;
-        Some(match self.awaited {
-            _ if gathered.has_alert || gathered.is_full() => AT_ONCE,
-            true if gathered.is_small() => self.allowance.next().min(latest),
-            true => AT_ONCE,
-            false => latest,
-        })
+        let due = if gathered.has_alert || gathered.is_full() {
+            AT_ONCE
+        } else if !self.awaited {
+            latest
+        } else if gathered.is_small() {
+            self.small_syncs.next().min(latest)
+        } else {
+            AT_ONCE
+        };
+        Some(due)
     }
 }

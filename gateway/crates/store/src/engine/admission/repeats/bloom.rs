@@ -32,7 +32,9 @@ impl Fingerprint {
         let hasher = FixedState::default();
         let moment = hasher.hash_one(time.0 >> MOMENT_BITS) as u32;
         let hash = hasher.hash_one((time.0, value));
-        let bits = (0..4).fold(0, |bits, n| bits | 1 << (hash >> (6 * n) & 63));
+        // Each six bits of the hash pick one bit of the word.
+        let bit = |n: u32| 1 << ((hash >> (6 * n)) & 63);
+        let bits = bit(0) | bit(1) | bit(2) | bit(3);
         Fingerprint { moment, scatter: (hash >> 32) as u32, sensor, bits }
     }
 
@@ -62,6 +64,7 @@ impl BloomFilter {
     #[inline]
     fn place(&self, hash: u32, sensor: u32) -> usize {
         let words = self.words.len() as u64;
+        // The product scales the hash to the table without a division.
         let place = ((u64::from(hash) * words) >> 32) + u64::from(sensor);
         (if place < words { place } else { place % words }) as usize
     }

@@ -1,4 +1,6 @@
 //! What the repeat check remembers of the sealed columns that it has decoded, so that the next message need not.
+//!
+//! Sealed columns never change, so no entry goes stale. A full cache is simply emptied.
 
 use foldhash::HashMap;
 use millrace_model::{Offset, Span, Time};
@@ -25,7 +27,9 @@ pub enum Contents {
 impl Contents {
     pub fn filter(keys: &[Key]) -> Contents {
         let mut filter = BloomFilter::new(0, keys.len() as u64);
-        keys.iter().for_each(|key| filter.add(Fingerprint::scattered(*key)));
+        for key in keys {
+            filter.add(Fingerprint::scattered(*key));
+        }
         Contents::Filter(filter)
     }
 

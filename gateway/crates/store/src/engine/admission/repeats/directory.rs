@@ -26,6 +26,7 @@ struct Node {
 
 impl Node {
     fn children_newest_first(self) -> impl Iterator<Item = Node> {
+        debug_assert!(self.width >= CHILDREN, "a single segment has no children");
         let width = self.width / CHILDREN;
         (0..CHILDREN).rev().map(move |child| Node { first: self.first + child * width, width })
     }
@@ -38,12 +39,12 @@ pub struct Directory {
     /// The number of the first of them. A segment keeps its number while older ones are evicted.
     first_number: usize,
     /// Each covers all the sensor's readings under a node whose segments are all sealed. It may be wider.
-    reaches: HashMap<(Node, SensorId), TimeRanges>,
+    known_ranges: HashMap<(Node, SensorId), TimeRanges>,
 }
 
 impl Directory {
     pub fn bytes(&self) -> usize {
-        self.reaches.capacity() * size_of::<((Node, SensorId), TimeRanges)>()
+        self.known_ranges.capacity() * size_of::<((Node, SensorId), TimeRanges)>()
     }
 
     /// Takes each lookup through the segments that it may want, newest first. `span` holds all the candidates' times.
@@ -70,22 +71,22 @@ impl Directory {
         if evicted > 0 {
             self.ends.drain(..evicted);
             self.first_number += evicted;
-            self.reaches.retain(|(node, _), _| node.first + node.width > self.first_number);
+            self.known_ranges.retain(|(node, _), _| node.first + node.width > self.first_number);
         }
         let joined = segments.iter().skip(self.ends.len());
         self.ends.extend(joined.map(|segment| segment.outline.last));
     }
 
-    fn remember(&mut self, node: Node, sensor: SensorId, reach: TimeRanges) {
+    fn remember(&mut self, node: Node, sensor: SensorId, ranges: TimeRanges) {
         // The narrowest nodes are the most numerous, and the quickest to go through again.
         let mut width = CHILDREN;
-        if self.reaches.len() >= ENTRIES_MAX {
-            while self.reaches.len() > ENTRIES_MAX / 2 {
-                self.reaches.retain(|(node, _), _| node.width > width);
+        if self.known_ranges.len() >= ENTRIES_MAX {
+            while self.known_ranges.len() > ENTRIES_MAX / 2 {
+                self.known_ranges.retain(|(node, _), _| node.width > width);
                 width *= CHILDREN;
             }
         }
-        self.reaches.insert((node, sensor), reach);
+        self.known_ranges.insert((node, sensor), ranges);
     }
 }
 
@@ -102,7 +103,7 @@ impl<'a> Walk<'a, '_> {
         &self.segments[place(node.first)..place(node.first + node.width)]
     }
 
-    /// Returns for each lookup a reach that covers its sensor's readings under the node.
+    /// Returns for each lookup ranges that cover its sensor's readings under the node.
     fn search(&mut self, node: Node, lookups: &mut [&mut Lookup<'_>]) -> io::Result<Vec<TimeRanges>> {
         let segments = self.segments_under(node);
         let of_all =
@@ -114,33 +115,36 @@ impl<'a> Walk<'a, '_> {
             return lookups.iter_mut().map(|lookup| lookup.search(Part::Sealed(&segments[0]), self.context)).collect();
         }
 
-        let mut reaches = Vec::with_capacity(lookups.len());
+        let mut by_lookup = Vec::with_capacity(lookups.len());
         let mut descending = Vec::new();
         let mut places = Vec::new();
         for (place, lookup) in lookups.iter_mut().enumerate() {
-            let reach = self.directory.reaches.get(&(node, lookup.sensor())).copied().unwrap_or(of_all);
-            reaches.push(reach);
-            if lookup.wants(reach, self.context.stored) {
+            let ranges = self.directory.known_ranges.get(&(node, lookup.sensor())).copied().unwrap_or(of_all);
+            by_lookup.push(ranges);
+            if lookup.wants(ranges, self.context.stored) {
                 descending.push(&mut **lookup);
                 places.push(place);
             }
         }
         if descending.is_empty() {
-            return Ok(reaches);
+            return Ok(by_lookup);
         }
+
         let mut found = vec![TimeRanges::EMPTY; descending.len()];
         for child in node.children_newest_first() {
-            for (reach, of_child) in found.iter_mut().zip(self.search(child, &mut descending)?) {
-                *reach = reach.union(of_child);
+            for (ranges, of_child) in found.iter_mut().zip(self.search(child, &mut descending)?) {
+                *ranges = ranges.union(of_child);
             }
         }
+
+        // A node that can still gain segments is not worth remembering.
         let is_complete = node.first + node.width <= self.directory.first_number + self.segments.len();
-        for ((place, lookup), reach) in places.into_iter().zip(descending).zip(found) {
-            reaches[place] = reaches[place].intersection(reach);
-            if is_complete && reaches[place] != of_all {
-                self.directory.remember(node, lookup.sensor(), reaches[place]);
+        for ((place, lookup), ranges) in places.into_iter().zip(descending).zip(found) {
+            by_lookup[place] = by_lookup[place].intersection(ranges);
+            if is_complete && by_lookup[place] != of_all {
+                self.directory.remember(node, lookup.sensor(), by_lookup[place]);
             }
         }
-        Ok(reaches)
+        Ok(by_lookup)
     }
 }

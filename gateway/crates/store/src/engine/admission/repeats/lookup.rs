@@ -1,4 +1,6 @@
 //! The search for one sensor's candidates in its columns, newest first, until all are found or its allowance is spent.
+//!
+//! A lookup only marks candidates as stored. Which segments it is taken through is left to `directory`.
 
 use std::io;
 
@@ -51,7 +53,7 @@ impl TimeRanges {
         TimeRanges { times: self.times.union(other.times), claims: self.claims.union(other.claims) }
     }
 
-    /// Two reaches that each cover some facts give a closer one.
+    /// Two sets of ranges that each cover some facts give closer ones.
     pub fn intersection(self, other: TimeRanges) -> TimeRanges {
         let common = |a: Span, b: Span| {
             if a.overlaps(b) { Span { min: a.min.max(b.min), max: a.max.min(b.max) } } else { Span::EMPTY }
@@ -82,6 +84,10 @@ pub struct Lookup<'a> {
 impl<'a> Lookup<'a> {
     /// None of the candidates has been found yet.
     pub fn new(candidates: &'a [Candidate], allowance: Allowance) -> Lookup<'a> {
+        debug_assert!(
+            !candidates.is_empty() && candidates.is_sorted(),
+            "a lookup searches its candidates by bisection"
+        );
         Lookup { candidates, unfound: candidates.len(), allowance }
     }
 
@@ -93,14 +99,14 @@ impl<'a> Lookup<'a> {
         self.unfound > 0 && self.allowance.0 == 0
     }
 
-    /// Whether facts of this reach are worth searching.
-    pub fn wants(&self, reach: TimeRanges, stored: &[bool]) -> bool {
+    /// Whether facts in these ranges are worth searching.
+    pub fn wants(&self, ranges: TimeRanges, stored: &[bool]) -> bool {
         let has_unfound =
             |span| within(self.candidates, span).iter().any(|candidate| !stored[candidate.index as usize]);
-        self.unfound > 0 && self.allowance.0 > 0 && (has_unfound(reach.times) || has_unfound(reach.claims))
+        self.unfound > 0 && self.allowance.0 > 0 && (has_unfound(ranges.times) || has_unfound(ranges.claims))
     }
 
-    /// Returns a reach that covers the sensor's readings in the part.
+    /// Returns ranges that cover the sensor's readings in the part.
     pub fn search(&mut self, part: Part<'_>, context: &mut SearchContext<'_>) -> io::Result<TimeRanges> {
         let whole = part.outline(|outline| outline.facts);
         if !self.wants(TimeRanges::of(&whole), context.stored) {
@@ -139,7 +145,9 @@ impl<'a> Lookup<'a> {
                 self.mark(candidate.key, stored);
             }
         } else {
-            keys.iter().for_each(|key| self.mark(*key, stored));
+            for key in keys {
+                self.mark(*key, stored);
+            }
         }
         self.unfound < unfound_before
     }
@@ -238,7 +246,11 @@ impl Visitor<Reading> for Scan<'_, '_> {
     fn visit(&mut self, readings: &[Reading]) {
         match self.segment {
             Some(_) => self.search_decoded(readings),
-            None => readings.iter().for_each(|reading| self.lookup.mark(stored_key(reading), self.stored)),
+            None => {
+                for reading in readings {
+                    self.lookup.mark(stored_key(reading), self.stored);
+                }
+            }
         }
     }
 }

@@ -1,12 +1,12 @@
-//! Finding the readings that are already stored, at a cost that does not grow with history.
+//! Finding the readings that are already stored, at a cost that does not grow with the store.
 //!
 //! A reading at a time that its sensor cannot have had is new, and never comes here. The rest are candidates, and a
 //! batch's candidates are looked up together, newest part first, so that no column is decoded twice for them.
 //!
 //! | Where | How | Exact |
 //! |---|---|---|
-//! | Not yet committed | `uncommitted`, behind the active log's `filter` | always |
-//! | The active log and the one before | each one's `filter`, then its columns | always |
+//! | Not yet committed | `uncommitted`, behind the active log's Bloom filter | always |
+//! | The active log and the one before | each one's Bloom filter, then its columns | always |
 //! | Older segments | `directory` finds the columns that span the time; `lookup` searches them | within an allowance |
 //!
 //! A clock that runs forward puts each time in one or two columns. Only one that goes over the same times again and
@@ -45,11 +45,12 @@ fn stored_key(reading: &Reading) -> Key {
     (reading.claimed.unwrap_or(reading.time), reading.value().map_or(NO_VALUE, f64::to_bits))
 }
 
+/// A reading that may be a repeat. Candidates sort by sensor, then by time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Candidate {
     pub sensor: SensorId,
     pub key: Key,
-    /// Its place in the batch.
+    /// Its index in the batch.
     pub index: u32,
 }
 
@@ -65,8 +66,11 @@ pub struct Repeats {
     directory: Directory,
     /// For the cache and the directory.
     reservation: Reservation,
-    /// Of the active log, and of the one before it.
-    filters: [BloomFilter; 2],
+    /// Over the readings of the active log.
+    active_filter: BloomFilter,
+    /// Over those of the log before it.
+    previous_filter: BloomFilter,
+    /// How many readings a filter is sized for.
     filter_readings: u64,
     uncommitted: Uncommitted,
 }
@@ -79,7 +83,8 @@ impl Repeats {
             cache: Cache::default(),
             directory: Directory::default(),
             reservation: shared_state.memory.charge(Purpose::Sensors, 0),
-            filters: [BloomFilter::new(after, readings), BloomFilter::new(after, 0)],
+            active_filter: BloomFilter::new(after, readings),
+            previous_filter: BloomFilter::new(after, 0),
             filter_readings: readings,
             uncommitted: Uncommitted::default(),
         }
@@ -87,8 +92,8 @@ impl Repeats {
 
     /// A new log begins after this offset.
     pub fn rotated(&mut self, after: Offset) {
-        self.filters[1] = BloomFilter::new(after, self.filter_readings);
-        self.filters.swap(0, 1);
+        let fresh = BloomFilter::new(after, self.filter_readings);
+        self.previous_filter = std::mem::replace(&mut self.active_filter, fresh);
     }
 
     #[inline]
@@ -98,11 +103,11 @@ impl Repeats {
 
     #[inline]
     pub fn is_uncommitted(&mut self, sensor: SensorId, key: Key) -> bool {
-        self.uncommitted.contains(sensor, key, &mut self.filters[0])
+        self.uncommitted.contains(sensor, key, &mut self.active_filter)
     }
 
     pub fn committed(&mut self) {
-        self.uncommitted.drain_into(&mut self.filters[0]);
+        self.uncommitted.drain_into(&mut self.active_filter);
     }
 
     /// Drops what it holds for a sensor that has been purged.
@@ -136,9 +141,11 @@ impl Repeats {
         let span = candidates.iter().fold(Span::EMPTY, |span, candidate| span.union(Span::at(candidate.key.0)));
         let mut context = SearchContext { scanner: &mut self.scanner, cache: &mut self.cache, stored };
         let mut unfiltered = &parts.segments[..];
+
+        // The newest parts are searched whole. What is left in `unfiltered` goes to the directory.
         for part in parts.iter().rev() {
             let (after, facts) = part.outline(|outline| (outline.after, outline.facts));
-            let filter = self.filters.iter().find(|filter| filter.after == after);
+            let filter = [&self.active_filter, &self.previous_filter].into_iter().find(|filter| filter.after == after);
             match (part, filter) {
                 (Part::Sealed(_), None) => break,
                 (Part::Sealed(_), Some(_)) => unfiltered = &unfiltered[..unfiltered.len() - 1],

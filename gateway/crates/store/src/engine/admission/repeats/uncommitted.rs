@@ -13,7 +13,7 @@ use super::bloom::{BloomFilter, Fingerprint};
 
 const LINEAR_SEARCHES_MAX: u32 = 32;
 /// Room for this many is kept from one commit to the next.
-const KEPT_CAPACITY: usize = 1 << 16;
+const RETAINED_CAPACITY: usize = 1 << 16;
 
 type SensorKey = (SensorId, Key);
 
@@ -56,7 +56,7 @@ impl Uncommitted {
     pub fn drain_into(&mut self, filter: &mut BloomFilter) {
         self.fill(filter);
         self.readings.clear();
-        self.readings.shrink_to(KEPT_CAPACITY);
+        self.readings.shrink_to(RETAINED_CAPACITY);
         self.filtered = 0;
         self.searches = 0;
         self.index.clear();
@@ -107,6 +107,7 @@ impl Index {
 
     /// The slot that holds the reading, or the empty one where it belongs.
     fn slot_for(&self, readings: &[SensorKey], reading: SensorKey) -> usize {
+        debug_assert!(self.slots.len().is_power_of_two(), "the mask stands for a division");
         let mask = self.slots.len() - 1;
         let mut slot = self.hasher.hash_one(reading) as usize & mask;
         while self.slots[slot] != Index::EMPTY && readings[self.slots[slot] as usize] != reading {

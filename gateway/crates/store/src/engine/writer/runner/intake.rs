@@ -1,16 +1,16 @@
 //! Takes one job into the pending frame, so that whatever goes wrong with it harms no other.
 //!
-//! After a panic, nothing that admission holds in memory is trusted. The pending frame is cut back to where the job began, and
-//! is committed for the jobs before it. Admission is then made anew from the tables, and a batch is admitted once more
-//! without the message that met the bug.
+//! After a panic, nothing that admission holds in memory is trusted. The pending frame is rolled back to where the job
+//! began, and is committed for the jobs before it. Admission is then made anew from the tables, and a batch is admitted
+//! once more without the message that met the bug.
 
 use std::io;
 use std::ops::Range;
 
-use millrace_model::{Batch, Panic, Receipt, catch_panic, quote};
+use millrace_model::{Batch, Panic, Receipt, catch_panic};
 
 use super::Runner;
-use crate::engine::admission::{Admission, BatchAttempt};
+use crate::engine::admission::{Admission, AdmissionError, BatchAttempt};
 use crate::engine::inlet::{StoreError, Submission, Urgency};
 use crate::engine::shared::{Call, Job};
 use crate::engine::signal::{Prepared, Wave};
@@ -66,7 +66,9 @@ impl Runner {
         let receipt = match admitted {
             Ok(Ok(receipt)) => receipt,
             Ok(Err(refusal)) => {
-                in_flight.inspect(|in_flight| in_flight.abandon());
+                if let Some(in_flight) = in_flight {
+                    in_flight.abandon();
+                }
                 let _ = reply.send(Err(refusal));
                 return Ok(());
             }
@@ -76,6 +78,8 @@ impl Runner {
                 return Err(error);
             }
         };
+
+        // New sensors count at once, since the source's next batch may be admitted before this one commits.
         source.settle(&Receipt::default(), allowed - quota);
         if urgency == Urgency::Awaited {
             self.pacing.note_awaited();
@@ -97,7 +101,7 @@ impl Runner {
         if self.writer.is_none() || is_outdated {
             return Ok(Err(self.refusal()));
         }
-        if let Some(reason) = self.shared.limits.refusal(batch) {
+        if let Err(reason) = self.shared.limits.check_batch(batch) {
             return Ok(Ok(self.reject_whole(batch, reason)));
         }
         let waves: &[Wave] = match prepared.map(Prepared::waves).transpose() {
@@ -107,7 +111,7 @@ impl Runner {
         self.advance(self.shared.arrival(batch));
 
         let shared_state = self.shared.shared_state.clone();
-        let mut left_out: Vec<(Range<usize>, String)> = Vec::new();
+        let mut left_out: Vec<(Range<usize>, AdmissionError)> = Vec::new();
         loop {
             let mut attempt = BatchAttempt { batch, waves, left_out: &left_out, quota: *quota, item: None };
             let panic = match self.contain(|admission| admission.batch(&shared_state, &mut attempt))? {
@@ -117,15 +121,17 @@ impl Runner {
                 }
                 Err(panic) => panic,
             };
-            prepared.inspect(|prepared| prepared.in_flight.abandon());
+            if let Some(prepared) = prepared {
+                prepared.in_flight.abandon();
+            }
             match attempt.item.filter(|_| left_out.len() < PANICS_IN_A_BATCH_MAX) {
-                Some(item) => left_out.push(culprit(batch, item, &panic)),
-                None => return Ok(Ok(self.reject_whole(batch, format!("the message is not stored, after {panic}")))),
+                Some(item) => left_out.push(failed_message(batch, item, panic)),
+                None => return Ok(Ok(self.reject_whole(batch, AdmissionError::BatchPanicked(panic)))),
             }
         }
     }
 
-    fn reject_whole(&self, batch: &Batch, reason: String) -> Receipt {
+    fn reject_whole(&self, batch: &Batch, reason: AdmissionError) -> Receipt {
         let mut receipt = batch.receipt.clone();
         receipt.reject(None, reason);
         receipt.rejected += batch.len().saturating_sub(1) as u64;
@@ -136,13 +142,13 @@ impl Runner {
     /// Runs `work`, and undoes it if it panics.
     fn contain<T>(&mut self, work: impl FnOnce(&mut Admission) -> T) -> Contained<T, Panic> {
         let admission = &mut self.writer.as_mut().expect("a job is only admitted while there is a writer").admission;
-        let mark = admission.pending.mark(admission.waves.as_ref());
+        let savepoint = admission.pending.savepoint(admission.waves.as_ref());
         let panic = match catch_panic(|| work(admission)) {
             Ok(result) => return Ok(Ok(result)),
             Err(panic) => panic,
         };
         self.shared.count_panic();
-        admission.pending.cut_back(mark, &mut admission.waves);
+        admission.pending.roll_back(savepoint, &mut admission.waves);
         self.commit()?;
         let settings = self.shared.settings.lock().clone();
         if let Some(writer) = &mut self.writer {
@@ -153,7 +159,7 @@ impl Runner {
 }
 
 /// The items of the message that holds item number `item`, and why they are rejected.
-fn culprit(batch: &Batch, item: usize, panic: &Panic) -> (Range<usize>, String) {
+fn failed_message(batch: &Batch, item: usize, panic: Panic) -> (Range<usize>, AdmissionError) {
     let mut message = 0..batch.len();
     let mut sensor = "";
     for (index, other) in batch.items().enumerate() {
@@ -167,5 +173,5 @@ fn culprit(batch: &Batch, item: usize, panic: &Panic) -> (Range<usize>, String) 
             break;
         }
     }
-    (message, format!("the message with {} is not stored, after {panic}", quote(sensor)))
+    (message, AdmissionError::MessagePanicked { sensor: sensor.to_owned(), panic })
 }

@@ -112,7 +112,8 @@ impl Runner {
         };
         let mut has_backlog = false;
         while let Some(job) = next.take() {
-            if !self.take(job)? {
+            let goes_on = self.take(job)?;
+            if !goes_on {
                 return Ok(false);
             }
             has_backlog = self.gathered().is_some_and(|gathered| gathered.is_full());
@@ -151,7 +152,7 @@ impl Runner {
         self.advance(moment);
         let Some(writer) = &mut self.writer else { return self.recover_if_due() };
         let ticked = catch_panic(|| {
-            failpoints::pass(Failpoint::Tick, || "");
+            failpoints::hit(Failpoint::Tick, || "");
             writer.admission.derive(|deriver, now, next_offset, out| deriver.tick(now, next_offset, out));
         });
         let had_panicked = std::mem::replace(&mut self.tick_has_panicked, ticked.is_err());
@@ -160,6 +161,8 @@ impl Runner {
             self.writer = None;
         }
         ticked?;
+
+        // A tick never waits for maintenance: if that is busy, a later tick learns of its failure.
         self.shared.maintenance.try_lock().map_or(Ok(()), |maintenance| maintenance.check())
     }
 
@@ -213,6 +216,7 @@ impl Runner {
         self.pacing.note_all_answered();
     }
 
+    /// Drops the writer, refuses all that waits, and sets the time of the next recovery.
     fn fail(&mut self, error: &io::Error) {
         let refusal = match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => StoreError::Full(error.to_string()),
@@ -231,6 +235,7 @@ impl Runner {
         self.answer(Err(refusal));
     }
 
+    /// For a job that came while the store had failed, or was prepared before it recovered.
     fn refusal(&self) -> StoreError {
         let failure = self.shared.failure.lock().clone();
         failure.unwrap_or_else(|| StoreError::Unavailable("it has just recovered".to_owned()))
@@ -250,12 +255,17 @@ impl Runner {
     }
 
     fn recover(&mut self, progress: Progress<'_>) -> Result<(), OpenError> {
+        debug_assert!(self.writer.is_none(), "nothing may write while the files are repaired");
         let shared = self.shared.clone();
         let mut beat = |done, total| {
             shared.heartbeat.fetch_add(1, SeqCst);
             progress(done, total);
         };
-        shared.maintenance.lock().recover(Writer::durable_offset(&shared.shared_state), &mut beat)?;
+        let mut maintenance = shared.maintenance.lock();
+        // A frame beyond this was refused, so it must not come back even if it reached the disk.
+        let durable_offset = Writer::durable_offset(&shared.shared_state);
+        maintenance.recover(durable_offset, &mut beat)?;
+        drop(maintenance);
 
         self.advance(shared.now());
         let settings = shared.settings.lock().clone();
