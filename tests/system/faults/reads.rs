@@ -199,7 +199,7 @@ fn let_patience_run_out(engine: &Engine) {
 }
 
 fn store_an_event(engine: &Engine) -> Offset {
-    let definition = Definition { kind: "test".to_owned(), name: "one".to_owned(), body: Some(1.into()) };
+    let definition = Definition { kind: "test".to_owned().into(), name: "one".to_owned(), body: Some(1.into()) };
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(engine.define(definition)).unwrap()
 }
 

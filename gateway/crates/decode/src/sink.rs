@@ -1,6 +1,6 @@
 //! Where every decoder puts what it finds: one message's share of a batch.
 
-use millrace_model::{Batch, Hint, Item, NewReading, NewWaveform, Time};
+use millrace_model::{Batch, Hint, Item, ItemError, NewReading, NewWaveform, Time};
 
 use super::panics;
 
@@ -31,13 +31,22 @@ impl<'a> Sink<'a> {
 
     /// Lets `add` put the reading into the batch, if its time is acceptable.
     #[inline]
-    pub fn add_reading(&mut self, reading: NewReading, add: impl FnOnce(&mut Batch) -> Result<(), String>) {
+    pub fn add_reading(&mut self, reading: NewReading, add: impl FnOnce(&mut Batch) -> Result<(), ItemError>) {
         #[cfg(test)]
         panics::trip(reading.value);
-        if (self.keeps_untimed || reading.time.is_some())
-            && let Err(why) = self.check_time(reading.time).and_then(|()| add(self.batch))
-        {
-            self.reject(why);
+        self.add_item(reading.time, add);
+    }
+
+    #[inline]
+    fn add_item(&mut self, time: Option<Time>, add: impl FnOnce(&mut Batch) -> Result<(), ItemError>) {
+        if time.is_none() && !self.keeps_untimed {
+            return;
+        }
+        if let Err(why) = self.check_time(time) {
+            return self.reject(why);
+        }
+        if let Err(error) = add(self.batch) {
+            self.reject(error.to_string());
         }
     }
 
@@ -55,11 +64,7 @@ impl<'a> Sink<'a> {
     }
 
     pub fn waveform(&mut self, sensor: &str, waveform: NewWaveform, hint: Hint<'_>) {
-        if (self.keeps_untimed || waveform.time.is_some())
-            && let Err(why) = self.check_time(waveform.time).and_then(|()| self.batch.waveform(sensor, waveform, hint))
-        {
-            self.reject(why);
-        }
+        self.add_item(waveform.time, |batch| batch.waveform(sensor, waveform, hint));
     }
 
     #[inline]

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use millrace_model::{AlertEvent, Reading, SensorId, SensorInfo};
+use millrace_model::{AlertEvent, DefinitionKind, Reading, SensorId, SensorInfo};
 
 use super::deriver::{Sensor, Watch};
-use super::ledger::BASELINE;
 use super::timeline::Timeline;
 use super::{Deriver, Moment, Turn};
 use crate::rules::{Gate, Judge, RuleKind, RuleSettings, ScorePart, pair_key};
@@ -117,7 +116,7 @@ impl Deriver {
         }
         let mut orphans = &before - &self.baseline_keys();
         orphans.extend(std::mem::take(&mut self.ledger.baselines).into_keys());
-        orphans.iter().for_each(|key| self.ledger.undefine(BASELINE, key, turn));
+        orphans.iter().for_each(|key| self.ledger.undefine(DefinitionKind::Baseline, key, turn));
         self.withdraw_where(turn, |deriver, rule, sensor| {
             let watches = deriver.ids.get(sensor).map_or(&[][..], |id| &deriver.sensors[id.index()].watches);
             !watches.iter().any(|watch| watch.judge.rule.name == rule)
@@ -156,7 +155,7 @@ impl Deriver {
         let key = pair_key(&rule.name, sensor);
         self.ledger.withdraw(&key, turn);
         if rule.kind == RuleKind::Baseline {
-            self.ledger.undefine(BASELINE, &key, turn);
+            self.ledger.undefine(DefinitionKind::Baseline, &key, turn);
         }
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use millrace_model::{
-    Changelog, Condition, Offset, Reading, SensorId, SensorInfo, SensorMap, Time, Transition, catch_panic,
+    Changelog, Condition, DefinitionKind, Offset, Reading, SensorId, SensorInfo, SensorMap, Time, Transition,
+    catch_panic,
 };
 
-use super::ledger::{BASELINE, Ledger, PIN, RULE};
+use super::ledger::Ledger;
 use super::pins::Pins;
 use super::resume::UndoLog;
 use super::timeline::{Arrival, Position, Timeline};
@@ -143,7 +144,7 @@ impl Deriver {
     pub fn restore(&mut self, change: &Changelog, now: Moment) {
         match change {
             Changelog::Sensor(info) => self.enrol(info),
-            Changelog::Definition(definition) if definition.kind == BASELINE => {
+            Changelog::Definition(definition) if definition.kind == DefinitionKind::Baseline => {
                 self.ledger.restore_baseline(definition)
             }
             other => self.change(other, now),
@@ -164,8 +165,13 @@ impl Deriver {
         let kind_changed =
             |name: &str| standing.get(name).zip(rules.get(name)).is_some_and(|(a, b)| a["kind"] != b["kind"]);
         self.withdraw_where(turn, |_, rule, _| kind_changed(rule));
-        self.ledger.redefine(RULE, standing, rules, turn);
-        self.ledger.redefine(PIN, self.ledger.pins.keeps.clone(), Pins::keeps_of(&settings), turn);
+        self.ledger.redefine(DefinitionKind::Rule, standing, rules, turn);
+        self.ledger.redefine(
+            DefinitionKind::Pin,
+            self.ledger.pins.periodic.clone(),
+            Pins::periodic_of(&settings),
+            turn,
+        );
         (self.index, self.settings) = (RuleIndex::new(&settings.rules), settings);
         self.attach_all(turn);
     }
@@ -282,7 +288,12 @@ impl Deriver {
             };
             self.stale_due = watch.judge.due().map_or(self.stale_due, |due| due.min(self.stale_due));
             if let Some(learned) = watch.judge.save_baseline() {
-                self.ledger.define(BASELINE, &pair_key(&watch.judge.rule.name, &info.name), learned, turn);
+                self.ledger.define(
+                    DefinitionKind::Baseline,
+                    &pair_key(&watch.judge.rule.name, &info.name),
+                    learned,
+                    turn,
+                );
             }
             if let Some(ruling) = ruling {
                 let (rule, info) = (watch.judge.rule.clone(), info.clone());

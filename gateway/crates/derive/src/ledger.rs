@@ -6,20 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use millrace_model::{Alert, AlertEvent, Changelog, Condition, Definition, Time, Transition};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use millrace_model::{
+    Alert, AlertEvent, Changelog, Condition, Definition, DefinitionError, DefinitionKind, PinDefinition, Time,
+    Transition,
+};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::pins::Pins;
 use super::timed::{Silence, Term, Timed};
 use super::{Moment, Turn};
 use crate::rules::{Book, Learned, Ruling, pair_key};
-
-pub const RULE: &str = "rule";
-pub const BASELINE: &str = "baseline";
-pub const SHELF: &str = "shelf";
-pub const SILENCE: &str = "silence";
-pub const PIN: &str = "pin";
 
 /// Work that can wait stops at this many events in a turn, which bounds the memory of a commit.
 pub const TURN_EVENTS_MAX: usize = 1000;
@@ -43,49 +40,63 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn apply(&mut self, Definition { kind, name, body }: &Definition, now: Moment) {
-        match kind.as_str() {
-            RULE => replace(&mut self.rules, name, body.clone()),
-            SHELF => self.shelves.set(name, read(body).map(|term: Term| (term, term.deadline(now)))),
-            SILENCE => self.silences.set(name, read(body).map(|it: Silence| (it.clone(), it.term.deadline(now)))),
-            PIN => match name.parse() {
-                Ok(id) => self.pins.set(id, read(body)),
-                Err(_) => replace(&mut self.pins.keeps, name, body.clone()),
+    /// Takes in a definition. Kinds that belong to others are passed over.
+    pub fn apply(&mut self, definition: &Definition, now: Moment) {
+        let name = &definition.name;
+        match definition.kind {
+            DefinitionKind::Rule => match &definition.body {
+                Some(rule) => _ = self.rules.insert(name.clone(), rule.clone()),
+                None => _ = self.rules.remove(name),
             },
+            DefinitionKind::Shelf => {
+                let term: Option<Term> = or_dropped(definition.read());
+                self.shelves.set(name, term.map(|term| (term, term.deadline(now))));
+            }
+            DefinitionKind::Silence => {
+                let silence: Option<Silence> = or_dropped(definition.read());
+                let deadline = silence.as_ref().map(|silence| silence.term.deadline(now));
+                self.silences.set(name, silence.zip(deadline));
+            }
+            DefinitionKind::Pin => self.pins.set(name, or_dropped(PinDefinition::read(definition))),
             _ => {}
         }
     }
 
     pub fn restore_baseline(&mut self, definition: &Definition) {
-        self.baselines.extend(read(&definition.body).map(|learned| (definition.name.clone(), learned)));
+        if let Some(learned) = or_dropped(definition.read()) {
+            self.baselines.insert(definition.name.clone(), learned);
+        }
     }
 
-    pub fn define(&mut self, kind: &str, name: &str, body: impl serde::Serialize, turn: &mut Turn<'_>) {
-        self.emit_definition(kind, name, Some(json!(body)), turn);
+    pub fn define(&mut self, kind: DefinitionKind, name: &str, body: impl Serialize, turn: &mut Turn<'_>) {
+        self.emit_definition(Definition::set(kind, name, body), turn);
     }
 
-    pub fn undefine(&mut self, kind: &str, name: &str, turn: &mut Turn<'_>) {
-        self.emit_definition(kind, name, None, turn);
+    pub fn undefine(&mut self, kind: DefinitionKind, name: &str, turn: &mut Turn<'_>) {
+        self.emit_definition(Definition::dropped(kind, name), turn);
     }
 
     /// Emits what it takes to get from the definitions that stand to those that are wanted.
-    pub fn redefine(
+    pub fn redefine<T: Serialize + PartialEq>(
         &mut self,
-        kind: &str,
-        standing: BTreeMap<String, Value>,
-        wanted: BTreeMap<String, Value>,
+        kind: DefinitionKind,
+        standing: BTreeMap<String, T>,
+        wanted: BTreeMap<String, T>,
         turn: &mut Turn<'_>,
     ) {
-        for name in standing.keys().filter(|name| !wanted.contains_key(*name)) {
-            self.undefine(kind, name, turn);
+        for name in standing.keys() {
+            if !wanted.contains_key(name) {
+                self.undefine(kind.clone(), name, turn);
+            }
         }
-        for (name, body) in wanted.iter().filter(|(name, body)| standing.get(*name) != Some(body)) {
-            self.define(kind, name, body, turn);
+        for (name, body) in &wanted {
+            if standing.get(name) != Some(body) {
+                self.define(kind.clone(), name, body, turn);
+            }
         }
     }
 
-    fn emit_definition(&mut self, kind: &str, name: &str, body: Option<Value>, turn: &mut Turn<'_>) {
-        let definition = Definition { kind: kind.to_owned(), name: name.to_owned(), body };
+    fn emit_definition(&mut self, definition: Definition, turn: &mut Turn<'_>) {
         self.apply(&definition, turn.now);
         turn.events.push(Changelog::Definition(Arc::new(definition)));
     }
@@ -151,13 +162,10 @@ impl Ledger {
     }
 }
 
-fn read<T: DeserializeOwned>(body: &Option<Value>) -> Option<T> {
-    T::deserialize(body.as_ref()?).ok()
-}
-
-fn replace(bodies: &mut BTreeMap<String, Value>, name: &str, body: Option<Value>) {
-    match body {
-        Some(body) => bodies.insert(name.to_owned(), body),
-        None => bodies.remove(name),
-    };
+/// One stored definition that cannot be read must not stop every rule. It counts as dropped, and the log says so.
+fn or_dropped<T>(body: Result<Option<T>, DefinitionError>) -> Option<T> {
+    body.unwrap_or_else(|error| {
+        tracing::error!("{error}");
+        None
+    })
 }

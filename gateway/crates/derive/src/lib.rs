@@ -29,11 +29,11 @@ use std::time::Duration;
 pub use backtest::Backtest;
 pub use deriver::Deriver;
 pub use features::Feature;
+pub use millrace_model::Pin;
 use millrace_model::{Changelog, Offset, Time};
 pub use operator::{Action, Refusal};
-pub use pins::Pin;
 pub use report::{RuleState, WatchRow};
-pub use settings::{Machine, PeriodicPin, SensorSettings, Settings, Speed};
+pub use settings::{Machine, PeriodicPinSettings, SensorSettings, Settings, Speed};
 pub use signals::{BlockInput, Signals};
 pub use timed::{Scope, Silence};
 

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use millrace_model::{Alert, Matcher, Meta, Selector, SensorInfo, Transition, quote};
+use millrace_model::{
+    Alert, DefinitionKind, Matcher, Meta, Note, NoteTooLong, Selector, SensorInfo, Transition, quote,
+};
 
-use super::ledger::{SHELF, SILENCE, TURN_EVENTS_MAX};
+use super::ledger::TURN_EVENTS_MAX;
 use super::timed::Term;
 use super::{Deriver, Scope, Silence, Turn};
-use crate::rules::{Judge, Note, RuleKind, pair_key};
+use crate::rules::{Judge, RuleKind, pair_key};
 
 /// Nothing is switched off for good: that takes a change to the config.
 const TERM_MAX: Duration = Duration::from_secs(366 * 86_400);
@@ -33,6 +35,12 @@ pub enum Refusal {
     Conflict(String),
 }
 
+impl From<NoteTooLong> for Refusal {
+    fn from(error: NoteTooLong) -> Refusal {
+        Refusal::Invalid(error.to_string())
+    }
+}
+
 impl Deriver {
     pub fn open_alert(&self, id: u64) -> Option<&Alert> {
         self.ledger.book.by_id(id)
@@ -42,7 +50,7 @@ impl Deriver {
     ///
     /// Doing what is already done is no error, so a request can be repeated.
     pub fn act(&mut self, stored: Alert, action: Action, note: &Note, turn: &mut Turn<'_>) -> Result<Alert, Refusal> {
-        note.check().map_err(Refusal::Invalid)?;
+        note.check()?;
         let mut alert = match self.ledger.book.by_id(stored.id) {
             Some(open) => open.clone(),
             None if stored.is_open() => return Err(Refusal::Conflict(format!("alert {} has just closed", stored.id))),
@@ -78,7 +86,7 @@ impl Deriver {
     fn shelve(&mut self, mut alert: Alert, term: Term, note: &Note, turn: &mut Turn<'_>) -> Alert {
         (alert.shelved, alert.shelved_until) = (true, Some(term.until));
         note.sign(&mut alert, Transition::Shelved, turn.now.arrived);
-        self.ledger.define(SHELF, &pair_key(&alert.rule, &alert.sensor), term, turn);
+        self.ledger.define(DefinitionKind::Shelf, &pair_key(&alert.rule, &alert.sensor), term, turn);
         self.ledger.emit_alert(Transition::Shelved, turn.now.arrived, alert.clone(), turn);
         alert
     }
@@ -86,7 +94,7 @@ impl Deriver {
     /// Drops a shelf, and gives the open alert that was on it.
     fn unshelve(&mut self, key: &str, note: Option<&Note>, turn: &mut Turn<'_>) -> Option<Alert> {
         if self.ledger.shelves.get(key).is_some() {
-            self.ledger.undefine(SHELF, key, turn);
+            self.ledger.undefine(DefinitionKind::Shelf, key, turn);
         }
         let mut alert = self.ledger.book.by_key(key).filter(|alert| alert.shelved)?.clone();
         (alert.shelved, alert.shelved_until) = (false, None);
@@ -107,12 +115,13 @@ impl Deriver {
         note: Note,
         turn: &mut Turn<'_>,
     ) -> Result<Silence, Refusal> {
-        note.check().and_then(|()| check_scope(&scope)).map_err(Refusal::Invalid)?;
+        note.check()?;
+        check_scope(&scope)?;
         if self.ledger.silences.values().len() >= SILENCES_MAX {
             return Err(Refusal::Conflict(format!("there are {SILENCES_MAX} silences already: lift one first")));
         }
         let silence = Silence { id: turn.offset(), scope, term: term(length, turn)?, note };
-        self.ledger.define(SILENCE, &silence.id.to_string(), &silence, turn);
+        self.ledger.define(DefinitionKind::Silence, &silence.id.to_string(), &silence, turn);
         self.mark_silenced(&silence.scope, true);
         for alert in self.open_within(&silence.scope) {
             if alert.shelved_until.is_none_or(|until| until < silence.term.until) {
@@ -126,7 +135,7 @@ impl Deriver {
     pub fn lift(&mut self, id: u64, turn: &mut Turn<'_>) -> Result<Silence, Refusal> {
         let silence = self.ledger.silences.get(&id.to_string()).cloned();
         let silence = silence.ok_or_else(|| Refusal::NotFound(format!("there is no silence {id}")))?;
-        self.ledger.undefine(SILENCE, &id.to_string(), turn);
+        self.ledger.undefine(DefinitionKind::Silence, &id.to_string(), turn);
         self.mark_silenced(&silence.scope, false);
         let covered = |key: &str| {
             let sensor = key.rsplit_once('*').and_then(|(_, sensor)| self.info(sensor));
@@ -142,7 +151,7 @@ impl Deriver {
     pub(super) fn expire(&mut self, turn: &mut Turn<'_>) {
         for id in self.ledger.silences.expired(turn.now.uptime, SILENCES_MAX) {
             let scope = self.ledger.silences.get(&id).map(|silence| silence.scope.clone()).unwrap_or_default();
-            self.ledger.undefine(SILENCE, &id, turn);
+            self.ledger.undefine(DefinitionKind::Silence, &id, turn);
             self.mark_silenced(&scope, false);
         }
         // Each makes two events.
@@ -180,7 +189,7 @@ impl Deriver {
         scope: &Scope,
         turn: &mut Turn<'_>,
     ) -> Result<usize, Refusal> {
-        check_scope(scope).map_err(Refusal::Invalid)?;
+        check_scope(scope)?;
         let chosen = |name: &str, kind| kind == RuleKind::Baseline && rule.is_none_or(|rule| rule == name);
         if let Some(name) = rule.filter(|_| !self.settings.rules.iter().any(|it| chosen(&it.name, it.kind))) {
             return Err(Refusal::NotFound(format!("there is no baseline rule {}", quote(name))));
@@ -205,14 +214,15 @@ fn term(length: Duration, turn: &Turn<'_>) -> Result<Term, Refusal> {
     Ok(Term::starting(turn.now, length))
 }
 
-fn check_scope(Scope { sensor: Selector(patterns), tags }: &Scope) -> Result<(), String> {
-    if patterns.is_empty() && tags.is_empty() {
-        Err("give `sensor` or `tags`; for every sensor, write \"sensor\": \"*\"".to_owned())
-    } else if patterns.len() > PATTERNS_MAX
-        || patterns.iter().any(|it| !(1..=Meta::TEXT_BYTES_MAX).contains(&it.0.len()))
-    {
-        Err(format!("`sensor` takes up to {PATTERNS_MAX} patterns of 1 to 255 bytes"))
-    } else {
-        Meta { unit: None, tags: tags.clone() }.check()
+fn check_scope(scope: &Scope) -> Result<(), Refusal> {
+    let Selector(patterns) = &scope.sensor;
+    if patterns.is_empty() && scope.tags.is_empty() {
+        return Err(Refusal::Invalid("give `sensor` or `tags`; for every sensor, write \"sensor\": \"*\"".to_owned()));
     }
+    let lengths_fit = patterns.iter().all(|pattern| (1..=Meta::TEXT_BYTES_MAX).contains(&pattern.0.len()));
+    if patterns.len() > PATTERNS_MAX || !lengths_fit {
+        return Err(Refusal::Invalid(format!("`sensor` takes up to {PATTERNS_MAX} patterns of 1 to 255 bytes")));
+    }
+    let meta = Meta { unit: None, tags: scope.tags.clone() };
+    meta.check().map_err(|error| Refusal::Invalid(error.to_string()))
 }

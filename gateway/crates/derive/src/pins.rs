@@ -3,14 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use millrace_model::{Alert, Evidence, SensorInfo, Time, quote};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use utoipa::ToSchema;
+use millrace_model::{Alert, DefinitionKind, Evidence, Note, PeriodicPin, Pin, PinDefinition, SensorInfo, Time, quote};
 
-use super::ledger::PIN;
 use super::{Deriver, Refusal, Settings, Turn};
-use crate::rules::{Note, RuleSettings};
+use crate::rules::RuleSettings;
 
 /// Past this, the oldest pin that an alert made is dropped.
 const ALERT_PINS_MAX: usize = 1000;
@@ -19,42 +15,46 @@ const MANUAL_PINS_MAX: usize = 1000;
 /// How many of its machine's waveforms an alert on some other sensor pins.
 const NEIGHBOURS_MAX: usize = 8;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Pin {
-    pub id: u64,
-    pub sensor: String,
-    pub from: Time,
-    pub to: Time,
-    /// The alert that made it, if no person did.
-    pub alert: Option<u64>,
-    #[serde(flatten)]
-    pub note: Note,
-}
-
 #[derive(Debug, Default)]
 pub struct Pins {
     ranges: BTreeMap<u64, Pin>,
+    /// The ids of the ranges that alerts made. Ids are offsets, so the first is the oldest.
     by_alerts: BTreeSet<u64>,
-    /// The periodic ones, from the config.
-    pub keeps: BTreeMap<String, Value>,
+    /// By the names of their definitions.
+    pub periodic: BTreeMap<String, PeriodicPin>,
 }
 
 impl Pins {
-    pub fn set(&mut self, id: u64, pin: Option<Pin>) {
-        self.ranges.remove(&id);
-        self.by_alerts.remove(&id);
-        self.by_alerts.extend(pin.as_ref().and_then(|pin| pin.alert).map(|_| id));
-        self.ranges.extend(pin.map(|pin| (id, pin)));
+    /// Replaces or drops the pin whose definition has that name.
+    pub fn set(&mut self, name: &str, pin: Option<PinDefinition>) {
+        self.periodic.remove(name);
+        if let Some(id) = PinDefinition::range_id(name) {
+            self.ranges.remove(&id);
+            self.by_alerts.remove(&id);
+        }
+        match pin {
+            Some(PinDefinition::Range(pin)) => {
+                if pin.alert.is_some() {
+                    self.by_alerts.insert(pin.id);
+                }
+                self.ranges.insert(pin.id, pin);
+            }
+            Some(PinDefinition::Periodic(pin)) => {
+                self.periodic.insert(name.to_owned(), pin);
+            }
+            None => {}
+        }
     }
 
-    /// The definitions that the config's `keep` keys stand for.
-    pub fn keeps_of(settings: &Settings) -> BTreeMap<String, Value> {
-        let keeps = settings.sensors.iter().filter_map(|entry| Some((&entry.pattern.0, entry.keep?)));
-        keeps
-            .map(|(sensor, keep)| {
-                (format!("keep:{sensor}"), json!({ "sensor": sensor, "every": keep.every, "for": keep.length }))
-            })
-            .collect()
+    /// The pins that the config's `keep` keys stand for.
+    pub fn periodic_of(settings: &Settings) -> BTreeMap<String, PeriodicPin> {
+        let mut pins = BTreeMap::new();
+        for entry in &settings.sensors {
+            let Some(keep) = entry.keep else { continue };
+            let pin = PeriodicPin { sensor: entry.pattern.clone(), every: keep.every, length: keep.length };
+            pins.insert(pin.name(), pin);
+        }
+        pins
     }
 }
 
@@ -71,7 +71,7 @@ impl Deriver {
         note: Note,
         turn: &mut Turn<'_>,
     ) -> Result<Pin, Refusal> {
-        note.check().map_err(Refusal::Invalid)?;
+        note.check()?;
         let pins = &self.ledger.pins;
         if from >= to {
             return Err(Refusal::Invalid(format!("`from` ({from}) must lie before `to` ({to})")));
@@ -81,14 +81,14 @@ impl Deriver {
             return Err(Refusal::Conflict(format!("there are {MANUAL_PINS_MAX} pins already: delete one first")));
         }
         let pin = Pin { id: turn.offset(), sensor, from, to, alert: None, note };
-        self.ledger.define(PIN, &pin.id.to_string(), &pin, turn);
+        self.ledger.define(DefinitionKind::Pin, &pin.id.to_string(), &pin, turn);
         Ok(pin)
     }
 
     pub fn unpin(&mut self, id: u64, turn: &mut Turn<'_>) -> Result<Pin, Refusal> {
         let pin = self.ledger.pins.ranges.get(&id).cloned();
         let pin = pin.ok_or_else(|| Refusal::NotFound(format!("there is no pin {id}")))?;
-        self.ledger.undefine(PIN, &id.to_string(), turn);
+        self.ledger.undefine(DefinitionKind::Pin, &id.to_string(), turn);
         Ok(pin)
     }
 
@@ -112,10 +112,10 @@ impl Deriver {
         for sensor in evidence.waveforms.into_iter().filter(|_| from < to) {
             let by_alerts = &self.ledger.pins.by_alerts;
             if let Some(oldest) = by_alerts.first().filter(|_| by_alerts.len() >= ALERT_PINS_MAX) {
-                self.ledger.undefine(PIN, &oldest.to_string(), turn);
+                self.ledger.undefine(DefinitionKind::Pin, &oldest.to_string(), turn);
             }
             let pin = Pin { id: turn.offset(), sensor, from, to, alert: Some(alert), note: Note::default() };
-            self.ledger.define(PIN, &pin.id.to_string(), &pin, turn);
+            self.ledger.define(DefinitionKind::Pin, &pin.id.to_string(), &pin, turn);
         }
     }
 }

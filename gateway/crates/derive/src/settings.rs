@@ -32,7 +32,7 @@ pub struct SensorSettings {
     pub envelope_band_hz: Option<[f64; 2]>,
     pub running_above: Option<f64>,
     pub full_scale: Option<f64>,
-    pub keep: Option<PeriodicPin>,
+    pub keep: Option<PeriodicPinSettings>,
 }
 
 /// A shaft's speed in rpm, or the sensor that reports it.
@@ -45,7 +45,7 @@ pub enum Speed {
 /// A regular sample of the waveform that outlives eviction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct PeriodicPin {
+pub struct PeriodicPinSettings {
     pub every: Period,
     #[serde(rename = "for")]
     pub length: Period,
@@ -143,7 +143,7 @@ impl SensorSettings {
             problems.add("match", "match is empty: write a sensor's name, or a pattern with *");
         }
         if let Err(error) = (Meta { unit: self.unit.clone(), tags: self.tags.clone() }).check() {
-            problems.add("", error);
+            problems.add("", error.to_string());
         }
         if self.window.is_some_and(|window| !(Period::millis(100)..=Period::secs(600)).contains(&window)) {
             problems.add("window", "window must lie between 100ms and 10m");

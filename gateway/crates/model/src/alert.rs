@@ -1,9 +1,18 @@
-//! An alert's row, and the events that change it. Both are stored as JSON: add fields with a default, rename none.
+//! An alert's row, and the events that change it.
+//!
+//! An alert is open until it is both cleared and acknowledged. Every event carries the whole row, so the last one is
+//! all that a reader needs. The JSON of these types is the API's, and their doc comments are its descriptions. The
+//! form on disk is in [`stored_alert`](super::stored_alert).
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Time;
+
+/// An alert's row keeps this many remarks. The stream keeps them all.
+const REMARKS_MAX: usize = 20;
+const AUTHOR_BYTES_MAX: usize = 300;
+const COMMENT_BYTES_MAX: usize = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -41,12 +50,25 @@ impl BearingFault {
     pub const ALL: [BearingFault; 3] = [BearingFault::OuterRace, BearingFault::InnerRace, BearingFault::Ball];
 
     pub fn in_words(self) -> &'static str {
-        ["outer race", "inner race", "ball"][self as usize]
+        match self {
+            BearingFault::OuterRace => "outer race",
+            BearingFault::InnerRace => "inner race",
+            BearingFault::Ball => "ball",
+        }
     }
 
     /// What follows the waveform's name in the sensors that hold this fault's frequency and its score.
     pub fn features(self) -> [&'static str; 2] {
-        [["outer_race_hz", "outer_race_db"], ["inner_race_hz", "inner_race_db"], ["ball_hz", "ball_db"]][self as usize]
+        match self {
+            BearingFault::OuterRace => ["outer_race_hz", "outer_race_db"],
+            BearingFault::InnerRace => ["inner_race_hz", "inner_race_db"],
+            BearingFault::Ball => ["ball_hz", "ball_db"],
+        }
+    }
+
+    /// The second of [`BearingFault::features`].
+    pub fn score_feature(self) -> &'static str {
+        self.features()[1]
     }
 }
 
@@ -74,7 +96,11 @@ impl Condition {
 
 impl From<BearingFault> for Condition {
     fn from(fault: BearingFault) -> Condition {
-        [Condition::OuterRace, Condition::InnerRace, Condition::Ball][fault as usize]
+        match fault {
+            BearingFault::OuterRace => Condition::OuterRace,
+            BearingFault::InnerRace => Condition::InnerRace,
+            BearingFault::Ball => Condition::Ball,
+        }
     }
 }
 
@@ -87,6 +113,39 @@ pub struct Evidence {
     /// The waveforms that were pinned around that time.
     #[serde(default)]
     pub waveforms: Vec<String>,
+}
+
+/// Who did something, and what they said of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Note {
+    pub by: Option<String>,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{key}` is longer than {bytes_max} bytes")]
+pub struct NoteTooLong {
+    key: &'static str,
+    bytes_max: usize,
+}
+
+impl Note {
+    pub fn check(&self) -> Result<(), NoteTooLong> {
+        let fields = [("by", &self.by, AUTHOR_BYTES_MAX), ("comment", &self.comment, COMMENT_BYTES_MAX)];
+        for (key, text, bytes_max) in fields {
+            if text.as_ref().is_some_and(|text| text.len() > bytes_max) {
+                return Err(NoteTooLong { key, bytes_max });
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds itself to the alert's remarks, of which the oldest make room.
+    pub fn sign(&self, alert: &mut Alert, action: Transition, time: Time) {
+        let excess = alert.remarks.len().saturating_sub(REMARKS_MAX - 1);
+        alert.remarks.drain(..excess);
+        alert.remarks.push(Remark { time, action, by: self.by.clone(), comment: self.comment.clone() });
+    }
 }
 
 /// Something that a person did to an alert.

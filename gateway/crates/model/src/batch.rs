@@ -9,7 +9,27 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Definition, Hint, Label, LabelText, Labels, Meta, NewWaveform, Offset, Quality, Reason, Time};
+use super::{
+    Definition, Hint, Label, LabelText, Labels, Meta, MetaError, NameError, NewWaveform, Offset, Quality, Reason, Time,
+    WaveformError,
+};
+
+/// Why a reading or a waveform was not added to a batch.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ItemError {
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error(transparent)]
+    Meta(#[from] MetaError),
+    #[error(transparent)]
+    Waveform(#[from] WaveformError),
+    /// Over [`Batch::MEMORY_BYTES_MAX`]: it would never fit.
+    #[error("the message decodes to more than 96 MiB: send it in parts")]
+    TooLarge,
+    /// Over what [`Batch::limit_to`] allows: it may fit another time.
+    #[error("the message decodes to more than there is room for")]
+    NoRoom,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct NewReading {
@@ -52,7 +72,7 @@ struct Stamp {
 struct Entry {
     value: f64,
     label: Label,
-    /// The flags below, and under them the place of its stamp or its waveform.
+    /// The flags below, and under them the index of its stamp or its waveform.
     detail: u32,
 }
 
@@ -68,7 +88,7 @@ impl Entry {
         self.detail & flag != 0
     }
 
-    fn place(self) -> usize {
+    fn index(self) -> usize {
         (self.detail & (Entry::BROUGHT_STAMP - 1)) as usize
     }
 }
@@ -76,6 +96,8 @@ impl Entry {
 /// From this many labels on, a batch looks for an equal one before it adds another.
 const UNSHARED_LABELS_MAX: usize = 4096;
 const LABEL_SLOTS: usize = 1 << 16;
+// The bound on a batch's memory keeps every index of an entry below its flags.
+const _: () = assert!(Batch::MEMORY_BYTES_MAX / ITEM_WEIGHT < Entry::BROUGHT_STAMP as usize);
 /// What an item counts towards [`Batch::MEMORY_BYTES_MAX`], beside its label and samples.
 const ITEM_WEIGHT: usize = 40;
 /// What the writer holds until the commit: a reading's place in the frame, the head and the search for repeats.
@@ -107,18 +129,22 @@ impl<'a> Item<'a> {
         if self.entry.has(Entry::IS_WAVEFORM) {
             return None;
         }
-        let Stamp { time, is_timed, quality } = self.batch.stamps[self.entry.place()];
+        let Stamp { time, is_timed, quality } = self.batch.stamps[self.entry.index()];
         Some(NewReading { time: is_timed.then_some(time), value: self.entry.value, quality })
     }
 
     pub fn waveform(&self) -> Option<&'a NewWaveform> {
-        self.entry.has(Entry::IS_WAVEFORM).then(|| &self.batch.waveforms[self.entry.place()])
+        self.entry.has(Entry::IS_WAVEFORM).then(|| &self.batch.waveforms[self.entry.index()])
     }
 
     pub fn hint(&self) -> Meta {
         let mut texts = self.text().hint().split_terminator('\0').map(str::to_owned);
         let unit = texts.next().filter(|unit| !unit.is_empty());
-        Meta { unit, tags: std::iter::from_fn(|| Some((texts.next()?, texts.next()?))).collect() }
+        let mut meta = Meta { unit, ..Meta::default() };
+        while let (Some(key), Some(value)) = (texts.next(), texts.next()) {
+            meta.tags.insert(key, value);
+        }
+        meta
     }
 }
 
@@ -170,7 +196,7 @@ pub struct Batch {
     has_overflowed: bool,
     /// A backfill is imported data. It runs no rules, and a wrong time in it is rejected rather than replaced.
     pub is_backfill: bool,
-    /// Whether history may evict newer readings to make room for itself.
+    /// Whether a backfill may evict newer readings to make room for itself.
     pub evict: bool,
     /// When it reached the edge, which is the time of a reading that carries none. `None` is when it is submitted.
     pub received: Option<Instant>,
@@ -189,7 +215,7 @@ impl Batch {
     }
 
     /// Adds a reading to the current message. On an error nothing is added, and the caller rejects it.
-    pub fn reading(&mut self, sensor: &str, reading: NewReading, hint: Hint<'_>) -> Result<(), String> {
+    pub fn reading(&mut self, sensor: &str, reading: NewReading, hint: Hint<'_>) -> Result<(), ItemError> {
         self.check_room()?;
         let (label, flags) = self.label(sensor, hint)?;
         self.push_reading(label, flags, reading);
@@ -198,7 +224,7 @@ impl Batch {
 
     /// As [`Batch::reading`], for the sensor and hint of an earlier item.
     #[inline]
-    pub fn labelled_reading(&mut self, label: Label, reading: NewReading) -> Result<(), String> {
+    pub fn labelled_reading(&mut self, label: Label, reading: NewReading) -> Result<(), ItemError> {
         self.check_room()?;
         self.push_reading(label, 0, reading);
         Ok(())
@@ -206,7 +232,7 @@ impl Batch {
 
     /// As [`Batch::reading`], for a sensor and hint from another batch. Gives their label in this one.
     #[inline]
-    pub fn checked_reading(&mut self, text: LabelText<'_>, reading: NewReading) -> Result<Label, String> {
+    pub fn checked_reading(&mut self, text: LabelText<'_>, reading: NewReading) -> Result<Label, ItemError> {
         self.check_room()?;
         let label = self.labels.copy(text);
         self.push_reading(label, Entry::BROUGHT_LABEL, reading);
@@ -219,7 +245,7 @@ impl Batch {
     }
 
     /// Adds a waveform to the current message. On an error nothing is added, and the caller rejects it.
-    pub fn waveform(&mut self, sensor: &str, waveform: NewWaveform, hint: Hint<'_>) -> Result<(), String> {
+    pub fn waveform(&mut self, sensor: &str, waveform: NewWaveform, hint: Hint<'_>) -> Result<(), ItemError> {
         waveform.check()?;
         self.check_room()?;
         let (label, flags) = self.label(sensor, hint)?;
@@ -234,19 +260,19 @@ impl Batch {
     }
 
     #[inline]
-    fn check_room(&mut self) -> Result<(), String> {
+    fn check_room(&mut self) -> Result<(), ItemError> {
         if self.labels.memory_bytes() + self.len() * ITEM_WEIGHT + self.sample_bytes >= Self::MEMORY_BYTES_MAX {
-            return Err("the message decodes to more than 96 MiB: send it in parts".to_owned());
+            return Err(ItemError::TooLarge);
         }
         if self.bytes_max.is_some_and(|bytes_max| self.memory_bytes() >= bytes_max) {
             self.has_overflowed = true;
-            return Err("the message decodes to more than there is room for".to_owned());
+            return Err(ItemError::NoRoom);
         }
         Ok(())
     }
 
     /// The label, and the flag for its entry if it is new.
-    fn label(&mut self, sensor: &str, hint: Hint<'_>) -> Result<(Label, u32), String> {
+    fn label(&mut self, sensor: &str, hint: Hint<'_>) -> Result<(Label, u32), ItemError> {
         let added = self.labels.add(sensor, hint)?;
         if added.index() < UNSHARED_LABELS_MAX {
             return Ok((added, Entry::BROUGHT_LABEL));
@@ -255,7 +281,7 @@ impl Batch {
         let text = self.labels.get(added);
         let hash = xxh3_64(text.sensor().as_bytes()) ^ xxh3_64(text.hint().as_bytes());
         let slot = &mut self.recent_labels[hash as usize % LABEL_SLOTS];
-        // The label in the slot may have been taken back since, and its place given to another.
+        // The label in the slot may have been taken back since, and its index given to another.
         let is_equal = |other: LabelText<'_>| other.sensor() == text.sensor() && other.hint() == text.hint();
         match *slot {
             Some(earlier) if earlier.index() < added.index() && is_equal(self.labels.get(earlier)) => {
@@ -293,7 +319,9 @@ impl Batch {
 
     /// Takes back everything after the first `len` items, as when a payload turns out to be unreadable.
     pub fn truncate(&mut self, len: usize) {
-        for entry in self.entries.drain(len.min(self.entries.len())..).rev() {
+        let kept = len.min(self.entries.len());
+        // Labels, stamps and waveforms were pushed in the order of their entries, so they come off in reverse.
+        for entry in self.entries.drain(kept..).rev() {
             if entry.has(Entry::BROUGHT_LABEL) {
                 self.labels.pop();
             }

@@ -1,12 +1,8 @@
 //! What becomes of a deleted sensor later. Both changes are stored as definitions, so `events` shows them.
 
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
-use super::{Definition, SensorId};
-
-const REVIVAL: &str = "revival";
-const PURGE: &str = "purge";
+use super::{Definition, DefinitionError, DefinitionKind, SensorId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CatalogChange<'a> {
@@ -16,31 +12,31 @@ pub enum CatalogChange<'a> {
     Purge(Vec<SensorId>),
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct PurgeBody {
     numbers: Vec<u32>,
 }
 
 impl CatalogChange<'_> {
     /// `None` for a definition of any other kind.
-    pub fn read(definition: &Definition) -> Option<CatalogChange<'_>> {
-        match definition.kind.as_str() {
-            REVIVAL => Some(CatalogChange::Revival(&definition.name)),
-            PURGE => {
-                let body = PurgeBody::deserialize(definition.body.as_ref()?).ok()?;
-                Some(CatalogChange::Purge(body.numbers.into_iter().map(SensorId).collect()))
+    pub fn read(definition: &Definition) -> Result<Option<CatalogChange<'_>>, DefinitionError> {
+        match definition.kind {
+            DefinitionKind::Revival => Ok(Some(CatalogChange::Revival(&definition.name))),
+            DefinitionKind::Purge => {
+                let Some(PurgeBody { numbers }) = definition.read()? else { return Ok(None) };
+                Ok(Some(CatalogChange::Purge(numbers.into_iter().map(SensorId).collect())))
             }
-            _ => None,
+            _ => Ok(None),
         }
     }
 
     /// A revival has no body and every purge has the same name, so neither piles up among the definitions in force.
     pub fn to_definition(&self) -> Definition {
         match self {
-            CatalogChange::Revival(name) => Definition { kind: REVIVAL.into(), name: (*name).into(), body: None },
+            CatalogChange::Revival(name) => Definition::dropped(DefinitionKind::Revival, *name),
             CatalogChange::Purge(sensors) => {
                 let numbers = Vec::from_iter(sensors.iter().map(|id| id.0));
-                Definition { kind: PURGE.into(), name: "sensors".into(), body: Some(json!({ "numbers": numbers })) }
+                Definition::set(DefinitionKind::Purge, "sensors", PurgeBody { numbers })
             }
         }
     }

@@ -1,4 +1,11 @@
 //! The small encodings that every stored format is made of. All are little-endian and the same on every machine.
+//!
+//! [`Put`] writes and [`Input`] reads. Numbers are varints, and the low bits of some say how to read the rest:
+//!
+//! | Of a | The low bits | Hold |
+//! |---|---|---|
+//! | value | 4 | how many digits follow the decimal point, or that a raw `f32` or `f64` follows |
+//! | time | 2 | the unit of its distance from a base time, or that a raw `i64` follows |
 
 use crate::{Gap, Span, Time};
 
@@ -39,10 +46,9 @@ pub fn scale(value: f64, exponent: usize) -> (i64, bool) {
     let scaled = value * POWERS_OF_TEN[exponent];
     let rounded = scaled + ROUNDER;
     let back = (rounded - ROUNDER) / POWERS_OF_TEN[exponent];
-    (
-        rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as i64,
-        (scaled.abs() < 1e15) & (back.to_bits() == value.to_bits()),
-    )
+    let whole = rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as i64;
+    let is_exact = (scaled.abs() < 1e15) & (back.to_bits() == value.to_bits());
+    (whole, is_exact)
 }
 
 /// The shortest decimal that is exactly `value`: its digits, and how many of them follow the point.
@@ -55,9 +61,11 @@ pub fn decimal(value: f64) -> Option<(i64, usize)> {
         let zeros = zeros[0] + zeros[1] + zeros[2];
         return Some((shorter[zeros], 3 - zeros));
     }
-    let (mut digits, mut exponent) = (scale_exactly(value, 9)?, 9);
+    let mut exponent = 9;
+    let mut digits = scale_exactly(value, exponent)?;
     while exponent > 0 && digits % 10 == 0 {
-        (digits, exponent) = (digits / 10, exponent - 1);
+        digits /= 10;
+        exponent -= 1;
     }
     Some((digits, exponent))
 }
@@ -149,7 +157,8 @@ impl Put for Vec<u8> {
             self.extend_from_slice(&(spread(number as u32) | CONTINUED).to_le_bytes());
             number >>= 28;
         }
-        let (word, start) = (spread(number as u32), self.len());
+        let start = self.len();
+        let word = spread(number as u32);
         let more = u32::from(word >= 1 << 8) + u32::from(word >= 1 << 16) + u32::from(word >= 1 << 24);
         self.extend_from_slice(&(word | CONTINUED & ((1 << (8 * more)) - 1)).to_le_bytes());
         self.truncate(start + 1 + more as usize);
@@ -187,8 +196,11 @@ impl<'a> Input<'a> {
         let word = self.0.first_chunk().map_or(CONTINUED, |four| u32::from_le_bytes(*four));
         let ends = !word & CONTINUED;
         if ends == 0 {
+            // On a copy, so that a failure consumes nothing and `self` can stay in registers.
             let mut ahead = *self;
-            return ahead.long_varint().inspect(|_| *self = ahead);
+            let number = ahead.long_varint()?;
+            *self = ahead;
+            return Ok(number);
         }
         self.0 = &self.0[ends.trailing_zeros() as usize / 8 + 1..];
         let bytes = word & (ends ^ (ends - 1));
@@ -197,7 +209,8 @@ impl<'a> Input<'a> {
     }
 
     fn long_varint(&mut self) -> Decoded<u64> {
-        let (mut number, mut shift) = (0, 0);
+        let mut number = 0;
+        let mut shift = 0;
         while shift < 64 {
             let byte = self.byte()?;
             number |= u64::from(byte & 0x7F) << shift;

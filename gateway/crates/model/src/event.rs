@@ -1,4 +1,7 @@
-//! What the stream holds.
+//! What the stream holds: one ordered sequence of events, each with an offset.
+//!
+//! An event is either a fact, which stays as it is, or a [`Changelog`] entry, which replaces an earlier one. Events
+//! come in messages, and a message commits whole.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::{AlertEvent, Reading, SensorId, SensorInfo, Span, Time, WaveBlock};
+use super::{AlertEvent, Definition, Reading, SensorId, SensorInfo, Span, Time, WaveBlock};
 
 /// An event's place in the stream. The first is 1; 0 means "before everything".
 pub type Offset = u64;
@@ -54,15 +57,6 @@ pub enum Changelog {
     Definition(Arc<Definition>),
 }
 
-/// A rule, silence, learned baseline, pin or view was set or dropped. Its key is the kind and the name.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Definition {
-    pub kind: String,
-    pub name: String,
-    /// `None` drops it.
-    pub body: Option<serde_json::Value>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -79,7 +73,14 @@ impl Kind {
         [Kind::Reading, Kind::Waveform, Kind::Sensor, Kind::Tombstone, Kind::Alert, Kind::Definition];
 
     pub fn as_str(self) -> &'static str {
-        ["reading", "waveform", "sensor", "tombstone", "alert", "definition"][self as usize]
+        match self {
+            Kind::Reading => "reading",
+            Kind::Waveform => "waveform",
+            Kind::Sensor => "sensor",
+            Kind::Tombstone => "tombstone",
+            Kind::Alert => "alert",
+            Kind::Definition => "definition",
+        }
     }
 }
 
@@ -93,7 +94,7 @@ impl Kinds {
     pub const FACTS: Kinds = Kinds(0x03);
 
     pub fn of(kinds: &[Kind]) -> Kinds {
-        Kinds(kinds.iter().fold(0, |set, &kind| set | 1 << kind as u8))
+        kinds.iter().copied().fold(Kinds(0), Kinds::with)
     }
 
     pub fn with(self, kind: Kind) -> Kinds {
@@ -144,19 +145,23 @@ pub struct Gap {
 }
 
 impl Gap {
+    const LISTED_MAX: usize = 64;
+
     pub fn new(first_offset: Offset, last_offset: Offset, times: Span) -> Gap {
-        let (from, to) = ((times.min > Time::MIN).then_some(times.min), (times.max < Time::MAX).then_some(times.max));
+        let from = (times.min > Time::MIN).then_some(times.min);
+        let to = (times.max < Time::MAX).then_some(times.max);
         Gap { first_offset, last_offset, from, to }
     }
 
-    /// Adds it to a list of at most 64, whose last is widened to take in any more.
+    /// Adds it to a list of bounded length, whose last is widened to take in any more.
     pub fn add_to(self, gaps: &mut Vec<Gap>) {
         if gaps.contains(&self) {
             return;
         }
-        match gaps.get_mut(63) {
+        match gaps.get_mut(Gap::LISTED_MAX - 1) {
             Some(wide) => {
-                let (first, last) = (self.first_offset.min(wide.first_offset), self.last_offset.max(wide.last_offset));
+                let first = self.first_offset.min(wide.first_offset);
+                let last = self.last_offset.max(wide.last_offset);
                 *wide = Gap::new(first, last, self.times().union(wide.times()));
             }
             None => gaps.push(self),

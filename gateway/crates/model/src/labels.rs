@@ -1,8 +1,12 @@
 //! Sensors' names with what a payload says of their units and tags, checked once and kept in one buffer.
 
-use super::check_name;
-use super::sensor::check_meta;
+use super::sensor::{NAME_BYTES_MAX, check_meta};
 use super::text::cleaned;
+use super::{ItemError, Meta, check_name};
+
+// The limits on names, units and tags are what lets an `Extent` be so narrow.
+const _: () = assert!(NAME_BYTES_MAX <= u8::MAX as usize);
+const _: () = assert!(NAME_BYTES_MAX + (1 + 2 * Meta::TAGS_MAX) * (Meta::TEXT_BYTES_MAX + 1) <= u16::MAX as usize);
 
 /// What a payload says of its sensor's unit and tags.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,7 +23,7 @@ impl<'a> Hint<'a> {
     }
 }
 
-/// A sensor's name with its hint, by its place in one [`Labels`]. Two labels may have the same text.
+/// A sensor's name with its hint, by its index in one [`Labels`]. Two labels may have the same text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label(u32);
 
@@ -47,8 +51,9 @@ impl<'a> LabelText<'a> {
     }
 }
 
+/// Where one label's text lies in the buffer.
 #[derive(Clone, Copy, Debug)]
-struct Place {
+struct Extent {
     start: u32,
     bytes: u16,
     name_bytes: u8,
@@ -57,16 +62,16 @@ struct Place {
 #[derive(Clone, Debug, Default)]
 pub struct Labels {
     text: String,
-    places: Vec<Place>,
+    extents: Vec<Extent>,
 }
 
 impl Labels {
-    pub(super) fn add(&mut self, sensor: &str, hint: Hint<'_>) -> Result<Label, String> {
+    pub(super) fn add(&mut self, sensor: &str, hint: Hint<'_>) -> Result<Label, ItemError> {
         let mut texts = hint.unit.into_iter().chain(hint.tags.iter().flat_map(|(key, value)| [*key, *value]));
         if texts.any(|text| text.contains(char::is_control)) {
             return self.add_cleaned(sensor, hint);
         }
-        check_name(sensor).map_err(|error| error.to_string())?;
+        check_name(sensor)?;
         check_meta(hint.unit, hint.tags)?;
         let start = self.text.len();
         self.text.push_str(sensor);
@@ -86,7 +91,7 @@ impl Labels {
 
     /// A flaw in a unit or tag must not cost the reading.
     #[cold]
-    fn add_cleaned(&mut self, sensor: &str, hint: Hint<'_>) -> Result<Label, String> {
+    fn add_cleaned(&mut self, sensor: &str, hint: Hint<'_>) -> Result<Label, ItemError> {
         let unit = hint.unit.map(cleaned);
         let owned_tags = Vec::from_iter(hint.tags.iter().map(|(key, value)| (cleaned(key), cleaned(value))));
         let tags = Vec::from_iter(owned_tags.iter().map(|(key, value)| (&**key, &**value)));
@@ -102,26 +107,27 @@ impl Labels {
 
     #[inline]
     fn end(&mut self, start: usize, name_bytes: u8) -> Label {
-        self.places.push(Place { start: start as u32, bytes: (self.text.len() - start) as u16, name_bytes });
-        Label(self.places.len() as u32 - 1)
+        self.extents.push(Extent { start: start as u32, bytes: (self.text.len() - start) as u16, name_bytes });
+        Label(self.extents.len() as u32 - 1)
     }
 
     pub(super) fn pop(&mut self) {
-        self.text.truncate(self.places.pop().map_or(0, |place| place.start as usize));
+        let Some(last) = self.extents.pop() else { return };
+        self.text.truncate(last.start as usize);
     }
 
     #[inline]
     pub fn get(&self, label: Label) -> LabelText<'_> {
-        let Place { start, bytes, name_bytes } = self.places[label.index()];
+        let Extent { start, bytes, name_bytes } = self.extents[label.index()];
         LabelText { text: &self.text[start as usize..][..bytes.into()], name_bytes }
     }
 
     /// In the order of [`Label::index`].
     pub fn iter(&self) -> impl ExactSizeIterator<Item = LabelText<'_>> {
-        (0..self.places.len() as u32).map(|index| self.get(Label(index)))
+        (0..self.extents.len() as u32).map(|index| self.get(Label(index)))
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.text.len() + size_of_val(&*self.places)
+        self.text.len() + size_of_val(&*self.extents)
     }
 }

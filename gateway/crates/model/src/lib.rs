@@ -1,4 +1,7 @@
-//! The vocabulary that every floor shares: times, sensors, readings, events, and batches on their way in.
+//! The vocabulary that every layer shares: times, sensors, readings, events, and batches on their way in.
+//!
+//! A decoder fills a [`Batch`] with [`NewReading`]s, which name their sensors. The writer turns them into [`Event`]s,
+//! which have an [`Offset`] and a [`SensorId`]. Everything else in the gateway reads events, or tables folded from them.
 //!
 //! Nothing here does I/O, and only [`Time::now`] reads a clock.
 
@@ -6,32 +9,39 @@ mod alert;
 mod batch;
 mod catalog_change;
 pub mod codec;
+mod definition;
 mod event;
 mod labels;
 mod matcher;
 mod panic;
+mod pin;
 mod reading;
 mod selector;
 mod sensor;
 mod sensor_map;
 pub mod settings;
+mod stored_alert;
 pub mod text;
 mod time;
 mod waveform;
 
-pub use alert::{Alert, AlertEvent, BearingFault, Condition, Evidence, Remark, Severity, Transition};
-pub use batch::{Batch, Item, NewReading, Receipt, Rejection};
+pub use alert::{
+    Alert, AlertEvent, BearingFault, Condition, Evidence, Note, NoteTooLong, Remark, Severity, Transition,
+};
+pub use batch::{Batch, Item, ItemError, NewReading, Receipt, Rejection};
 pub use catalog_change::CatalogChange;
-pub use event::{Body, Changelog, Definition, Event, Gap, Kind, Kinds, Offset, StreamId};
+pub use definition::{Definition, DefinitionError, DefinitionKind};
+pub use event::{Body, Changelog, Event, Gap, Kind, Kinds, Offset, StreamId};
 pub use labels::{Hint, Label, LabelText, Labels};
 pub use matcher::Matcher;
 pub use panic::{Panic, catch_panic};
+pub use pin::{PeriodicPin, Pin, PinDefinition};
 pub use reading::{Quality, Reading, Reason};
 pub use selector::{Pattern, Selector};
-pub use sensor::{Meta, NameError, SensorId, SensorInfo, check_name};
+pub use sensor::{Meta, MetaError, NameError, SensorId, SensorInfo, check_name};
 pub use sensor_map::SensorMap;
 pub use time::{Span, Time, TimeError};
-pub use waveform::{Counter, Location, NewWaveform, Samples, WaveBlock};
+pub use waveform::{Counter, Location, NewWaveform, Samples, WaveBlock, WaveformError};
 
 /// The largest MQTT payload or HTTP body, after decompression.
 pub const MESSAGE_BYTES_MAX: usize = 16 << 20;
@@ -49,5 +59,7 @@ pub fn quote(text: &str) -> String {
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.get(..word.floor_char_boundary(64))?.to_lowercase();
     let distances = known.into_iter().map(|known| (strsim::osa_distance(&word, known), known));
-    distances.filter(|(distance, known)| *distance <= known.len().max(3) / 3).min().map(|(_, known)| known)
+    // One slip in three letters is still a misspelling.
+    let close = distances.filter(|(distance, known)| *distance <= known.len().max(3) / 3);
+    close.min().map(|(_, known)| known)
 }

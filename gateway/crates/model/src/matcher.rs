@@ -30,7 +30,7 @@ pub struct Matcher {
     everything: bool,
     names: HashSet<Box<str>>,
     wildcards: Vec<Pattern>,
-    /// Places in `wildcards`. Empty if there are few of them.
+    /// Indices into `wildcards`. Empty if there are few of them.
     by_gram: HashMap<Gram, Vec<usize>>,
     /// Of the grams in `by_gram`.
     gram_lengths: Vec<usize>,
@@ -61,11 +61,11 @@ impl Matcher {
         for (gram, _) in self.wildcards.iter().flat_map(grams) {
             *uses.entry(gram).or_default() += 1;
         }
-        for (place, pattern) in self.wildcards.iter().enumerate() {
+        for (index, pattern) in self.wildcards.iter().enumerate() {
             // A short gram is in many names, however few patterns have it.
             let commonness = |(gram, length): &(Gram, usize)| uses[gram] << (2 * (GRAM_BYTES_MAX - length));
             let (rarest, length) = grams(pattern).min_by_key(commonness).expect("stars alone select everything");
-            self.by_gram.entry(rarest).or_default().push(place);
+            self.by_gram.entry(rarest).or_default().push(index);
             if !self.gram_lengths.contains(&length) {
                 self.gram_lengths.push(length);
             }
@@ -96,8 +96,8 @@ impl Matcher {
 
     fn candidates(&self, name: &str) -> impl Iterator<Item = &Pattern> {
         let windows = self.gram_lengths.iter().flat_map(|length| name.as_bytes().windows(*length));
-        let places = windows.filter_map(|window| self.by_gram.get(&gram(window))).flatten();
-        places.map(|place| &self.wildcards[*place])
+        let indices = windows.filter_map(|window| self.by_gram.get(&gram(window))).flatten();
+        indices.map(|index| &self.wildcards[*index])
     }
 }
 

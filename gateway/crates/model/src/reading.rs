@@ -1,4 +1,6 @@
 //! One value of one sensor, and how far it can be trusted.
+//!
+//! A failure to measure is a reading too, with a bad [`Quality`] and a [`Reason`], so that it is never taken for silence.
 
 use std::time::Duration;
 
@@ -141,8 +143,7 @@ impl Reading {
     /// beyond a later one's arrival came from a clock that had jumped ahead, and loses.
     #[inline]
     pub fn supersedes(&self, current: &Reading, arrived: Time, max_future: Duration) -> bool {
-        self.time >= current.time
-            || self.is_dated_on_arrival(arrived)
-            || (arrived >= Time::GATEWAY_CLOCK_MIN && current.time > arrived.plus(max_future))
+        let current_is_far_ahead = || arrived >= Time::GATEWAY_CLOCK_MIN && current.time > arrived.plus(max_future);
+        self.time >= current.time || self.is_dated_on_arrival(arrived) || current_is_far_ahead()
     }
 }

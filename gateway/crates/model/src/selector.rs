@@ -12,10 +12,14 @@ impl Pattern {
     pub fn matches(&self, name: &str) -> bool {
         let Some((first, rest)) = self.0.split_once('*') else { return self.0 == name };
         let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-        let inner = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-        inner
-            .and_then(|inner| middle.split('*').try_fold(inner, |inner, part| Some(inner.split_once(part)?.1)))
-            .is_some()
+        let Some(name) = name.strip_prefix(first) else { return false };
+        let Some(mut unmatched) = name.strip_suffix(last) else { return false };
+        // The earliest match of each part leaves the most room for those after it.
+        for part in middle.split('*') {
+            let Some((_, after)) = unmatched.split_once(part) else { return false };
+            unmatched = after;
+        }
+        true
     }
 
     /// The text that every match starts with.

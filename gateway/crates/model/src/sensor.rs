@@ -1,4 +1,7 @@
 //! A sensor's name, number, unit and tags.
+//!
+//! People know a sensor by its name, and the stream by its number. Its unit and tags come in three layers, each over
+//! the one before: what payloads report, what the API declares, and what the config says.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,9 +31,18 @@ pub enum NameError {
     Forbidden(String),
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum MetaError {
+    #[error("{0} tags are more than the {max} that a sensor may have", max = Meta::TAGS_MAX)]
+    TooManyTags(usize),
+    #[error("the unit or tag {0} is longer than 255 bytes or holds a NUL")]
+    BadText(String),
+}
+
 pub(super) const NAME_BYTES_MAX: usize = 255;
 
 pub fn check_name(name: &str) -> Result<(), NameError> {
+    // Nearly every name is printable ASCII, and this test of it has no branch.
     let plain = name.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte) & (byte != b'*'));
     match name.len() {
         0 => Err(NameError::Empty),
@@ -68,30 +80,35 @@ impl Meta {
         Meta { unit: self.unit.as_ref().map(clean), tags }
     }
 
+    /// Its unit, and the key and value of each tag.
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        let tags = self.tags.iter().flat_map(|(key, value)| [key, value]);
+        self.unit.iter().chain(tags)
+    }
+
     /// About what it takes on the heap.
     fn memory_bytes(&self) -> usize {
         const ALLOCATION_BYTES: usize = 24;
         // A map takes room for eleven entries at a time, and splits a node in half when it is full.
         const NODE_BYTES: usize = 560;
         let nodes = if self.tags.len() <= 11 { self.tags.len().min(1) } else { self.tags.len() / 6 + 2 };
-        let texts = self.unit.iter().chain(self.tags.iter().flat_map(|(key, value)| [key, value]));
-        let text_bytes: usize = texts.map(|text| text.len() + ALLOCATION_BYTES).sum();
+        let text_bytes: usize = self.texts().map(|text| text.len() + ALLOCATION_BYTES).sum();
         size_of::<Meta>() + ALLOCATION_BYTES + nodes * NODE_BYTES + text_bytes
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), MetaError> {
         let tags = Vec::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
         check_meta(self.unit.as_deref(), &tags)
     }
 }
 
-pub(super) fn check_meta(unit: Option<&str>, tags: &[(&str, &str)]) -> Result<(), String> {
+pub(super) fn check_meta(unit: Option<&str>, tags: &[(&str, &str)]) -> Result<(), MetaError> {
     if tags.len() > Meta::TAGS_MAX {
-        return Err(format!("{} tags are more than the {} that a sensor may have", tags.len(), Meta::TAGS_MAX));
+        return Err(MetaError::TooManyTags(tags.len()));
     }
     let check = |text: &str| {
         if text.len() > Meta::TEXT_BYTES_MAX || text.bytes().any(|byte| byte == 0) {
-            return Err(format!("the unit or tag {} is longer than 255 bytes or holds a NUL", quote(text)));
+            return Err(MetaError::BadText(quote(text)));
         }
         Ok(())
     };
@@ -147,8 +164,8 @@ impl SensorInfo {
     /// About what its layers take in memory, beyond what they share with each other and with a neighbour's.
     pub fn layer_bytes(&self, neighbour: Option<&SensorInfo>) -> usize {
         let mut bytes = 0;
-        for (place, layer) in self.layers().enumerate() {
-            let mut counted = neighbour.into_iter().flat_map(SensorInfo::layers).chain(self.layers().take(place));
+        for (index, layer) in self.layers().enumerate() {
+            let mut counted = neighbour.into_iter().flat_map(SensorInfo::layers).chain(self.layers().take(index));
             if !counted.any(|other| Arc::ptr_eq(other, layer)) {
                 bytes += layer.memory_bytes();
             }
@@ -158,10 +175,11 @@ impl SensorInfo {
 
     /// About what its row takes in the tables.
     pub fn stored_bytes(&self) -> u64 {
-        let layers = [&self.declared, &self.reported].into_iter().flatten().filter(|layer| **layer != self.meta);
-        let texts = layers
-            .chain([&self.meta])
-            .flat_map(|meta| meta.unit.iter().chain(meta.tags.iter().flat_map(|(key, value)| [key, value])));
-        (64 + self.name.len() + texts.map(|text| text.len() + 1).sum::<usize>()) as u64
+        const FIXED_BYTES: usize = 64;
+        // A layer that equals what stands is not stored again.
+        let lower_layers = [&self.declared, &self.reported].into_iter().flatten();
+        let stored_layers = lower_layers.filter(|layer| **layer != self.meta).chain([&self.meta]);
+        let text_bytes: usize = stored_layers.flat_map(|layer| layer.texts()).map(|text| text.len() + 1).sum();
+        (FIXED_BYTES + self.name.len() + text_bytes) as u64
     }
 }

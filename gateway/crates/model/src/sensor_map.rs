@@ -24,7 +24,7 @@ impl<T> Page<T> {
 
     /// Where the item of this bit is, or would go.
     #[inline(always)]
-    fn place(&self, bit: usize) -> usize {
+    fn index_of(&self, bit: usize) -> usize {
         let below = (1 << bit) - 1;
         let earlier = self.present & below;
         // Most pages have no hole, and not every processor counts bits quickly.
@@ -66,15 +66,15 @@ impl<T> SensorMap<T> {
     pub fn get(&self, number: usize) -> Option<&T> {
         let bit = number % PAGE_NUMBERS;
         let page = self.pages.get(number / PAGE_NUMBERS).filter(|page| page.has(bit))?;
-        page.items.get(page.place(bit))
+        page.items.get(page.index_of(bit))
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, number: usize) -> Option<&mut T> {
         let bit = number % PAGE_NUMBERS;
         let page = self.pages.get_mut(number / PAGE_NUMBERS).filter(|page| page.has(bit))?;
-        let place = page.place(bit);
-        page.items.get_mut(place)
+        let index = page.index_of(bit);
+        page.items.get_mut(index)
     }
 
     #[inline(always)]
@@ -95,15 +95,16 @@ impl<T> SensorMap<T> {
         self.pages.resize_with(self.end.div_ceil(PAGE_NUMBERS), || Page { present: 0, items: Vec::new() });
         let bit = number % PAGE_NUMBERS;
         let page = &mut self.pages[number / PAGE_NUMBERS];
-        page.items.insert(page.place(bit), item);
+        page.items.insert(page.index_of(bit), item);
         page.present |= 1 << bit;
+        debug_assert_eq!(page.items.len(), page.present.count_ones() as usize);
         self.count += 1;
     }
 
     pub fn remove(&mut self, number: usize) -> Option<T> {
         let bit = number % PAGE_NUMBERS;
         let page = self.pages.get_mut(number / PAGE_NUMBERS).filter(|page| page.has(bit))?;
-        let item = page.items.remove(page.place(bit));
+        let item = page.items.remove(page.index_of(bit));
         page.present &= !(1 << bit);
         if page.items.len() <= page.items.capacity() / 2 {
             page.items.shrink_to_fit();

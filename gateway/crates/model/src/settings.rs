@@ -64,14 +64,23 @@ const UNITS_NS: [(&str, u64); 7] = [
     ("ns", 1),
 ];
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum DurationError {
+    #[error("{0} is not a duration: write a number and a unit, as in 500ms, 10s, 5m, 2h or 30d")]
+    Malformed(String),
+    #[error("{0} is longer than 100 years")]
+    TooLong(String),
+}
+
 /// At most 100 years, so that adding one to an instant cannot overflow.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let wrong =
-        || format!("{} is not a duration: write a number and a unit, as in 500ms, 10s, 5m, 2h or 30d", quote(text));
-    let (mut rest, mut nanos) = (text.trim(), 0.0);
+pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
+    let wrong = || DurationError::Malformed(quote(text));
+    let mut rest = text.trim();
+    let mut nanos = 0.0;
     loop {
         let (number, after) = split_number(rest).ok_or_else(wrong)?;
-        let (unit, after) = after.split_at(after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()));
+        let unit_end = after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len());
+        let (unit, after) = after.split_at(unit_end);
         let unit_ns = match unit {
             "y" => 365 * DAY_NS,
             "w" => 7 * DAY_NS,
@@ -82,22 +91,24 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         nanos += number * unit_ns as f64;
         rest = after.trim_start();
         if nanos > (36_500 * DAY_NS) as f64 {
-            return Err(format!("{} is longer than 100 years", quote(text)));
-        } else if rest.is_empty() {
+            return Err(DurationError::TooLong(quote(text)));
+        }
+        if rest.is_empty() {
             return Ok(Duration::from_nanos(nanos.round() as u64));
         }
     }
 }
 
 fn split_number(text: &str) -> Option<(f64, &str)> {
-    let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, rest) = text.split_at(end);
     Some((number.parse().ok()?, rest.trim_start()))
 }
 
 impl TryFrom<String> for Period {
-    type Error = String;
+    type Error = DurationError;
 
-    fn try_from(text: String) -> Result<Period, String> {
+    fn try_from(text: String) -> Result<Period, DurationError> {
         parse_duration(&text).map(Period)
     }
 }
@@ -123,11 +134,15 @@ impl fmt::Display for Period {
 #[serde(try_from = "String")]
 pub struct Size(pub u64);
 
-impl TryFrom<String> for Size {
-    type Error = String;
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0} is not a size: write a number and a unit, as in 512MiB or 2GiB")]
+pub struct SizeError(String);
 
-    fn try_from(text: String) -> Result<Size, String> {
-        let wrong = || format!("{} is not a size: write a number and a unit, as in 512MiB or 2GiB", quote(&text));
+impl TryFrom<String> for Size {
+    type Error = SizeError;
+
+    fn try_from(text: String) -> Result<Size, SizeError> {
+        let wrong = || SizeError(quote(&text));
         let (number, unit) = split_number(text.trim()).ok_or_else(wrong)?;
         let unit_bytes: u64 = match unit.to_ascii_lowercase().as_str() {
             "b" => 1,
@@ -141,7 +156,9 @@ impl TryFrom<String> for Size {
             "tib" => 1 << 40,
             _ => return Err(wrong()),
         };
-        Ok(Size(((number * unit_bytes as f64) as u64).min(1 << 60)))
+        let bytes = (number * unit_bytes as f64) as u64;
+        // Capped, so that a sum of a few sizes cannot overflow.
+        Ok(Size(bytes.min(1 << 60)))
     }
 }
 
@@ -149,7 +166,8 @@ impl fmt::Display for Size {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];
         let (name, shift) = units.into_iter().find(|(_, shift)| self.0 >> shift > 0).unwrap_or(("B", 0));
-        write!(out, "{}{name}", (self.0 as f64 / (1u64 << shift) as f64 * 10.0).round() / 10.0)
+        let count = self.0 as f64 / (1u64 << shift) as f64;
+        write!(out, "{}{name}", (count * 10.0).round() / 10.0)
     }
 }
 

@@ -71,14 +71,19 @@ impl Time {
 
     /// As [`FromStr`], and also `now` and a distance from it such as `-15m`.
     pub fn parse_relative(text: &str, now: Time) -> Result<Time, TimeError> {
-        text.parse().or_else(|error| match text.strip_prefix("now").unwrap_or(text) {
-            "" if !text.is_empty() => Ok(now),
-            rest => match rest.split_at_checked(1).map(|(sign, span)| (sign, parse_duration(span))) {
-                Some(("-", Ok(span))) => Ok(now.minus(span)),
-                Some(("+", Ok(span))) => Ok(now.plus(span)),
-                _ => Err(error),
-            },
-        })
+        let error = match text.parse::<Time>() {
+            Ok(time) => return Ok(time),
+            Err(error) => error,
+        };
+        if text == "now" {
+            return Ok(now);
+        }
+        let distance = text.strip_prefix("now").unwrap_or(text);
+        match distance.split_at_checked(1) {
+            Some(("-", span)) if let Ok(span) = parse_duration(span) => Ok(now.minus(span)),
+            Some(("+", span)) if let Ok(span) = parse_duration(span) => Ok(now.plus(span)),
+            _ => Err(error),
+        }
     }
 
     pub fn plus(self, span: Duration) -> Time {
@@ -167,11 +172,11 @@ impl Serialize for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
-        match serde_json::Value::deserialize(deserializer)? {
-            serde_json::Value::String(text) => text.parse(),
-            other => other.to_string().parse(),
-        }
-        .map_err(serde::de::Error::custom)
+        let text = match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => text,
+            other => other.to_string(),
+        };
+        text.parse().map_err(serde::de::Error::custom)
     }
 }
 

@@ -1,4 +1,6 @@
 //! Blocks of samples: as they arrive, and as the stream remembers them.
+//!
+//! Samples are too large for the stream. They go to waveform files, and the event holds their [`Location`].
 
 use std::time::Duration;
 
@@ -47,8 +49,12 @@ impl Samples {
 
     /// The largest absolute sample, or NaN if any sample is not finite.
     pub fn peak(&self) -> f64 {
-        let (mut peak, mut finite) = (0.0f64, true);
-        self.for_each(|sample| (peak, finite) = (peak.max(sample.abs()), finite & sample.is_finite()));
+        let mut peak = 0.0f64;
+        let mut finite = true;
+        self.for_each(|sample| {
+            peak = peak.max(sample.abs());
+            finite &= sample.is_finite();
+        });
         if finite { peak } else { f64::NAN }
     }
 
@@ -75,18 +81,28 @@ pub struct NewWaveform {
     pub samples: Samples,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum WaveformError {
+    #[error("sample_rate_hz is {0}, and must lie between 0.001 and 1e9")]
+    SampleRate(f64),
+    #[error("scale is {0}, and must be a finite number other than 0")]
+    Scale(f64),
+    #[error("a waveform has {0} samples, and must have from 1 to {max}", max = Samples::COUNT_MAX)]
+    SampleCount(usize),
+}
+
 impl NewWaveform {
-    pub fn check(&self) -> Result<(), String> {
-        let count = self.samples.len();
+    pub fn check(&self) -> Result<(), WaveformError> {
         if !(1e-3..=1e9).contains(&self.sample_rate_hz) {
-            Err(format!("sample_rate_hz is {}, and must lie between 0.001 and 1e9", self.sample_rate_hz))
-        } else if !self.scale.is_finite() || self.scale == 0.0 {
-            Err(format!("scale is {}, and must be a finite number other than 0", self.scale))
-        } else if !(1..=Samples::COUNT_MAX).contains(&count) {
-            Err(format!("a waveform has {count} samples, and must have from 1 to {}", Samples::COUNT_MAX))
-        } else {
-            Ok(())
+            return Err(WaveformError::SampleRate(self.sample_rate_hz));
         }
+        if !self.scale.is_finite() || self.scale == 0.0 {
+            return Err(WaveformError::Scale(self.scale));
+        }
+        if !(1..=Samples::COUNT_MAX).contains(&self.samples.len()) {
+            return Err(WaveformError::SampleCount(self.samples.len()));
+        }
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use millrace_model::{Definition, Offset, StreamId, Time, catch_panic};
+use millrace_model::{Definition, DefinitionKind, Offset, StreamId, Time, catch_panic};
 use millrace_sql::{self as sql, Catalog, Create, Plan, Statement};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
@@ -15,7 +15,7 @@ use crate::materialized::MaterializedView;
 use crate::shared::Shared;
 
 /// The `kind` of a view's definition events. Their body is `{"sql": "CREATE …"}`.
-pub(super) const KIND: &str = "view";
+pub(super) const KIND: DefinitionKind = DefinitionKind::View;
 /// Raise it when the stored form of rows or state changes: each view is then rebuilt.
 const STORED_FORMAT: u32 = 1;
 

@@ -64,7 +64,7 @@ fn refuse_built_in(name: &Name) -> Result<(), Mistake> {
 impl Views {
     async fn define(&self, name: &Name, text: Option<&str>) -> SqlResult<Offset> {
         let body = text.map(|text| json!({"sql": text}));
-        Ok(self.shared.engine.define(Definition { kind: KIND.to_owned(), name: name.text.clone(), body }).await?)
+        Ok(self.shared.engine.define(Definition { kind: KIND, name: name.text.clone(), body }).await?)
     }
 
     fn outcome(&self, name: &Name, outcome: &str) -> SqlResult<Table> {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use millrace_model::{Batch, Definition, Hint, NewReading, Offset, Reason, Time};
+use millrace_model::{Batch, Definition, DefinitionKind, Hint, NewReading, Offset, Reason, Time};
 use millrace_sql::{Halt, Record, Value};
 use millrace_status::Source;
 use millrace_store::engine::{Inlet, Urgency};
@@ -17,7 +17,7 @@ use crate::shared::Shared;
 use crate::step_size;
 
 /// The `kind` of the definition events that hold cursors, by the view's name.
-const CURSOR_KIND: &str = "view_cursor";
+const CURSOR_KIND: DefinitionKind = DefinitionKind::ViewCursor;
 /// The smallest store takes twice this in one batch.
 const BATCH_READINGS_MAX: usize = 1 << 17;
 /// So that a step of several events is cut short well before that.
@@ -41,7 +41,7 @@ fn stored_cursor(shared: &Shared, view: &str) -> SqlResult<Option<Arc<Definition
 
 pub(super) async fn forget_cursor(shared: &Shared, view: &str) -> SqlResult {
     if stored_cursor(shared, view)?.is_some() {
-        shared.engine.define(Definition { kind: CURSOR_KIND.to_owned(), name: view.to_owned(), body: None }).await?;
+        shared.engine.define(Definition { kind: CURSOR_KIND, name: view.to_owned(), body: None }).await?;
     }
     Ok(())
 }
@@ -100,7 +100,7 @@ impl Publisher {
         batch.is_backfill = offset < self.cursor.defined_at;
         batch.evict = true;
         let body = Some(serde_json::json!(self.cursor));
-        batch.source_cursor = Some(Definition { kind: CURSOR_KIND.to_owned(), name: self.name.clone(), body });
+        batch.source_cursor = Some(Definition { kind: CURSOR_KIND, name: self.name.clone(), body });
         let receipt = shared.runtime.block_on(async { self.inlet.submit(batch, Urgency::Awaited).await.await })?;
         if let Some(rejection) = receipt.errors.first() {
             self.inlet.source().error(&rejection.message);

@@ -235,7 +235,7 @@ impl StreamInput {
                 self.feed_table(&Relation::Alerts, || alert_entry(&event.alert), out)
             }
             Body::Change(Changelog::Definition(definition)) => match CatalogChange::read(definition) {
-                Some(CatalogChange::Revival(name)) => {
+                Ok(Some(CatalogChange::Revival(name))) => {
                     tables.names.get(name).map_or(Ok(()), |id| self.feed_sensor(tables, *id, out))
                 }
                 _ => Ok(()),

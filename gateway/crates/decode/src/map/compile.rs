@@ -67,7 +67,7 @@ impl Map {
             problems.add("sensor", why.to_string());
         }
         if let Err(why) = (Meta { unit: settings.unit.clone(), tags: settings.tags.clone() }).check() {
-            problems.add(if settings.tags.is_empty() { "unit" } else { "tags" }, why);
+            problems.add(if settings.tags.is_empty() { "unit" } else { "tags" }, why.to_string());
         }
         if fixed(&settings.scale).is_some_and(|scale| !scale.is_finite() || scale == 0.0) {
             problems.add("scale", "scale must be a finite number other than 0");

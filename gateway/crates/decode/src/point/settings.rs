@@ -41,7 +41,7 @@ impl PointSettings {
             problems.add("name", error.to_string());
         }
         if let Err(error) = (Meta { unit: self.unit.clone(), ..Meta::default() }).check() {
-            problems.add("unit", error);
+            problems.add("unit", error.to_string());
         }
         if self.byte >= MESSAGE_BYTES_MAX {
             problems.add("byte", format!("byte {} lies beyond the largest payload, 16 MiB", self.byte));

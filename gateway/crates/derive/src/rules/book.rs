@@ -4,13 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use millrace_model::{Alert, AlertEvent, Condition, Remark, Severity, Time, Transition};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-
-/// An alert's row keeps this many remarks. The stream keeps them all.
-const REMARKS_MAX: usize = 20;
-const COMMENT_BYTES_MAX: usize = 1000;
+use millrace_model::{Alert, AlertEvent, Condition, Severity, Time, Transition};
 
 /// Why an alert is active.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,30 +21,6 @@ pub enum Ruling {
     Raise(Finding),
     Ease(Finding),
     Clear,
-}
-
-/// Who did something, and what they said of it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Note {
-    pub by: Option<String>,
-    pub comment: Option<String>,
-}
-
-impl Note {
-    pub fn check(&self) -> Result<(), String> {
-        for (key, text, most) in [("by", &self.by, 300), ("comment", &self.comment, COMMENT_BYTES_MAX)] {
-            if text.as_ref().is_some_and(|text| text.len() > most) {
-                return Err(format!("`{key}` is longer than {most} bytes"));
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds itself to the alert's remarks.
-    pub fn sign(&self, alert: &mut Alert, action: Transition, time: Time) {
-        alert.remarks.drain(..alert.remarks.len().saturating_sub(REMARKS_MAX - 1));
-        alert.remarks.push(Remark { time, action, by: self.by.clone(), comment: self.comment.clone() });
-    }
 }
 
 /// Names what one rule holds about one sensor. A sensor's name has no star, so no two pairs share a key.

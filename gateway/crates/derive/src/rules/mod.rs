@@ -16,13 +16,13 @@ mod slope;
 mod words;
 
 pub(crate) use baseline::Learned;
-pub use book::Note;
 pub(crate) use book::{Book, Finding, Ruling, pair_key};
 pub(crate) use gate::{Gate, GateSettings, Passage};
 pub(crate) use index::RuleIndex;
 pub(crate) use iso::unit_mismatch;
 pub(crate) use judge::{Judge, Sample};
 pub use limits::Limits;
+pub use millrace_model::Note;
 pub(crate) use scores::ScorePart;
 pub(crate) use settings::RuleKind;
 pub use settings::RuleSettings;

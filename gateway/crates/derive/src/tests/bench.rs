@@ -246,7 +246,7 @@ impl Bench {
                 }
                 self.output.push(line);
             }
-            Changelog::Definition(definition) if self.shown_kinds.contains(&definition.kind) => {
+            Changelog::Definition(definition) if self.shown_kinds.contains(&definition.kind.to_string()) => {
                 let at = |end: &serde_json::Value| Some(seconds(end.as_str()?.parse().ok()?));
                 self.output.push(match &definition.body {
                     Some(body) if let Some((from, to)) = at(&body["from"]).zip(at(&body["to"])) => {
@@ -296,7 +296,7 @@ impl Bench {
                     _ = changes.insert(format!("{} {}", it.kind, it.name), change.clone())
                 }
                 Body::Change(Changelog::Alert(it)) => {
-                    let stored = serde_json::from_str(&serde_json::to_string(it).unwrap()).unwrap();
+                    let stored = Arc::new(millrace_model::AlertEvent::from_stored(&it.to_stored()).unwrap());
                     changes.insert(it.alert.id.to_string(), Changelog::Alert(stored));
                 }
                 _ => {}

@@ -61,7 +61,7 @@ impl PointSettings {
             problems.add("name", error.to_string());
         }
         if let Err(error) = (Meta { unit: self.unit.clone(), ..Meta::default() }).check() {
-            problems.add("unit", error);
+            problems.add("unit", error.to_string());
         }
         self.check_deadband(problems);
         let waveform = self.waveform(problems);
@@ -178,7 +178,7 @@ impl PointSettings {
         }
         let waveform = Waveform { sample_rate_hz, scale: self.scale.unwrap_or(1.0) };
         if let Err(error) = waveform.of(Samples::Int(vec![0])).check() {
-            problems.add("", error);
+            problems.add("", error.to_string());
         }
         Some(waveform)
     }

@@ -27,7 +27,7 @@ pub use backtest::BacktestQuery;
 pub use changes::{Change, Changes};
 pub use events::{Cursor, EventQuery, Events, Step};
 use millrace_memory::Memory;
-use millrace_model::{Definition, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time};
+use millrace_model::{Definition, DefinitionKind, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time};
 pub use paging::Page;
 use parking_lot::MappedRwLockReadGuard;
 pub(crate) use read_snapshot::ReadSnapshot;
@@ -121,7 +121,8 @@ impl Reader {
     }
 
     /// The definitions of one kind that are in force, by name, each with its event's offset. From memory.
-    pub fn definitions(&self, kind: &str) -> Queried<Answer<(Offset, Arc<Definition>)>> {
+    pub fn definitions(&self, kind: DefinitionKind) -> Queried<Answer<(Offset, Arc<Definition>)>> {
+        let kind = kind.as_str();
         let state = self.state()?;
         let all = state.tables.definitions.range((kind.to_owned(), String::new())..);
         Ok(Answer::new(&state, all.take_while(|((of, _), _)| of == kind).map(|(_, kept)| kept.clone()).collect()))

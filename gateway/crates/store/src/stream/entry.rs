@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
 use millrace_model::{
-    Changelog, Counter, Location, Meta, Offset, Quality, Reading, SensorId, SensorInfo, Time, WaveBlock,
+    AlertEvent, Changelog, Counter, Location, Meta, Offset, Quality, Reading, SensorId, SensorInfo, Time, WaveBlock,
 };
 
 /// A fact about one sensor: a reading or a waveform block.
@@ -203,7 +203,6 @@ const ALERT: u8 = 2;
 const DEFINITION: u8 = 3;
 
 pub fn put_change(change: &Changelog, out: &mut Vec<u8>) {
-    const PLAIN_DATA: &str = "alerts and definitions have only text keys";
     match change {
         Changelog::Sensor(info) => {
             out.push(SENSOR);
@@ -215,11 +214,11 @@ pub fn put_change(change: &Changelog, out: &mut Vec<u8>) {
         }
         Changelog::Alert(event) => {
             out.push(ALERT);
-            out.blob(&serde_json::to_vec(event).expect(PLAIN_DATA));
+            out.blob(&event.to_stored());
         }
         Changelog::Definition(definition) => {
             out.push(DEFINITION);
-            out.blob(&serde_json::to_vec(definition).expect(PLAIN_DATA));
+            out.blob(&serde_json::to_vec(definition).expect("a definition has only text keys"));
         }
     }
 }
@@ -228,7 +227,7 @@ pub fn get_change(input: &mut Input<'_>) -> Decoded<Changelog> {
     match input.byte()? {
         SENSOR => get_sensor(input).map(Changelog::Sensor),
         TOMBSTONE => Ok(Changelog::Tombstone(SensorId(input.narrow()?))),
-        ALERT => serde_json::from_slice(input.blob()?).map(Changelog::Alert).map_err(|_| Corrupt),
+        ALERT => Ok(Changelog::Alert(Arc::new(AlertEvent::from_stored(input.blob()?)?))),
         DEFINITION => serde_json::from_slice(input.blob()?).map(Changelog::Definition).map_err(|_| Corrupt),
         _ => Err(Corrupt),
     }

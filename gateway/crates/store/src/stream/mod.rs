@@ -36,7 +36,6 @@ pub(crate) use outline::{Extent, Outline};
 pub(crate) use packing::hash_samples;
 pub use packing::{pack, unpack};
 pub(crate) use parts::{Part, Parts};
-pub use pinned::Pin;
 pub(crate) use pinned::PinnedFile;
 pub(crate) use recovery::{Finding, Survey};
 pub(crate) use ring::Ring;

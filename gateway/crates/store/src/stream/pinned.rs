@@ -5,40 +5,12 @@ use std::io;
 use std::sync::OnceLock;
 
 use millrace_model::codec::{Put, append_checksum, checked};
-use millrace_model::settings::Period;
-use millrace_model::{Location, Offset, Pattern, SensorId, Span, Time, WaveBlock};
-use serde::Deserialize;
+use millrace_model::{Location, Offset, SensorId, Span, WaveBlock};
 
 use super::entry::Entry;
 use super::files::{HEADER_BYTES, Name, header, length_at};
 use super::waves::each_record;
 use crate::disk::{Handle, Volume};
-
-/// The body of a `pin` definition: a range of time, or the first `for` of every `every`, or both.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Pin {
-    pub sensor: Pattern,
-    pub from: Option<Time>,
-    pub to: Option<Time>,
-    pub every: Option<Period>,
-    #[serde(rename = "for")]
-    pub length: Option<Period>,
-}
-
-impl Pin {
-    pub const KIND: &str = "pin";
-
-    /// Whether it covers any of a block's samples.
-    pub fn covers(&self, block: &WaveBlock) -> bool {
-        let samples = Span { min: block.time, max: Time(block.end().0.saturating_sub(1)).max(block.time) };
-        let periodic = |(every, length): (Period, Period)| {
-            let every = (every.0.as_nanos() as i64).max(1);
-            let (first, last) = (samples.min.0, samples.max.0);
-            first.rem_euclid(every) < length.0.as_nanos() as i64 || first.div_euclid(every) < last.div_euclid(every)
-        };
-        Span::between(self.from, self.to).overlaps(samples) && self.every.zip(self.length).is_none_or(periodic)
-    }
-}
 
 /// A file of pinned blocks.
 #[derive(Debug)]

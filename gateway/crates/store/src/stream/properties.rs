@@ -184,7 +184,7 @@ fn change(random: &mut Rng) -> Changelog {
         }
         _ => {
             let body = random.bool().then(|| serde_json::json!({ "limit": finite, "count": integer(random) }));
-            Changelog::Definition(Arc::new(Definition { kind: text(random), name: text(random), body }))
+            Changelog::Definition(Arc::new(Definition { kind: text(random).into(), name: text(random), body }))
         }
     }
 }

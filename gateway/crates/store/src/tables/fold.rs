@@ -110,13 +110,14 @@ impl Tables {
             Changelog::Tombstone(sensor) => self.row(*sensor, offset).delete(offset, arrived),
             Changelog::Alert(event) => self.fresh_alerts.push((offset, event.clone())),
             Changelog::Definition(definition) => match CatalogChange::read(definition) {
-                Some(CatalogChange::Revival(name)) => {
+                Ok(Some(CatalogChange::Revival(name))) => {
                     if let Some(&sensor) = self.names.get(name) {
                         self.row(sensor, offset).revive(offset, arrived);
                     }
                 }
-                Some(CatalogChange::Purge(sensors)) => sensors.into_iter().for_each(|sensor| self.purge(sensor)),
-                None => {}
+                Ok(Some(CatalogChange::Purge(sensors))) => sensors.into_iter().for_each(|sensor| self.purge(sensor)),
+                Ok(None) => {}
+                Err(error) => tracing::error!("{error}"),
             },
         }
         let superseded = self.stand(change, offset);
@@ -147,7 +148,7 @@ impl Tables {
                 set(&mut self.open_alerts, event.alert.id, event.alert.is_open().then(|| (offset, event.clone())))
             }
             Changelog::Definition(definition) => {
-                let key = (definition.kind.clone(), definition.name.clone());
+                let key = (definition.kind.to_string(), definition.name.clone());
                 set(&mut self.definitions, key, definition.body.is_some().then(|| (offset, definition.clone())))
             }
             Changelog::Sensor(_) | Changelog::Tombstone(_) => None,

@@ -8,13 +8,13 @@ use std::io;
 use std::sync::Arc;
 
 use millrace_derive::Moment;
-use millrace_model::{Event, Gap, Kinds, Offset, Span};
+use millrace_model::{DefinitionKind, Event, Gap, Kinds, Offset, PinDefinition, Span};
 use millrace_status::Throttle;
 
 use super::SpaceNeeded;
 use super::{Maintenance, closed};
 use crate::stream::files::Name;
-use crate::stream::{Head, Parts, Pin, PinnedFile, Scanner, Segment};
+use crate::stream::{Head, Parts, PinnedFile, Scanner, Segment};
 use crate::tables::{Base, Retention, RetentionCutoff};
 
 impl Maintenance {
@@ -239,9 +239,13 @@ impl Maintenance {
         let (shared_state, budget) = self.shared();
         let volume = &shared_state.volume;
         let state = shared_state.read().ok_or_else(closed)?;
-        let definitions = state.tables.definitions.values().filter(|(_, definition)| definition.kind == Pin::KIND);
-        let pins: Vec<Pin> =
-            definitions.filter_map(|(_, pin)| serde_json::from_value(pin.body.clone()?).ok()).collect();
+        let mut pins = Vec::new();
+        for (_, definition) in state.tables.definitions.values().filter(|(_, it)| it.kind == DefinitionKind::Pin) {
+            match PinDefinition::read(definition) {
+                Ok(pin) => pins.extend(pin),
+                Err(error) => tracing::error!("waveforms are evicted without regard to one pin: {error}"),
+            }
+        }
         let mut pinned = state.waves.pinned.clone();
         drop(state);
 
@@ -252,7 +256,7 @@ impl Maintenance {
                 let name = shared_state
                     .read()
                     .and_then(|state| Some(state.tables.sensors.get(sensor.index())?.info.name.clone()));
-                name.is_some_and(|name| pins.iter().any(|pin| pin.covers(block) && pin.sensor.matches(&name)))
+                name.is_some_and(|name| pins.iter().any(|pin| pin.covers(&name, block)))
             })?;
             pinned.extend(extracted.map(Arc::new));
         }

@@ -1,7 +1,7 @@
 //! Promise 5: neither budget is passed at any moment, which the simulated disk checks after every write.
 
 use millrace_model::settings::Size;
-use millrace_model::{Batch, Definition, Hint, Selector, Span};
+use millrace_model::{Batch, Definition, DefinitionKind, Hint, Selector, Span};
 
 use super::world::{World, at, everything, readings, waveform};
 use crate::disk::SimulatedDisk;
@@ -29,7 +29,7 @@ fn assert_within_budget(world: &World) {
 fn dense_readings_and_pinned_waveforms_stay_within_budget() {
     let (mut world, mut random) = (small(), fastrand::Rng::with_seed(1));
     let body = Some(serde_json::json!({"sensor": "*", "every": "5s", "for": "1s"}));
-    world.writer().admission.define(Definition { kind: "pin".to_owned(), name: "keep".to_owned(), body });
+    world.writer().admission.define(Definition { kind: DefinitionKind::Pin, name: "keep".to_owned(), body });
     for second in 0..150 {
         let mut batch = readings((0..2000).map(|n| (["a", "b", "c"][n % 3], Some(at(second)), random.f64())));
         batch

@@ -79,7 +79,7 @@ impl Model {
                     continue;
                 }
                 Body::Change(Changelog::Tombstone(_)) => (name, row.event.offset),
-                Body::Change(Changelog::Definition(it)) if it.kind == "revival" => {
+                Body::Change(Changelog::Definition(it)) if it.kind == millrace_model::DefinitionKind::Revival => {
                     (&*it.name, at_last_reading[&*it.name])
                 }
                 _ => continue,

@@ -5,7 +5,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use millrace_model::{
-    Batch, Body, Definition, Hint, Kinds, Meta, NewReading, NewWaveform, Offset, Reason, Selector, Span, Time,
+    Batch, Body, Definition, DefinitionKind, Hint, Kinds, Meta, NewReading, NewWaveform, Offset, Reason, Selector,
+    Span, Time,
 };
 
 use super::model::{Checked, Model, UNANSWERED, same, unanswered};
@@ -174,7 +175,7 @@ impl Run {
         }
         let from = at(self.model.samples.len() as i64 * 5);
         let body = Some(serde_json::json!({ "id": 1, "sensor": "v", "from": from, "to": at(1 << 20) }));
-        let pin = Definition { kind: "pin".to_owned(), name: "1".to_owned(), body };
+        let pin = Definition { kind: DefinitionKind::Pin, name: "1".to_owned(), body };
         self.call(|admission| admission.define(pin));
         self.world.health()?;
         self.model.pinned = Span::between(Some(from), None);

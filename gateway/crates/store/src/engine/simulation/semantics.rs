@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use millrace_model::settings::Period;
 use millrace_model::{
-    Batch, Counter, Definition, Hint, Meta, NewReading, NewWaveform, Quality, Reason, Selector, Span, Time,
+    Batch, Counter, Definition, DefinitionKind, Hint, Meta, NewReading, NewWaveform, Quality, Reason, Selector, Span,
+    Time,
 };
 
 use super::world::{World, at, everything, readings, waveform};
@@ -121,10 +122,14 @@ fn blocks_without_a_clock_are_placed_by_their_count_across_restarts() {
 fn pinned_samples_outlive_their_file_and_their_events() {
     let mut world = World::started();
     for (name, body) in [
-        ("range", serde_json::json!({"sensor": "v", "from": at(3), "to": at(4)})),
+        ("1", serde_json::json!({"id": 1, "sensor": "v", "from": at(3), "to": at(4)})),
         ("periodic", serde_json::json!({"sensor": "*", "every": "10s", "for": "1s"})),
     ] {
-        world.writer().admission.define(Definition { kind: "pin".to_owned(), name: name.to_owned(), body: Some(body) });
+        world.writer().admission.define(Definition {
+            kind: DefinitionKind::Pin,
+            name: name.to_owned(),
+            body: Some(body),
+        });
     }
     for second in 0..12 {
         let mut batch = Batch::new();
