@@ -203,7 +203,7 @@ impl StreamInput {
                 *row = reading_row(reader.sensor_by_id(info.id).ok().flatten().as_ref().unwrap_or(info));
             }
             (Body::Change(Changelog::Definition(definition)), _) => {
-                if let Some(CatalogChange::Purge(sensors)) = CatalogChange::read(definition) {
+                if let Ok(Some(CatalogChange::Purge(sensors))) = CatalogChange::read(definition) {
                     for id in sensors.iter() {
                         self.rows.remove(id.index());
                     }
