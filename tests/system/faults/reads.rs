@@ -8,12 +8,13 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use millrace::disk::{Disk, File, Folder, READ_PATIENCE};
 use millrace::engine::{Engine, StoreSettings};
 use millrace::model::{Definition, Offset, Selector, Span};
 use millrace::query::{Page, Queried, Reader};
-use millrace_tests::{Gateway, millrace, wait_for};
+use millrace_tests::{Gateway, millrace, wait_for, wait_within};
 
 /// In a segment, and as many again in the log.
 const READINGS: usize = 100;
@@ -234,7 +235,8 @@ fn a_lasting_bad_sector_in_the_log_is_a_gap_by_itself_and_no_offset_is_used_agai
     let log = killed.content(".log");
     killed.switch.fail(".log", Failure::Reads(4096..8192));
     let engine = killed.open();
-    wait_until_healthy(&engine);
+    // Nothing hurries the store here, and it tries the sector again for about two minutes.
+    wait_within(Duration::from_secs(300), "the store to give the sector up", || engine.health().ok());
     let (count, is_whole) = history(&engine).unwrap();
     assert!((READINGS + 1..2 * READINGS).contains(&count) && !is_whole, "{count}");
     assert!(store_an_event(&engine) > killed.last_offset);

@@ -11,8 +11,8 @@ use millrace_store::query::{Answer, Page, Queried, Reader};
 use serde::Serialize;
 use utoipa::IntoParams;
 
-use super::room::{Allowance, held};
-use super::unsent::{Unsent, Weighed};
+use super::budget::{Allowance, with_reservation};
+use super::encoder::{MemoryCost, RowEncoder};
 use super::{Api, ApiError, Params, Workers};
 
 /// Rows that a CSV answer reads and holds at a time.
@@ -56,7 +56,7 @@ impl Delivery {
 }
 
 /// Answers with what `query` gives, which runs on `workers`.
-pub async fn respond<R: Weighed>(
+pub async fn respond<R: MemoryCost>(
     api: &Api,
     workers: &Workers,
     params: &Params,
@@ -70,7 +70,7 @@ pub async fn respond<R: Weighed>(
 }
 
 /// As [`respond`], for a query that says for itself how much memory it needs.
-pub(super) async fn respond_within<R: Weighed>(
+pub(super) async fn respond_within<R: MemoryCost>(
     api: &Api,
     workers: &Workers,
     params: &Params,
@@ -80,30 +80,31 @@ pub(super) async fn respond_within<R: Weighed>(
     let reader = api.reader.clone();
     if !delivery.is_csv {
         let page = Page::new(delivery.limit, delivery.cursor);
-        let job =
-            move |allowance: &mut Allowance| Unsent::json("", query(&reader, &page, allowance)?, "")?.settle(allowance);
-        let (unsent, reservation) = api.room.produce(workers, job).await?;
-        return Ok(([(CONTENT_TYPE, "application/json")], unsent.into_body(reservation)).into_response());
+        let job = move |allowance: &mut Allowance| {
+            RowEncoder::json("", query(&reader, &page, allowance)?, "")?.settle(allowance)
+        };
+        let (encoder, reservation) = api.budget.produce(workers, job).await?;
+        return Ok(([(CONTENT_TYPE, "application/json")], encoder.into_body(reservation)).into_response());
     }
 
     let first_cursor = delivery.cursor.clone();
     let read = Arc::new(move |page: &Page, with_header: bool, allowance: &mut Allowance| {
         let mut answer = query(&reader, page, allowance)?;
         delivery.admit_gaps(&answer)?;
-        let unsent = Unsent::csv(std::mem::take(&mut answer.rows), with_header)?.settle(allowance)?;
-        Ok((unsent, answer))
+        let encoder = RowEncoder::csv(std::mem::take(&mut answer.rows), with_header)?.settle(allowance)?;
+        Ok((encoder, answer))
     });
-    let room = api.room.clone();
+    let budget = api.budget.clone();
     let workers = workers.clone();
     let next_page = move |cursor: Option<String>, with_header: bool| {
-        let room = room.clone();
+        let budget = budget.clone();
         let workers = workers.clone();
         let read = read.clone();
         let page = Page::new(Some(CSV_PAGE_ROWS), cursor);
         async move {
             let job = move |allowance: &mut Allowance| read(&page, with_header, allowance);
-            let ((unsent, answer), reservation) = room.produce(&workers, job).await?;
-            Ok::<_, ApiError>((unsent.into_chunks(reservation), answer))
+            let ((encoder, answer), reservation) = budget.produce(&workers, job).await?;
+            Ok::<_, ApiError>((encoder.into_chunks(reservation), answer))
         }
     };
     let (start, first) = next_page(first_cursor, true).await?;
@@ -136,8 +137,8 @@ pub(super) async fn respond_json<T: Serialize>(
         allowance.keep(json.len())?;
         Ok(json)
     };
-    let (json, reservation) = api.room.produce(workers, encode).await?;
-    Ok(([(CONTENT_TYPE, "application/json")], held(json, reservation)).into_response())
+    let (json, reservation) = api.budget.produce(workers, encode).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], with_reservation(json, reservation)).into_response())
 }
 
 /// What JSON says beside the rows.

@@ -29,11 +29,11 @@ enum Content {
     Command,
 }
 
-/// Keeps the room of a [`JsonBody`] until its handler ends, since what was parsed from it lives that long.
+/// Keeps the memory of a [`JsonBody`] until its handler ends, since what was parsed from it lives that long.
 #[derive(Clone, Default)]
-pub(super) struct CommandRoom(Arc<OnceLock<Arrival>>);
+pub(super) struct CommandMemory(Arc<OnceLock<Arrival>>);
 
-/// A whole body as it was sent. It keeps its room until it is dropped.
+/// A whole body as it was sent. It keeps its part of the budget until it is dropped.
 pub struct Payload {
     bytes: Vec<u8>,
     gzip: bool,
@@ -87,12 +87,12 @@ impl Payload {
         }
         let declared_whole = match content {
             Content::Readings => body.size_hint().exact().map(|bytes| bytes as usize),
-            // A command keeps its room while it runs, so it stays out of the room that live readings use.
+            // A command keeps its memory while it runs, so it stays out of the share that live readings use.
             Content::Command => Some(usize::MAX),
         };
         let bytes = Vec::with_capacity((declared as usize).min(1 << 20));
         let mut payload =
-            Payload { bytes, gzip, bytes_max, arrival: api.room.arrival(), received: std::time::Instant::now() };
+            Payload { bytes, gzip, bytes_max, arrival: api.budget.arrival(), received: std::time::Instant::now() };
         let pause_max = api.setup().settings.request_timeout.0;
         let mut deadline = Instant::now() + pause_max;
         loop {
@@ -108,7 +108,7 @@ impl Payload {
             payload.bytes.extend_from_slice(&chunk);
             // A body of unknown length counts as small until it proves not to be.
             let whole_bytes = declared_whole.unwrap_or(payload.bytes.len());
-            api.room.grow(&mut payload.arrival, payload.bytes.len(), whole_bytes).await?;
+            api.budget.grow(&mut payload.arrival, payload.bytes.len(), whole_bytes).await?;
             // Each byte buys time, but no more can be saved up than one pause.
             let earned = Duration::from_secs(chunk.len() as u64) / BYTES_PER_SECOND_MIN;
             deadline = Instant::now() + (time_left + earned).min(pause_max);
@@ -136,7 +136,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Api>> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Arc<Api>) -> Result<JsonBody<T>, ApiError> {
-        let command_room = request.extensions().get::<CommandRoom>().cloned().unwrap_or_default();
+        let command_memory = request.extensions().get::<CommandMemory>().cloned().unwrap_or_default();
         let payload = Payload::receive(request, api, Content::Command).await?;
         let content = payload.content()?;
         let text = if content.trim_ascii().is_empty() { b"{}" } else { &*content };
@@ -145,7 +145,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Api>> for JsonBody<T> {
         let mut json = serde_json::Deserializer::from_slice(text);
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| wrong(&error))?;
         json.end().map_err(|error| wrong(&error))?;
-        command_room.0.get_or_init(|| payload.arrival);
+        command_memory.0.get_or_init(|| payload.arrival);
         Ok(JsonBody(value))
     }
 }

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use super::answer::{Delivery, respond};
 use super::routes::{Routes, route};
 use super::schemas::{Sensor, Table};
-use super::{Api, ApiError, JsonBody, Params, Sensors};
+use super::{Api, ApiError, JsonBody, Params, SensorFilter};
 
 pub(super) fn routes(routes: &mut Routes) {
     route!(routes, Role::Read, sensors);
@@ -31,7 +31,7 @@ struct Applied {
 }
 
 /// The catalog
-#[utoipa::path(get, path = "/api/v1/sensors", params(Sensors, Delivery),
+#[utoipa::path(get, path = "/api/v1/sensors", params(SensorFilter, Delivery),
     responses((status = 200, description = "By name", body = Table<Sensor>)))]
 async fn sensors(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
     let selector = params.selector()?;

@@ -17,11 +17,11 @@ use millrace_store::query::{Answer, Changes, Page, Reader};
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
-use super::room::{Allowance, Room, held};
+use super::budget::{Allowance, RequestBudget, with_reservation};
+use super::encoder::{MemoryCost, RowEncoder};
 use super::routes::{Routes, route};
 use super::sse::{self, Frames};
-use super::unsent::{Unsent, Weighed};
-use super::{Api, ApiError, Caller, Params, Range, Sensors, Workers};
+use super::{Api, ApiError, Caller, Params, SensorFilter, TimeRange, Workers};
 
 /// Changes are looked for no more often than this, and merged meanwhile.
 const INTERVAL_MIN: Duration = Duration::from_millis(50);
@@ -43,7 +43,7 @@ pub(super) fn routes(routes: &mut Routes) {
 /// Sends `snapshot` with `{offset, rows}`, then `change` with `{key, row}`, where a null row is a deletion.
 #[utoipa::path(get, path = "/api/v1/tables/{name}/changes",
     params(("name" = String, Path, description = "latest, hourly (the last 24 h, or the range), sensors, alerts or a view"),
-        Sensors, Range),
+        SensorFilter, TimeRange),
     responses((status = 200, description = "An event's id is the offset it reflects", content_type = "text/event-stream")))]
 async fn table_changes(
     State(api): State<Arc<Api>>,
@@ -68,12 +68,12 @@ async fn table_changes(
 
 async fn respond<F>(api: &Api, caller: &Caller, workers: &Workers, feed: F) -> Result<Response, ApiError>
 where
-    F: TableFeed<Key: Serialize, Row: Weighed>,
+    F: TableFeed<Key: Serialize, Row: MemoryCost>,
 {
     let mut subscription = Subscription {
         feed: Arc::new(feed),
         reader: api.reader.clone(),
-        room: api.room.clone(),
+        budget: api.budget.clone(),
         workers: workers.clone(),
         sent_up_to: None,
         not_before: Instant::now(),
@@ -93,14 +93,14 @@ type Text = BoxStream<'static, Result<Bytes, ApiError>>;
 struct Subscription<F> {
     feed: Arc<F>,
     reader: Reader,
-    room: Room,
+    budget: RequestBudget,
     workers: Workers,
     /// `None` until the client has the table.
     sent_up_to: Option<Offset>,
     not_before: Instant,
 }
 
-impl<F: TableFeed<Key: Serialize, Row: Weighed>> Subscription<F> {
+impl<F: TableFeed<Key: Serialize, Row: MemoryCost>> Subscription<F> {
     /// Waits until the stream has moved, and reads what that changed.
     async fn next(&mut self) -> Result<Text, ApiError> {
         sleep_until(self.not_before).await;
@@ -118,23 +118,23 @@ impl<F: TableFeed<Key: Serialize, Row: Weighed>> Subscription<F> {
         let reader = self.reader.clone();
         let since = self.sent_up_to;
         let job = move |allowance: &mut Allowance| read_update(&*feed, &reader, since, allowance);
-        let ((update, offset), reservation) = self.room.produce(&self.workers, job).await?;
+        let ((update, offset), reservation) = self.budget.produce(&self.workers, job).await?;
         self.sent_up_to = Some(offset);
         Ok(match update {
-            Update::Whole(unsent) => unsent.into_chunks(reservation).boxed(),
-            Update::Changes(text) => stream::iter([Ok(held(text, reservation))]).boxed(),
+            Update::Whole(encoder) => encoder.into_chunks(reservation).boxed(),
+            Update::Changes(text) => stream::iter([Ok(with_reservation(text, reservation))]).boxed(),
         })
     }
 }
 
 /// What a feed sends next.
 enum Update<R> {
-    Whole(Unsent<R>),
+    Whole(RowEncoder<R>),
     Changes(Vec<u8>),
 }
 
 /// Returns the update with the offset that it reflects.
-fn read_update<F: TableFeed<Key: Serialize, Row: Weighed>>(
+fn read_update<F: TableFeed<Key: Serialize, Row: MemoryCost>>(
     feed: &F,
     reader: &Reader,
     mut since: Option<Offset>,
@@ -157,14 +157,14 @@ fn read_update<F: TableFeed<Key: Serialize, Row: Weighed>>(
         TableUpdate::Whole(pages) => {
             let table = join_pages(pages, allowance)?;
             let offset = table.offset;
-            let unsent = Unsent::json(&format!("id: {offset}\nevent: snapshot\ndata: "), table, "\n\n")?;
-            Ok((Update::Whole(unsent.settle(allowance)?), offset))
+            let encoder = RowEncoder::json(&format!("id: {offset}\nevent: snapshot\ndata: "), table, "\n\n")?;
+            Ok((Update::Whole(encoder.settle(allowance)?), offset))
         }
     }
 }
 
 /// The first page, with the rows of all.
-fn join_pages<R: Weighed>(mut pages: Pages<'_, R>, allowance: &mut Allowance) -> Result<Answer<R>, ApiError> {
+fn join_pages<R: MemoryCost>(mut pages: Pages<'_, R>, allowance: &mut Allowance) -> Result<Answer<R>, ApiError> {
     // Most tables fit a small page, for which there is always room.
     allowance.need(R::working_bytes(Page::LIMIT_DEFAULT))?;
     let mut table = pages.read(Page::LIMIT_DEFAULT)?;

@@ -43,7 +43,7 @@ pub(super) async fn decode(
     is_backfill: bool,
     decode: impl Decode,
 ) -> Result<Decoded, ApiError> {
-    let memory = &api.room.memory;
+    let memory = &api.budget.memory;
     // Few large bodies are dense, and the guess must not make them all wait to be alone.
     let mut wanted_bytes = memory.bound_for_message(payload.content_bytes_hint()).min(memory.size() / 3);
     let mut is_heavy = payload.is_heavy();

@@ -9,19 +9,21 @@
 //! | `routes` | Finds the handler, and refuses unknown parameters. It says how to add a route |
 //! | `auth` | Checks the token against the route's role |
 //! | `params`, `body` | Read the query and the body |
-//! | `workers`, `room` | Give the handler's work a thread and its part of the memory budget |
-//! | `answer`, `unsent`, `sse` | Send rows as JSON, as CSV or as a live feed |
+//! | `workers`, `budget` | Give the handler's work a thread and its part of the memory budget |
+//! | `answer`, `encoder`, `sse` | Send rows as JSON, as CSV or as a live feed |
 
 mod admin;
 mod alerting;
 mod answer;
 mod auth;
 mod body;
+mod budget;
 mod catalog;
 mod changes;
 mod csv;
 mod dashboard;
 mod decoding;
+mod encoder;
 mod error;
 mod live;
 mod metrics;
@@ -30,7 +32,6 @@ mod openapi;
 mod overview;
 mod params;
 mod read;
-mod room;
 mod routes;
 mod schemas;
 mod server;
@@ -38,7 +39,6 @@ mod settings;
 mod socket;
 mod sql;
 mod sse;
-mod unsent;
 mod workers;
 mod write;
 
@@ -47,6 +47,7 @@ use std::time::Duration;
 
 use auth::Caller;
 use body::{JsonBody, Payload};
+use budget::RequestBudget;
 pub use csv::guard as guard_cell;
 use error::ApiError;
 use millrace_net::access::Access;
@@ -54,9 +55,8 @@ use millrace_status::{Source, SourceKind, Status};
 use millrace_store::engine::{Engine, StoreSettings};
 use millrace_store::query::Reader;
 use millrace_views::Views;
-use params::{EventKinds, Params, Range, Sensors};
+use params::{KindFilter, Params, SensorFilter, TimeRange};
 use parking_lot::RwLock;
-use room::Room;
 pub use server::serve;
 pub use settings::HttpSettings;
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -93,7 +93,7 @@ pub struct Api {
     setup: RwLock<Arc<Setup>>,
     /// The listener's row in `/sources`.
     listener: Arc<Source>,
-    room: Room,
+    budget: RequestBudget,
     /// Live bodies, imports, questions to memory and questions to the disk wait in separate lines.
     decoders: Workers,
     importers: Workers,
@@ -128,7 +128,7 @@ impl Api {
             reloader,
             max_future: store.max_future.0,
             setup: RwLock::new(Arc::new(setup)),
-            room: Room::new(engine.ingest().memory()),
+            budget: RequestBudget::new(engine.ingest().memory()),
             decoders: Workers::new(2),
             importers: Workers::new(1),
             lookups: Workers::new(2),

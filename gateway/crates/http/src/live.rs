@@ -13,10 +13,10 @@ use millrace_model::{Kind, Kinds, Offset, quote};
 use millrace_net::access::Role;
 use millrace_store::query::{Cursor, EventQuery, Step};
 
-use super::room::held;
+use super::budget::with_reservation;
 use super::routes::{Routes, route};
 use super::sse::{self, Frames};
-use super::{Api, ApiError, Caller, EventKinds, Params, Sensors};
+use super::{Api, ApiError, Caller, KindFilter, Params, SensorFilter};
 
 /// Events that one reader holds at a time.
 const STEP_EVENTS_MAX: usize = 2048;
@@ -24,8 +24,8 @@ const STEP_EVENTS_MAX: usize = 2048;
 const EVENT_BYTES: usize = 512;
 /// A step of so few readings waits for nothing.
 const FREE_EVENTS_MAX: usize = 32;
-/// A feed loses nothing by waiting, so it outlasts the stalled clients that hold the room.
-const ROOM_WAIT_MAX: Duration = Duration::from_secs(300);
+/// A feed loses nothing by waiting, so it outlasts the stalled clients that hold the memory.
+const MEMORY_WAIT_MAX: Duration = Duration::from_secs(300);
 
 pub(super) fn routes(routes: &mut Routes) {
     route!(routes, Role::Read, event_stream);
@@ -34,7 +34,7 @@ pub(super) fn routes(routes: &mut Routes) {
 
 /// Every event as it happens, named by its kind
 #[utoipa::path(get, path = "/api/v1/events/stream",
-    params(("after" = Option<u64>, Query, description = "Resumes here; Last-Event-ID beats it"), EventKinds, Sensors),
+    params(("after" = Option<u64>, Query, description = "Resumes here; Last-Event-ID beats it"), KindFilter, SensorFilter),
     responses((status = 200, description = "An event's id is its offset", content_type = "text/event-stream")))]
 async fn event_stream(
     State(api): State<Arc<Api>>,
@@ -47,7 +47,7 @@ async fn event_stream(
 
 /// Each alert's row as it changes, with its `transition`
 #[utoipa::path(get, path = "/api/v1/alerts/stream",
-    params(("after" = Option<u64>, Query, description = "Resumes here; Last-Event-ID beats it"), Sensors),
+    params(("after" = Option<u64>, Query, description = "Resumes here; Last-Event-ID beats it"), SensorFilter),
     responses((status = 200, description = "Events named `alert`", content_type = "text/event-stream")))]
 async fn alert_stream(
     State(api): State<Arc<Api>>,
@@ -76,20 +76,20 @@ fn follow(
         let text = next_text(&api, &mut cursor, kinds).await?;
         Ok(Some((text, (api, cursor))))
     });
-    let start = api.room.hold_answer(Frames::resume_at(after).into_text());
+    let start = api.budget.hold_answer(Frames::resume_at(after).into_text());
     Ok(sse::respond_counted(api, caller, stream::iter([start]).chain(steps)))
 }
 
 /// Waits for the next events. Readings come in floods, so a feed of them also waits for room; one of alerts never does.
 async fn next_text(api: &Api, cursor: &mut Cursor, kinds: Kinds) -> Result<Bytes, ApiError> {
-    let memory = &api.room.memory;
+    let memory = &api.budget.memory;
     loop {
         api.reader.moved_past(cursor.position()).await;
         let events_behind = api.reader.offset()?.saturating_sub(cursor.position());
         let step_events = events_behind.min(STEP_EVENTS_MAX as u64) as usize;
         let is_flood = kinds.contains(Kind::Reading) && step_events > FREE_EVENTS_MAX;
         let mut reservation = match is_flood {
-            true => memory.reserve(Purpose::Answers, step_events * EVENT_BYTES, ROOM_WAIT_MAX).await?,
+            true => memory.reserve(Purpose::Answers, step_events * EVENT_BYTES, MEMORY_WAIT_MAX).await?,
             false => memory.charge(Purpose::Answers, 0),
         };
         let _turn = if is_flood { api.replays.acquire().await.ok() } else { None };
@@ -97,7 +97,7 @@ async fn next_text(api: &Api, cursor: &mut Cursor, kinds: Kinds) -> Result<Bytes
         if !text.is_empty() {
             text.shrink_to_fit();
             reservation.resize(text.len());
-            return Ok(held(text, reservation));
+            return Ok(with_reservation(text, reservation));
         }
     }
 }

@@ -16,11 +16,11 @@ use millrace_store::query::{CatalogRow, Change, Page, Queried, ReadingRow};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
+use super::budget::{Allowance, with_reservation};
 use super::changes::CHANGE_BYTES;
-use super::room::{Allowance, held};
 use super::routes::{Routes, route};
 use super::sse::{self, Frames};
-use super::{Api, ApiError, Caller, Params, Sensors};
+use super::{Api, ApiError, Caller, Params, SensorFilter};
 
 /// Changes are merged for this long: nobody reads numbers faster.
 const REST: Duration = Duration::from_millis(400);
@@ -47,7 +47,7 @@ struct Update {
 ///
 /// Sends `snapshot`, then `changes` every 0.4 to 2.4 s. Both hold `{stream_id, offset, now, failure, latest, sensors,
 /// alerts}`, each table being a list of `{key, row}`, where a null row is a deletion.
-#[utoipa::path(get, path = "/api/v1/overview/stream", params(Sensors),
+#[utoipa::path(get, path = "/api/v1/overview/stream", params(SensorFilter),
     responses((status = 200, description = "An event's id is its offset", content_type = "text/event-stream")))]
 async fn overview(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Response, ApiError> {
     let selector = params.selector()?;
@@ -86,8 +86,8 @@ async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(
         frames.event(if since.is_some() { "changes" } else { "snapshot" }, Some(update.offset), &update);
         Ok((frames.settle(allowance)?, update.offset))
     };
-    let ((text, offset), reservation) = api.room.produce(&api.lookups, work).await?;
-    Ok((held(text, reservation), offset))
+    let ((text, offset), reservation) = api.budget.produce(&api.lookups, work).await?;
+    Ok((with_reservation(text, reservation), offset))
 }
 
 fn as_changes(alerts: TableUpdate<u64, Alert>) -> Queried<Vec<Change<u64, Alert>>> {

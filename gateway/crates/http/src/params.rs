@@ -21,7 +21,7 @@ pub struct Params {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 #[expect(dead_code, reason = "it only describes what `Params::selector` reads")]
-pub struct Sensors {
+pub struct SensorFilter {
     /// A name, in which `*` matches any run of characters. May be repeated; left out, it means all.
     pub sensor: Option<Vec<String>>,
 }
@@ -30,7 +30,7 @@ pub struct Sensors {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 #[expect(dead_code, reason = "it only describes what `Params::kinds` reads")]
-pub struct EventKinds {
+pub struct KindFilter {
     /// reading, waveform, sensor, tombstone, alert or definition. May be repeated; left out, it means all.
     pub kind: Option<Vec<String>>,
 }
@@ -38,7 +38,7 @@ pub struct EventKinds {
 /// `from=` and `to=`.
 #[derive(Clone, Copy, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Range {
+pub struct TimeRange {
     /// Included. RFC 3339, an epoch number, `now`, or a distance from now such as `-15m`.
     #[param(value_type = Option<String>)]
     pub from: Option<Time>,
@@ -47,7 +47,7 @@ pub struct Range {
     pub to: Option<Time>,
 }
 
-impl Range {
+impl TimeRange {
     pub fn span(self) -> Span {
         Span::between(self.from, self.to)
     }
@@ -143,12 +143,12 @@ impl Params {
         self.number(name, 0..=1 << 53)
     }
 
-    pub fn range(&self) -> Result<Range, ApiError> {
+    pub fn range(&self) -> Result<TimeRange, ApiError> {
         match (self.time("from")?, self.time("to")?) {
             (Some(from), Some(to)) if from > to => {
                 Err(ApiError::bad_parameter("from", format!("{from} is later than `to`, which is {to}")))
             }
-            (from, to) => Ok(Range { from, to }),
+            (from, to) => Ok(TimeRange { from, to }),
         }
     }
 }

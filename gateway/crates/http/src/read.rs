@@ -11,7 +11,7 @@ use millrace_store::query::AlertQuery;
 use super::answer::{Delivery, respond, respond_within};
 use super::routes::{Routes, route};
 use super::schemas::{Event, Hour, Reading, Table, Waveform};
-use super::{Api, ApiError, EventKinds, Params, Range, Sensors};
+use super::{Api, ApiError, KindFilter, Params, SensorFilter, TimeRange};
 
 pub(super) fn routes(routes: &mut Routes) {
     route!(routes, Role::Read, latest);
@@ -24,7 +24,7 @@ pub(super) fn routes(routes: &mut Routes) {
 }
 
 /// Each sensor's reading with the greatest event time
-#[utoipa::path(get, path = "/api/v1/latest", params(Sensors, Delivery),
+#[utoipa::path(get, path = "/api/v1/latest", params(SensorFilter, Delivery),
     responses((status = 200, description = "One row for each sensor", body = Table<Reading>)))]
 async fn latest(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
     let selector = params.selector()?;
@@ -34,7 +34,7 @@ async fn latest(State(api): State<Arc<Api>>, params: Params) -> Result<Response,
 /// `latest` as it was at a time, as it was known at an offset, or both
 #[utoipa::path(get, path = "/api/v1/snapshot",
     params(
-        Sensors,
+        SensorFilter,
         ("at" = Option<String>, Query, description = "Counts only readings up to this event time"),
         ("offset" = Option<u64>, Query, description = "Counts only readings up to this offset; 410 if it is evicted"),
         Delivery,
@@ -51,7 +51,7 @@ async fn snapshot(State(api): State<Arc<Api>>, params: Params) -> Result<Respons
 }
 
 /// Maximum, minimum, mean and count for each UTC hour that starts in the range
-#[utoipa::path(get, path = "/api/v1/hourly", params(Sensors, Range, Delivery),
+#[utoipa::path(get, path = "/api/v1/hourly", params(SensorFilter, TimeRange, Delivery),
     responses((status = 200, description = "By sensor and hour", body = Table<Hour>)))]
 async fn hourly(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
     let selector = params.selector()?;
@@ -62,8 +62,8 @@ async fn hourly(State(api): State<Arc<Api>>, params: Params) -> Result<Response,
 /// History
 #[utoipa::path(get, path = "/api/v1/readings",
     params(
-        Sensors,
-        Range,
+        SensorFilter,
+        TimeRange,
         ("points" = Option<u32>, Query, description = "Thins it to about this many rows a sensor, keeping extremes"),
         Delivery,
     ),
@@ -83,7 +83,7 @@ async fn readings(State(api): State<Arc<Api>>, params: Params) -> Result<Respons
 }
 
 /// The waveform blocks that start in the range
-#[utoipa::path(get, path = "/api/v1/waveform", params(Sensors, Range, Delivery),
+#[utoipa::path(get, path = "/api/v1/waveform", params(SensorFilter, TimeRange, Delivery),
     responses((status = 200, description = "By sensor and time", body = Table<Waveform>)))]
 async fn waveform(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
     let selector = params.selector()?;
@@ -95,8 +95,8 @@ async fn waveform(State(api): State<Arc<Api>>, params: Params) -> Result<Respons
 #[utoipa::path(get, path = "/api/v1/events",
     params(
         ("after" = Option<u64>, Query, description = "Left out, the oldest retained; 410 if what follows is evicted"),
-        EventKinds,
-        Sensors,
+        KindFilter,
+        SensorFilter,
         Delivery,
     ),
     responses((status = 200, description = "In offset order", body = Table<Event>)))]
@@ -110,10 +110,10 @@ async fn events(State(api): State<Arc<Api>>, params: Params) -> Result<Response,
 /// Open alerts, which are active or unacknowledged, or all alerts
 #[utoipa::path(get, path = "/api/v1/alerts",
     params(
-        Sensors,
+        SensorFilter,
         ("at" = Option<String>, Query, description = "The alerts as they stood at this time"),
         ("all" = Option<bool>, Query, description = "Closed alerts too"),
-        Range,
+        TimeRange,
         Delivery,
     ),
     responses((status = 200, description = "Those that were active at some time in the range", body = Table<Alert>)))]

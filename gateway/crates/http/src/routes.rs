@@ -31,7 +31,7 @@ use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Pr
 use utoipa::openapi::path::Operation;
 use utoipa::openapi::{OpenApi, RefOr};
 
-use super::body::CommandRoom;
+use super::body::CommandMemory;
 use super::{Api, ApiError, Params, auth, openapi};
 
 /// Any route takes these, so that a client may send them with every request.
@@ -135,8 +135,8 @@ async fn pass_gate(State(gate): State<Gate>, request: Request, handler: Next) ->
         check_stream(&params, &gate.api)?;
     }
     // The request is used up by the handler's extractors. This clone holds the body's memory until the handler ends.
-    let command_room = CommandRoom::default();
-    head.extensions.insert(command_room.clone());
+    let command_memory = CommandMemory::default();
+    head.extensions.insert(command_memory.clone());
     contained(&gate.api.listener, handler.run(Request::from_parts(head, body))).await
 }
 

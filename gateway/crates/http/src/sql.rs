@@ -90,7 +90,7 @@ async fn run_sql(
 
 fn encode(api: &Api, table: &Table, delivery: &Delivery, with_header: bool) -> Result<bytes::Bytes, ApiError> {
     if !delivery.is_csv {
-        return api.room.hold_answer(serde_json::to_vec(table).map_err(ApiError::internal)?);
+        return api.budget.hold_answer(serde_json::to_vec(table).map_err(ApiError::internal)?);
     }
     delivery.admit_gaps(&table.answer)?;
     let header = with_header.then(|| table.columns.iter().map(|(name, _)| csv::guard(name).into_owned()).collect());
@@ -102,7 +102,7 @@ fn encode(api: &Api, table: &Table, delivery: &Delivery, with_header: bool) -> R
     for record in header.into_iter().chain(table.answer.rows.iter().map(|row| Vec::from_iter(row.iter().map(cell)))) {
         out.write_record(record).map_err(ApiError::internal)?;
     }
-    api.room.hold_answer(out.into_inner().map_err(ApiError::internal)?)
+    api.budget.hold_answer(out.into_inner().map_err(ApiError::internal)?)
 }
 
 fn respond(table: &Table, delivery: &Delivery, body: Body) -> Response {
@@ -114,11 +114,14 @@ fn respond(table: &Table, delivery: &Delivery, body: Body) -> Response {
 
 /// One page of JSON, or all pages as CSV.
 async fn pull(api: Arc<Api>, query: Arc<(Select, String)>, delivery: Delivery) -> Result<Response, ApiError> {
-    let (delivery, limit) =
-        (Arc::new(delivery.clone()), delivery.is_csv.then_some(Page::LIMIT_MAX / 2).or(delivery.limit));
+    let limit = if delivery.is_csv { Some(Page::LIMIT_MAX / 2) } else { delivery.limit };
+    let delivery = Arc::new(delivery);
     let for_pages = delivery.clone();
     let page = move |cursor: Option<String>, with_header: bool| {
-        let (api, query, delivery, cancel) = (api.clone(), query.clone(), for_pages.clone(), api.views.cancellation());
+        let api = api.clone();
+        let query = query.clone();
+        let delivery = for_pages.clone();
+        let cancel = api.views.cancellation();
         async move {
             let _hang_up = cancel.clone().drop_guard();
             let workers = api.queries.clone();

@@ -15,8 +15,8 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use millrace_model::Offset;
 use serde::Serialize;
 
+use super::budget::Allowance;
 use super::error::ErrorAnswer;
-use super::room::Allowance;
 use super::{Api, ApiError, Caller};
 
 /// A quiet feed sends a comment this often, so that both ends notice a dead link.
@@ -62,8 +62,8 @@ pub fn respond(
     caller: &Caller,
     feed: impl Stream<Item = Result<Frames, ApiError>> + Send + 'static,
 ) -> Response {
-    let room = api.room.clone();
-    respond_counted(api, caller, feed.map(move |frames| room.hold_answer(frames?.0)))
+    let budget = api.budget.clone();
+    respond_counted(api, caller, feed.map(move |frames| budget.hold_answer(frames?.0)))
 }
 
 /// As [`respond`], for text that the memory budget knows of already. Parts of one event must follow without a pause.

@@ -16,10 +16,10 @@ use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
 use super::RelativeTime;
-use crate::room::Allowance;
+use crate::budget::Allowance;
+use crate::encoder::RowEncoder;
 use crate::routes::{Routes, route};
 use crate::schemas::Table;
-use crate::unsent::Unsent;
 use crate::{Api, ApiError, JsonBody};
 
 /// For the most alerts that a backtest may raise.
@@ -69,8 +69,8 @@ async fn backtest(State(api): State<Arc<Api>>, JsonBody(body): JsonBody<Candidat
         allowance.need(WORKING_BYTES)?;
         let query = BacktestQuery { rules: settings.rules.clone(), span, acknowledge: body.acknowledge };
         let answer = reader.backtest(query, Time::now(), || abandoned.is_cancelled())?;
-        Unsent::json("", answer, "")?.settle(allowance)
+        RowEncoder::json("", answer, "")?.settle(allowance)
     };
-    let (unsent, reservation) = api.room.produce(&api.backtests, job).await?;
-    Ok(([(CONTENT_TYPE, "application/json")], unsent.into_body(reservation)).into_response())
+    let (encoder, reservation) = api.budget.produce(&api.backtests, job).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], encoder.into_body(reservation)).into_response())
 }

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use super::{Id, RelativeTime, derive, note};
 use crate::routes::{Routes, route};
-use crate::{Api, ApiError, Caller, JsonBody, Params, Sensors};
+use crate::{Api, ApiError, Caller, JsonBody, Params, SensorFilter};
 
 pub(super) fn routes(routes: &mut Routes) {
     route!(routes, Role::Read, pins);
@@ -36,7 +36,7 @@ struct Pinning {
 }
 
 /// The pins that alerts and people have made
-#[utoipa::path(get, path = "/api/v1/pins", params(Sensors), responses((status = 200, description = "By id", body = Pins)))]
+#[utoipa::path(get, path = "/api/v1/pins", params(SensorFilter), responses((status = 200, description = "By id", body = Pins)))]
 async fn pins(State(api): State<Arc<Api>>, params: Params) -> Result<Json<Pins>, ApiError> {
     let selector = params.selector()?;
     let mut rows = derive(&api, |deriver, _| Ok(Vec::from_iter(deriver.pins().cloned()))).await?;

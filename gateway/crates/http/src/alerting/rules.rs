@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 use super::derive;
 use crate::routes::{Routes, route};
-use crate::{Api, ApiError, Params, Sensors};
+use crate::{Api, ApiError, Params, SensorFilter};
 
 /// The rows are made on the writer's thread, so a page is never longer than this.
 const ROWS_MAX: usize = 10_000;
@@ -35,7 +35,7 @@ struct Rules {
 
 /// For each rule and sensor: whether it is judging, learning, gated or blind, why, and its limits
 #[utoipa::path(get, path = "/api/v1/rules",
-    params(Sensors, ("rule" = Option<String>, Query, description = "Only the rule of this name")),
+    params(SensorFilter, ("rule" = Option<String>, Query, description = "Only the rule of this name")),
     responses((status = 200, description = "By sensor and rule", body = Rules)))]
 async fn rules(State(api): State<Arc<Api>>, params: Params) -> Result<Json<Rules>, ApiError> {
     let selector = params.selector()?;

@@ -20,8 +20,9 @@ const FREE_WORKING_BYTES: usize = 6 << 20;
 const BODY_WAIT_MAX: Duration = Duration::from_secs(30);
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(15);
 
+/// The gateway's memory budget, as requests draw on it.
 #[derive(Clone)]
-pub(super) struct Room {
+pub(super) struct RequestBudget {
     pub memory: Memory,
     arrivals: Arrivals,
 }
@@ -64,25 +65,25 @@ impl Allowance {
     }
 }
 
-struct Held {
+struct ReservedBytes {
     bytes: Vec<u8>,
     _reservation: Reservation,
 }
 
-impl AsRef<[u8]> for Held {
+impl AsRef<[u8]> for ReservedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
 /// Keeps the reservation until the client has taken the bytes.
-pub(super) fn held(bytes: Vec<u8>, reservation: Reservation) -> Bytes {
-    Bytes::from_owner(Held { bytes, _reservation: reservation })
+pub(super) fn with_reservation(bytes: Vec<u8>, reservation: Reservation) -> Bytes {
+    Bytes::from_owner(ReservedBytes { bytes, _reservation: reservation })
 }
 
-impl Room {
-    pub fn new(memory: &Memory) -> Room {
-        Room { memory: memory.clone(), arrivals: Arrivals::new(memory) }
+impl RequestBudget {
+    pub fn new(memory: &Memory) -> RequestBudget {
+        RequestBudget { memory: memory.clone(), arrivals: Arrivals::new(memory) }
     }
 
     pub fn arrival(&self) -> Arrival {
@@ -106,7 +107,7 @@ impl Room {
             small @ ..=FREE_BYTES => self.memory.charge(Purpose::Answers, small),
             large => self.memory.try_reserve(Purpose::Answers, large)?,
         };
-        Ok(held(bytes, reservation))
+        Ok(with_reservation(bytes, reservation))
     }
 
     /// Runs a job that makes an answer, as often as it takes to find room for it.
@@ -151,35 +152,35 @@ mod tests {
 
     #[tokio::test]
     async fn past_the_bound_one_large_body_goes_on_the_next_waits_and_small_ones_pass() {
-        let room = Room::new(&Memory::default());
-        let [mut full, mut second, mut third, mut small] = [(); 4].map(|()| room.arrival());
-        room.grow(&mut full, FREE_BYTES + 16 * MIB, 17 * MIB).await.unwrap();
-        room.grow(&mut second, FREE_BYTES + 1, 16 * MIB).await.unwrap();
-        assert!(room.grow(&mut third, FREE_BYTES, 16 * MIB).now_or_never().is_some());
-        assert!(room.grow(&mut third, FREE_BYTES + 1, 16 * MIB).now_or_never().is_none());
-        assert!(room.grow(&mut small, MIB, MIB).now_or_never().is_some());
+        let budget = RequestBudget::new(&Memory::default());
+        let [mut full, mut second, mut third, mut small] = [(); 4].map(|()| budget.arrival());
+        budget.grow(&mut full, FREE_BYTES + 16 * MIB, 17 * MIB).await.unwrap();
+        budget.grow(&mut second, FREE_BYTES + 1, 16 * MIB).await.unwrap();
+        assert!(budget.grow(&mut third, FREE_BYTES, 16 * MIB).now_or_never().is_some());
+        assert!(budget.grow(&mut third, FREE_BYTES + 1, 16 * MIB).now_or_never().is_none());
+        assert!(budget.grow(&mut small, MIB, MIB).now_or_never().is_some());
         drop(second);
-        assert!(room.grow(&mut third, FREE_BYTES + 1, 16 * MIB).now_or_never().is_some());
+        assert!(budget.grow(&mut third, FREE_BYTES + 1, 16 * MIB).now_or_never().is_some());
     }
 
     #[test]
     fn answers_count_until_they_are_sent() {
-        let room = Room::new(&Memory::default());
-        let unsent = room.hold_answer(vec![0; room.memory.share(Purpose::Answers)]).unwrap();
-        assert!(room.hold_answer(vec![0; FREE_BYTES + 1]).is_err());
-        assert!(room.hold_answer(vec![0; FREE_BYTES]).is_ok());
+        let budget = RequestBudget::new(&Memory::default());
+        let unsent = budget.hold_answer(vec![0; budget.memory.share(Purpose::Answers)]).unwrap();
+        assert!(budget.hold_answer(vec![0; FREE_BYTES + 1]).is_err());
+        assert!(budget.hold_answer(vec![0; FREE_BYTES]).is_ok());
         drop(unsent);
-        assert!(room.hold_answer(vec![0; FREE_BYTES + 1]).is_ok());
+        assert!(budget.hold_answer(vec![0; FREE_BYTES + 1]).is_ok());
     }
 
     #[tokio::test]
     async fn a_job_without_room_frees_its_worker_and_runs_again_when_there_is_some() {
-        let room = Room::new(&Memory::default());
+        let budget = RequestBudget::new(&Memory::default());
         let workers = Workers::new(1);
-        let import = room.memory.charge(Purpose::Imports, 160 * MIB);
+        let import = budget.memory.charge(Purpose::Imports, 160 * MIB);
         let runs = Arc::new(AtomicUsize::new(0));
         let counted_runs = runs.clone();
-        let mut chart = pin!(room.produce(&workers, move |allowance| {
+        let mut chart = pin!(budget.produce(&workers, move |allowance| {
             counted_runs.fetch_add(1, SeqCst);
             allowance.need(50 * MIB)?;
             allowance.keep(20 * MIB)
@@ -188,7 +189,7 @@ mod tests {
         let small = |allowance: &mut Allowance| allowance.need(MIB).and_then(|()| allowance.keep(100));
         let lookup = tokio::select! {
             _ = &mut chart => panic!("the chart found room"),
-            lookup = room.produce(&workers, small) => lookup,
+            lookup = budget.produce(&workers, small) => lookup,
         };
         assert_eq!(lookup.unwrap().1.bytes(), 100);
         drop(import);

@@ -8,8 +8,8 @@ use millrace_model::{Alert, Body, Changelog, Samples};
 use millrace_store::query::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 
 use super::ApiError;
+use super::budget::{Allowance, with_reservation};
 use super::csv::{self, Row};
-use super::room::{Allowance, held};
 
 const CHUNK_BYTES: usize = 128 << 10;
 const ROWS_PER_STEP: usize = 64;
@@ -17,7 +17,7 @@ const ROWS_PER_STEP: usize = 64;
 const SENDING_BYTES: usize = 512 << 10;
 
 /// What a kind of row costs in memory.
-pub trait Weighed: Row {
+pub trait MemoryCost: Row {
     /// Rows of any size are turned into text all at once, away from the threads that serve connections.
     const MAY_BE_HUGE: bool = false;
 
@@ -35,11 +35,11 @@ pub trait Weighed: Row {
     }
 }
 
-impl Weighed for ReadingRow {}
-impl Weighed for HourlyRow {}
-impl Weighed for CatalogRow {}
+impl MemoryCost for ReadingRow {}
+impl MemoryCost for HourlyRow {}
+impl MemoryCost for CatalogRow {}
 
-impl Weighed for Alert {
+impl MemoryCost for Alert {
     fn working_bytes(rows: usize) -> usize {
         rows * 600
     }
@@ -49,7 +49,7 @@ impl Weighed for Alert {
     }
 }
 
-impl Weighed for EventRow {
+impl MemoryCost for EventRow {
     fn heap_bytes(&self) -> usize {
         match &self.event.body {
             Body::Reading(..) | Body::Change(Changelog::Tombstone(_)) => 0,
@@ -59,7 +59,7 @@ impl Weighed for EventRow {
     }
 }
 
-impl Weighed for WaveformRow {
+impl MemoryCost for WaveformRow {
     const MAY_BE_HUGE: bool = true;
 
     /// A page ends at two million samples, which with their text take about this much.
@@ -78,7 +78,7 @@ enum Format {
     Csv,
 }
 
-pub(super) struct Unsent<R> {
+pub(super) struct RowEncoder<R> {
     format: Format,
     /// Made and not yet sent.
     text: Vec<u8>,
@@ -88,14 +88,14 @@ pub(super) struct Unsent<R> {
     ending: Vec<u8>,
 }
 
-impl<R: Weighed> Unsent<R> {
+impl<R: MemoryCost> RowEncoder<R> {
     /// The answer as JSON, with other text around it.
-    pub fn json(before: &str, mut answer: Answer<R>, after: &str) -> Result<Unsent<R>, ApiError> {
+    pub fn json(before: &str, mut answer: Answer<R>, after: &str) -> Result<RowEncoder<R>, ApiError> {
         const ROWS: &str = "\"rows\":[";
         let rows = std::mem::take(&mut answer.rows);
         let envelope = serde_json::to_string(&answer).map_err(ApiError::internal)?;
         let (start, end) = envelope.split_once(ROWS).ok_or_else(|| ApiError::internal("an answer has no rows"))?;
-        Ok(Unsent {
+        Ok(RowEncoder {
             format: Format::Json,
             text: [before, start, ROWS].concat().into_bytes(),
             rows: trimmed(rows),
@@ -104,13 +104,13 @@ impl<R: Weighed> Unsent<R> {
         })
     }
 
-    pub fn csv(rows: Vec<R>, with_header: bool) -> Result<Unsent<R>, ApiError> {
+    pub fn csv(rows: Vec<R>, with_header: bool) -> Result<RowEncoder<R>, ApiError> {
         let text = csv::encode::<R>(&[], with_header)?;
-        Ok(Unsent { format: Format::Csv, text, rows: trimmed(rows), has_begun: false, ending: Vec::new() })
+        Ok(RowEncoder { format: Format::Csv, text, rows: trimmed(rows), has_begun: false, ending: Vec::new() })
     }
 
     /// Makes the first chunk, and asks for the room to keep the rest. It ends the job that found the rows.
-    pub fn settle(mut self, allowance: &mut Allowance) -> Result<Unsent<R>, ApiError> {
+    pub fn settle(mut self, allowance: &mut Allowance) -> Result<RowEncoder<R>, ApiError> {
         self.fill(if R::MAY_BE_HUGE { usize::MAX } else { CHUNK_BYTES })?;
         self.text.shrink_to_fit();
         let rows = self.rows.as_slice();
@@ -152,7 +152,7 @@ impl<R: Weighed> Unsent<R> {
     /// The body of a response. A short one has a `Content-Length`.
     pub fn into_body(self, reservation: Reservation) -> axum::body::Body {
         if self.is_whole() {
-            return held(self.text, reservation).into();
+            return with_reservation(self.text, reservation).into();
         }
         let chunks = self.into_chunks(reservation).map_err(|error| error.message);
         axum::body::Body::from_stream(chunks)
@@ -160,16 +160,16 @@ impl<R: Weighed> Unsent<R> {
 
     pub fn into_chunks(self, reservation: Reservation) -> impl Stream<Item = Result<Bytes, ApiError>> + Send + 'static {
         stream::try_unfold(Some((self, reservation)), async |state| {
-            let Some((mut unsent, mut reservation)) = state else { return Ok(None) };
-            unsent.fill(CHUNK_BYTES)?;
-            let chunk = std::mem::take(&mut unsent.text);
-            if unsent.is_whole() {
+            let Some((mut encoder, mut reservation)) = state else { return Ok(None) };
+            encoder.fill(CHUNK_BYTES)?;
+            let chunk = std::mem::take(&mut encoder.text);
+            if encoder.is_whole() {
                 reservation.resize(chunk.len());
-                return Ok(Some((held(chunk, reservation), None)));
+                return Ok(Some((with_reservation(chunk, reservation), None)));
             }
             // A client that takes everything at once must not keep the thread to itself.
             tokio::task::yield_now().await;
-            Ok(Some((chunk.into(), Some((unsent, reservation)))))
+            Ok(Some((chunk.into(), Some((encoder, reservation)))))
         })
     }
 }
