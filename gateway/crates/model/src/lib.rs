@@ -5,6 +5,7 @@
 //!
 //! Nothing here does I/O, and only [`Time::now`] reads a clock.
 
+mod accumulator;
 mod alert;
 mod batch;
 mod catalog_change;
@@ -25,6 +26,7 @@ pub mod text;
 mod time;
 mod waveform;
 
+pub use accumulator::{CompensatedSum, Extremes, Maximum, Ranked, Sum};
 pub use alert::{
     Alert, AlertEvent, BearingFault, Condition, Evidence, Note, NoteTooLong, Remark, Severity, Transition,
 };

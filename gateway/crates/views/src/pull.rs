@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use millrace_memory::Purpose;
-use millrace_model::codec::{append_checksum, checked};
-use millrace_model::{Offset, Time, quote};
+use millrace_model::codec::{Decoded, Input};
+use millrace_model::{Offset, Time};
 use millrace_sql::{
     self as sql, Allowance, Flow, Halt, Mode, Output, Ranking, Record, Row, Select, Stamp, Stored, row_bytes,
     stored_fields,
 };
-use millrace_store::query::{Page, QueryError};
+use millrace_store::query::{Page, PageToken};
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::Definitions;
@@ -33,25 +31,21 @@ pub struct Paging {
 
 /// Later pages run the query again, with the first page's time and, over the stream, up to its offset.
 #[derive(Default)]
-struct Cursor {
+struct PageStart {
     now: Time,
     offset: Offset,
-    /// How many rows have been given, and the place of the last.
+    /// How many rows have been given, and the sort key of the last.
     earlier: Option<(u64, Row)>,
 }
-stored_fields!(Cursor: now, offset, earlier);
+stored_fields!(PageStart: now, offset, earlier);
 
-impl Cursor {
-    fn parse(text: &str) -> Result<Cursor, QueryError> {
-        let bytes = URL_SAFE_NO_PAD.decode(text).unwrap_or_default();
-        let cursor = checked(&bytes).and_then(|mut input| Cursor::get(&mut input));
-        cursor.map_err(|_| QueryError::Invalid(format!("cursor: {} is not the `next` of an answer", quote(text))))
+impl PageToken for PageStart {
+    fn put_fields(&self, out: &mut Vec<u8>) {
+        self.put(out);
     }
 
-    fn text(&self) -> String {
-        let mut bytes = self.to_bytes();
-        append_checksum(&mut bytes, 0);
-        URL_SAFE_NO_PAD.encode(bytes)
+    fn get_fields(input: &mut Input<'_>) -> Decoded<PageStart> {
+        PageStart::get(input)
     }
 }
 
@@ -60,8 +54,10 @@ impl Views {
     pub fn pull(&self, select: &Select, paging: &Paging, cancel: &CancellationToken) -> Result<Table, SqlError> {
         let reader = &self.shared.reader;
         let definitions = self.definitions()?;
-        let first = Cursor { now: Time::now(), offset: reader.offset()?, earlier: None };
-        let Cursor { now, offset, earlier } = paging.cursor.as_deref().map_or(Ok(first), Cursor::parse)?;
+        let PageStart { now, offset, earlier } = match &paging.cursor {
+            Some(token) => PageStart::from_token(token)?,
+            None => PageStart { now: Time::now(), offset: reader.offset()?, earlier: None },
+        };
         let plan = Arc::new(sql::plan(select, &definitions.catalog, now)?);
         let offset = reader.offset()?.min(if plan.reads_stream() { offset } else { Offset::MAX });
         let own_limit = plan.limit.map(|limit| usize::try_from(limit).unwrap_or(usize::MAX));
@@ -87,7 +83,8 @@ impl Views {
             other => other?,
         }
         let (rows, last) = ranking.page();
-        let next = last.map(|place| Cursor { now, offset, earlier: Some((given + rows.len() as u64, place)) }.text());
+        let next =
+            last.map(|key| PageStart { now, offset, earlier: Some((given + rows.len() as u64, key)) }.to_token());
         let mut table = losses.answer(reader.stream_id()?, offset, heading(&plan), rows);
         table.answer.next = next;
         Ok(table.covered_by(ranking.into_allowance())?)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use millrace_model::{Offset, Reading, Time};
+use millrace_model::{CompensatedSum, Extremes, Offset, Reading, Sum, Time};
 
 use super::lane::as_value;
 use crate::expr::Arithmetic;
@@ -76,12 +76,15 @@ pub(super) struct Accumulator {
     rest: f64,
     /// The value chosen so far, or the exact sum of integers or intervals.
     held: Value,
-    /// The offset or time of the value chosen.
+    /// The offset or time of the value chosen; for a sum, [`SCALED_SUM`] once it has been scaled down.
     mark: i64,
     /// With DISTINCT, all else waits until the result is asked for.
     seen: BTreeSet<Value>,
 }
 stored_fields!(Accumulator: count, main, rest, held, mark, seen);
+
+/// No offset is negative, so a stored sum has this mark only if it is meant.
+const SCALED_SUM: i64 = -1;
 
 impl Accumulator {
     pub fn bytes(&self) -> usize {
@@ -89,11 +92,15 @@ impl Accumulator {
     }
 
     #[inline]
-    fn add_to_sum(&mut self, number: f64) {
-        let sum = self.main + number;
-        let added = sum - self.main;
-        self.rest += (self.main - (sum - added)) + (number - added);
-        self.main = sum;
+    fn sum(&self) -> Sum {
+        Sum { terms: CompensatedSum { rounded: self.main, error: self.rest }, is_scaled: self.mark == SCALED_SUM }
+    }
+
+    #[inline]
+    fn set_sum(&mut self, sum: Sum) {
+        self.main = sum.terms.rounded;
+        self.rest = sum.terms.error;
+        self.mark = if sum.is_scaled { SCALED_SUM } else { 0 };
     }
 
     pub fn add_count(&mut self, count: usize) {
@@ -134,12 +141,16 @@ impl Accumulator {
             _ => run.add_count(values().count()),
         }
         match aggregator.fold {
-            Fold::Min => run.held = value(values().reduce(f64::min)),
-            Fold::Max => run.held = value(values().reduce(f64::max)),
+            Fold::Min => run.held = value(Extremes::over(values()).map(|extremes| extremes.min)),
+            Fold::Max => run.held = value(Extremes::over(values()).map(|extremes| extremes.max)),
             Fold::Sum | Fold::Mean if kind == Type::Integer => {
                 run.held = Value::Integer(values().map(|whole| whole as i64).sum());
             }
-            Fold::Sum | Fold::Mean => values().for_each(|value| run.add_to_sum(value)),
+            Fold::Sum | Fold::Mean => {
+                let mut sum = Sum::default();
+                values().for_each(|value| sum.merge(Sum::of(value)));
+                run.set_sum(sum);
+            }
             Fold::Deviation { .. } | Fold::Variance { .. } => {
                 // Measured from the first value, so that a constant has no spread at all.
                 let first = values().next().unwrap_or_default();
@@ -162,12 +173,14 @@ impl Accumulator {
         let replaces = match fold {
             Fold::Count => false,
             Fold::Sum | Fold::Mean => {
-                self.add_to_sum(other.main);
-                self.rest += other.rest;
-                if let Some(sum) = Arithmetic::Add.apply(&self.held, &other.held) {
-                    other.held = sum;
+                let mut sum = self.sum();
+                sum.merge(other.sum());
+                self.set_sum(sum);
+                let exact = Arithmetic::Add.apply(&self.held, &other.held).unwrap_or_else(|| other.held.clone());
+                if !exact.is_null() {
+                    self.held = exact;
                 }
-                !other.held.is_null()
+                false
             }
             Fold::Deviation { .. } | Fold::Variance { .. } => {
                 let (distance, share) = (other.main - self.main, added / (before + added));
@@ -194,7 +207,7 @@ impl Accumulator {
             self.seen.iter().for_each(|value| each.add(plain, value.clone(), Time(0), 0));
             return each.result(plain);
         }
-        let (count, doubles) = (self.count as f64, self.main + self.rest);
+        let (count, doubles) = (self.count as f64, self.sum().total());
         let sum = || match &self.held {
             exact @ (Value::Integer(_) | Value::Interval(_)) if doubles == 0.0 => exact.clone(),
             other => Value::double(doubles + other.number().unwrap_or_default()),
@@ -204,6 +217,7 @@ impl Accumulator {
             Fold::Count => Value::Integer(self.count as i64),
             _ if self.count == 0 => Value::Null,
             Fold::Sum => sum(),
+            Fold::Mean if self.held.is_null() => Value::double(self.sum().mean(self.count)),
             Fold::Mean => Arithmetic::Divide.apply(&sum(), &Value::Double(count)).into(),
             Fold::Min | Fold::Max | Fold::Earliest | Fold::Latest => self.held.clone(),
             Fold::MaxTime => Value::Time(Time(self.mark)),

@@ -1,4 +1,6 @@
 //! Feeds the retained stream to a [`Backtest`].
+//!
+//! The rules run over the stored readings as they would have run live, and nothing that they raise is stored.
 
 use std::sync::Arc;
 
@@ -30,11 +32,16 @@ impl Reader {
         drop(state);
         let mut backtest = Backtest::new(settings, max_future, query.span, catalog).acknowledging(query.acknowledge);
 
-        let (selector, kinds) = (backtest.inputs(), Kinds::of(&[Kind::Reading, Kind::Tombstone]));
+        let selector = backtest.inputs();
         let snapshot = self.read_snapshot(&selector)?;
-        let first =
-            parts_within(&snapshot.parts, query.span).first().map(|(part, _)| part.outline(|outline| outline.after));
-        let (mut reached, mut answer) = (first.unwrap_or(snapshot.offset), snapshot.answer(Vec::new(), query.span));
+        let mut answer = snapshot.answer(Vec::new(), query.span);
+        // Parts before the first with a reading in the span cannot raise anything.
+        let mut reached = match parts_within(&snapshot.parts, query.span).first() {
+            Some((part, _)) => part.outline(|outline| outline.after),
+            None => snapshot.offset,
+        };
+
+        let kinds = Kinds::of(&[Kind::Reading, Kind::Tombstone]);
         let wanted = EventQuery { kinds, selector, limit: EVENTS_PER_READ };
         while reached < snapshot.offset {
             if abandoned() {

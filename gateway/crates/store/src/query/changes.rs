@@ -11,7 +11,7 @@ use millrace_model::{Alert, Offset, Reading, Selector, SensorId, Span, Time};
 use serde::Serialize;
 
 use super::hourly::hours_within;
-use super::{CatalogRow, HourlyRow, Queried, QueryError, Reader, ReadingRow};
+use super::{CatalogRow, HourlyRow, Queried, Reader, ReadingRow, check_retained};
 use crate::stream::{Extent, Visitor};
 use crate::tables::{HourKey, Hourly, SensorRow};
 
@@ -32,7 +32,8 @@ pub struct Changes<K, R> {
 /// Notes the hours in which one sensor has had readings between two offsets.
 struct TouchedHours<'a> {
     sensor: SensorId,
-    offsets: (Offset, Offset),
+    after: Offset,
+    up_to: Offset,
     span: Span,
     rows: &'a mut BTreeMap<HourKey, Option<Hourly>>,
 }
@@ -41,11 +42,11 @@ impl Visitor<Reading> for TouchedHours<'_> {
     const IN_OFFSET_ORDER: bool = false;
 
     fn wants(&mut self, extent: &Extent) -> bool {
-        extent.last > self.offsets.0 && extent.times.overlaps(self.span)
+        extent.last > self.after && extent.times.overlaps(self.span)
     }
 
     fn keeps(&self, offset: Offset, time: Time) -> bool {
-        offset > self.offsets.0 && offset <= self.offsets.1 && self.span.contains(time)
+        offset > self.after && offset <= self.up_to && self.span.contains(time)
     }
 
     fn visit(&mut self, readings: &[Reading]) {
@@ -55,6 +56,7 @@ impl Visitor<Reading> for TouchedHours<'_> {
 }
 
 impl Reader {
+    /// `row_since` gives a sensor's row and the offset at which it came about, or `None` if it has no row.
     fn sensor_changes<R>(
         &self,
         selector: &Selector,
@@ -65,8 +67,11 @@ impl Reader {
         let tables = &self.state()?.tables;
         let touched = tables.sensors.iter().filter(|row| row.changed > since && matches.includes(&row.info));
         let changes = touched.filter_map(|row| {
-            let (offset, new) = row_since(row).map_or((row.deleted_at(), None), |(offset, new)| (offset, Some(new)));
-            (offset > since).then(|| Change { key: row.info.name.clone(), row: new })
+            let (offset, current) = match row_since(row) {
+                Some((offset, current)) => (offset, Some(current)),
+                None => (row.deleted_at(), None),
+            };
+            (offset > since).then(|| Change { key: row.info.name.clone(), row: current })
         });
         Ok(Changes { offset: tables.offset, changes: changes.collect() })
     }
@@ -74,7 +79,9 @@ impl Reader {
     /// From memory.
     pub fn latest_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<Arc<str>, ReadingRow>> {
         self.sensor_changes(selector, since, |row| {
-            ReadingRow::latest(row).map(|latest| (latest.reading.offset.max(row.catalog_offset()), latest))
+            let latest = ReadingRow::latest(row)?;
+            // The row shows the unit too, so a change in the catalog changes it.
+            Some((latest.reading.offset.max(row.catalog_offset()), latest))
         })
     }
 
@@ -104,29 +111,31 @@ impl Reader {
         self.retrying(|| {
             let selection = self.select(selector)?;
             let state = self.state()?;
-            if since < state.parts.after {
-                return Err(QueryError::Evicted { up_to: state.parts.after });
-            }
+            check_retained(&state, since)?;
             let mut touched = selection.rows(&state.tables);
             touched.retain(|row| row.changed > since);
             touched.sort_by_key(|row| row.info.id);
-            let (hours, ids) = (hours_within(&state, span), touched.iter().map(|row| row.info.id).collect::<Vec<_>>());
+            let hours = hours_within(&state, span);
+            let ids: Vec<SensorId> = touched.iter().map(|row| row.info.id).collect();
             let table = self.hourly_table(&state, |(_, sensor)| ids.binary_search(sensor).is_ok())?;
             let mut snapshot = self.read_snapshot_of(&state, touched);
             drop(state);
 
+            // The readings since then say which rows have changed.
             let span = Span::between(Some(Time::from_hour(*hours.start())), Some(Time::from_hour(hours.end() + 1)));
-            let (mut rows, offsets) = (BTreeMap::new(), (since, snapshot.offset));
-            for part in snapshot.parts.iter().filter(|part| part.outline(|outline| outline.last > since)) {
+            let mut rows = BTreeMap::new();
+            for part in snapshot.parts.iter().filter(|part| part.last() > since) {
                 for &sensor in &ids {
-                    snapshot.scanner.scan(
-                        part,
-                        sensor,
-                        &mut TouchedHours { sensor, offsets, span, rows: &mut rows },
-                    )?;
+                    let mut touched =
+                        TouchedHours { sensor, after: since, up_to: snapshot.offset, span, rows: &mut rows };
+                    snapshot.scanner.scan(part, sensor, &mut touched)?;
                 }
             }
-            if let Some((first, last)) = rows.keys().next().zip(rows.keys().next_back()).map(|(a, b)| (a.0, b.0)) {
+
+            // The table says what those rows are.
+            if let Some(&(first, _)) = rows.keys().next()
+                && let Some(&(last, _)) = rows.keys().next_back()
+            {
                 self.hourly_parts(&table, first..=last, &ids, |key, part| {
                     match rows.get_mut(&key) {
                         Some(Some(row)) => row.merge(&part),
@@ -136,8 +145,10 @@ impl Reader {
                     ControlFlow::Continue(())
                 })?;
             }
+
             let changes = rows.into_iter().filter_map(|((hour, id), row)| {
-                let row = HourlyRow::new(snapshot.sensors[ids.binary_search(&id).ok()?].0.name.clone(), hour, &row?);
+                let (sensor, _) = &snapshot.sensors[ids.binary_search(&id).ok()?];
+                let row = HourlyRow::new(sensor.name.clone(), hour, &row?);
                 Some(Change { key: (row.sensor.clone(), row.hour), row: Some(row) })
             });
             Ok(Changes { offset: snapshot.offset, changes: changes.collect() })

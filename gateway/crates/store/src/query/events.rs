@@ -1,12 +1,16 @@
-//! The stream itself, in offset order: from the ring while a reader keeps up, from the parts when it does not.
+//! The stream itself, in offset order: a read, a page, or a cursor that follows it.
+//!
+//! Every read is bounded, in rows and in events passed over, and says how far it got. Keeping that offset over a
+//! restart is left to the consumer.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use millrace_model::{Body, Changelog, Event, Gap, Kinds, Offset, Selector, SensorId, SensorInfo, Span, Time};
 
-use super::paging::cursor;
+use super::event_source::Pruning;
+use super::paging::{PageStart, PageToken};
 use super::{Answer, EventRow, Page, Queried, QueryError, Reader};
-use crate::stream::Scanner;
 use crate::tables::Matches;
 
 /// One read gives up after passing this many events, so that a rare kind or sensor does not hold a thread for long.
@@ -32,34 +36,20 @@ pub struct Events {
     pub gaps: Vec<Gap>,
 }
 
-/// Gathers the events that a query picks, until it has enough.
-struct Gathering<'a> {
-    query: &'a EventQuery,
-    /// `None` for all.
-    sensors: Option<Arc<Matches>>,
-    after: Offset,
-    events: Vec<Event>,
-}
+/// The sensors whose events a query picks; `None` for all.
+struct SensorFilter(Option<Arc<Matches>>);
 
-fn selected(sensors: &Option<Arc<Matches>>, id: SensorId) -> bool {
-    sensors.as_ref().is_none_or(|sensors| sensors.includes_number(id))
-}
-
-impl Gathering<'_> {
-    fn is_full(&self) -> bool {
-        self.events.len() >= self.query.limit
+impl SensorFilter {
+    fn selects(&self, id: SensorId) -> bool {
+        self.0.as_ref().is_none_or(|sensors| sensors.includes_number(id))
     }
 
-    fn offer(&mut self, event: Event) {
-        let picked = match (&event.body, event.body.sensor()) {
-            (_, Some(id)) => selected(&self.sensors, id),
-            (Body::Change(Changelog::Alert(event)), _) => {
-                self.sensors.as_ref().is_none_or(|sensors| sensors.matcher().matches(&event.alert.sensor))
-            }
-            _ => self.sensors.is_none(),
-        };
-        if picked && event.offset > self.after && self.query.kinds.contains(event.body.kind()) && !self.is_full() {
-            self.events.push(event);
+    fn picks(&self, event: &Event) -> bool {
+        let Some(sensors) = &self.0 else { return true };
+        match (&event.body, event.body.sensor()) {
+            (_, Some(id)) => sensors.includes_number(id),
+            (Body::Change(Changelog::Alert(event)), _) => sensors.matcher().matches(&event.alert.sensor),
+            _ => false,
         }
     }
 }
@@ -80,50 +70,49 @@ impl Reader {
             let Some(ready) = self.shared_state.ready_matches(&query.selector) else { return Ok(None) };
             Some(ready)
         };
+
         let state = self.state()?;
-        if after < state.parts.after {
-            return Err(QueryError::Evicted { up_to: state.parts.after });
-        }
         let end = state.tables.offset.min(after.saturating_add(PASSED_MAX)).max(after);
-        let frames = state.ring.frames(after, end, query.kinds);
-        let ring_bytes = frames.as_ref().map(|frames| frames.iter().map(|frame| frame.payload.len()).sum::<usize>());
-        if !may_block && ring_bytes.is_none_or(|bytes| bytes > INLINE_BYTES_MAX) {
+        let mut source = self.event_source(&state, after, end, query.kinds)?;
+        if !may_block && source.ring_bytes().is_none_or(|bytes| bytes > INLINE_BYTES_MAX) {
             return Ok(None);
         }
-        let sensors = matches.map(|matches| matches.caught_up(&state.tables));
-        let parts = state.parts.clone();
+        let filter = SensorFilter(matches.map(|matches| matches.caught_up(&state.tables)));
         drop(state);
 
-        let mut gathering = Gathering { query, sensors: sensors.clone(), after, events: Vec::new() };
-        let (mut scanner, mut reached, mut stride) =
-            (Scanner::new(&self.shared_state.volume), after, query.limit as u64);
-        if let Some(frames) = frames {
-            for frame in frames {
-                if !gathering.is_full() {
-                    frame.decode(end, |event| gathering.offer(event)).expect("the ring decodes its own bytes");
+        let mut events = Vec::new();
+        let mut pruning = Pruning { selects: &|id| filter.selects(id), span: None, stride: query.limit as u64 };
+        while source.reached() < end && events.len() < query.limit {
+            source.read(&pruning, |event| {
+                if events.len() < query.limit && filter.picks(&event) {
+                    events.push(event);
                 }
-            }
-            reached = end;
-        }
-        while reached < end && !gathering.is_full() {
-            let (range, selects) = ((reached, end.min(reached + stride)), |id| selected(&sensors, id));
-            reached = scanner.replay(&parts, range, query.kinds, &selects, |event| gathering.offer(event))?;
-            stride = stride.saturating_mul(4).min(PASSED_MAX);
-        }
-        if let Some(last) = gathering.events.last().filter(|_| gathering.is_full()) {
-            reached = last.offset;
+                if events.len() < query.limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            })?;
+            // The rarer the wanted events prove, the further each read goes.
+            pruning.stride = pruning.stride.saturating_mul(4).min(PASSED_MAX);
         }
 
-        let tables = &self.state()?.tables;
-        let row = |event: Event| {
-            let sensor = event.body.sensor().map(|id| match tables.sensors.get(id.index()) {
-                Some(row) => row.info.clone(),
-                None => Arc::new(SensorInfo::placeholder("purged", id)),
-            });
-            EventRow { event, sensor }
+        // A full answer may have left out events that the source has passed.
+        let reached = match events.last() {
+            Some(last) if events.len() == query.limit => last.offset,
+            _ => source.reached(),
         };
-        scanner.gaps.retain(|gap| gap.first_offset <= reached);
-        Ok(Some(Events { rows: gathering.events.into_iter().map(row).collect(), reached, gaps: scanner.gaps }))
+        debug_assert!((after..=end).contains(&reached), "a read stays within its range");
+        let mut gaps = source.into_gaps();
+        gaps.retain(|gap| gap.first_offset <= reached);
+        Ok(Some(Events { rows: self.with_sensors(events)?, reached, gaps }))
+    }
+
+    /// Gives each event its sensor, as the catalog has it now.
+    fn with_sensors(&self, events: Vec<Event>) -> Queried<Vec<EventRow>> {
+        let state = self.state()?;
+        let info = |id: SensorId| match state.tables.sensors.get(id.index()) {
+            Some(row) => row.info.clone(),
+            None => Arc::new(SensorInfo::placeholder("purged", id)),
+        };
+        let rows = events.into_iter().map(|event| EventRow { sensor: event.body.sensor().map(info), event });
+        Ok(rows.collect())
     }
 
     /// A page of the stream. Without `after` it starts at the oldest event retained.
@@ -134,8 +123,11 @@ impl Reader {
         selector: &Selector,
         page: &Page,
     ) -> Queried<Answer<EventRow>> {
-        let (stream_id, newest, evicted) = (self.stream_id()?, self.offset()?, self.evicted_up_to()?);
-        let mut reached = page.start()?.map(|start| start.offset).or(after).unwrap_or(evicted);
+        let stream_id = self.stream_id()?;
+        let newest = self.offset()?;
+        let evicted = self.evicted_up_to()?;
+        let resumed = page.start()?.map(|start| start.offset);
+        let mut reached = resumed.or(after).unwrap_or(evicted);
         let mut answer = Answer::at(stream_id, newest, Vec::new());
         loop {
             let query = EventQuery { kinds, selector: selector.clone(), limit: page.limit - answer.rows.len() };
@@ -146,8 +138,10 @@ impl Reader {
             answer.add_gaps(events.gaps, Span::ALL);
             if reached >= newest {
                 return Ok(answer);
-            } else if answer.rows.len() == page.limit {
-                return Ok(Answer { next: Some(cursor(newest, ("", Time(0), reached))), ..answer });
+            }
+            if answer.rows.len() == page.limit {
+                let next = PageStart { up_to: newest, sensor: String::new(), time: Time(0), offset: reached };
+                return Ok(Answer { next: Some(next.to_token()), ..answer });
             }
         }
     }
@@ -165,7 +159,7 @@ pub enum Step {
     Evicted(Gap),
 }
 
-/// A place in the stream. It holds no events and no files, so a stalled reader costs nothing.
+/// A consumer's offset in the stream. It holds no events and no files, so a stalled reader costs nothing.
 #[derive(Clone, Debug)]
 pub struct Cursor {
     reader: Reader,
@@ -204,7 +198,9 @@ impl Cursor {
                 Ok(Step::Events(events))
             }
             Err(QueryError::Evicted { up_to }) => {
-                Ok(Step::Evicted(Gap::new(std::mem::replace(&mut self.position, up_to) + 1, up_to, Span::ALL)))
+                let gap = Gap::new(self.position + 1, up_to, Span::ALL);
+                self.position = up_to;
+                Ok(Step::Evicted(gap))
             }
             Err(other) => Err(other),
         }

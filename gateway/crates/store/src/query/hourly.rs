@@ -1,4 +1,7 @@
 //! Hourly rows: what redb holds, merged with what has been folded since its checkpoint.
+//!
+//! A row may lie in several parts: stored, in the checkpoint on its way to the file, and fresh. A query takes all three
+//! at one offset under the lock, and merges them after it. No reading is read.
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -7,11 +10,11 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use millrace_model::{Gap, Selector, SensorId, Span, Time};
 
-use super::paging::Start;
+use super::paging::PageStart;
 use super::{Answer, HourlyRow, Page, Queried, Reader};
 use crate::tables::{HourKey, Hourly, PackedHours, RetentionCutoff, SensorRow, State, TableSnapshot};
 
-/// The hours whose start lies in `span`, above the floor.
+/// The hours whose start lies in `span`, from the retention cut-off on.
 pub(super) fn hours_within(state: &State, span: Span) -> RangeInclusive<i32> {
     let first = Time(span.min.0.saturating_sub(1)).hour() + 1;
     first.max(state.retention.cutoff.hour)..=span.max.hour()
@@ -35,8 +38,8 @@ struct Candidate {
 }
 
 impl Candidate {
-    fn of(row: &SensorRow, start: &Option<Start>, hours: &RangeInclusive<i32>) -> Option<Candidate> {
-        let (after, _) = Start::resume(start, &row.info.name)?;
+    fn of(row: &SensorRow, start: &Option<PageStart>, hours: &RangeInclusive<i32>) -> Option<Candidate> {
+        let (after, _) = PageStart::resume(start, &row.info.name)?;
         let times = row.times.span;
         let first_hour = (after.hour() + 1).max(*hours.start()).max(times.min.hour());
         let last_hour = times.max.hour().min(*hours.end());
@@ -48,16 +51,19 @@ impl Candidate {
 /// How many of the first candidates it takes to have `rows` rows, if they have one for every hour.
 fn enough_for(candidates: &[Candidate], rows: usize) -> usize {
     let mut expected = 0;
-    let last = candidates.iter().position(|candidate| {
+    for (index, candidate) in candidates.iter().enumerate() {
         expected += candidate.hours;
-        expected >= rows
-    });
-    last.map_or(candidates.len(), |last| last + 1)
+        if expected >= rows {
+            return index + 1;
+        }
+    }
+    candidates.len()
 }
 
 impl Reader {
     pub(super) fn hourly_table(&self, state: &State, wants: impl Fn(&HourKey) -> bool) -> Queried<HourlyTable> {
         let stored = state.file.snapshot().map_err(|error| self.shared_state.report(error))?;
+        // A checkpoint that has reached the file meanwhile must not be counted twice.
         let flushing = state.flushing.iter().filter(|checkpoint| checkpoint.offset > stored.offset);
         let flushing = flushing.map(|checkpoint| &checkpoint.rollups.hours);
         let packed = flushing.chain(state.tables.fresh_hours.packed()).cloned().collect();
@@ -78,6 +84,7 @@ impl Reader {
             if table.cutoff.keeps(key.0) { visit(key, part) } else { ControlFlow::Continue(()) }
         };
         table.stored.hours(hours.clone(), sensors, &mut visit_kept).map_err(|error| self.shared_state.report(error))?;
+
         let wanted: HashSet<SensorId> = sensors.iter().copied().collect();
         let unstored = table.packed.iter().flat_map(PackedHours::iter).chain(table.fresh.iter().copied());
         for (key, part) in unstored.filter(|((hour, sensor), _)| hours.contains(hour) && wanted.contains(sensor)) {
@@ -96,6 +103,7 @@ impl Reader {
         let candidates: Vec<Candidate> = selected.filter_map(|row| Candidate::of(row, &start, &hours)).collect();
         let wanted: HashSet<SensorId> = candidates.iter().map(|candidate| candidate.id).collect();
         let table = self.hourly_table(&state, |(hour, sensor)| hours.contains(hour) && wanted.contains(sensor))?;
+
         let mut answer = Answer::new(&state, Vec::new());
         answer.complete_from = table.cutoff.hours_complete_from().filter(|from| span.min < *from);
         let covered = Span { min: span.min, max: Time::from_hour(hours.end().saturating_add(1)) };
@@ -106,13 +114,14 @@ impl Reader {
 
         // Some parts are not ordered by sensor, so they are gone through once for a group that should fill the page.
         let mut waiting = &candidates[..];
-        let mut appetite = page.limit + 1;
+        let mut rows_sought = page.limit + 1;
         while !waiting.is_empty() && answer.rows.len() <= page.limit {
-            let (group, later) = waiting.split_at(enough_for(waiting, appetite));
+            let (group, later) = waiting.split_at(enough_for(waiting, rows_sought));
             let room = page.limit + 1 - answer.rows.len();
             answer.rows.extend(self.first_rows(&table, group, *hours.end(), room)?);
             waiting = later;
-            appetite = appetite.saturating_mul(2);
+            // These sensors had hours without rows, so the next may too.
+            rows_sought = rows_sought.saturating_mul(2);
         }
         answer.cut(page.limit, |row| (&row.sensor, row.hour, 0));
         Ok(answer)

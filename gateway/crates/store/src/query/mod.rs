@@ -1,14 +1,19 @@
 //! The read side: every answer about the stream and its tables, each at one durable offset.
 //!
+//! A query takes the shared state's lock only to copy what it needs from memory, and reads files after letting go. So
+//! eviction may remove a file under it, and it then runs again. An answer says what retention and damage took from it.
+//!
 //! Calls block on the disk unless they say otherwise, so async callers run them on the blocking pool. Parsing a
 //! request and choosing a status is left to the edges.
 
 mod alerts;
 mod backtest;
 mod changes;
+mod event_source;
 mod events;
 mod hourly;
 mod paging;
+mod past_tables;
 mod read_snapshot;
 mod readings;
 mod rows;
@@ -28,7 +33,7 @@ pub use changes::{Change, Changes};
 pub use events::{Cursor, EventQuery, Events, Step};
 use millrace_memory::Memory;
 use millrace_model::{Definition, DefinitionKind, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time};
-pub use paging::Page;
+pub use paging::{Page, PageToken};
 use parking_lot::MappedRwLockReadGuard;
 pub(crate) use read_snapshot::ReadSnapshot;
 pub use rows::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
@@ -57,6 +62,17 @@ impl From<io::Error> for QueryError {
 
 pub type Queried<T> = Result<T, QueryError>;
 
+/// How often a query is run again because eviction overtook it.
+const RETRIES_MAX: usize = 8;
+
+/// Fails unless every event above `after` is still in the stream.
+fn check_retained(state: &State, after: Offset) -> Queried<()> {
+    if after < state.parts.after {
+        return Err(QueryError::Evicted { up_to: state.parts.after });
+    }
+    Ok(())
+}
+
 /// Clones share the store.
 #[derive(Clone, Debug)]
 pub struct Reader {
@@ -78,7 +94,7 @@ impl Reader {
 
     /// Runs a query again if eviction removed a file under it.
     fn retrying<T>(&self, mut query: impl FnMut() -> Queried<T>) -> Queried<T> {
-        for _ in 0..8 {
+        for _ in 0..RETRIES_MAX {
             let evicted = self.evicted_up_to()?;
             match query() {
                 Err(QueryError::Unavailable(_)) if self.evicted_up_to()? > evicted => {}
@@ -131,22 +147,24 @@ impl Reader {
     /// The catalog. From memory.
     pub fn sensors(&self, selector: &Selector, page: &Page) -> Queried<Answer<CatalogRow>> {
         let selection = self.select(selector)?;
-        let (state, start) = (self.state()?, page.start()?);
-        let first = start.as_ref().map_or("", |start| &start.sensor);
-        let live = selection.rows_from(&state.tables, first).filter(|row| row.is_live());
-        let rest = live.filter(|row| start.as_ref().is_none_or(|start| *row.info.name > *start.sensor));
-        let mut answer =
-            Answer::new(&state, rest.take(page.limit + 1).map(|row| CatalogRow(row.info.clone())).collect());
+        let state = self.state()?;
+        let start = page.start()?;
+        let last_given = start.as_ref().map(|start| start.sensor.as_str());
+        let onwards = selection.rows_from(&state.tables, last_given.unwrap_or(""));
+        let due = onwards.filter(|row| row.is_live() && Some(&*row.info.name) != last_given);
+        let rows = due.take(page.limit + 1).map(|row| CatalogRow(row.info.clone()));
+        let mut answer = Answer::new(&state, rows.collect());
         answer.cut(page.limit, |row| (&row.0.name, Time(0), 0));
         Ok(answer)
     }
 
-    /// From memory.
+    /// Each sensor's latest reading. From memory.
     pub fn latest(&self, selector: &Selector) -> Queried<Answer<ReadingRow>> {
         let selection = self.select(selector)?;
         let state = self.state()?;
         let rows = selection.rows_from(&state.tables, "").filter_map(ReadingRow::latest);
         let mut answer = Answer::new(&state, rows.collect::<Vec<_>>());
+        // Damage before the oldest of these cannot have taken a later reading.
         let oldest = answer.rows.iter().map(|row| row.reading.time).min();
         answer.add_gaps(state.gaps(), Span::between(oldest, None));
         Ok(answer)

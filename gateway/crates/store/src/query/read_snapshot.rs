@@ -1,4 +1,7 @@
 //! The stored readings of some sensors, fixed at one offset and read without holding up the writer.
+//!
+//! A snapshot is a copy of the list of parts, and an offset beyond which it ignores what they hold. It keeps no file
+//! from being evicted.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -42,7 +45,7 @@ impl Reader {
 
 /// The parts that may hold a fact in `span`, oldest first.
 pub(super) fn parts_within(parts: &Parts, span: Span) -> Vec<(Part<'_>, Extent)> {
-    let all = parts.iter().map(|part| (part, part.outline(|outline| outline.facts)));
+    let all = parts.iter().map(|part| (part, part.facts()));
     all.filter(|(_, extent)| extent.times.overlaps(span)).collect()
 }
 
@@ -52,14 +55,19 @@ impl ReadSnapshot {
     /// Each sensor's readings come in offset order. If eviction overtakes the scan, it fails as unavailable.
     pub fn scan(&mut self, span: Span, mut visit: impl FnMut(usize, &[Reading]) -> ControlFlow<()>) -> Queried<()> {
         // Columns lie in the order of the sensors' numbers.
-        let mut order: Vec<usize> =
-            (0..self.sensors.len()).filter(|&index| self.sensors[index].1.overlaps(span)).collect();
+        let mut order = Vec::from_iter(0..self.sensors.len());
+        order.retain(|&index| self.sensors[index].1.overlaps(span));
         order.sort_by_key(|&index| self.sensors[index].0.id);
         for (part, _) in parts_within(&self.parts, span) {
             for &index in &order {
                 let mut stopped = false;
-                let visit = |readings: &[Reading]| stopped = stopped || visit(index, readings).is_break();
-                self.scanner.scan(part, self.sensors[index].0.id, &mut Within { span, up_to: self.offset, visit })?;
+                let visit = |readings: &[Reading]| {
+                    if !stopped {
+                        stopped = visit(index, readings).is_break();
+                    }
+                };
+                let (sensor, _) = &self.sensors[index];
+                self.scanner.scan(part, sensor.id, &mut Within { span, up_to: self.offset, visit })?;
                 if stopped {
                     return Ok(());
                 }
@@ -71,8 +79,8 @@ impl ReadSnapshot {
     /// The time from which nothing of these sensors has been evicted, if something in `span` may have been.
     pub fn complete_from(&self, span: Span) -> Option<Time> {
         let evicted = self.sensors.iter().filter_map(|(sensor, _)| self.retention.sensors.get(sensor.id.index()));
-        let newest =
-            evicted.filter(|evicted| !evicted.times.span.is_empty()).map(|evicted| evicted.times.span.max).max()?;
+        let spans = evicted.map(|evicted| evicted.times.span).filter(|times| !times.is_empty());
+        let newest = spans.map(|times| times.max).max()?;
         (span.min <= newest).then(|| Time(newest.0.saturating_add(1)))
     }
 

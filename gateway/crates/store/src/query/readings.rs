@@ -1,13 +1,16 @@
-//! A page of history, sorted by sensor, time and offset, in memory that grows with the page and not with the history.
+//! A page of stored readings, sorted by sensor, time and offset.
+//!
+//! Late readings may lie in any part, so each sensor's first rows are picked from all of them. Memory grows with the
+//! page, not with the store. Waveform blocks are paged in the same way.
 
 use millrace_model::{Offset, Reading, Selector, Span, Time};
 
-use super::paging::Start;
+use super::paging::PageStart;
 use super::read_snapshot::{ReadSnapshot, parts_within};
 use super::{Answer, Page, Queried, Reader, ReadingRow};
 use crate::stream::{Entry, Extent, Scanned, Visitor};
 
-/// Gathers the first `count` facts after a place, in the order of time and offset.
+/// Gathers the first `count` facts after a time and offset, in that order.
 pub(super) struct First<T> {
     /// It narrows as the facts come in.
     span: Span,
@@ -19,6 +22,7 @@ pub(super) struct First<T> {
 
 impl<T: Entry> First<T> {
     pub fn new(span: Span, after: (Time, Offset), up_to: Offset, count: usize) -> First<T> {
+        debug_assert!(count > 0, "trimming looks at the last entry wanted");
         First { span: Span { min: span.min.max(after.0), ..span }, after, up_to, count, entries: Vec::new() }
     }
 
@@ -51,7 +55,9 @@ impl<T: Entry> Visitor<T> for First<T> {
     fn visit(&mut self, entries: &[T]) {
         let was_short = self.entries.len() < self.count;
         self.entries.extend_from_slice(entries);
-        if self.entries.len() >= if was_short { self.count } else { self.count * 2 } {
+        // The first trim narrows the span at once. Later ones wait, so that sorting stays a small share of the work.
+        let trim_at = if was_short { self.count } else { self.count * 2 };
+        if self.entries.len() >= trim_at {
             self.trim();
         }
     }
@@ -65,12 +71,21 @@ impl ReadSnapshot {
         page: &Page,
         mut more: impl FnMut(usize, &mut First<T>),
     ) -> Queried<Vec<(usize, T)>> {
-        let (start, mut found) = (page.start()?, Vec::new());
-        self.offset = start.as_ref().map_or(self.offset, |start| start.up_to.min(self.offset));
+        let start = page.start()?;
+        if let Some(start) = &start {
+            // Every page shows the store as the first did.
+            self.offset = self.offset.min(start.up_to);
+        }
+        // With the earliest parts first, the span narrows soon and the rest are passed over.
         let mut parts = parts_within(&self.parts, span);
         parts.sort_by_key(|(_, extent)| extent.times.min);
+
+        let mut found = Vec::new();
         for (index, (sensor, times)) in self.sensors.iter().enumerate() {
-            let Some(after) = Start::resume(&start, &sensor.name).filter(|_| times.overlaps(span)) else { continue };
+            if !times.overlaps(span) {
+                continue;
+            }
+            let Some(after) = PageStart::resume(&start, &sensor.name) else { continue };
             let mut first = First::new(span, after, self.offset, page.limit + 1 - found.len());
             more(index, &mut first);
             for (part, _) in &parts {
@@ -92,6 +107,7 @@ impl Reader {
         Ok(tables.names.len() + tables.open_alerts.len())
     }
 
+    /// The retained readings in `span`.
     pub fn readings(&self, selector: &Selector, span: Span, page: &Page) -> Queried<Answer<ReadingRow>> {
         self.retrying(|| {
             let mut snapshot = self.read_snapshot(selector)?;

@@ -1,9 +1,11 @@
 //! Answers and their rows, and the JSON that each is everywhere: over HTTP, in SSE, and on an uplink.
+//!
+//! The field names here are the public interface. No stored format depends on them.
 
 use std::sync::Arc;
 
 use millrace_model::{
-    Body, Changelog, Event, Gap, Offset, Reading, Samples, SensorInfo, Span, StreamId, Time, WaveBlock,
+    Body, Changelog, Event, Extremes, Gap, Offset, Reading, Samples, SensorInfo, Span, StreamId, Time, WaveBlock,
 };
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -13,9 +15,10 @@ use crate::tables::{Hourly, SensorRow, State};
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer<R> {
     pub stream_id: StreamId,
-    /// The place in the stream that the rows reflect.
+    /// The offset that the rows reflect.
     pub offset: Offset,
     pub rows: Vec<R>,
+    /// The page token that leads to the rest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
     /// Retention has taken rows before this time.
@@ -40,8 +43,11 @@ impl<R> Answer<R> {
 
     /// Adds those of `gaps` that may have held something in `span`.
     pub(super) fn add_gaps(&mut self, gaps: Vec<Gap>, span: Span) {
-        let touched = gaps.into_iter().filter(|gap| gap.first_offset <= self.offset && gap.times().overlaps(span));
-        touched.for_each(|gap| gap.add_to(&mut self.gaps));
+        for gap in gaps {
+            if gap.first_offset <= self.offset && gap.times().overlaps(span) {
+                gap.add_to(&mut self.gaps);
+            }
+        }
     }
 }
 
@@ -123,8 +129,16 @@ pub struct HourlyRow {
 
 impl HourlyRow {
     pub(super) fn new(sensor: Arc<str>, hour: i32, row: &Hourly) -> HourlyRow {
-        let Hourly { max, max_time, min, count, .. } = *row;
-        HourlyRow { sensor, hour: Time::from_hour(hour), max, max_time, min, mean: row.mean(), count }
+        let Extremes { min, max } = row.extremes;
+        HourlyRow {
+            sensor,
+            hour: Time::from_hour(hour),
+            max: max.value,
+            max_time: max.time,
+            min,
+            mean: row.mean(),
+            count: row.count,
+        }
     }
 }
 

@@ -33,6 +33,7 @@ fn name_ranges(selector: &Selector) -> Vec<NameRange<'_>> {
     for pattern in &selector.0 {
         ranges.push(NameRange { start: pattern.prefix(), is_prefix: !pattern.is_exact() });
     }
+    // A prefix sorts before all that it covers, so each covered range follows the one that makes it needless.
     ranges.sort_by(|a, b| a.start.cmp(b.start).then(b.is_prefix.cmp(&a.is_prefix)));
     ranges.dedup_by(|later, earlier| earlier.contains(later.start));
     ranges

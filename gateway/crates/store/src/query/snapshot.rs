@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use millrace_model::{Body, Kind, Kinds, Offset, Reading, Selector, SensorId, Span, Time};
 
 use super::read_snapshot::{ReadSnapshot, parts_within};
-use super::{Answer, Queried, QueryError, Reader, ReadingRow};
+use super::{Answer, Queried, Reader, ReadingRow, check_retained};
 use crate::stream::{Extent, Outline, Part, Parts, Scanner, Visitor};
 use crate::tables::{Retention, SensorRow};
 
@@ -21,6 +21,7 @@ struct Search {
     /// The last tombstone that applies.
     hidden_up_to: Offset,
     best: Option<Reading>,
+    /// Whether memory alone has answered, so that no part need be read.
     settled: bool,
     /// Retention took readings up to this time, which might have been the answer.
     doubt: Option<Time>,
@@ -31,12 +32,12 @@ impl Search {
         let applies = row.tombstones.iter().rfind(|tombstone| tombstone.offset <= up_to && tombstone.arrived <= at);
         let hidden_up_to = applies.map_or(0, |tombstone| tombstone.hides_up_to);
         let mut search = Search { id: row.info.id, at, up_to, hidden_up_to, best: None, settled: true, doubt: None };
-        if let Some(newest) = row
-            .last_seen
-            .filter(|reading| reading.time == row.times.newest_up_to(at) && search.keeps(reading.offset, reading.time))
-        {
-            search.best = Some(newest);
+        let is_newest = |reading: &Reading| reading.time == row.times.newest_up_to(at);
+        let newest = row.last_seen.filter(|reading| is_newest(reading) && search.keeps(reading.offset, reading.time));
+        if newest.is_some() {
+            search.best = newest;
         } else if applies.is_none() && row.tombstones.len() == SensorRow::TOMBSTONES_MAX {
+            // The tombstone that applies may be among those that the row has forgotten.
             search.doubt = Some(Time::MAX);
         } else if row.times.span.min <= at {
             search.settled = false;
@@ -45,11 +46,12 @@ impl Search {
         search
     }
 
+    /// Takes the last evicted reading as the one to beat, or notes that an evicted one may have been the answer.
     fn start_from_base(&mut self, row: &SensorRow, retention: &Retention) {
-        let Some(evicted) = retention.sensors.get(self.id.index()).filter(|evicted| evicted.times.span.min <= self.at)
-        else {
+        let Some(evicted) = retention.sensors.get(self.id.index()) else { return };
+        if evicted.times.span.min > self.at {
             return;
-        };
+        }
         let Some(last) = evicted.last_seen.filter(|last| last.offset > self.hidden_up_to) else { return };
         // A tombstone that does not apply here made the base forget the readings before it.
         let forgot =
@@ -87,9 +89,8 @@ impl Visitor<Reading> for Search {
     }
 
     fn visit(&mut self, readings: &[Reading]) {
-        if let Some(top) =
-            readings.iter().max_by_key(|reading| reading.time).filter(|top| self.beats(top.time, top.offset))
-        {
+        let Some(top) = readings.iter().max_by_key(|reading| reading.time) else { return };
+        if self.beats(top.time, top.offset) {
             self.best = Some(*top);
         }
     }
@@ -129,6 +130,7 @@ impl Visitor<Reading> for Rivals {
 }
 
 impl Reader {
+    /// Each sensor's latest reading as of a time and an offset. Either may be left open.
     pub fn snapshot(
         &self,
         selector: &Selector,
@@ -138,21 +140,23 @@ impl Reader {
         self.retrying(|| {
             let selection = self.select(selector)?;
             let state = self.state()?;
-            let (at, up_to) = (at.unwrap_or(Time::MAX), offset.unwrap_or(Offset::MAX).min(state.tables.offset));
-            if up_to < state.parts.after {
-                return Err(QueryError::Evicted { up_to: state.parts.after });
-            }
+            let at = at.unwrap_or(Time::MAX);
+            let up_to = offset.unwrap_or(Offset::MAX).min(state.tables.offset);
+            check_retained(&state, up_to)?;
             let rows = selection.rows(&state.tables);
             let mut searches: Vec<_> = rows.iter().map(|row| Search::new(row, &state.retention, at, up_to)).collect();
-            let (mut snapshot, max_future, known_gaps) =
-                (self.read_snapshot_of(&state, rows), state.tables.max_future, state.gaps());
+            let mut snapshot = self.read_snapshot_of(&state, rows);
+            let max_future = state.tables.max_future;
+            let known_gaps = state.gaps();
             drop(state);
 
             snapshot.offset = up_to;
             snapshot.search(&mut searches, at)?;
             snapshot.refold_after_clock_jumps(&mut searches, max_future)?;
 
-            let (mut answer, mut unknown) = (Answer::at(snapshot.stream_id, up_to, Vec::new()), Vec::new());
+            debug_assert_eq!(searches.len(), snapshot.sensors.len(), "each sensor has its search, in the same order");
+            let mut answer = Answer::at(snapshot.stream_id, up_to, Vec::new());
+            let mut unknown = Vec::new();
             let mut oldest = at;
             for (search, (sensor, _)) in searches.iter().zip(&snapshot.sensors) {
                 oldest = oldest.min(search.best.map_or(Time::MIN, |best| best.time));
@@ -173,6 +177,7 @@ impl Reader {
 }
 
 impl ReadSnapshot {
+    /// Goes through the parts, the most promising first, until no sensor's reading can be beaten.
     fn search(&mut self, searches: &mut [Search], at: Time) -> Queried<()> {
         let mut open: Vec<&mut Search> = searches.iter_mut().filter(|search| !search.settled).collect();
         open.sort_by_key(|search| search.id);
@@ -181,11 +186,14 @@ impl ReadSnapshot {
         parts.sort_by_key(|(_, extent)| std::cmp::Reverse((extent.times.max.min(at), extent.last)));
         for (part, extent) in parts {
             open.retain(|search| search.beats(extent.times.max.min(at), extent.last));
-            open.iter_mut().try_for_each(|search| self.scanner.scan(part, search.id, *search))?;
+            for search in &mut open {
+                self.scanner.scan(part, search.id, *search)?;
+            }
         }
         Ok(())
     }
 
+    /// Runs the fold itself for the sensors whose newest reading may not be their latest.
     fn refold_after_clock_jumps(&mut self, searches: &mut [Search], max_future: Duration) -> Queried<()> {
         let jumps = jumps(&self.parts, &self.retention, self.offset);
         let mut unsure: HashMap<SensorId, &mut Search> = HashMap::default();
@@ -196,17 +204,17 @@ impl ReadSnapshot {
         }
         let Some(first) = unsure.values().filter_map(|search| Some(search.best?.offset)).min() else { return Ok(()) };
         let wanted: foldhash::HashSet<SensorId> = unsure.keys().copied().collect();
+        let selects = |id| wanted.contains(&id);
+        let kinds = Kinds::of(&[Kind::Reading]);
+
         let mut after = first.max(self.parts.after);
         while after < self.offset {
-            let (kinds, selects) = (Kinds::of(&[Kind::Reading]), |id| wanted.contains(&id));
             after = self.scanner.replay(&self.parts, (after, self.offset), kinds, &selects, |event| {
-                if let Body::Reading(id, reading) = event.body
-                    && let Some(search) =
-                        unsure.get_mut(&id).filter(|search| search.keeps(reading.offset, reading.time))
-                    && search.best.is_some_and(|best| {
-                        reading.offset > best.offset && reading.supersedes(&best, event.arrived, max_future)
-                    })
-                {
+                let Body::Reading(id, reading) = event.body else { return };
+                let Some(search) = unsure.get_mut(&id) else { return };
+                let Some(best) = search.best else { return };
+                let is_later = reading.offset > best.offset && search.keeps(reading.offset, reading.time);
+                if is_later && reading.supersedes(&best, event.arrived, max_future) {
                     search.best = Some(reading);
                 }
             })?;
@@ -235,6 +243,7 @@ fn jumps<'a>(parts: &'a Parts, retention: &Retention, up_to: Offset) -> Vec<Jump
 fn has_rival(scanner: &mut Scanner, search: &Search, jumps: &[Jump<'_>], max_future: Duration) -> Queried<bool> {
     let Some(best) = search.best.filter(|_| !search.settled) else { return Ok(false) };
     for jump in jumps.iter().filter(|jump| best.offset < jump.last && best.time > jump.dated_from) {
+        // A reading too far ahead of the clock gives way to whatever arrives next.
         let loses_to_any = best.time > jump.first_arrival.plus(max_future);
         let times = Span { min: if loses_to_any { Time::MIN } else { jump.dated_from }, max: best.time };
         let mut rivals = Rivals { after: best.offset, up_to: search.up_to, times, found: false };

@@ -1,20 +1,19 @@
-//! The stream a stretch at a time, and the fold at any place in it, for queries that keep state of their own.
+//! The stream a stretch at a time, for queries that keep state of their own.
 //!
-//! No lock is held while a visitor runs, so a slow one never holds up the writer.
+//! A stretch comes either as events in offset order or, more cheaply, as each sensor's runs of readings. No lock is
+//! held while a visitor runs, so a slow one never holds up the writer.
 
-use std::collections::BTreeMap;
+use std::io;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
-use millrace_model::{Event, Gap, Kind, Kinds, Offset, Reading, Selector, SensorId, SensorInfo, Span, Time};
+use millrace_model::{Event, Gap, Kinds, Offset, Reading, Selector, SensorId, SensorInfo, Span, Time};
 
-use super::{Answer, HourlyRow, Queried, QueryError, Reader};
-use crate::stream::{Extent, Part, Scanner, Visitor};
-use crate::tables::{Base, Hourly, SensorRow, Tables};
+use super::event_source::Pruning;
+use super::{Queried, QueryError, Reader, check_retained};
+use crate::stream::{Extent, Scanner, Visitor};
 
 /// A run ends with the column that makes it this long.
 const RUN_READINGS: usize = 4096;
-const CHANGELOGS: [Kind; 4] = [Kind::Sensor, Kind::Tombstone, Kind::Alert, Kind::Definition];
 
 /// How far one read went.
 #[derive(Debug)]
@@ -59,24 +58,23 @@ impl Reader {
     ) -> Queried<Stretch> {
         let selection = self.select(selector)?;
         let state = self.state()?;
-        if after < state.parts.after {
-            return Err(QueryError::Evicted { up_to: state.parts.after });
-        }
+        check_retained(&state, after)?;
         let all = match selector.0.is_empty() {
             true => Vec::from_iter(state.tables.sensors.iter()),
             false => selection.rows(&state.tables),
         };
         let wanted = all.into_iter().filter(|row| row.changed > after && row.times.span.overlaps(span));
-        let (mut sensors, parts) = (Vec::from_iter(wanted.map(|row| row.info.clone())), state.parts.clone());
+        let mut sensors = Vec::from_iter(wanted.map(|row| row.info.clone()));
+        let parts = state.parts.clone();
         drop(state);
 
         // Columns lie in the order of the sensors' numbers.
         sensors.sort_by_key(|sensor| sensor.id);
-        let (mut scanner, mut reached, mut visited) = (Scanner::new(&self.shared_state.volume), up_to, false);
-        let mut outlines = parts.iter().map(|part| (part, part.outline(|outline| (outline.last, outline.facts))));
-        if let Some((part, (last, _))) = outlines.find(|(_, (last, facts))| *last > after && facts.times.overlaps(span))
-        {
-            reached = up_to.min(last);
+        let mut scanner = Scanner::new(&self.shared_state.volume);
+        let mut reached = up_to;
+        let mut visited = false;
+        if let Some(part) = parts.iter().find(|part| part.last() > after && part.facts().times.overlaps(span)) {
+            reached = up_to.min(part.last());
             let mut run = Run { span, after, up_to: reached, readings: Vec::new() };
             'sensors: for sensor in &sensors {
                 run.after = after;
@@ -86,21 +84,29 @@ impl Reader {
                         return Err(if visited { error.into() } else { self.overtaken(after, error) });
                     }
                     let Some(newest) = run.readings.last() else { break };
-                    (run.after, visited) = (newest.offset, true);
+                    debug_assert!(
+                        run.readings.is_sorted_by_key(|reading| reading.offset),
+                        "the next run resumes by offset"
+                    );
+                    run.after = newest.offset;
+                    visited = true;
                     if visit(sensor, &run.readings).is_break() {
                         break 'sensors;
-                    } else if run.readings.len() < RUN_READINGS {
+                    }
+                    if run.readings.len() < RUN_READINGS {
                         break;
                     }
                 }
             }
         }
+
         let mut gaps = [parts.gaps(), scanner.gaps].concat();
         gaps.retain(|gap| gap.last_offset > after && gap.first_offset <= reached && gap.times().overlaps(span));
         Ok(Stretch { reached, gaps })
     }
 
-    fn overtaken(&self, after: Offset, error: std::io::Error) -> QueryError {
+    /// Tells a file that eviction removed under a read from one that cannot be read.
+    fn overtaken(&self, after: Offset, error: io::Error) -> QueryError {
         match self.evicted_up_to() {
             Ok(up_to) if up_to > after => QueryError::Evicted { up_to },
             _ => error.into(),
@@ -118,113 +124,15 @@ impl Reader {
         mut visit: impl FnMut(Event),
     ) -> Queried<Stretch> {
         let state = self.state()?;
-        if after < state.parts.after {
-            return Err(QueryError::Evicted { up_to: state.parts.after });
-        }
-        let (frames, parts) = (state.ring.frames(after, up_to, kinds), state.parts.clone());
+        let mut source = self.event_source(&state, after, up_to, kinds)?;
         drop(state);
-        let Some(frames) = frames else {
-            let mut scanner = Scanner::new(&self.shared_state.volume);
-            let timely = |part: Part<'_>| part.outline(|outline| outline.facts.times.overlaps(span));
-            let changelogs = Vec::from_iter(CHANGELOGS.into_iter().filter(|kind| kinds.contains(*kind)));
-            let kinds = if parts.holding_next(after).is_some_and(timely) { kinds } else { Kinds::of(&changelogs) };
-            let reached = scanner.replay(&parts, (after, up_to), kinds, selects, visit);
-            return Ok(Stretch { reached: reached.map_err(|error| self.overtaken(after, error))?, gaps: scanner.gaps });
-        };
-        for frame in frames {
-            let offer = |event: Event| {
-                if event.offset > after && kinds.contains(event.body.kind()) {
-                    visit(event);
-                }
-            };
-            frame.decode(up_to, offer).expect("the ring decodes its own bytes");
-        }
-        Ok(Stretch { reached: up_to, gaps: Vec::new() })
-    }
 
-    /// The sensors from number `first` on, deleted ones too. From memory.
-    pub fn sensors_from(&self, first: usize) -> Queried<Vec<Arc<SensorInfo>>> {
-        Ok(self.state()?.tables.sensors.entries_from(first).map(|(_, row)| row.info.clone()).collect())
-    }
-
-    /// `latest`, the catalog and the open alerts as they are now, to fold on from. From memory.
-    pub fn fold_now(&self) -> Queried<Tables> {
-        let state = self.state()?;
-        let mut copy = Tables::new(state.tables.max_future);
-        copy.offset = state.tables.offset;
-        copy.open_alerts = state.tables.open_alerts.clone();
-        let rows = Vec::from_iter(state.tables.sensors.iter().cloned());
-        drop(state);
-        for row in rows {
-            let number = row.info.id.index();
-            copy.describe(row.info.clone(), row.info_offset);
-            copy.sensors[number] = row;
-        }
-        Ok(copy)
-    }
-
-    /// The base, with the changelogs that `applies` picks folded in up to an offset, or the base's own if that is later.
-    fn fold_changelogs(&self, up_to: Offset, mut applies: impl FnMut(&Event) -> bool) -> Queried<Tables> {
-        let (evicted, max_future) = self.state().map(|state| (state.parts.after, state.tables.max_future))?;
-        let mut tables = Tables::new(max_future);
-        if evicted > 0 {
-            let base = Base::load(&self.shared_state.volume, max_future)?;
-            tables = base.map_err(|_| QueryError::Unavailable("its compacted base is damaged".to_owned()))?.tables;
-        }
-        let (mut reached, kinds) = (tables.offset.max(evicted), Kinds::of(&CHANGELOGS));
-        while reached < up_to {
-            let fold = |event| {
-                if applies(&event) {
-                    tables.apply(&event);
-                }
-            };
-            reached = self.replay((reached, up_to), kinds, (&|_| false, Span::ALL), fold)?.reached.max(reached + 1);
-            tables.fresh_alerts.clear();
-        }
-        tables.offset = reached;
-        Ok(tables)
-    }
-
-    /// As [`Reader::fold_now`], at an earlier offset, or where the retained stream starts if that is later.
-    pub fn fold_at(&self, offset: Offset) -> Queried<Tables> {
-        let mut tables = self.fold_changelogs(offset, |_| true)?;
-        if offset > self.evicted_up_to()? {
-            for row in self.snapshot(&Selector::all(), None, Some(offset))?.rows {
-                tables
-                    .sensors
-                    .get_mut(row.sensor.id.index())
-                    .into_iter()
-                    .for_each(|to| to.last_seen = Some(row.reading));
-            }
-        }
-        Ok(tables)
-    }
-
-    /// The catalog as it was at a time of arrival.
-    pub fn sensors_at(&self, at: Time) -> Queried<Answer<SensorRow>> {
-        let mut answer = Answer::new(&*self.state()?, Vec::new());
-        let base_reaches = self.fold_changelogs(0, |_| true)?.last_arrival;
-        let tables = self.fold_changelogs(answer.offset, |event| event.arrived <= at)?;
-        answer.rows = tables.sensors.iter().filter(|row| row.is_live()).cloned().collect();
-        answer.complete_from = (at < base_reaches).then_some(base_reaches);
-        Ok(answer)
-    }
-
-    /// The hour that holds `at`, over the readings up to then.
-    pub fn hour_until(&self, selector: &Selector, at: Time) -> Queried<Answer<HourlyRow>> {
-        self.retrying(|| {
-            let (mut snapshot, mut hours) = (self.read_snapshot(selector)?, BTreeMap::<usize, Hourly>::new());
-            let span = Span { min: Time::from_hour(at.hour()), max: at };
-            snapshot.scan(span, |sensor, readings| {
-                for part in readings.iter().filter_map(|reading| Some(Hourly::of(reading.time, reading.value()?))) {
-                    hours.entry(sensor).and_modify(|hour| hour.merge(&part)).or_insert(part);
-                }
-                ControlFlow::Continue(())
-            })?;
-            let row = |(sensor, hour): (usize, Hourly)| {
-                HourlyRow::new(snapshot.sensors[sensor].0.name.clone(), at.hour(), &hour)
-            };
-            Ok(snapshot.answer(hours.into_iter().map(row).collect(), span))
-        })
+        let pruning = Pruning { selects, span: Some(span), stride: u64::MAX };
+        let outcome = source.read(&pruning, |event| {
+            visit(event);
+            ControlFlow::Continue(())
+        });
+        outcome.map_err(|error| self.overtaken(after, error))?;
+        Ok(Stretch { reached: source.reached(), gaps: source.into_gaps() })
     }
 }

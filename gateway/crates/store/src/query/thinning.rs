@@ -1,10 +1,12 @@
-//! History thinned for a chart. Each bucket of time keeps its lowest and highest reading, so no spike is lost, and one
-//! bad reading if it has any, so no outage is.
+//! Readings thinned for a chart.
+//!
+//! Each bucket of time keeps its lowest and highest reading, so no spike is lost, and one bad reading if it has any, so
+//! no outage is. Every row is a stored reading: nothing is averaged.
 
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
-use millrace_model::{Reading, Selector, Span};
+use millrace_model::{Extremes, Reading, Selector, Span};
 
 use super::{Answer, Queried, QueryError, ReadSnapshot, Reader, ReadingRow};
 
@@ -17,53 +19,60 @@ const THINNER_BYTES_PER_ROW: usize = 80;
 
 #[derive(Default)]
 struct Bucket {
-    low: Option<Reading>,
-    high: Option<Reading>,
+    /// Of the readings that have a value.
+    extremes: Option<Extremes<Reading>>,
     bad: Option<Box<Reading>>,
 }
 
+impl Bucket {
+    fn add(&mut self, reading: &Reading) {
+        if reading.quality.is_bad() {
+            self.bad.get_or_insert_with(|| Box::new(*reading));
+            return;
+        }
+        let one = Extremes::of(*reading);
+        self.extremes.get_or_insert(one).merge(&one);
+    }
+}
+
+/// Thins one sensor's readings.
 struct Thinner {
     span: Span,
+    /// About how many rows to give.
     points: usize,
     /// Every reading, for as long as there are too few to need thinning.
     few: Vec<Reading>,
     buckets: Vec<Bucket>,
-    /// Each bucket's place in `buckets`, by its number in time.
-    places: HashMap<u32, u32>,
+    /// Each bucket's index in `buckets`, by its number in time.
+    indexes: HashMap<u32, u32>,
 }
 
 impl Thinner {
-    fn add(&mut self, points: &[Reading]) {
+    fn add(&mut self, readings: &[Reading]) {
         if !self.buckets.is_empty() {
-            return self.thin(points);
+            return self.thin(readings);
         }
-        self.few.extend_from_slice(points);
+        self.few.extend_from_slice(readings);
         if self.few.len() > self.points {
             let few = std::mem::take(&mut self.few);
             self.thin(&few);
         }
     }
 
-    fn thin(&mut self, points: &[Reading]) {
-        let width = (self.span.max.0.abs_diff(self.span.min.0) / (self.points as u64 / 2).max(1)).saturating_add(1);
+    fn thin(&mut self, readings: &[Reading]) {
+        // A bucket gives two rows.
+        let bucket_count = (self.points as u64 / 2).max(1);
+        let width = (self.span.max.0.abs_diff(self.span.min.0) / bucket_count).saturating_add(1);
         let bucket_of = |reading: &Reading| (reading.time.0.abs_diff(self.span.min.0) / width) as u32;
-        for run in points.chunk_by(|a, b| bucket_of(a) == bucket_of(b)) {
-            let place = *self.places.entry(bucket_of(&run[0])).or_insert(self.buckets.len() as u32) as usize;
-            if place == self.buckets.len() {
+        for run in readings.chunk_by(|a, b| bucket_of(a) == bucket_of(b)) {
+            let unused = self.buckets.len() as u32;
+            let index = *self.indexes.entry(bucket_of(&run[0])).or_insert(unused);
+            if index == unused {
                 self.buckets.push(Bucket::default());
             }
-            let Bucket { low, high, bad } = &mut self.buckets[place];
+            let bucket = &mut self.buckets[index as usize];
             for reading in run {
-                if reading.quality.is_bad() {
-                    bad.get_or_insert_with(|| Box::new(*reading));
-                    continue;
-                }
-                if low.is_none_or(|low| reading.raw < low.raw) {
-                    *low = Some(*reading);
-                }
-                if high.is_none_or(|high| reading.raw >= high.raw) {
-                    *high = Some(*reading);
-                }
+                bucket.add(reading);
             }
         }
     }
@@ -73,10 +82,14 @@ impl Thinner {
     }
 
     fn finish(mut self) -> Vec<Reading> {
-        self.few.extend(
-            self.buckets.into_iter().flat_map(|bucket| [bucket.low, bucket.high, bucket.bad.map(|bad| *bad)]).flatten(),
-        );
+        for bucket in self.buckets {
+            if let Some(Extremes { min, max }) = bucket.extremes {
+                self.few.extend([min, max]);
+            }
+            self.few.extend(bucket.bad.map(|bad| *bad));
+        }
         self.few.sort_unstable_by_key(|reading| (reading.time, reading.offset));
+        // A bucket's only reading is both its lowest and its highest.
         self.few.dedup_by_key(|reading| reading.offset);
         self.few
     }
@@ -99,7 +112,8 @@ impl Reader {
             let mut snapshot = self.read_snapshot(selector)?;
             let sensors = std::mem::take(&mut snapshot.sensors);
             let mut rows = Vec::new();
-            for group in sensors.chunks((GROUP_ROWS / points.max(1)).clamp(1, GROUP_SENSORS_MAX)) {
+            let group_size = (GROUP_ROWS / points.max(1)).clamp(1, GROUP_SENSORS_MAX);
+            for group in sensors.chunks(group_size) {
                 snapshot.sensors = group.to_vec();
                 snapshot.thin(span, points, &mut rows)?;
             }
@@ -112,11 +126,11 @@ impl Reader {
 impl ReadSnapshot {
     /// Adds the thinned readings of its sensors to `rows`.
     fn thin(&mut self, span: Span, points: usize, rows: &mut Vec<ReadingRow>) -> Queried<()> {
-        let retained =
-            self.parts.iter().fold(Span::EMPTY, |all, part| all.union(part.outline(|outline| outline.facts.times)));
+        let retained = self.parts.iter().map(|part| part.facts().times).fold(Span::EMPTY, Span::union);
         let thinner = |(_, times): &(_, Span)| {
+            // Buckets are spent only on the times at which the sensor can have readings.
             let span = Span { min: span.min.max(times.min).max(retained.min), max: span.max.min(times.max) };
-            Thinner { span, points, few: Vec::new(), buckets: Vec::new(), places: HashMap::default() }
+            Thinner { span, points, few: Vec::new(), buckets: Vec::new(), indexes: HashMap::default() }
         };
         let mut thinners: Vec<Thinner> = self.sensors.iter().map(thinner).collect();
         let mut held = rows.len();

@@ -1,4 +1,6 @@
 //! Puts a past window together again from stored blocks, as the signal thread cut it.
+//!
+//! Windows are not stored. The time of a window's features says where it began, and the same joiner does the rest.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +23,8 @@ pub enum PastWindow {
 impl Reader {
     /// One sensor's reading as of a time.
     pub fn reading_at(&self, sensor: &str, at: Time) -> Queried<Option<Reading>> {
-        Ok(self.snapshot(&Selector::one(sensor), Some(at), None)?.rows.first().map(|row| row.reading))
+        let answer = self.snapshot(&Selector::one(sensor), Some(at), None)?;
+        Ok(answer.rows.first().map(|row| row.reading))
     }
 
     /// The window that holds `at`, or the last before it. `length` is that of a full one.
@@ -31,18 +34,26 @@ impl Reader {
         let features = self.reading_at(&format!("{sensor}/rms"), at)?.map(|reading| reading.time);
         let start = features.filter(|start| last_block.since(*start) < 2 * length).unwrap_or(last_block);
         let first_block = self.block_start(sensor, start)?.unwrap_or(last_block);
-        let (selector, span) = (Selector::one(sensor), Span { min: first_block, max: start.plus(2 * length) });
-        let (mut joiner, mut page, mut info) = (Joiner::default(), Page::default(), None);
+
+        let selector = Selector::one(sensor);
+        let span = Span { min: first_block, max: start.plus(2 * length) };
+        let mut joiner = Joiner::default();
+        let mut page = Page::default();
+        let mut info = None;
         loop {
             let answer = self.waveform(&selector, span, &page)?;
             for row in answer.rows {
-                let (block, mut complete) = (row.block, None);
+                let block = row.block;
                 let Some(samples) = row.samples else {
                     let found = info.zip(joiner.end()).map(|(info, window)| PastWindow::Found(info, window));
                     return Ok(found.unwrap_or(PastWindow::Gone(start)));
                 };
-                let (samples, rate_hz) = (samples.scaled(block.scale), block.sample_rate_hz);
-                let skipped = ((start.since(block.time).as_secs_f64() * rate_hz).round() as usize).min(samples.len());
+                let samples = samples.scaled(block.scale);
+                let rate_hz = block.sample_rate_hz;
+                // The first block may begin before the window does.
+                let early = (start.since(block.time).as_secs_f64() * rate_hz).round() as usize;
+                let skipped = early.min(samples.len());
+                let mut complete = None;
                 joiner.push(block.time.max(start), rate_hz, &samples[skipped..], length, |window| {
                     complete.get_or_insert(window);
                 });
@@ -65,6 +76,7 @@ impl Reader {
             return Ok(Some(reading.time));
         }
         let span = Span { min: at.minus(PINNED_REACH), max: at };
-        Ok(self.waveform(&Selector::one(sensor), span, &Page::default())?.rows.last().map(|row| row.block.time))
+        let blocks = self.waveform(&Selector::one(sensor), span, &Page::default())?;
+        Ok(blocks.rows.last().map(|row| row.block.time))
     }
 }

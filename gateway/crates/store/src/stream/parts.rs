@@ -1,4 +1,6 @@
 //! The retained stream as a list of parts: sealed segments, then the heads not yet sealed.
+//!
+//! Parts follow each other without overlap, and a lost file is a part that is all gap. Reading one is the scanner's job.
 
 use std::sync::Arc;
 
@@ -6,7 +8,7 @@ use millrace_model::{Gap, Offset};
 use parking_lot::RwLock;
 
 use super::head::Head;
-use super::outline::Outline;
+use super::outline::{Extent, Outline};
 use super::segment::Segment;
 
 #[derive(Clone, Copy, Debug)]
@@ -17,11 +19,22 @@ pub enum Part<'a> {
 }
 
 impl Part<'_> {
+    /// `look` runs under a head's lock, so it should only copy.
     pub fn outline<T>(&self, look: impl FnOnce(&Outline) -> T) -> T {
         match self {
             Part::Sealed(segment) => look(&segment.outline),
             Part::Head(head) => look(&head.read().outline),
         }
+    }
+
+    /// The offset of its last event.
+    pub fn last(&self) -> Offset {
+        self.outline(|outline| outline.last)
+    }
+
+    /// The bounds of its readings and waveform blocks.
+    pub fn facts(&self) -> Extent {
+        self.outline(|outline| outline.facts)
     }
 }
 
@@ -49,7 +62,7 @@ impl Parts {
     /// The part that holds the event after `after`.
     pub fn holding_next(&self, after: Offset) -> Option<Part<'_>> {
         let sealed = self.segments.partition_point(|segment| segment.outline.last <= after);
-        self.iter().skip(sealed).find(|part| part.outline(|outline| outline.last > after))
+        self.iter().skip(sealed).find(|part| part.last() > after)
     }
 
     /// The damage known without reading anything.
@@ -59,8 +72,10 @@ impl Parts {
 
     /// Replaces the oldest head with its sealed form.
     pub fn seal_oldest(&mut self, segment: Segment) {
+        debug_assert!(!self.heads.is_empty(), "a segment is sealed from a head");
         self.heads.remove(0);
-        let place = self.segments.partition_point(|sealed| sealed.outline.after < segment.outline.after);
-        Arc::make_mut(&mut self.segments).insert(place, Arc::new(segment));
+        // Recovery may have listed later segments already.
+        let index = self.segments.partition_point(|sealed| sealed.outline.after < segment.outline.after);
+        Arc::make_mut(&mut self.segments).insert(index, Arc::new(segment));
     }
 }

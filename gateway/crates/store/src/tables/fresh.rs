@@ -88,7 +88,7 @@ mod tests {
         assert!(fresh.unpacked().count() < UNPACKED_ROWS_MAX + 100);
         let rows = fresh.take();
         assert!(rows.memory_bytes() < 16 * rows.len());
-        assert!(rows.iter().map(|(key, row)| (key, (row.count, row.max))).eq(wanted));
+        assert!(rows.iter().map(|(key, row)| (key, (row.count, row.extremes.max.value))).eq(wanted));
         assert!(fresh.take().is_empty());
     }
 }

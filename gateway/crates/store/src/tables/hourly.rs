@@ -1,66 +1,65 @@
 //! One sensor's hour, summed up so that two summaries merge in any grouping.
+//!
+//! The arithmetic is the model's, which SQL uses too. This adds the stored form. Readings without a value are not counted.
 
 use millrace_model::codec::{Decoded, Input, Put};
-use millrace_model::{SensorId, Time};
+use millrace_model::{CompensatedSum, Extremes, Maximum, SensorId, Sum, Time};
 
-/// The hour comes first, since history is cut by the hour.
+/// The hour comes first, since retention cuts by the hour.
 pub type HourKey = (i32, SensorId);
-
-/// Sums are kept scaled down by 2^-64, so that no number of finite values overflows one.
-const SUM_SCALE: f64 = 1.0 / (1u128 << 64) as f64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Hourly {
-    pub max: f64,
-    /// The earliest time at which the maximum was reached.
-    pub max_time: Time,
-    pub min: f64,
+    pub extremes: Extremes<f64, Maximum>,
+    /// At least 1.
     pub count: u64,
-    sum: f64,
-    /// What rounding took from `sum`. With it, a mean does not depend on where the checkpoints fell.
-    sum_error: f64,
+    /// Always scaled, as it is stored, so that a mean does not depend on where the checkpoints fell.
+    scaled_sum: CompensatedSum,
 }
 
 impl Hourly {
+    #[inline]
     pub fn of(time: Time, value: f64) -> Hourly {
-        Hourly { max: value, max_time: time, min: value, count: 1, sum: value * SUM_SCALE, sum_error: 0.0 }
+        let extremes = Extremes { min: value, max: Maximum { value, time } };
+        Hourly { extremes, count: 1, scaled_sum: Sum::of(value).scaled() }
     }
 
     #[inline]
     pub fn merge(&mut self, other: &Hourly) {
-        if other.max > self.max || (other.max == self.max && other.max_time < self.max_time) {
-            (self.max, self.max_time) = (other.max, other.max_time);
-        }
-        self.min = self.min.min(other.min);
+        self.extremes.merge(&other.extremes);
         self.count += other.count;
-        let sum = self.sum + other.sum;
-        let added = sum - self.sum;
-        self.sum_error += (self.sum - (sum - added)) + (other.sum - added) + other.sum_error;
-        self.sum = sum;
+        self.scaled_sum.merge(other.scaled_sum);
     }
 
     pub fn mean(&self) -> f64 {
-        ((self.sum + self.sum_error) / self.count as f64 / SUM_SCALE).max(self.min).min(self.max)
+        let mean = Sum::from_scaled(self.scaled_sum).mean(self.count);
+        // Rounding must not put it outside the readings.
+        mean.max(self.extremes.min).min(self.extremes.max.value)
     }
 
     pub(super) fn put(&self, hour: i32, out: &mut Vec<u8>) {
+        let Extremes { min, max } = self.extremes;
         out.varint(self.count);
-        out.value(self.max);
-        out.time(self.max_time, Time::from_hour(hour));
+        out.value(max.value);
+        out.time(max.time, Time::from_hour(hour));
+        // A single reading is its own minimum and sum.
         if self.count > 1 {
-            out.value(self.min);
-            out.raw(&self.sum.to_le_bytes());
+            out.value(min);
+            out.raw(&self.scaled_sum.rounded.to_le_bytes());
             // It has few significant bits, so with its mantissa's bytes reversed it is a short number.
-            out.varint(self.sum_error.to_bits().swap_bytes());
+            out.varint(self.scaled_sum.error.to_bits().swap_bytes());
         }
     }
 
     pub(super) fn get(hour: i32, input: &mut Input<'_>) -> Decoded<Hourly> {
-        let (count, max) = (input.varint()?, input.value()?);
-        let mut row = Hourly { count, ..Hourly::of(input.time(Time::from_hour(hour))?, max) };
+        let count = input.varint()?;
+        let max = input.value()?;
+        let max_time = input.time(Time::from_hour(hour))?;
+        let mut row = Hourly { count, ..Hourly::of(max_time, max) };
         if count > 1 {
-            (row.min, row.sum) = (input.value()?, f64::from_le_bytes(input.array()?));
-            row.sum_error = f64::from_bits(input.varint()?.swap_bytes());
+            row.extremes.min = input.value()?;
+            row.scaled_sum.rounded = f64::from_le_bytes(input.array()?);
+            row.scaled_sum.error = f64::from_bits(input.varint()?.swap_bytes());
         }
         Ok(row)
     }
