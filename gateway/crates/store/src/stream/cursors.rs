@@ -1,10 +1,12 @@
 //! How far each uplink and notifier has got. This is no fold of the stream, so it has a file of its own.
+//!
+//! The file is small, and is replaced whole at each change. What a cursor means is left to the consumer that names it.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use millrace_model::codec::{Input, Put, append_checksum, checked};
+use millrace_model::codec::{Decoded, Put, append_checksum, checked};
 use millrace_model::{Offset, StreamId};
 use parking_lot::Mutex;
 
@@ -29,12 +31,10 @@ impl Cursors {
     /// A file that cannot be read is an error.
     pub fn open(volume: &Volume, stream_id: StreamId) -> io::Result<Cursors> {
         let bytes = volume.read(FILE)?.unwrap_or_default();
-        let stored = checked(bytes.get(HEADER_BYTES..).unwrap_or_default()).and_then(|mut input| {
-            Ok((input.varint()?, input.list(|input: &mut Input<'_>| Ok((input.text()?.to_owned(), input.varint()?)))?))
-        });
+        let stored = decode(&bytes);
         let were_lost = stored.is_err() && !bytes.is_empty();
         let positions = match stored {
-            Ok((id, positions)) if id == stream_id.0 => positions.into_iter().collect(),
+            Ok((id, positions)) if id == stream_id => positions,
             _ if bytes.is_empty() => Positions::new(),
             _ => {
                 tracing::warn!("the saved cursors are damaged or belong to another stream; their readers start again");
@@ -53,7 +53,7 @@ impl Cursors {
         self.positions.lock().get(name).copied()
     }
 
-    /// Each change costs the flash a page and two syncs, so a busy reader saves its place only now and then.
+    /// Each change costs the flash a page and two syncs, so a busy reader saves its cursor only now and then.
     pub fn set(&self, name: &str, offset: Offset) -> io::Result<()> {
         self.change(|positions| positions.extend([(name.to_owned(), offset)]))
     }
@@ -68,17 +68,29 @@ impl Cursors {
         let mut positions = saved.clone();
         change(&mut positions);
         if positions != *saved {
-            let mut bytes = header();
-            bytes.varint(self.stream_id.0);
-            bytes.count(positions.len());
-            for (name, offset) in &positions {
-                bytes.blob(name.as_bytes());
-                bytes.varint(*offset);
-            }
-            append_checksum(&mut bytes, HEADER_BYTES);
-            self.volume.replace(FILE, &[&bytes])?;
+            self.volume.replace(FILE, &[&encode(self.stream_id, &positions)])?;
+            // Only once it is durable, so that a failed write is tried again.
             *saved = positions;
         }
         Ok(())
     }
+}
+
+fn encode(stream_id: StreamId, positions: &Positions) -> Vec<u8> {
+    let mut bytes = header();
+    bytes.varint(stream_id.0);
+    bytes.count(positions.len());
+    for (name, offset) in positions {
+        bytes.blob(name.as_bytes());
+        bytes.varint(*offset);
+    }
+    append_checksum(&mut bytes, HEADER_BYTES);
+    bytes
+}
+
+fn decode(file: &[u8]) -> Decoded<(StreamId, Positions)> {
+    let mut input = checked(file.get(HEADER_BYTES..).unwrap_or_default())?;
+    let stream_id = StreamId(input.varint()?);
+    let positions = input.list(|input| Ok((input.text()?.to_owned(), input.varint()?)))?;
+    Ok((stream_id, positions.into_iter().collect()))
 }

@@ -1,4 +1,7 @@
-//! The bytes of single events. Facts are written as differences from the one before.
+//! The bytes of single events, which frames, heads and the table file share.
+//!
+//! Facts are written as differences from the one before, so a run decodes only from its start. Changelogs stand alone.
+//! Checksums are left to whatever holds the bytes.
 
 use std::sync::Arc;
 
@@ -47,11 +50,13 @@ impl Entry for Reading {
 
     #[inline(always)]
     fn put(&self, previous: &Reading, out: &mut Vec<u8>) {
-        let flawed = self.quality != Quality::Good || self.claimed.is_some();
-        out.varint((self.offset - previous.offset) << 1 | u64::from(flawed));
+        debug_assert!(self.offset >= previous.offset, "offsets are written as steps forward");
+        // Most readings are good and claim no other time, which takes one bit to say.
+        let has_flags = self.quality != Quality::Good || self.claimed.is_some();
+        out.varint((self.offset - previous.offset) << 1 | u64::from(has_flags));
         out.time(self.time, previous.time);
         out.value(self.raw);
-        if flawed {
+        if has_flags {
             out.varint(u64::from(self.quality.code()) << 1 | u64::from(self.claimed.is_some()));
             if let Some(claimed) = self.claimed {
                 out.time(claimed, previous.claimed.unwrap_or_default());
@@ -65,14 +70,17 @@ impl Entry for Reading {
         let offset = previous.offset.wrapping_add(step >> 1);
         let mut reading = Reading { offset, time: input.time(previous.time)?, raw: input.value()?, ..Reading::ORIGIN };
         if step & 1 == 1 {
-            let flaw = input.varint()?;
-            reading.quality = Quality::from_code((flaw >> 1) as u8).ok_or(Corrupt)?;
-            reading.claimed = (flaw & 1 == 1).then(|| input.time(previous.claimed.unwrap_or_default())).transpose()?;
+            let flags = input.varint()?;
+            reading.quality = Quality::from_code((flags >> 1) as u8).ok_or(Corrupt)?;
+            if flags & 1 == 1 {
+                reading.claimed = Some(input.time(previous.claimed.unwrap_or_default())?);
+            }
         }
         Ok(reading)
     }
 }
 
+// A block's first byte. Its shape is its rate, scale, count and file, which seldom change.
 const HAS_CLAIM: u8 = 1;
 const HAS_COUNTER: u8 = 2;
 const NEW_SHAPE: u8 = 4;
@@ -143,11 +151,14 @@ impl Entry for WaveBlock {
             block.counter = Some(Counter { boot: input.varint()?, sample_index: input.varint()? });
         }
         if flags & NEW_SHAPE != 0 {
-            (block.sample_rate_hz, block.scale) = (input.value()?, input.value()?);
-            (block.count, block.location.file) = (input.narrow()?, input.varint()?);
+            block.sample_rate_hz = input.value()?;
+            block.scale = input.value()?;
+            block.count = input.narrow()?;
+            block.location.file = input.varint()?;
         }
         block.hash = u64::from_le_bytes(input.array()?);
-        (block.location.position, block.location.bytes) = (input.varint()?, input.narrow()?);
+        block.location.position = input.varint()?;
+        block.location.bytes = input.narrow()?;
         Ok(block)
     }
 }
@@ -155,7 +166,10 @@ impl Entry for WaveBlock {
 fn put_meta(meta: &Meta, out: &mut Vec<u8>) {
     out.blob(meta.unit.as_deref().unwrap_or_default().as_bytes());
     out.count(meta.tags.len());
-    meta.tags.iter().flat_map(|(key, value)| [key, value]).for_each(|text| out.blob(text.as_bytes()));
+    for (key, value) in meta.tags.iter() {
+        out.blob(key.as_bytes());
+        out.blob(value.as_bytes());
+    }
 }
 
 fn get_meta(input: &mut Input<'_>) -> Decoded<Arc<Meta>> {
@@ -164,6 +178,7 @@ fn get_meta(input: &mut Input<'_>) -> Decoded<Arc<Meta>> {
     Ok(Arc::new(Meta { unit, tags: tags.into_iter().collect() }))
 }
 
+// What the config declared and what the device reported are each absent, the same as what is in force, or written out.
 const LAYER_ABSENT: u8 = 0;
 const LAYER_SAME: u8 = 1;
 const LAYER_OWN: u8 = 2;
@@ -186,14 +201,17 @@ pub fn put_sensor(info: &SensorInfo, out: &mut Vec<u8>) {
 }
 
 pub fn get_sensor(input: &mut Input<'_>) -> Decoded<Arc<SensorInfo>> {
-    let (id, name, feature) = (SensorId(input.narrow()?), input.text()?.into(), input.byte()? == 1);
+    let id = SensorId(input.narrow()?);
+    let name = input.text()?.into();
+    let feature = input.byte()? == 1;
     let meta = get_meta(input)?;
     let mut layer = || match input.byte()? {
         LAYER_ABSENT => Ok(None),
         LAYER_SAME => Ok(Some(meta.clone())),
         _ => get_meta(input).map(Some),
     };
-    let (declared, reported) = (layer()?, layer()?);
+    let declared = layer()?;
+    let reported = layer()?;
     Ok(Arc::new(SensorInfo { id, name, meta, declared, reported, feature }))
 }
 

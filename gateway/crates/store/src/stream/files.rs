@@ -1,8 +1,10 @@
 //! What the files of a data folder are called, how each begins, and the file that names the stream.
+//!
+//! The names alone say which offsets the folder holds, so there is no manifest to keep in step with them.
 
 use std::{fmt, io};
 
-use millrace_model::codec::{Corrupt, Decoded, Input, Put, append_checksum, checked};
+use millrace_model::codec::{Corrupt, Decoded, Input, append_checksum, checked};
 use millrace_model::{Offset, StreamId};
 
 use crate::disk::{Handle, Volume};
@@ -50,7 +52,9 @@ impl fmt::Display for Name {
 impl Name {
     pub fn parse(text: &str) -> Option<Name> {
         let mut numbers = text.split(['-', '.']).filter_map(|part| part.parse().ok());
-        let (a, b) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+        let a = numbers.next().unwrap_or(0);
+        let b = numbers.next().unwrap_or(0);
+        // Whichever name prints as the text is the one, so that parsing cannot drift from printing.
         [
             Name::Base,
             Name::Hours(a, b),
@@ -76,7 +80,7 @@ pub(super) fn length_at(file: &Handle, position: u64) -> io::Result<u64> {
     Ok(u32::from_le_bytes(Input(&file.read_or_zeros(position, 4)?).array().unwrap_or_default()).into())
 }
 
-/// The format that a file's first bytes declare, if they are sound.
+/// The format that a file's first bytes declare, if their checksum holds.
 fn declared_format(bytes: &[u8]) -> Decoded<u32> {
     let mut input = checked(bytes)?;
     if input.raw(MAGIC.len())? == MAGIC { Ok(u32::from_le_bytes(input.array()?)) } else { Err(Corrupt) }
@@ -84,8 +88,7 @@ fn declared_format(bytes: &[u8]) -> Decoded<u32> {
 
 /// Writes a small file that cannot be rebuilt. It holds its content twice, so that one damaged place costs nothing.
 pub fn write_doubled(volume: &Volume, name: Name, content: &[u8]) -> io::Result<()> {
-    let mut copy = Vec::new();
-    copy.raw(&deflate(content));
+    let mut copy = deflate(content);
     append_checksum(&mut copy, 0);
     volume.replace(&name.to_string(), &[&header(), &copy, &copy])
 }
@@ -124,6 +127,7 @@ pub fn read_identity(volume: &Volume, names: &[Name]) -> Result<Option<StreamId>
     let field = |key| text.lines().find_map(|line| line.strip_prefix(key));
     let mut format = field("format ").and_then(|number| number.parse::<u32>().ok());
     if format.is_none() {
+        // Without the identity file, the other files' headers still tell a newer release's folder.
         for name in names {
             let start = volume.open(&name.to_string())?.read_or_zeros(0, HEADER_BYTES as u64)?;
             format = format.max(declared_format(&start).ok());

@@ -1,4 +1,7 @@
 //! One commit's events as bytes. A frame decodes on its own, so damage to one costs no other.
+//!
+//! A frame is a list of items, each led by one number. Offsets are dense, so they are counted and not stored, and an
+//! arrival is an item only where it changes. The frame's header and checksum are the log's.
 
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
 use millrace_model::{Body, Event, Kind, Kinds, Offset, Reading, SensorId, Time, WaveBlock};
@@ -12,6 +15,7 @@ const WAVEFORM: u64 = 1;
 const CHANGE: u64 = 2;
 const ARRIVAL: u64 = 3;
 const STARTS_MESSAGE: u64 = 4;
+const ITEM_MASK: u64 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
@@ -32,9 +36,12 @@ struct Context {
 
 impl Context {
     fn new(after: Offset) -> Context {
-        let (reading, block) =
-            (Reading { offset: after, ..Reading::ORIGIN }, WaveBlock { offset: after, ..WaveBlock::ORIGIN });
-        Context { arrived: Time(0), sensor: 0, reading, block }
+        Context {
+            arrived: Time(0),
+            sensor: 0,
+            reading: Reading { offset: after, ..Reading::ORIGIN },
+            block: WaveBlock { offset: after, ..WaveBlock::ORIGIN },
+        }
     }
 }
 
@@ -45,7 +52,7 @@ pub struct FrameBuilder {
     kinds: Kinds,
 }
 
-/// A place in a frame that is being built.
+/// A point to which a frame that is being built can be cut back.
 #[derive(Debug)]
 pub struct FrameMark {
     last: Offset,
@@ -75,7 +82,14 @@ impl FrameBuilder {
                 put_change(change, &mut self.frame.payload);
             }
         }
-        (self.kinds, self.frame.last) = (self.kinds.with(event.body.kind()), offset);
+        self.end_event(event.body.kind(), offset);
+    }
+
+    #[inline(always)]
+    fn end_event(&mut self, kind: Kind, offset: Offset) {
+        debug_assert_eq!(offset, self.frame.last + 1, "decoding finds an event's offset by counting");
+        self.kinds = self.kinds.with(kind);
+        self.frame.last = offset;
     }
 
     #[inline(always)]
@@ -83,20 +97,24 @@ impl FrameBuilder {
         self.lead(READING, Some(sensor), arrived, message == reading.offset);
         reading.put(&self.context.reading, &mut self.frame.payload);
         self.context.reading = *reading;
-        (self.kinds, self.frame.last) = (self.kinds.with(Kind::Reading), reading.offset);
+        self.end_event(Kind::Reading, reading.offset);
     }
 
     #[inline(always)]
     fn lead(&mut self, item: u64, sensor: Option<SensorId>, arrived: Time, starts_message: bool) {
-        let (context, out) = (&mut self.context, &mut self.frame.payload);
+        let context = &mut self.context;
+        let out = &mut self.frame.payload;
         if arrived != context.arrived {
             out.varint(ARRIVAL);
             out.time(arrived, context.arrived);
             context.arrived = arrived;
         }
-        let step = sensor.map_or(0, |SensorId(id)| id.wrapping_sub(std::mem::replace(&mut context.sensor, id)) as i32);
+        let id = sensor.map_or(context.sensor, |SensorId(id)| id);
+        let step = id.wrapping_sub(context.sensor) as i32;
+        context.sensor = id;
+        let zigzagged = ((step << 1) ^ (step >> 31)) as u32;
         let start = if starts_message { STARTS_MESSAGE } else { 0 };
-        out.varint(u64::from((step << 1 ^ step >> 31) as u32) << 3 | start | item);
+        out.varint(u64::from(zigzagged) << 3 | start | item);
     }
 
     pub fn bytes(&self) -> usize {
@@ -109,6 +127,7 @@ impl FrameBuilder {
 
     /// Takes back the events since the mark.
     pub fn cut_back(&mut self, mark: FrameMark) {
+        debug_assert!(mark.last <= self.frame.last && mark.bytes <= self.bytes(), "the mark lies in this frame");
         self.frame.last = mark.last;
         self.frame.payload.truncate(mark.bytes);
         self.context = mark.context;
@@ -123,13 +142,17 @@ impl FrameBuilder {
 impl Frame {
     /// Visits the events up to `up_to`.
     pub fn decode(&self, up_to: Offset, mut visit: impl FnMut(Event)) -> Decoded<()> {
-        let (mut input, mut context) = (Input(&self.payload), Context::new(self.after));
-        let (mut offset, mut message) = (self.after, self.after + 1);
+        let mut input = Input(&self.payload);
+        let mut context = Context::new(self.after);
+        let mut offset = self.after;
+        let mut message = self.after + 1;
         while offset < self.last.min(up_to) {
             let lead = input.varint()?;
-            let step = (lead >> 3) as u32;
-            context.sensor = context.sensor.wrapping_add(step >> 1 ^ (step & 1).wrapping_neg());
-            if lead & 3 == ARRIVAL {
+            let item = lead & ITEM_MASK;
+            let zigzagged = (lead >> 3) as u32;
+            let step = (zigzagged >> 1) ^ (zigzagged & 1).wrapping_neg();
+            context.sensor = context.sensor.wrapping_add(step);
+            if item == ARRIVAL {
                 context.arrived = input.time(context.arrived)?;
                 continue;
             }
@@ -137,14 +160,15 @@ impl Frame {
             if lead & STARTS_MESSAGE != 0 {
                 message = offset;
             }
-            let (arrived, sensor) = (context.arrived, SensorId(context.sensor));
+            let arrived = context.arrived;
+            let sensor = SensorId(context.sensor);
             // A call of its own lets an inlined `visit` keep the reading in registers.
-            if lead & 3 == READING {
+            if item == READING {
                 context.reading = Reading::get(&context.reading, &mut input)?;
                 visit(Event { offset, arrived, message, body: Body::Reading(sensor, context.reading) });
                 continue;
             }
-            let body = if lead & 3 == WAVEFORM {
+            let body = if item == WAVEFORM {
                 context.block = WaveBlock::get(&context.block, &mut input)?;
                 Body::Waveform(sensor, Box::new(context.block))
             } else {

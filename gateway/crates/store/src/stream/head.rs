@@ -1,4 +1,7 @@
 //! One log file's events in memory, by sensor and compactly, until they are sealed.
+//!
+//! Queries read the head and never the log, which only recovery does. Facts are kept by sensor. Changelogs and the
+//! starts of messages are kept in offset order beside them, so that a replay can put the stream together again.
 
 use millrace_model::codec::{Decoded, Input, Put};
 use millrace_model::{Body, Event, Gap, Offset, Reading, SensorId, Time, WaveBlock};
@@ -31,7 +34,8 @@ impl Runs {
         self.in_run = (self.in_run + 1) % RUN_ITEMS_MAX;
         let last = self.runs.len() - 1;
         let out = &mut self.runs[last].1;
-        out.varint(offset - std::mem::replace(&mut self.previous, offset));
+        out.varint(offset - self.previous);
+        self.previous = offset;
         (out, self.in_run == 1)
     }
 }
@@ -39,14 +43,17 @@ impl Runs {
 /// The runs that may hold the item at or before `after + 1`, or any later one up to `up_to`.
 pub(super) fn runs_within<T>(runs: &[(Offset, T)], after: Offset, up_to: Offset) -> &[(Offset, T)] {
     let start = runs.partition_point(|(first, _)| *first <= after + 1).saturating_sub(1);
-    &runs[start..runs.partition_point(|(first, _)| *first <= up_to).max(start)]
+    let end = runs.partition_point(|(first, _)| *first <= up_to);
+    &runs[start..end.max(start)]
 }
 
 /// Decodes a run of messages: each one's first offset, and its arrival.
 pub(super) fn get_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Time)>) -> Decoded<()> {
-    let (mut offset, mut arrived) = (0, Time(0));
+    let mut offset = 0;
+    let mut arrived = Time(0);
     while !input.is_empty() {
-        (offset, arrived) = (offset + input.varint()?, input.time(arrived)?);
+        offset += input.varint()?;
+        arrived = input.time(arrived)?;
         messages.push((offset, arrived));
     }
     Ok(())
@@ -59,17 +66,25 @@ pub struct Head {
     pub(super) blocks: BySensor<WaveBlock>,
     pub(super) changes: Runs,
     pub(super) messages: Runs,
+    /// Of the last message, which the next is a difference from.
     arrived: Time,
 }
 
 impl Head {
     pub fn new(after: Offset) -> Head {
-        let (readings, blocks, (changes, messages)) = (BySensor::new(), BySensor::new(), Default::default());
-        Head { outline: Outline::new(after), readings, blocks, changes, messages, arrived: Time(0) }
+        Head {
+            outline: Outline::new(after),
+            readings: BySensor::new(),
+            blocks: BySensor::new(),
+            changes: Runs::default(),
+            messages: Runs::default(),
+            arrived: Time(0),
+        }
     }
 
     #[inline(always)]
     pub fn push(&mut self, event: &Event) {
+        debug_assert!(event.offset > self.outline.last, "events come in offset order");
         match &event.body {
             Body::Reading(sensor, reading) => {
                 self.readings.push(*sensor, reading);
@@ -77,13 +92,17 @@ impl Head {
                 self.outline.readings += 1;
             }
             Body::Waveform(sensor, block) => self.push_block(*sensor, block),
-            Body::Change(change) => put_change(change, self.changes.start(event.offset).0),
+            Body::Change(change) => {
+                let (out, _) = self.changes.start(event.offset);
+                put_change(change, out);
+            }
         }
         if event.message == event.offset {
             let (out, first) = self.messages.start(event.offset);
             out.time(event.arrived, if first { Time(0) } else { self.arrived });
             self.arrived = event.arrived;
         }
+
         let outline = &mut self.outline;
         if event.arrived >= Time::GATEWAY_CLOCK_MIN {
             outline.arrivals.include(event.arrived);
@@ -103,6 +122,7 @@ impl Head {
 
     /// Notes that the events from here up to `last` are lost.
     pub fn lose(&mut self, last: Offset) {
+        debug_assert!(last > self.outline.last, "a gap holds at least one event");
         self.outline.gaps.push(Gap { first_offset: self.outline.last + 1, last_offset: last, from: None, to: None });
         self.outline.last = last;
     }

@@ -60,6 +60,7 @@ impl Log {
 
     /// The commit: when this returns, the frame is durable.
     pub fn append(&mut self, frame: &Frame) -> io::Result<()> {
+        debug_assert!(frame.last > frame.after, "recovery takes a frame without events for damage");
         let frame_bytes = (FRAME_HEADER_BYTES + frame.payload.len()) as u64;
         let is_small = frame_bytes <= PAGE_BYTES;
         // Across the end of a page, a small frame would cost two.
@@ -127,14 +128,14 @@ fn frame_at(file: &[u8], position: usize) -> Decoded<Frame> {
     Ok(Frame { after, last, payload: payload.to_vec() })
 }
 
-/// What follows a log's last sound frame.
+/// What follows a log's last valid frame.
 pub(super) struct Tail<'a> {
     pub position: usize,
     /// What there is of a commit that was torn or has rotted; empty if there is no sign of one.
     pub torn: &'a [u8],
 }
 
-/// Visits every sound frame of the log that begins after `after`, stepping over what is not.
+/// Visits every frame whose checksums hold, of the log that begins after `after`, and steps over all else.
 pub(super) fn valid_frames(file: &[u8], after: Offset, mut visit: impl FnMut(Frame)) -> Tail<'_> {
     let mut position = HEADER_BYTES.min(file.len());
     let mut end = position;

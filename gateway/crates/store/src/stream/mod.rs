@@ -2,6 +2,14 @@
 //!
 //! A commit is a frame in the log. The same events are kept by sensor in the log's [`Head`], which is what queries
 //! read and what is sealed into a [`Segment`]. Deciding when to commit, seal or evict is left to `engine`.
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | fact | A reading or a waveform block: an event that has a sensor and a time |
+//! | changelog | Any other event: a sensor, a tombstone, an alert or a definition |
+//! | part | A head or a segment |
+//! | column | Some of one sensor's facts, which are decoded together |
+//! | `after`, `last`, `up_to` | A range of offsets leaves out `after`, and includes its other end |
 
 pub(crate) mod compression;
 mod cursors;

@@ -1,4 +1,7 @@
 //! What is known of a stretch of the stream without reading it, so that a query can pass it over.
+//!
+//! An [`Extent`] bounds a column or a part's facts, and an [`Outline`] describes a whole part. Bounds can rule a fact
+//! out, but never promise one.
 
 use millrace_model::codec::{Decoded, Input, Put};
 use millrace_model::{Gap, Offset, Span, Time};
@@ -26,7 +29,8 @@ impl Extent {
 
     #[inline]
     pub fn include(&mut self, entry: &impl Entry) {
-        (self.first, self.last) = (self.first.min(entry.offset()), self.last.max(entry.offset()));
+        self.first = self.first.min(entry.offset());
+        self.last = self.last.max(entry.offset());
         self.times.include(entry.time());
         if let Some(claimed) = entry.claimed() {
             self.claims.include(claimed);
@@ -81,13 +85,12 @@ impl Outline {
     pub const LEAD_UNKNOWN: i64 = i64::MAX;
 
     pub fn new(after: Offset) -> Outline {
-        let (facts, arrivals) = (Extent::EMPTY, Span::EMPTY);
         Outline {
             after,
             last: after,
-            facts,
+            facts: Extent::EMPTY,
             readings: 0,
-            arrivals,
+            arrivals: Span::EMPTY,
             last_arrival: Time(0),
             lead_ns: 0,
             gaps: Vec::new(),
@@ -95,7 +98,9 @@ impl Outline {
     }
 
     pub(super) fn put(&self, out: &mut Vec<u8>) {
-        [self.after, self.last, self.readings].into_iter().for_each(|number| out.varint(number));
+        out.varint(self.after);
+        out.varint(self.last);
+        out.varint(self.readings);
         self.facts.put(&Extent::EMPTY, out);
         out.span(self.arrivals, Time(0));
         out.time(self.last_arrival, Time(0));

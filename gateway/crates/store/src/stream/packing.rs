@@ -1,4 +1,7 @@
 //! Waveform samples packed without loss. Floats that sit on a converter's steps are packed as those steps.
+//!
+//! A grid is guessed from the samples, and each sample is stored as its steps and a correction to its bits. So a wrong
+//! guess costs room and never a digit. The compression itself is pco's.
 
 use millrace_model::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal};
 use millrace_model::{NewWaveform, Samples};
@@ -23,7 +26,9 @@ const PAGE_SAMPLES_MAX: usize = 1 << 18;
 
 /// Identifies a block's content. Equal numbers hash alike, whichever type carried them.
 pub fn hash_samples(waveform: &NewWaveform) -> u64 {
-    let (mut hasher, mut buffer) = (Xxh3Default::new(), Vec::with_capacity(4096));
+    let mut hasher = Xxh3Default::new();
+    // The hasher is much faster on long pieces than on eight bytes at a time.
+    let mut buffer = Vec::with_capacity(4096);
     buffer.extend([waveform.sample_rate_hz, waveform.scale].iter().flat_map(|number| number.to_le_bytes()));
     waveform.samples.for_each(|sample| {
         if buffer.len() == buffer.capacity() {
@@ -89,9 +94,25 @@ fn compress_steps(steps: &[i32], out: &mut Vec<u8>) {
 /// How a whole number of steps becomes a sample.
 #[derive(Clone, Copy)]
 struct Grid {
+    /// [`MULTIPLIED`] or [`DIVIDED`].
     how: u8,
     factor: f64,
+    /// Whether the samples are `f32`.
     single: bool,
+}
+
+/// Samples on a grid.
+struct Fit {
+    grid: Grid,
+    steps: Vec<i32>,
+    /// By how much each sample's bits differ from what its steps give: a last digit, now and then.
+    corrections: Vec<i64>,
+}
+
+impl Fit {
+    fn is_exact(&self) -> bool {
+        self.corrections.iter().all(|&correction| correction == 0)
+    }
 }
 
 impl Grid {
@@ -105,17 +126,26 @@ impl Grid {
         if self.single { (sample as f32).to_bits().into() } else { sample.to_bits() as i64 }
     }
 
-    /// Each sample's steps, and by how much its bits differ from what those give: a last digit, now and then.
-    fn fit(&self, samples: &[f64]) -> Option<(Vec<i32>, Vec<i64>)> {
+    /// `None` if too many samples lie off the grid.
+    fn fit(self, samples: &[f64]) -> Option<Fit> {
         let per_unit = if self.how == DIVIDED { self.factor } else { 1.0 / self.factor };
+        let mut fit = Fit {
+            grid: self,
+            steps: Vec::with_capacity(samples.len()),
+            corrections: Vec::with_capacity(samples.len()),
+        };
         let mut misfits = 0;
-        let fitted = samples.iter().map(|&sample| {
+        for &sample in samples {
             let steps = (sample * per_unit + 0.5f64.copysign(sample)) as i32;
             let correction = self.bits_of(sample).wrapping_sub(self.bits(steps));
             misfits += usize::from(correction.unsigned_abs() > 2);
-            (misfits <= samples.len() / 16).then_some((steps, correction))
-        });
-        fitted.collect()
+            if misfits > samples.len() / 16 {
+                return None;
+            }
+            fit.steps.push(steps);
+            fit.corrections.push(correction);
+        }
+        Some(fit)
     }
 }
 
@@ -127,9 +157,11 @@ fn converter_step(samples: &[f64]) -> Option<f64> {
     sizes.dedup();
     let mut step = sizes.windows(2).map(|pair| pair[1] - pair[0]).min_by(f64::total_cmp)?;
     // The smallest difference carries its neighbours' rounding. Ever larger multiples give it ever more exactly.
-    let (mut total_size, mut total_steps) = (0.0, 0.0);
+    let mut total_size = 0.0;
+    let mut total_steps = 0.0;
     for size in &sizes[1..] {
-        (total_size, total_steps) = (total_size + size, total_steps + (size / step).round());
+        total_size += size;
+        total_steps += (size / step).round();
         step = total_size / total_steps;
     }
     // For `f64` samples the sums' own rounding matters, and one quotient is closer.
@@ -138,6 +170,7 @@ fn converter_step(samples: &[f64]) -> Option<f64> {
     Some(if (quotient / step - 1.0).abs() < 1e-12 { quotient } else { step }).filter(|step| step.is_normal())
 }
 
+/// Writes nothing, and gives `None`, if the samples lie on no grid.
 fn pack_on_grid(samples: &[f64], kind: u8, out: &mut Vec<u8>) -> Option<()> {
     let single = kind == F32;
     let decimal_grid = || {
@@ -145,18 +178,19 @@ fn pack_on_grid(samples: &[f64], kind: u8, out: &mut Vec<u8>) -> Option<()> {
         Some(Grid { how: DIVIDED, factor: POWERS_OF_TEN[places], single })
     };
     let stepped_grid = || converter_step(samples).map(|factor| Grid { how: MULTIPLIED, factor, single });
-    let fit = |grid: Option<Grid>| Some((grid?, grid?.fit(samples)?));
-    let (grid, (steps, corrections)) = match fit(stepped_grid()) {
-        Some(exact) if exact.1.1.iter().all(|&correction| correction == 0) => exact,
+    let fit_to = |grid: Option<Grid>| grid?.fit(samples);
+    let fit = match fit_to(stepped_grid()) {
+        Some(exact) if exact.is_exact() => exact,
         // Where the step is a decimal place, dividing needs no corrections.
-        Some(near) => fit(decimal_grid().filter(|grid| grid.factor * near.0.factor < 1.5)).unwrap_or(near),
-        None => fit(decimal_grid())?,
+        Some(near) => fit_to(decimal_grid().filter(|grid| grid.factor * near.grid.factor < 1.5)).unwrap_or(near),
+        None => fit_to(decimal_grid())?,
     };
-    out.push(kind | grid.how);
-    out.value(grid.factor);
-    compress_steps(&steps, out);
-    if corrections.iter().any(|&correction| correction != 0) {
-        compress(&corrections, out);
+
+    out.push(kind | fit.grid.how);
+    out.value(fit.grid.factor);
+    compress_steps(&fit.steps, out);
+    if !fit.is_exact() {
+        compress(&fit.corrections, out);
     }
     Some(())
 }
@@ -170,8 +204,9 @@ pub fn pack(samples: &Samples) -> Vec<u8> {
         }
         Samples::F32(floats) => {
             // Widening would change a NaN's bits.
-            let finite = floats.iter().all(|sample| sample.is_finite());
-            if !finite || pack_on_grid(&samples.scaled(1.0), F32, &mut out).is_none() {
+            let is_finite = floats.iter().all(|sample| sample.is_finite());
+            let on_grid = if is_finite { pack_on_grid(&samples.scaled(1.0), F32, &mut out) } else { None };
+            if on_grid.is_none() {
                 out.push(F32);
                 compress(floats, &mut out);
             }

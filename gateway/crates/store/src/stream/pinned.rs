@@ -41,8 +41,11 @@ impl PinnedFile {
         mut keeps: impl FnMut(SensorId, &WaveBlock) -> bool,
     ) -> io::Result<Option<PinnedFile>> {
         let Some(source) = volume.open_if_present(&Name::Waves(number).to_string())? else { return Ok(None) };
-        let (pinned, mut index) = (PinnedFile::new(number), Vec::new());
-        let (mut draft, mut position) = (None::<Handle>, HEADER_BYTES as u64);
+        let pinned = PinnedFile::new(number);
+        let mut index = Vec::new();
+        // Most waveform files have nothing pinned, so the file is made only for the first block.
+        let mut draft = None::<Handle>;
+        let mut position = HEADER_BYTES as u64;
         each_record(&source, source.size()?, |sensor, block, record| {
             if position + (record.len() + index.len()) as u64 <= bytes_max && keeps(sensor, &block) {
                 let file = match &draft {
@@ -81,8 +84,8 @@ impl PinnedFile {
         if indexed.is_err() {
             // The records describe themselves, so a damaged index costs only time.
             each_record(&file, end, |sensor, block, _| {
-                blocks
-                    .push((sensor, WaveBlock { location: Location { file: self.number, ..block.location }, ..block }));
+                let location = Location { file: self.number, ..block.location };
+                blocks.push((sensor, WaveBlock { location, ..block }));
                 Ok(())
             })?;
         }

@@ -53,16 +53,19 @@ impl fmt::Display for Finding {
     }
 }
 
+/// What a folder holds of the stream, and what is wrong with it.
 #[derive(Debug, Default)]
 pub struct Survey {
     pub parts: Parts,
     pub findings: Vec<Finding>,
+    /// The torn end of the last log.
     tail: Vec<u8>,
+    /// The only waveform file that can hold samples of an unfinished commit.
     newest_waves: Option<Offset>,
 }
 
 impl Survey {
-    /// Reads the stream that follows `base`. No event beyond `up_to` is taken, sound or not.
+    /// Reads the stream that follows `base`. No event beyond `up_to` is taken, valid or not.
     pub fn take(volume: &Volume, files: &[String], base: Offset, up_to: Offset) -> io::Result<Survey> {
         let mut survey = Survey { parts: Parts { after: base, ..Parts::default() }, ..Survey::default() };
         let temporary = files.iter().filter(|name| name.ends_with(Volume::TEMPORARY));
@@ -77,6 +80,7 @@ impl Survey {
             }
         }
         found.sort();
+
         for (index, &(after, name)) in found.iter().enumerate() {
             if after < survey.parts.last() {
                 let sealed = survey.parts.segments.last().filter(|segment| segment.outline.after == after);
@@ -89,7 +93,10 @@ impl Survey {
             survey.reach(after);
             match name {
                 Name::Segment(_, last) => survey.add_segment(Segment::open(volume, after, last)?),
-                _ => survey.add_log(volume, after, found.get(index + 1).map(|(next, _)| *next), up_to)?,
+                _ => {
+                    let next = found.get(index + 1).map(|(next, _)| *next);
+                    survey.add_log(volume, after, next, up_to)?;
+                }
             }
         }
         Ok(survey)
@@ -118,19 +125,24 @@ impl Survey {
 
     /// `next` is where the following file begins, if there is one.
     fn add_log(&mut self, volume: &Volume, after: Offset, next: Option<Offset>, up_to: Offset) -> io::Result<()> {
-        let (log, mut head) = (Name::Log(after), Head::new(after));
+        let log = Name::Log(after);
         let file = volume.open(&log.to_string())?;
         let Salvaged { bytes, unreadable_up_to } = file.salvage(0, file.size()?)?;
+        let mut head = Head::new(after);
+        let last_wanted = up_to.min(next.unwrap_or(Offset::MAX));
         let tail = valid_frames(&bytes, after, |frame| {
-            if frame.after >= head.outline.last && frame.last <= up_to.min(next.unwrap_or(Offset::MAX)) {
-                if frame.after > head.outline.last {
-                    head.lose(frame.after);
-                }
-                if frame.decode(frame.last, |event| head.push(&event)).is_err() && head.outline.last < frame.last {
-                    head.lose(frame.last);
-                }
+            if frame.after < head.outline.last || frame.last > last_wanted {
+                return;
+            }
+            if frame.after > head.outline.last {
+                head.lose(frame.after);
+            }
+            let decoded = frame.decode(frame.last, |event| head.push(&event));
+            if decoded.is_err() && head.outline.last < frame.last {
+                head.lose(frame.last);
             }
         });
+
         let tail_is_unreadable = unreadable_up_to.is_some_and(|end| end > tail.position as u64);
         if tail_is_unreadable && next.is_none() {
             // An event takes at least a byte, so no offset that the tail may have given out is used again.

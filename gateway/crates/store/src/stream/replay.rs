@@ -1,4 +1,7 @@
 //! Columns back into the stream: a stretch of one part's events, in their original order.
+//!
+//! A part holds its events by sensor. A replay gathers those of a range of offsets from every column, and then emits
+//! them in order, each with its message and arrival. So nothing is emitted if a read fails.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -39,6 +42,7 @@ struct Stretch<'a> {
     slots: Vec<Slot>,
     /// Whatever does not fit a slot.
     others: BTreeMap<Offset, Body>,
+    /// Each message's first offset and its arrival, in order.
     messages: Vec<(Offset, Time)>,
 }
 
@@ -63,14 +67,17 @@ impl Stretch<'_> {
         self.kinds.overlaps(Kinds::of(&[Kind::Sensor, Kind::Tombstone, Kind::Alert, Kind::Definition]))
     }
 
+    /// `fallback_arrival` is for events whose message damage has taken.
     fn emit(self, fallback_arrival: Time, mut visit: impl FnMut(Event)) {
-        let (mut others, mut messages) = (self.others.into_iter().peekable(), self.messages.into_iter().peekable());
+        let mut others = self.others.into_iter().peekable();
+        let mut messages = self.messages.into_iter().peekable();
         let mut current = (self.after + 1, fallback_arrival);
         let mut emit = |offset, body| {
             while let Some(next) = messages.next_if(|(first, _)| *first <= offset) {
                 current = next;
             }
-            visit(Event { offset, arrived: current.1, message: current.0, body });
+            let (message, arrived) = current;
+            visit(Event { offset, arrived, message, body });
         };
         for (slot, offset) in self.slots.iter().zip(self.after + 1..).filter(|(slot, _)| slot.filled) {
             while let Some((earlier, body)) = others.next_if(|(other, _)| *other < offset) {
@@ -95,14 +102,15 @@ impl Visitor<Reading> for Stretch<'_> {
     }
 
     fn visit(&mut self, readings: &[Reading]) {
+        let sensor = self.sensor;
         for reading in readings {
-            let (Reading { time, raw, quality, .. }, sensor) = (*reading, self.sensor);
-            match reading.claimed {
-                None => {
-                    self.slots[(reading.offset - self.after - 1) as usize] =
-                        Slot { time, raw, sensor, quality, filled: true }
-                }
-                Some(_) => drop(self.others.insert(reading.offset, Body::Reading(sensor, *reading))),
+            let Reading { offset, time, raw, quality, claimed } = *reading;
+            debug_assert!(self.touches(offset, offset), "`keeps` lets through only what has a slot");
+            // A claimed time is rare, and would make every slot larger.
+            if claimed.is_some() {
+                self.others.insert(offset, Body::Reading(sensor, *reading));
+            } else {
+                self.slots[(offset - self.after - 1) as usize] = Slot { time, raw, sensor, quality, filled: true };
             }
         }
     }
@@ -136,14 +144,24 @@ impl Scanner {
     ) -> io::Result<Offset> {
         let Some(part) = parts.holding_next(after).filter(|_| up_to > after) else { return Ok(after) };
         let outline = part.outline(Clone::clone);
-        let (mut up_to, mut slots) = (up_to.min(outline.last), Vec::new());
+        let mut up_to = up_to.min(outline.last);
+        let mut slots = Vec::new();
         if kinds.contains(Kind::Reading) {
             up_to = up_to.min(after + STRETCH_READINGS_MAX);
             let empty = Slot { time: Time(0), raw: 0.0, sensor: SensorId(0), quality: Quality::Good, filled: false };
             slots.resize((up_to - after) as usize, empty);
         }
-        let (others, messages) = Default::default();
-        let mut stretch = Stretch { after, up_to, kinds, selects, sensor: SensorId(0), slots, others, messages };
+
+        let mut stretch = Stretch {
+            after,
+            up_to,
+            kinds,
+            selects,
+            sensor: SensorId(0),
+            slots,
+            others: BTreeMap::new(),
+            messages: Vec::new(),
+        };
         match part {
             Part::Head(head) => self.gather_head(&head.read(), &mut stretch).expect("a head decodes its own bytes"),
             Part::Sealed(segment) => self.gather_segment(segment, &mut stretch)?,
@@ -182,12 +200,14 @@ impl Scanner {
                 self.scan_column::<WaveBlock, _>(segment, entry, stretch)?;
             }
         }
+        // Damage to a changelog or to the messages tells nothing of which events it touched.
         let whole = Gap::new(segment.outline.after + 1, segment.outline.last, Span::ALL);
         if stretch.wants_changes() {
             for (_, copies) in runs_within(&segment.changes, stretch.after, stretch.up_to) {
                 let file = self.file(segment)?;
                 let mut add = |Input(run): Input<'_>| stretch.add_changes(Input(&inflate(run)?));
-                if either_copy(|copy| segment.read(&file, copies[copy], &mut add))?.is_err() {
+                let added = either_copy(|copy| segment.read(&file, copies[copy], &mut add))?;
+                if added.is_err() {
                     self.note(whole);
                 }
             }
@@ -195,7 +215,8 @@ impl Scanner {
         if !stretch.slots.is_empty() || !stretch.others.is_empty() {
             for (_, section) in runs_within(&segment.messages, stretch.after, stretch.up_to) {
                 let file = self.file(segment)?;
-                if segment.read(&file, *section, |input| get_sealed_messages(input, &mut stretch.messages))?.is_err() {
+                let added = segment.read(&file, *section, |input| get_sealed_messages(input, &mut stretch.messages))?;
+                if added.is_err() {
                     self.note(whole);
                 }
             }

@@ -1,4 +1,7 @@
 //! Reading one sensor's facts from a head or a sealed segment, skipping what the index rules out.
+//!
+//! A [`Visitor`] is asked three times, ever more finely: about a part's bounds, a column's bounds, and each fact. Damage
+//! is no error here: the column is passed over and noted as a gap. Only a failing read is one.
 
 use std::io;
 use std::sync::Arc;
@@ -16,6 +19,7 @@ use crate::disk::{Handle, Volume};
 
 const PAGES_CACHED_MAX: usize = 16;
 
+/// What a scan looks for, and what it does with it.
 pub trait Visitor<T> {
     /// Whether to start with a part's last column rather than its first.
     const NEWEST_FIRST: bool = false;
@@ -100,11 +104,13 @@ impl Scanned for Reading {
         out: &mut Vec<Reading>,
     ) -> io::Result<Decoded<()>> {
         let SealedColumn { scanner, segment, entry, only_last } = column;
+        // Neighbouring sensors share a block, so it is often loaded already.
         let key = Some((segment.outline.after, entry.section));
         if scanner.loaded != key {
             scanner.loaded = None;
             let file = scanner.file(segment)?;
-            if segment.read(&file, entry.section, |input| scanner.block.load(input))?.is_err() {
+            let loaded = segment.read(&file, entry.section, |input| scanner.block.load(input))?;
+            if loaded.is_err() {
                 return Ok(Err(Corrupt));
             }
             scanner.loaded = key;
@@ -142,10 +148,14 @@ type Page = Arc<Vec<IndexEntry>>;
 #[derive(Debug)]
 pub struct Scanner {
     volume: Volume,
+    /// A segment is known by its `after`, here and below.
     file: Option<(Offset, Arc<Handle>)>,
+    /// Pages of indexes, by segment and number, the newest last.
     pages: Vec<((Offset, usize), Page)>,
     block: ColumnBlock,
+    /// Which section `block` holds.
     loaded: Option<(Offset, Section)>,
+    // Buffers that each column reuses.
     readings: Vec<Reading>,
     blocks: Vec<WaveBlock>,
     /// The damage that this reader has met.
@@ -154,8 +164,16 @@ pub struct Scanner {
 
 impl Scanner {
     pub fn new(volume: &Volume) -> Scanner {
-        let (pages, block, readings, blocks, gaps) = Default::default();
-        Scanner { volume: volume.clone(), file: None, pages, block, loaded: None, readings, blocks, gaps }
+        Scanner {
+            volume: volume.clone(),
+            file: None,
+            pages: Vec::new(),
+            block: ColumnBlock::default(),
+            loaded: None,
+            readings: Vec::new(),
+            blocks: Vec::new(),
+            gaps: Vec::new(),
+        }
     }
 
     /// Closes its file, so that a long-lived scanner does not hold an evicted segment's room.
@@ -164,6 +182,7 @@ impl Scanner {
         self.gaps.clear();
     }
 
+    /// Shows `visitor` one sensor's facts in one part.
     pub fn scan<T: Scanned, V: Visitor<T>>(
         &mut self,
         part: Part<'_>,
@@ -172,23 +191,34 @@ impl Scanner {
     ) -> io::Result<()> {
         match part {
             Part::Head(head) => self.scan_series(&head.read(), sensor.index(), visitor),
-            Part::Sealed(segment) if segment.holds(sensor) && visitor.wants(&segment.outline.facts) => {
-                let page = segment.pages.partition_point(|(first, _)| *first <= u64::from(sensor.0)).saturating_sub(1);
-                let entries = self.page(segment, page)?;
-                let entries = &entries[entries.partition_point(|entry| entry.sensor < sensor)..];
-                let entries = &entries[..entries.partition_point(|entry| entry.sensor == sensor)];
-                for index in 0..entries.len() {
-                    let index = if V::NEWEST_FIRST { entries.len() - 1 - index } else { index };
-                    self.scan_column(segment, &entries[index], visitor)?;
-                }
-            }
-            Part::Sealed(_) => {}
+            Part::Sealed(segment) => self.scan_segment(segment, sensor, visitor)?,
+        }
+        Ok(())
+    }
+
+    fn scan_segment<T: Scanned, V: Visitor<T>>(
+        &mut self,
+        segment: &Segment,
+        sensor: SensorId,
+        visitor: &mut V,
+    ) -> io::Result<()> {
+        if !segment.holds(sensor) || !visitor.wants(&segment.outline.facts) {
+            return Ok(());
+        }
+        let number = segment.pages.partition_point(|(first, _)| *first <= u64::from(sensor.0)).saturating_sub(1);
+        let page = self.page(segment, number)?;
+        let onwards = &page[page.partition_point(|entry| entry.sensor < sensor)..];
+        let columns = &onwards[..onwards.partition_point(|entry| entry.sensor == sensor)];
+        for index in 0..columns.len() {
+            let index = if V::NEWEST_FIRST { columns.len() - 1 - index } else { index };
+            self.scan_column(segment, &columns[index], visitor)?;
         }
         Ok(())
     }
 
     pub(super) fn scan_series<T: Scanned, V: Visitor<T>>(&mut self, head: &Head, sensor: usize, visitor: &mut V) {
-        let (entries, mut chunks) = (T::buffer(self), T::series(head).chunks(sensor));
+        let entries = T::buffer(self);
+        let mut chunks = T::series(head).chunks(sensor);
         while let Some((extent, chunk)) = if V::NEWEST_FIRST { chunks.next_back() } else { chunks.next() } {
             if visitor.wants(extent) {
                 entries.clear();
@@ -229,7 +259,9 @@ impl Scanner {
         if let Some((_, page)) = self.pages.iter().rev().find(|(cached, _)| *cached == key) {
             return Ok(page.clone());
         }
-        let Ok(page) = segment.read(&*self.file(segment)?, segment.pages[number].1, get_page)?.map(Arc::new) else {
+        let file = self.file(segment)?;
+        let (_, section) = segment.pages[number];
+        let Ok(page) = segment.read(&file, section, get_page)?.map(Arc::new) else {
             self.note(segment.outline.facts.gap());
             return Ok(Page::default());
         };
@@ -245,7 +277,8 @@ impl Scanner {
             Some((after, file)) if *after == segment.outline.after => Ok(file.clone()),
             _ => {
                 let file = Arc::new(self.volume.open(&segment.name().to_string())?);
-                Ok(self.file.insert((segment.outline.after, file)).1.clone())
+                self.file = Some((segment.outline.after, file.clone()));
+                Ok(file)
             }
         }
     }

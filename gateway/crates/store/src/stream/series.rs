@@ -1,4 +1,7 @@
 //! Each sensor's facts of one kind in memory, in offset order, as chunks that decode on their own.
+//!
+//! A sensor fills one small buffer, and its full chunks move to pages that all sensors share. So a head makes few
+//! allocations, however many sensors report. Nothing is ever removed: the head is dropped whole once it is sealed.
 
 use millrace_model::SensorId;
 use millrace_model::codec::Input;
@@ -31,47 +34,56 @@ struct Series<T> {
 
 #[derive(Clone, Debug)]
 pub struct BySensor<T> {
-    /// Each sensor's place in `series`, which lie side by side in the order in which their sensors first reported.
-    places: Vec<u32>,
+    /// Each sensor's index in `series`, which lie side by side in the order in which their sensors first reported.
+    indexes: Vec<u32>,
     series: Vec<Series<T>>,
     pages: Vec<Vec<u8>>,
 }
 
 impl<T: Entry> BySensor<T> {
     pub(super) fn new() -> BySensor<T> {
-        BySensor { places: Vec::new(), series: Vec::new(), pages: Vec::new() }
+        BySensor { indexes: Vec::new(), series: Vec::new(), pages: Vec::new() }
     }
 
     /// No sensor from this number on has a fact.
     pub(super) fn sensors(&self) -> usize {
-        self.places.len()
+        self.indexes.len()
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, sensor: SensorId, entry: &T) {
-        let place = self.places.get(sensor.index()).filter(|place| **place != NO_SERIES).copied();
-        let place = place.unwrap_or_else(|| self.start(sensor));
-        let series = &mut self.series[place as usize];
+        let index = match self.indexes.get(sensor.index()) {
+            Some(&index) if index != NO_SERIES => index,
+            _ => self.start(sensor),
+        };
+        let series = &mut self.series[index as usize];
         if series.in_chunk == CHUNK_ENTRIES_MAX {
             series.end_chunk(&mut self.pages);
         }
         entry.put(&series.previous, &mut series.open);
-        (series.previous, series.in_chunk) = (*entry, series.in_chunk + 1);
+        series.previous = *entry;
+        series.in_chunk += 1;
         series.extent.include(entry);
     }
 
     #[cold]
     fn start(&mut self, sensor: SensorId) -> u32 {
-        let place = self.series.len() as u32;
-        self.places.resize(self.places.len().max(sensor.index() + 1), NO_SERIES);
-        self.places[sensor.index()] = place;
-        let (open, full) = (Vec::with_capacity(40), Vec::new());
-        self.series.push(Series { open, extent: Extent::EMPTY, previous: T::ORIGIN, in_chunk: 0, full });
-        place
+        let index = self.series.len() as u32;
+        self.indexes.resize(self.indexes.len().max(sensor.index() + 1), NO_SERIES);
+        self.indexes[sensor.index()] = index;
+        self.series.push(Series {
+            open: Vec::with_capacity(40),
+            extent: Extent::EMPTY,
+            previous: T::ORIGIN,
+            in_chunk: 0,
+            full: Vec::new(),
+        });
+        index
     }
 
+    /// A sensor's chunks, oldest first.
     pub(super) fn chunks(&self, sensor: usize) -> impl DoubleEndedIterator<Item = (&Extent, Input<'_>)> {
-        let series = self.places.get(sensor).and_then(|place| self.series.get(*place as usize));
+        let series = self.indexes.get(sensor).and_then(|index| self.series.get(*index as usize));
         series.into_iter().flat_map(|series| {
             let full = series.full.iter().map(|chunk| {
                 let page = &self.pages[chunk.page as usize];
@@ -89,9 +101,16 @@ impl<T: Entry> Series<T> {
             pages.push(Vec::with_capacity(PAGE_BYTES));
         }
         let page = pages.len() - 1;
-        let (start, bytes) = (pages[page].len() as u16, self.open.len() as u16);
-        self.full.push(FullChunk { page: page as u32, start, bytes, extent: self.extent });
+        debug_assert!(pages[page].len() + self.open.len() <= PAGE_BYTES, "a position in a page fits 16 bits");
+        self.full.push(FullChunk {
+            page: page as u32,
+            start: pages[page].len() as u16,
+            bytes: self.open.len() as u16,
+            extent: self.extent,
+        });
         pages[page].append(&mut self.open);
-        (self.extent, self.previous, self.in_chunk) = (Extent::EMPTY, T::ORIGIN, 0);
+        self.extent = Extent::EMPTY;
+        self.previous = T::ORIGIN;
+        self.in_chunk = 0;
     }
 }

@@ -1,4 +1,7 @@
 //! The files that hold waveform samples. Each record says whose block it is, so a file can be read without the stream.
+//!
+//! A record is its length, its sensor, its block, the packed samples and a checksum. Records are only appended, and are
+//! synced before the frame that points to them.
 
 use std::io;
 
@@ -39,7 +42,9 @@ impl WaveFile {
 
     /// Adds a block's samples, and sets its location.
     pub fn add(&mut self, sensor: SensorId, block: &mut WaveBlock, packed: &[u8]) {
-        let (position, start) = (self.bytes(), self.waiting.len());
+        let position = self.bytes();
+        let start = self.waiting.len();
+        // Room for the length, which counts itself and the checksum.
         self.waiting.raw(&[0; 4]);
         self.waiting.varint(sensor.0.into());
         WaveBlock { location: Location::default(), ..*block }.put(&WaveBlock::ORIGIN, &mut self.waiting);
@@ -52,6 +57,7 @@ impl WaveFile {
 
     /// Takes back the records that were added since [`WaveFile::waiting_bytes`] gave this figure.
     pub fn cut_back(&mut self, waiting_bytes: u64) {
+        debug_assert!(waiting_bytes <= self.waiting_bytes(), "what has been flushed cannot be taken back");
         self.waiting.truncate(waiting_bytes as usize);
     }
 
@@ -78,7 +84,7 @@ fn open_record(record: &[u8]) -> Decoded<(SensorId, WaveBlock, Input<'_>)> {
     Ok((SensorId(input.narrow()?), WaveBlock::get(&WaveBlock::ORIGIN, &mut input)?, input))
 }
 
-/// Visits the sound records of a file up to `end`, each block with its place in this file.
+/// Visits the records whose checksums hold, up to `end`, each block with its location in this file.
 pub fn each_record(
     file: &Handle,
     end: u64,
@@ -92,7 +98,8 @@ pub fn each_record(
         }
         let record = file.read_or_zeros(position, bytes)?;
         if let Ok((sensor, mut block, _)) = open_record(&record) {
-            (block.location.position, block.location.bytes) = (position, bytes as u32);
+            block.location.position = position;
+            block.location.bytes = bytes as u32;
             visit(sensor, block, &record)?;
         }
         position += bytes;
@@ -106,11 +113,15 @@ pub(super) fn cut_uncommitted(volume: &Volume, number: Offset, last: Offset) -> 
     let file = volume.open(&Name::Waves(number).to_string())?;
     let mut end = None;
     each_record(&file, file.size()?, |_, block, _| {
-        end = end.or((block.offset > last).then_some(block.location.position));
+        if end.is_none() && block.offset > last {
+            end = Some(block.location.position);
+        }
         Ok(())
     })?;
+    if let Some(end) = end {
+        file.resize(end)?;
+    }
     // Even with nothing to cut: an earlier recovery may have cut it and not lived to sync it.
-    end.map_or(Ok(()), |end| file.resize(end))?;
     file.sync()
 }
 

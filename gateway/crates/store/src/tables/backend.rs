@@ -1,4 +1,7 @@
 //! Puts redb on the `disk` seam.
+//!
+//! Its file thus counts against the budget and meets the simulation's faults like any other. What is stored in it is
+//! left to the caller.
 
 use std::io;
 use std::sync::Arc;
@@ -75,9 +78,9 @@ pub fn open_database(volume: &Volume, name: &str, cache_bytes: usize) -> Result<
         Some(file) => file,
         None => volume.create(name)?,
     };
-    let checked = (1..=CHECKED_BYTES_MAX).contains(&volume.allocated_bytes(name));
+    let checks_integrity = (1..=CHECKED_BYTES_MAX).contains(&volume.allocated_bytes(name));
     let revoker = Revoker { file: Arc::new(RwLock::new(Some(file))), has_failed: Arc::default() };
     let mut builder = Database::builder();
-    builder.set_cache_size(cache_bytes).set_check_integrity_on_open(checked);
+    builder.set_cache_size(cache_bytes).set_check_integrity_on_open(checks_integrity);
     Ok((builder.create_with_backend(Backend(revoker.clone()))?, revoker))
 }

@@ -1,7 +1,7 @@
 //! The compacted base: the fold's state where the retained stream begins. Base and retained stream give every table.
 //!
-//! The base file is rewritten at each eviction, so history that has piled up in it moves on to archive files, which
-//! are written once.
+//! The base file is rewritten at each eviction, so rollups that have piled up in it move on to archive files, which
+//! are written once. When to evict, and where the cut-off lies, is left to `engine`.
 
 use std::io;
 use std::time::Duration;
@@ -26,6 +26,7 @@ pub struct Evicted {
 /// What stays in memory of the base, so that an answer can say what retention took.
 #[derive(Clone, Debug, Default)]
 pub struct Retention {
+    /// The base reflects the stream up to here.
     pub offset: Offset,
     pub cutoff: RetentionCutoff,
     pub archives: Vec<Name>,
@@ -58,20 +59,44 @@ impl Base {
 
     /// A missing file is corrupt too.
     pub fn load(volume: &Volume, max_future: Duration) -> io::Result<Decoded<Base>> {
-        Ok(read_doubled(volume, Name::Base)?.and_then(|bytes| {
-            let (input, mut tables) = (&mut Input(&bytes), Tables::new(max_future));
-            tables.load_progress(Input(input.blob()?))?;
-            input.list(|input| tables.load_sensor(Input(input.blob()?)))?;
-            input.list(|input| tables.load_standing(input.varint()?, Input(input.blob()?)))?;
-            let mut cutoff = RetentionCutoff::get(input)?;
-            let archives = input.list(|input| Name::parse(input.text()?).ok_or(Corrupt))?;
-            let rollups = Rollups::get(input)?;
-            cutoff.get_extension(input)?;
-            Ok(Base { tables, cutoff, archives, rollups })
-        }))
+        let content = read_doubled(volume, Name::Base)?;
+        Ok(content.and_then(|bytes| Base::get(&mut Input(&bytes), max_future)))
     }
 
-    /// Keeps the memory that a long fold takes in bounds, by dropping what is below the floors as it goes.
+    fn get(input: &mut Input<'_>, max_future: Duration) -> Decoded<Base> {
+        let mut tables = Tables::new(max_future);
+        tables.load_progress(Input(input.blob()?))?;
+        input.list(|input| tables.load_sensor(Input(input.blob()?)))?;
+        input.list(|input| tables.load_standing(input.varint()?, Input(input.blob()?)))?;
+        let mut cutoff = RetentionCutoff::get(input)?;
+        let archives = input.list(|input| Name::parse(input.text()?).ok_or(Corrupt))?;
+        let rollups = Rollups::get(input)?;
+        cutoff.get_extension(input)?;
+        Ok(Base { tables, cutoff, archives, rollups })
+    }
+
+    /// `whole` is what [`Base::whole`] gave, less what has been archived.
+    fn put(&self, whole: &Checkpoint, out: &mut Vec<u8>) {
+        out.blob(&whole.progress);
+        out.count(whole.sensors.len());
+        for (_, row) in &whole.sensors {
+            out.blob(row);
+        }
+        out.count(whole.standing.len());
+        for (offset, change) in &whole.standing {
+            out.varint(*offset);
+            out.blob(change);
+        }
+        self.cutoff.put(out);
+        out.count(self.archives.len());
+        for name in &self.archives {
+            out.blob(name.to_string().as_bytes());
+        }
+        whole.rollups.put(out);
+        self.cutoff.put_extension(out);
+    }
+
+    /// Moves the fresh rollups out of the tables and drops what `cutoff` does not keep, which bounds a long fold's memory.
     pub fn collect_rollups(&mut self, cutoff: &RetentionCutoff) {
         self.rollups.merge(self.tables.take_rollups());
         self.rollups.cut(cutoff);
@@ -84,57 +109,64 @@ impl Base {
         Checkpoint { rollups: std::mem::take(&mut self.rollups), superseded: Vec::new(), ..self.tables.checkpoint() }
     }
 
-    /// Stores it. History beyond `inline_bytes_max` moves to an archive, and archives below the floors go.
+    /// Stores it. Rollups beyond `inline_bytes_max` move to an archive, and archives wholly below the cut-off go.
     pub fn save(mut self, volume: &Volume, inline_bytes_max: u64) -> io::Result<Retention> {
-        let Checkpoint { offset, progress, sensors, standing, mut rollups, .. } = self.whole();
-        // A name is never used twice, so the stored base's archives stay whole until this one replaces it.
-        let unarchived =
-            !self.archives.iter().any(|name| matches!(name, Name::Hours(at, _) | Name::Alerts(at) if *at == offset));
-        let mut archive = |name: Name, part: Rollups| {
-            let mut bytes = Vec::new();
-            part.put(&mut bytes);
-            self.archives.push(name);
-            write_doubled(volume, name, &bytes)
-        };
-        if unarchived && rollups.hours.len() as u64 * Rollups::HOUR_ROW_BYTES > inline_bytes_max {
-            let newest = rollups.hours.newest_hour().map_or(0, |hour| hour.max(0) as u64);
-            archive(
-                Name::Hours(offset, newest),
-                Rollups { hours: std::mem::take(&mut rollups.hours), alerts: Vec::new() },
-            )?;
-        }
-        if unarchived && rollups.alerts.len() as u64 * Rollups::ALERT_ROW_BYTES > inline_bytes_max {
-            archive(
-                Name::Alerts(offset),
-                Rollups { alerts: std::mem::take(&mut rollups.alerts), ..Rollups::default() },
-            )?;
-        }
-        let cutoff = self.cutoff;
-        let spent: Vec<Name> = (self.archives)
-            .extract_if(.., |name| match *name {
-                Name::Hours(_, newest) => (newest as i32) < cutoff.hour,
-                Name::Alerts(newest) => newest <= cutoff.alerts_offset,
-                _ => false,
-            })
-            .collect();
+        let mut whole = self.whole();
+        self.archive_large_rollups(volume, &mut whole, inline_bytes_max)?;
+        let expired = self.take_expired_archives();
 
-        let mut out = Vec::new();
-        out.blob(&progress);
-        out.count(sensors.len());
-        sensors.into_iter().for_each(|(_, row)| out.blob(&row));
-        out.count(standing.len());
-        for (offset, change) in standing {
-            out.varint(offset);
-            out.blob(&change);
+        let mut bytes = Vec::new();
+        self.put(&whole, &mut bytes);
+        // A large catalog should not be held a third time while it is compressed.
+        drop(whole);
+        write_doubled(volume, Name::Base, &bytes)?;
+
+        // Only from here on does no stored base name them.
+        for name in expired {
+            volume.remove(&name.to_string())?;
         }
-        cutoff.put(&mut out);
-        out.count(self.archives.len());
-        self.archives.iter().for_each(|name| out.blob(name.to_string().as_bytes()));
-        rollups.put(&mut out);
-        cutoff.put_extension(&mut out);
-        write_doubled(volume, Name::Base, &out)?;
-        spent.iter().try_for_each(|name| volume.remove(&name.to_string()))?;
         Ok(self.retention())
+    }
+
+    fn archive_large_rollups(
+        &mut self,
+        volume: &Volume,
+        whole: &mut Checkpoint,
+        inline_bytes_max: u64,
+    ) -> io::Result<()> {
+        let offset = whole.offset;
+        // A name is never used twice, so the stored base's archives stay whole until this one replaces it.
+        if self.archives.iter().any(|name| matches!(name, Name::Hours(at, _) | Name::Alerts(at) if *at == offset)) {
+            return Ok(());
+        }
+        let Rollups { hours, alerts } = &mut whole.rollups;
+        if hours.len() as u64 * Rollups::HOUR_ROW_BYTES > inline_bytes_max {
+            let newest = hours.newest_hour().map_or(0, |hour| hour.max(0) as u64);
+            let archive = Rollups { hours: std::mem::take(hours), ..Rollups::default() };
+            self.write_archive(volume, Name::Hours(offset, newest), &archive)?;
+        }
+        if alerts.len() as u64 * Rollups::ALERT_ROW_BYTES > inline_bytes_max {
+            let archive = Rollups { alerts: std::mem::take(alerts), ..Rollups::default() };
+            self.write_archive(volume, Name::Alerts(offset), &archive)?;
+        }
+        Ok(())
+    }
+
+    fn write_archive(&mut self, volume: &Volume, name: Name, rollups: &Rollups) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        rollups.put(&mut bytes);
+        self.archives.push(name);
+        write_doubled(volume, name, &bytes)
+    }
+
+    fn take_expired_archives(&mut self) -> Vec<Name> {
+        let cutoff = self.cutoff;
+        let is_expired = |name: &mut Name| match *name {
+            Name::Hours(_, newest) => (newest as i32) < cutoff.hour,
+            Name::Alerts(newest) => newest <= cutoff.alerts_offset,
+            _ => false,
+        };
+        self.archives.extract_if(.., is_expired).collect()
     }
 
     pub fn retention(&self) -> Retention {
@@ -152,7 +184,7 @@ impl Base {
         }
     }
 
-    /// An archive's history, as a checkpoint that holds nothing else.
+    /// An archive's rollups, as a checkpoint that holds nothing else.
     pub fn read_archive(volume: &Volume, name: Name) -> io::Result<Decoded<Checkpoint>> {
         let rollups = read_doubled(volume, name)?.and_then(|bytes| Rollups::get(&mut Input(&bytes)));
         Ok(rollups.map(|rollups| Checkpoint { rollups, ..Checkpoint::default() }))

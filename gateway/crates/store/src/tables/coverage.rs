@@ -1,4 +1,6 @@
 //! Which times a sensor's readings can have, in a few numbers.
+//!
+//! It errs on one side only: a time that it rules out has never occurred, but one that it allows may not have either.
 
 use millrace_model::codec::{Decoded, Input, Put};
 use millrace_model::{Span, Time};
@@ -27,19 +29,29 @@ impl Coverage {
                 *hole = Span { min: time, max: span.min };
             }
         } else if hole.min < time && time < hole.max {
-            *if time.nanos_since(hole.min) < hole.max.nanos_since(time) { &mut hole.min } else { &mut hole.max } = time;
+            // The hole shrinks to the wider of the two sides.
+            if time.nanos_since(hole.min) < hole.max.nanos_since(time) {
+                hole.min = time;
+            } else {
+                hole.max = time;
+            }
         }
         span.include(time);
     }
 
     #[inline]
     pub fn may_hold(&self, time: Time) -> bool {
-        self.span.contains(time) && !(self.hole.min < time && time < self.hole.max)
+        self.span.contains(time) && !self.is_in_hole(time)
+    }
+
+    #[inline]
+    fn is_in_hole(&self, time: Time) -> bool {
+        self.hole.min < time && time < self.hole.max
     }
 
     /// No time that occurs lies above the result and at or below `time`.
     pub fn newest_up_to(&self, time: Time) -> Time {
-        if self.hole.min < time && time < self.hole.max { self.hole.min } else { time.min(self.span.max) }
+        if self.is_in_hole(time) { self.hole.min } else { time.min(self.span.max) }
     }
 
     pub(super) fn put(&self, out: &mut Vec<u8>) {

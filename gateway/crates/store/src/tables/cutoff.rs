@@ -104,14 +104,16 @@ impl RetentionCutoff {
         let room_ahead = room.saturating_sub(past.values().sum()).max(room / 2);
         let (kept_ahead, overflow) = newest_that_fit(&ahead, room_ahead);
         if let Some(hour) = overflow {
-            // There is one range to skip. An earlier one that the present has passed joins the floor.
+            // There is one range to skip. An earlier one that the present has passed goes below the cut-off.
             if !self.skipped().is_empty() && self.skipped_end <= present.hour {
                 self.hour = self.hour.max(self.skipped_end);
             }
             self.skip(present.first_hour_ahead()..self.skipped_end.max(hour + 1));
         }
+        debug_assert!(kept_ahead <= room, "the hours ahead get no more than all the room");
         if let (_, Some(hour)) = newest_that_fit(&past, room - kept_ahead) {
             self.hour = self.hour.max(present.hour.min(hour + 1));
+            // The skipped range is forgotten if the cut-off has passed it.
             self.skip(self.skipped());
         }
     }
@@ -122,7 +124,7 @@ impl RetentionCutoff {
         self.alerts_time = self.alerts_time.max(at).min(present.time);
     }
 
-    /// The floors that keep the hours around the present, if these do not.
+    /// A cut-off that keeps the hours around the present, if this one does not.
     pub fn opened_at(&self, present: Present) -> Option<RetentionCutoff> {
         let mut opened = *self;
         if self.hour > present.hour {
@@ -134,7 +136,7 @@ impl RetentionCutoff {
         (opened != *self).then_some(opened)
     }
 
-    /// The floors that keep every past hour, if these were set for a smaller share than `hour_bytes_max`.
+    /// A cut-off that keeps every past hour, if this one was set for a smaller share than `hour_bytes_max`.
     ///
     /// Hours ahead stay skipped. What they lack would otherwise cast doubt on every hour up to them.
     pub fn opened_for(&self, hour_bytes_max: u64) -> Option<RetentionCutoff> {

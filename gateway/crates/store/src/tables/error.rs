@@ -1,4 +1,6 @@
 //! What can go wrong with a redb file, sorted by what the store does about it.
+//!
+//! An I/O error may pass, so the work is tried again. Anything else is damage, and the tables are rebuilt from the stream.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -27,6 +29,7 @@ impl From<redb::Error> for TableError {
         use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
         match error {
             redb::Error::Io(error) if Unreadable::of(&error).is_some() => error.into(),
+            // These three kinds are how redb reports a file whose content is wrong.
             redb::Error::Io(error) if !matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) => {
                 error.into()
             }
@@ -49,6 +52,7 @@ through_redb_error!(StorageError, TableError, TransactionError, CommitError, Com
 
 pub(super) type Stored<T> = Result<T, TableError>;
 
+/// Turns redb's panic on a damaged file into an error.
 pub(super) fn guarded<T>(work: impl FnOnce() -> Stored<T>) -> Stored<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(TableError::Damaged("redb gave up on it".to_owned())))
 }

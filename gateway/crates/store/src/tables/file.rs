@@ -1,4 +1,13 @@
 //! The tables in redb, with the offset that they reflect. Keys are integers, and values are checksummed bytes.
+//!
+//! | Table | Key | Value |
+//! |---|---|---|
+//! | `meta` | a constant | the stream, the offset and the sizes; the hours that were cut |
+//! | `sensors` | a sensor's number | its row |
+//! | `standing` | an event's offset | an open alert, or a definition in force |
+//! | `alerts` | an event's offset | a transition |
+//!
+//! A checkpoint is one transaction, so the file always reflects one offset. The hourly rows are in `hour_tables`.
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -31,6 +40,8 @@ const CACHE_BYTES: usize = 2 << 20;
 const QUICK_REPAIR_BYTES_MIN: u64 = 32 << 20;
 /// What redb adds to each value.
 pub(super) const ENTRY_BYTES: u64 = 12;
+/// In `meta`: the [`Meta`].
+const META_KEY: u64 = 0;
 /// In `meta`: the hours that were not kept at the last write. Only a change of them calls for a cut.
 const DROPPED_HOURS_KEY: u64 = 1;
 
@@ -39,8 +50,11 @@ pub(super) fn insert(table: &mut Table<'_, u64, Bytes>, key: u64, put: impl FnOn
     let mut value = Vec::with_capacity(256);
     put(&mut value);
     append_checksum(&mut value, 0);
-    let replaced = table.insert(key, value.as_slice())?.map(|old| old.value().len() as i64);
-    Ok(value.len() as i64 - replaced.unwrap_or(-(ENTRY_BYTES as i64)))
+    let growth = match table.insert(key, value.as_slice())? {
+        Some(replaced) => value.len() as i64 - replaced.value().len() as i64,
+        None => value.len() as i64 + ENTRY_BYTES as i64,
+    };
+    Ok(growth)
 }
 
 /// Returns how many bytes went.
@@ -91,7 +105,7 @@ impl TableFile {
     }
 
     fn load(&self, max_future: Duration) -> Stored<Option<Tables>> {
-        let (read, mut tables) = (self.database.begin_read()?, Tables::new(max_future));
+        let read = self.database.begin_read()?;
         let meta = match read.open_table(META) {
             Err(redb::TableError::TableDoesNotExist(_)) => None,
             other => Meta::read(&other?)?,
@@ -99,9 +113,12 @@ impl TableFile {
         // Every earlier format can be read as it is.
         let is_ours = |(format, stream_id)| format <= FORMAT && stream_id == self.stream_id;
         let Some(meta) = meta.filter(|meta| meta.owner.is_some_and(is_ours)) else { return Ok(None) };
+
+        let mut tables = Tables::new(max_future);
         tables.load_progress(Input(&meta.progress))?;
         for entry in read.open_table(SENSORS)?.iter()? {
-            tables.load_sensor(checked(entry?.1.value())?)?;
+            let (_, row) = entry?;
+            tables.load_sensor(checked(row.value())?)?;
         }
         for entry in read.open_table(STANDING)?.iter()? {
             let (offset, change) = entry?;
@@ -110,7 +127,7 @@ impl TableFile {
         Ok(Some(tables))
     }
 
-    /// Stores a checkpoint in one transaction, and drops the history that `cutoff` do not keep.
+    /// Stores a checkpoint in one transaction, and drops the rollups that `cutoff` does not keep.
     pub fn write(&self, checkpoint: &Checkpoint, cutoff: &RetentionCutoff) -> Stored<()> {
         self.write_checkpoint(checkpoint, cutoff)?;
         guarded(|| {
@@ -135,7 +152,7 @@ impl TableFile {
             let mut table = write.open_table(META)?;
             let mut meta = Meta::read(&table)?.ok_or(Corrupt)?;
             meta.hour_bytes = meta.hour_bytes.saturating_add_signed(hours.growth());
-            insert(&mut table, 0, |out| meta.put(out))?;
+            insert(&mut table, META_KEY, |out| meta.put(out))?;
         }
         Ok(write.commit()?)
     }
@@ -144,12 +161,8 @@ impl TableFile {
         guarded(|| {
             let write = self.begin_write()?;
             {
-                let (mut sensors, mut standing) = (write.open_table(SENSORS)?, write.open_table(STANDING)?);
-                for (table, rows) in [(&mut sensors, &checkpoint.sensors), (&mut standing, &checkpoint.standing)] {
-                    rows.iter().try_for_each(|(key, row)| insert(table, *key, |out| out.raw(row)).map(drop))?;
-                }
-                checkpoint.purged.iter().try_for_each(|id| sensors.remove(u64::from(id.0)).map(drop))?;
-                checkpoint.superseded.iter().try_for_each(|offset| standing.remove(offset).map(drop))?;
+                write_sensors(&mut write.open_table(SENSORS)?, checkpoint)?;
+                write_standing(&mut write.open_table(STANDING)?, checkpoint)?;
 
                 let mut table = write.open_table(META)?;
                 let mut meta = Meta::read(&table)?.unwrap_or_default();
@@ -157,12 +170,13 @@ impl TableFile {
                 let alerts = write_alerts(&mut write.open_table(ALERTS)?, &checkpoint.rollups, cutoff)?;
                 meta.hour_bytes = meta.hour_bytes.saturating_add_signed(hours);
                 meta.alert_bytes = meta.alert_bytes.saturating_add_signed(alerts);
-                // History alone, as a rebuild loads it from the base's archives, does not make the file usable yet.
+                // Rollups alone, as a rebuild loads them from the base's archives, do not make the file usable yet.
                 if !checkpoint.progress.is_empty() {
                     meta.owner = Some((FORMAT, self.stream_id));
-                    (meta.offset, meta.progress) = (checkpoint.offset, checkpoint.progress.clone());
+                    meta.offset = checkpoint.offset;
+                    meta.progress = checkpoint.progress.clone();
                 }
-                insert(&mut table, 0, |out| meta.put(out))?;
+                insert(&mut table, META_KEY, |out| meta.put(out))?;
             }
             Ok(write.commit()?)
         })
@@ -187,6 +201,27 @@ impl TableFile {
     }
 }
 
+fn write_sensors(table: &mut Table<'_, u64, Bytes>, checkpoint: &Checkpoint) -> Stored<()> {
+    for (number, row) in &checkpoint.sensors {
+        insert(table, *number, |out| out.raw(row))?;
+    }
+    for id in &checkpoint.purged {
+        table.remove(u64::from(id.0))?;
+    }
+    Ok(())
+}
+
+fn write_standing(table: &mut Table<'_, u64, Bytes>, checkpoint: &Checkpoint) -> Stored<()> {
+    for (offset, change) in &checkpoint.standing {
+        insert(table, *offset, |out| out.raw(change))?;
+    }
+    for offset in &checkpoint.superseded {
+        table.remove(offset)?;
+    }
+    Ok(())
+}
+
+/// Returns by how many bytes the tables grew.
 fn write_hours(
     mut hours: HourWriter<'_>,
     meta: &mut Table<'_, u64, Bytes>,
@@ -210,10 +245,12 @@ fn write_hours(
     Ok(hours.growth())
 }
 
+/// Returns by how many bytes the table grew.
 fn write_alerts(table: &mut Table<'_, u64, Bytes>, rollups: &Rollups, cutoff: &RetentionCutoff) -> Stored<i64> {
     let mut growth = -(remove_below(table, cutoff.alerts_offset + 1)? as i64);
     for (offset, event) in rollups.alerts.iter().filter(|(offset, _)| *offset > cutoff.alerts_offset) {
         growth += insert(table, *offset, |out| {
+            // The id and the time lead, so that a query can pass over a transition without parsing it.
             out.varint(event.alert.id);
             out.time(event.at, Time(0));
             put_change(&Changelog::Alert(event.clone()), out);
@@ -224,6 +261,7 @@ fn write_alerts(table: &mut Table<'_, u64, Bytes>, rollups: &Rollups, cutoff: &R
 
 #[derive(Default)]
 struct Meta {
+    /// The format and the stream; `None` until a whole checkpoint has been stored.
     owner: Option<(u32, StreamId)>,
     offset: Offset,
     hour_bytes: u64,
@@ -234,16 +272,24 @@ struct Meta {
 impl Meta {
     fn put(&self, out: &mut Vec<u8>) {
         let (format, id) = self.owner.unwrap_or((0, StreamId(0)));
-        [format.into(), id.0, self.offset, self.hour_bytes, self.alert_bytes].into_iter().for_each(|n| out.varint(n));
+        for number in [format.into(), id.0, self.offset, self.hour_bytes, self.alert_bytes] {
+            out.varint(number);
+        }
         out.blob(&self.progress);
     }
 
     fn read(table: &impl ReadableTable<u64, Bytes>) -> Stored<Option<Meta>> {
-        let Some(value) = table.get(0)? else { return Ok(None) };
+        let Some(value) = table.get(META_KEY)? else { return Ok(None) };
         let mut input = checked(value.value())?;
-        let owner = Some((input.narrow()?, StreamId(input.varint()?))).filter(|(format, _)| *format > 0);
-        let (offset, hour_bytes, alert_bytes) = (input.varint()?, input.varint()?, input.varint()?);
-        Ok(Some(Meta { owner, offset, hour_bytes, alert_bytes, progress: input.blob()?.to_vec() }))
+        let format: u32 = input.narrow()?;
+        let stream_id = StreamId(input.varint()?);
+        Ok(Some(Meta {
+            owner: (format > 0).then_some((format, stream_id)),
+            offset: input.varint()?,
+            hour_bytes: input.varint()?,
+            alert_bytes: input.varint()?,
+            progress: input.blob()?.to_vec(),
+        }))
     }
 }
 
@@ -297,8 +343,10 @@ impl TableSnapshot {
         guarded(|| {
             for entry in self.read.open_table(ALERTS)?.range(after + 1..)?.rev() {
                 let (key, value) = entry?;
-                let (mut event, bytes) = (checked(value.value())?, value.value().len() as u64 + ENTRY_BYTES);
-                let (id, at) = (event.varint()?, event.time(Time(0))?);
+                let bytes = value.value().len() as u64 + ENTRY_BYTES;
+                let mut event = checked(value.value())?;
+                let id = event.varint()?;
+                let at = event.time(Time(0))?;
                 visit(StoredAlert { offset: key.value(), id, at, bytes, event })?;
             }
             Ok(())

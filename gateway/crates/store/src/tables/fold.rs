@@ -1,4 +1,7 @@
 //! The fold's state in memory, and the step that applies one event to it.
+//!
+//! The step reads no clock and no file, and derives nothing, so the same events always give the same tables. The
+//! catalog, `latest`, the open alerts and the definitions are held whole. Rollups are held only until a checkpoint.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,7 +21,7 @@ use crate::stream::{Parts, Scanner, get_change, put_change};
 
 #[derive(Debug, Default)]
 pub struct Tables {
-    /// The place in the stream that these reflect.
+    /// The offset that these reflect.
     pub offset: Offset,
     /// Where time goes on from while the gateway's clock is unset.
     pub last_arrival: Time,
@@ -40,6 +43,7 @@ pub struct Tables {
     pub checkpointed: Offset,
     pub fresh_hours: FreshHours,
     pub fresh_alerts: Vec<(Offset, Arc<AlertEvent>)>,
+    /// The offsets of stored alerts and definitions that stand no longer.
     superseded: Vec<Offset>,
     purged: Vec<SensorId>,
 }
@@ -81,7 +85,9 @@ impl Tables {
     pub fn replay(&mut self, scanner: &mut Scanner, parts: &Parts, up_to: Offset) -> io::Result<()> {
         let reached = scanner.replay(parts, (self.offset, up_to), Kinds::ALL, &|_| true, |event| self.apply(&event))?;
         self.offset = reached;
-        scanner.gaps.drain(..).for_each(|gap| gap.add_to(&mut self.gaps));
+        for gap in scanner.gaps.drain(..) {
+            gap.add_to(&mut self.gaps);
+        }
         Ok(())
     }
 
@@ -120,7 +126,8 @@ impl Tables {
                 Err(error) => tracing::error!("{error}"),
             },
         }
-        let superseded = self.stand(change, offset);
+        let superseded = self.update_standing(change, offset);
+        // What came and went since the last checkpoint was never stored.
         self.superseded.extend(superseded.filter(|&earlier| earlier <= self.checkpointed));
     }
 
@@ -135,7 +142,7 @@ impl Tables {
     }
 
     /// Keeps an alert or definition for as long as it stands. Returns the offset of the event that it replaces.
-    fn stand(&mut self, change: &Changelog, offset: Offset) -> Option<Offset> {
+    fn update_standing(&mut self, change: &Changelog, offset: Offset) -> Option<Offset> {
         fn set<K: Ord, V>(map: &mut BTreeMap<K, (Offset, V)>, key: K, value: Option<(Offset, V)>) -> Option<Offset> {
             let replaced = match value {
                 Some(value) => map.insert(key, value),
@@ -157,6 +164,7 @@ impl Tables {
 
     /// Sets a sensor's row in the catalog, as the event at `offset` gave it.
     pub fn describe(&mut self, info: Arc<SensorInfo>, offset: Offset) {
+        // Sensors that are made together often have the same unit and tags, which then take memory once.
         let predecessor = info.id.index().checked_sub(1).and_then(|number| self.sensors.get(number));
         let info = info.sharing_layers(predecessor.map(|row| &*row.info));
         let row = self.row(info.id, offset);
@@ -167,6 +175,7 @@ impl Tables {
         self.names.insert(info.name.clone(), info.id);
     }
 
+    /// The row that the event at `offset` is about to change.
     #[inline(always)]
     fn row(&mut self, sensor: SensorId, offset: Offset) -> &mut SensorRow {
         if !self.sensors.contains(sensor.index()) {
@@ -185,7 +194,7 @@ impl Tables {
         self.sensors.insert(sensor.index(), row);
     }
 
-    /// Besides one for each sensor.
+    /// How many parts of hourly rows wait for a checkpoint, besides one for each sensor.
     pub fn fresh_hour_count(&self) -> usize {
         self.fresh_hours.count()
     }
@@ -228,7 +237,9 @@ impl Tables {
     }
 
     pub(super) fn load_progress(&mut self, mut input: Input<'_>) -> Decoded<()> {
-        (self.offset, self.last_arrival, self.gaps) = (input.varint()?, input.time(Time(0))?, input.gaps()?);
+        self.offset = input.varint()?;
+        self.last_arrival = input.time(Time(0))?;
+        self.gaps = input.gaps()?;
         self.checkpointed = self.offset;
         Ok(())
     }
@@ -242,7 +253,7 @@ impl Tables {
     }
 
     pub(super) fn load_standing(&mut self, offset: Offset, mut input: Input<'_>) -> Decoded<()> {
-        self.stand(&get_change(&mut input)?, offset);
+        self.update_standing(&get_change(&mut input)?, offset);
         Ok(())
     }
 }

@@ -145,6 +145,7 @@ impl OrderedTable<'_> {
 
     /// `parts` are in this table's order.
     fn add(&mut self, parts: &[Row]) -> Stored<()> {
+        debug_assert!(parts.is_sorted_by_key(|(key, _)| self.order.major_and_minor(*key)));
         let order = self.order;
         for parts in parts.chunk_by(|a, b| order.key(a.0) == order.key(b.0)) {
             let key = order.key(parts[0].0);
@@ -157,15 +158,16 @@ impl OrderedTable<'_> {
     /// Drops the rows from `first` to `last`. Only the values at the two ends can hold others too.
     fn drop_rows(&mut self, first: HourKey, last: HourKey) -> Stored<()> {
         let order = self.order;
-        let (first_key, last_key) = (order.key(first), order.key(last));
-        let doomed = order.major_and_minor(first)..=order.major_and_minor(last);
+        let first_key = order.key(first);
+        let last_key = order.key(last);
+        let dropped = order.major_and_minor(first)..=order.major_and_minor(last);
         if self.table.range(first_key..=last_key)?.next().is_none() {
             return Ok(());
         }
         for key in [first_key, last_key] {
             let mut rows = self.rows(key)?;
             let stored = rows.len();
-            rows.retain(|(row, _)| !doomed.contains(&order.major_and_minor(*row)));
+            rows.retain(|(row, _)| !dropped.contains(&order.major_and_minor(*row)));
             match rows.len() {
                 left if left == stored => {}
                 0 => self.remove(key..=key)?,
@@ -203,7 +205,7 @@ impl HourWriter<'_> {
             let mut rows = chunk.collect_vec();
             sort(&mut rows, Order::BySensor);
             let mut thin = Vec::new();
-            for of_sensor in rows.chunk_by(|a, b| a.0.1 == b.0.1) {
+            for of_sensor in rows.chunk_by(|((_, a), _), ((_, b), _)| a == b) {
                 if of_sensor.len() >= UNSTAGED_ROWS_MIN {
                     self.by_sensor.add(of_sensor)?;
                 } else {
@@ -216,10 +218,11 @@ impl HourWriter<'_> {
         Ok(())
     }
 
-    /// Drops what the floors do not keep. It visits every sensor.
+    /// Drops what the cut-off does not keep. It visits every sensor.
     pub fn cut(&mut self, cutoff: &RetentionCutoff) -> Stored<()> {
         for hours in cutoff.dropped() {
-            let (first, last) = (hours.start, hours.end - 1);
+            let first = hours.start;
+            let last = hours.end - 1;
             self.staged.drop_rows((first, SensorId(0)), (last, SensorId(u32::MAX)))?;
             let mut seek = 0;
             while let Some(sensor) = self.first_sensor_from(seek)? {
@@ -240,6 +243,7 @@ impl HourWriter<'_> {
         let Some(&last_hour) = staged_hours(&self.staged.table, MOVED_HOURS_MAX)?.last() else { return Ok(()) };
         let last = (last_hour, SensorId(u32::MAX));
         let mut keys = self.staged.keys((i32::MIN, SensorId(0)), last)?;
+        // A key's low half names a group of neighbouring sensors. One group at a time is in memory.
         let group_of = |key: &u64| *key as u32;
         keys.sort_by_key(group_of);
         for group in keys.chunk_by(|a, b| group_of(a) == group_of(b)) {

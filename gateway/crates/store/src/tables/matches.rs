@@ -60,6 +60,7 @@ impl Matches {
 
     /// Sensors come in the order of their numbers.
     fn judge(&mut self, sensor: &SensorInfo) {
+        debug_assert!(sensor.id.index() >= self.end, "the bitmap only grows");
         let number = sensor.id.index();
         if self.matcher.matches(&sensor.name) {
             self.words.resize(number / 64 + 1, 0);
@@ -83,8 +84,8 @@ pub(super) struct MatchCache(Mutex<Vec<Cached>>);
 impl MatchCache {
     fn get(&self, selector: &Selector) -> Option<Arc<Matches>> {
         let mut entries = self.0.lock();
-        let place = entries.iter().rposition(|entry| entry.selector == *selector)?;
-        entries[place..].rotate_left(1);
+        let index = entries.iter().rposition(|entry| entry.selector == *selector)?;
+        entries[index..].rotate_left(1);
         entries.last().map(|entry| entry.matches.clone())
     }
 

@@ -2,6 +2,10 @@
 //!
 //! [`Tables::apply`] is the only fold. The writer runs it on each commit, recovery resumes it from the checkpoint in
 //! redb, and eviction runs it over the oldest segment to move the [`Base`] on.
+//!
+//! The tables come in two sorts. Those with a row for each sensor, open alert or definition are whole in memory. The
+//! *rollups*, hourly rows and alert transitions, grow with time: they move to redb at each checkpoint, and end at the
+//! [`RetentionCutoff`]. Readings are in neither, since the stream is their only store.
 
 mod backend;
 mod base;

@@ -22,14 +22,16 @@ pub struct PackedHours {
 const ORIGIN: HourKey = (0, SensorId(0));
 
 fn put_row(previous: HourKey, (hour, sensor): HourKey, row: &Hourly, out: &mut Vec<u8>) {
-    out.signed(i64::from(hour) - i64::from(previous.0));
-    out.signed(i64::from(sensor.0) - i64::from(previous.1.0));
+    let (previous_hour, previous_sensor) = previous;
+    out.signed(i64::from(hour) - i64::from(previous_hour));
+    out.signed(i64::from(sensor.0) - i64::from(previous_sensor.0));
     row.put(hour, out);
 }
 
 fn get_row(previous: HourKey, input: &mut Input<'_>) -> Decoded<(HourKey, Hourly)> {
-    let hour = previous.0.wrapping_add(input.signed()? as i32);
-    let sensor = SensorId(previous.1.0.wrapping_add(input.signed()? as u32));
+    let (previous_hour, previous_sensor) = previous;
+    let hour = previous_hour.wrapping_add(input.signed()? as i32);
+    let sensor = SensorId(previous_sensor.0.wrapping_add(input.signed()? as u32));
     Ok(((hour, sensor), Hourly::get(hour, input)?))
 }
 
@@ -51,6 +53,7 @@ impl PackedHours {
         let mut previous = ORIGIN;
         let mut len = 0;
         for (key, row) in merge_parts(parts) {
+            debug_assert!(len == 0 || previous < key, "rows are packed in the order of their keys");
             put_row(previous, key, &row, &mut bytes);
             previous = key;
             len += 1;
@@ -112,6 +115,7 @@ impl PackedHours {
         let len: usize = input.narrow()?;
         let start = input.0;
         let mut previous = ORIGIN;
+        // Every row is decoded once here, so that `iter` cannot fail.
         for _ in 0..len {
             previous = get_row(previous, input)?.0;
         }

@@ -1,4 +1,7 @@
 //! The tables that grow with time, hourly rows and alert transitions, as a piece on its way to a file.
+//!
+//! A piece holds what was folded between two offsets. A checkpoint carries one into redb, and the base and its archives
+//! hold those of evicted events.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! What the fold holds for one sensor.
+//!
+//! One row serves both the catalog and `latest`. A deletion removes nothing from it: a tombstone only hides what came
+//! before, so that a snapshot of an earlier moment, or a revival, still finds it.
 
 use std::sync::Arc;
 
@@ -28,6 +31,7 @@ pub struct SensorRow {
     pub tombstones: Vec<Tombstone>,
     /// Of every reading ever folded.
     pub times: Coverage,
+    /// Of the times that its device claimed and that were not believed.
     pub claims: Span,
     /// Of the last event that touched the row.
     pub changed: Offset,
@@ -94,8 +98,10 @@ impl SensorRow {
         put_sensor(&self.info, out);
         out.varint(self.info_offset);
         out.varint(self.changed);
-        out.count(self.last_seen.iter().len());
-        self.last_seen.iter().for_each(|reading| reading.put(&Reading::ORIGIN, out));
+        out.count(usize::from(self.last_seen.is_some()));
+        if let Some(reading) = &self.last_seen {
+            reading.put(&Reading::ORIGIN, out);
+        }
         out.count(self.tombstones.len());
         for tombstone in &self.tombstones {
             out.varint(tombstone.offset);
@@ -105,7 +111,9 @@ impl SensorRow {
         out.span(self.claims, Time(0));
         // Only a sensor that has been revived has these, so other rows read as they did before format 3.
         if self.tombstones.iter().any(|tombstone| tombstone.hides_up_to != tombstone.offset) {
-            self.tombstones.iter().for_each(|tombstone| out.varint(tombstone.hides_up_to));
+            for tombstone in &self.tombstones {
+                out.varint(tombstone.hides_up_to);
+            }
         }
     }
 

@@ -1,4 +1,6 @@
 //! What the writer shows to readers: the stream and its fold, at one durable offset, behind one lock.
+//!
+//! The writer changes it only after a commit is on disk, so a reader never sees what a power cut could take back.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -39,7 +41,7 @@ pub struct State {
     pub waves: WaveFiles,
     pub retention: Arc<Retention>,
     pub tables: Tables,
-    /// The checkpoint on its way into `file`. Its history is in `tables` no longer, and may not be in `file` yet.
+    /// The checkpoint on its way into `file`. Its rollups are in `tables` no longer, and may not be in `file` yet.
     pub flushing: Option<Arc<Checkpoint>>,
     pub file: Arc<TableFile>,
     pub cursors: Cursors,
@@ -52,7 +54,9 @@ impl State {
         // The base knows the same gaps with a bound on their times.
         let in_base = |gap: &Gap| self.retention.gaps.iter().any(|kept| kept.last_offset == gap.last_offset);
         let retained = self.tables.gaps.iter().copied().filter(|gap| !in_base(gap));
-        retained.chain(self.parts.gaps()).for_each(|gap| gap.add_to(&mut gaps));
+        for gap in retained.chain(self.parts.gaps()) {
+            gap.add_to(&mut gaps);
+        }
         gaps
     }
 }
@@ -94,7 +98,9 @@ impl SharedState {
         let earlier = std::mem::replace(&mut *self.state.write(), state);
         // Damage, or its repair, may have changed which name a number has.
         self.match_cache.clear();
-        offset.into_iter().for_each(|offset| self.announce(offset));
+        if let Some(offset) = offset {
+            self.announce(offset);
+        }
         earlier
     }
 

@@ -1,4 +1,7 @@
 //! A block of readings: the columns of one or more sensors, each as five runs of integers.
+//!
+//! A column's readings are sorted by time. Each of its runs loses its own trend, and the residuals of all the block's
+//! columns are then packed together, a run at a time. Whose column it is, only the index says.
 
 use millrace_model::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal, is_f32, scale};
 use millrace_model::{Quality, Reading, Time};
@@ -10,7 +13,7 @@ const OFFSETS: usize = 0;
 const TIMES: usize = 1;
 const VALUES: usize = 2;
 /// A quality's code, doubled, plus one if a time was claimed.
-const FLAWS: usize = 3;
+const FLAGS: usize = 3;
 const CLAIMS: usize = 4;
 
 /// How a column's values became integers. Lower codes are the number of decimal places.
@@ -24,11 +27,14 @@ fn ordered(bits: i64, magnitude_mask: i64) -> i64 {
 
 /// Appends the values as integers of the first form that holds them all exactly, and gives that form.
 fn put_values(readings: &[Reading], numbers: &mut Vec<i64>) -> u8 {
-    let (start, values) = (numbers.len(), || readings.iter().map(|reading| reading.raw));
-    let mut places = decimal(readings.first().map_or(0.0, |reading| reading.raw)).map(|(_, places)| places);
+    let start = numbers.len();
+    let values = || readings.iter().map(|reading| reading.raw);
+    // Tries as many decimal places as the first value has, and more whenever a value needs them.
+    let mut places = decimal(values().next().unwrap_or(0.0)).map(|(_, places)| places);
     while let Some(exponent) = places {
         let mut exact = true;
-        numbers.extend(values().map(|value| scale(value, exponent)).map(|(whole, fits)| {
+        numbers.extend(values().map(|value| {
+            let (whole, fits) = scale(value, exponent);
             exact &= fits;
             whole
         }));
@@ -62,13 +68,14 @@ struct Column {
     start: usize,
     count: usize,
     form: u8,
-    flawed: bool,
+    /// Whether any reading is not good or claims a time. If none does, the last two runs are all zero.
+    has_flags: bool,
     trends: [Trend; 5],
 }
 
 impl Column {
     fn runs(&self) -> usize {
-        if self.flawed { 5 } else { 3 }
+        if self.has_flags { 5 } else { 3 }
     }
 }
 
@@ -88,22 +95,30 @@ impl ColumnBlock {
     /// Adds a column, and returns its slot.
     pub fn push(&mut self, readings: &[Reading]) -> u32 {
         let start = self.readings();
-        let flaw = |reading: &Reading| i64::from(reading.quality.code()) << 1 | i64::from(reading.claimed.is_some());
-        let flawed = readings.iter().any(|reading| flaw(reading) != 0);
-        let [offsets, times, values, flaws, claims] = &mut self.runs;
+        let flags_of =
+            |reading: &Reading| i64::from(reading.quality.code()) << 1 | i64::from(reading.claimed.is_some());
+        let has_flags = readings.iter().any(|reading| flags_of(reading) != 0);
+        let [offsets, times, values, flags, claims] = &mut self.runs;
         offsets.extend(readings.iter().map(|reading| reading.offset as i64));
         times.extend(readings.iter().map(|reading| reading.time.0));
         let form = put_values(readings, values);
-        flaws.resize(start + readings.len(), 0);
+        flags.resize(start + readings.len(), 0);
         claims.resize(start + readings.len(), 0);
-        // What a reading lacks repeats its neighbour's, which costs next to nothing.
-        let (mut value, mut claim) = (0, 0);
-        for (reading, at) in readings.iter().zip(start..).take_while(|_| flawed) {
-            value = if reading.quality.is_bad() { value } else { values[at] };
-            claim = reading.claimed.map_or(claim, |claimed| claimed.0);
-            (values[at], flaws[at], claims[at]) = (value, flaw(reading), claim);
+        if has_flags {
+            // What a reading lacks repeats its neighbour's, which costs next to nothing.
+            let mut value = 0;
+            let mut claim = 0;
+            for (reading, at) in readings.iter().zip(start..) {
+                value = if reading.quality.is_bad() { value } else { values[at] };
+                claim = reading.claimed.map_or(claim, |claimed| claimed.0);
+                values[at] = value;
+                flags[at] = flags_of(reading);
+                claims[at] = claim;
+            }
         }
-        let mut column = Column { start, count: readings.len(), form, flawed, trends: Default::default() };
+        debug_assert!(self.runs.iter().all(|run| run.len() == start + readings.len()), "the runs keep in step");
+
+        let mut column = Column { start, count: readings.len(), form, has_flags, trends: Default::default() };
         for run in 0..column.runs() {
             column.trends[run] = Trend::extract(&mut self.runs[run][start..]);
         }
@@ -116,8 +131,10 @@ impl ColumnBlock {
         out.count(self.columns.len());
         let mut previous = Column::default();
         for column in self.columns.drain(..) {
-            out.count(column.count << 5 | usize::from(column.flawed) << 4 | usize::from(column.form));
-            (0..column.runs()).for_each(|run| column.trends[run].put(&previous.trends[run], out));
+            out.count(column.count << 5 | usize::from(column.has_flags) << 4 | usize::from(column.form));
+            for run in 0..column.runs() {
+                column.trends[run].put(&previous.trends[run], out);
+            }
             previous = column;
         }
         for ((run, packer), trend) in self.runs.iter_mut().zip(&mut self.packers).zip(previous.trends) {
@@ -131,8 +148,13 @@ impl ColumnBlock {
         let mut previous = Column::default();
         self.columns = input.list(|input| {
             let lead: usize = input.narrow()?;
-            let (start, trends) = (previous.start + previous.count, Default::default());
-            let mut column = Column { start, count: lead >> 5, flawed: lead & 16 != 0, form: lead as u8 & 15, trends };
+            let mut column = Column {
+                start: previous.start + previous.count,
+                count: lead >> 5,
+                has_flags: lead & 16 != 0,
+                form: lead as u8 & 15,
+                trends: Default::default(),
+            };
             for run in 0..column.runs() {
                 column.trends[run] = Trend::get(&previous.trends[run], input)?;
             }
@@ -159,16 +181,23 @@ impl ColumnBlock {
     ) -> Decoded<()> {
         let column = self.columns.get(slot as usize).ok_or(Corrupt)?;
         let run = |run: usize| &self.runs[run][column.start..][..column.count];
-        let (offsets, times, values) = (run(OFFSETS), run(TIMES), run(VALUES));
+        let offsets = run(OFFSETS);
+        let times = run(TIMES);
+        let values = run(VALUES);
         let mut kept = (0..column.count).filter(|&index| keeps(offsets[index] as u64, Time(times[index])));
         let mut add = |index: usize| {
-            let (offset, time, raw) =
-                (offsets[index] as u64, Time(times[index]), from_integer(values[index], column.form));
-            let mut reading = Reading { offset, time, raw, quality: Quality::Good, claimed: None };
-            if column.flawed {
-                let flaw = run(FLAWS)[index];
-                reading.quality = Quality::from_code((flaw >> 1) as u8).ok_or(Corrupt)?;
-                reading.claimed = (flaw & 1 == 1).then(|| Time(run(CLAIMS)[index]));
+            let mut reading = Reading {
+                offset: offsets[index] as u64,
+                time: Time(times[index]),
+                raw: from_integer(values[index], column.form),
+                quality: Quality::Good,
+                claimed: None,
+            };
+            if column.has_flags {
+                let flags = run(FLAGS)[index];
+                reading.quality = Quality::from_code((flags >> 1) as u8).ok_or(Corrupt)?;
+                reading.claimed = (flags & 1 == 1).then(|| Time(run(CLAIMS)[index]));
+                // A bad reading was stored with its neighbour's value.
                 reading.raw = reading.value().unwrap_or(0.0);
             }
             readings.push(reading);

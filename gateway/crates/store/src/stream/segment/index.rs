@@ -1,4 +1,7 @@
 //! A segment's index: for each column, whose it is, what it spans, and where it lies.
+//!
+//! It is cut into pages that are read on demand. Each entry is a difference from the one before, and a column that
+//! follows its neighbour in the same block needs no location at all.
 
 use millrace_model::SensorId;
 use millrace_model::codec::{Decoded, Input, Put};
@@ -25,14 +28,23 @@ const ORIGIN: IndexEntry = IndexEntry {
     slot: 0,
 };
 
-/// Entries come sorted by sensor.
+// The low bits of an entry's first number. The rest is the step from the previous sensor's number.
+const IS_WAVEFORM: u64 = 1;
+const FOLLOWS: u64 = 2;
+
 pub(super) fn put_page(entries: &[IndexEntry], out: &mut Vec<u8>) {
+    debug_assert!(entries.is_sorted_by_key(|entry| entry.sensor), "a page is searched by sensor");
     out.count(entries.len());
     for (entry, previous) in entries.iter().zip(std::iter::once(&ORIGIN).chain(entries)) {
         let follows = entry.section == previous.section && entry.slot == previous.slot + 1;
-        out.varint(
-            u64::from(entry.sensor.0 - previous.sensor.0) << 2 | u64::from(follows) << 1 | u64::from(entry.waveform),
-        );
+        let mut lead = u64::from(entry.sensor.0 - previous.sensor.0) << 2;
+        if follows {
+            lead |= FOLLOWS;
+        }
+        if entry.waveform {
+            lead |= IS_WAVEFORM;
+        }
+        out.varint(lead);
         entry.extent.put(&previous.extent, out);
         if !follows {
             out.signed(entry.section.position.wrapping_sub(previous.section.position + previous.section.bytes) as i64);
@@ -47,10 +59,12 @@ pub fn get_page(mut input: Input<'_>) -> Decoded<Vec<IndexEntry>> {
     input.list(|input| {
         let lead = input.varint()?;
         entry.sensor.0 = entry.sensor.0.wrapping_add((lead >> 2) as u32);
-        (entry.waveform, entry.extent) = (lead & 1 == 1, Extent::get(&entry.extent, input)?);
-        if lead & 2 == 0 {
+        entry.waveform = lead & IS_WAVEFORM != 0;
+        entry.extent = Extent::get(&entry.extent, input)?;
+        if lead & FOLLOWS == 0 {
             let position = (entry.section.position + entry.section.bytes).wrapping_add_signed(input.signed()?);
-            (entry.section, entry.slot) = (Section { position, bytes: input.varint()? }, input.narrow()?);
+            entry.section = Section { position, bytes: input.varint()? };
+            entry.slot = input.narrow()?;
         } else {
             entry.slot += 1;
         }

@@ -66,11 +66,11 @@ impl Segment {
     pub fn open(volume: &Volume, after: Offset, last: Offset) -> io::Result<Segment> {
         let file = volume.open(&Name::Segment(after, last).to_string())?;
         let size = file.size()?;
-        let length_at = |position: u64| length_at(&file, position).map(|bytes| bytes.min(size.saturating_sub(4)));
         let mut is_damaged = false;
         let summary = either_copy(|copy| {
+            // One copy follows its length at the front of the file, and the other precedes it at the back.
             let end = size.saturating_sub(4);
-            let bytes = length_at(if copy == 0 { HEADER_BYTES as u64 } else { end })?;
+            let bytes = length_at(&file, if copy == 0 { HEADER_BYTES as u64 } else { end })?.min(end);
             let position = if copy == 0 { HEADER_BYTES as u64 + 4 } else { end - bytes };
             let stored = file.read_or_zeros(position, bytes)?;
             let segment = checked(&stored).and_then(|mut input| Segment::get(&mut input, bytes)).ok();
@@ -91,8 +91,15 @@ impl Segment {
     }
 
     fn bare(outline: Outline) -> Segment {
-        let (sensors, pages, messages, changes) = Default::default();
-        Segment { outline, sensors, pages, messages, changes, body_position: 0, damaged: false.into() }
+        Segment {
+            outline,
+            sensors: Vec::new(),
+            pages: Vec::new(),
+            messages: Vec::new(),
+            changes: Vec::new(),
+            body_position: 0,
+            damaged: false.into(),
+        }
     }
 
     pub fn name(&self) -> Name {

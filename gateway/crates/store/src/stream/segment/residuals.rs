@@ -1,4 +1,6 @@
 //! Packs a run of residuals: in one byte if all are zero, in Rice's code if they are noise, and with pco otherwise.
+//!
+//! The first byte names the form. A run's length is not stored, since its block knows it.
 
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
 use pco::data_types::Number;
@@ -38,7 +40,12 @@ impl Packer {
             return out.push(ZEROS);
         }
         if residuals != self.residuals {
-            if put_with_rice(residuals, out).or_else(|| put_with_skips(residuals, beat?, out)).is_some() {
+            if put_with_rice(residuals, out).is_some() {
+                return;
+            }
+            if let Some(beat) = beat
+                && put_with_skips(residuals, beat, out).is_some()
+            {
                 return;
             }
             residuals.clone_into(&mut self.residuals);
@@ -77,6 +84,7 @@ impl Packer {
     }
 }
 
+/// Writes nothing, and gives `None`, if the form does not suit the run. The same holds for [`put_with_skips`].
 fn put_with_rice(residuals: &[i64], out: &mut Vec<u8>) -> Option<()> {
     let low_bits = rice::low_bits(residuals)?;
     out.push(RICE);
@@ -86,9 +94,12 @@ fn put_with_rice(residuals: &[i64], out: &mut Vec<u8>) -> Option<()> {
 
 /// For a jittery clock whose sensor skips a beat now and then: the jitter, and then the few places where it skipped.
 fn put_with_skips(residuals: &[i64], beat: i64, out: &mut Vec<u8>) -> Option<()> {
-    let (mut jitter, mut skips) = (residuals.to_vec(), Vec::new());
-    for (at, residual) in jitter.iter_mut().enumerate().filter(|(_, far)| far.unsigned_abs() > beat.unsigned_abs() / 2)
-    {
+    let mut jitter = residuals.to_vec();
+    let mut skips = Vec::new();
+    for (at, residual) in jitter.iter_mut().enumerate() {
+        if residual.unsigned_abs() <= beat.unsigned_abs() / 2 {
+            continue;
+        }
         let beats = residual.wrapping_add(beat / 2).checked_div_euclid(beat)?;
         *residual = residual.wrapping_sub(beats.wrapping_mul(beat));
         skips.push((at, beats));
@@ -100,7 +111,8 @@ fn put_with_skips(residuals: &[i64], beat: i64, out: &mut Vec<u8>) -> Option<()>
     out.count(skips.len());
     let mut previous = 0;
     for (at, beats) in skips {
-        out.count(at - std::mem::replace(&mut previous, at));
+        out.count(at - previous);
+        previous = at;
         out.signed(beats);
     }
     Some(())
@@ -108,7 +120,8 @@ fn put_with_skips(residuals: &[i64], beat: i64, out: &mut Vec<u8>) -> Option<()>
 
 fn get_with_skips(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i64>) -> Decoded<()> {
     rice::get(input, count, residuals)?;
-    let (beat, mut at) = (input.signed()?, 0usize);
+    let beat = input.signed()?;
+    let mut at = 0usize;
     for _ in 0..input.varint()? {
         at = at.saturating_add(input.narrow()?);
         let residual = residuals.get_mut(at).ok_or(Corrupt)?;

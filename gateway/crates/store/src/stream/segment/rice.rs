@@ -16,36 +16,53 @@ const PCO_BITS_EACH: f32 = 0.25;
 /// How many low bits to keep, unless the run has outliers or a structure that pco would make use of.
 pub fn low_bits(residuals: &[i64]) -> Option<u32> {
     let sum = residuals.iter().fold(0u64, |sum, residual| sum.saturating_add(zigzag(*residual)));
-    let low_bits = sum.checked_div(residuals.len() as u64)?.checked_ilog2().filter(|bits| *bits <= LOW_BITS_MAX)?;
-    let (bin_bits, mut bins) = (low_bits.saturating_sub(2), [0u32; 4 * HIGH_PARTS]);
+    let mean = sum.checked_div(residuals.len() as u64)?;
+    let low_bits = mean.checked_ilog2().filter(|bits| *bits <= LOW_BITS_MAX)?;
+
+    // A histogram with up to four bins for each high part. A number beyond it is an outlier.
+    let bin_bits = low_bits.saturating_sub(2);
+    let mut bins = [0u32; 4 * HIGH_PARTS];
     let usable = &mut bins[..HIGH_PARTS << (low_bits - bin_bits)];
     for residual in residuals {
-        *usable.get_mut(usize::try_from(zigzag(*residual) >> bin_bits).ok()?)? += 1;
+        let bin = usize::try_from(zigzag(*residual) >> bin_bits).ok()?;
+        *usable.get_mut(bin)? += 1;
     }
-    let excess = bins.into_iter().zip(0..).filter(|(count, _)| *count > 0).map(|(count, bin): (u32, u32)| {
-        let (ours, count) = ((bin >> (low_bits - bin_bits)) + 1 + low_bits, count as f32);
-        let theirs = (residuals.len() as f32 / count).log2() + bin_bits as f32 + PCO_BITS_EACH;
-        count * (ours as f32 - theirs)
-    });
-    (excess.sum::<f32>() <= PCO_FIXED_BITS).then_some(low_bits)
+
+    // By how many bits Rice's code would be longer than pco's, whose length is about the histogram's entropy.
+    let mut excess = 0.0;
+    for (bin, count) in (0u32..).zip(bins).filter(|(_, count)| *count > 0) {
+        let count = count as f32;
+        let rice_bits = (bin >> (low_bits - bin_bits)) + 1 + low_bits;
+        let pco_bits = (residuals.len() as f32 / count).log2() + bin_bits as f32 + PCO_BITS_EACH;
+        excess += count * (rice_bits as f32 - pco_bits);
+    }
+    (excess <= PCO_FIXED_BITS).then_some(low_bits)
 }
 
 /// Appends codes of up to 56 bits, least significant bit first, that add up to at most `bits_max`.
 #[inline]
 fn put_codes(codes: impl Iterator<Item = (u64, u32)>, bits_max: usize, out: &mut Vec<u8>) {
-    let (mut at, mut word, mut filled) = (out.len(), 0u64, 0);
+    let mut at = out.len();
+    let mut word = 0u64;
+    let mut filled = 0;
     out.resize(at + bits_max / 8 + 8, 0);
     for (code, bits) in codes {
-        (word, filled) = (word | code << filled, filled + bits);
+        debug_assert!(bits <= 56, "a code and an unfinished byte fit one word");
+        word |= code << filled;
+        filled += bits;
+        // Writing the whole word each time spares a branch. Only its finished bytes are stepped over.
         out[at..at + 8].copy_from_slice(&word.to_le_bytes());
-        (at, word, filled) = (at + filled as usize / 8, word >> (filled & !7), filled & 7);
+        at += filled as usize / 8;
+        word >>= filled & !7;
+        filled &= 7;
     }
     out.truncate(at + usize::from(filled > 0));
 }
 
 /// `low_bits` is what [`low_bits`] gave for these residuals.
 pub fn put(residuals: &[i64], low_bits: u32, out: &mut Vec<u8>) {
-    let (numbers, mut bytes) = (|| residuals.iter().map(|residual| zigzag(*residual)), Vec::new());
+    let numbers = || residuals.iter().map(|residual| zigzag(*residual));
+    let mut bytes = Vec::new();
     let lows = numbers().map(|number| (number & ((1 << low_bits) - 1), low_bits));
     put_codes(lows, residuals.len() * low_bits as usize, &mut bytes);
     // The high parts average less than two, since the mean is less than twice what the low bits hold.
@@ -57,26 +74,37 @@ pub fn put(residuals: &[i64], low_bits: u32, out: &mut Vec<u8>) {
 
 /// Fills the empty `residuals`.
 pub fn get(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i64>) -> Decoded<()> {
-    let (low_bits, bytes) = (usize::from(input.byte()?), input.blob()?);
+    debug_assert!(residuals.is_empty());
+    let low_bits = usize::from(input.byte()?);
+    let bytes = input.blob()?;
     let lows_bytes = (count * low_bits).div_ceil(8);
     if low_bits > LOW_BITS_MAX as usize || lows_bytes > bytes.len() {
         return Err(Corrupt);
     }
-    let (padded, mut next) = ([bytes, &[0; 8]].concat(), 0);
+    // The padding lets whole words be read at the very end.
+    let padded = [bytes, &[0; 8]].concat();
+
+    // Each set bit ends a high part, which is the count of zeros before it.
+    let mut next = 0;
     for (eight, start) in padded[lows_bytes..].as_chunks().0.iter().zip((0i64..).step_by(64)) {
         let mut word = u64::from_le_bytes(*eight);
         residuals.extend((0..word.count_ones()).map(|_| {
             let one = start + i64::from(word.trailing_zeros());
             word &= word - 1;
-            one - std::mem::replace(&mut next, one + 1)
+            let high = one - next;
+            next = one + 1;
+            high
         }));
     }
     if residuals.len() != count {
         return Err(Corrupt);
     }
-    for (at, high) in residuals.iter_mut().enumerate() {
-        let four = padded[at * low_bits / 8..].first_chunk().map_or(0, |four| u32::from_le_bytes(*four));
-        *high = unzigzag((*high as u64) << low_bits | u64::from(four >> (at * low_bits % 8) & ((1 << low_bits) - 1)));
+
+    for (at, slot) in residuals.iter_mut().enumerate() {
+        let first_bit = at * low_bits;
+        let four = padded[first_bit / 8..].first_chunk().map_or(0, |four| u32::from_le_bytes(*four));
+        let low = (four >> (first_bit % 8)) & ((1 << low_bits) - 1);
+        *slot = unzigzag((*slot as u64) << low_bits | u64::from(low));
     }
     Ok(())
 }

@@ -52,6 +52,7 @@ pub struct Trend {
     shape: Shape,
 }
 
+/// How many bits its magnitude takes.
 pub fn bits(residual: i64) -> u32 {
     64 - residual.unsigned_abs().leading_zeros()
 }
@@ -74,7 +75,9 @@ struct Divisor {
 
 impl Divisor {
     fn new(unit: u64) -> Divisor {
-        let (twos, odd) = (unit.trailing_zeros(), unit >> unit.trailing_zeros());
+        debug_assert!(unit > 0);
+        let twos = unit.trailing_zeros();
+        let odd = unit >> twos;
         // An odd number is its own inverse to three bits, and each of Newton's steps doubles those.
         let inverse = (0..5).fold(odd, |inverse, _| inverse.wrapping_mul(2u64.wrapping_sub(odd.wrapping_mul(inverse))));
         Divisor { twos, inverse, quotient_max: u64::MAX / unit }
@@ -113,32 +116,61 @@ fn sampled(steps: usize) -> Vec<usize> {
     (0..steps.min(SAMPLES_MAX)).map(|at| if steps > SAMPLES_MAX { spread(at) } else { at }).collect()
 }
 
-/// The shape, first forecast and step that leave the smallest residuals of numbers that start at 0.
-fn best_fit(numbers: &[i64]) -> (Shape, i64, i64) {
-    let (rise, places) = (numbers[numbers.len() - 1] as f64, sampled(numbers.len() - 1));
-    let mut steps: Vec<i64> = places.iter().map(|&at| numbers[at + 1].wrapping_sub(numbers[at])).collect();
+/// A candidate for a run's trend.
+#[derive(Clone, Copy, Default)]
+struct Fit {
+    shape: Shape,
+    /// The first forecast.
+    start: i64,
+    step: i64,
+}
+
+impl Fit {
+    /// About what residual the number after `at` would get, without going through the run up to it.
+    fn residual_after(self, numbers: &[i64], at: usize) -> i64 {
+        let mut forecast = self.start.wrapping_add(self.step.wrapping_mul(at as i64));
+        self.shape.residual(numbers[at], &mut forecast, self.step);
+        self.shape.residual(numbers[at + 1], &mut forecast, self.step)
+    }
+}
+
+/// How many steps of `usual_step` the run covers, counting those that were skipped.
+fn count_beats(numbers: &[i64], usual_step: i64) -> i64 {
+    let pace = 1.0 / usual_step as f64;
+    let steps = numbers.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
+    steps.fold(0i64, |beats, step| beats.wrapping_add((step as f64 * pace + 0.5) as i64))
+}
+
+/// The fit that leaves the smallest residuals.
+fn best_fit(numbers: &[i64]) -> Fit {
+    debug_assert_eq!(numbers.first(), Some(&0), "the last number is taken for the run's whole rise");
+    let step_count = numbers.len() - 1;
+    let rise = numbers[step_count] as f64;
+    let sample = sampled(step_count);
+    let mut steps: Vec<i64> = sample.iter().map(|&at| numbers[at + 1].wrapping_sub(numbers[at])).collect();
     steps.sort_unstable();
-    let Some(&usual_step) = steps.get(steps.len() / 2) else { return (Shape::Line, 0, 0) };
-    let residual = |(shape, start, step): (Shape, i64, i64), at: usize| {
-        let mut forecast = start.wrapping_add(step.wrapping_mul(at as i64));
-        shape.residual(numbers[at], &mut forecast, step);
-        shape.residual(numbers[at + 1], &mut forecast, step)
-    };
+    let Some(&usual_step) = steps.get(steps.len() / 2) else { return Fit::default() };
+
+    // Starts the forecast where the residuals average zero.
     let centred = |shape: Shape, step: i64| {
-        let residuals = places.iter().map(|&at| residual((shape, 0, step), at));
+        let from_zero = Fit { shape, start: 0, step };
+        let residuals = sample.iter().map(|&at| from_zero.residual_after(numbers, at));
         let offsets = residuals.map(|residual| residual.wrapping_sub(shape.correction(residual, step)) as f64);
-        (shape, (offsets.sum::<f64>() / places.len() as f64) as i64, step)
+        Fit { shape, start: (offsets.sum::<f64>() / sample.len() as f64) as i64, step }
     };
-    let line = centred(Shape::Line, (rise / (numbers.len() - 1) as f64).round() as i64);
+    let line = centred(Shape::Line, (rise / step_count as f64).round() as i64);
+    let walk = Fit { shape: Shape::Walk, start: 0, step: usual_step };
+
+    // A grid takes a pass over the whole run, so it is tried only on steady steps that a line does not fit.
     let is_steady = usual_step > 8 && steps[steps.len() / 4] > usual_step / 4 * 3;
-    let strays = |&at: &usize| residual(line, at).unsigned_abs() > usual_step as u64 / 4;
-    let grid = (is_steady && places.iter().any(strays)).then(|| {
-        let (steps, pace) = (numbers.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])), 1.0 / usual_step as f64);
-        let beats = steps.fold(0i64, |beats, step| beats.wrapping_add((step as f64 * pace + 0.5) as i64));
-        centred(Shape::Grid, (rise / beats.max(1) as f64).round() as i64)
+    let strays = |&at: &usize| line.residual_after(numbers, at).unsigned_abs() > usual_step as u64 / 4;
+    let grid = (is_steady && sample.iter().any(strays)).then(|| {
+        let beats = count_beats(numbers, usual_step).max(1);
+        centred(Shape::Grid, (rise / beats as f64).round() as i64)
     });
-    let cost = |fit: &(Shape, i64, i64)| -> u32 { places.iter().map(|&at| bits(residual(*fit, at))).sum() };
-    [line, (Shape::Walk, 0, usual_step)].into_iter().chain(grid).min_by_key(cost).unwrap_or(line)
+
+    let cost = |fit: &Fit| -> u32 { sample.iter().map(|&at| bits(fit.residual_after(numbers, at))).sum() };
+    [line, walk].into_iter().chain(grid).min_by_key(cost).unwrap_or(line)
 }
 
 impl Trend {
@@ -147,7 +179,7 @@ impl Trend {
         let Some(&first) = numbers.first() else { return Trend::default() };
         numbers.iter_mut().for_each(|number| *number = number.wrapping_sub(first));
         let unit = divide_out_unit(numbers);
-        let (shape, start, step) = best_fit(numbers);
+        let Fit { shape, start, step } = best_fit(numbers);
         let mut forecast = start;
         numbers.iter_mut().for_each(|number| *number = shape.residual(*number, &mut forecast, step));
         Trend { first: first.wrapping_add(start.wrapping_mul(unit)), unit, step, shape }
@@ -170,9 +202,11 @@ impl Trend {
 
     #[inline(always)]
     fn restore_as(&self, shape: Shape, residuals: &mut [i64]) {
-        let (Trend { first, unit, step, .. }, mut forecast) = (*self, 0i64);
+        let Trend { first, unit, step, .. } = *self;
+        let mut forecast = 0i64;
         for slot in residuals {
-            let residual = std::mem::replace(slot, first.wrapping_add(forecast.wrapping_add(*slot).wrapping_mul(unit)));
+            let residual = *slot;
+            *slot = first.wrapping_add(forecast.wrapping_add(residual).wrapping_mul(unit));
             forecast = forecast.wrapping_add(step).wrapping_add(shape.correction(residual, step));
         }
     }

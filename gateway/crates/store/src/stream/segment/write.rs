@@ -1,4 +1,7 @@
 //! Sealing: a head becomes the bytes of a segment.
+//!
+//! The body is the changelogs, the columns, the index, the messages and the changelogs again, with a copy of the summary
+//! on each side. It is built whole in memory, and takes its name only once it is durable.
 
 use std::io;
 
@@ -34,6 +37,7 @@ struct Body {
     waiting: Vec<usize>,
 }
 
+/// Appends what `write` writes, and its checksum.
 fn section(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Section {
     let start = bytes.len();
     write(bytes);
@@ -46,9 +50,11 @@ impl Body {
         // Where readings came late, this leaves only the offsets irregular, rather than the times and the values.
         readings.sort_by_key(|reading| reading.time);
         if readings.len() >= BLOCK_READINGS_MIN {
+            // A long column gets a block of its own, so that reading a short one never decodes it.
             self.end_block();
         }
-        let (slot, extent) = (self.block.push(readings), Extent::of(readings));
+        let slot = self.block.push(readings);
+        let extent = Extent::of(readings);
         self.waiting.push(self.index.len());
         self.index.push(IndexEntry { sensor, waveform: false, extent, section: Section::default(), slot });
         if self.block.readings() >= BLOCK_READINGS_MIN {
@@ -59,7 +65,9 @@ impl Body {
     fn end_block(&mut self) {
         if !self.waiting.is_empty() {
             let section = section(&mut self.bytes, |out| self.block.drain_into(out));
-            self.waiting.drain(..).for_each(|entry| self.index[entry].section = section);
+            for entry in self.waiting.drain(..) {
+                self.index[entry].section = section;
+            }
         }
     }
 
@@ -86,26 +94,45 @@ impl Body {
                 self.index.push(IndexEntry { sensor: SensorId(id), waveform: true, extent, section, slot: 0 });
             }
         }
+        // The sort is stable, so each sensor's columns stay in offset order.
         self.index.sort_by_key(|entry| entry.sensor);
     }
 
     fn add_index(&mut self) -> Vec<(u64, Section)> {
-        let (mut pages, mut rest) = (Vec::new(), &self.index[..]);
+        let mut pages = Vec::new();
+        let mut rest = &self.index[..];
         while let Some(last) = rest.get(PAGE_ENTRIES_MIN - 1).or(rest.last()) {
-            let page;
-            (page, rest) = rest.split_at(rest.partition_point(|entry| entry.sensor <= last.sensor));
-            pages.push((page[0].sensor.0.into(), section(&mut self.bytes, |out| put_page(page, out))));
+            // A page runs on to the end of its last sensor.
+            let (page, later) = rest.split_at(rest.partition_point(|entry| entry.sensor <= last.sensor));
+            let section = section(&mut self.bytes, |out| put_page(page, out));
+            pages.push((page[0].sensor.0.into(), section));
+            rest = later;
         }
         pages
     }
 
     fn add_messages(&mut self, head: &Head) -> Vec<(Offset, Section)> {
-        let sections = head.messages.runs.chunks(MESSAGE_RUNS_MAX).map(|runs| {
+        let mut sections = Vec::new();
+        for runs in head.messages.runs.chunks(MESSAGE_RUNS_MAX) {
             let mut messages = Vec::new();
-            runs.iter().for_each(|(_, run)| get_messages(Input(run), &mut messages).expect(OWN_BYTES));
-            (runs[0].0, section(&mut self.bytes, |out| put_sealed_messages(&messages, out)))
-        });
-        sections.collect()
+            for (_, run) in runs {
+                get_messages(Input(run), &mut messages).expect(OWN_BYTES);
+            }
+            let (first, _) = runs[0];
+            sections.push((first, section(&mut self.bytes, |out| put_sealed_messages(&messages, out))));
+        }
+        sections
+    }
+
+    /// A bit for each sensor in the index, as far as the bitmap reaches.
+    fn sensor_bitmap(&self) -> Vec<u8> {
+        let mut bitmap = vec![0; self.index.last().map_or(0, |entry| entry.sensor.index() / 8 + 1)];
+        for entry in &self.index {
+            bitmap[entry.sensor.index() / 8] |= 1 << (entry.sensor.0 % 8);
+        }
+        bitmap.truncate(SENSOR_BITMAP_BYTES_MAX);
+        bitmap.shrink_to_fit();
+        bitmap
     }
 }
 
@@ -119,20 +146,23 @@ fn put_sealed_messages(messages: &[(Offset, Time)], out: &mut Vec<u8>) {
 }
 
 pub fn get_sealed_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Time)>) -> Decoded<()> {
-    let (count, mut runs) = (input.narrow()?, [Vec::new(), Vec::new()]);
+    let count = input.narrow()?;
+    let mut runs = [Vec::new(), Vec::new()];
     for run in &mut runs {
         let trend = Trend::get(&Trend::default(), &mut input)?;
         Packer::default().get(&mut input, count, run)?;
         trend.restore(run);
     }
-    messages.extend(runs[0].iter().zip(&runs[1]).map(|(&offset, &time)| (offset as Offset, Time(time))));
+    let [offsets, arrivals] = runs;
+    messages.extend(offsets.into_iter().zip(arrivals).map(|(offset, time)| (offset as Offset, Time(time))));
     Ok(())
 }
 
 impl Segment {
     /// The segment that holds a head's events, and its file's bytes in three pieces.
     pub fn encode(head: &Head) -> (Segment, [Vec<u8>; 3]) {
-        let (mut segment, mut body) = (Segment::bare(head.outline.clone()), Body::default());
+        let mut segment = Segment::bare(head.outline.clone());
+        let mut body = Body::default();
         let changes: Vec<_> = head.changes.runs.iter().map(|(first, run)| (*first, deflate(run))).collect();
         for (first, run) in &changes {
             segment.changes.push((*first, [section(&mut body.bytes, |out| out.raw(run)); 2]));
@@ -143,16 +173,15 @@ impl Segment {
         for ((_, run), (_, copies)) in changes.iter().zip(&mut segment.changes) {
             copies[1] = section(&mut body.bytes, |out| out.raw(run));
         }
-        segment.sensors = vec![0; body.index.last().map_or(0, |entry| entry.sensor.index() / 8 + 1)];
-        body.index.iter().for_each(|entry| segment.sensors[entry.sensor.index() / 8] |= 1 << (entry.sensor.0 % 8));
-        segment.sensors.truncate(SENSOR_BITMAP_BYTES_MAX);
-        segment.sensors.shrink_to_fit();
+        segment.sensors = body.sensor_bitmap();
 
         let mut summary = Vec::new();
         section(&mut summary, |out| segment.put(out));
         segment.body_position = body_position(summary.len() as u64);
         let length = (summary.len() as u32).to_le_bytes();
-        (segment, [[&header()[..], &length, &summary].concat(), body.bytes, [&summary[..], &length].concat()])
+        let front = [&header()[..], &length, &summary].concat();
+        let back = [&summary[..], &length].concat();
+        (segment, [front, body.bytes, back])
     }
 
     /// Writes a head's segment durably. The caller then removes its log.
