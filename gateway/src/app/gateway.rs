@@ -55,7 +55,7 @@ impl Gateway {
         let store = config.store.clone();
         let settings = Arc::new(config.derive());
         let engine = blocking(move || Engine::open(&folder, &store, settings)).await?;
-        notify::enrol(&config.notify, &engine).await;
+        notify::enrol(&config.notify, &engine.outlet()).await;
 
         let status = Status::default();
         let access = Access::new(&config.token);
@@ -118,16 +118,16 @@ impl Gateway {
         self.modbus.reconcile(&config.modbus, poll).await;
 
         let send = |entry: &NotifySettings| {
-            Task::spawn(|stop| notify::run(entry.clone(), engine.clone(), status.clone(), stop))
+            Task::spawn(|stop| notify::run(entry.clone(), engine.outlet(), status.clone(), stop))
         };
         self.notifiers.reconcile(&config.notify, send).await;
         let beat = |entry: &HeartbeatSettings| {
-            Task::spawn(|stop| notify::heartbeat(entry.clone(), engine.clone(), status.clone(), stop))
+            Task::spawn(|stop| notify::heartbeat(entry.clone(), engine.outlet(), status.clone(), stop))
         };
         self.heartbeat.reconcile(config.heartbeat.as_slice(), beat).await;
-        notify::forget_all_but(&config.notify, engine).await;
+        notify::forget_all_but(&config.notify, &engine.outlet()).await;
         let forward = |uplink: &UplinkSettings| {
-            Task::spawn(|stop| uplink::run(uplink.clone(), engine.clone(), status.clone(), stop))
+            Task::spawn(|stop| uplink::run(uplink.clone(), engine.outlet(), status.clone(), stop))
         };
         self.uplinks.reconcile(&config.uplink, forward).await;
     }
@@ -152,7 +152,7 @@ impl Gateway {
 
         self.access.replace(&config.token);
         self.api.reconfigure(setup);
-        notify::enrol(&config.notify, &self.engine).await;
+        notify::enrol(&config.notify, &self.engine.outlet()).await;
         if old.derive() != config.derive()
             && let Err(error) = self.engine.reconfigure(Arc::new(config.derive())).await
         {

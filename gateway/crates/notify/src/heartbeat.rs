@@ -8,7 +8,7 @@ use hyper::{HeaderMap, Method};
 use millrace_model::settings::{Period, Problems};
 use millrace_net::{ClientTls, HttpClient, Next, Supervisor};
 use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::Engine;
+use millrace_store::engine::Outlet;
 use serde::Deserialize;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
@@ -43,21 +43,21 @@ impl HeartbeatSettings {
     }
 }
 
-pub async fn heartbeat(settings: HeartbeatSettings, engine: Engine, status: Status, stop: CancellationToken) {
+pub async fn heartbeat(settings: HeartbeatSettings, outlet: Outlet, status: Status, stop: CancellationToken) {
     let source = status.source(SourceKind::Notifier, HeartbeatSettings::LABEL);
     let mut supervisor = Supervisor::new([source.clone()], &stop);
-    while supervisor.watch_until_stop(beat(&settings, &engine, &source)).await == Next::Restart {}
+    while supervisor.watch_until_stop(beat(&settings, &outlet, &source)).await == Next::Restart {}
     status.remove(SourceKind::Notifier, HeartbeatSettings::LABEL);
 }
 
-async fn beat(settings: &HeartbeatSettings, engine: &Engine, source: &Arc<Source>) {
+async fn beat(settings: &HeartbeatSettings, outlet: &Outlet, source: &Arc<Source>) {
     let mut client = HttpClient::new(&settings.url, &settings.tls, TIMEOUT);
     let mut beats = tokio::time::interval(settings.interval.unwrap_or(Period::secs(60)).0);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         beats.tick().await;
         let reply = match &mut client {
-            Ok(_) if engine.health().is_err() => Err("withheld, because the gateway cannot store".to_owned()),
+            Ok(_) if outlet.health().is_err() => Err("withheld, because the gateway cannot store".to_owned()),
             Ok(client) => client.send(Method::GET, &HeaderMap::new(), Default::default()).await,
             Err(error) => Err(error.clone()),
         };

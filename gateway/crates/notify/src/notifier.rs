@@ -10,7 +10,7 @@ use std::time::Duration;
 use millrace_model::{Alert, AlertEvent, Body, Changelog, Gap, Kind, Kinds, Selector, StreamId, Time, Transition};
 use millrace_net::{Next, Supervisor};
 use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::{Engine, StoreError};
+use millrace_store::engine::{Outlet, StoreError};
 use millrace_store::follow::{AlertFeed, Autosave, Delivery, DurableCursor, Follower, TableFeed};
 use millrace_store::query::{EventQuery, Page, Queried, QueryError, Reader};
 use tokio_util::sync::CancellationToken;
@@ -54,12 +54,12 @@ struct Notifier {
 }
 
 /// Runs one entry until `stop`, waiting out a store that cannot be read.
-pub async fn run(settings: NotifySettings, engine: Engine, status: Status, stop: CancellationToken) {
+pub async fn run(settings: NotifySettings, outlet: Outlet, status: Status, stop: CancellationToken) {
     let source = status.source(SourceKind::Notifier, &settings.label());
     let mut supervisor = Supervisor::new([source.clone()], &stop);
     // It outlives a crash, so that nothing is sent twice on that account.
     let mut notifier = None;
-    while supervisor.watch_until_stop(keep_notifying(&mut notifier, &settings, &engine, &source)).await == Next::Restart
+    while supervisor.watch_until_stop(keep_notifying(&mut notifier, &settings, &outlet, &source)).await == Next::Restart
     {
     }
     if let Some(notifier) = &mut notifier {
@@ -68,10 +68,10 @@ pub async fn run(settings: NotifySettings, engine: Engine, status: Status, stop:
     status.remove(SourceKind::Notifier, &settings.label());
 }
 
-async fn keep_notifying(slot: &mut Option<Notifier>, settings: &NotifySettings, engine: &Engine, source: &Arc<Source>) {
+async fn keep_notifying(slot: &mut Option<Notifier>, settings: &NotifySettings, outlet: &Outlet, source: &Arc<Source>) {
     let notifier = match slot {
         Some(notifier) => notifier,
-        None => slot.insert(keep_opening(settings, engine, source).await),
+        None => slot.insert(keep_opening(settings, outlet, source).await),
     };
     loop {
         let Err(error) = notifier.follow().await;
@@ -79,9 +79,9 @@ async fn keep_notifying(slot: &mut Option<Notifier>, settings: &NotifySettings, 
     }
 }
 
-async fn keep_opening(settings: &NotifySettings, engine: &Engine, source: &Arc<Source>) -> Notifier {
+async fn keep_opening(settings: &NotifySettings, outlet: &Outlet, source: &Arc<Source>) -> Notifier {
     loop {
-        match Notifier::open(settings, engine, source) {
+        match Notifier::open(settings, outlet, source) {
             Ok(notifier) => {
                 source.set_state(State::Up);
                 return notifier;
@@ -96,15 +96,15 @@ async fn keep_opening(settings: &NotifySettings, engine: &Engine, source: &Arc<S
 }
 
 impl Notifier {
-    fn open(settings: &NotifySettings, engine: &Engine, source: &Arc<Source>) -> Result<Notifier, OpenError> {
-        let reader = Reader::new(engine.shared_state());
-        let cursor_file = engine.cursors()?;
+    fn open(settings: &NotifySettings, outlet: &Outlet, source: &Arc<Source>) -> Result<Notifier, OpenError> {
+        let reader = outlet.reader();
+        let cursor_file = outlet.cursors()?;
         let newest = reader.offset()?;
         let cursor = DurableCursor::load(&cursor_file, cursors::name(settings), newest);
         let had_no_cursor = cursor.get().is_none();
         let cursor = cursor.or_start_at(newest);
         let follower = Follower::new(&reader, source, &cursor);
-        let mut autosave = Autosave::new(engine, source, &[cursor], SAVE_WHILE_QUIET);
+        let mut autosave = Autosave::new(outlet, source, &[cursor], SAVE_WHILE_QUIET);
         let mut open_alerts_due = settings.repeat.map(|repeat| repeat.0);
         if had_no_cursor {
             // It cannot tell what it has missed, so it sends what still needs attention.

@@ -2,7 +2,7 @@
 //!
 //! The stream is the truth. A batch is acknowledged only once it is on disk, together with all that it derives, and
 //! readers see nothing earlier. Tables can be thrown away and folded again. Protocols, payloads and SQL are left to other
-//! crates, which write through an [`engine::Inlet`] and read through a [`query::Reader`].
+//! crates, which write through an [`engine::Inlet`] and read through an [`engine::Outlet`] or a [`query::Reader`].
 //!
 //! | Module | Job | Stands on |
 //! |---|---|---|

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use millrace_net::{Backoff, Next, Supervisor};
 use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::{Engine, StoreError};
+use millrace_store::engine::{Outlet, StoreError};
 use millrace_store::follow::{Autosave, DurableCursor};
 use millrace_store::query::{QueryError, Reader};
 use tokio::sync::mpsc;
@@ -54,17 +54,17 @@ enum StartError {
 }
 
 /// Runs one uplink until it is stopped. Trouble shows on its source.
-pub async fn run(settings: UplinkSettings, engine: Engine, status: Status, stop: CancellationToken) {
+pub async fn run(settings: UplinkSettings, outlet: Outlet, status: Status, stop: CancellationToken) {
     let source = status.source(SourceKind::Uplink, &settings.name);
     let mut supervisor = Supervisor::new([source.clone()], &stop);
-    while supervisor.watch(keep_forwarding(&settings, &engine, &source, &stop)).await == Next::Restart {}
+    while supervisor.watch(keep_forwarding(&settings, &outlet, &source, &stop)).await == Next::Restart {}
     status.remove(SourceKind::Uplink, &settings.name);
 }
 
 /// The store may not be open yet, or a certificate not be there.
-async fn keep_forwarding(settings: &UplinkSettings, engine: &Engine, source: &Arc<Source>, stop: &CancellationToken) {
+async fn keep_forwarding(settings: &UplinkSettings, outlet: &Outlet, source: &Arc<Source>, stop: &CancellationToken) {
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(5));
-    while let Err(error) = forward(settings, engine, source, stop).await {
+    while let Err(error) = forward(settings, outlet, source, stop).await {
         source.error(error);
         source.set_state(State::Down);
         if stop.run_until_cancelled(backoff.wait()).await.is_none() {
@@ -75,12 +75,12 @@ async fn keep_forwarding(settings: &UplinkSettings, engine: &Engine, source: &Ar
 
 async fn forward(
     settings: &UplinkSettings,
-    engine: &Engine,
+    outlet: &Outlet,
     source: &Arc<Source>,
     stop: &CancellationToken,
 ) -> Result<(), StartError> {
-    let reader = Reader::new(engine.shared_state());
-    let cursor_file = engine.cursors()?;
+    let reader = outlet.reader();
+    let cursor_file = outlet.cursors()?;
     let stream_id = reader.stream_id()?.to_string();
     let cursors = UplinkCursors::load(&cursor_file, settings, reader.evicted_up_to()?, reader.offset()?);
     let gateway = settings.gateway.clone().unwrap_or_else(host_name);
@@ -89,7 +89,7 @@ async fn forward(
     for counter in ["set_aside", "gaps", "gap_offsets"] {
         source.count(counter, 0);
     }
-    let mut autosave = Autosave::new(engine, source, &cursors.in_saving_order(), SAVE_INTERVAL);
+    let mut autosave = Autosave::new(outlet, source, &cursors.in_saving_order(), SAVE_INTERVAL);
     // A new uplink's start must outlive a crash, or `start = "now"` would skip what came in between.
     autosave.save().await;
     autosave.hasten(FIRST_SAVE);

@@ -1,7 +1,7 @@
 //! The running engine: starts its threads, routes work to them, and stops them.
 //!
 //! An [`Engine`] holds only the queue of jobs and what the threads share. Whatever changes the stream is a job for the
-//! writer's thread, and is answered once it is durable. Code that only sends readings takes an [`Ingest`] instead.
+//! writer's thread, and is answered once it is durable. An edge takes an [`Ingest`] or an [`Outlet`] instead.
 
 use std::io;
 use std::path::Path;
@@ -24,13 +24,13 @@ use super::admission::{Admission, AdmissionError};
 use super::inlet::{Ingest, StoreError};
 use super::maintenance::Maintenance;
 use super::maintenance::OpenError;
+use super::outlet::Outlet;
 use super::settings::{Limits, StoreSettings};
 use super::shared::{Call, Job, Shared};
 use super::signal::{Router, SignalWorker};
 use super::time_source::{SystemClocks, TimeSource};
 use super::writer::Runner;
 use crate::disk::{Disk, Folder, Volume};
-use crate::stream::Cursors;
 use crate::tables::{Matches, SharedState};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
@@ -162,6 +162,11 @@ impl Engine {
         self.ingest.clone()
     }
 
+    /// What an edge needs to follow the stream.
+    pub fn outlet(&self) -> Outlet {
+        Outlet { shared: self.shared.clone() }
+    }
+
     /// What `query::Reader::new` takes.
     pub fn shared_state(&self) -> Arc<SharedState> {
         self.shared.shared_state.clone()
@@ -173,18 +178,12 @@ impl Engine {
 
     /// Whether it is able to store.
     pub fn health(&self) -> Result<(), StoreError> {
-        self.shared.failure.lock().clone().map_or(Ok(()), Err)
+        self.shared.health()
     }
 
     /// Rises several times a second unless the writer's thread is stuck, also while it waits for a full disk.
     pub fn heartbeat(&self) -> u64 {
         self.shared.heartbeat.load(SeqCst)
-    }
-
-    /// The durable named offsets of uplinks and notifiers.
-    pub fn cursors(&self) -> Result<Cursors, StoreError> {
-        let cursors = self.shared.shared_state.read().map(|state| state.cursors.clone());
-        cursors.ok_or_else(|| self.health().err().unwrap_or(StoreError::Stopped))
     }
 
     /// Runs `work` on the writer's thread, and answers once what it added is durable.

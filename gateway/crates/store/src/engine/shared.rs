@@ -69,6 +69,10 @@ impl Shared {
         batch.received.map_or_else(|| self.now(), |instant| self.clocks.moment_of(instant))
     }
 
+    pub fn health(&self) -> Result<(), StoreError> {
+        self.failure.lock().clone().map_or(Ok(()), Err)
+    }
+
     pub fn generation(&self) -> u64 {
         self.generation.load(SeqCst)
     }

@@ -10,10 +10,10 @@ use millrace_status::Source;
 use tokio::time::{Instant, sleep_until};
 
 use super::cursor::{DurableCursor, change_file};
-use crate::engine::Engine;
+use crate::engine::Outlet;
 
 pub struct Autosave {
-    engine: Engine,
+    outlet: Outlet,
     source: Arc<Source>,
     cursors: Arc<[DurableCursor]>,
     interval: Duration,
@@ -23,10 +23,10 @@ pub struct Autosave {
 
 impl Autosave {
     /// The cursors are written in the order given. A failed save shows on `source`.
-    pub fn new(engine: &Engine, source: &Arc<Source>, cursors: &[DurableCursor], interval: Duration) -> Autosave {
+    pub fn new(outlet: &Outlet, source: &Arc<Source>, cursors: &[DurableCursor], interval: Duration) -> Autosave {
         let now = Instant::now();
         Autosave {
-            engine: engine.clone(),
+            outlet: outlet.clone(),
             source: source.clone(),
             cursors: cursors.into(),
             interval,
@@ -56,7 +56,7 @@ impl Autosave {
         self.saved_at = Instant::now();
         self.due_at = self.saved_at + self.interval;
         let cursors = self.cursors.clone();
-        let saved = change_file(&self.engine, move |file| DurableCursor::write_all(&cursors, file)).await;
+        let saved = change_file(&self.outlet, move |file| DurableCursor::write_all(&cursors, file)).await;
         if let Err(error) = saved {
             self.source.error(format!("cannot save the cursor: {error}"));
         }

@@ -7,7 +7,7 @@ use millrace_model::Offset;
 use millrace_status::Source;
 use parking_lot::Mutex;
 
-use crate::engine::Engine;
+use crate::engine::Outlet;
 use crate::query::{Queried, Reader};
 use crate::stream::Cursors;
 
@@ -69,26 +69,26 @@ impl DurableCursor {
 /// Starts a new consumer at the present, so that it misses nothing between now and its first read.
 ///
 /// It does nothing while the store is failing, nor if the cursors were lost: then the consumer may only look new.
-pub async fn register_cursor(engine: &Engine, name: String) -> io::Result<()> {
-    let Ok(file) = engine.cursors() else { return Ok(()) };
+pub async fn register_cursor(outlet: &Outlet, name: String) -> io::Result<()> {
+    let Ok(file) = outlet.cursors() else { return Ok(()) };
     if file.were_lost() || file.get(&name).is_some() {
         return Ok(());
     }
-    let present = engine.stats().offset;
-    change_file(engine, move |file| file.set(&name, present)).await
+    let present = outlet.reader().offset().map_err(io::Error::other)?;
+    change_file(outlet, move |file| file.set(&name, present)).await
 }
 
 /// Forgets the cursors whose names start with `prefix`, but for those in `in_use`.
-pub async fn forget_cursors(engine: &Engine, prefix: &'static str, in_use: Vec<String>) -> io::Result<()> {
+pub async fn forget_cursors(outlet: &Outlet, prefix: &'static str, in_use: Vec<String>) -> io::Result<()> {
     let stays = move |name: &str| !name.starts_with(prefix) || in_use.iter().any(|used| used == name);
-    change_file(engine, |file| file.retain(stays)).await
+    change_file(outlet, |file| file.retain(stays)).await
 }
 
 /// Runs `change` off the async threads. The file is fetched each time, since a recovery replaces it.
 pub(super) async fn change_file(
-    engine: &Engine,
+    outlet: &Outlet,
     change: impl FnOnce(&Cursors) -> io::Result<()> + Send + 'static,
 ) -> io::Result<()> {
-    let file = engine.cursors().map_err(io::Error::other)?;
+    let file = outlet.cursors().map_err(io::Error::other)?;
     tokio::task::spawn_blocking(move || change(&file)).await?
 }

@@ -35,7 +35,7 @@ impl Store {
     }
 
     fn cursor(&self, name: &str) -> DurableCursor {
-        DurableCursor::load(&self.engine.cursors().unwrap(), name.to_owned(), self.reader.offset().unwrap())
+        DurableCursor::load(&self.engine.outlet().cursors().unwrap(), name.to_owned(), self.reader.offset().unwrap())
     }
 }
 
@@ -59,7 +59,7 @@ async fn what_is_taken_but_not_acknowledged_comes_again_after_a_restart() {
     follower.take(all[1]);
     follower.acknowledge(all[0]);
     assert_eq!(next_offsets(&follower).await, all[2..]);
-    Autosave::new(&store.engine, &store.source, &[cursor], Duration::ZERO).save_if_due().await;
+    Autosave::new(&store.engine.outlet(), &store.source, &[cursor], Duration::ZERO).save_if_due().await;
     store.engine.stop().unwrap();
 
     let store = Store::open(&disk);
@@ -73,13 +73,13 @@ async fn a_cursor_is_registered_once_stays_within_the_stream_and_is_forgotten_on
     let store = Store::open(&SimulatedDisk::new(2, u64::MAX));
     store.write(&["a"]).await;
     let first = store.reader.offset().unwrap();
-    register_cursor(&store.engine, "mail:a".to_owned()).await.unwrap();
+    register_cursor(&store.engine.outlet(), "mail:a".to_owned()).await.unwrap();
     store.write(&["b"]).await;
     for name in ["mail:a", "mail:b"] {
-        register_cursor(&store.engine, name.to_owned()).await.unwrap();
+        register_cursor(&store.engine.outlet(), name.to_owned()).await.unwrap();
     }
-    store.engine.cursors().unwrap().set("other", 1000).unwrap();
-    forget_cursors(&store.engine, "mail:", vec!["mail:a".to_owned()]).await.unwrap();
+    store.engine.outlet().cursors().unwrap().set("other", 1000).unwrap();
+    forget_cursors(&store.engine.outlet(), "mail:", vec!["mail:a".to_owned()]).await.unwrap();
 
     let found = ["mail:a", "mail:b", "other"].map(|name| store.cursor(name).get());
     assert_eq!(found, [Some(first), None, store.reader.offset().ok()]);

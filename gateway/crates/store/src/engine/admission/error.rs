@@ -3,7 +3,7 @@
 //! Sending the same again does not help, unlike after most of the errors in [`crate::engine::StoreError`].
 
 use millrace_model::settings::Size;
-use millrace_model::{NameError, Panic, Time, quote};
+use millrace_model::{MetaError, NameError, Panic, Time, quote};
 
 use super::catalog::NoRoom;
 
@@ -12,8 +12,8 @@ pub enum AdmissionError {
     #[error(transparent)]
     Name(#[from] NameError),
     /// A unit or tags beyond their limits.
-    #[error("{0}")]
-    Meta(String),
+    #[error(transparent)]
+    Meta(#[from] MetaError),
     #[error(transparent)]
     CatalogFull(#[from] NoRoom),
     #[error("{} would be a new sensor, and its source has made as many as it may", quote(sensor))]

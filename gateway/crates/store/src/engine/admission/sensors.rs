@@ -87,7 +87,7 @@ impl Admission {
         matches: &Matches,
         meta: Meta,
     ) -> Result<usize, AdmissionError> {
-        meta.check().map_err(|cause| AdmissionError::Meta(cause.to_string()))?;
+        meta.check()?;
         let selected = self.live_sensors(|info| matches.includes(info));
         let mut names = Vec::from_iter(selected.into_iter().map(|info| info.name.clone()));
         for pattern in selector.0.iter().filter(|pattern| pattern.is_exact()) {

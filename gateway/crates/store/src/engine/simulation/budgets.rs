@@ -27,7 +27,8 @@ fn assert_within_budget(world: &World) {
 
 #[test]
 fn dense_readings_and_pinned_waveforms_stay_within_budget() {
-    let (mut world, mut random) = (small(), fastrand::Rng::with_seed(1));
+    let mut world = small();
+    let mut random = fastrand::Rng::with_seed(1);
     let body = Some(serde_json::json!({"sensor": "*", "every": "5s", "for": "1s"}));
     world.writer().admission.define(Definition { kind: DefinitionKind::Pin, name: "keep".to_owned(), body });
     for second in 0..150 {
@@ -44,7 +45,8 @@ fn dense_readings_and_pinned_waveforms_stay_within_budget() {
 
 #[test]
 fn sparse_readings_drop_their_oldest_hours_and_rebuild_alike() {
-    let (mut world, mut random) = (small(), fastrand::Rng::with_seed(2));
+    let mut world = small();
+    let mut random = fastrand::Rng::with_seed(2);
     let names: Vec<String> = (0..40).map(|n| format!("s{n}")).collect();
     for day in -150..0 {
         let hours = (day * 24..day * 24 + 24)
@@ -71,9 +73,10 @@ fn a_disk_smaller_than_the_budget_becomes_the_ring() {
     world.restart();
     let mut random = fastrand::Rng::with_seed(3);
     for second in 0..80 {
-        let (mut batch, mut block) = (Batch::new(), waveform(Some(at(second * 100)), Vec::new()));
-        (block.samples, block.sample_rate_hz) =
-            (millrace_model::Samples::F64((0..65_536).map(|_| random.f64()).collect()), 1e6);
+        let mut batch = Batch::new();
+        let mut block = waveform(Some(at(second * 100)), Vec::new());
+        block.samples = millrace_model::Samples::F64((0..65_536).map(|_| random.f64()).collect());
+        block.sample_rate_hz = 1e6;
         batch.waveform("v", block, Hint::NONE).unwrap();
         assert_eq!(world.send(&batch).accepted, 1);
         world.maintain().unwrap();

@@ -67,7 +67,7 @@ fn a_repeat_brings_a_deleted_sensor_back_and_is_not_stored_again() {
         assert_eq!(world.latest("a/temp"), None);
 
         assert_eq!(world.send(&hot).repeats, 1);
-        assert_eq!((world.latest("a/temp"), world.history().len()), (Some(99.0), 1));
+        assert_eq!((world.latest("a/temp"), world.all_readings().len()), (Some(99.0), 1));
         let changes = world.reader.latest_changes(&Selector::all(), hidden_at).unwrap().changes;
         assert!(matches!(&changes[..], [change] if change.row.is_some()));
         let rows_at = |offset| world.reader.snapshot(&Selector::all(), None, offset).unwrap().rows.len();
@@ -111,7 +111,7 @@ fn deleted_sensors_give_way_oldest_first_and_no_reading_changes_its_name() {
         let all = Selector::all();
         let is_own =
             |name: &str, value: f64| name.starts_with(&format!("job{value}/")) || name == "pump" && value < 0.0;
-        assert!(world.history().iter().all(|row| is_own(&row.sensor.name, row.reading.raw)));
+        assert!(world.all_readings().iter().all(|row| is_own(&row.sensor.name, row.reading.raw)));
         let hours = world.reader.hourly(&all, Span::ALL, &everything()).unwrap().rows;
         assert!(hours.iter().all(|row| is_own(&row.sensor, row.max) && row.count == 1));
         let newest = hours.iter().filter(|row| row.max == f64::from(number));

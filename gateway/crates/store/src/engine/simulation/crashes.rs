@@ -10,6 +10,11 @@ pub fn from_environment(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
+/// The sweeps try every case once `MILLRACE_CRASH_POINTS` is set, as it is in CI. A quick run tries one in `stride`.
+fn sweep_step(stride: usize) -> usize {
+    if std::env::var_os("MILLRACE_CRASH_POINTS").is_some() { 1 } else { stride }
+}
+
 /// Faults at random distances. Returns how many struck.
 fn stormy(seed: u64, steps: usize) -> Result<u64, String> {
     let mut run = Run::new(seed, 0);
@@ -53,7 +58,8 @@ fn tables_and_snapshots_equal_a_naive_fold() {
 #[test]
 fn every_operation_of_a_script_may_fail() {
     let seed = from_environment("MILLRACE_SEED", 3);
-    for nth in 1.. {
+    // The stride is odd, so that each kind of fault has its turn.
+    for nth in (1..).step_by(sweep_step(11)) {
         let mut run = Run::new(seed, nth);
         run.world.disk.fail(nth, FAULTS[nth as usize % 4]);
         let mut script = || -> Checked {
@@ -79,7 +85,7 @@ fn every_operation_of_a_script_may_fail() {
                 std::env::var("MILLRACE_SEED").is_ok() || evicted.unwrap() > 0,
                 "the script should reach an eviction"
             );
-            return println!("seed {seed}: each of {} operations failed in turn", nth - 1);
+            return println!("seed {seed}: the script ends before operation {nth}");
         }
     }
 }
@@ -87,8 +93,10 @@ fn every_operation_of_a_script_may_fail() {
 /// `MILLRACE_CRASH_POINTS` makes it longer, and `MILLRACE_SEED` says where to start.
 #[test]
 fn faults_at_random_lose_nothing_acknowledged() {
-    let (first, wanted) = (from_environment("MILLRACE_SEED", 0), from_environment("MILLRACE_CRASH_POINTS", 300));
-    let (mut seed, mut faults) = (first, 0);
+    let first = from_environment("MILLRACE_SEED", 0);
+    let wanted = from_environment("MILLRACE_CRASH_POINTS", 60);
+    let mut seed = first;
+    let mut faults = 0;
     while faults < wanted {
         faults += stormy(seed, 100).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
         seed += 1;
@@ -101,7 +109,7 @@ fn leaving_out_any_one_sync_is_noticed() {
     (0..3).for_each(|seed| assert!(stormy(seed, 100).unwrap() > 0));
     let sites = SEEN.take();
     assert!(sites.len() >= 10, "{sites:?}");
-    for site in sites {
+    for site in sites.into_iter().step_by(sweep_step(4)) {
         SKIPPED.set(Some(site));
         let trial = |seed: u64| match seed % 200 {
             0 => stormy(seed, 100).map(drop),

@@ -55,7 +55,7 @@ fn hourly_count(world: &World) -> (u64, bool) {
     (answer.rows.iter().map(|row| row.count).sum(), answer.gaps.is_empty())
 }
 
-/// How many readings history has, and whether it claims to be whole.
+/// How many readings the store has, and whether the answer claims to be whole.
 fn history_count(world: &World) -> (usize, bool) {
     let answer = world.reader.readings(&Selector::all(), Span::ALL, &everything()).unwrap();
     (answer.rows.len(), answer.gaps.is_empty())

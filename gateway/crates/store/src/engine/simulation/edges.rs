@@ -29,7 +29,7 @@ fn readings_without_a_time_are_dated_when_they_came_however_long_the_writer_stal
     }
     world.turn();
     world.commit().unwrap();
-    let times: Vec<_> = world.history().iter().map(|row| row.reading.time).collect();
+    let times: Vec<_> = world.all_readings().iter().map(|row| row.reading.time).collect();
     assert_eq!(times, [0, 1, 2, 3, 4].map(|second| at(86_400 + second)));
 }
 

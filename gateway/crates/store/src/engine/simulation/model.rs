@@ -25,7 +25,8 @@ pub fn unanswered(error: impl std::fmt::Display) -> String {
 
 /// Every page of an answer.
 fn paged<R>(limit: usize, ask: impl Fn(&Page) -> Queried<Answer<R>>) -> Result<Vec<R>, String> {
-    let (mut rows, mut cursor) = (Vec::new(), None);
+    let mut rows = Vec::new();
+    let mut cursor = None;
     loop {
         let answer = ask(&Page::new(Some(limit), cursor)).map_err(unanswered)?;
         same("gaps", &answer.gaps, &Vec::new())?;
@@ -96,7 +97,8 @@ impl Model {
         let mut latest = BTreeMap::<String, Reading>::new();
         let hidden = self.hidden(at, up_to);
         for row in self.events.iter().filter(|row| row.event.offset <= up_to) {
-            let (name, arrived) = (row.sensor_name().unwrap_or_default(), row.event.arrived);
+            let name = row.sensor_name().unwrap_or_default();
+            let arrived = row.event.arrived;
             match row.event.body {
                 Body::Reading(_, reading) if hidden.get(name).is_some_and(|up_to| reading.offset < *up_to) => {}
                 Body::Reading(_, reading) if reading.time <= at => {
@@ -117,7 +119,8 @@ impl Model {
 
     /// Compares every kind of answer with the model's.
     pub fn check(&self, world: &World, random: &mut fastrand::Rng) -> Checked {
-        let (reader, all) = (&world.reader, &Selector::all());
+        let reader = &world.reader;
+        let all = &Selector::all();
         let evicted = reader.evicted_up_to().map_err(unanswered)?;
         let limit = [7, 50, 10_000][random.usize(..3)];
         same("offset", reader.offset().unwrap(), self.offset())?;
@@ -126,10 +129,10 @@ impl Model {
         let retained = self.events.iter().map(|row| &row.event).filter(|event| event.offset > evicted);
         same("events", events.iter().map(|row| &row.event).collect::<Vec<_>>(), retained.collect())?;
 
-        let history = paged(limit * 3, |page| reader.readings(all, Span::ALL, page))?;
+        let all_readings = paged(limit * 3, |page| reader.readings(all, Span::ALL, page))?;
         let mut wanted: Vec<_> = self.readings().filter(|(_, reading)| reading.offset > evicted).collect();
         wanted.sort_by_key(|(name, reading)| (*name, reading.time, reading.offset));
-        same("history", history.iter().map(|row| (&*row.sensor.name, row.reading)).collect(), wanted)?;
+        same("history", all_readings.iter().map(|row| (&*row.sensor.name, row.reading)).collect(), wanted)?;
 
         let latest = reader.latest(all).unwrap().rows.into_iter().map(|row| (row.sensor.name.to_string(), row.reading));
         same("latest", latest.collect(), self.snapshot(Time::MAX, Offset::MAX))?;
@@ -142,7 +145,8 @@ impl Model {
 
     /// Samples of a commit that never finished must be gone, or a pin would bring them to light.
     fn check_sample_files(&self, world: &World) -> Checked {
-        let (volume, mut strays) = (world.volume(), Vec::new());
+        let volume = world.volume();
+        let mut strays = Vec::new();
         for name in volume.survey().map_err(unanswered)?.iter().filter(|name| name.ends_with(".samples")) {
             let file = volume.open(name).map_err(unanswered)?;
             let visit = |_, stored: WaveBlock, _: &[u8]| {
@@ -173,7 +177,7 @@ impl Model {
     fn check_hourly(&self, world: &World, limit: usize) -> Checked {
         let first_page = world.reader.hourly(&Selector::all(), Span::ALL, &Page::new(Some(1), None));
         let first_page = first_page.map_err(unanswered)?;
-        let floor = first_page.complete_from.unwrap_or(Time::MIN);
+        let complete_from = first_page.complete_from.unwrap_or(Time::MIN);
         // Hours ahead of the clock may be cut, if the answer names them. No other gap is excused.
         let skipped =
             world.engine.shared_state().read().ok_or_else(|| unanswered("closed"))?.retention.cutoff.skipped();
@@ -182,7 +186,7 @@ impl Model {
         same("gaps in hourly rows", named, Vec::from_iter((!skipped.is_empty()).then_some(skipped)))?;
 
         let mut hours = BTreeMap::<(&str, Time), Vec<Reading>>::new();
-        let is_whole = |time: Time| time >= floor && !skipped.contains(time);
+        let is_whole = |time: Time| time >= complete_from && !skipped.contains(time);
         for (name, reading) in
             self.readings().filter(|(_, reading)| !reading.quality.is_bad() && is_whole(reading.time))
         {
@@ -192,7 +196,7 @@ impl Model {
             let answer = world.reader.hourly(&Selector::all(), Span::ALL, page)?;
             Ok(Answer { gaps: Vec::new(), ..answer })
         })?;
-        rows.retain(|row| row.hour >= floor);
+        rows.retain(|row| row.hour >= complete_from);
         same(
             "hours",
             rows.iter().map(|row| (&*row.sensor, row.hour)).collect::<Vec<_>>(),
@@ -200,7 +204,8 @@ impl Model {
         )?;
         rows.iter().zip(hours.values()).try_for_each(|(row, points)| {
             let values = || points.iter().map(|reading| reading.raw);
-            let (max, min) = (values().fold(f64::MIN, f64::max), values().fold(f64::MAX, f64::min));
+            let max = values().fold(f64::MIN, f64::max);
+            let min = values().fold(f64::MAX, f64::min);
             let max_time = points.iter().filter(|reading| reading.raw == max).map(|reading| reading.time).min();
             let mean_is_close = (row.mean - values().sum::<f64>() / points.len() as f64).abs() < 1e-9;
             let got = (row.max, Some(row.max_time), row.min, row.count, mean_is_close);

@@ -46,7 +46,9 @@ fn given(row: &EventRow) -> Option<Sent> {
 impl Run {
     pub fn new(seed: u64, variant: u64) -> Run {
         let mut limits = Limits::new(&StoreSettings::default());
-        (limits.wave_file_bytes_max, limits.inline_bytes_max, limits.fresh_hours_max) = (1500, 400, 40);
+        limits.wave_file_bytes_max = 1500;
+        limits.inline_bytes_max = 400;
+        limits.fresh_hours_max = 40;
         if seed.is_multiple_of(3) {
             limits.hour_bytes_max = 1200;
         }
@@ -73,7 +75,7 @@ impl Run {
     }
 
     pub fn check_cursor(&self) -> Checked {
-        let cursor = self.world.engine.cursors().map_err(|error| error.to_string())?.get(CURSOR);
+        let cursor = self.world.engine.outlet().cursors().map_err(|error| error.to_string())?.get(CURSOR);
         same("the cursor is the last one saved", self.cursor.0 <= cursor && cursor <= self.cursor.1, true)
     }
 
@@ -104,7 +106,8 @@ impl Run {
             52..54 => self.step_clock(),
             54..56 => return self.pin(),
             56..60 => {
-                let (offset, shared_state) = (self.model.offset(), self.world.maintenance.lock().shared_state.clone());
+                let offset = self.model.offset();
+                let shared_state = self.world.maintenance.lock().shared_state.clone();
                 self.cursor.1 = Some(offset);
                 shared_state.read().unwrap().cursors.set(CURSOR, offset)?;
                 self.cursor.0 = Some(offset);
@@ -183,7 +186,8 @@ impl Run {
     }
 
     fn reading(&mut self) -> (&'static str, NewReading) {
-        let (random, now) = (&mut self.script, self.world.now.arrived);
+        let random = &mut self.script;
+        let now = self.world.now.arrived;
         if !self.sent.is_empty() && random.u8(..4) == 0 {
             return self.sent[random.usize(..self.sent.len())];
         }

@@ -24,11 +24,14 @@ fn a_gateway_that_starts_in_1970_goes_on_from_its_last_arrival() {
         world.send(&readings([("a", None, value), ("b", Some(at(0).plus(YEAR)), value)]));
         assert_eq!(world.latest("a"), Some(value));
     }
-    let history: Vec<_> =
-        world.history().iter().map(|row| (row.reading.time.since(at(86_400)).as_secs(), row.reading.quality)).collect();
+    let all_readings: Vec<_> = world
+        .all_readings()
+        .iter()
+        .map(|row| (row.reading.time.since(at(86_400)).as_secs(), row.reading.quality))
+        .collect();
     let doubtful = Quality::Uncertain(Reason::Clock);
-    assert_eq!(history[..3], [(0, Quality::Good), (10, doubtful), (20, doubtful)]);
-    assert_eq!(history[3].1, Quality::Good, "max_future is off while the clock is unset");
+    assert_eq!(all_readings[..3], [(0, Quality::Good), (10, doubtful), (20, doubtful)]);
+    assert_eq!(all_readings[3].1, Quality::Good, "max_future is off while the clock is unset");
 }
 
 #[test]
@@ -43,7 +46,7 @@ fn a_clock_that_jumps_ahead_and_back_pins_nothing_and_ages_nothing_away() {
         world.seal();
     }
     world.send(&readings([("a", Some(at(0)), 4.0)]));
-    assert_eq!((world.latest("a"), world.history().len()), (Some(3.0), 4));
+    assert_eq!((world.latest("a"), world.all_readings().len()), (Some(3.0), 4));
     let snapshot = world.reader.snapshot(&Selector::all(), None, Some(world.reader.offset().unwrap())).unwrap();
     assert_eq!(snapshot.rows[0].reading.value(), Some(3.0));
     (0..3).for_each(|_| world.evict_segment().unwrap());
@@ -60,7 +63,7 @@ fn the_age_limit_evicts_but_a_silent_sensor_keeps_its_value() {
     world.pass(Duration::from_secs(3000));
     world.send(&readings([("busy", None, 1.0)]));
     world.seal();
-    assert_eq!(world.history().len(), 2);
+    assert_eq!(world.all_readings().len(), 2);
     world.pass(Duration::from_secs(700));
     world.maintain().unwrap();
     let answer = world.reader.readings(&Selector::all(), Span::ALL, &everything()).unwrap();
@@ -71,17 +74,19 @@ fn the_age_limit_evicts_but_a_silent_sensor_keeps_its_value() {
 
 #[test]
 fn history_rejects_a_wrong_time_where_a_live_reading_is_kept() {
-    let (mut world, mut batch) = (World::started(), readings([("a", Some(Time::from_secs(60)), 1.0)]));
+    let mut world = World::started();
+    let mut batch = readings([("a", Some(Time::from_secs(60)), 1.0)]);
     batch.is_backfill = true;
     assert_eq!(world.send(&batch).rejected, 1);
     batch.is_backfill = false;
     assert_eq!((world.send(&batch).accepted, world.send(&batch).repeats), (1, 1));
-    assert_eq!(world.history()[0].reading.claimed, Some(Time::from_secs(60)));
+    assert_eq!(world.all_readings()[0].reading.claimed, Some(Time::from_secs(60)));
 }
 
 #[test]
 fn a_long_file_sent_again_in_any_order_stores_nothing() {
-    let (mut world, mut numbers) = (World::started(), (0..9000).collect::<Vec<i64>>());
+    let mut world = World::started();
+    let mut numbers = (0..9000).collect::<Vec<i64>>();
     let send = |world: &mut World, numbers: &[i64]| {
         world.send(&readings(numbers.iter().map(|&n| (["a", "b"][n as usize % 2], Some(at(n / 4)), (n % 4) as f64))))
     };
@@ -98,7 +103,8 @@ fn a_long_file_sent_again_in_any_order_stores_nothing() {
 fn blocks_without_a_clock_are_placed_by_their_count_across_restarts() {
     let mut world = World::started();
     let send = |world: &mut World, boot, sample_index: u64| {
-        let (mut batch, counter) = (Batch::new(), Some(Counter { boot, sample_index }));
+        let mut batch = Batch::new();
+        let counter = Some(Counter { boot, sample_index });
         batch
             .waveform("v", NewWaveform { counter, ..waveform(None, vec![sample_index as i32; 500]) }, Hint::NONE)
             .unwrap();
@@ -188,7 +194,8 @@ fn thinning_keeps_a_spike_a_dip_and_an_outage() {
 
 #[test]
 fn a_table_feed_gives_each_changed_row_once() {
-    let (mut world, all) = (World::started(), Selector::all());
+    let mut world = World::started();
+    let all = Selector::all();
     let since =
         world.send(&readings([("a", Some(at(10)), 1.0), ("b", Some(at(10)), 2.0), ("c", Some(at(10)), 3.0)])).offset;
     world.seal();

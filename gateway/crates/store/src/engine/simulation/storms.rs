@@ -259,7 +259,7 @@ fn storm(seed: u64) -> Result<Tally, String> {
 #[test]
 fn failing_reads_wrong_clocks_and_panics_lose_nothing() {
     let first = from_environment("MILLRACE_SEED", 0);
-    let wanted = from_environment("MILLRACE_FAULTS", 300);
+    let wanted = from_environment("MILLRACE_FAULTS", 60);
     let mut tally = Tally::new();
     let mut failures = Vec::new();
     let mut seeds = first..;

@@ -62,7 +62,8 @@ impl TimeSource for SetClocks {
     }
 
     fn moment_of(&self, instant: Instant) -> Moment {
-        let (now, uptime) = (self.now(), instant - self.started);
+        let now = self.now();
+        let uptime = instant - self.started;
         Moment { arrived: now.arrived.minus(now.uptime - uptime), uptime }
     }
 }
@@ -243,7 +244,7 @@ impl World {
         })
     }
 
-    pub fn history(&self) -> Vec<ReadingRow> {
+    pub fn all_readings(&self) -> Vec<ReadingRow> {
         self.reader.readings(&Selector::all(), Span::ALL, &everything()).unwrap().rows
     }
 

@@ -200,7 +200,7 @@ fn old_history_does_not_push_out_today_unless_it_is_told_to() {
         world.send(&noise("more", part * 4000..part * 4000 + 4000));
         world.maintain().unwrap();
     }
-    let capacity = world.history().len();
+    let capacity = world.all_readings().len();
     assert!(imported > capacity / 2, "refused at {imported} readings, where {capacity} fit");
 }
 
@@ -327,11 +327,11 @@ fn no_error_of_the_clock_hastens_or_stops_the_age_limit() {
             world.seal();
             world.pass(HOUR - Duration::from_secs(1));
             world.maintain().unwrap();
-            assert_eq!(world.history().len(), 2, "{wrong}");
+            assert_eq!(world.all_readings().len(), 2, "{wrong}");
             world.now.arrived = now.plus(HOUR);
             world.pass(Duration::from_secs(2));
             world.maintain().unwrap();
-            assert_eq!(world.history().len(), 0, "{wrong}");
+            assert_eq!(world.all_readings().len(), 0, "{wrong}");
         }
     }
 }
@@ -345,5 +345,5 @@ fn the_age_limit_holds_for_a_gateway_that_never_runs_that_long() {
         world.send(&readings([("a", None, 2.0)]));
         world.seal();
     }
-    assert_eq!(world.history().len(), 11);
+    assert_eq!(world.all_readings().len(), 11);
 }

@@ -51,7 +51,7 @@ pub struct Column {
 
 /// The widest stretch between sorted keys' times, if it is over a quarter of their span. Otherwise it is empty.
 ///
-/// A column has one where history was imported beside live readings, or where one reading had a stray time.
+/// A column has one where backfill was imported beside live readings, or where one reading had a stray time.
 pub fn wide_gap(keys: &[Key]) -> Span {
     let width = |before: &Key, after: &Key| after.0.nanos_since(before.0);
     let Some([before, after]) = keys.windows(2).max_by_key(|pair| width(&pair[0], &pair[1])) else {
