@@ -34,7 +34,8 @@ fn main() {
     }));
     let connected_mb = gateway.peak_resident_mb();
 
-    let (started, mut random) = (Instant::now(), fastrand::Rng::with_seed(1));
+    let started = Instant::now();
+    let mut random = fastrand::Rng::with_seed(1);
     for round in 1..=ROUNDS {
         for (number, client) in clients.iter_mut().enumerate() {
             client.post(&format!("machine-{number}/temp"), random.u32(0..8100) as f64 / 100.0);

@@ -40,7 +40,8 @@ fn main() {
     let each = |write: fn(u64, u64, f64) -> String| Vec::from_iter(facts.iter().map(|&(s, t, v)| write(s, t, v)));
     let map =
         toml::from_str("topic = 'tele/{device}'\nsensor = '{device}/temp'\nvalue = '/value'\ntime = '/ts'").unwrap();
-    let (decoder, now) = (Decoder::new(&[map], &[]), Time::now());
+    let decoder = Decoder::new(&[map], &[]);
+    let now = Time::now();
     let messages = each(|_, ms, value| format!(r#"{{"ts":{ms},"value":{value}}}"#));
     for (name, topic) in [("JSON message", "plant/s1"), ("mapped JSON message", "tele/oven")] {
         report(name, COUNT, &messages, |payload, batch| {

@@ -46,9 +46,9 @@ fn serve_devices(runtime: &tokio::runtime::Runtime) -> Fallible<String> {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
         writeln!(config, "[[modbus]]\nurl = 'tcp://{}'", listener.local_addr()?)?;
         writeln!(config, "[[modbus.device]]\nname = 'device-{device}'\ninterval = '100ms'\npoints = [")?;
-        for reading in 0..POINTS {
-            let place = format!("table = 'holding', address = {reading}");
-            writeln!(config, "{{ name = 'point-{reading}', {place}, type = 'i16', scale = 0.1, unit = '°C' }},")?;
+        for point in 0..POINTS {
+            let place = format!("table = 'holding', address = {point}");
+            writeln!(config, "{{ name = 'point-{point}', {place}, type = 'i16', scale = 0.1, unit = '°C' }},")?;
         }
         config.push_str("]\n");
         runtime.spawn(async move {
@@ -91,7 +91,10 @@ impl Gateway {
         // After the name in brackets, the 12th and 13th fields are user and system time.
         let ticks = stat.rsplit(')').next().unwrap_or("").split_whitespace().skip(11).take(2).map(str::parse::<f64>);
         let cpu_seconds = ticks.sum::<Result<f64, _>>()? / TICKS_PER_SECOND;
-        let (polls, overruns, accepted, errors) = (sum("polls"), sum("overruns"), sum("accepted"), sum("errors"));
+        let polls = sum("polls");
+        let overruns = sum("overruns");
+        let accepted = sum("accepted");
+        let errors = sum("errors");
         Ok(Totals { at: Instant::now(), cpu_seconds, polls, overruns, accepted, errors })
     }
 }

@@ -29,7 +29,8 @@ fn counts(path: &Path) -> Vec<i32> {
 }
 
 fn cwru(folder: &Path) -> bool {
-    let (mut by_part, mut wrong) = (BTreeMap::<String, (u32, u32)>::new(), 0);
+    let mut by_part = BTreeMap::<String, (u32, u32)>::new();
+    let mut wrong = 0;
     let mut worst = BTreeMap::from(["rms", "peak", "crest", "kurtosis", "velocity_rms"].map(|name| (name, 0.0f64)));
     for record in csv::Reader::from_path(folder.join("index.csv")).unwrap().deserialize() {
         let record: BTreeMap<String, String> = record.unwrap();
@@ -43,7 +44,8 @@ fn cwru(folder: &Path) -> bool {
         }
         let is_right = |alert: &&Alert| alert.fault.is_some_and(|it| it.in_words().starts_with(&record["fault"]));
         let (named, records) = by_part.entry(record["fault"].clone()).or_default();
-        (*named, *records) = (*named + u32::from(plant.raised.iter().any(|it| is_right(&it))), *records + 1);
+        *named = *named + u32::from(plant.raised.iter().any(|it| is_right(&it)));
+        *records = *records + 1;
         wrong += plant.raised.iter().filter(|alert| !is_right(alert)).count();
     }
     let right: u32 = by_part.values().map(|(named, _)| named).sum();
@@ -80,8 +82,8 @@ fn nab(folder: &Path) -> bool {
     let labels = std::fs::read(folder.join("windows.json")).unwrap();
     let mut held = true;
     for (file, windows) in serde_json::from_slice::<BTreeMap<String, Vec<[String; 2]>>>(&labels).unwrap() {
-        let (mut plant, mut raises) =
-            (Plant::new("rule = [{ name = 'odd', match = 't', kind = 'baseline' }]"), Vec::new());
+        let mut plant = Plant::new("rule = [{ name = 'odd', match = 't', kind = 'baseline' }]");
+        let mut raises = Vec::new();
         for row in csv::Reader::from_path(folder.join(&file)).unwrap().deserialize() {
             let (at, value): (String, f64) = row.unwrap();
             let id = plant.sensor("t", false);

@@ -17,7 +17,9 @@ const LIVE_INTERVAL: Duration = Duration::from_millis(100);
 fn main() {
     let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
     let backlog: u64 = arguments.next().map_or(10_000_000, |count| count.parse().expect("a number of readings"));
-    let (mut gateway, mut random, mut ticks) = (Gateway::run(""), fastrand::Rng::with_seed(1), 0..);
+    let mut gateway = Gateway::run("");
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut ticks = 0..;
     let mut write = |gateway: &Gateway, count: usize| {
         let mut lines = String::new();
         for (tick, sensor) in ticks.by_ref().take(count).flat_map(|tick| (0..SENSORS).map(move |n| (tick, n))) {
@@ -34,10 +36,14 @@ fn main() {
         gateway.stop();
         gateway.configure("");
         gateway.start();
-        let (idle_mb, end) = (resident_mb(&gateway), gateway.get("latest").ok()["offset"].as_f64().unwrap());
+        let idle_mb = resident_mb(&gateway);
+        let end = gateway.get("latest").ok()["offset"].as_f64().unwrap();
         gateway.configure(&format!("[[uplink]]\nname = 'drain-{number}'\nurl = '{url}'"));
         gateway.hang_up();
-        let (started, mut live, mut sent, mut peaks_mb) = (Instant::now(), 0, 0.0, [0.0f64; 2]);
+        let started = Instant::now();
+        let mut live = 0;
+        let mut sent = 0.0;
+        let mut peaks_mb = [0.0f64; 2];
         while sent < end {
             write(&gateway, 1);
             live += 1;
@@ -49,7 +55,8 @@ fn main() {
             *peak = peak.max(resident_mb(&gateway));
         }
         let seconds = started.elapsed().as_secs_f64();
-        let (rate, live_rate) = (sent / seconds, f64::from(live) * SENSORS as f64 / seconds);
+        let rate = sent / seconds;
+        let live_rate = f64::from(live) * SENSORS as f64 / seconds;
         let share = rate / *first_rate.get_or_insert(rate);
         let memory = format!("{idle_mb:.0}, {:.0}, {:.0}", peaks_mb[0], peaks_mb[1]);
         println!("{sent:>10} {rate:>12.0} {live_rate:>10.0} {memory:>24}  {url} ({share:.2} of the first)");
@@ -65,7 +72,8 @@ fn resident_mb(gateway: &Gateway) -> f64 {
 /// The URL of a write route that takes everything and keeps nothing.
 fn receiver() -> String {
     fn serve(stream: &TcpStream) -> io::Result<()> {
-        let (mut reader, mut writer) = (BufReader::new(stream), stream);
+        let mut reader = BufReader::new(stream);
+        let mut writer = stream;
         loop {
             let head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
             let length = head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();

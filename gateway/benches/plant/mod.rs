@@ -20,7 +20,8 @@ pub struct Plant {
 impl Plant {
     pub fn new(config: &str) -> Plant {
         let settings = Arc::new(Config::from_text(config, &Overrides::default()).unwrap().derive());
-        let (signals, deriver) = (Signals::new(settings.clone()), Deriver::new(settings, Duration::MAX));
+        let signals = Signals::new(settings.clone());
+        let deriver = Deriver::new(settings, Duration::MAX);
         Plant { signals, deriver, ids: HashMap::new(), next_offset: 1, raised: Vec::new() }
     }
 
@@ -49,7 +50,8 @@ impl Plant {
 
     /// Of one reading.
     pub fn message(&mut self, id: SensorId, time: Time, raw: f64, quality: Quality) {
-        let (reading, mut out) = (Reading { offset: self.next_offset, time, raw, quality, claimed: None }, Vec::new());
+        let reading = Reading { offset: self.next_offset, time, raw, quality, claimed: None };
+        let mut out = Vec::new();
         self.deriver.reading(id, &reading, Moment::default());
         self.deriver.end_message(false, Moment::default(), reading.offset + 1, &mut out);
         self.next_offset += 1 + out.len() as u64;

@@ -50,7 +50,7 @@ fn dry_run(config: &Config, topic: &str, file: &Path) -> Result<(), Failure> {
     decode::describe(&batch).try_for_each(|line| writeln!(std::io::stdout(), "{line}"))?;
     let mut times =
         batch.items().filter_map(|item| item.reading().map_or_else(|| item.waveform()?.time, |one| one.time));
-    let plausible = Time::DEVICE_CLOCK_MIN..=decode::history_until(now, config.store.max_future.0);
+    let plausible = Time::DEVICE_CLOCK_MIN..=decode::backfill_until(now, config.store.max_future.0);
     if let Some(time) = times.find(|time| !plausible.contains(time)) {
         eprintln!("note: {time} is taken for a wrong clock: the reading would be kept under its arrival, as uncertain");
     }

@@ -9,7 +9,7 @@ use millrace_model::{Batch, Time};
 use super::map::{Map, MapSettings, Reads};
 use super::sink::Sink;
 use super::sparkplug::{self, Sparkplug};
-use super::{csv, history_until, json, line, plain, senml, topic};
+use super::{backfill_until, csv, json, line, plain, senml, topic};
 
 /// Of a message that is to be read. Sensors' names are made from topics, and are shorter still.
 const TOPIC_BYTES_MAX: usize = 1024;
@@ -87,7 +87,8 @@ impl Decoder {
         if payload.is_empty() && !topic.starts_with(sparkplug::NAMESPACE) || self.ignores(topic) {
             return Outcome::default();
         }
-        let (mut sink, mut replies) = (Sink::new(batch), Vec::new());
+        let mut sink = Sink::new(batch);
+        let mut replies = Vec::new();
         sink.keeps_untimed = !message.replayed;
         sink.contain(|sink| self.read(message, sink, &mut replies));
         Outcome { rejection: sink.finish(), replies }
@@ -110,16 +111,17 @@ impl Decoder {
     fn apply_maps(&self, maps: &[Map], message: Message<'_>, sink: &mut Sink<'_>, out: &mut Vec<(String, Vec<u8>)>) {
         let Message { topic, payload, .. } = message;
         let matching = || maps.iter().filter(|map| map.matches(topic));
-        let (mut reads_json, mut name) = (false, String::new());
+        let mut reads_json = false;
+        let mut name = String::new();
         for map in matching() {
             sink.line = None;
             match map.reads {
                 Reads::Json => reads_json = true,
                 Reads::Bytes => map.apply(message, None, &mut name, sink),
                 Reads::Csv => {
-                    sink.history_until = Some(history_until(message.now, CSV_FUTURE_MAX));
+                    sink.backfill_until = Some(backfill_until(message.now, CSV_FUTURE_MAX));
                     csv::decode(payload, map.csv_options(message), sink);
-                    sink.history_until = None;
+                    sink.backfill_until = None;
                 }
                 Reads::Senml => senml::decode(message, map.prefix(message, &mut name), sink),
                 Reads::Line(precision) => line::decode(payload, map.prefix(message, &mut name), precision, sink),

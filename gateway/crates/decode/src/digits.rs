@@ -33,9 +33,11 @@ fn append_digits(bytes: &[u8], mut at: usize, value: &mut u64) -> usize {
 /// Digits without a sign.
 #[inline]
 pub(super) fn leading_whole(bytes: &[u8]) -> Option<(i64, usize)> {
-    let (mut value, mut length) = (0, 0);
+    let mut value = 0;
+    let mut length = 0;
     for eight in bytes.as_chunks().0.iter().take(WHOLE_DIGITS_MAX / 8).map_while(|eight| eight_digits(*eight)) {
-        (value, length) = (value * 100_000_000 + eight, length + 8);
+        value = value * 100_000_000 + eight;
+        length = length + 8;
     }
     let length = append_digits(bytes, length, &mut value);
     Some((value.try_into().ok()?, length)).filter(|_| (1..=WHOLE_DIGITS_MAX).contains(&length))
@@ -46,7 +48,8 @@ pub(super) fn leading_whole(bytes: &[u8]) -> Option<(i64, usize)> {
 pub(super) fn leading_decimal(bytes: &[u8]) -> Option<(f64, usize)> {
     const DIVISORS: [f64; DECIMAL_DIGITS_MAX + 1] =
         [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
-    let (start, mut digits) = (usize::from(bytes.first() == Some(&b'-')), 0);
+    let start = usize::from(bytes.first() == Some(&b'-'));
+    let mut digits = 0;
     let point = append_digits(bytes, start, &mut digits);
     let end = if bytes.get(point) == Some(&b'.') { append_digits(bytes, point + 1, &mut digits) } else { point };
     let places = end.saturating_sub(point + 1);
@@ -63,7 +66,8 @@ mod tests {
 
     #[test]
     fn they_agree_with_the_standard_library() {
-        let (mut random, mut found) = (fastrand::Rng::with_seed(1), [0; 2]);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut found = [0; 2];
         for _ in 0..100_000 {
             let character = |_| match random.u8(..12) {
                 0 => random.choice(['-', '.', '.', ' ', '/', ':', 'é', 'ÿ', '\0']).unwrap(),

@@ -64,21 +64,21 @@ pub fn line_protocol(payload: &[u8], precision: Option<Precision>, batch: &mut B
     sink.finish()
 }
 
-/// The latest time that history may have. There is none while the gateway's own clock is not set.
-pub fn history_until(now: Time, max_future: Duration) -> Time {
+/// The latest time that a backfill may have. There is none while the gateway's own clock is not set.
+pub fn backfill_until(now: Time, max_future: Duration) -> Time {
     if now < Time::GATEWAY_CLOCK_MIN { Time::MAX } else { now.plus(max_future) }
 }
 
-/// As [`default_mapping`], but the batch becomes history: what has no time, or a wrong one, is rejected by its line.
-pub fn history(payload: &[u8], topic: Option<&str>, until: Time, batch: &mut Batch) -> Option<String> {
-    let mut sink = Sink::for_history(batch, until);
+/// As [`default_mapping`], but the batch becomes a backfill: what has no time, or a wrong one, is rejected by its line.
+pub fn backfill(payload: &[u8], topic: Option<&str>, until: Time, batch: &mut Batch) -> Option<String> {
+    let mut sink = Sink::for_backfill(batch, until);
     sink.contain(|sink| plain::decode(payload, topic, sink));
     sink.finish()
 }
 
-/// Reads CSV or TSV, and makes the batch history. `until` comes from [`history_until`].
+/// Reads CSV or TSV, and makes the batch a backfill. `until` comes from [`backfill_until`].
 pub fn csv_table(payload: &[u8], options: csv::Options, until: Time, batch: &mut Batch) -> Option<String> {
-    let mut sink = Sink::for_history(batch, until);
+    let mut sink = Sink::for_backfill(batch, until);
     sink.contain(|sink| csv::decode(payload, options, sink));
     sink.finish()
 }

@@ -7,7 +7,8 @@ use super::point::{Format, Type};
 impl Format {
     /// All of `bytes`, in the narrowest form that holds the type. For a format without scale or bias.
     pub fn samples(&self, bytes: &[u8]) -> Result<Samples, String> {
-        let (kind, width) = (self.kind(), self.kind().bytes());
+        let kind = self.kind();
+        let width = self.kind().bytes();
         if !bytes.len().is_multiple_of(width) {
             return Err(format!("{} bytes are not a whole number of {kind} samples", bytes.len()));
         } else if bytes.len() / width > Samples::COUNT_MAX {

@@ -88,7 +88,9 @@ pub(super) struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub fn of(record: Json<'a>) -> Fields<'a> {
         let mut fields = Fields { record: Some(record), ..Fields::default() };
-        let (mut times, mut quality, mut reason) = ([None; TIME_KEYS.len()], None, None);
+        let mut times = [None; TIME_KEYS.len()];
+        let mut quality = None;
+        let mut reason = None;
         let mut lacks_samples = false;
         for (key, member) in record.members() {
             match (&*key, member.kind()) {

@@ -14,7 +14,8 @@ pub fn with_exact_times<'a>(text: &'a str, style: &Style) -> Result<Cow<'a, str>
 
 fn restamp<'a>(text: &'a str, style: &Style) -> Result<Cow<'a, str>, String> {
     let Some(document) = json::single_document(text) else { return Ok(text.into()) };
-    let (mut out, mut copied) = (String::new(), 0);
+    let mut out = String::new();
+    let mut copied = 0;
     let records = document.items().chain((document.kind() == Kind::Object).then_some(document));
     for written in records.filter_map(|record| Fields::of(record).time) {
         let time = style.exact(&written.text().unwrap_or_default())?;

@@ -74,7 +74,8 @@ impl<'a> Record<'a> {
         if json.kind() != Kind::Object {
             return Err(format!("{} is not an object", json.quoted()));
         }
-        let (mut record, mut boolean) = (Record::default(), None);
+        let mut record = Record::default();
+        let mut boolean = None;
         for (key, member) in json.members().filter(|(_, member)| member.kind() != Kind::Null) {
             let wrong = |wanted: &str| format!("{key} is {}, not {wanted}", member.quoted());
             let text = || member.text().ok_or_else(|| wrong("text"));

@@ -10,19 +10,19 @@ pub(super) struct Sink<'a> {
     pub keeps_untimed: bool,
     /// The line being read, where the payload has lines.
     pub line: Option<u64>,
-    /// Set while reading history, where a time that is missing, before 2000 or after this is rejected.
-    pub history_until: Option<Time>,
+    /// Set while reading a backfill, where a time that is missing, before 2000 or after this is rejected.
+    pub backfill_until: Option<Time>,
     first_rejection: Option<String>,
 }
 
 impl<'a> Sink<'a> {
     pub fn new(batch: &'a mut Batch) -> Sink<'a> {
-        Sink { batch, keeps_untimed: true, line: None, history_until: None, first_rejection: None }
+        Sink { batch, keeps_untimed: true, line: None, backfill_until: None, first_rejection: None }
     }
 
-    pub fn for_history(batch: &'a mut Batch, until: Time) -> Sink<'a> {
+    pub fn for_backfill(batch: &'a mut Batch, until: Time) -> Sink<'a> {
         batch.is_backfill = true;
-        Sink { history_until: Some(until), ..Sink::new(batch) }
+        Sink { backfill_until: Some(until), ..Sink::new(batch) }
     }
 
     pub fn reading(&mut self, sensor: &str, reading: NewReading, hint: Hint<'_>) {
@@ -69,7 +69,7 @@ impl<'a> Sink<'a> {
 
     #[inline]
     pub fn check_time(&self, time: Option<Time>) -> Result<(), String> {
-        match (self.history_until, time) {
+        match (self.backfill_until, time) {
             (Some(_), None) => Err("there is no time, which history must have".to_owned()),
             (Some(_), Some(time)) if time < Time::DEVICE_CLOCK_MIN => Err(format!("the time {time} lies before 2000")),
             (Some(until), Some(time)) if time > until => Err(format!("the time {time} lies in the future")),
@@ -129,7 +129,8 @@ pub(super) fn text(payload: &[u8]) -> Result<&str, String> {
 
 /// Gives `read` each run of whole lines that is UTF-8, with its first line's number, and rejects the lines between.
 pub(super) fn text_runs(payload: &[u8], sink: &mut Sink<'_>, mut read: impl FnMut(&str, u64, &mut Sink<'_>)) {
-    let (mut rest, mut line) = (payload, 1);
+    let mut rest = payload;
+    let mut line = 1;
     loop {
         if let Ok(run) = text(rest) {
             return read(run, line, sink);
@@ -141,7 +142,8 @@ pub(super) fn text_runs(payload: &[u8], sink: &mut Sink<'_>, mut read: impl FnMu
         sink.line = Some(line);
         sink.reject("this is not UTF-8 text".to_owned());
         let Some(end) = memchr::memchr(b'\n', after) else { return };
-        (rest, line) = (&after[end + 1..], line + 1);
+        rest = &after[end + 1..];
+        line = line + 1;
     }
 }
 

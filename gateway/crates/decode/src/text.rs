@@ -1,11 +1,20 @@
 //! A file's bytes as numbered lines, whatever its encoding and line ends, in bounded memory.
+//!
+//! `encoding_rs` does all decoding. The encoding is that of the byte order mark, or else the one that the user names.
+//! With neither, a file is UTF-16 if it is full of zero bytes, and otherwise each line is UTF-8 or Windows-1252.
+//!
+//! No statistical detector is asked. A table's few letters beyond ASCII are mostly units, which are no language:
+//! `chardetng` takes `x [µm];y [µm]` for Big5 and `m³/h` for Polish, and the sensors would be misnamed in silence.
 
 use std::borrow::Cow;
 use std::io::{self, Read};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use millrace_model::quote;
 
 const CHUNK_BYTES: usize = 64 << 10;
+/// How much of a file is looked at for its encoding.
+const HEAD_BYTES: u64 = 512;
 
 pub struct Lines<R> {
     input: R,
@@ -26,17 +35,12 @@ pub struct Line<'a> {
 }
 
 impl<R: Read> Lines<R> {
-    /// A byte order mark beats `encoding`. With neither, UTF-16 is known by its zero bytes.
+    /// A byte order mark beats `encoding`.
     pub fn new(mut input: R, encoding: Option<&'static Encoding>, line_bytes_max: usize) -> io::Result<Lines<R>> {
         let mut head = Vec::new();
-        input.by_ref().take(512).read_to_end(&mut head)?;
-        let zeros = |first: usize| head.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
-        let (encoding, mark_bytes) = Encoding::for_bom(&head).unwrap_or_else(|| match encoding {
-            Some(encoding) => (encoding, 0),
-            None if zeros(1) > head.len() / 4 => (UTF_16LE, 0),
-            None if zeros(0) > head.len() / 4 => (UTF_16BE, 0),
-            None => (UTF_8, 0),
-        });
+        input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        let unmarked = encoding.or_else(|| unmarked_utf16(&head)).unwrap_or(UTF_8);
+        let (encoding, mark_bytes) = Encoding::for_bom(&head).unwrap_or((unmarked, 0));
         let transcoder = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
         let mut lines =
             Lines { input, transcoder, buffer: Vec::new(), start: 0, is_at_end: false, line_bytes_max, number: 0 };
@@ -55,7 +59,8 @@ impl<R: Read> Lines<R> {
         self.buffer.drain(..self.start);
         self.start = 0;
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-        self.is_at_end = self.input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? < CHUNK_BYTES;
+        self.input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut chunk)?;
+        self.is_at_end = chunk.len() < CHUNK_BYTES;
         self.append(&chunk);
         Ok(())
     }
@@ -70,7 +75,8 @@ impl<R: Read> Lines<R> {
 
     /// A line ends with LF, CR LF, CR CR LF or CR.
     pub fn next_line(&mut self) -> io::Result<Option<Line<'_>>> {
-        let (mut searched, mut is_too_long) = (0, false);
+        let mut searched = 0;
+        let mut is_too_long = false;
         let length = loop {
             let rest = &self.buffer[self.start..];
             match memchr::memchr2(b'\n', b'\r', &rest[searched..]) {
@@ -78,7 +84,10 @@ impl<R: Read> Lines<R> {
                 None if self.is_at_end && rest.is_empty() && !is_too_long => return Ok(None),
                 None if self.is_at_end => break rest.len(),
                 None if rest.len() > self.line_bytes_max => {
-                    (self.start, searched, is_too_long) = (self.buffer.len(), 0, true)
+                    // The line is lost anyway, so only its end is still looked for.
+                    self.start = self.buffer.len();
+                    searched = 0;
+                    is_too_long = true;
                 }
                 None => searched = rest.len(),
             }
@@ -93,20 +102,65 @@ impl<R: Read> Lines<R> {
         let bytes = &self.buffer[self.start..][..length];
         self.start += length + end_bytes;
         self.number += 1;
-        Ok(Some(Line { number: self.number, bytes: (!is_too_long && length <= self.line_bytes_max).then_some(bytes) }))
+        let fits = !is_too_long && length <= self.line_bytes_max;
+        Ok(Some(Line { number: self.number, bytes: fits.then_some(bytes) }))
     }
+}
+
+/// In UTF-16, every other byte of digits and Latin letters is zero. No other text has zeros in such numbers.
+fn unmarked_utf16(head: &[u8]) -> Option<&'static Encoding> {
+    let is_mostly_zero = |first: usize| {
+        let zeros = head.iter().skip(first).step_by(2).filter(|&&byte| byte == 0);
+        zeros.count() > head.len() / 4
+    };
+    if is_mostly_zero(1) { Some(UTF_16LE) } else { is_mostly_zero(0).then_some(UTF_16BE) }
 }
 
 /// UTF-8 if it is, and otherwise Windows-1252. Judged line by line, as a file's first accent may come late.
 pub fn legacy_text(bytes: &[u8]) -> Cow<'_, str> {
-    std::str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
+    let utf8 = UTF_8.decode_without_bom_handling_and_without_replacement(bytes);
+    utf8.unwrap_or_else(|| WINDOWS_1252.decode_without_bom_handling(bytes).0)
 }
 
-pub fn encoding(label: &str) -> Result<&'static Encoding, String> {
-    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-        format!(
-            "{} is not an encoding: write one such as utf-8, windows-1250 or shift_jis",
-            millrace_model::quote(label)
-        )
-    })
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} is not an encoding: write one such as utf-8, windows-1250 or shift_jis", quote(.0))]
+pub struct UnknownEncoding(String);
+
+pub fn encoding(label: &str) -> Result<&'static Encoding, UnknownEncoding> {
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| UnknownEncoding(label.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(file: &[u8]) -> Vec<String> {
+        let mut lines = Lines::new(file, None, 1000).unwrap();
+        let mut texts = Vec::new();
+        while let Some(line) = lines.next_line().unwrap() {
+            texts.push(legacy_text(line.bytes.unwrap()).into_owned());
+        }
+        texts
+    }
+
+    #[test]
+    fn units_survive_every_encoding_that_needs_no_flag() {
+        for header in ["t;°C", "time;x [µm];y [µm]", "time;flow [m³/h]", "time;£", "time;Ø mm;pièce"] {
+            let text = format!("{header}\r\n1;2\r\n");
+            let files: [Vec<u8>; 4] = [
+                text.clone().into_bytes(),
+                WINDOWS_1252.encode(&text).0.into_owned(),
+                text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+                text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            ];
+            for file in files {
+                assert_eq!(read(&file), [header, "1;2"], "{file:02X?}");
+            }
+        }
+    }
+
+    #[test]
+    fn files_that_were_joined_may_differ_in_their_encoding() {
+        assert_eq!(read(b"\xC2\xB0C\n\xB0C\n"), ["°C", "°C"]);
+    }
 }

@@ -1,4 +1,4 @@
-//! Candidate rules over history: a cold [`Deriver`] with no operator, whose events are thrown away.
+//! Candidate rules over stored readings: a cold [`Deriver`] with no operator, whose events are thrown away.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -74,11 +74,10 @@ impl Backtest {
         for rule in &self.deriver.settings.rules {
             patterns.insert(rule.pattern.clone());
             patterns.extend(rule.gate.as_ref().map(GateSettings::pattern));
-            let scores = BearingFault::ALL
-                .into_iter()
-                .flat_map(BearingFault::features)
-                .filter(|_| rule.kind == RuleKind::Bearing);
-            patterns.extend(scores.map(|score| Pattern(format!("{}/{score}", rule.pattern.0))));
+            if rule.kind == RuleKind::Bearing {
+                let scores = BearingFault::ALL.into_iter().flat_map(BearingFault::features);
+                patterns.extend(scores.map(|score| Pattern(format!("{}/{score}", rule.pattern.0))));
+            }
         }
         if patterns.len() > PATTERNS_MAX { Selector::all() } else { Selector(patterns.into_iter().collect()) }
     }

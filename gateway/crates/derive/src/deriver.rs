@@ -1,4 +1,8 @@
 //! Readings in, alert transitions out. A reading costs only the rules that were attached to its sensor beforehand.
+//!
+//! A message is taken in two steps. [`Deriver::reading`] only remembers each reading. [`Deriver::end_message`] then puts
+//! all of them on their timelines, which moves the gates, and only after that judges them. So a gate counts wherever
+//! it stands in its message.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,9 +19,9 @@ use super::pins::Pins;
 use super::resume::UndoLog;
 use super::timeline::{Arrival, Position, Timeline};
 use super::{Moment, Settings, Turn};
-use crate::rules::{Gate, Judge, Passage, RuleIndex, RuleKind, RuleSettings, Ruling, Sample, ScorePart, pair_key};
+use crate::rules::{Gate, GateState, Judge, RuleIndex, RuleKind, RuleSettings, Ruling, Sample, ScorePart, pair_key};
 
-const PENDING_KEPT: usize = 4096;
+const PENDING_CAPACITY_MAX: usize = 4096;
 
 /// Every method that takes `out` gives `out[i]` the offset `next_offset + i`, and has already applied what it emits.
 pub struct Deriver {
@@ -33,10 +37,13 @@ pub struct Deriver {
     pub(super) waveforms: BTreeSet<Arc<str>>,
     /// By the name of the gate's sensor.
     pub(super) gates: HashMap<Arc<str>, Vec<Gate>>,
+    /// Of all watches together; see `attach`.
     pub(super) watch_weight: usize,
     /// What the message so far has brought for watched sensors.
     pending: Vec<Pending>,
-    buried: Vec<SensorId>,
+    /// The sensors that the message so far has deleted.
+    deleted: Vec<SensorId>,
+    /// Counts the messages that brought something to judge.
     pub(super) message: u64,
     /// No stale rule is due before this uptime.
     pub(super) stale_due: Duration,
@@ -74,8 +81,8 @@ pub(super) struct Sensor {
     pub score: Option<ScorePart>,
     pub is_gate: bool,
     pub silenced: bool,
-    /// Tombstoned, until a reading revives it.
-    pub buried: bool,
+    /// Deleted, until a reading revives it.
+    pub deleted: bool,
     /// Some rule matches it for which there was no room.
     pub crowded: bool,
 }
@@ -109,7 +116,9 @@ impl Watch {
     }
 
     pub fn gate<'a>(&self, gates: &'a HashMap<Arc<str>, Vec<Gate>>) -> Option<&'a Gate> {
-        gates.get(self.gate.as_deref()?)?.iter().find(|gate| Some(&gate.settings) == self.judge.rule.gate.as_ref())
+        let settings = self.judge.rule.gate.as_ref()?;
+        let gates_of_sensor = gates.get(self.gate.as_deref()?)?;
+        gates_of_sensor.iter().find(|gate| gate.settings == *settings)
     }
 }
 
@@ -127,7 +136,7 @@ impl Deriver {
             gates: HashMap::default(),
             watch_weight: 0,
             pending: Vec::new(),
-            buried: Vec::new(),
+            deleted: Vec::new(),
             message: 0,
             stale_due: Duration::MAX,
             stale_resumes_at: 0,
@@ -143,7 +152,7 @@ impl Deriver {
     /// Takes in a live sensor, a current definition or an open alert's last event. [`Deriver::reconfigure`] follows.
     pub fn restore(&mut self, change: &Changelog, now: Moment) {
         match change {
-            Changelog::Sensor(info) => self.enrol(info),
+            Changelog::Sensor(info) => self.register(info),
             Changelog::Definition(definition) if definition.kind == DefinitionKind::Baseline => {
                 self.ledger.restore_baseline(definition)
             }
@@ -162,8 +171,10 @@ impl Deriver {
         let turn = &mut Turn { now, next_offset, events: out };
         let rules: BTreeMap<_, _> = settings.rules.iter().map(|rule| (rule.name.clone(), rule.to_json())).collect();
         let standing = self.ledger.rules.clone();
-        let kind_changed =
-            |name: &str| standing.get(name).zip(rules.get(name)).is_some_and(|(a, b)| a["kind"] != b["kind"]);
+        let kind_changed = |name: &str| match (standing.get(name), rules.get(name)) {
+            (Some(before), Some(after)) => before["kind"] != after["kind"],
+            _ => false,
+        };
         self.withdraw_where(turn, |_, rule, _| kind_changed(rule));
         self.ledger.redefine(DefinitionKind::Rule, standing, rules, turn);
         self.ledger.redefine(
@@ -172,7 +183,8 @@ impl Deriver {
             Pins::periodic_of(&settings),
             turn,
         );
-        (self.index, self.settings) = (RuleIndex::new(&settings.rules), settings);
+        self.index = RuleIndex::new(&settings.rules);
+        self.settings = settings;
         self.attach_all(turn);
     }
 
@@ -193,65 +205,77 @@ impl Deriver {
     pub fn change(&mut self, change: &Changelog, now: Moment) {
         match change {
             Changelog::Sensor(info) => {
-                self.enrol(info);
+                self.register(info);
                 self.attach(info.id, self.slots[info.id.index()].latest, now);
             }
             Changelog::Tombstone(id) if self.slots.contains(id.index()) => {
                 self.slots[id.index()].latest = None;
-                self.buried.push(*id);
+                self.deleted.push(*id);
             }
             Changelog::Tombstone(_) => {}
-            Changelog::Alert(event) => self.ledger.book.apply(event),
+            Changelog::Alert(event) => self.ledger.open_alerts.apply(event),
             Changelog::Definition(definition) => self.ledger.apply(definition, now),
         }
     }
 
-    /// Judges what the message brought, now that its gates are known too. History moves gates, and is not judged.
+    /// Judges what the message brought, now that its gates are known too. A backfill moves gates, and is not judged.
     #[inline]
-    pub fn end_message(&mut self, history: bool, now: Moment, next_offset: Offset, out: &mut Vec<Changelog>) {
-        if !self.pending.is_empty() || !self.buried.is_empty() {
-            self.settle_message(history, &mut Turn { now, next_offset, events: out });
+    pub fn end_message(&mut self, is_backfill: bool, now: Moment, next_offset: Offset, out: &mut Vec<Changelog>) {
+        if !self.pending.is_empty() || !self.deleted.is_empty() {
+            self.settle_message(is_backfill, &mut Turn { now, next_offset, events: out });
         }
     }
 
-    fn settle_message(&mut self, history: bool, turn: &mut Turn<'_>) {
-        for id in std::mem::take(&mut self.buried) {
-            self.bury(id, turn);
+    fn settle_message(&mut self, is_backfill: bool, turn: &mut Turn<'_>) {
+        for id in std::mem::take(&mut self.deleted) {
+            self.delete(id, turn);
         }
         self.message += 1;
         let mut pending = std::mem::take(&mut self.pending);
         for reading in &mut pending {
-            self.place(reading, history, turn.now);
+            self.place(reading, is_backfill, turn.now);
         }
         for Pending { id, reading, position, .. } in pending.drain(..) {
-            let Some(position) = position.filter(|_| !history && !reading.quality.is_bad()) else { continue };
+            // A late reading has no position.
+            let Some(position) = position else { continue };
+            if is_backfill || reading.quality.is_bad() {
+                continue;
+            }
             self.judge(id, &reading, position, None, turn);
-            if let Sensor { score: Some(part), info: Some(info), .. } = &self.sensors[id.index()]
-                && let Some(&waveform) = ScorePart::of(&info.name).and_then(|(waveform, _)| self.ids.get(waveform))
-            {
-                let part = *part;
+            if let Some((waveform, part)) = self.scored_waveform(id) {
                 self.log_undo(waveform);
                 self.judge(waveform, &reading, position, Some(part), turn);
             }
         }
-        pending.shrink_to(PENDING_KEPT);
+        pending.shrink_to(PENDING_CAPACITY_MAX);
         self.pending = pending;
     }
 
+    /// The waveform whose bearing rules read this sensor, and which of their six numbers it holds.
+    fn scored_waveform(&self, id: SensorId) -> Option<(SensorId, ScorePart)> {
+        let sensor = &self.sensors[id.index()];
+        let part = sensor.score?;
+        let (waveform, _) = ScorePart::of(&sensor.info.as_ref()?.name)?;
+        Some((*self.ids.get(waveform)?, part))
+    }
+
     /// Puts a reading on its sensor's timeline. Unless it is late, it moves the gates that the sensor is.
-    fn place(&mut self, reading: &mut Pending, is_history: bool, now: Moment) {
-        if std::mem::take(&mut self.sensors[reading.id.index()].buried) {
+    fn place(&mut self, reading: &mut Pending, is_backfill: bool, now: Moment) {
+        if self.sensors[reading.id.index()].deleted {
+            // A reading revives its sensor, whose rules start afresh.
+            self.sensors[reading.id.index()].deleted = false;
             self.attach(reading.id, None, now);
         }
         let sensor = &mut self.sensors[reading.id.index()];
         let Some(timeline) = &mut sensor.timeline else { return };
-        let arrival = Arrival { now, message: self.message, is_history, is_latest: reading.is_latest };
+        let arrival = Arrival { now, message: self.message, is_backfill, is_latest: reading.is_latest };
         reading.position = timeline.place(&reading.reading, arrival);
         if reading.position.is_some()
             && let Sensor { is_gate: true, info: Some(info), .. } = sensor
         {
-            let gates = self.gates.get_mut(&info.name).into_iter().flatten();
-            gates.for_each(|gate| gate.reading(&reading.reading, self.message, now.uptime));
+            for gate in self.gates.get_mut(&info.name).into_iter().flatten() {
+                gate.reading(&reading.reading, self.message, now.uptime);
+            }
         }
     }
 
@@ -264,14 +288,15 @@ impl Deriver {
         part: Option<ScorePart>,
         turn: &mut Turn<'_>,
     ) {
+        debug_assert!(!reading.quality.is_bad(), "a bad reading has no value to judge");
         for index in 0..self.sensors[id.index()].watches.len() {
             let Sensor { info: Some(info), watches, silenced, .. } = &mut self.sensors[id.index()] else { return };
             let watch = &mut watches[index];
             if (watch.judge.rule.kind == RuleKind::Bearing) != part.is_some() {
                 continue;
             }
-            let passage = watch.gate(&self.gates).map(|gate| gate.at(reading.time, position.measured, self.message));
-            let ruling = if passage.is_some_and(Passage::holds_back) {
+            let gate_state = watch.gate(&self.gates).map(|gate| gate.at(reading.time, position.measured, self.message));
+            let ruling = if gate_state.is_some_and(GateState::holds_back) {
                 watch.judge.hold(turn.now.uptime);
                 None
             } else {
@@ -286,7 +311,9 @@ impl Deriver {
                 };
                 watch.contain(turn.now.uptime, |judge| judge.reading(&sample, turn.now.uptime))
             };
-            self.stale_due = watch.judge.due().map_or(self.stale_due, |due| due.min(self.stale_due));
+            if let Some(due) = watch.judge.due() {
+                self.stale_due = self.stale_due.min(due);
+            }
             if let Some(learned) = watch.judge.save_baseline() {
                 self.ledger.define(
                     DefinitionKind::Baseline,
@@ -296,14 +323,15 @@ impl Deriver {
                 );
             }
             if let Some(ruling) = ruling {
-                let (rule, info) = (watch.judge.rule.clone(), info.clone());
-                self.enter(&rule, &info, ruling, reading.time, turn);
+                let rule = watch.judge.rule.clone();
+                let info = info.clone();
+                self.record_ruling(&rule, &info, ruling, reading.time, turn);
             }
         }
     }
 
     /// Turns a ruling into an alert's transition, and pins the evidence of what is new.
-    pub(super) fn enter(
+    pub(super) fn record_ruling(
         &mut self,
         rule: &RuleSettings,
         sensor: &SensorInfo,
@@ -317,11 +345,14 @@ impl Deriver {
         let before = alert.evidence.is_some().then_some(alert.condition);
         let transition = ruling.apply(&mut alert, at);
         let is_news = transition == Transition::Raised && before != Some(alert.condition);
-        let evidence = is_news.then(|| {
+        let mut evidence = None;
+        if is_news {
+            // What explains a silence is the time before it began.
             let last_heard = self.sensors[sensor.id.index()].front().filter(|_| alert.condition == Condition::Stale);
-            self.evidence(&alert, sensor, last_heard.map_or(time, |reading| reading.time))
-        });
-        alert.evidence = evidence.clone().or(alert.evidence);
+            let shown_at = last_heard.map_or(time, |reading| reading.time);
+            evidence = Some(self.evidence(&alert, sensor, shown_at));
+            alert.evidence.clone_from(&evidence);
+        }
         let id = alert.id;
         self.ledger.emit_alert(transition, at, alert, turn);
         if let Some(evidence) = evidence {

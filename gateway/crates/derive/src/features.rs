@@ -37,14 +37,16 @@ pub struct Origin {
 
 impl Origin {
     pub fn describe(&self, window: &Window, analyser: &mut Analyser, latest: Latest<'_>, out: &mut Vec<Feature>) {
-        let (signal, unit) = (Signal::new(window, self.machine.full_scale), self.unit.as_deref());
+        let signal = Signal::new(window, self.machine.full_scale);
+        let unit = self.unit.as_deref();
         let mut add = |feature: &str, unit: Option<&str>, value: Result<f64, Reason>| {
             let (value, quality) = match (value, signal.defect) {
                 (Err(reason), _) | (_, Some(reason @ Reason::NotFinite)) => (0.0, Quality::Bad(reason)),
                 (Ok(value), defect) if value.is_finite() => (value, defect.map_or(Quality::Good, Quality::Uncertain)),
                 (_, defect) => (0.0, Quality::Bad(defect.unwrap_or(Reason::NotFinite))),
             };
-            let (parent, name) = (self.sensor.clone(), format!("{}/{feature}", self.sensor));
+            let parent = self.sensor.clone();
+            let name = format!("{}/{feature}", self.sensor);
             out.push(Feature { parent, name, unit: unit.map(str::to_owned), time: window.time, value, quality });
         };
         add("rms", unit, Ok(signal.rms));
@@ -57,7 +59,8 @@ impl Origin {
         }
         if let Some(scores) = self.diagnose(&signal, self.machine.rpm(window.time, latest), analyser) {
             for fault in BearingFault::ALL {
-                let ([hz, db], score) = (fault.features(), scores.map(|scores| scores[fault as usize]));
+                let [hz, db] = fault.features();
+                let score = scores.map(|scores| scores[fault as usize]);
                 add(hz, Some("Hz"), score.map(|score| score.hz));
                 add(db, Some("dB"), score.map(|score| score.db));
             }
@@ -73,7 +76,7 @@ impl Origin {
         out: &mut Vec<Feature>,
     ) {
         let length = Window::span(window.samples.len(), window.sample_rate_hz);
-        if window.is_scrap() || length < CROWDED_WINDOW_MIN {
+        if window.is_too_short() || length < CROWDED_WINDOW_MIN {
             // Said once in a window's length, however small the blocks are.
             let period_of = |time: Time| i128::from(time.0).div_euclid(self.machine.window.as_nanos() as i128);
             if period_of(window.time) != period_of(window.time.plus(length)) {

@@ -16,14 +16,14 @@ use serde_json::Value;
 use super::pins::Pins;
 use super::timed::{Silence, Term, Timed};
 use super::{Moment, Turn};
-use crate::rules::{Book, Learned, Ruling, pair_key};
+use crate::rules::{Learned, OpenAlerts, Ruling, pair_key};
 
 /// Work that can wait stops at this many events in a turn, which bounds the memory of a commit.
 pub const TURN_EVENTS_MAX: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Ledger {
-    pub book: Book,
+    pub open_alerts: OpenAlerts,
     pub rules: BTreeMap<String, Value>,
     /// By rule and sensor, not by alert, so that a shelf also covers the alerts that follow the one it was put on.
     pub shelves: Timed<Term>,
@@ -104,7 +104,7 @@ impl Ledger {
     pub fn emit_alert(&mut self, transition: Transition, at: Time, mut alert: Alert, turn: &mut Turn<'_>) {
         alert.acknowledged |= self.acknowledges_cleared && !alert.active;
         let event = Arc::new(AlertEvent { transition, at, alert });
-        self.book.apply(&event);
+        self.open_alerts.apply(&event);
         turn.events.push(Changelog::Alert(event));
     }
 
@@ -115,7 +115,7 @@ impl Ledger {
 
     /// What the active alert of that rule and sensor says, unless it is being withdrawn.
     pub fn standing(&self, key: &str) -> Option<Condition> {
-        let alert = self.book.by_key(key)?;
+        let alert = self.open_alerts.by_key(key)?;
         (alert.active && !self.to_withdraw.contains(&alert.id)).then_some(alert.condition)
     }
 
@@ -123,19 +123,29 @@ impl Ledger {
     pub fn row(&mut self, rule: &str, sensor: &str, at: Time, turn: &mut Turn<'_>) -> Alert {
         let key = pair_key(rule, sensor);
         // A withdrawal that still waits must not clear what is raised now.
-        if let Some(id) = self.book.by_key(&key).map(|alert| alert.id).filter(|id| self.to_withdraw.contains(id)) {
-            self.withdraw_now(id, turn);
+        if let Some(open) = self.open_alerts.by_key(&key)
+            && self.to_withdraw.contains(&open.id)
+        {
+            self.withdraw_now(open.id, turn);
         }
-        self.book.by_key(&key).cloned().unwrap_or_else(|| {
-            let shelved_until = self.shelves.get(&key).map(|term| term.until);
-            let (rule, sensor, shelved) = (rule.to_owned(), sensor.to_owned(), shelved_until.is_some());
-            Alert { id: turn.offset(), rule, sensor, raised_at: at, shelved, shelved_until, ..Alert::default() }
-        })
+        if let Some(open) = self.open_alerts.by_key(&key) {
+            return open.clone();
+        }
+        let shelved_until = self.shelves.get(&key).map(|term| term.until);
+        Alert {
+            id: turn.offset(),
+            rule: rule.to_owned(),
+            sensor: sensor.to_owned(),
+            raised_at: at,
+            shelved: shelved_until.is_some(),
+            shelved_until,
+            ..Alert::default()
+        }
     }
 
     /// Clears an active alert that nothing judges any more. It stays open until it is acknowledged.
     pub fn withdraw(&mut self, key: &str, turn: &mut Turn<'_>) {
-        let Some(id) = self.book.by_key(key).filter(|alert| alert.active).map(|alert| alert.id) else { return };
+        let Some(id) = self.open_alerts.by_key(key).filter(|alert| alert.active).map(|alert| alert.id) else { return };
         if self.is_full(turn) {
             self.to_withdraw.insert(id);
         } else {
@@ -154,7 +164,7 @@ impl Ledger {
 
     fn withdraw_now(&mut self, id: u64, turn: &mut Turn<'_>) {
         self.to_withdraw.remove(&id);
-        if let Some(mut alert) = self.book.by_id(id).filter(|alert| alert.active).cloned() {
+        if let Some(mut alert) = self.open_alerts.by_id(id).filter(|alert| alert.active).cloned() {
             let at = turn.now.arrived.max(alert.raised_at);
             let transition = Ruling::Clear.apply(&mut alert, at);
             self.emit_alert(transition, at, alert, turn);

@@ -1,8 +1,19 @@
 //! The first verb: makes new events from incoming ones.
 //!
 //! [`Signals`] turns waveforms into features on the signal thread, and [`Deriver`] turns readings into alerts on the
-//! writer's. Neither does I/O or reads a clock, so a [`Backtest`] runs the same code over history. Storing what they
-//! make is the engine's job.
+//! writer's. Neither does I/O or reads a clock, so a [`Backtest`] runs the same code over stored readings. Storing
+//! what they make is the engine's job.
+//!
+//! | Module | Its part of the deriver |
+//! |---|---|
+//! | `deriver` | A message's readings, from arrival to judgement |
+//! | `attach` | Which rules and gates concern a sensor |
+//! | `timeline` | A sensor's steady time, whatever its clock says |
+//! | `rules` | How one rule judges one sensor |
+//! | `ledger` | What outlives a restart: open alerts and definitions |
+//! | `timers`, `operator`, `pins`, `purge` | What happens with no reading to cause it |
+//! | `resume` | What is handed on when the writer recovers |
+//! | `report` | Why a rule is or is not judging |
 
 mod attach;
 mod backtest;

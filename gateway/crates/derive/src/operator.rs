@@ -1,4 +1,7 @@
 //! What people do: acknowledge, shelve and comment on alerts, silence a machine, reset a baseline after a repair.
+//!
+//! Each action checks all that can refuse it before it emits anything, so a [`Refusal`] leaves no trace. A shelf hides
+//! one rule's alerts on one sensor, which are still raised. A silence stops the raising, for all sensors in its scope.
 
 use std::time::Duration;
 
@@ -43,7 +46,7 @@ impl From<NoteTooLong> for Refusal {
 
 impl Deriver {
     pub fn open_alert(&self, id: u64) -> Option<&Alert> {
-        self.ledger.book.by_id(id)
+        self.ledger.open_alerts.by_id(id)
     }
 
     /// Gives the alert's row afterwards. `stored` is its row in the tables, which is all there is of a closed alert.
@@ -51,7 +54,7 @@ impl Deriver {
     /// Doing what is already done is no error, so a request can be repeated.
     pub fn act(&mut self, stored: Alert, action: Action, note: &Note, turn: &mut Turn<'_>) -> Result<Alert, Refusal> {
         note.check()?;
-        let mut alert = match self.ledger.book.by_id(stored.id) {
+        let mut alert = match self.ledger.open_alerts.by_id(stored.id) {
             Some(open) => open.clone(),
             None if stored.is_open() => return Err(Refusal::Conflict(format!("alert {} has just closed", stored.id))),
             None => stored,
@@ -59,7 +62,8 @@ impl Deriver {
         let key = pair_key(&alert.rule, &alert.sensor);
         let transition = match action {
             Action::Acknowledge if !alert.acknowledged => {
-                (alert.acknowledged, alert.acknowledged_by) = (true, note.by.clone());
+                alert.acknowledged = true;
+                alert.acknowledged_by = note.by.clone();
                 Transition::Acknowledged
             }
             Action::Shelve(_) if !alert.is_open() => {
@@ -71,7 +75,8 @@ impl Deriver {
                 if let Some(open) = open.filter(|open| open.id == alert.id) {
                     return Ok(open);
                 }
-                (alert.shelved, alert.shelved_until) = (false, None);
+                alert.shelved = false;
+                alert.shelved_until = None;
                 Transition::Unshelved
             }
             _ if note.comment.as_ref().is_some_and(|comment| !comment.is_empty()) => Transition::Commented,
@@ -84,7 +89,8 @@ impl Deriver {
     }
 
     fn shelve(&mut self, mut alert: Alert, term: Term, note: &Note, turn: &mut Turn<'_>) -> Alert {
-        (alert.shelved, alert.shelved_until) = (true, Some(term.until));
+        alert.shelved = true;
+        alert.shelved_until = Some(term.until);
         note.sign(&mut alert, Transition::Shelved, turn.now.arrived);
         self.ledger.define(DefinitionKind::Shelf, &pair_key(&alert.rule, &alert.sensor), term, turn);
         self.ledger.emit_alert(Transition::Shelved, turn.now.arrived, alert.clone(), turn);
@@ -96,9 +102,12 @@ impl Deriver {
         if self.ledger.shelves.get(key).is_some() {
             self.ledger.undefine(DefinitionKind::Shelf, key, turn);
         }
-        let mut alert = self.ledger.book.by_key(key).filter(|alert| alert.shelved)?.clone();
-        (alert.shelved, alert.shelved_until) = (false, None);
-        note.inspect(|note| note.sign(&mut alert, Transition::Unshelved, turn.now.arrived));
+        let mut alert = self.ledger.open_alerts.by_key(key).filter(|alert| alert.shelved)?.clone();
+        alert.shelved = false;
+        alert.shelved_until = None;
+        if let Some(note) = note {
+            note.sign(&mut alert, Transition::Unshelved, turn.now.arrived);
+        }
         self.ledger.emit_alert(Transition::Unshelved, turn.now.arrived, alert.clone(), turn);
         Some(alert)
     }
@@ -169,8 +178,10 @@ impl Deriver {
         let names = Matcher::new(&scope.sensor);
         for index in self.sensors.numbers() {
             let sensor = &self.sensors[index];
-            let judged = sensor.info.as_ref().filter(|_| !sensor.watches.is_empty());
-            let Some(info) = judged.filter(|_| sensor.silenced != has_begun) else { continue };
+            let Some(info) = &sensor.info else { continue };
+            if sensor.watches.is_empty() || sensor.silenced == has_begun {
+                continue;
+            }
             if scope.has_tags_of(info) && names.matches(&info.name) {
                 self.sensors[index].silenced = has_begun || self.is_silenced(info);
             }
@@ -179,7 +190,7 @@ impl Deriver {
 
     fn open_within(&self, scope: &Scope) -> Vec<Alert> {
         let covered = |alert: &&Alert| self.info(&alert.sensor).is_some_and(|sensor| scope.covers(sensor));
-        self.ledger.book.open().filter(covered).cloned().collect()
+        self.ledger.open_alerts.open().filter(covered).cloned().collect()
     }
 
     /// Makes baseline rules, or the one named, learn those sensors afresh, and clears their alerts. Gives how many.
@@ -191,7 +202,9 @@ impl Deriver {
     ) -> Result<usize, Refusal> {
         check_scope(scope)?;
         let chosen = |name: &str, kind| kind == RuleKind::Baseline && rule.is_none_or(|rule| rule == name);
-        if let Some(name) = rule.filter(|_| !self.settings.rules.iter().any(|it| chosen(&it.name, it.kind))) {
+        if let Some(name) = rule
+            && !self.settings.rules.iter().any(|rule| chosen(&rule.name, rule.kind))
+        {
             return Err(Refusal::NotFound(format!("there is no baseline rule {}", quote(name))));
         }
         let mut reset = Vec::new();
@@ -202,7 +215,9 @@ impl Deriver {
                 reset.push((watch.judge.rule.clone(), info.name.clone()));
             }
         }
-        reset.iter().for_each(|(rule, sensor)| self.forget(rule, sensor, turn));
+        for (rule, sensor) in &reset {
+            self.forget(rule, sensor, turn);
+        }
         Ok(reset.len())
     }
 }

@@ -75,9 +75,11 @@ impl Deriver {
         let pins = &self.ledger.pins;
         if from >= to {
             return Err(Refusal::Invalid(format!("`from` ({from}) must lie before `to` ({to})")));
-        } else if !self.ids.contains_key(sensor.as_str()) {
+        }
+        if !self.ids.contains_key(sensor.as_str()) {
             return Err(Refusal::NotFound(format!("there is no sensor {}", quote(&sensor))));
-        } else if pins.ranges.len() - pins.by_alerts.len() >= MANUAL_PINS_MAX {
+        }
+        if pins.ranges.len() - pins.by_alerts.len() >= MANUAL_PINS_MAX {
             return Err(Refusal::Conflict(format!("there are {MANUAL_PINS_MAX} pins already: delete one first")));
         }
         let pin = Pin { id: turn.offset(), sensor, from, to, alert: None, note };
@@ -103,15 +105,22 @@ impl Deriver {
             None if machine.is_none() => Vec::new(),
             None => self.waveforms.iter().filter(on_machine).take(NEIGHBOURS_MAX).map(|it| it.to_string()).collect(),
         };
-        let score = alert.fault.map(|fault| format!("{}/{}", sensor.name, fault.features()[1]));
+        let score = alert.fault.map(|fault| format!("{}/{}", sensor.name, fault.score_feature()));
         Evidence { sensor: score.unwrap_or_else(|| sensor.name.to_string()), time, waveforms }
     }
 
     pub(super) fn pin_evidence(&mut self, alert: u64, evidence: Evidence, rule: &RuleSettings, turn: &mut Turn<'_>) {
-        let (from, to) = (evidence.time.minus(rule.pin()), evidence.time.plus(rule.pin()));
-        for sensor in evidence.waveforms.into_iter().filter(|_| from < to) {
+        let from = evidence.time.minus(rule.pin());
+        let to = evidence.time.plus(rule.pin());
+        if from >= to {
+            // `pin = "0s"` switches pinning off.
+            return;
+        }
+        for sensor in evidence.waveforms {
             let by_alerts = &self.ledger.pins.by_alerts;
-            if let Some(oldest) = by_alerts.first().filter(|_| by_alerts.len() >= ALERT_PINS_MAX) {
+            if by_alerts.len() >= ALERT_PINS_MAX
+                && let Some(oldest) = by_alerts.first()
+            {
                 self.ledger.undefine(DefinitionKind::Pin, &oldest.to_string(), turn);
             }
             let pin = Pin { id: turn.offset(), sensor, from, to, alert: Some(alert), note: Note::default() };

@@ -21,7 +21,7 @@ impl Deriver {
             }
         }
         let gone = BTreeSet::from_iter(names.iter().map(|name| &**name));
-        let left_open = self.ledger.book.open().filter(|alert| !alert.active && gone.contains(&*alert.sensor));
+        let left_open = self.ledger.open_alerts.open().filter(|alert| !alert.active && gone.contains(&*alert.sensor));
         let note = Note { by: Some("millrace".to_owned()), comment: Some("its deleted sensor was purged".to_owned()) };
         for alert in Vec::from_iter(left_open.cloned()) {
             self.act(alert, Action::Acknowledge, &note, turn).expect("an open alert can be acknowledged");

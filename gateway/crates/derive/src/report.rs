@@ -1,9 +1,11 @@
 //! What each rule is doing about each sensor, and why, for whoever wonders that an alert has not come.
+//!
+//! It is worked out on request from the state that judging uses, so it cannot say one thing while the rule does another.
 
 use std::ops::Bound;
 use std::time::Duration;
 
-use millrace_model::{BearingFault, Reason, SensorInfo, quote};
+use millrace_model::{BearingFault, Quality, Reason, SensorInfo, quote};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -11,7 +13,7 @@ use super::attach::WATCH_WEIGHT_MAX;
 use super::deriver::{Sensor, Watch};
 use super::timeline::Timeline;
 use super::{Deriver, Moment};
-use crate::rules::{Limits, Passage, RuleKind, RuleSettings, pair_key, unit_mismatch};
+use crate::rules::{GateState, Limits, RuleKind, RuleSettings, pair_key, unit_mismatch};
 
 /// One straggler does not make a rule blind.
 const LATE_MESSAGES_TOLERATED: u32 = 1;
@@ -57,8 +59,10 @@ impl Deriver {
 
     fn rows_of(&self, sensor: &Sensor, info: &SensorInfo, uptime: Duration) -> Vec<WatchRow> {
         let row = |rule: &RuleSettings, (state, reason), limits| {
-            let alert = self.ledger.book.by_key(&pair_key(&rule.name, &info.name)).map(|alert| alert.id);
-            let (kind, rule, sensor) = (rule.kind, rule.name.clone(), info.name.to_string());
+            let alert = self.ledger.open_alerts.by_key(&pair_key(&rule.name, &info.name)).map(|alert| alert.id);
+            let kind = rule.kind;
+            let rule = rule.name.clone();
+            let sensor = info.name.to_string();
             WatchRow { rule, sensor, kind, state, reason, alert, limits }
         };
         // A bearing rule on `*` is not blind to every thermometer.
@@ -93,54 +97,57 @@ impl Deriver {
         let rule = &watch.judge.rule;
         let timeline = sensor.timeline.as_deref();
         let latest = timeline.and_then(|timeline| Some((timeline.front()?, timeline.position())));
-        let passage = watch.gate(&self.gates).map_or(Passage::Missing, |gate| match latest {
+        let gate_state = watch.gate(&self.gates).map_or(GateState::Missing, |gate| match latest {
             Some((reading, position)) if rule.kind != RuleKind::Stale => {
                 gate.at(reading.time, position.measured, self.message)
             }
             _ => gate.now(uptime),
         });
         let gate_says = rule.gate.as_ref().and_then(|gate| match gate.sensor_for(&info.meta.tags) {
-            Ok(name) => passage.in_words(&name),
+            Ok(name) => gate_state.in_words(&name),
             Err(tag) => Some(format!("the gate is unknown: the sensor has no tag {}", quote(tag))),
         });
         if sensor.silenced
             && let Some(silence) = self.silences().filter(|it| it.scope.covers(info)).max_by_key(|it| it.term.until)
         {
             return (RuleState::Gated, Some(format!("silenced until {}", silence.term.until)));
-        } else if passage.holds_back() {
+        }
+        if gate_state.holds_back() {
             return (RuleState::Gated, gate_says);
         }
         let blind = |why| (RuleState::Blind, why);
-        let hindrance = match rule.kind {
+        let obstacle = match rule.kind {
             _ if watch.failed => Some(blind("an internal error in judging its last reading; see the log".to_owned())),
             RuleKind::Stale => None,
-            RuleKind::Bearing => self.bearing_hindrance(&info.name),
+            RuleKind::Bearing => self.bearing_obstacle(&info.name),
             RuleKind::Iso20816 => unit_mismatch(info.meta.unit.as_deref()).or_else(|| unusable(timeline)).map(blind),
             _ => unusable(timeline).map(blind),
         };
-        let hindrance = hindrance.or_else(|| Some((RuleState::Learning, watch.judge.learning()?)));
-        hindrance.map_or((RuleState::Judging, gate_says), |(state, why)| (state, Some(why)))
+        let obstacle = obstacle.or_else(|| Some((RuleState::Learning, watch.judge.learning()?)));
+        obstacle.map_or((RuleState::Judging, gate_says), |(state, why)| (state, Some(why)))
     }
 
-    fn bearing_hindrance(&self, waveform: &str) -> Option<(RuleState, String)> {
+    fn bearing_obstacle(&self, waveform: &str) -> Option<(RuleState, String)> {
         let machine = self.settings.machine(waveform);
-        let scores = self.timeline(&format!("{waveform}/{}", BearingFault::OuterRace.features()[1]));
+        let scores = self.timeline(&format!("{waveform}/{}", BearingFault::OuterRace.score_feature()));
         if let Some(why) = scores.and_then(only_late) {
             return Some((RuleState::Blind, why));
         }
         let score = scores.and_then(Timeline::front);
-        let why = match score.map(|reading| reading.quality.reason().filter(|_| reading.quality.is_bad())) {
+        let why = match score.map(|score| score.quality) {
             _ if machine.bearing.is_none() => "no [[sensor]] entry gives its `bearing`",
             _ if machine.speed.is_none() => "no [[sensor]] entry gives its `rpm`",
             None => "no window has been scored yet",
-            Some(None) => return None,
-            Some(Some(Reason::Stopped)) => return Some((RuleState::Gated, "the machine is stopped".to_owned())),
-            Some(Some(Reason::Clipped)) => "sensor fault: the waveform is clipped",
-            Some(Some(Reason::Flat)) => "sensor fault: the waveform is flat",
-            Some(Some(Reason::NoSpeed)) => "its speed sensor is missing, bad or too old",
-            Some(Some(Reason::Resolution)) => "the window is too short, or the sample rate too low, for this speed",
-            Some(Some(Reason::Crowded)) => "other channels take all the room for open windows",
-            Some(Some(_)) => "sensor fault: the samples are not finite",
+            Some(Quality::Good | Quality::Uncertain(_)) => return None,
+            Some(Quality::Bad(reason)) => match reason {
+                Reason::Stopped => return Some((RuleState::Gated, "the machine is stopped".to_owned())),
+                Reason::Clipped => "sensor fault: the waveform is clipped",
+                Reason::Flat => "sensor fault: the waveform is flat",
+                Reason::NoSpeed => "its speed sensor is missing, bad or too old",
+                Reason::Resolution => "the window is too short, or the sample rate too low, for this speed",
+                Reason::Crowded => "other channels take all the room for open windows",
+                _ => "sensor fault: the samples are not finite",
+            },
         };
         Some((RuleState::Blind, why.to_owned()))
     }
@@ -157,6 +164,6 @@ fn unusable(timeline: Option<&Timeline>) -> Option<String> {
         return Some(why);
     }
     let Some(reading) = timeline.and_then(Timeline::front) else { return Some("it has no reading".to_owned()) };
-    let reason = reading.quality.reason().filter(|_| reading.quality.is_bad())?;
+    let Quality::Bad(reason) = reading.quality else { return None };
     Some(format!("its latest reading is bad: {}", reason.as_str()))
 }

@@ -14,29 +14,29 @@ use super::{Deriver, Moment};
 use crate::rules::{Gate, Judge};
 
 /// What the rules remember of one sensor, once they have seen `latest`.
-pub(super) struct Progress {
+pub(super) struct RuleMemory {
     latest: Option<Reading>,
     timeline: Option<Timeline>,
     judges: Vec<Judge>,
     gates: Vec<Gate>,
 }
 
-/// The progress at the last commit, of the sensors that have had readings since.
-pub(super) type UndoLog = HashMap<SensorId, Progress>;
+/// What the rules remembered at the last commit, of the sensors that have had readings since.
+pub(super) type UndoLog = HashMap<SensorId, RuleMemory>;
 
 /// An undo log that grew beyond this many sensors gives its memory back.
-const UNDO_LOG_KEPT: usize = 1024;
+const UNDO_LOG_CAPACITY_MAX: usize = 1024;
 
 impl Deriver {
     /// Everything taken in so far is on disk.
     pub fn committed(&mut self) {
         self.undo_log.clear();
-        self.undo_log.shrink_to(UNDO_LOG_KEPT);
+        self.undo_log.shrink_to(UNDO_LOG_CAPACITY_MAX);
     }
 
     /// Holds an alert's committed transition as the tables do, in place of its own copy. They must come in order.
     pub fn share_alert(&mut self, event: &Arc<AlertEvent>) {
-        self.ledger.book.apply(event);
+        self.ledger.open_alerts.apply(event);
     }
 
     /// Takes over the delays, windows and timers of the deriver that a failure ended, as far as the store bears them
@@ -48,9 +48,9 @@ impl Deriver {
             let id = SensorId(index as u32);
             let stored = self.slots[index].latest;
             // A commit that reported a failure may have reached the disk all the same.
-            let candidates = [earlier.undo_log.remove(&id), Some(earlier.progress(id))];
-            if let Some(progress) = candidates.into_iter().flatten().find(|progress| progress.latest == stored) {
-                self.resume(id, progress, outage);
+            let candidates = [earlier.undo_log.remove(&id), Some(earlier.rule_memory(id))];
+            if let Some(memory) = candidates.into_iter().flatten().find(|memory| memory.latest == stored) {
+                self.resume(id, memory, outage);
             }
         }
         self.message = earlier.message;
@@ -62,15 +62,15 @@ impl Deriver {
     /// To be called before a reading changes what the rules remember of the sensor.
     pub(super) fn log_undo(&mut self, id: SensorId) {
         if !self.undo_log.contains_key(&id) {
-            let progress = self.progress(id);
-            self.undo_log.insert(id, progress);
+            let memory = self.rule_memory(id);
+            self.undo_log.insert(id, memory);
         }
     }
 
-    fn progress(&self, id: SensorId) -> Progress {
+    fn rule_memory(&self, id: SensorId) -> RuleMemory {
         let sensor = &self.sensors[id.index()];
         let gates = sensor.info.as_ref().filter(|_| sensor.is_gate).and_then(|info| self.gates.get(&info.name));
-        Progress {
+        RuleMemory {
             latest: self.slots[id.index()].latest,
             timeline: sensor.timeline.as_deref().cloned(),
             judges: sensor.watches.iter().map(|watch| watch.judge.clone()).collect(),
@@ -78,18 +78,18 @@ impl Deriver {
         }
     }
 
-    fn resume(&mut self, id: SensorId, progress: Progress, outage: Duration) {
+    fn resume(&mut self, id: SensorId, memory: RuleMemory, outage: Duration) {
         let sensor = &mut self.sensors[id.index()];
         // Delays and windows are measured on the timeline, and mean nothing without it.
-        let Some((timeline, earlier)) = sensor.timeline.as_deref_mut().zip(progress.timeline) else { return };
+        let Some((timeline, earlier)) = sensor.timeline.as_deref_mut().zip(memory.timeline) else { return };
         *timeline = earlier;
-        for judge in progress.judges {
+        for judge in memory.judges {
             if let Some(watch) = sensor.watches.iter_mut().find(|watch| watch.judge.is_of(&judge.rule)) {
                 watch.judge.resume(judge, outage);
             }
         }
         let Some(gates) = sensor.info.as_ref().and_then(|info| self.gates.get_mut(&info.name)) else { return };
-        for earlier in progress.gates {
+        for earlier in memory.gates {
             if let Some(gate) = gates.iter_mut().find(|gate| gate.settings == earlier.settings) {
                 *gate = earlier;
             }

@@ -1,4 +1,6 @@
 //! The `[[rule]]` and `[[sensor]]` entries, and what they add up to for one sensor.
+//!
+//! Several `[[sensor]]` entries may match one sensor. For each key, the last entry that has it wins.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
@@ -82,7 +84,8 @@ impl Settings {
                 {
                     problems.add("match", format!("{} cannot be judged: {why}", quote(&rule.pattern.0)));
                 }
-                if !names.insert(&rule.name) {
+                let is_new = names.insert(&rule.name);
+                if !is_new {
                     problems.add("name", format!("two rules are named {}", quote(&rule.name)));
                 }
             });

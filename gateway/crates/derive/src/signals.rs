@@ -74,11 +74,13 @@ impl Signals {
             self.end(input.sensor, latest, out);
         }
         let mut channel = self.take(input.sensor).unwrap_or_else(|| {
-            let (unit, machine) = (input.unit.map(str::to_owned), self.settings.machine(input.sensor));
+            let unit = input.unit.map(str::to_owned);
+            let machine = self.settings.machine(input.sensor);
             let origin = Origin { sensor: input.sensor.into(), unit, machine };
             Channel { origin, joiner: Joiner::default(), heard: uptime, room: 0 }
         });
-        let (origin, samples) = (&channel.origin, input.samples.scaled(input.scale));
+        let origin = &channel.origin;
+        let samples = input.samples.scaled(input.scale);
         channel.joiner.push(input.time, input.sample_rate_hz, &samples, origin.machine.window, |window| {
             origin.describe(&window, &mut self.analyser, latest, out);
         });
@@ -87,6 +89,7 @@ impl Signals {
         if channel.joiner.samples_held() > 0 {
             channel.room = channel.joiner.samples_held();
         } else if channel.room == 0 || samples.len().is_multiple_of(window_samples) {
+            // Nothing is open, and a channel whose blocks are whole windows needs no room.
             return;
         }
         if self.samples_held + channel.room <= SAMPLES_HELD_MAX && self.channels.len() < CHANNELS_MAX {
@@ -103,12 +106,18 @@ impl Signals {
             uptime.is_none_or(|now| now.saturating_sub(channel.heard) > channel.joiner.last_block() + SILENCE)
         };
         let mut sensors: Vec<_> = self.channels.values().filter(silent).map(|it| it.origin.sensor.clone()).collect();
+        // The map has no order, and the same input must give the same stream.
         sensors.sort();
-        sensors.iter().for_each(|sensor| self.end(sensor, latest, out));
+        for sensor in &sensors {
+            self.end(sensor, latest, out);
+        }
     }
 
     fn take(&mut self, sensor: &str) -> Option<Channel> {
-        self.channels.remove(sensor).inspect(|channel| self.samples_held -= channel.room)
+        let channel = self.channels.remove(sensor)?;
+        debug_assert!(channel.room <= self.samples_held, "a channel's room is counted while it is in the map");
+        self.samples_held -= channel.room;
+        Some(channel)
     }
 
     fn end(&mut self, sensor: &str, latest: Latest<'_>, out: &mut Vec<Feature>) {

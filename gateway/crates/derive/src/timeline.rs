@@ -41,7 +41,7 @@ pub struct Arrival {
     pub now: Moment,
     /// The number of its message.
     pub message: u64,
-    pub is_history: bool,
+    pub is_backfill: bool,
     /// Whether it became its sensor's latest.
     pub is_latest: bool,
 }
@@ -131,9 +131,9 @@ impl Timeline {
 
     /// Takes in a reading. `None` if it is late.
     pub fn place(&mut self, reading: &Reading, arrival: Arrival) -> Option<Position> {
-        let is_current = arrival.is_latest || (!arrival.is_history && self.follows_front(reading, arrival.now));
+        let is_current = arrival.is_latest || (!arrival.is_backfill && self.follows_front(reading, arrival.now));
         if !is_current {
-            if arrival.is_history {
+            if arrival.is_backfill {
                 return None;
             }
             let run = self.late.get_or_insert_with(|| Box::new(LateRun::new(reading.time, arrival)));
@@ -187,6 +187,7 @@ impl Timeline {
             now.uptime
         } else {
             // A backlog arrives at once, but was not measured at once.
+            debug_assert!(self.position.elapsed >= before.elapsed, "a timeline never steps back");
             let step = self.position.elapsed - before.elapsed;
             now.uptime.min(before.measured + step + step / DRIFT_PARTS)
         };

@@ -8,7 +8,7 @@ use millrace_model::{Changelog, Offset};
 
 use super::deriver::Sensor;
 use super::{Deriver, Moment, Turn};
-use crate::rules::{Gate, Passage};
+use crate::rules::{Gate, GateState};
 
 /// How often a stale rule that is overdue but held back looks again.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -50,16 +50,18 @@ impl Deriver {
             let Some(due) = watch.judge.due() else { continue };
             // A sensor that sleeps with its machine gets its full time to wake up.
             let held_back = |gate: &Gate| match gate.now(uptime) {
-                Passage::Open { lasted } => lasted < watch.judge.rule.after(),
-                passage => passage.holds_back(),
+                GateState::Open { lasted } => lasted < watch.judge.rule.after(),
+                gate_state => gate_state.holds_back(),
             };
             if due > uptime {
                 self.stale_due = self.stale_due.min(due);
             } else if *silenced || watch.gate(&self.gates).is_some_and(held_back) {
                 self.stale_due = self.stale_due.min(uptime + RECHECK);
             } else {
-                let (ruling, rule, info) = (watch.judge.time_out(), watch.judge.rule.clone(), info.clone());
-                self.enter(&rule, &info, ruling, turn.now.arrived, turn);
+                let ruling = watch.judge.time_out();
+                let rule = watch.judge.rule.clone();
+                let info = info.clone();
+                self.record_ruling(&rule, &info, ruling, turn.now.arrived, turn);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Real Fourier transforms of any length, with their plans reused.
 //!
 //! This is a crate of its own because `realfft` is generic: instantiated in the gateway, it would be compiled again
-//! with every change, and run unoptimised in tests.
+//! with every change, and run unoptimised in tests. It picks AVX, SSE or NEON at run time, where the processor has it.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 
 pub type Complex = realfft::num_complex::Complex<f32>;
 
-/// Windows that end early come in every length, so plans are kept only up to this many points in all.
-const PLANNED_POINTS_MAX: usize = 1 << 19;
+/// Windows that end early come in every length, so plans are kept only up to this many samples in all.
+const PLANNED_SAMPLES_MAX: usize = 1 << 19;
 
 #[derive(Default)]
 pub struct Fft {
@@ -88,11 +88,15 @@ impl Fft {
             None => Plan::new(length),
         };
         self.plans.push(plan.clone());
-        while self.plans.len() > 2 && self.plans.iter().map(|plan| plan.hann.len()).sum::<usize>() > PLANNED_POINTS_MAX
-        {
+        // One window needs two plans, its own length and a padded one, however long it is.
+        while self.plans.len() > 2 && self.planned_samples() > PLANNED_SAMPLES_MAX {
             self.plans.remove(0);
         }
         plan
+    }
+
+    fn planned_samples(&self) -> usize {
+        self.plans.iter().map(|plan| plan.hann.len()).sum()
     }
 }
 

@@ -64,14 +64,14 @@ async fn post_readings(
     let history = params.flag("history")?;
     let topic = sensor.clone().unwrap_or_else(|| "/api/v1/readings".to_owned());
     let table = is_table(&headers, &params)?.then(|| table_options(&params)).transpose()?;
-    let until = decode::history_until(Time::now(), api.max_future);
+    let until = decode::backfill_until(Time::now(), api.max_future);
     let is_backfill = history || table.is_some();
     let evict = params.flag("evict")?;
     let decode = move |content: &[u8], batch: &mut Batch| {
         batch.evict = evict;
         match table.clone() {
             Some(options) => decode::csv_table(content, options, until, batch),
-            None if history => decode::history(content, sensor.as_deref(), until, batch),
+            None if history => decode::backfill(content, sensor.as_deref(), until, batch),
             None => decode::default_mapping(content, sensor.as_deref(), batch),
         }
     };

@@ -1,6 +1,6 @@
 //! How long to leave alone what keeps failing on a shared bus.
 //!
-//! Unlike `net::Backoff`, it has no jitter, and its floor follows what each failure cost.
+//! Unlike `net::Backoff`, it has no jitter, and its shortest wait follows what each failure cost.
 
 use std::time::Duration;
 
@@ -16,9 +16,9 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// The wait after another failure. It grows no further than `ceiling`, but is never under `floor`.
-    pub fn after_failure(&mut self, floor: Duration, ceiling: Duration) -> Duration {
-        self.wait = (self.wait * 3 / 2).max(WAIT_MIN).min(ceiling).max(floor);
+    /// The wait after another failure. It grows no further than `most`, but is never under `least`.
+    pub fn after_failure(&mut self, least: Duration, most: Duration) -> Duration {
+        self.wait = (self.wait * 3 / 2).max(WAIT_MIN).min(most).max(least);
         self.wait
     }
 

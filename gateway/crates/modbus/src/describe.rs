@@ -13,13 +13,15 @@ const NAMES_SHOWN_MAX: usize = 6;
 /// One line for each request, and for a serial link how full it would be. The settings have passed [`super::check`].
 pub fn describe(link: &LinkSettings) -> String {
     let Ok(endpoint) = link.endpoint() else { return String::new() };
-    let (mut text, mut load) = (format!("Modbus {}\n", link.url), 0.0);
+    let mut text = format!("Modbus {}\n", link.url);
+    let mut load = 0.0;
     for device in &link.devices {
         let (limits, points) = device.compile(&mut Problems::default());
         let plan = Plan::new(&points, limits);
         let _ = writeln!(text, "  {}: unit {}, every {}", device.name, device.unit_id, device.interval);
         for request in plan.requests() {
-            let (extent, pieces) = (request.extent, &plan.pieces[request.pieces]);
+            let extent = request.extent;
+            let pieces = &plan.pieces[request.pieces];
             let names = pieces.iter().filter_map(|piece| points[piece.point].sensor.get(device.name.len() + 1..));
             let mut names = names.take(NAMES_SHOWN_MAX).collect::<Vec<_>>().join(", ");
             if pieces.len() > NAMES_SHOWN_MAX {

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::LinkSettings;
 use super::cycle::Cycle;
-use super::fault::PollError;
+use super::error::PollError;
 use super::link::Link;
 use super::outbox::Outbox;
 use super::point::{Point, Value};
@@ -37,9 +37,10 @@ impl Device {
     pub fn new(link: &LinkSettings, settings: &DeviceSettings, outbox: Outbox) -> Device {
         let source = outbox.source();
         let (limits, points) = settings.compile(&mut Problems::default());
-        ["polls", "overruns", "timeouts", "exceptions", "corrupt_replies"]
-            .iter()
-            .for_each(|name| source.count(name, 0));
+        // A counter is shown from the start, and not only once it has counted something.
+        for counter in ["polls", "overruns", "timeouts", "exceptions", "corrupt_replies"] {
+            source.count(counter, 0);
+        }
         let cycle = Cycle::new(link, settings.unit_id, &points, limits, source.clone());
         let stored = points.iter().map(|_| None).collect();
         Device { points, stored, cycle, outbox }
@@ -62,17 +63,18 @@ impl Device {
     }
 
     /// Makes every point bad that is not so already.
-    pub fn mark_down(&mut self, fault: &PollError) {
+    pub fn mark_down(&mut self, error: &PollError) {
         self.source().set_state(State::Down);
-        self.source().error(fault);
-        self.store(Some(fault.reason()));
+        self.source().error(error);
+        self.store(Some(error.reason()));
     }
 
     fn store(&mut self, all_missing: Option<Reason>) {
         if self.outbox.take_loss() {
             self.stored.fill_with(|| None);
         }
-        let (mut batch, now) = (Batch::new(), Instant::now());
+        let mut batch = Batch::new();
+        let now = Instant::now();
         for ((point, cells), stored) in self.points.iter().zip(&self.cycle.cells).zip(&mut self.stored) {
             let value = match (all_missing.or(cells.missing), &*stored) {
                 (Some(_), Some(Stored::Missing)) => continue,

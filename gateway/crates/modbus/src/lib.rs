@@ -10,7 +10,7 @@ mod cycle;
 mod describe;
 mod device;
 mod endpoint;
-mod fault;
+mod error;
 mod link;
 mod outbox;
 mod plan;

@@ -18,7 +18,7 @@ use tokio_modbus::client::{Client, Context, rtu, tcp};
 use tokio_modbus::slave::SlaveContext;
 use tokio_modbus::{ProtocolError, Request, Response, Slave};
 
-use super::fault::PollError;
+use super::error::PollError;
 use super::wire::Wire;
 use super::{Endpoint, Extent, Table};
 
@@ -66,7 +66,8 @@ impl Connection {
 impl Link {
     /// Opens nothing until the first read. `pause` is the least time between a reply and the next request.
     pub fn new(endpoint: Endpoint, timeout: Duration, pause: Duration) -> Link {
-        let (units_in_debt, wasted) = (BTreeSet::new(), Duration::ZERO);
+        let units_in_debt = BTreeSet::new();
+        let wasted = Duration::ZERO;
         Link { endpoint, timeout, pause, connection: None, units_in_debt, idle_since: None, wasted }
     }
 
@@ -94,7 +95,7 @@ impl Link {
 
     /// The extent's cells, laid out as [`Table::cell_bytes`] says.
     pub async fn read(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, PollError> {
-        // Devices drop connections that they find idle or old. That is no fault, if a new one works.
+        // Devices drop connections that they find idle or old. That is no error, if a new one works.
         let was_in_use = self.connection.as_ref().is_some_and(|connection| connection.has_answered);
         match self.read_once(unit_id, extent).await {
             Err(PollError::Lost(_)) if was_in_use => self.read_once(unit_id, extent).await,
@@ -113,11 +114,11 @@ impl Link {
             self.exchange(unit_id, extent).await
         };
         let result = result.await;
-        if let Err(fault) = &result {
-            if fault.is_worth_a_retry() {
+        if let Err(error) = &result {
+            if error.is_worth_a_retry() {
                 self.recover().await;
             }
-            if !fault.is_refusal() {
+            if !error.is_refusal() {
                 self.wasted += started.elapsed();
             }
         }
@@ -126,7 +127,7 @@ impl Link {
 
     async fn settle_debt(&mut self, unit_id: u8, extent: Extent) -> Result<(), PollError> {
         match self.exchange(unit_id, extent).await {
-            Err(fault) if fault.is_worth_a_retry() => return Err(fault),
+            Err(error) if error.is_worth_a_retry() => return Err(error),
             _ if self.endpoint.is_rtu() => self.await_silence(self.timeout).await?,
             _ => {}
         }

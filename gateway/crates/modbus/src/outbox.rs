@@ -1,6 +1,6 @@
 //! A device's polls on their way to the disk, so that polling never waits for the store.
 //!
-//! The poller posts each poll and goes on. The [`Courier`] hands them to the writer in order, and keeps each until it is
+//! The poller posts each poll and goes on. The [`Delivery`] hands them to the writer in order, and keeps each until it is
 //! committed: what a failed store refused is handed over again, with its own time. Past a bound, the oldest are lost.
 
 use std::collections::VecDeque;
@@ -24,13 +24,13 @@ const ALL_BYTES_MAX: usize = 16 << 20;
 const POLL_OVERHEAD_BYTES: usize = 512;
 /// An older poll is not offered again, in case it is itself what the store cannot take.
 const REFUSED_AGE_MAX: Duration = Duration::from_secs(600);
-/// The courier takes polls as they come. This many wait for it only while it is being restarted.
+/// The delivery task takes polls as they come. This many wait for it only while it is being restarted.
 const POSTED_MAX: usize = 64;
 /// The writer commits before more batches than this wait for it.
 const RELEASED_MAX: usize = 4096;
 const RETRY_FIRST: Duration = Duration::from_millis(100);
 const RETRY_MOST: Duration = Duration::from_secs(1);
-const FAREWELL_MAX: Duration = Duration::from_secs(3);
+const SHUTDOWN_WAIT_MAX: Duration = Duration::from_secs(3);
 
 static ALL_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -72,11 +72,11 @@ impl Losses {
 }
 
 impl Outbox {
-    pub fn open(ingest: &Ingest, source: Arc<Source>) -> (Outbox, Courier) {
+    pub fn open(ingest: &Ingest, source: Arc<Source>) -> (Outbox, Delivery) {
         let (sender, receiver) = mpsc::channel(POSTED_MAX);
         let losses = Arc::new(Losses { source: source.clone(), are_new: false.into() });
         let outbox = Outbox { posted: sender, ingest: ingest.clone(), device_bytes: Arc::default(), losses };
-        let courier = Courier {
+        let delivery = Delivery {
             // The config names every sensor, so the device cannot invent any.
             inlet: ingest.inlet(source, u64::MAX),
             posted: receiver,
@@ -89,7 +89,7 @@ impl Outbox {
             backoff: Backoff::new(RETRY_FIRST, RETRY_MOST),
             retry_at: Instant::now(),
         };
-        (outbox, courier)
+        (outbox, delivery)
     }
 
     pub fn source(&self) -> &Arc<Source> {
@@ -114,7 +114,7 @@ impl Outbox {
 }
 
 /// The writer's end. Its queues are listed from the oldest polls to the newest.
-pub struct Courier {
+pub struct Delivery {
     inlet: Inlet,
     posted: mpsc::Receiver<Poll>,
     device_bytes: Arc<AtomicUsize>,
@@ -128,7 +128,7 @@ pub struct Courier {
     retry_at: Instant,
 }
 
-impl Courier {
+impl Delivery {
     pub fn source(&self) -> &Arc<Source> {
         self.inlet.source()
     }
@@ -213,7 +213,7 @@ impl Courier {
                 rest.pop_front();
             }
         };
-        if timeout(FAREWELL_MAX, hand_over).await.is_err() {
+        if timeout(SHUTDOWN_WAIT_MAX, hand_over).await.is_err() {
             rest.iter().for_each(|_| self.losses.count("its link was stopped while the store took none"));
         }
     }

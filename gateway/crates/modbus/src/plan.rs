@@ -49,10 +49,12 @@ impl Plan {
     pub fn new(points: &[Point], limits: Limits) -> Plan {
         let mut pieces = Vec::new();
         for (index, point) in points.iter().enumerate() {
-            let (table, value_cells) = (point.table, u32::from(point.value_cells));
+            let table = point.table;
+            let value_cells = u32::from(point.value_cells);
             let piece_values = u32::from(limits.count_max(table)) / value_cells;
             for first in (0..point.values).step_by(piece_values as usize) {
-                let (skipped, count) = (first * value_cells, piece_values.min(point.values - first) * value_cells);
+                let skipped = first * value_cells;
+                let count = piece_values.min(point.values - first) * value_cells;
                 let extent = Extent { table, address: point.address + skipped as u16, count: count as u16 };
                 pieces.push(Piece { extent, point: index, first_byte: skipped as usize * table.cell_bytes() });
             }

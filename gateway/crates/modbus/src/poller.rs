@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::backoff::{Backoff, REST_PER_WASTE};
 use super::device::Device;
-use super::fault::PollError;
+use super::error::PollError;
 use super::link::Link;
-use super::outbox::{Courier, Outbox};
+use super::outbox::{Delivery, Outbox};
 use super::{Endpoint, LinkSettings};
 
 const REOPEN_WAIT_MIN: Duration = Duration::from_millis(250);
@@ -28,14 +28,14 @@ pub async fn run(settings: LinkSettings, ingest: Ingest, status: Status, stop: C
     let name = endpoint.to_string();
     let source = status.source(SourceKind::ModbusLink, &name);
     let device_sources = settings.devices.iter().map(|device| status.source(SourceKind::ModbusDevice, &device.name));
-    let (outboxes, couriers): (Vec<_>, Vec<_>) = device_sources.map(|source| Outbox::open(&ingest, source)).unzip();
+    let (outboxes, deliveries): (Vec<_>, Vec<_>) = device_sources.map(|source| Outbox::open(&ingest, source)).unzip();
     let poll = async {
         let sources = outboxes.iter().map(Outbox::source).chain([&source]);
         let mut supervisor = Supervisor::new(Vec::from_iter(sources.cloned()), &stop);
         let run = async || Poller::new(&settings, &endpoint, &outboxes, &source).run().await;
         while supervisor.watch_until_stop(run()).await == Next::Restart {}
     };
-    tokio::join!(biased; poll, join_all(couriers.into_iter().map(|courier| deliver(courier, &stop))));
+    tokio::join!(biased; poll, join_all(deliveries.into_iter().map(|delivery| deliver(delivery, &stop))));
     drop(source);
 
     settings.devices.iter().for_each(|device| status.remove(SourceKind::ModbusDevice, &device.name));
@@ -45,10 +45,10 @@ pub async fn run(settings: LinkSettings, ingest: Ingest, status: Status, stop: C
     }
 }
 
-async fn deliver(mut courier: Courier, stop: &CancellationToken) {
-    let mut supervisor = Supervisor::new([courier.source().clone()], stop);
-    while supervisor.watch_until_stop(courier.run()).await == Next::Restart {}
-    courier.finish().await;
+async fn deliver(mut delivery: Delivery, stop: &CancellationToken) {
+    let mut supervisor = Supervisor::new([delivery.source().clone()], stop);
+    while supervisor.watch_until_stop(delivery.run()).await == Next::Restart {}
+    delivery.finish().await;
 }
 
 struct Poller<'a> {
@@ -94,18 +94,18 @@ impl<'a> Poller<'a> {
     async fn run(mut self) {
         let mut reopen = net::Backoff::new(REOPEN_WAIT_MIN, REOPEN_WAIT_MAX.min(self.settings.backoff_max.0));
         loop {
-            let fault = match self.link.open().await {
+            let error = match self.link.open().await {
                 Ok(()) => {
                     self.source.set_state(State::Up);
                     reopen.reset();
                     self.poll_while_open().await
                 }
-                Err(fault) => fault,
+                Err(error) => error,
             };
             self.source.set_state(State::Down);
-            self.source.error(&fault);
+            self.source.error(&error);
             for slot in &mut self.slots {
-                slot.device.mark_down(&fault);
+                slot.device.mark_down(&error);
             }
             reopen.wait().await;
         }
@@ -124,8 +124,8 @@ impl<'a> Poller<'a> {
             let turns = self.slots.iter().enumerate().map(|(index, slot)| (self.ready_at(slot), slot.due, index));
             let Some((ready_at, _, index)) = turns.min() else { return std::future::pending().await };
             sleep_until(ready_at).await;
-            if let Err(fault) = self.take_turn(index).await {
-                return fault;
+            if let Err(error) = self.take_turn(index).await {
+                return error;
             }
             if self.settings.close_after_cycle {
                 self.link.close();
@@ -150,16 +150,17 @@ impl<'a> Poller<'a> {
         slot.advance(Instant::now());
         let retries = self.settings.retries.unwrap_or(matches!(slot.health, Health::Alive).into());
         let outcome = slot.device.poll(&mut self.link, retries).await;
-        let (wasted, now) = (self.link.take_wasted(), Instant::now());
+        let wasted = self.link.take_wasted();
+        let now = Instant::now();
         match outcome {
             Ok(()) => {
                 self.source.saw(1, 0);
                 slot.health = Health::Alive;
                 slot.waste_repaid_at = slot.waste_repaid_at.max(now - wasted) + wasted * (1 + REST_PER_WASTE);
             }
-            Err(fault @ PollError::Unreachable(_)) => return Err(fault),
-            Err(fault) => {
-                slot.device.mark_down(&fault);
+            Err(error @ PollError::Unreachable(_)) => return Err(error),
+            Err(error) => {
+                slot.device.mark_down(&error);
                 let mut backoff = if let Health::Dead(backoff) = slot.health { backoff } else { Backoff::default() };
                 // The rest is for what the next try will cost, which may have fewer retries than this one.
                 let rest = wasted * REST_PER_WASTE * (self.settings.retries.unwrap_or(0) + 1) / (retries + 1);

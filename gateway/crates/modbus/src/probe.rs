@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use millrace_decode::point::{Format, Order, Type};
 
-use super::fault::PollError;
+use super::error::PollError;
 use super::link::Link;
 use super::{Endpoint, Extent};
 
@@ -20,9 +20,9 @@ pub async fn probe(endpoint: Endpoint, unit_id: u8, wanted: &[Extent], timeout: 
         let heading = format!("{endpoint}, unit {unit_id}, {extent}");
         match link.read(unit_id, extent).await {
             Ok(cells) => return Ok(format!("{heading}\n{}", interpretations(extent, &cells))),
-            Err(fault) if fault.may_be_one_points() => refusal = format!("{heading}: {fault}"),
-            Err(fault @ PollError::Timeout(_)) => return Err(format!("{heading}: {fault}; {advice}")),
-            Err(fault) => return Err(format!("{heading}: {fault}")),
+            Err(error) if error.may_concern_one_point() => refusal = format!("{heading}: {error}"),
+            Err(error @ PollError::Timeout(_)) => return Err(format!("{heading}: {error}; {advice}")),
+            Err(error) => return Err(format!("{heading}: {error}")),
         }
     }
     Err(refusal)

@@ -67,7 +67,8 @@ fn first_unit() -> u8 {
 
 /// Checks each link, and the links against one another. Keys start at a link's index.
 pub fn check(links: &[LinkSettings], problems: &mut Problems) {
-    let (mut buses, mut names) = (BTreeSet::new(), BTreeSet::new());
+    let mut buses = BTreeSet::new();
+    let mut names = BTreeSet::new();
     for (index, link) in links.iter().enumerate() {
         problems.within(index, |problems| {
             link.check(problems);

@@ -78,7 +78,8 @@ impl Wire {
 
     /// Throws away what arrives until nothing has for `silence`. False if that had not begun within `patience`.
     pub async fn drain(&mut self, silence: Duration, patience: Duration) -> io::Result<bool> {
-        let (started, mut junk) = (Instant::now(), [0; 256]);
+        let started = Instant::now();
+        let mut junk = [0; 256];
         while started.elapsed() <= patience {
             let read = if silence.is_zero() {
                 futures_util::FutureExt::now_or_never(self.read(&mut junk))
@@ -95,7 +96,8 @@ impl Wire {
 
 impl AsyncRead for Wire {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let (mut shared, before) = (self.0.lock(), buffer.filled().len());
+        let mut shared = self.0.lock();
+        let before = buffer.filled().len();
         ready!(shared.stream.pinned().poll_read(context, buffer))?;
         let bytes = buffer.filled().len() - before;
         shared.received_bytes += bytes;

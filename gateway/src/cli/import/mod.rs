@@ -1,4 +1,4 @@
-//! `millrace import`: a file into a running gateway, as history, in constant memory.
+//! `millrace import`: a file into a running gateway, as a backfill, in constant memory.
 //!
 //! Every format is turned into requests that the gateway counts repeats in, so an import can simply be run again.
 
@@ -111,11 +111,10 @@ impl Input<'_> {
 
     fn format(&self) -> io::Result<Format> {
         let mut lines = Lines::new(self.rewound()?, None, 0)?;
+        let opening: Vec<u8> =
+            lines.peek(512)?.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
+        let is_json = matches!(opening[..], [b'{', b'"' | b'}'] | [b'[', b'{' | b']']);
         let mut magic = Vec::new();
-        let is_json = matches!(
-            lines.peek(512)?.iter().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect::<Vec<_>>()[..],
-            [b'{', b'"' | b'}'] | [b'[', b'{' | b']']
-        );
         self.rewound()?.take(4).read_to_end(&mut magic)?;
         let is_named_json = self.path.extension().is_some_and(|end| end == "jsonl" || end == "ndjson" || end == "json");
         match &magic[..] {
@@ -140,8 +139,8 @@ impl Import {
         if format != Format::Wav && (self.start.is_some() || self.scale.is_some() || self.unit.is_some()) {
             return Err(Failure::usage("--start, --scale and --unit are for WAV files"));
         }
-        let place = if format == Format::Parquet { "row" } else { "line" };
-        Upload::run(&client, &self.query(), &input, place, |upload| match format {
+        let line_word = if format == Format::Parquet { "row" } else { "line" };
+        Upload::run(&client, &self.query(), &input, line_word, |upload| match format {
             Format::Csv => table::import(&self, &input, upload),
             Format::Jsonl => lines::import(&self, &input, upload),
             Format::Parquet => parquet::import(&self, &input, upload),

@@ -28,7 +28,8 @@ fn rows(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<(), Fa
         |kind: Option<&LogicalType>| matches!(kind, Some(LogicalType::Timestamp(stamp)) if !stamp.is_adjusted_to_u_t_c);
     let local: Vec<_> =
         facts.schema().get_fields().iter().map(|field| is_local(field.get_basic_info().logical_type_ref())).collect();
-    let (style, row_bytes) = (flags.style(), input.file.metadata()?.len() as f64 / facts.num_rows() as f64);
+    let style = flags.style();
+    let row_bytes = input.file.metadata()?.len() as f64 / facts.num_rows() as f64;
     for (number, row) in (1..).zip(reader.get_row_iter(None).map_err(|why| input.failure(why))?) {
         let text = object(&row.map_err(|why| input.failure(why))?, &local).to_string();
         match with_exact_times(&text, &style) {

@@ -20,20 +20,21 @@ struct Piece {
     /// For each line of the body, the line of the file that it came from.
     origins: Vec<u64>,
     /// What the file's reader rejected meanwhile.
-    unread: Outcome,
+    unread: Counts,
 }
 
 /// A [`Receipt`] as the gateway sends it.
 #[derive(Default, Deserialize)]
-struct Outcome {
+struct Counts {
     accepted: u64,
     repeats: u64,
     rejected: u64,
-    errors: Vec<Fault>,
+    errors: Vec<Rejection>,
 }
 
+/// A [`millrace_model::Rejection`] as the gateway sends it.
 #[derive(Deserialize)]
-struct Fault {
+struct Rejection {
     line: Option<u64>,
     message: String,
 }
@@ -44,16 +45,16 @@ pub struct Upload {
 }
 
 impl Upload {
-    /// Runs `read`, prints the counts, and fails if anything was rejected. `place` is the word for a line of the file.
+    /// Runs `read`, prints the counts, and fails if anything was rejected. `line_word` is the word for a line of the file.
     pub fn run(
         client: &Client,
         query: &[(&str, &str)],
         input: &Input<'_>,
-        place: &str,
+        line_word: &str,
         read: impl FnOnce(&mut Upload) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let (pieces, queue) = sync_channel(0);
-        let mut sender = Sender { client, query, input, place, total: Outcome::default(), listed: 0 };
+        let mut sender = Sender { client, query, input, line_word, total: Counts::default(), listed: 0 };
         let (sent, read) = std::thread::scope(|scope| {
             let sending = scope.spawn(|| sender.send_all(queue));
             let mut upload = Upload { piece: Piece::default(), pieces };
@@ -62,7 +63,8 @@ impl Upload {
             (sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), read)
         });
         input.bar.finish_and_clear();
-        let (finished, Outcome { accepted, repeats, rejected, .. }) = (sent.and(read), sender.total);
+        let finished = sent.and(read);
+        let Counts { accepted, repeats, rejected, .. } = sender.total;
         if finished.is_ok() || accepted + repeats + rejected > 0 {
             writeln!(std::io::stdout(), "{accepted} stored, {repeats} already there, {rejected} rejected")?;
         }
@@ -93,7 +95,7 @@ impl Upload {
     pub fn reject(&mut self, line: Option<u64>, message: String) {
         self.piece.unread.rejected += 1;
         if (self.piece.unread.errors.len() as u64) < LISTED_MAX {
-            self.piece.unread.errors.push(Fault { line, message });
+            self.piece.unread.errors.push(Rejection { line, message });
         }
     }
 
@@ -112,35 +114,45 @@ struct Sender<'a> {
     client: &'a Client,
     query: &'a [(&'a str, &'a str)],
     input: &'a Input<'a>,
-    place: &'a str,
-    total: Outcome,
+    line_word: &'a str,
+    total: Counts,
     listed: u64,
 }
 
 impl Sender<'_> {
     fn send_all(&mut self, queue: Receiver<Piece>) -> Result<(), Failure> {
         for Piece { body, origins, mut unread } in queue {
-            let mut outcome = Outcome::default();
+            let mut counts = Counts::default();
             if !body.is_empty() {
-                outcome = self.client.post("api/v1/readings", self.query, "application/octet-stream", &body)?.json()?;
+                counts = self.client.post("api/v1/readings", self.query, "application/octet-stream", &body)?.json()?;
             }
-            for fault in outcome.errors.iter_mut().filter(|_| !origins.is_empty()) {
-                let line = fault.line.or((origins.len() == 1).then_some(1));
-                fault.line = line.and_then(|line| origins.get(line.checked_sub(1)? as usize).copied());
+            if !origins.is_empty() {
+                for rejection in &mut counts.errors {
+                    rejection.line = line_in_file(rejection.line, &origins);
+                }
             }
-            self.total.accepted += outcome.accepted;
-            self.total.repeats += outcome.repeats;
-            self.total.rejected += outcome.rejected + unread.rejected;
-            unread.errors.append(&mut outcome.errors);
-            unread.errors.sort_by_key(|fault| fault.line);
-            unread.errors.iter().take((LISTED_MAX - self.listed) as usize).for_each(|fault| self.list(fault));
+            self.total.accepted += counts.accepted;
+            self.total.repeats += counts.repeats;
+            self.total.rejected += counts.rejected + unread.rejected;
+            unread.errors.append(&mut counts.errors);
+            unread.errors.sort_by_key(|rejection| rejection.line);
+            let room = (LISTED_MAX - self.listed) as usize;
+            for rejection in unread.errors.iter().take(room) {
+                self.list(rejection);
+            }
         }
         Ok(())
     }
 
-    fn list(&mut self, fault: &Fault) {
-        let place = fault.line.map(|line| format!("{} {line}: ", self.place)).unwrap_or_default();
-        self.input.note(&format!("{place}{}", fault.message));
+    fn list(&mut self, rejection: &Rejection) {
+        let prefix = rejection.line.map(|line| format!("{} {line}: ", self.line_word)).unwrap_or_default();
+        self.input.note(&format!("{prefix}{}", rejection.message));
         self.listed += 1;
     }
+}
+
+/// The gateway counts lines within one piece, and names none in a body of a single line.
+fn line_in_file(line_in_piece: Option<u64>, origins: &[u64]) -> Option<u64> {
+    let line = if origins.len() == 1 { line_in_piece.unwrap_or(1) } else { line_in_piece? };
+    origins.get(line.checked_sub(1)? as usize).copied()
 }

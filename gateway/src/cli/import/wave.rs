@@ -18,7 +18,8 @@ const BLOCK_SAMPLES_MAX: u64 = 1 << 19;
 pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<(), Failure> {
     let mut file = input.rewound()?;
     let mut header = Header::read(&mut file).map_err(|why| input.failure(why))?;
-    let (width, channels) = (header.kind.bytes(), header.channels);
+    let width = header.kind.bytes();
+    let channels = header.channels;
     let count = header.data_bytes / (width * channels) as u64;
     // An editor that cut the recording may have kept the notes, which then no longer describe it.
     let fits = |notes: &Notes| {
@@ -33,7 +34,8 @@ pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<
         flags.start.zip(notes.blocks.first()).map_or(0, |(start, (first, _))| start.0.saturating_sub(first.0));
     let sensor = flags.sensor.as_ref().unwrap_or(&notes.sensor);
     let unit = flags.unit.as_deref().or(notes.unit.as_deref()).unwrap_or_default();
-    let (format, mut bytes) = (Format::plain(header.kind, Order::Dcba), Vec::new());
+    let format = Format::plain(header.kind, Order::Dcba);
+    let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(header.data_start))?;
     for &(time, count) in &notes.blocks {
         bytes.resize(count as usize * width * channels, 0);
@@ -102,8 +104,9 @@ fn send(block: &Block<'_>, samples: &Samples, upload: &mut Upload) -> Result<(),
         // Frames have no 64-bit samples. `{:?}` keeps every digit, and writes NaN as the gateway reads it.
         Samples::F64(all) => {
             let Block { sensor, unit, time_ns, sample_rate_hz, scale, .. } = *block;
-            let (sensor, unit, time) =
-                (serde_json::Value::from(sensor), serde_json::Value::from(unit), Time(time_ns.unwrap_or(0)));
+            let sensor = serde_json::Value::from(sensor);
+            let unit = serde_json::Value::from(unit);
+            let time = Time(time_ns.unwrap_or(0));
             let head = format!(r#""sensor":{sensor},"unit":{unit},"time":"{time}","sample_rate_hz":{sample_rate_hz}"#);
             return upload.whole(format!("{{{head},\"scale\":{scale},\"samples\":{all:?}}}").as_bytes());
         }

@@ -61,8 +61,9 @@ pub struct Style {
     pub format: Option<String>,
 }
 
+/// The instants that a written time may mean in its zone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Moment {
+pub(super) enum Resolved {
     Exact(Time),
     /// In the hour that comes twice when daylight saving ends.
     Twice {
@@ -74,18 +75,20 @@ pub(super) enum Moment {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Unreadable {
+pub(super) enum ReadTimeError {
     NotATime,
     NeedsDateOrder,
     NeedsZone,
 }
 
-impl Unreadable {
+impl ReadTimeError {
     pub(super) fn explain(self, text: &str, asker: Asker) -> String {
         let (cause, name, example) = match self {
-            Unreadable::NeedsZone => ("has no zone", "timezone", ", such as Europe/Berlin or UTC"),
-            Unreadable::NeedsDateOrder => ("is ambiguous between day and month", "date_order", " as dmy, mdy or ymd"),
-            Unreadable::NotATime => return format!("{} is not a time", quote(text)),
+            ReadTimeError::NeedsZone => ("has no zone", "timezone", ", such as Europe/Berlin or UTC"),
+            ReadTimeError::NeedsDateOrder => {
+                ("is ambiguous between day and month", "date_order", " as dmy, mdy or ymd")
+            }
+            ReadTimeError::NotATime => return format!("{} is not a time", quote(text)),
         };
         format!("the time {} {cause}: give {}{example}", quote(text), asker.setting(name))
     }
@@ -114,24 +117,24 @@ impl Asker {
 type Written = (DateTime, Option<Offset>);
 
 impl Style {
-    pub(super) fn read(&self, text: &str) -> Result<Moment, Unreadable> {
+    pub(super) fn read(&self, text: &str) -> Result<Resolved, ReadTimeError> {
         let text = text.trim();
         let written = match self.format.as_deref() {
-            Some("excel") => spreadsheet_days(text).ok_or(Unreadable::NotATime)?,
+            Some("excel") => spreadsheet_days(text).ok_or(ReadTimeError::NotATime)?,
             Some(pattern) => {
-                let parsed = jiff::fmt::strtime::parse(pattern, text).map_err(|_| Unreadable::NotATime)?;
+                let parsed = jiff::fmt::strtime::parse(pattern, text).map_err(|_| ReadTimeError::NotATime)?;
                 match parsed.to_timestamp() {
-                    Ok(stamp) => return Ok(Moment::Exact(stamp.into())),
-                    Err(_) => (parsed.to_datetime().map_err(|_| Unreadable::NotATime)?, None),
+                    Ok(stamp) => return Ok(Resolved::Exact(stamp.into())),
+                    Err(_) => (parsed.to_datetime().map_err(|_| ReadTimeError::NotATime)?, None),
                 }
             }
             None => match epoch::parse(text, self.epoch_unit) {
                 Some(time) => match spelling::digits_only(text).filter(|_| self.epoch_unit.is_none()) {
                     Some(local) => (local, None),
-                    None => return Ok(Moment::Exact(time)),
+                    None => return Ok(Resolved::Exact(time)),
                 },
                 None => match text.parse::<jiff::Timestamp>() {
-                    Ok(stamp) => return Ok(Moment::Exact(stamp.into())),
+                    Ok(stamp) => return Ok(Resolved::Exact(stamp.into())),
                     Err(_) => spelling::parse(text, self.date_order)?,
                 },
             },
@@ -141,21 +144,21 @@ impl Style {
 
     /// For a command that has only this one time to go by. An error names the flag that would settle it.
     pub fn exact(&self, text: &str) -> Result<Time, String> {
-        match self.read(text).map_err(|fault| fault.explain(text, Asker::Command))? {
-            Moment::Exact(time) => Ok(time),
+        match self.read(text).map_err(|error| error.explain(text, Asker::Command))? {
+            Resolved::Exact(time) => Ok(time),
             _ => Err(format!("the time {} comes twice or never in that zone: write it with its offset", quote(text))),
         }
     }
 
-    fn place(&self, (local, offset): Written) -> Result<Moment, Unreadable> {
-        let at = |offset: Offset| offset.to_timestamp(local).map(Time::from).map_err(|_| Unreadable::NotATime);
+    fn place(&self, (local, offset): Written) -> Result<Resolved, ReadTimeError> {
+        let at = |offset: Offset| offset.to_timestamp(local).map(Time::from).map_err(|_| ReadTimeError::NotATime);
         if let Some(offset) = offset {
-            return at(offset).map(Moment::Exact);
+            return at(offset).map(Resolved::Exact);
         }
-        Ok(match self.zone.as_ref().ok_or(Unreadable::NeedsZone)?.0.to_ambiguous_timestamp(local).offset() {
-            AmbiguousOffset::Unambiguous { offset } => Moment::Exact(at(offset)?),
-            AmbiguousOffset::Fold { before, after } => Moment::Twice { first: at(before)?, second: at(after)? },
-            AmbiguousOffset::Gap { before, .. } => Moment::Skipped(at(before)?),
+        Ok(match self.zone.as_ref().ok_or(ReadTimeError::NeedsZone)?.0.to_ambiguous_timestamp(local).offset() {
+            AmbiguousOffset::Unambiguous { offset } => Resolved::Exact(at(offset)?),
+            AmbiguousOffset::Fold { before, after } => Resolved::Twice { first: at(before)?, second: at(after)? },
+            AmbiguousOffset::Gap { before, .. } => Resolved::Skipped(at(before)?),
         })
     }
 }

@@ -3,7 +3,7 @@
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::Offset;
 
-use super::{DateOrder, Unreadable, Written};
+use super::{DateOrder, ReadTimeError, Written};
 
 /// English, German, French, Spanish, Italian, Dutch and Portuguese. Three letters or more of a name will do.
 const MONTHS: [&str; 12] = [
@@ -27,9 +27,9 @@ const FILLERS: [&str; 9] = ["t", "st", "nd", "rd", "th", "of", "at", "de", "um"]
 /// Only names that mean one offset the world over.
 const ZONE_HOURS: [(&str, i32); 6] = [("utc", 0), ("gmt", 0), ("cet", 1), ("mez", 1), ("cest", 2), ("mesz", 2)];
 
-pub(super) fn parse(text: &str, order: Option<DateOrder>) -> Result<Written, Unreadable> {
+pub(super) fn parse(text: &str, order: Option<DateOrder>) -> Result<Written, ReadTimeError> {
     if text.len() > 80 {
-        return Err(Unreadable::NotATime);
+        return Err(ReadTimeError::NotATime);
     }
     let Some(colon) = text.find(':') else {
         // A time of day without colons: 091500 or 09.15.00.
@@ -38,14 +38,14 @@ pub(super) fn parse(text: &str, order: Option<DateOrder>) -> Result<Written, Unr
         return Ok((date(day, None, order)?.to_datetime(clock), offset));
     };
     let day = text[..colon].trim_end_matches(|c: char| c.is_ascii_digit());
-    let (clock, rest) = time_of_day(&text[day.len()..]).ok_or(Unreadable::NotATime)?;
+    let (clock, rest) = time_of_day(&text[day.len()..]).ok_or(ReadTimeError::NotATime)?;
     // `date` and `ctime` put the year last, and a few loggers the whole date.
     let (day, rest, year) = match rest.rsplit_once(' ').unwrap_or(("", rest)) {
         _ if day.is_empty() => (rest, "", None),
         (zone, year) if year.len() == 4 && number(year).is_some() => (day, zone, Some(year)),
         _ => (day, rest, None),
     };
-    let offset = if rest.is_empty() { None } else { Some(offset(rest).ok_or(Unreadable::NotATime)?) };
+    let offset = if rest.is_empty() { None } else { Some(offset(rest).ok_or(ReadTimeError::NotATime)?) };
     Ok((date(day, year, order)?.to_datetime(clock), offset))
 }
 
@@ -82,10 +82,12 @@ fn time_of_day(text: &str) -> Option<(Time, &str)> {
     if hour.len() > 2 || minute.len() > 2 || second.len() > 2 {
         return None;
     }
-    let (mut hour, mut rest) = (number(hour)?, rest.trim_start());
+    let mut hour = number(hour)?;
+    let mut rest = rest.trim_start();
     for (word, add) in [("am", 0), ("a.m.", 0), ("pm", 12), ("p.m.", 12)] {
         if let Some(after) = strip_word(rest, word).filter(|_| hour <= 12) {
-            (hour, rest) = (hour % 12 + add, after);
+            hour = hour % 12 + add;
+            rest = after;
         }
     }
     let nanos = number(fraction)? * 10i32.pow(9 - fraction.len() as u32);
@@ -116,7 +118,8 @@ pub(super) fn offset(text: &str) -> Option<Offset> {
         None if size.len() == 4 => size.split_at_checked(2)?,
         None => (size, "0"),
     };
-    let (hours, minutes) = (number(hours).filter(|&h| h < 24)?, number(minutes).filter(|&m| m < 60)?);
+    let hours = number(hours).filter(|&h| h < 24)?;
+    let minutes = number(minutes).filter(|&m| m < 60)?;
     Offset::from_seconds((hours * 3600 + minutes * 60) * if rest.starts_with('-') { -1 } else { 1 }).ok()
 }
 
@@ -126,7 +129,7 @@ fn month(word: &str) -> Option<i32> {
     found.next().filter(|_| found.next().is_none()).map(|(month, _)| month)
 }
 
-fn date(text: &str, late_year: Option<&str>, order: Option<DateOrder>) -> Result<Date, Unreadable> {
+fn date(text: &str, late_year: Option<&str>, order: Option<DateOrder>) -> Result<Date, ReadTimeError> {
     let mut named_month = None;
     for word in text.split(|c: char| !c.is_alphabetic()).filter(|word| !matches!(*word, "" | "T" | "年" | "月" | "日"))
     {
@@ -135,7 +138,7 @@ fn date(text: &str, late_year: Option<&str>, order: Option<DateOrder>) -> Result
         match month(&word) {
             Some(month) if named_month.is_none() => named_month = Some(month),
             None if is_weekday || FILLERS.contains(&&*word) => {}
-            _ => return Err(Unreadable::NotATime),
+            _ => return Err(ReadTimeError::NotATime),
         }
     }
     let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).chain(late_year);
@@ -169,11 +172,11 @@ fn date(text: &str, late_year: Option<&str>, order: Option<DateOrder>) -> Result
             let mut dates = orders.iter().copied().filter_map(read);
             let first = dates.next();
             if dates.any(|other| Some(other) != first) {
-                return Err(Unreadable::NeedsDateOrder);
+                return Err(ReadTimeError::NeedsDateOrder);
             }
             first
         }
         _ => None,
     };
-    date.ok_or(Unreadable::NotATime)
+    date.ok_or(ReadTimeError::NotATime)
 }

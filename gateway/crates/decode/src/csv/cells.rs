@@ -17,7 +17,7 @@ const QUOTED_BYTES_MAX: usize = 4096;
 pub struct Row {
     pub line: u64,
     /// Why the cells could not be told apart.
-    pub fault: Option<&'static str>,
+    pub error: Option<&'static str>,
     text: String,
     cells: Vec<Range<usize>>,
 }
@@ -43,11 +43,12 @@ impl Row {
             let Some(first) = lines.next_line()? else { return Ok(false) };
             line.clear();
             line.push_str(legacy_text(first.bytes.unwrap_or_default()).trim_start_matches('\u{feff}'));
-            (self.line, self.fault) = (first.number, first.bytes.is_none().then_some("the line is longer than 1 MiB"));
+            self.line = first.number;
+            self.error = first.bytes.is_none().then_some("the line is longer than 1 MiB");
             while !self.split(line, delimiter) {
                 let more_lines = lines_to_close(lines.peek(QUOTED_BYTES_MAX)?, delimiter);
                 let Some(more_lines) = more_lines.filter(|_| line.len() < 4 * QUOTED_BYTES_MAX) else {
-                    self.fault = Some("a quote is not closed");
+                    self.error = Some("a quote is not closed");
                     break;
                 };
                 for _ in 0..more_lines {
@@ -56,7 +57,7 @@ impl Row {
                 }
             }
             while self.cells.pop_if(|cell| cell.start == cell.end).is_some() {}
-            if !self.cells.is_empty() || self.fault.is_some() {
+            if !self.cells.is_empty() || self.error.is_some() {
                 return Ok(true);
             }
         }

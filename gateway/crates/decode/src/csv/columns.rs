@@ -19,7 +19,7 @@ pub struct Series {
     /// Follows the sensor's name; empty for the sensor itself.
     pub name: String,
     pub unit: Option<String>,
-    /// It began with text, as a column of notes does, so text in it is no fault.
+    /// It began with text, as a column of notes does, so text in it is no error.
     pub is_remarks: bool,
 }
 

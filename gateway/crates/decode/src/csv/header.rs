@@ -4,7 +4,7 @@ use millrace_model::Time;
 
 use super::cells::Row;
 use super::number::Cell;
-use crate::calendar::{Moment, Style, Unreadable};
+use crate::calendar::{ReadTimeError, Resolved, Style};
 
 pub const TIME_NAMES: &str = "time timestamp ts date datetime dateandtime epoch unixtime zeit uhrzeit zeitstempel \
     zeitpunkt datum datumzeit datumuhrzeit heure horodatage dateheure fecha hora fechahora tijd";
@@ -22,8 +22,8 @@ pub fn is_among(names: &str, cell: &str) -> bool {
 
 pub fn is_date(cell: &str, style: &Style) -> bool {
     match style.read(cell) {
-        Ok(Moment::Exact(time)) if Cell::of(cell).is_number() => time >= Time::DEVICE_CLOCK_MIN,
-        read => read != Err(Unreadable::NotATime),
+        Ok(Resolved::Exact(time)) if Cell::of(cell).is_number() => time >= Time::DEVICE_CLOCK_MIN,
+        read => read != Err(ReadTimeError::NotATime),
     }
 }
 

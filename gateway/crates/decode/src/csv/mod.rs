@@ -5,10 +5,10 @@
 
 mod cells;
 mod columns;
-mod fold;
 mod header;
 mod number;
 mod options;
+mod repeated_hour;
 mod survey;
 
 use std::io::{self, Read};
@@ -16,15 +16,15 @@ use std::io::{self, Read};
 pub use cells::unguard;
 use cells::{LINE_BYTES_MAX, Row};
 use columns::{Role, Series};
-use fold::Folds;
 use millrace_model::{Batch, Hint, NewReading, Quality, Time, quote};
 use number::Cell;
 pub use number::DecimalMark;
 pub use options::{Delimiter, Options};
+use repeated_hour::RepeatedHour;
 use survey::Layout;
 
 pub use super::calendar::Asker;
-use super::calendar::Moment;
+use super::calendar::Resolved;
 use super::panics::contain;
 use super::plain::quality_from_words;
 use super::sink::{Sink, join};
@@ -34,7 +34,7 @@ pub struct Table<R> {
     lines: Lines<R>,
     options: Options,
     layout: Layout,
-    folds: Folds,
+    repeated_hour: RepeatedHour,
     row: Row,
     buffer: String,
 }
@@ -47,7 +47,14 @@ impl<R: Read> Table<R> {
         };
         let layout = contain(|| survey::survey(lines()?, &options)).map_err(|panicked| panicked.to_string())??;
         let lines = lines()?;
-        Ok(Table { lines, options, layout, folds: Folds::default(), row: Row::default(), buffer: String::new() })
+        Ok(Table {
+            lines,
+            options,
+            layout,
+            repeated_hour: RepeatedHour::default(),
+            row: Row::default(),
+            buffer: String::new(),
+        })
     }
 
     /// The columns whose text is passed over in silence.
@@ -70,22 +77,30 @@ impl<R: Read> Table<R> {
     }
 
     fn take_row(&mut self, sink: &mut Sink<'_>) {
-        if self.row.line > self.layout.columns.last_heading_line {
-            sink.line = Some(self.row.line);
-            // A comment, or the header again where files were joined.
-            let is_remark = |table: &Self| {
-                table.row.cell(0).starts_with('#') && !table.row.cells().any(|cell| Cell::of(cell).is_number())
-                    || table.row.fault.is_none() && table.row.cells().eq(table.layout.columns.header.cells())
-            };
-            sink.attempt(|sink| self.readings(sink).or_else(|why| if is_remark(self) { Ok(()) } else { Err(why) }));
+        if self.row.line <= self.layout.columns.last_heading_line {
+            return;
         }
+        sink.line = Some(self.row.line);
+        sink.attempt(|sink| match self.readings(sink) {
+            Err(_) if self.is_remark() => Ok(()),
+            outcome => outcome,
+        });
+    }
+
+    /// Whether the row is a comment, or the header again where files were joined.
+    fn is_remark(&self) -> bool {
+        let row = &self.row;
+        let is_comment = row.cell(0).starts_with('#') && !row.cells().any(|cell| Cell::of(cell).is_number());
+        let is_header = row.error.is_none() && row.cells().eq(self.layout.columns.header.cells());
+        is_comment || is_header
     }
 
     fn readings(&mut self, sink: &mut Sink<'_>) -> Result<(), String> {
         self.check_shape()?;
         let time = self.time()?;
         sink.check_time(Some(time))?;
-        let (row, columns) = (&self.row, &self.layout.columns);
+        let row = &self.row;
+        let columns = &self.layout.columns;
         let cell =
             |column: Option<usize>| column.map(|column| unguard(row.cell(column))).filter(|cell| !cell.is_empty());
         let sensor = match columns.sensor {
@@ -119,8 +134,8 @@ impl<R: Read> Table<R> {
         let is_stray = |(column, cell): &(usize, &str)| {
             roles.get(*column).is_none_or(|role| *role == Role::Unnamed) && !cell.is_empty()
         };
-        match (self.row.fault, self.row.cells().enumerate().find(is_stray)) {
-            (Some(fault), _) => Err(fault.to_owned()),
+        match (self.row.error, self.row.cells().enumerate().find(is_stray)) {
+            (Some(error), _) => Err(error.to_owned()),
             (_, Some((column, cell))) => {
                 Err(format!("cell {}, {}, has no column in the header", column + 1, quote(cell)))
             }
@@ -135,8 +150,8 @@ impl<R: Read> Table<R> {
             return Err("the row has no time, or only half of one".to_owned());
         }
         let sensor = columns.sensor.map_or(0, |column| xxhash_rust::xxh3::xxh3_64(self.row.cell(column).as_bytes()));
-        match style.read(text).map_err(|fault| fault.explain(text, self.options.asked_by))? {
-            Moment::Exact(time) if time < Time::DEVICE_CLOCK_MIN => {
+        match style.read(text).map_err(|error| error.explain(text, self.options.asked_by))? {
+            Resolved::Exact(time) if time < Time::DEVICE_CLOCK_MIN => {
                 let is_day_count = number::parse(&text.replace(',', "."), DecimalMark::Point)
                     .is_some_and(|days| (36_526.0..73_051.0).contains(&days));
                 let advice = format!(
@@ -145,12 +160,12 @@ impl<R: Read> Table<R> {
                 );
                 Err(format!("the time {} lies before 2000{}", quote(text), if is_day_count { &advice } else { "" }))
             }
-            Moment::Exact(time) => {
-                self.folds.exact(sensor, time);
+            Resolved::Exact(time) => {
+                self.repeated_hour.exact(sensor, time);
                 Ok(time)
             }
-            Moment::Twice { first, second } => Ok(self.folds.choose(sensor, first, second, *is_newest_first)),
-            Moment::Skipped(_) => {
+            Resolved::Twice { first, second } => Ok(self.repeated_hour.choose(sensor, first, second, *is_newest_first)),
+            Resolved::Skipped(_) => {
                 Err(format!("the time {} does not exist in that zone: daylight saving skips it", quote(text)))
             }
         }

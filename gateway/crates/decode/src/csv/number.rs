@@ -66,7 +66,8 @@ pub fn parse(text: &str, mark: DecimalMark) -> Option<f64> {
     };
     let (whole, fraction) = size.split_once(decimal).unwrap_or((size, ""));
     let groups = || whole.split([thousands, ' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’']);
-    let (count, first) = (groups().count(), groups().next()?);
+    let count = groups().count();
+    let first = groups().next()?;
     // Groups of three; India groups by two before the last.
     let is_grouped_well = |width: usize| {
         (1..=width).contains(&first.len())
@@ -77,7 +78,8 @@ pub fn parse(text: &str, mark: DecimalMark) -> Option<f64> {
     if !is_digits || (count > 1 && !is_grouped_well(3) && !is_grouped_well(2)) {
         return None;
     }
-    let (mut plain, mut length) = ([0u8; 64], 0);
+    let mut plain = [0u8; 64];
+    let mut length = 0;
     for part in [sign].into_iter().chain(groups()).chain([".", fraction]) {
         plain.get_mut(length..length + part.len())?.copy_from_slice(part.as_bytes());
         length += part.len();

@@ -9,7 +9,7 @@ use super::cells::{LINE_BYTES_MAX, Row};
 use super::columns::Columns;
 use super::header::Start;
 use super::number::{Cell, DecimalMark};
-use crate::calendar::{DateOrder, Moment, Style, Unreadable};
+use crate::calendar::{DateOrder, ReadTimeError, Resolved, Style};
 use crate::text::Lines;
 
 /// The header and the first data must lie within these.
@@ -35,9 +35,12 @@ pub fn survey(mut lines: Lines<impl Read>, options: &Options) -> Result<Layout, 
         style.zone = "UTC".parse().ok();
     }
     let mut evidence = Evidence::default();
-    let (mut row, mut line, mut time, mut rows_seen) = (Row::default(), String::new(), String::new(), 0);
+    let mut row = Row::default();
+    let mut line = String::new();
+    let mut time = String::new();
+    let mut rows_seen = 0;
     while row.read(&mut lines, delimiter, &mut line).map_err(|error| error.to_string())? {
-        if row.line <= columns.last_heading_line || row.fault.is_some() || row.width() > columns.roles.len() {
+        if row.line <= columns.last_heading_line || row.error.is_some() || row.width() > columns.roles.len() {
             continue;
         }
         rows_seen += 1;
@@ -66,7 +69,9 @@ fn find_table(head: &[u8], options: &Options) -> Result<(u8, Columns), String> {
     let chosen = options.delimiter.map(|delimiter| delimiter.0).or(declared.filter(u8::is_ascii));
     let candidates = chosen.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref).iter().filter_map(|&delimiter| {
         let mut lines = Lines::new(head, Some(encoding_rs::UTF_8), LINE_BYTES_MAX).ok()?;
-        let (mut row, mut line, mut rows) = (Row::default(), String::new(), Vec::new());
+        let mut row = Row::default();
+        let mut line = String::new();
+        let mut rows = Vec::new();
         while rows.len() < HEAD_ROWS && row.read(&mut lines, delimiter, &mut line).ok()? {
             rows.push(row.clone());
         }
@@ -105,15 +110,15 @@ impl Evidence {
     fn date(&mut self, text: &str, line: u64, style: &Style, options: &Options) -> Result<(), String> {
         let read = style.read(text);
         match read {
-            Err(Unreadable::NeedsZone) if !self.has_time => {
-                return Err(format!("line {line}: {}", Unreadable::NeedsZone.explain(text, options.asked_by)));
+            Err(ReadTimeError::NeedsZone) if !self.has_time => {
+                return Err(format!("line {line}: {}", ReadTimeError::NeedsZone.explain(text, options.asked_by)));
             }
-            Err(Unreadable::NeedsDateOrder) => {
+            Err(ReadTimeError::NeedsDateOrder) => {
                 self.order_matters = true;
                 self.doubtful_date.get_or_insert_with(|| (line, text.to_owned()));
             }
             Err(_) => {}
-            Ok(Moment::Exact(time) | Moment::Skipped(time) | Moment::Twice { first: time, .. }) => {
+            Ok(Resolved::Exact(time) | Resolved::Skipped(time) | Resolved::Twice { first: time, .. }) => {
                 self.net_steps_forward += self.last_time.replace(time).map_or(0, |last| time.cmp(&last) as i64);
                 self.has_time = true;
                 let agrees = |&order: &DateOrder| Style { date_order: Some(order), ..style.clone() }.read(text) == read;
@@ -137,12 +142,12 @@ impl Evidence {
             (_, Some((line, text))) => {
                 let decided = Style { date_order: Some(DateOrder::Dmy), ..options.style.clone() };
                 let zone = match decided.read(text) {
-                    Err(Unreadable::NeedsZone) => {
+                    Err(ReadTimeError::NeedsZone) => {
                         format!("; it also has no zone: give {}", options.setting("timezone"))
                     }
                     _ => String::new(),
                 };
-                Err(format!("line {line}: {}{zone}", Unreadable::NeedsDateOrder.explain(text, options.asked_by)))
+                Err(format!("line {line}: {}{zone}", ReadTimeError::NeedsDateOrder.explain(text, options.asked_by)))
             }
         }
     }

@@ -137,7 +137,8 @@ fn string_end(bytes: &[u8], start: usize) -> usize {
 }
 
 fn container_end(bytes: &[u8], start: usize, open: u8, close: u8) -> usize {
-    let (mut at, mut depth) = (start + 1, 1);
+    let mut at = start + 1;
+    let mut depth = 1;
     while depth > 0 {
         let Some(ahead) = memchr::memchr3(b'"', open, close, &bytes[at..]) else { return bytes.len() };
         at += ahead;

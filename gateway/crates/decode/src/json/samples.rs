@@ -31,7 +31,8 @@ impl Gather {
             let mut at = taken + usize::from(bytes.get(taken) == Some(&b' '));
             let negative = bytes.get(at) == Some(&b'-');
             at += usize::from(negative);
-            let (first_digit, mut size) = (at, 0i32);
+            let first_digit = at;
+            let mut size = 0i32;
             while let Some(digit @ b'0'..=b'9') = bytes.get(at) {
                 size = size.wrapping_mul(10).wrapping_add(i32::from(digit - b'0'));
                 at += 1;

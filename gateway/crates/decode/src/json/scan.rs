@@ -17,7 +17,8 @@ pub fn for_each_document(payload: &[u8], sink: &mut Sink<'_>, mut read: impl FnM
         return sink.reject(why);
     }
     text_runs(payload, sink, |text, mut line, sink| {
-        let (mut scanner, mut counted) = (Scanner { text, at: 0 }, 0);
+        let mut scanner = Scanner { text, at: 0 };
+        let mut counted = 0;
         while scanner.peek().is_some() {
             let start = scanner.at;
             if has_lines {
@@ -73,7 +74,8 @@ impl<'a> Scanner<'a> {
     fn document(&mut self) -> Scanned<Json<'a>> {
         let start = self.at;
         self.value(0)?;
-        let (document, end) = (&self.text[start..self.at], self.at);
+        let document = &self.text[start..self.at];
+        let end = self.at;
         let is_followed_well = match self.peek() {
             None => true,
             Some(b'{') if document.ends_with('}') => true,

@@ -59,7 +59,8 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     fn take_until(&mut self, ends: impl Fn(u8) -> bool) -> &'a str {
-        let (start, rest) = (self.at, self.rest());
+        let start = self.at;
+        let rest = self.rest();
         self.at += rest.iter().position(|&byte| ends(byte)).unwrap_or(rest.len());
         &self.text[start..self.at]
     }
@@ -126,7 +127,8 @@ impl<'a> Cursor<'a> {
 
     /// A string may span lines.
     pub fn skip_string(&mut self) -> Result<(), &'static str> {
-        let (rest, mut length) = (self.rest(), 0);
+        let rest = self.rest();
+        let mut length = 0;
         loop {
             let ahead = rest.get(length..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest));
             length += ahead.ok_or("a string has no closing quote")? + 1;

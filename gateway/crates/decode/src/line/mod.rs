@@ -29,14 +29,16 @@ pub(super) fn decode(payload: &[u8], prefix: &str, precision: Option<Precision>,
 
 fn read_lines(payload: &[u8], prefix: &str, precision: Option<Precision>, shapes: &mut Shapes, sink: &mut Sink<'_>) {
     text_runs(payload, sink, |text, line, sink| {
-        let (mut cursor, mut parsed) = (Cursor { text, at: 0, line }, Line::default());
+        let mut cursor = Cursor { text, at: 0, line };
+        let mut parsed = Line::default();
         while cursor.at < text.len() {
             sink.line = Some(cursor.line);
             cursor.skip_blanks();
             if let Some(end) = shapes.read(cursor, precision, sink) {
                 cursor.at = end;
             } else if !matches!(cursor.byte(), b'#' | b'\n') {
-                let (start, rest) = (cursor.at, cursor.rest());
+                let start = cursor.at;
+                let rest = cursor.rest();
                 match parsed.read(&mut cursor, precision) {
                     Ok(time) => {
                         let mark = sink.mark();
@@ -50,7 +52,8 @@ fn read_lines(payload: &[u8], prefix: &str, precision: Option<Precision>, shapes
                     Err(why) => sink.reject(format!("{why}, in {}", quote(&text[start..cursor.line_end()]))),
                 }
             }
-            (cursor.at, cursor.line) = (cursor.line_end() + 1, cursor.line + 1);
+            cursor.at = cursor.line_end() + 1;
+            cursor.line = cursor.line + 1;
         }
     });
 }
@@ -118,7 +121,8 @@ impl<'a> Line<'a> {
     }
 
     fn emit_with<const N: usize>(&mut self, prefix: &str, time: Option<Time>, sink: &mut Sink<'_>) {
-        let (sensor, mut tags) = (&mut self.sensor, [("", ""); N]);
+        let sensor = &mut self.sensor;
+        let mut tags = [("", ""); N];
         sensor.clear();
         if !prefix.is_empty() {
             sensor.extend([prefix, "/"]);
@@ -131,7 +135,8 @@ impl<'a> Line<'a> {
             sensor.push('=');
             sensor.push_str(value);
         }
-        let (series_bytes, hint) = (sensor.len(), Hint { unit: None, tags: &tags[..self.tags.len()] });
+        let series_bytes = sensor.len();
+        let hint = Hint { unit: None, tags: &tags[..self.tags.len()] };
         for Field { key, value, .. } in &self.fields {
             sensor.truncate(series_bytes);
             if key != "value" {

@@ -89,11 +89,13 @@ impl Shapes {
             let Some(lead) = lead.get(std::mem::take(&mut skipped)..).filter(|_| !self.is_full()) else {
                 return self.fields.truncate(first);
             };
-            let (lead, label) = (self.keep(lead), self.labels.copy(item.text()));
+            let lead = self.keep(lead);
+            let label = self.labels.copy(item.text());
             self.fields.push(Field { lead, label, in_batch: (self.body, item.label) });
         }
         if self.fields.len() > first {
-            let (number, fields) = (self.shapes.len() as u32, first as u32..self.fields.len() as u32);
+            let number = self.shapes.len() as u32;
+            let fields = first as u32..self.fields.len() as u32;
             self.index.insert(self.index.hasher().hash_one(opening), number);
             let opening = self.keep(opening);
             self.shapes.push(Shape { opening, fields, next: number });

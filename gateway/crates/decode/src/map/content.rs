@@ -129,7 +129,8 @@ impl Map {
         if let Some((_, status)) = status {
             context.lower_quality(self.judge(|code| status.is_ok_and(|status| *code == Literal::Number(status))));
         }
-        let (sensor_bytes, tags) = (name.len(), context.tags());
+        let sensor_bytes = name.len();
+        let tags = context.tags();
         for (index, point) in self.settings.points.iter().enumerate() {
             name.truncate(sensor_bytes);
             name.extend(["/", &point.name]);

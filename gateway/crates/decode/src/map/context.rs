@@ -9,7 +9,7 @@ use super::settings::Literal;
 use super::template::{Place, Scope, Template};
 use super::units::Conversion;
 use super::{Amount, Map, Status};
-use crate::calendar::{Asker, Moment};
+use crate::calendar::{Asker, Resolved};
 use crate::json::Json;
 use crate::plain::Fields;
 
@@ -91,10 +91,10 @@ impl Map {
         let doubtful = Quality::Uncertain(Reason::Clock);
         let is_live = |time: &Time| time.since(now).max(now.since(*time)) <= LIVE_WITHIN;
         let text = value.text().unwrap_or_default();
-        Ok(match self.style.read(&text).map_err(|fault| fault.explain(&text, Asker::Map))? {
-            Moment::Exact(time) => (time, Quality::Good),
-            Moment::Skipped(time) => (time, doubtful),
-            Moment::Twice { first, second } => {
+        Ok(match self.style.read(&text).map_err(|error| error.explain(&text, Asker::Map))? {
+            Resolved::Exact(time) => (time, Quality::Good),
+            Resolved::Skipped(time) => (time, doubtful),
+            Resolved::Twice { first, second } => {
                 [first, second].into_iter().find(is_live).map_or((first, doubtful), |time| (time, Quality::Good))
             }
         })

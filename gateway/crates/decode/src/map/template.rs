@@ -69,7 +69,8 @@ pub struct TopicPattern {
 
 impl TopicPattern {
     pub fn parse(text: &str) -> Result<TopicPattern, String> {
-        let (mut levels, mut captures) = (Vec::new(), Vec::<(String, Part)>::new());
+        let mut levels = Vec::new();
+        let mut captures = Vec::<(String, Part)>::new();
         for (index, level) in text.split('/').enumerate() {
             if !level.contains(['{', '}']) {
                 levels.push(level);
@@ -111,7 +112,8 @@ pub struct Template(Vec<Part>);
 impl Template {
     /// `reads_json` says whether there is a payload for pointers to point into.
     pub fn parse(text: &str, topic: &TopicPattern, reads_json: bool) -> Result<Template, String> {
-        let (mut parts, mut rest) = (Vec::new(), text);
+        let mut parts = Vec::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once('{') {
             let (name, after) =
                 after.split_once('}').ok_or_else(|| format!("{} has a `{{` with no `}}`", quote(text)))?;

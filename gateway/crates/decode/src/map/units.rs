@@ -67,7 +67,8 @@ impl Conversion {
     pub const NONE: Conversion = Conversion { factor: 1.0, from_zero: 0.0, to_zero: 0.0 };
 
     pub fn between(from: &str, to: &str) -> Result<Conversion, String> {
-        let ((quantity, from_factor, from_zero), (to_quantity, to_factor, to_zero)) = (find(from)?, find(to)?);
+        let (quantity, from_factor, from_zero) = find(from)?;
+        let (to_quantity, to_factor, to_zero) = find(to)?;
         if quantity != to_quantity {
             Err(format!("{} cannot be converted to {}", quote(from), quote(to)))
         } else if (from_factor, from_zero) == (to_factor, to_zero) {

@@ -53,9 +53,13 @@ impl Scaling {
 impl Decimal {
     fn new(scale: f64, bias: f64) -> Option<Decimal> {
         // A double prints as the shortest decimal that names it, which is what its author typed.
-        let (scale, bias) = (scale.to_string(), bias.to_string());
+        let scale = scale.to_string();
+        let bias = bias.to_string();
         let [scale, bias] = [&scale, &bias].map(|text| text.split_once('.').unwrap_or((text, "")));
-        let places = Some(scale.1.len().max(bias.1.len())).filter(|&places| places <= PLACES_MAX)?;
+        let places = scale.1.len().max(bias.1.len());
+        if places > PLACES_MAX {
+            return None;
+        }
         let shifted = |(whole, fraction): (&str, &str)| {
             let number: i64 = format!("{whole}{fraction:0<places$}").parse().ok()?;
             (u128::from(number.unsigned_abs()) <= EXACT_MAX).then_some(number)

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use millrace_model::settings::Problems;
-use millrace_model::{MESSAGE_BYTES_MAX, Meta, check_name, quote};
+use millrace_model::{MESSAGE_BYTES_MAX, check_name, quote};
 use serde::{Deserialize, Deserializer, de};
 
 use super::types::Class;
@@ -11,23 +11,64 @@ use super::{Field, Format, Order, Scaling, Type};
 
 const INVALID_CODES_MAX: usize = 64;
 
-/// A point at a fixed place in a binary payload.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PointSettings {
-    pub name: String,
-    /// Of its first byte, from 0.
-    pub byte: usize,
-    #[serde(rename = "type")]
-    pub kind: Type,
-    pub order: Option<Order>,
-    pub bit: Option<u32>,
-    pub bits: Option<[u32; 2]>,
-    #[serde(default)]
-    pub invalid: Vec<Code>,
-    pub scale: Option<f64>,
-    pub bias: Option<f64>,
-    pub unit: Option<String>,
+/// Declares the config keys of a kind of point: its own, which say where its bytes lie, and those that all share.
+///
+/// It is a macro because `#[serde(flatten)]` would let a misspelt key pass, and lose the line of a wrong one.
+#[macro_export]
+macro_rules! point_settings {
+    ($(#[$doc:meta])* pub struct $name:ident with type $kind:ty { $($own_keys:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            pub name: String,
+            $($own_keys)*
+            #[serde(rename = "type")]
+            pub kind: $kind,
+            pub order: Option<$crate::point::Order>,
+            pub bit: Option<u32>,
+            pub bits: Option<[u32; 2]>,
+            #[serde(default)]
+            pub invalid: Vec<$crate::point::Code>,
+            pub scale: Option<f64>,
+            pub bias: Option<f64>,
+            pub unit: Option<String>,
+        }
+
+        impl $name {
+            /// Its format as a value of type `kind`. `order` applies unless the point has its own.
+            fn format_settings(
+                &self,
+                kind: $crate::point::Type,
+                order: $crate::point::Order,
+            ) -> $crate::point::FormatSettings<'_> {
+                $crate::point::FormatSettings {
+                    kind,
+                    order: self.order.unwrap_or(order),
+                    bit: self.bit,
+                    bits: self.bits,
+                    invalid: &self.invalid,
+                    scale: self.scale,
+                    bias: self.bias,
+                }
+            }
+
+            fn check_unit(&self, problems: &mut millrace_model::settings::Problems) {
+                let meta = millrace_model::Meta { unit: self.unit.clone(), ..Default::default() };
+                if let Err(error) = meta.check() {
+                    problems.add("unit", error.to_string());
+                }
+            }
+        }
+    };
+}
+
+point_settings! {
+    /// A point at a fixed place in a binary payload.
+    pub struct PointSettings with type Type {
+        /// Of its first byte, from 0.
+        pub byte: usize,
+    }
 }
 
 impl PointSettings {
@@ -40,18 +81,15 @@ impl PointSettings {
         if let Err(error) = check_name(&self.name) {
             problems.add("name", error.to_string());
         }
-        if let Err(error) = (Meta { unit: self.unit.clone(), ..Meta::default() }).check() {
-            problems.add("unit", error.to_string());
-        }
+        self.check_unit(problems);
         if self.byte >= MESSAGE_BYTES_MAX {
             problems.add("byte", format!("byte {} lies beyond the largest payload, 16 MiB", self.byte));
         }
-        let PointSettings { kind, bit, bits, ref invalid, scale, bias, .. } = *self;
-        FormatSettings { kind, order: self.order.unwrap_or(order), bit, bits, invalid, scale, bias }.compile(problems)
+        self.format_settings(self.kind, order).compile(problems)
     }
 }
 
-/// The keys that every kind of point shares.
+/// The keys that say how a point's bytes become a value, with what the point inherits filled in.
 #[derive(Clone, Copy, Debug)]
 pub struct FormatSettings<'a> {
     pub kind: Type,
@@ -85,7 +123,8 @@ impl FormatSettings<'_> {
                 Err(error) => problems.add(format!("invalid.{index}"), error),
             }
         }
-        let (scale, bias) = (self.scale.unwrap_or(1.0), self.bias.unwrap_or(0.0));
+        let scale = self.scale.unwrap_or(1.0);
+        let bias = self.bias.unwrap_or(0.0);
         if !scale.is_finite() || scale == 0.0 {
             problems.add("scale", format!("scale is {scale}, and must be a finite number other than 0"));
         }

@@ -112,7 +112,8 @@ fn any_run_of_bits_of_any_integer_survives_every_order() {
 fn any_float_survives_every_order_or_is_bad() {
     let mut rng = fastrand::Rng::with_seed(2);
     for order in Order::ALL.repeat(1000) {
-        let (half, single) = (half::f16::from_bits(rng.u16(..)), f32::from_bits(rng.u32(..)));
+        let half = half::f16::from_bits(rng.u16(..));
+        let single = f32::from_bits(rng.u32(..));
         let double = f64::from_bits(rng.u64(..));
         for (kind, bytes, value) in [
             (Type::F16, half.to_be_bytes().to_vec(), half.to_f64()),
@@ -129,7 +130,9 @@ fn any_float_survives_every_order_or_is_bad() {
 fn scaling_gives_the_double_nearest_the_decimal_answer() {
     let mut rng = fastrand::Rng::with_seed(3);
     for _ in 0..20_000 {
-        let (raw, scale, bias) = (i64::from(rng.i32(..)), rng.i64(-9999..9999), rng.i64(-999_999..999_999));
+        let raw = i64::from(rng.i32(..));
+        let scale = rng.i64(-9999..9999);
+        let bias = rng.i64(-999_999..999_999);
         let places = rng.u32(..12);
         let decimal = |digits: i64| format!("{digits}e-{places}").parse::<f64>().unwrap();
         let value = Scaling::new(decimal(scale), decimal(bias)).apply(raw as f64);

@@ -72,7 +72,8 @@ impl Reader<'_> {
                 self.read(template, &name, time, depth + 1, sink);
             }
         }
-        let (hint, quality) = (Hint::unit(known.unit.as_deref()), properties.quality);
+        let hint = Hint::unit(known.unit.as_deref());
+        let quality = properties.quality;
         let reading = |value| NewReading { time, value, quality };
         let value = value::read(&metric, known.datatype).map_err(|why| format!("{}: {why}", quote(&name)));
         match (value, known.sample_rate_hz.or(self.default_rate_hz)) {
@@ -138,7 +139,8 @@ fn element<'a>(buffer: &'a mut String, prefix: &str, name: &str, index: usize) -
 
 /// Marks every sensor of a unit bad, and forgets its metrics.
 pub fn bury(prefix: &str, unit: &mut Unit, time: Option<Time>, default_rate_hz: Option<f64>, sink: &mut Sink<'_>) {
-    let (mut sensor, offline) = (String::new(), NewReading::bad(time, Reason::Offline));
+    let mut sensor = String::new();
+    let offline = NewReading::bad(time, Reason::Offline);
     let mut metrics: Vec<_> = unit.metrics.iter().collect();
     metrics.sort_by_key(|(name, _)| *name);
     for (name, known) in metrics {

@@ -92,7 +92,9 @@ impl Envelope<'_> {
             (Verb::Birth, "") => {
                 node.units.values_mut().for_each(Unit::forget_metrics);
                 node.units.retain(|_, unit| unit.died.is_some());
-                (node.weight, node.session, node.was_born) = (node.units.len(), self.session(), true);
+                node.weight = node.units.len();
+                node.session = self.session();
+                node.was_born = true;
             }
             _ => {
                 let step = node.seq.zip(self.header.seq).map(|(last, seq)| (seq as u8).wrapping_sub(last));
@@ -107,10 +109,12 @@ impl Envelope<'_> {
 
     /// Returns whether some of the data needs a birth to be read.
     fn apply_to_unit(&self, node: &mut Node, sink: &mut Sink<'_>) -> bool {
-        let (mut prefix, sent) = (String::new(), self.header.timestamp_ms.map(time_from_ms));
+        let mut prefix = String::new();
+        let sent = self.header.timestamp_ms.map(time_from_ms);
         let prefix = join(&mut prefix, self.node, self.device);
         let mut unit = node.units.remove(self.device).inspect(|unit| node.weight -= unit.weight()).unwrap_or_default();
-        let (mut clock, mut needs_birth) = (sent, false);
+        let mut clock = sent;
+        let mut needs_birth = false;
         if self.verb == Verb::Death {
             let time = if sent > node.clock { sent } else { node.clock_at(self.message.now) };
             bury(prefix, &mut unit, time, self.default_rate_hz, sink);
@@ -131,13 +135,15 @@ impl Envelope<'_> {
                 sensor: String::new(),
             };
             reader.read(self.message.payload, "", sent, 0, sink);
-            (clock, needs_birth) = (reader.clock, reader.needs_birth);
+            clock = reader.clock;
+            needs_birth = reader.needs_birth;
         }
         if node.weight < NODE_METRICS_MAX {
             node.weight += unit.weight();
             node.units.insert(self.device.to_owned(), unit);
         }
-        (node.heard, node.clock) = (self.message.now, clock);
+        node.heard = self.message.now;
+        node.clock = clock;
         needs_birth
     }
 
@@ -157,7 +163,8 @@ impl Envelope<'_> {
         for (device, unit) in units {
             bury(join(&mut String::new(), self.node, device), unit, time, self.default_rate_hz, sink);
         }
-        (node.weight, node.seq) = (node.units.len(), None);
+        node.weight = node.units.len();
+        node.seq = None;
     }
 
     fn session(&self) -> Option<u64> {

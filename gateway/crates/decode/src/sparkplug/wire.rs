@@ -98,7 +98,8 @@ pub fn repeated(mut message: &[u8], field: u32) -> impl Iterator<Item = &[u8]> {
 
 /// The command that asks a node to send its births again.
 pub fn rebirth_request(timestamp_ms: u64) -> Vec<u8> {
-    let (name, timestamp_ms) = ("Node Control/Rebirth".to_owned(), Some(timestamp_ms));
+    let name = "Node Control/Rebirth".to_owned();
+    let timestamp_ms = Some(timestamp_ms);
     let metric = Metric { name, timestamp_ms, datatype: BOOLEAN_TYPE, boolean: Some(true), ..Metric::default() };
     let mut payload = Payload { timestamp_ms, seq: None }.encode_to_vec();
     encoding::message::encode(METRICS_FIELD, &metric, &mut payload);

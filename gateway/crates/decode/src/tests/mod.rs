@@ -23,7 +23,8 @@ struct Section {
 fn decoder(config: &str) -> Result<Decoder, Vec<String>> {
     let mut file: std::collections::HashMap<String, Section> =
         toml::from_str(config).map_err(|why| vec![why.message().to_owned()])?;
-    let (section, mut problems) = (file.remove("mqtt").unwrap_or_default(), Problems::default());
+    let section = file.remove("mqtt").unwrap_or_default();
+    let mut problems = Problems::default();
     section.map.iter().for_each(|map| map.check(&mut problems));
     match problems.is_empty() {
         true => Ok(Decoder::new(&section.map, &section.ignore)),

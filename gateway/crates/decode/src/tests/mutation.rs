@@ -42,8 +42,10 @@ fn mutate(rng: &mut Rng, seeds: &[Vec<u8>]) -> Vec<u8> {
 
 fn drive(target: fn(&[u8]), seeds: &[Vec<u8>]) {
     let setting = |name: &str| std::env::var(name).map_or(0, |text| text.parse::<u64>().unwrap());
-    let (seconds, mut rng) = (setting("MILLRACE_FUZZ_SECONDS"), Rng::with_seed(setting("MILLRACE_FUZZ_SEED")));
-    let (start, mut rounds) = (Instant::now(), 0);
+    let seconds = setting("MILLRACE_FUZZ_SECONDS");
+    let mut rng = Rng::with_seed(setting("MILLRACE_FUZZ_SEED"));
+    let start = Instant::now();
+    let mut rounds = 0;
     while rounds < ROUNDS_MIN || start.elapsed().as_secs() < seconds {
         let input = mutate(&mut rng, seeds);
         assert!(std::panic::catch_unwind(|| target(&input)).is_ok(), "round {rounds}: b\"{}\"", input.escape_ascii());

@@ -40,7 +40,7 @@ fn table(value: f64) -> Vec<u8> {
 #[test]
 fn an_http_body_is_rejected_alone() {
     assert_rejected_alone(|value, batch| default_mapping(&json(value), None, batch));
-    assert_rejected_alone(|value, batch| history(&json(value), None, NOW, batch));
+    assert_rejected_alone(|value, batch| backfill(&json(value), None, NOW, batch));
     assert_rejected_alone(|value, batch| line_protocol(&lines(value), None, batch));
     assert_rejected_alone(|value, batch| csv_table(&table(value), csv::Options::default(), NOW, batch));
 }

@@ -39,10 +39,12 @@ fn found(batch: &Batch) -> Vec<Fact> {
 }
 
 fn round_trip(config: &str, write: impl Fn(&[Fact], &mut Rng) -> Vec<u8>) {
-    let (decoder, mut rng) = (decoder(config).unwrap(), Rng::with_seed(1));
+    let decoder = decoder(config).unwrap();
+    let mut rng = Rng::with_seed(1);
     for _ in 0..300 {
         let facts: Vec<_> = (0..rng.usize(1..9)).map(|_| (name(&mut rng), time(&mut rng), value(&mut rng))).collect();
-        let (payload, mut batch) = (write(&facts, &mut rng), Batch::new());
+        let payload = write(&facts, &mut rng);
+        let mut batch = Batch::new();
         decoder.decode(Message { topic: "t", payload: &payload, replayed: false, now: NOW }, &mut batch);
         assert_eq!(found(&batch), facts, "{}", payload.escape_ascii());
     }
@@ -52,8 +54,8 @@ fn round_trip(config: &str, write: impl Fn(&[Fact], &mut Rng) -> Vec<u8>) {
 fn json_in_any_layout() {
     round_trip("", |facts, rng| {
         let records = facts.iter().map(|(sensor, time, value)| {
-            let (key, value) =
-                (rng.choice(["time", "ts", "timestamp"]).unwrap(), [json!(value), json!(value.to_string())]);
+            let key = rng.choice(["time", "ts", "timestamp"]).unwrap();
+            let value = [json!(value), json!(value.to_string())];
             let time = rng.choice([json!(time), json!(time.0), json!(seconds(*time))]);
             json!({"sensor": sensor, key: time, "value": rng.choice(value), "about": {"words": [name(rng)]}})
         });
@@ -79,7 +81,8 @@ fn mapped_records() {
 fn senml() {
     round_trip("mqtt.map = [{ topic = 't', format = 'senml' }]", |facts, _| {
         let records = facts.iter().map(|(sensor, time, value)| {
-            let (name, time) = (json!(sensor[1..]), seconds(Time(time.0 - 7 * Time::SECOND_NS)));
+            let name = json!(sensor[1..]);
+            let time = seconds(Time(time.0 - 7 * Time::SECOND_NS));
             format!(r#"{{"bn":"s","n":{name},"bt":{time},"t":7,"v":{value:e}}}"#)
         });
         format!("[{}]", Vec::from_iter(records).join(",")).into()
@@ -112,7 +115,8 @@ fn a_body_of_lines_reads_as_its_lines_alone() {
         format!("{} {fields}{}\n", rng.choice(series).unwrap(), rng.choice(endings).unwrap())
     };
     let lines = Vec::from_iter((0..20_000).map(|_| line()));
-    let (mut together, mut alone) = (Batch::new(), Batch::new());
+    let mut together = Batch::new();
+    let mut alone = Batch::new();
     for body in lines.chunks(7000) {
         line_protocol(body.concat().as_bytes(), None, &mut together);
     }
@@ -142,7 +146,8 @@ fn binary_frames() {
 #[test]
 fn csv_as_any_spreadsheet_saves_it() {
     round_trip("mqtt.map = [{ topic = 't', format = 'csv', timezone = '+01:00' }]", |facts, rng| {
-        let (delimiter, end) = (rng.choice([",", ";", "\t", "|"]).unwrap(), rng.choice(["\n", "\r\n", "\r"]).unwrap());
+        let delimiter = rng.choice([",", ";", "\t", "|"]).unwrap();
+        let end = rng.choice(["\n", "\r\n", "\r"]).unwrap();
         let pattern = rng.choice(["%F %T%.f", "%d.%m.%Y %T%.f", "%d %b %Y %I:%M:%S%.f %p", "%Y/%m/%d %T%.f"]).unwrap();
         let mark = rng.choice([".", ","]).unwrap();
         let mut text = format!("{}Sensor{delimiter}Time{delimiter}Value{end}", rng.choice(["", "Hall 2\n\n"]).unwrap());
@@ -169,7 +174,8 @@ fn csv_as_any_spreadsheet_saves_it() {
 fn a_table_is_settled_by_a_row_far_down() {
     let rows = (0..5000).map(|row| format!("04/04/2026 {}:{:02}:{:02};{row}\n", row / 3600, row / 60 % 60, row % 60));
     let text = format!("time;a\n{}05/04/2026 0:00;1.234\n13/04/2026 0:00;0,5\n", String::from_iter(rows));
-    let (mut options, mut batch) = (csv::Options::default(), Batch::new());
+    let mut options = csv::Options::default();
+    let mut batch = Batch::new();
     options.style.zone = "UTC".parse().ok();
     csv_table(text.as_bytes(), options, NOW, &mut batch);
     assert_eq!(found(&batch)[5000], ("a".to_owned(), "2026-04-05T00:00:00Z".parse().unwrap(), 1234.0));
@@ -206,7 +212,8 @@ fn samples_in_any_encoding() {
 
 #[test]
 fn sparkplug_integers_of_every_width_and_sign() {
-    let (decoder, mut rng) = (Decoder::default(), Rng::with_seed(3));
+    let decoder = Decoder::default();
+    let mut rng = Rng::with_seed(3);
     for datatype in (1..=8).cycle().take(800) {
         let bits = 8 << ((datatype - 1) % 4);
         let raw = rng.u64(..) >> (64 - bits);
@@ -216,7 +223,8 @@ fn sparkplug_integers_of_every_width_and_sign() {
             if bits == 64 { whole(11, raw) } else { whole(10, if rng.bool() { raw } else { (value as u32).into() }) };
         let alias = rng.u64(..);
         send(&decoder, 0, "NBIRTH/n", &payload(0, 0, &[born("x", alias, datatype, &[])]));
-        let (data, mut batch) = (payload(1, 1, &[aliased(alias, sent)]), Batch::new());
+        let data = payload(1, 1, &[aliased(alias, sent)]);
+        let mut batch = Batch::new();
         decoder.decode(Message { topic: "spBv1.0/g/NDATA/n", payload: &data, replayed: false, now: NOW }, &mut batch);
         assert_eq!(found(&batch), [("g/n/x".to_owned(), Time::from_secs(1_772_442_001), value as f64)]);
     }

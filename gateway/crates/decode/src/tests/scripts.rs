@@ -99,8 +99,9 @@ impl Session {
     }
 
     pub fn run(&mut self, command: &str, argument: &str, input: &[u8]) -> Vec<String> {
-        let (mut batch, given, text) =
-            (Batch::new(), Some(argument).filter(|a| !a.is_empty()), String::from_utf8_lossy(input));
+        let mut batch = Batch::new();
+        let given = Some(argument).filter(|a| !a.is_empty());
+        let text = String::from_utf8_lossy(input);
         let message = Message { topic: argument, payload: input, replayed: command == "replay", now: self.now };
         match command {
             "" => {}
@@ -118,7 +119,7 @@ impl Session {
                 return text.lines().map(|line| format!("{:?}", style.read(line))).collect();
             }
             "post" => drop(default_mapping(input, given, &mut batch)),
-            "history" => drop(history(input, given, self.now, &mut batch)),
+            "history" => drop(backfill(input, given, self.now, &mut batch)),
             "write" => drop(line_protocol(input, given.map(|unit| unit.parse().unwrap()), &mut batch)),
             "csv" => drop(csv_table(input, csv_options(argument), self.now, &mut batch)),
             _ => panic!("no such command: {command}"),
@@ -131,7 +132,8 @@ impl Session {
 fn every_script_prints_what_it_says() {
     let mut checked = 0;
     for (path, script) in scripts() {
-        let (mut session, mut printed) = (Session::new(), String::new());
+        let mut session = Session::new();
+        let mut printed = String::new();
         for step in steps(&script) {
             let output = session.run(step.command, step.argument, &step.input);
             printed += &(step.before + &String::from_iter(output.iter().map(|line| format!("{line}\n"))) + &step.after);

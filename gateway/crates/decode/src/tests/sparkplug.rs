@@ -45,7 +45,8 @@ pub fn payload(second: u64, seq: u64, metrics: &[Vec<u8>]) -> Vec<u8> {
 
 /// The node's clock is months behind the gateway's; `second` counts on both.
 pub fn send(decoder: &Decoder, second: u64, topic: &str, payload: &[u8]) -> Vec<String> {
-    let (topic, now) = (&format!("spBv1.0/g/{topic}"), NOW.plus(Duration::from_secs(second)));
+    let topic = &format!("spBv1.0/g/{topic}");
+    let now = NOW.plus(Duration::from_secs(second));
     let lines = publish(decoder, Message { topic, payload, replayed: false, now });
     lines.iter().map(|line| line.replace("2026-03-02T09:00", "")).collect()
 }

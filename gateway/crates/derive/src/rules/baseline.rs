@@ -57,7 +57,9 @@ impl Baseline {
     pub fn restore(stored: &Learned, previous: Option<Duration>) -> Baseline {
         let bytes = STANDARD.decode(&stored.samples).unwrap_or_default();
         let samples: Vec<f64> = bytes.as_chunks().0.iter().map(|&sample| f64::from_le_bytes(sample)).collect();
-        let (learned, spacing, normal) = (stored.learned.0, stored.spacing.0, Normal::of(&samples));
+        let learned = stored.learned.0;
+        let spacing = stored.spacing.0;
+        let normal = Normal::of(&samples);
         let samples = Arc::new(samples);
         Baseline { samples, spacing, learned, learned_when_saved: learned, next_sample_at: learned, previous, normal }
     }
@@ -67,11 +69,12 @@ impl Baseline {
         let beyond_learning = self.learned_when_saved.saturating_sub(rule.learn());
         let interval = (beyond_learning / 2).min(SAVE_INTERVAL_MAX).max(rule.learn() / LEARNING_STEPS);
         let just_ready = self.learned_when_saved < rule.learn() && self.learned >= rule.learn();
-        (just_ready || self.learned > self.learned_when_saved + interval).then(|| {
-            self.learned_when_saved = self.learned;
-            let bytes: Vec<u8> = self.samples.iter().flat_map(|sample| sample.to_le_bytes()).collect();
-            Learned { learned: Period(self.learned), spacing: Period(self.spacing), samples: STANDARD.encode(bytes) }
-        })
+        if !just_ready && self.learned <= self.learned_when_saved + interval {
+            return None;
+        }
+        self.learned_when_saved = self.learned;
+        let bytes: Vec<u8> = self.samples.iter().flat_map(|sample| sample.to_le_bytes()).collect();
+        Some(Learned { learned: Period(self.learned), spacing: Period(self.spacing), samples: STANDARD.encode(bytes) })
     }
 
     pub fn learned(&self) -> Duration {
@@ -89,7 +92,8 @@ impl Baseline {
     }
 
     pub fn learn(&mut self, rule: &RuleSettings, time: Duration, value: f64) {
-        let step = self.previous.replace(time).map_or(Duration::ZERO, |previous| time.saturating_sub(previous));
+        let step = self.previous.map_or(Duration::ZERO, |previous| time.saturating_sub(previous));
+        self.previous = Some(time);
         self.learned = self.learned.saturating_add(step.min(rule.learn().div_f64(LEARNING_STEPS.into())));
         if self.learned < self.next_sample_at {
             return;
@@ -103,6 +107,7 @@ impl Baseline {
         self.next_sample_at = self.learned + self.spacing.mul_f64(0.5 + scatter(self.learned.as_nanos() as u64));
     }
 
+    /// Thins the samples while their spacing can still grow, and after that drops the oldest.
     fn make_room(&mut self, rule: &RuleSettings) {
         let widest = rule.memory() / SAMPLES_MAX as u32;
         if self.spacing >= widest {
@@ -145,6 +150,7 @@ impl Normal {
 
 /// For a sensor that mostly repeats one value: from its wider swings, or from a step that it is known to take.
 fn coarse_spread(deviations: &mut [f64]) -> Option<f64> {
+    debug_assert!(!deviations.is_empty(), "they are deviations from a median");
     deviations.sort_by(f64::total_cmp);
     let swing = deviations[(deviations.len() - 1) * 9 / 10] / NINTH_DECILE_SIGMAS;
     let steps = &deviations[deviations.partition_point(|&deviation| deviation == 0.0)..];
@@ -153,5 +159,9 @@ fn coarse_spread(deviations: &mut [f64]) -> Option<f64> {
 }
 
 fn middle(values: &mut [f64]) -> Option<f64> {
-    (!values.is_empty()).then(|| *values.select_nth_unstable_by(values.len() / 2, f64::total_cmp).1)
+    if values.is_empty() {
+        return None;
+    }
+    let (_, middle, _) = values.select_nth_unstable_by(values.len() / 2, f64::total_cmp);
+    Some(*middle)
 }

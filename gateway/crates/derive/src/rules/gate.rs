@@ -1,4 +1,6 @@
 //! `while`: a rule judges a sensor only while another sensor says that it should.
+//!
+//! A [`Gate`] remembers that other sensor's newest readings, and gives a [`GateState`] for any time. It fails open.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,6 +10,8 @@ use millrace_model::{Pattern, Reading, Time, check_name, quote};
 use serde::{Deserialize, Serialize};
 
 use super::words::{amount, duration};
+
+const MAX_AGE_DEFAULT: Period = Period::secs(900);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -51,7 +55,8 @@ impl GateSettings {
     }
 
     fn fill<'t>(&self, tag: impl Fn(&str) -> Option<&'t str>) -> Result<String, &str> {
-        let (mut name, mut rest) = (String::new(), self.sensor.as_str());
+        let mut name = String::new();
+        let mut rest = self.sensor.as_str();
         while let Some((text, after)) = rest.split_once('{') {
             let (key, after) = after.split_once('}').ok_or(after)?;
             name.extend([text, tag(key).ok_or(key)?]);
@@ -70,7 +75,7 @@ impl GateSettings {
 
 /// What a gate says at one time.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Passage {
+pub enum GateState {
     Open { lasted: Duration },
     Closed { value: f64 },
     Settling { left: Duration },
@@ -79,20 +84,20 @@ pub enum Passage {
     TooOld { age: Duration },
 }
 
-impl Passage {
+impl GateState {
     /// A gate that is unknown holds nothing back: a dead speed sensor must not switch off a machine's protection.
     pub fn holds_back(self) -> bool {
-        matches!(self, Passage::Closed { .. } | Passage::Settling { .. })
+        matches!(self, GateState::Closed { .. } | GateState::Settling { .. })
     }
 
     pub fn in_words(self, sensor: &str) -> Option<String> {
         Some(match self {
-            Passage::Open { .. } => return None,
-            Passage::Closed { value } => format!("{sensor} is {}", amount(value, None)),
-            Passage::Settling { left } => format!("{sensor} is settling for another {}", duration(left)),
-            Passage::Missing => format!("the gate is unknown: {sensor} has no reading"),
-            Passage::Bad => format!("the gate is unknown: {sensor} is bad"),
-            Passage::TooOld { age } => format!("the gate is unknown: {sensor} is {} old", duration(age)),
+            GateState::Open { .. } => return None,
+            GateState::Closed { value } => format!("{sensor} is {}", amount(value, None)),
+            GateState::Settling { left } => format!("{sensor} is settling for another {}", duration(left)),
+            GateState::Missing => format!("the gate is unknown: {sensor} has no reading"),
+            GateState::Bad => format!("the gate is unknown: {sensor} is bad"),
+            GateState::TooOld { age } => format!("the gate is unknown: {sensor} is {} old", duration(age)),
         })
     }
 }
@@ -105,13 +110,13 @@ impl Passage {
 pub struct Gate {
     pub settings: GateSettings,
     /// The readings of the last message that had any, in order of time.
-    states: Vec<State>,
+    readings: Vec<GateReading>,
     message: u64,
     heard: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct State {
+struct GateReading {
     time: Time,
     value: Option<f64>,
     true_since: Option<Onset>,
@@ -126,15 +131,15 @@ struct Onset {
 
 impl Gate {
     pub fn new(settings: GateSettings) -> Gate {
-        Gate { settings, states: Vec::new(), message: 0, heard: Duration::ZERO }
+        Gate { settings, readings: Vec::new(), message: 0, heard: Duration::ZERO }
     }
 
     /// Takes in a reading that is not late, in the message with that number.
     pub fn reading(&mut self, reading: &Reading, message: u64, uptime: Duration) {
-        let before = self.states.last().copied();
+        let before = self.readings.last().copied();
         if self.message != message || before.is_some_and(|before| before.time > reading.time) {
-            self.states.clear();
-            self.states.shrink_to(4);
+            self.readings.clear();
+            self.readings.shrink_to(4);
         }
         let earlier = before.and_then(|before| before.true_since);
         let onset = earlier.unwrap_or(Onset { time: reading.time, heard: uptime });
@@ -144,38 +149,38 @@ impl Gate {
             }
             None => earlier,
         };
-        self.states.push(State { time: reading.time, value: reading.value(), true_since });
-        (self.message, self.heard) = (message, uptime);
+        self.readings.push(GateReading { time: reading.time, value: reading.value(), true_since });
+        self.message = message;
+        self.heard = uptime;
     }
 
     /// For a reading in that message, dated `time` and measured at about that uptime. If the message holds a run of the
     /// gate's readings, each covers its time.
-    pub fn at(&self, time: Time, measured: Duration, message: u64) -> Passage {
-        let covering = self.states.partition_point(|state| state.time <= time).saturating_sub(1);
-        self.passage(
-            if self.message == message { self.states.get(covering) } else { self.states.last() },
-            time,
-            measured,
-        )
+    pub fn at(&self, time: Time, measured: Duration, message: u64) -> GateState {
+        let covering = self.readings.partition_point(|reading| reading.time <= time).saturating_sub(1);
+        let reading = if self.message == message { self.readings.get(covering) } else { self.readings.last() };
+        self.state_at(reading, time, measured)
     }
 
     /// For a timer, which has no event time: the gate's own clock is taken to have run on since it was last heard.
-    pub fn now(&self, uptime: Duration) -> Passage {
-        let last = self.states.last();
-        self.passage(last, last.map_or(Time::MIN, |state| state.time.plus(uptime.saturating_sub(self.heard))), uptime)
+    pub fn now(&self, uptime: Duration) -> GateState {
+        let last = self.readings.last();
+        let silent_for = uptime.saturating_sub(self.heard);
+        let time = last.map_or(Time::MIN, |last| last.time.plus(silent_for));
+        self.state_at(last, time, uptime)
     }
 
-    fn passage(&self, state: Option<&State>, time: Time, uptime: Duration) -> Passage {
-        let Some(state) = state else { return Passage::Missing };
-        let age = time.since(state.time).max(uptime.saturating_sub(self.heard));
-        let lasted = state.true_since.map(|onset| time.since(onset.time).max(uptime.saturating_sub(onset.heard)));
+    fn state_at(&self, reading: Option<&GateReading>, time: Time, uptime: Duration) -> GateState {
+        let Some(reading) = reading else { return GateState::Missing };
+        let age = time.since(reading.time).max(uptime.saturating_sub(self.heard));
+        let lasted = reading.true_since.map(|onset| time.since(onset.time).max(uptime.saturating_sub(onset.heard)));
         let settle = self.settings.settle.unwrap_or_default().0;
-        match (state.value, lasted) {
-            (None, _) => Passage::Bad,
-            _ if age > self.settings.max_age.unwrap_or(Period::secs(900)).0 => Passage::TooOld { age },
-            (Some(value), None) => Passage::Closed { value },
-            (_, Some(lasted)) if lasted < settle => Passage::Settling { left: settle - lasted },
-            (_, Some(lasted)) => Passage::Open { lasted },
+        match (reading.value, lasted) {
+            (None, _) => GateState::Bad,
+            _ if age > self.settings.max_age.unwrap_or(MAX_AGE_DEFAULT).0 => GateState::TooOld { age },
+            (Some(value), None) => GateState::Closed { value },
+            (_, Some(lasted)) if lasted < settle => GateState::Settling { left: settle - lasted },
+            (_, Some(lasted)) => GateState::Open { lasted },
         }
     }
 }

@@ -15,11 +15,14 @@ pub struct RuleIndex {
 
 impl RuleIndex {
     pub fn new(rules: &[RuleSettings]) -> RuleIndex {
-        let (mut index, mut gates_seen) = (RuleIndex::default(), BTreeSet::new());
+        let mut index = RuleIndex::default();
+        let mut gates_seen = BTreeSet::new();
         for rule in rules {
             index.rules.insert(rule.pattern.clone(), Arc::new(rule.clone()));
             // Many rules tend to share one gate.
-            if let Some(gate) = rule.gate.as_ref().filter(|gate| gates_seen.insert(format!("{gate:?}"))) {
+            let Some(gate) = &rule.gate else { continue };
+            let is_new = gates_seen.insert(format!("{gate:?}"));
+            if is_new {
                 index.gates.insert(gate.pattern(), gate.clone());
             }
         }

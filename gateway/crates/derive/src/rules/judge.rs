@@ -1,4 +1,7 @@
 //! One rule's judgement of one sensor: what each kind remembers, what it makes of a reading, and how it says so.
+//!
+//! A reading goes through three steps. The rule's kind assesses which condition it shows, if any. The [`Latch`] decides
+//! whether that has lasted long enough to count. If so, the result is a [`Ruling`], with its message in words.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,7 +60,9 @@ impl Judge {
             RuleKind::Threshold | RuleKind::Iso20816 => Memory::Nothing,
             RuleKind::Rate => {
                 let mut slope = Slope::default();
-                latest.and_then(|(time, value)| slope.step(time, value, Duration::ZERO));
+                if let Some((time, value)) = latest {
+                    slope.step(time, value, Duration::ZERO);
+                }
                 Memory::Rate(slope)
             }
             RuleKind::Stale => Memory::Stale { heard: uptime },
@@ -122,7 +127,11 @@ impl Judge {
             self.latch.interrupt();
             return None;
         }
-        self.latch.step(&self.rule, seen, sample.elapsed).then(|| match seen {
+        let has_changed = self.latch.step(&self.rule, seen, sample.elapsed);
+        if !has_changed {
+            return None;
+        }
+        Some(match seen {
             None => Ruling::Clear,
             Some(condition) if eases => Ruling::Ease(self.finding(condition, measure, sample)),
             Some(condition) => Ruling::Raise(self.finding(condition, measure, sample)),
@@ -177,7 +186,9 @@ impl Judge {
 
     /// The condition that the reading shows and the number that shows it, or `None` if it allows no judgement.
     fn assess(&mut self, sample: &Sample<'_>, uptime: Duration) -> Option<(Option<Condition>, f64)> {
-        let (rule, standing, Sample { elapsed: time, value, .. }) = (&*self.rule, self.latch.standing, *sample);
+        let rule = &*self.rule;
+        let standing = self.latch.standing;
+        let Sample { elapsed: time, value, .. } = *sample;
         let seen = match &mut self.memory {
             Memory::Nothing if rule.kind == RuleKind::Iso20816 && iso::unit_mismatch(sample.unit).is_some() => {
                 return None;
@@ -196,7 +207,12 @@ impl Judge {
                 Some((start, level)) if start <= time && (value - level).abs() <= rule.deadband() => {
                     (standing.is_some() || time - start >= rule.after()).then_some(Condition::Flat)
                 }
-                _ => since.replace((time, value)).map(|_| None)?,
+                earlier => {
+                    *since = Some((time, value));
+                    // The first reading shows neither a flat line nor a moving one.
+                    earlier?;
+                    None
+                }
             },
             Memory::Baseline(baseline) => {
                 let classify =
@@ -204,6 +220,7 @@ impl Judge {
                 let seen = baseline.normal(rule).map(classify);
                 let faulty = matches!(sample.reason, Some(Reason::Clipped | Reason::Flat));
                 let alarming = standing.or(seen.flatten()).is_some() && seen.is_some();
+                // What is abnormal must not become the normal.
                 if alarming || faulty || sample.silenced {
                     baseline.pause()
                 } else {
@@ -212,20 +229,28 @@ impl Judge {
                 seen?
             }
             Memory::Bearing(scores) => {
-                scores.add(sample.part?, sample.time, value).then(|| scores.classify(rule, &self.latch))?
+                let is_complete = scores.add(sample.part?, sample.time, value);
+                if !is_complete {
+                    return None;
+                }
+                scores.classify(rule, &self.latch)
             }
         };
         Some((seen, value))
     }
 
     fn finding(&self, condition: Condition, mut measure: f64, sample: &Sample<'_>) -> Finding {
-        let (rule, mut unit) = (&self.rule, sample.unit.map(str::to_owned));
+        let rule = &self.rule;
+        let mut unit = sample.unit.map(str::to_owned);
         let limits = self.limits().unwrap_or(Limits::between(rule.below, rule.above));
-        let ((side, limit), read) = (limits.crossed(condition), amount(measure, sample.unit));
+        let (side, limit) = limits.crossed(condition);
+        let read = amount(measure, sample.unit);
         let message = match (&self.memory, condition.fault()) {
             (Memory::Bearing(scores), Some(fault)) => {
-                (measure, unit) = (scores.db(fault), Some("dB".to_owned()));
-                let (part, hz) = (fault.in_words(), scores.hz(fault));
+                measure = scores.db(fault);
+                unit = Some("dB".to_owned());
+                let part = fault.in_words();
+                let hz = scores.hz(fault);
                 format!("{part}, {hz:.1} Hz and 2 harmonics, {measure:.0} dB above the floor")
             }
             (Memory::Rate(_), _) => {

@@ -35,6 +35,7 @@ impl Limits {
             let high = self.above.filter(|limit| value > limit - high_slack).map(|_| Condition::High);
             high.or(self.below.filter(|limit| value < limit + low_slack).map(|_| Condition::Low))
         };
+        // A limit that is truly crossed beats the other side's deadband.
         beyond(0.0, 0.0).or_else(|| beyond(slack(Condition::High), slack(Condition::Low)))
     }
 

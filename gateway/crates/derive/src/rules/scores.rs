@@ -26,6 +26,7 @@ impl ScorePart {
 pub struct Scores {
     window: Time,
     values: [f64; 6],
+    /// A bit for each of `values` that this window has brought.
     received: u8,
 }
 
@@ -33,7 +34,8 @@ impl Scores {
     /// Whether this completes the window.
     pub fn add(&mut self, part: ScorePart, time: Time, value: f64) -> bool {
         if time != self.window || self.is_complete() {
-            (self.window, self.received) = (time, 0);
+            self.window = time;
+            self.received = 0;
         }
         self.values[part.0] = value;
         self.received |= 1 << part.0;
@@ -56,9 +58,9 @@ impl Scores {
         let limit = rule.score_limit_db();
         let passing = BearingFault::ALL.into_iter().filter(|&fault| self.db(fault) >= limit);
         let best = passing.max_by(|&a, &b| self.db(a).total_cmp(&self.db(b)));
-        let holds = |condition: Option<Condition>, floor: f64| {
+        let holds = |condition: Option<Condition>, least_db: f64| {
             let level = |&fault: &BearingFault| best.is_none_or(|best| self.db(best) - self.db(fault) <= LEAD_DB);
-            condition?.fault().filter(|&fault| self.db(fault) >= floor).filter(level)
+            condition?.fault().filter(|&fault| self.db(fault) >= least_db).filter(level)
         };
         holds(latch.standing, limit - rule.deadband()).or(holds(latch.rising(), limit)).or(best).map(Condition::from)
     }

@@ -84,7 +84,15 @@ impl RuleKind {
     }
 
     fn as_str(self) -> &'static str {
-        ["threshold", "rate", "stale", "flatline", "baseline", "iso20816", "bearing"][self as usize]
+        match self {
+            RuleKind::Threshold => "threshold",
+            RuleKind::Rate => "rate",
+            RuleKind::Stale => "stale",
+            RuleKind::Flatline => "flatline",
+            RuleKind::Baseline => "baseline",
+            RuleKind::Iso20816 => "iso20816",
+            RuleKind::Bearing => "bearing",
+        }
     }
 }
 
@@ -148,7 +156,9 @@ impl RuleSettings {
     /// The entry as it was written, without the keys that were left out.
     pub fn to_json(&self) -> serde_json::Value {
         let mut entry = serde_json::json!(self);
-        entry.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
+        if let Some(keys) = entry.as_object_mut() {
+            keys.retain(|_, value| !value.is_null());
+        }
         entry
     }
 
@@ -168,7 +178,8 @@ impl RuleSettings {
     }
 
     fn check_keys(&self, problems: &mut Problems) {
-        let (kind, (required, optional)) = (self.kind.as_str(), self.kind.keys());
+        let kind = self.kind.as_str();
+        let (required, optional) = self.kind.keys();
         for (key, given) in [
             ("above", self.above.is_some()),
             ("below", self.below.is_some()),

@@ -1,4 +1,6 @@
 //! A sensor's rate of change.
+//!
+//! It is measured against an anchor: an earlier reading that is old enough for noise not to count as a slope.
 
 use std::collections::VecDeque;
 use std::time::Duration;

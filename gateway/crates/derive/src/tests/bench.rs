@@ -159,7 +159,7 @@ impl Bench {
         }
     }
 
-    fn message(&mut self, readings: &[&str], history: bool) {
+    fn message(&mut self, readings: &[&str], is_backfill: bool) {
         let message = self.next_offset();
         for reading in readings {
             let (sensor, value) = reading.split_once('=').unwrap();
@@ -176,11 +176,11 @@ impl Bench {
             self.deriver.reading(id, &reading, self.now);
             self.append(Body::Reading(id, reading), message);
         }
-        self.end_message(history);
+        self.end_message(is_backfill);
     }
 
-    fn end_message(&mut self, history: bool) {
-        self.emit(|it, turn| it.end_message(history, turn.now, turn.next_offset, turn.events));
+    fn end_message(&mut self, is_backfill: bool) {
+        self.emit(|it, turn| it.end_message(is_backfill, turn.now, turn.next_offset, turn.events));
     }
 
     fn sensor(&mut self, name: &str, message: u64) -> SensorId {
@@ -221,7 +221,8 @@ impl Bench {
     }
 
     fn emit<T>(&mut self, work: impl FnOnce(&mut Deriver, &mut Turn<'_>) -> T) -> T {
-        let (mut events, next_offset) = (Vec::new(), self.next_offset());
+        let mut events = Vec::new();
+        let next_offset = self.next_offset();
         let outcome = work(&mut self.deriver, &mut Turn { now: self.now, next_offset, events: &mut events });
         for change in events {
             self.show(&change);
@@ -237,7 +238,8 @@ impl Bench {
                 if self.alerts.insert(alert.id, alert.clone()).is_none() {
                     assert_eq!(alert.id, self.next_offset(), "an alert's id is the offset that first raised it");
                 }
-                let (number, at) = (self.alerts.range(..=alert.id).count(), seconds(event.at));
+                let number = self.alerts.range(..=alert.id).count();
+                let at = seconds(event.at);
                 let mut line = format!("{at} {:?} #{number}", event.transition).to_lowercase();
                 if line.contains("raised") || line.contains("eased") {
                     let shelved = if alert.shelved { ", shelved" } else { "" };
@@ -278,7 +280,8 @@ impl Bench {
 
     /// A new deriver gets only what the tables would hold, by way of JSON. Returns the old one.
     fn restore(&mut self) -> Deriver {
-        let (mut changes, mut latest) = (BTreeMap::new(), BTreeMap::new());
+        let mut changes = BTreeMap::new();
+        let mut latest = BTreeMap::new();
         for event in &self.stream {
             match &event.body {
                 Body::Reading(id, reading) => {

@@ -33,7 +33,8 @@ fn problems(settings: &Settings) -> Vec<String> {
 #[test]
 fn every_script_gives_what_it_says() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/tests/scripts");
-    let (mut scripts, mut wrong) = (0, Vec::new());
+    let mut scripts = 0;
+    let mut wrong = Vec::new();
     for entry in std::fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
         let text = std::fs::read_to_string(&path).unwrap();
@@ -42,7 +43,8 @@ fn every_script_gives_what_it_says() {
         let mut lines = script.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).peekable();
         while let Some(command) = lines.next() {
             let expected = std::iter::from_fn(|| lines.next_if(|line| line.starts_with("> ")));
-            let (expected, got) = (Vec::from_iter(expected.map(|line| &line[2..])), bench.run(command));
+            let expected = Vec::from_iter(expected.map(|line| &line[2..]));
+            let got = bench.run(command);
             if got != expected {
                 let name = path.file_name().unwrap().display();
                 wrong.push(format!("{name}: `{command}`\n  gave     {got:?}\n  expected {expected:?}"));

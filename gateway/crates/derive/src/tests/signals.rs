@@ -28,7 +28,8 @@ fn block<'a>(sensor: &'a str, unit: &'a str, samples: &'a Samples) -> BlockInput
 fn features(keys: &str, unit: &str, samples: Vec<f64>, rpm: Option<(i64, f64)>) -> Vec<Feature> {
     let reading =
         |(at, raw)| Reading { offset: 1, time: Time::from_secs(at), raw, quality: Quality::Good, claimed: None };
-    let (mut signals, mut out) = (signals(keys), Vec::new());
+    let mut signals = signals(keys);
+    let mut out = Vec::new();
     signals.block(block("v", unit, &Samples::F64(samples)), Duration::ZERO, &|_| rpm.map(reading), &mut out);
     signals.flush(None, &|_| rpm.map(reading), &mut out);
     out
@@ -102,7 +103,8 @@ fn no_diagnosis_is_made_from_a_faulty_sensor_a_stopped_machine_or_an_unknown_spe
 
 #[test]
 fn silence_ends_a_window() {
-    let (mut signals, mut out) = (signals(""), Vec::new());
+    let mut signals = signals("");
+    let mut out = Vec::new();
     signals.block(block("v", "V", &Samples::F64(machine().samples_g(6400, 4))), Duration::ZERO, &|_| None, &mut out);
     signals.flush(Some(Duration::from_secs(2)), &|_| None, &mut out);
     assert_eq!(out, []);

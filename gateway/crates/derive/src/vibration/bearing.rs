@@ -54,6 +54,10 @@ impl Bearing {
 
 impl Frequencies {
     pub fn of(&self, fault: BearingFault) -> f64 {
-        [self.outer_race, self.inner_race, self.ball][fault as usize]
+        match fault {
+            BearingFault::OuterRace => self.outer_race,
+            BearingFault::InnerRace => self.inner_race,
+            BearingFault::Ball => self.ball,
+        }
     }
 }

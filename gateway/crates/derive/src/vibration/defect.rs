@@ -14,17 +14,19 @@ const FLAT_SAMPLES_MIN: usize = 64;
 
 /// For finite samples that run from `low` to a greater `high`.
 pub fn find(samples: &[f64], low: f64, high: f64, full_scale: Option<f64>) -> Option<Reason> {
+    debug_assert!(low < high);
     let enough = RAIL_SAMPLES_MIN.max(samples.len() / 1000);
     let width = (high - low) * LEVEL_WIDTH;
     let count_near = |level: f64| samples.iter().filter(|&&sample| (sample - level).abs() <= width).count();
     let is_rail = |extreme: f64| {
         let count = count_near(extreme);
-        count >= enough && {
-            let inside = samples.iter().copied().filter(|sample| (sample - extreme).abs() > width);
-            let next = inside.min_by(|a, b| (a - extreme).abs().total_cmp(&(b - extreme).abs()));
-            // With two levels only, the rarer is the signal and the other no rail.
-            next.is_some_and(|next| next != low && next != high && count > PILE_UP * count_near(next))
+        if count < enough {
+            return false;
         }
+        let inside = samples.iter().copied().filter(|sample| (sample - extreme).abs() > width);
+        let next = inside.min_by(|a, b| (a - extreme).abs().total_cmp(&(b - extreme).abs()));
+        // With two levels only, the rarer is the signal and the other no rail.
+        next.is_some_and(|next| next != low && next != high && count > PILE_UP * count_near(next))
     };
     let clipped = match full_scale {
         Some(limit) => samples.iter().filter(|sample| sample.abs() >= limit * FULL_SCALE_SHARE).count() >= enough,
@@ -32,5 +34,5 @@ pub fn find(samples: &[f64], low: f64, high: f64, full_scale: Option<f64>) -> Op
     };
     let is_long = |run: &[f64]| run.len() >= FLAT_SAMPLES_MIN.max(samples.len() / 2);
     let flat = samples.chunk_by(|a, b| a == b).any(is_long);
-    flat.then_some(Reason::Flat).or(clipped.then_some(Reason::Clipped))
+    if flat { Some(Reason::Flat) } else { clipped.then_some(Reason::Clipped) }
 }

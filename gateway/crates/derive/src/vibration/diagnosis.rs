@@ -27,7 +27,7 @@ const REVOLUTIONS_MIN: f64 = 5.0;
 const PADDING: usize = 2;
 /// How far a tone spreads to each side under a Hann taper.
 const LOBE_LINES: f64 = 2.0 * PADDING as f64;
-/// The floor is the median this far to each side, within bounds that keep it steady and cheap.
+/// The noise floor is the median this far to each side, within bounds that keep it steady and cheap.
 const FLOOR_REACH_HZ: f64 = 30.0;
 const FLOOR_REACH_LINES: RangeInclusive<usize> = 60..=240;
 /// A score is at most this many times its middle harmonic, so one loud line is no fault.
@@ -39,7 +39,7 @@ const NOISE_DB: f64 = 6.0;
 pub struct Score {
     /// Where, within the slip, the fault's frequency scored best.
     pub hz: f64,
-    /// The mean height of its harmonics over the floor.
+    /// The mean height of its harmonics over the noise floor.
     pub db: f64,
 }
 
@@ -58,8 +58,9 @@ impl Analyser {
         if !resolved || signal.lines_in(band_hz).is_empty() {
             return None;
         }
-        let (band, whitened) = (self.band(signal, band_hz), self.whitened(signal));
-        let mut spectra = [band, whitened].map(|lines| self.relief(signal, lines));
+        let band = self.band(signal, band_hz);
+        let whitened = self.whitened(signal);
+        let mut spectra = [band, whitened].map(|lines| self.envelope_over_noise(signal, lines));
         let mut scores = nominal_hz.map(|hz| search(&mut spectra, hz, shaft_hz));
         settle_shared_lines(&mut spectra, &mut scores, nominal_hz, bearing.frequencies(shaft_hz).cage);
         Some(scores)
@@ -71,19 +72,19 @@ impl Analyser {
         lines
     }
 
-    fn relief(&mut self, signal: &Signal, lines: Vec<Complex>) -> Relief {
+    fn envelope_over_noise(&mut self, signal: &Signal, lines: Vec<Complex>) -> EnvelopeSpectrum {
         let mut envelope = self.fft.squared_envelope(lines, signal.shape.len());
         remove_mean(&mut envelope);
         let power = self.fft.hann_power(&envelope, PADDING * envelope.len());
         let lines_per_hz = PADDING as f64 * signal.seconds();
         let reach =
             ((FLOOR_REACH_HZ * lines_per_hz) as usize).clamp(*FLOOR_REACH_LINES.start(), *FLOOR_REACH_LINES.end());
-        Relief { heights_db: vec![f32::NAN; power.len()], power, lines_per_hz, reach, around: Vec::new() }
+        EnvelopeSpectrum { heights_db: vec![f32::NAN; power.len()], power, lines_per_hz, reach, around: Vec::new() }
     }
 }
 
 /// Tries every fundamental within the slip, in steps that move its top harmonic by one line.
-fn search(spectra: &mut [Relief; 2], nominal_hz: f64, shaft_hz: f64) -> Score {
+fn search(spectra: &mut [EnvelopeSpectrum; 2], nominal_hz: f64, shaft_hz: f64) -> Score {
     let steps_per_hz = spectra[0].lines_per_hz * HARMONICS as f64;
     let [first, last] = [1.0 - SLIP, 1.0 + SLIP].map(|share| nominal_hz * share * steps_per_hz);
     let lobe_hz = LOBE_LINES / spectra[0].lines_per_hz;
@@ -105,7 +106,12 @@ fn search(spectra: &mut [Relief; 2], nominal_hz: f64, shaft_hz: f64) -> Score {
 /// In some bearings two parts strike within the slip of each other, and both find the same line. Only one may keep it.
 ///
 /// The cage carries a ball in and out of the load, which gives its lines sidebands that a race's lack.
-fn settle_shared_lines(spectra: &mut [Relief; 2], scores: &mut [Score; 3], nominal_hz: [f64; 3], cage_hz: f64) {
+fn settle_shared_lines(
+    spectra: &mut [EnvelopeSpectrum; 2],
+    scores: &mut [Score; 3],
+    nominal_hz: [f64; 3],
+    cage_hz: f64,
+) {
     let [outer, inner, ball] = BearingFault::ALL.map(|fault| fault as usize);
     for (one, other) in [(outer, inner), (outer, ball), (inner, ball)] {
         let shared = (scores[one].hz - scores[other].hz).abs() <= LOBE_LINES / spectra[0].lines_per_hz;
@@ -123,8 +129,8 @@ fn settle_shared_lines(spectra: &mut [Relief; 2], scores: &mut [Score; 3], nomin
     }
 }
 
-/// An envelope spectrum, as heights over its own floor. Only the few lines that are asked for are worked out.
-struct Relief {
+/// An envelope spectrum, as heights over its own noise floor. Only the few lines that are asked for are worked out.
+struct EnvelopeSpectrum {
     power: Vec<f32>,
     heights_db: Vec<f32>,
     lines_per_hz: f64,
@@ -132,7 +138,7 @@ struct Relief {
     around: Vec<f32>,
 }
 
-impl Relief {
+impl EnvelopeSpectrum {
     fn comb_db(&mut self, hz: f64) -> f32 {
         let mut heights: [f32; HARMONICS] = std::array::from_fn(|index| self.height_db(hz * (index + 1) as f64));
         heights.sort_by(f32::total_cmp);
@@ -151,9 +157,10 @@ impl Relief {
             self.around
                 .extend(&self.power[line.saturating_sub(self.reach)..self.power.len().min(line + self.reach + 1)]);
             let middle = self.around.len() / 2;
-            let floor = *self.around.select_nth_unstable_by(middle, f32::total_cmp).1;
-            let [power, floor] = [self.power[line], floor].map(|power| power.max(f32::MIN_POSITIVE).log10());
-            self.heights_db[line] = 10.0 * (power - floor);
+            let noise_floor = *self.around.select_nth_unstable_by(middle, f32::total_cmp).1;
+            let [power, noise_floor] =
+                [self.power[line], noise_floor].map(|power| power.max(f32::MIN_POSITIVE).log10());
+            self.heights_db[line] = 10.0 * (power - noise_floor);
         }
         self.heights_db[line]
     }

@@ -31,25 +31,29 @@ pub struct Signal {
 impl Signal {
     /// `full_scale` is the largest magnitude that the sensor can report, if that is known.
     pub fn new(window: &Window, full_scale: Option<f64>) -> Signal {
-        let (samples, count) = (&window.samples, window.samples.len() as f64);
+        let samples = &window.samples;
+        let count = window.samples.len() as f64;
         let mean = samples.iter().sum::<f64>() / count;
         let (low, high) = samples.iter().fold((f64::MAX, f64::MIN), |(low, high), &x| (low.min(x), high.max(x)));
         let peak = (high - mean).max(mean - low);
         let sample_rate_hz = window.sample_rate_hz;
-        if !(mean.is_finite() && peak.is_finite()) || low == high || !peak.is_normal() {
-            let defect = Some(if mean.is_finite() && peak.is_finite() { Reason::Flat } else { Reason::NotFinite });
+        let is_finite = mean.is_finite() && peak.is_finite();
+        if !is_finite || low == high || !peak.is_normal() {
+            let defect = Some(if is_finite { Reason::Flat } else { Reason::NotFinite });
             let shape = vec![0.0; samples.len()];
             return Signal { sample_rate_hz, shape, rms: 0.0, peak: 0.0, kurtosis: f64::NAN, defect };
         }
-        let (mut squares, mut fourths) = (0.0, 0.0);
-        let normalise = |&sample: &f64| {
+        let mut squares = 0.0;
+        let mut fourths = 0.0;
+        let mut shape = vec![0.0; samples.len()];
+        for (normalised, sample) in shape.iter_mut().zip(samples) {
             let x = (sample - mean) / peak;
             squares += x * x;
             fourths += x * x * x * x;
-            x as f32
-        };
-        let shape = samples.iter().map(normalise).collect();
-        let (rms, kurtosis) = (peak * (squares / count).sqrt(), fourths * count / (squares * squares));
+            *normalised = x as f32;
+        }
+        let rms = peak * (squares / count).sqrt();
+        let kurtosis = fourths * count / (squares * squares);
         Signal { sample_rate_hz, shape, rms, peak, kurtosis, defect: defect::find(samples, low, high, full_scale) }
     }
 
@@ -68,7 +72,8 @@ impl Signal {
 
     /// The lines of an unpadded transform that lie in the band.
     pub(super) fn lines_in(&self, band_hz: &RangeInclusive<f64>) -> RangeInclusive<usize> {
-        let (first, last) = (band_hz.start() * self.seconds() - 1e-9, band_hz.end() * self.seconds() + 1e-9);
+        let first = band_hz.start() * self.seconds() - 1e-9;
+        let last = band_hz.end() * self.seconds() + 1e-9;
         (first.ceil() as usize).max(1)..=(last as usize).min(self.shape.len() / 2)
     }
 
@@ -101,7 +106,8 @@ impl Analyser {
 
     /// The signal's transform with everything outside the band removed.
     pub(super) fn band(&mut self, signal: &Signal, band_hz: &RangeInclusive<f64>) -> Vec<Complex> {
-        let (mut lines, kept) = (self.fft.forward(&signal.shape, signal.shape.len()), signal.lines_in(band_hz));
+        let mut lines = self.fft.forward(&signal.shape, signal.shape.len());
+        let kept = signal.lines_in(band_hz);
         lines.iter_mut().take(*kept.start()).for_each(|line| *line = Complex::ZERO);
         lines.truncate(kept.end() + 1);
         lines

@@ -1,4 +1,6 @@
 //! Joins one channel's contiguous blocks and cuts them into windows.
+//!
+//! A window ends when it is full, or early at a gap or a change of rate, since a spectrum across either would be wrong.
 
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ const JITTER_MAX: Duration = Duration::from_millis(100);
 /// Fewer blocks than this with one time merely overlap.
 const FROZEN_BLOCKS_MIN: usize = 3;
 /// A window that ended early with fewer samples than this is dropped.
-const SCRAP_SAMPLES: usize = 32;
+const FEATURE_SAMPLES_MIN: usize = 32;
 
 /// Scaled samples without a gap.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,8 +33,8 @@ impl Window {
     }
 
     /// Whether it is too short to have features.
-    pub fn is_scrap(&self) -> bool {
-        self.samples.len() < SCRAP_SAMPLES
+    pub fn is_too_short(&self) -> bool {
+        self.samples.len() < FEATURE_SAMPLES_MIN
     }
 
     /// How long that many samples last.
@@ -62,22 +64,26 @@ impl Joiner {
         length: Duration,
         mut ended: impl FnMut(Window),
     ) {
-        let (full, block) = (Window::samples_in(length, sample_rate_hz), Window::span(samples.len(), sample_rate_hz));
+        let full = Window::samples_in(length, sample_rate_hz);
+        let block = Window::span(samples.len(), sample_rate_hz);
         self.blocks_at_last_time = if time == self.last_time { self.blocks_at_last_time.saturating_add(1) } else { 1 };
         self.last_time = time;
         // Short blocks that all bear one time come from a clock that is frozen, or coarse. Apart, they fill no window.
         let is_frozen = self.blocks_at_last_time >= FROZEN_BLOCKS_MIN && samples.len() < full;
         let continues = sample_rate_hz == self.open.sample_rate_hz && (is_frozen || self.is_due(time, block));
+        // An open window is full only if a reload has made windows shorter.
         if !continues || self.open.samples.len() >= full {
             self.end().into_iter().for_each(&mut ended);
         }
-        (self.next_due, self.last_block) = (time.plus(block), block);
+        self.next_due = time.plus(block);
+        self.last_block = block;
         let mut taken = 0;
         while taken < samples.len() {
             if self.open.samples.is_empty() {
                 let time = if is_frozen { time } else { time.plus(Window::span(taken, sample_rate_hz)) };
                 self.open = Window { time, sample_rate_hz, samples: Vec::with_capacity(full) };
             }
+            debug_assert!(self.open.samples.len() < full, "a full window was handed over");
             let count = (full - self.open.samples.len()).min(samples.len() - taken);
             self.open.samples.extend_from_slice(&samples[taken..taken + count]);
             taken += count;
@@ -89,7 +95,7 @@ impl Joiner {
 
     /// Ends the open window early.
     pub fn end(&mut self) -> Option<Window> {
-        Some(std::mem::take(&mut self.open)).filter(|window| !window.is_scrap())
+        Some(std::mem::take(&mut self.open)).filter(|window| !window.is_too_short())
     }
 
     /// The open window, however short.

@@ -23,7 +23,8 @@ fn assert_near(got: f64, expected: f64) {
 
 #[test]
 fn a_sine_has_its_textbook_features_whatever_its_offset() {
-    let (signal, mut analyser) = (Signal::new(&window(|t| 1e7 + sine(100.0, t)), None), Analyser::default());
+    let signal = Signal::new(&window(|t| 1e7 + sine(100.0, t)), None);
+    let mut analyser = Analyser::default();
     assert_near(signal.rms, FRAC_1_SQRT_2);
     assert_near(signal.peak, 1.0);
     assert_near(signal.crest(), SQRT_2);
@@ -42,7 +43,8 @@ fn velocity_leaves_out_what_lies_outside_its_band() {
 #[test]
 fn the_envelope_of_a_modulated_carrier_is_its_modulation() {
     let signal = Signal::new(&window(|t| 3.0 * sine(30.0, t) + (1.0 + 0.5 * sine(107.0, t)) * sine(4000.0, t)), None);
-    let (band_hz, mut analyser) = (signal.envelope_band_hz(), Analyser::default());
+    let band_hz = signal.envelope_band_hz();
+    let mut analyser = Analyser::default();
     assert_near(analyser.envelope_rms(&signal, &band_hz), 1.125f64.sqrt());
     let amplitudes = analyser.envelope_spectrum(&signal, &band_hz).amplitudes;
     assert_near(amplitudes[107].into(), 0.5 * FRAC_1_SQRT_2);
@@ -69,7 +71,8 @@ fn clipping_is_told_from_peaks_that_merely_recur() {
 fn impacts_at_a_shaft_order_or_with_the_mains_are_no_bearing_fault() {
     // At 2000 rpm its outer race lies at 236.4 Hz: within the slip of 7 orders, and of 240 Hz.
     let bearing = Bearing { balls: 16, ball_diameter: 0.331, pitch_diameter: 2.815, contact_angle: 15.17 };
-    let (mut rng, mut analyser) = (fastrand::Rng::with_seed(2), Analyser::default());
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut analyser = Analyser::default();
     for (hz, is_fault) in [(236.4, true), (7.0 * 2000.0 / 60.0, false), (240.0, false)] {
         let strike = |t: f64| (-6.0 * (t * hz).fract()).exp();
         let signal = Signal::new(&window(|t| (0.2 + strike(t)) * (rng.f64() - 0.5)), None);
@@ -82,8 +85,9 @@ fn impacts_at_a_shaft_order_or_with_the_mains_are_no_bearing_fault() {
 fn a_ball_and_a_race_that_strike_at_nearly_one_rate_are_told_apart() {
     // Its outer race lies at 5.385 orders, and its ball at 5.464.
     let bearing = Bearing { balls: 13, ball_diameter: 12.7, pitch_diameter: 71.5, contact_angle: 15.0 };
-    let (mut rng, mut analyser, cage_hz) =
-        (fastrand::Rng::with_seed(3), Analyser::default(), bearing.frequencies(30.0).cage);
+    let mut rng = fastrand::Rng::with_seed(3);
+    let mut analyser = Analyser::default();
+    let cage_hz = bearing.frequencies(30.0).cage;
     for (load_swing, expected) in [(0.0, [true, false, false]), (0.5, [false, false, true])] {
         let strike = |t: f64| (-6.0 * (t * 5.42 * 30.0).fract()).exp() * (1.0 + load_swing * sine(cage_hz, t));
         let signal = Signal::new(&window(|t| (0.2 + strike(t)) * (rng.f64() - 0.5)), None);
@@ -94,7 +98,8 @@ fn a_ball_and_a_race_that_strike_at_nearly_one_rate_are_told_apart() {
 
 /// The start in ms and the length of each window, from blocks of 1 kHz samples given the same way.
 fn cut(blocks: impl IntoIterator<Item = (i64, usize)>) -> Vec<(i64, usize)> {
-    let (mut joiner, mut windows) = (Joiner::default(), Vec::new());
+    let mut joiner = Joiner::default();
+    let mut windows = Vec::new();
     for (start_ms, count) in blocks {
         let time = Time(start_ms * 1_000_000);
         joiner.push(time, 1000.0, &vec![0.0; count], Duration::from_secs(1), |window| windows.push(window));

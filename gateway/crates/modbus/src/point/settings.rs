@@ -1,39 +1,31 @@
-//! A point's keys in the config, and what can be wrong with them. Those of its format are checked in `decode::point`.
+//! Where a Modbus point lies and when it is stored, as the config says it, and what can be wrong with that.
+//!
+//! Its type, order and scale are declared, checked and applied in [`millrace_decode::point`], as for every point.
 
-use millrace_decode::point::{Code, FormatSettings, Order, Type};
+use millrace_decode::point::{Order, Type};
 use millrace_model::settings::{Period, Problems};
-use millrace_model::{Meta, Samples, check_name};
+use millrace_model::{Samples, check_name};
 use serde::Deserialize;
 
 use super::{Point, Waveform};
 use crate::address::ADDRESS_END;
 use crate::{Table, parse_ref};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PointSettings {
-    pub name: String,
-    pub table: Option<Table>,
-    pub address: Option<u16>,
-    #[serde(rename = "ref")]
-    pub reference: Option<String>,
-    #[serde(rename = "type")]
-    pub kind: Option<Type>,
-    pub order: Option<Order>,
-    /// Which half of its register an 8-bit value is.
-    pub byte: Option<Half>,
-    pub bit: Option<u32>,
-    pub bits: Option<[u32; 2]>,
-    #[serde(default)]
-    pub invalid: Vec<Code>,
-    pub scale: Option<f64>,
-    pub bias: Option<f64>,
-    pub unit: Option<String>,
-    pub deadband: Option<f64>,
-    pub heartbeat: Option<Period>,
-    /// Makes it a waveform of this many values in a row.
-    pub samples: Option<u32>,
-    pub sample_rate_hz: Option<f64>,
+millrace_decode::point_settings! {
+    /// Without a `type`, a register is a `u16` and a coil or discrete input a `bool`.
+    pub struct PointSettings with type Option<Type> {
+        pub table: Option<Table>,
+        pub address: Option<u16>,
+        #[serde(rename = "ref")]
+        pub reference: Option<String>,
+        /// Which half of its register an 8-bit value is.
+        pub byte: Option<Half>,
+        pub deadband: Option<f64>,
+        pub heartbeat: Option<Period>,
+        /// Makes it a waveform of this many values in a row.
+        pub samples: Option<u32>,
+        pub sample_rate_hz: Option<f64>,
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -60,19 +52,27 @@ impl PointSettings {
         if let Err(error) = check_name(&self.name).and_then(|()| check_name(&sensor)) {
             problems.add("name", error.to_string());
         }
-        if let Err(error) = (Meta { unit: self.unit.clone(), ..Meta::default() }).check() {
-            problems.add("unit", error.to_string());
-        }
+        self.check_unit(problems);
         self.check_deadband(problems);
         let waveform = self.waveform(problems);
-        let (table, address) = self.place().map_err(|(key, error)| problems.add(key, error)).ok()?;
-        let (kind, order) = (self.kind_in(table, problems), self.order.unwrap_or(inherited.order));
-        // A waveform's samples are stored as they came, with the scale beside them.
-        let scale = self.scale.filter(|_| waveform.is_none());
-        let PointSettings { bit, bits, ref invalid, bias, .. } = *self;
-        let format = FormatSettings { kind, order, bit, bits, invalid, scale, bias }.compile(problems);
+        let (table, address) = match self.location() {
+            Ok(location) => location,
+            Err((key, error)) => {
+                problems.add(key, error);
+                return None;
+            }
+        };
+        let kind = self.kind_in(table, problems);
+        let mut format = self.format_settings(kind, inherited.order);
+        if waveform.is_some() {
+            // A waveform's samples are stored as they came, with the scale beside them.
+            format.scale = None;
+        }
+        let order = format.order;
+        let format = format.compile(problems);
 
-        let (value_cells, values) = (kind.bytes().div_ceil(2) as u16, self.samples.unwrap_or(1));
+        let value_cells = kind.bytes().div_ceil(2) as u16;
+        let values = self.samples.unwrap_or(1);
         if u64::from(address) + u64::from(value_cells) * u64::from(values) > u64::from(ADDRESS_END) {
             problems.add("", format!("from address {address}, the point runs past the last address, 65535"));
         }
@@ -81,26 +81,25 @@ impl PointSettings {
             problems.add("type", format!("{kind} takes {value_cells} registers, and `registers_max` is {most}"));
         }
         let in_register = kind.bytes() == 1 && !table.holds_bits();
-        let first_byte = usize::from(in_register && (self.byte == Some(Half::High)) == order.swaps_bytes());
-        let (unit, deadband) = (self.unit.clone(), self.deadband);
-        let heartbeat = self.heartbeat.unwrap_or(inherited.heartbeat).0;
+        let is_second_byte = in_register && (self.byte == Some(Half::High)) == order.swaps_bytes();
         let point = Point {
             sensor,
-            unit,
+            unit: self.unit.clone(),
             table,
             address,
             value_cells,
             values,
-            deadband,
-            heartbeat,
+            deadband: self.deadband,
+            heartbeat: self.heartbeat.unwrap_or(inherited.heartbeat).0,
             format,
-            first_byte,
+            first_byte: usize::from(is_second_byte),
             waveform,
         };
         (problems.0.len() == known_problems).then_some(point)
     }
 
-    fn place(&self) -> Result<(Table, u16), (&'static str, String)> {
+    /// An error names the key that is wrong.
+    fn location(&self) -> Result<(Table, u16), (&'static str, String)> {
         match (&self.reference, self.table, self.address) {
             (Some(reference), None, None) => parse_ref(reference).map_err(|error| ("ref", error)),
             (Some(_), ..) => Err(("ref", "give `ref`, or `table` and `address`, not both".to_owned())),

@@ -59,7 +59,8 @@ pub struct Bus {
 
 impl Bus {
     pub async fn start(transport: Transport) -> Bus {
-        let (state, mut tasks) = (Arc::new(Mutex::new(State::default())), JoinSet::new());
+        let state = Arc::new(Mutex::new(State::default()));
+        let mut tasks = JoinSet::new();
         let shared = state.clone();
         if transport == Transport::Serial {
             let (master, slave) = SerialStream::pair().unwrap();
@@ -70,7 +71,8 @@ impl Bus {
             });
             return Bus { url, state, _tasks: tasks };
         }
-        let (listener, rtu) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), transport == Transport::RtuOverTcp);
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let rtu = transport == Transport::RtuOverTcp;
         let url = format!("{}://{}", if rtu { "rtu+tcp" } else { "tcp" }, listener.local_addr().unwrap());
         tasks.spawn(async move {
             let mut connections = JoinSet::new();

@@ -32,7 +32,8 @@ fn counter(source: &Source, name: &str) -> u64 {
 async fn polls_that_a_recovering_store_refused_are_stored_once_in_order_with_their_own_times() {
     let has_recovered = Arc::new(AtomicBool::new(false));
     let stored = Arc::new(Mutex::new(Vec::new()));
-    let (is_open, times) = (has_recovered.clone(), stored.clone());
+    let is_open = has_recovered.clone();
+    let times = stored.clone();
     let (_bus, source) = poll_into(move |submission| {
         let answer = if is_open.load(SeqCst) {
             times.lock().push(submission.batch.received.unwrap());
@@ -58,7 +59,8 @@ async fn polls_that_a_recovering_store_refused_are_stored_once_in_order_with_the
 async fn a_panic_on_the_way_to_the_writer_is_shown_and_costs_no_poll() {
     let is_mended = Arc::new(AtomicBool::new(false));
     let stored = Arc::new(Mutex::new(Vec::new()));
-    let (works, times) = (is_mended.clone(), stored.clone());
+    let works = is_mended.clone();
+    let times = stored.clone();
     let (_bus, source) = poll_into(move |submission| {
         assert!(works.load(SeqCst), "a bug in the inlet");
         times.lock().push(submission.batch.received.unwrap());
@@ -77,14 +79,14 @@ async fn a_panic_on_the_way_to_the_writer_is_shown_and_costs_no_poll() {
 async fn a_store_that_stays_away_costs_the_oldest_polls_and_they_are_counted() {
     let ingest = Ingest::new(|submission| drop(submission.reply.send(Err(StoreError::Full("full".to_owned())))));
     let source = Status::default().source(SourceKind::ModbusDevice, "d");
-    let (outbox, mut courier) = Outbox::open(&ingest, source.clone());
+    let (outbox, mut delivery) = Outbox::open(&ingest, source.clone());
     let mut batch = Batch::new();
     for point in 0..5000 {
         batch.reading(&format!("d/{point:0>100}"), NewReading::new(None, 1.0), Hint::NONE).unwrap();
     }
     let fitting = (4 << 20) / (batch.memory_bytes() as u64 + 512);
     (0..fitting + 3).for_each(|_| outbox.post(batch.clone()));
-    tokio::spawn(async move { courier.run().await });
+    tokio::spawn(async move { delivery.run().await });
     until("three are lost", || counter(&source, "polls_lost") >= 3).await;
     assert!(counter(&source, "polls_lost") < fitting + 3);
     assert!(outbox.take_loss());

@@ -65,8 +65,8 @@ async fn the_plc_gives_a_point_of_every_kind() {
     let registers = [("oil_temp", 36.4), ("pressure", 125.0), ("strokes", 65_538.0), ("flow", 12.5)];
     assert_shows(&gateway, "press", &registers).await;
     assert_shows(&gateway, "press", &[("guard_open", 1.0), ("mode", 5.0), ("running", 1.0), ("e_stop", 0.0)]).await;
-    super::until("the waveform", || !gateway.history("press/ram/vib").is_empty()).await;
-    assert!(matches!(&gateway.history("press/ram/vib")[0], Value::Waveform(block) if block.samples.len() == 512));
+    super::until("the waveform", || !gateway.values("press/ram/vib").is_empty()).await;
+    assert!(matches!(&gateway.values("press/ram/vib")[0], Value::Waveform(block) if block.samples.len() == 512));
 }
 
 #[tokio::test]

@@ -75,7 +75,8 @@ impl Gateway {
             drop(std::mem::take(&mut submission.room));
             queue.lock().push(submission);
         });
-        let (status, stop) = (Status::default(), CancellationToken::new());
+        let status = Status::default();
+        let stop = CancellationToken::new();
         let task = tokio::spawn(super::run(checked(settings), ingest, status.clone(), stop.clone()));
         Gateway { submissions, status, stop, task }
     }
@@ -91,12 +92,12 @@ impl Gateway {
         histories
     }
 
-    fn history(&self, sensor: &str) -> Vec<Value> {
+    fn values(&self, sensor: &str) -> Vec<Value> {
         self.histories().remove(sensor).unwrap_or_default()
     }
 
     async fn shows(&self, sensor: &str, value: Value) {
-        until(&format!("{sensor} shows {value:?}"), || self.history(sensor).last() == Some(&value)).await;
+        until(&format!("{sensor} shows {value:?}"), || self.values(sensor).last() == Some(&value)).await;
     }
 
     fn source(&self, name: &str) -> Option<SourceReport> {

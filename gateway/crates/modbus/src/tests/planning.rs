@@ -10,7 +10,8 @@ use crate::plan::{Limits, Plan, Request};
 use crate::point::Point;
 
 fn random_device(rng: &mut fastrand::Rng) -> (Limits, Vec<Point>) {
-    let (base, spread) = (rng.choice([0, 64_000]).unwrap(), rng.choice([10, 100, 600]).unwrap());
+    let base = rng.choice([0, 64_000]).unwrap();
+    let spread = rng.choice([10, 100, 600]).unwrap();
     let mut points = String::new();
     for index in 0..rng.usize(1..60) {
         let table = rng.choice(["coil", "discrete", "input", "holding", "holding"]).unwrap();
@@ -23,14 +24,17 @@ fn random_device(rng: &mut fastrand::Rng) -> (Limits, Vec<Point>) {
         }
         points += &format!("{{{keys}}},");
     }
-    let (registers, bits, gap) = (rng.u16(4..=125), rng.u16(1..=2000), rng.choice([0, 0, 3, 65535]).unwrap());
+    let registers = rng.u16(4..=125);
+    let bits = rng.u16(1..=2000);
+    let gap = rng.choice([0, 0, 3, 65535]).unwrap();
     let keys = format!("registers_max={registers};bits_max={bits};gap_max={gap};points=[{points}]");
     checked(parse(&format!("url='tcp://127.0.0.1';[[device]];name='d';{keys}"))).devices[0]
         .compile(&mut Problems::default())
 }
 
 fn assert_sound(plan: &Plan, limits: Limits, request: &Request) {
-    let (extent, pieces) = (request.extent, &plan.pieces[request.pieces.clone()]);
+    let extent = request.extent;
+    let pieces = &plan.pieces[request.pieces.clone()];
     assert!(extent.count <= if extent.table.holds_bits() { limits.bits_max } else { limits.registers_max });
     assert!(pieces.iter().all(|piece| piece.extent.table == extent.table));
     let wanted: BTreeSet<u32> =
@@ -59,7 +63,8 @@ fn every_value_is_read_whole_within_the_limits_and_neighbours_share() {
         assert_eq!(read_bytes, points.iter().map(Point::memory_bytes).collect::<Vec<_>>());
 
         for pair in requests.windows(2).filter(|pair| pair[0].extent.table == pair[1].extent.table) {
-            let (one, next) = (pair[0].extent, pair[1].extent);
+            let one = pair[0].extent;
+            let next = pair[1].extent;
             let most = if one.table.holds_bits() { limits.bits_max } else { limits.registers_max };
             let far = u32::from(next.address) > one.end() + u32::from(limits.gap_max);
             assert!(far || next.end() - u32::from(one.address) > most.into(), "{one} and {next} could be one");
@@ -75,7 +80,9 @@ fn splitting_ends_with_exactly_the_pieces_that_touch_a_missing_address() {
         let plan = Plan::new(&points, limits);
         let missing = u32::from(plan.pieces[rng.usize(..plan.pieces.len())].extent.address) + rng.u32(..3);
         let touches = |extent: crate::Extent| (extent.address.into()..extent.end()).contains(&missing);
-        let (mut pending, mut granted, mut refused) = (plan.requests(), Vec::new(), Vec::new());
+        let mut pending = plan.requests();
+        let mut granted = Vec::new();
+        let mut refused = Vec::new();
         while let Some(request) = pending.pop() {
             assert_sound(&plan, limits, &request);
             match plan.split(&request) {

@@ -32,7 +32,7 @@ async fn every_table_is_read_on_every_transport_without_waiting_for_a_commit() {
         gateway.polls("d", 3).await;
         let expected = [1.0, 0.0, 1.0, 123.456f32.into(), 36.4, -2.0, 33.0, 254.0, 1.0];
         for (name, value) in "run trip door flow temp high low swapped flag".split(' ').zip(expected) {
-            assert_eq!(gateway.history(&format!("d/{name}"))[..3], vec![Number(value); 3], "{name}, {transport:?}");
+            assert_eq!(gateway.values(&format!("d/{name}"))[..3], vec![Number(value); 3], "{name}, {transport:?}");
         }
         assert_eq!(bus.asked(), BTreeSet::from([(1, 1, 0, 2), (1, 2, 65535, 1), (1, 3, 0, 2), (1, 4, 10, 2)]));
         assert_eq!(gateway.submissions.lock()[0].batch.items().nth(4).unwrap().hint().unit.unwrap(), "°C");
@@ -56,9 +56,9 @@ async fn a_refused_point_is_bad_alone_until_it_is_granted() {
     gateway.polls("d", 3).await;
     assert_eq!(bus.asked().len(), 4, "the split is remembered");
     for address in [0, 1, 2, 3, 4, 6, 7] {
-        assert!(gateway.history(&format!("d/p{address}")).iter().all(|value| *value == Number(address.into())));
+        assert!(gateway.values(&format!("d/p{address}")).iter().all(|value| *value == Number(address.into())));
     }
-    assert_eq!(gateway.history("d/p5"), [Bad(Reason::Refused)]);
+    assert_eq!(gateway.values("d/p5"), [Bad(Reason::Refused)]);
     let source = gateway.source("d").unwrap();
     assert!(source.state == State::Degraded && source.last_error.unwrap().contains("40006"));
 
@@ -82,7 +82,7 @@ async fn a_busy_device_and_a_corrupt_reply_are_asked_again() {
     });
     let gateway = Gateway::start(&bus.url, &format!("{AMPLE}{}", device("d", 1, &[0])));
     gateway.polls("d", 4).await;
-    assert_eq!(gateway.history("d/p0")[..4], vec![Number(7.0); 4]);
+    assert_eq!(gateway.values("d/p0")[..4], vec![Number(7.0); 4]);
     assert_eq!((gateway.counter("d", "exceptions"), gateway.counter("d", "corrupt_replies")), (2, 1));
 }
 
@@ -93,7 +93,7 @@ async fn a_unit_that_its_converter_reports_down_is_bad_once_and_comes_back() {
     bus.script(|asked, _| Act::Send(exception(asked, 0x0B)));
     let gateway = Gateway::start(&bus.url, &format!("{AMPLE}{}", device("d", 1, &[0])));
     gateway.polls("d", 3).await;
-    assert_eq!(gateway.history("d/p0"), [Bad(Reason::Offline)]);
+    assert_eq!(gateway.values("d/p0"), [Bad(Reason::Offline)]);
     assert_eq!(gateway.source("d").unwrap().state, State::Down);
     bus.script(|_, reply| Act::Send(reply));
     gateway.shows("d/p0", Number(7.0)).await;
@@ -112,8 +112,8 @@ async fn dead_units_are_bad_once_and_share_under_a_quarter_of_the_bus() {
     // A try costs two timeouts and is followed by eight of rest. The margin is for the time a request takes to be seen.
     assert!(tries[2] - tries[0] > Duration::from_millis(40) * 10, "{tries:?}");
     for sensor in ["dead2/p0", "dead2/p9", "dead3/p0"] {
-        assert_eq!(gateway.history(sensor).len(), 1);
-        assert!(matches!(gateway.history(sensor)[0], Bad(_)));
+        assert_eq!(gateway.values(sensor).len(), 1);
+        assert!(matches!(gateway.values(sensor)[0], Bad(_)));
     }
     gateway.shows("alive/p0", Number(7.0)).await;
     bus.set(3, 3, 0, &[8]);
@@ -137,8 +137,8 @@ async fn a_request_that_a_live_device_ignores_spoils_only_its_points() {
     bus.set(1, 3, 0, &[7; 30]);
     bus.script(|asked, reply| if asked.2 == 0 { Act::Ignore } else { Act::Send(reply) });
     let gateway = Gateway::start(&bus.url, &format!("{SHORT}{}", device("d", 1, &[0, 10, 20])));
-    until("the others flow", || gateway.history("d/p10").len() > 10 && gateway.history("d/p20").len() > 10).await;
-    assert_eq!(gateway.history("d/p0"), [Bad(Reason::Timeout)]);
+    until("the others flow", || gateway.values("d/p10").len() > 10 && gateway.values("d/p20").len() > 10).await;
+    assert_eq!(gateway.values("d/p0"), [Bad(Reason::Timeout)]);
 }
 
 #[tokio::test]
@@ -177,7 +177,7 @@ async fn an_adapter_is_opened_when_it_appears_and_again_after_it_is_unplugged() 
         drop(bus);
         let link = format!("rtu://{}", port.display());
         until("the link is down", || gateway.source(&link).unwrap().state == State::Down).await;
-        until("the point is bad", || matches!(gateway.history("d/p0").last(), Some(Bad(_)))).await;
+        until("the point is bad", || matches!(gateway.values("d/p0").last(), Some(Bad(_)))).await;
     }
 }
 
@@ -193,9 +193,9 @@ async fn a_deadband_holds_back_small_changes_but_not_heartbeats_bad_values_or_wh
         bus.set(1, 3, 0, &[raw]);
         gateway.polls("d", 2).await;
     }
-    assert_eq!(gateway.history("d/t"), [Number(36.4), Number(36.6), Bad(Reason::Invalid), Number(36.6)]);
-    let beats = gateway.history("d/beat").len();
-    until("heartbeats", || gateway.history("d/beat").len() >= beats + 2).await;
+    assert_eq!(gateway.values("d/t"), [Number(36.4), Number(36.6), Bad(Reason::Invalid), Number(36.6)]);
+    let beats = gateway.values("d/beat").len();
+    until("heartbeats", || gateway.values("d/beat").len() >= beats + 2).await;
 
     for submission in std::mem::take(&mut *gateway.submissions.lock()) {
         let _ = submission.reply.send(Err(StoreError::Stopped));
@@ -212,7 +212,7 @@ async fn a_register_array_is_one_waveform_or_one_bad_reading() {
         "name='vib',table='input',address=100,type='i16',scale=0.001,samples=300,sample_rate_hz=800,invalid=[0x8000]";
     let gateway = Gateway::start(&bus.url, &format!("{AMPLE};[[device]];name='d';interval='5ms';points=[{{{point}}}]"));
     gateway.polls("d", 1).await;
-    let Value::Waveform(block) = &gateway.history("d/vib")[0] else { panic!("no waveform") };
+    let Value::Waveform(block) = &gateway.values("d/vib")[0] else { panic!("no waveform") };
     assert_eq!((&block.samples, block.scale, block.sample_rate_hz), (&Samples::Int(samples), 0.001, 800.0));
     assert_eq!(bus.asked(), BTreeSet::from([(1, 4, 100, 125), (1, 4, 225, 125), (1, 4, 350, 50)]));
 
@@ -249,7 +249,7 @@ async fn retries_that_are_asked_for_also_go_to_a_device_that_has_never_answered(
     bus.script(move |_, reply| Act::Send(garbled.next().unwrap_or(reply)));
     let gateway = Gateway::start(&bus.url, &format!("{AMPLE};retries=2{}", device("d", 1, &[0])));
     gateway.polls("d", 1).await;
-    assert_eq!(gateway.history("d/p0")[0], Number(7.0));
+    assert_eq!(gateway.values("d/p0")[0], Number(7.0));
 }
 
 #[tokio::test]
@@ -259,7 +259,7 @@ async fn a_point_whose_decoding_panics_is_bad_and_the_others_are_polled_on() {
     let points = format!("{{name='a',ref='40001',scale={}}}, {{name='b',ref='40002'}}", crate::device::TRIPWIRE);
     let gateway = Gateway::start(&bus.url, &format!("{AMPLE};[[device]];name='d';interval='5ms';points=[{points}]"));
     gateway.shows("d/a", Bad(Reason::Corrupt)).await;
-    assert_eq!(gateway.history("d/b")[0], Number(7.0));
+    assert_eq!(gateway.values("d/b")[0], Number(7.0));
     assert_eq!(gateway.submissions.lock()[0].batch.receipt.rejected, 1);
     assert!(gateway.source("d").unwrap().rejected_payloads[0].reason.contains("internal error"));
     bus.set(1, 3, 0, &[0]);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::bus::{Act, Asked, Bus, Transport, exception, transports};
-use crate::fault::PollError;
+use crate::error::PollError;
 use crate::link::Link;
 use crate::{Extent, Table, probe};
 
@@ -114,7 +114,8 @@ async fn a_device_that_hangs_up_after_each_reply_is_no_fault() {
 #[tokio::test]
 async fn bits_are_cut_to_the_count_and_their_length_is_checked() {
     let (bus, mut link) = two_registers(Transport::Tcp, AMPLE).await;
-    let (bits, extent) = ([1, 0, 0, 0, 0, 0, 1, 1, 0, 1], Extent { table: Table::Coil, address: 3, count: 10 });
+    let bits = [1, 0, 0, 0, 0, 0, 1, 1, 0, 1];
+    let extent = Extent { table: Table::Coil, address: 3, count: 10 };
     bus.set(1, 1, 3, &bits);
     assert_eq!(link.read(1, extent).await, Ok(bits.map(|bit| bit as u8).to_vec()));
     bus.script(|_, _| Act::Send(vec![1, 1, 1, 0xFF]));

@@ -108,7 +108,8 @@ fn a_profile_file_is_overridden_by_its_device_and_its_faults_are_placed() {
 
 #[test]
 fn a_profile_file_may_be_saved_as_the_config_may() {
-    let (folder, text) = (tempfile::tempdir().unwrap(), "\u{feff}points = [{name='a',ref='40001',unit='°C'}]\r\n");
+    let folder = tempfile::tempdir().unwrap();
+    let text = "\u{feff}points = [{name='a',ref='40001',unit='°C'}]\r\n";
     let load = |bytes: Vec<u8>| {
         std::fs::write(folder.path().join("meter.toml"), bytes).unwrap();
         let mut link = parse("url='tcp://h';[[device]];name='d';profile='meter.toml'");
@@ -130,7 +131,8 @@ fn any_mix_of_keys_is_either_refused_or_can_be_planned_and_decoded() {
         "scale=0.1 scale=inf scale=1e-320 scale=-9007199254740992 bias=1e308",
         "samples=1,sample_rate_hz=1 samples=130,sample_rate_hz=1e9 samples=65537,sample_rate_hz=1",
     ];
-    let (mut rng, mut accepted) = (fastrand::Rng::with_seed(6), 0);
+    let mut rng = fastrand::Rng::with_seed(6);
+    let mut accepted = 0;
     for _ in 0..1000 {
         let mut keys = format!("ref='{}'", rng.choice(["00001", "165536", "30001", "40001", "465534"]).unwrap());
         for options in choices.map(|options| Vec::from_iter(options.split(' '))) {

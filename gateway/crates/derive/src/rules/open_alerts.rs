@@ -30,13 +30,13 @@ pub fn pair_key(rule: &str, sensor: &str) -> String {
 
 /// A rule has at most one open alert for a sensor.
 #[derive(Debug, Default)]
-pub struct Book {
+pub struct OpenAlerts {
     /// Each one's last transition, which the tables hold too.
     open: BTreeMap<u64, Arc<AlertEvent>>,
     ids: HashMap<String, u64>,
 }
 
-impl Book {
+impl OpenAlerts {
     pub fn by_id(&self, id: u64) -> Option<&Alert> {
         self.open.get(&id).map(|event| &event.alert)
     }
@@ -71,20 +71,27 @@ impl Ruling {
     pub fn apply(self, alert: &mut Alert, at: Time) -> Transition {
         let (transition, finding) = match self {
             Ruling::Clear => {
-                (alert.active, alert.cleared_at) = (false, Some(at));
+                alert.active = false;
+                alert.cleared_at = Some(at);
                 return Transition::Cleared;
             }
             Ruling::Ease(finding) => (Transition::Eased, finding),
             Ruling::Raise(finding) => {
                 // Whoever acknowledged zone C has not seen zone D.
-                (alert.acknowledged, alert.acknowledged_by) = (false, None);
-                (alert.active, alert.cleared_at, alert.count) = (true, None, alert.count + 1);
+                alert.acknowledged = false;
+                alert.acknowledged_by = None;
+                alert.active = true;
+                alert.cleared_at = None;
+                alert.count = alert.count + 1;
                 (Transition::Raised, finding)
             }
         };
-        (alert.condition, alert.fault, alert.severity) =
-            (finding.condition, finding.condition.fault(), finding.severity);
-        (alert.value, alert.unit, alert.message) = (finding.value, finding.unit, finding.message);
+        alert.condition = finding.condition;
+        alert.fault = finding.condition.fault();
+        alert.severity = finding.severity;
+        alert.value = finding.value;
+        alert.unit = finding.unit;
+        alert.message = finding.message;
         transition
     }
 }

@@ -26,7 +26,7 @@ impl PollError {
     }
 
     /// A request for less might be granted.
-    pub fn may_be_one_points(&self) -> bool {
+    pub fn may_concern_one_point(&self) -> bool {
         matches!(self, PollError::Exception(0x02..=0x04))
     }
 
