@@ -1,8 +1,8 @@
 //! Readings in, alert transitions out. A reading costs only the rules that were attached to its sensor beforehand.
 //!
-//! A message is taken in two steps. [`Deriver::reading`] only remembers each reading. [`Deriver::end_message`] then puts
-//! all of them on their timelines, which moves the gates, and only after that judges them. So a gate counts wherever
-//! it stands in its message.
+//! A message is taken in two steps. [`Deriver::reading`] only remembers each reading. [`Deriver::end_message`] then
+//! puts all of them on their timelines, which moves the gates, and only after that judges them. So a gate counts
+//! wherever it stands in its message.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

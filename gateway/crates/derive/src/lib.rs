@@ -40,7 +40,6 @@ use std::time::Duration;
 pub use backtest::Backtest;
 pub use deriver::Deriver;
 pub use features::Feature;
-pub use millrace_model::Pin;
 use millrace_model::{Changelog, Offset, Time};
 pub use operator::{Action, Refusal};
 pub use report::{RuleState, WatchRow};

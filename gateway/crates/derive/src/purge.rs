@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use millrace_model::SensorId;
+use millrace_model::{Note, SensorId};
 
 use super::{Action, Deriver, Turn};
-use crate::rules::Note;
 
 impl Deriver {
     /// Their deletion has cleared their alerts. Those that nobody has acknowledged since are closed, or they would

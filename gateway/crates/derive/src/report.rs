@@ -1,6 +1,6 @@
 //! What each rule is doing about each sensor, and why, for whoever wonders that an alert has not come.
 //!
-//! It is worked out on request from the state that judging uses, so it cannot say one thing while the rule does another.
+//! It is worked out on request from the state that judging uses, so it cannot disagree with what the rule does.
 
 use std::ops::Bound;
 use std::time::Duration;

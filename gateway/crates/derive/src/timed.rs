@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_model::{Selector, SensorInfo, Time};
+use millrace_model::{Note, Selector, SensorInfo, Time};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Moment;
-use crate::rules::Note;
 
 /// How long a decision holds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -1,7 +1,8 @@
 //! A device's polls on their way to the disk, so that polling never waits for the store.
 //!
-//! The poller posts each poll and goes on. The [`Delivery`] hands them to the writer in order, and keeps each until it is
-//! committed: what a failed store refused is handed over again, with its own time. Past a bound, the oldest are lost.
+//! The poller posts each poll and goes on. The [`Delivery`] hands them to the writer in order, and keeps each until
+//! it is committed: what a failed store refused is handed over again, with its own time. Past a bound, the oldest are
+//! lost.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -74,17 +74,16 @@ pub fn check(links: &[LinkSettings], problems: &mut Problems) {
             link.check(problems);
             if let Ok(endpoint) = link.endpoint()
                 && endpoint.is_rtu()
-                && !buses.insert(endpoint.to_string())
             {
-                problems.add(
-                    "url",
-                    format!(
-                        "{endpoint} is named twice: a bus has one master, so list its devices under one [[modbus]]"
-                    ),
-                );
+                let is_new = buses.insert(endpoint.to_string());
+                if !is_new {
+                    let advice = "a bus has one master, so list its devices under one [[modbus]]";
+                    problems.add("url", format!("{endpoint} is named twice: {advice}"));
+                }
             }
             for (index, device) in link.devices.iter().enumerate() {
-                if !names.insert(&device.name) {
+                let is_new = names.insert(&device.name);
+                if !is_new {
                     problems
                         .add(format!("device.{index}.name"), format!("two devices are named {}", quote(&device.name)));
                 }
@@ -196,7 +195,8 @@ fn compile_points(points: &[PointSettings], inherited: Inherited<'_>, problems: 
     let mut names = BTreeSet::new();
     let compiled = points.iter().enumerate().filter_map(|(index, point)| {
         problems.within(format_args!("points.{index}"), |problems| {
-            if !names.insert(&point.name) {
+            let is_new = names.insert(&point.name);
+            if !is_new {
                 problems.add("name", format!("two points are named {}", quote(&point.name)));
             }
             point.compile(inherited, problems)

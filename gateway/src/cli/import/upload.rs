@@ -45,7 +45,7 @@ pub struct Upload {
 }
 
 impl Upload {
-    /// Runs `read`, prints the counts, and fails if anything was rejected. `line_word` is the word for a line of the file.
+    /// Runs `read`, prints the counts, and fails if anything was rejected. `line_word` is "line" or "row".
     pub fn run(
         client: &Client,
         query: &[(&str, &str)],

@@ -83,10 +83,14 @@ impl Shapes {
 
     /// Remembers the line at the start of `text` by the bytes before each of its values, and the items that they gave.
     pub fn learn<'a>(&mut self, text: &[u8], fields: impl Iterator<Item = (&'a [u8], Item<'a>)>) {
-        let (Some(opening), first) = (opening(text), self.fields.len()) else { return };
+        let Some(opening) = opening(text) else { return };
+        let first = self.fields.len();
         let mut skipped = opening.len();
         for (lead, item) in fields {
-            let Some(lead) = lead.get(std::mem::take(&mut skipped)..).filter(|_| !self.is_full()) else {
+            // Only the first lead begins with the opening.
+            let lead = lead.get(skipped..);
+            skipped = 0;
+            let Some(lead) = lead.filter(|_| !self.is_full()) else {
                 return self.fields.truncate(first);
             };
             let lead = self.keep(lead);

@@ -138,7 +138,13 @@ fn element<'a>(buffer: &'a mut String, prefix: &str, name: &str, index: usize) -
 }
 
 /// Marks every sensor of a unit bad, and forgets its metrics.
-pub fn bury(prefix: &str, unit: &mut Unit, time: Option<Time>, default_rate_hz: Option<f64>, sink: &mut Sink<'_>) {
+pub fn mark_offline(
+    prefix: &str,
+    unit: &mut Unit,
+    time: Option<Time>,
+    default_rate_hz: Option<f64>,
+    sink: &mut Sink<'_>,
+) {
     let mut sensor = String::new();
     let offline = NewReading::bad(time, Reason::Offline);
     let mut metrics: Vec<_> = unit.metrics.iter().collect();

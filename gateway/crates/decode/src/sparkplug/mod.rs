@@ -9,7 +9,7 @@ mod wire;
 
 use std::time::Duration;
 
-use metrics::{Reader, bury, time_from_ms};
+use metrics::{Reader, mark_offline, time_from_ms};
 use millrace_model::quote;
 use parking_lot::Mutex;
 use state::{NODE_METRICS_MAX, Node, Nodes, Unit};
@@ -112,12 +112,19 @@ impl Envelope<'_> {
         let mut prefix = String::new();
         let sent = self.header.timestamp_ms.map(time_from_ms);
         let prefix = join(&mut prefix, self.node, self.device);
-        let mut unit = node.units.remove(self.device).inspect(|unit| node.weight -= unit.weight()).unwrap_or_default();
+        let mut unit = match node.units.remove(self.device) {
+            Some(unit) => {
+                // Its weight is counted again when it is put back.
+                node.weight -= unit.weight();
+                unit
+            }
+            None => Default::default(),
+        };
         let mut clock = sent;
         let mut needs_birth = false;
         if self.verb == Verb::Death {
             let time = if sent > node.clock { sent } else { node.clock_at(self.message.now) };
-            bury(prefix, &mut unit, time, self.default_rate_hz, sink);
+            mark_offline(prefix, &mut unit, time, self.default_rate_hz, sink);
             clock = time;
         } else {
             if self.verb == Verb::Birth {
@@ -161,7 +168,7 @@ impl Envelope<'_> {
         let mut units: Vec<_> = node.units.iter_mut().collect();
         units.sort_by_key(|(device, _)| *device);
         for (device, unit) in units {
-            bury(join(&mut String::new(), self.node, device), unit, time, self.default_rate_hz, sink);
+            mark_offline(join(&mut String::new(), self.node, device), unit, time, self.default_rate_hz, sink);
         }
         node.weight = node.units.len();
         node.seq = None;

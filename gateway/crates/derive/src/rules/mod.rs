@@ -21,7 +21,6 @@ pub(crate) use index::RuleIndex;
 pub(crate) use iso::unit_mismatch;
 pub(crate) use judge::{Judge, Sample};
 pub use limits::Limits;
-pub use millrace_model::Note;
 pub(crate) use open_alerts::{Finding, OpenAlerts, Ruling, pair_key};
 pub(crate) use scores::ScorePart;
 pub(crate) use settings::RuleKind;

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use millrace_model::settings::parse_duration;
 use millrace_model::{
-    Alert, Body, Changelog, Event, Quality, Reading, Reason, Selector, SensorId, SensorInfo, Span, Time,
+    Alert, AlertEvent, Body, Changelog, Event, Note, Quality, Reading, Reason, Selector, SensorId, SensorInfo, Span,
+    Time,
 };
 
-use crate::rules::{Note, ScorePart};
+use crate::rules::ScorePart;
 use crate::{Action, Backtest, Deriver, Moment, Refusal, Scope, Turn};
 
 const START: Time = Time::from_secs(1_772_442_000);
@@ -299,7 +300,7 @@ impl Bench {
                     _ = changes.insert(format!("{} {}", it.kind, it.name), change.clone())
                 }
                 Body::Change(Changelog::Alert(it)) => {
-                    let stored = Arc::new(millrace_model::AlertEvent::from_stored(&it.to_stored()).unwrap());
+                    let stored = Arc::new(AlertEvent::from_stored(&it.to_stored()).unwrap());
                     changes.insert(it.alert.id.to_string(), Changelog::Alert(stored));
                 }
                 _ => {}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use millrace_derive::Pin;
+use millrace_model::Pin;
 use millrace_net::access::Role;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
