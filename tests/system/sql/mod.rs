@@ -1,4 +1,7 @@
-//! SQL, as its users see it. Pull queries are also held against SQLite, in `tests/interop/test_sql.py`.
+//! SQL over a running gateway: the store's tables, views, feeds, pages and limits.
+//!
+//! The language itself is tested by the scripts in `gateway/crates/sql/src/tests/scripts`, and pull queries are held
+//! against SQLite in `tests/interop/test_sql.py`.
 
 mod properties;
 mod pull;

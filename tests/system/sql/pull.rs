@@ -7,29 +7,6 @@ use super::{objects, push, rows, send, tag};
 use crate::{HOT, token};
 
 #[test]
-fn expressions_follow_sql() {
-    let gateway = Gateway::run("");
-    for (expression, expected) in [
-        ("1 + 2 * 3 - -4, 7 / 2, 7 / 2.0, 1 / 0, 7 % 4", json!([11, 3, 3.5, null, 3])),
-        (
-            "NULL OR TRUE, NULL AND TRUE, NOT 1 = 2, 1 IN (2, NULL), 2 NOT IN (1, 3)",
-            json!([true, null, true, null, true]),
-        ),
-        ("2 BETWEEN 1 AND 3 AND FALSE, NULL IS NOT NULL, 1 IS DISTINCT FROM NULL", json!([false, false, true])),
-        ("'a_c' LIKE 'a!_%' ESCAPE '!', 'abc' LIKE 'A%', 'abc' ILIKE 'A_C'", json!([true, false, true])),
-        ("CASE 2 WHEN 1 THEN 'a' WHEN 2 THEN 'b' END, CASE WHEN NULL THEN 1 END", json!(["b", null])),
-        ("'it''s ' || 1.5, split_part('a/b/c', '/', -1), CAST('12' AS INT)", json!(["it's 1.5", "c", 12])),
-        ("round(2.345, 1), sqrt(-1), coalesce(NULL, 2), 9223372036854775807 + 1 > 0", json!([2.3, null, 2, true])),
-        ("log(1), log(2, 4), power(2, 3), sign(-2.5)", json!([0.0, 2.0, 8.0, -1])),
-        ("TIMESTAMP '2026-03-02 09:00:00' + 2 * INTERVAL '15' MINUTE", json!(["09:30:00"])),
-        ("TIMESTAMP '2026-03-02T10:00:00+01:00' - '2026-03-02'", json!([32400.0])),
-        ("time_bucket(INTERVAL '15m', '2026-03-02T09:29:59Z'), now() > '-1h'", json!(["09:15:00", true])),
-    ] {
-        assert_eq!(rows(&gateway, &format!("SELECT {expression}")), json!([expected]), "{expression}");
-    }
-}
-
-#[test]
 fn each_built_in_table_answers_now_and_in_the_past() {
     let gateway = Gateway::run(HOT);
     tag(&gateway, "a/temp", "pump");
@@ -93,20 +70,7 @@ fn a_mistake_is_pointed_at_and_explained() {
             "SELECT sensor,\n  valeu FROM latest",
             "did you mean `value`? (line 2, column 3)\n    valeu FROM latest\n    ^",
         ),
-        ("SELECT * FROM lastest", "did you mean `latest`"),
-        ("SELECT avgg(value) FROM latest", "did you mean `avg`"),
-        ("SELCT 1", "did you mean SELECT"),
-        ("SELECT value FORM latest", "did you mean FROM"),
-        ("SELECT sensor, max(value) FROM latest", "`sensor` must be in GROUP BY"),
-        ("SELECT * FROM latest WHERE max(value) > 1", "HAVING"),
-        ("SELECT * FROM latest WHERE sensor > 1", "string and bigint"),
-        ("SELECT * FROM readings WHERE time > 'yesterday'", "not a time"),
-        ("SELECT sensor FROM latest l JOIN sensors s ON l.sensor = s.sensor", "ambiguous"),
-        ("SELECT * FROM readings a JOIN readings b ON a.sensor = b.sensor", "WITHIN"),
-        ("SELECT count(*) FROM readings WINDOW TUMBLING (SIZE 0 SECONDS)", "longer than 0"),
         ("SELECT * FROM latest ORDER BY value EMIT CHANGES", "pull query"),
-        ("SELECT 'open", "never closed"),
-        ("SELECT 1; SELECT 2", "one statement"),
         ("", "found the end"),
     ] {
         send(&gateway, sql).refused(400, naming);

@@ -26,13 +26,9 @@ fn a_late_reading_revises_its_window_within_grace_and_is_counted_beyond_it() {
 }
 
 #[test]
-fn hopping_windows_overlap_and_a_reading_bridges_two_sessions() {
+fn a_reading_bridges_two_sessions_of_a_view() {
     let gateway = Gateway::run("");
     gateway.write(&[("a", 0, 1.0), ("a", 50, 1.0)]);
-    let hops =
-        json!([["a", "08:59:30", "09:00:30", 1], ["a", "09:00:00", "09:01:00", 2], ["a", "09:00:30", "09:01:30", 1]]);
-    assert_eq!(rows(&gateway, &counts("HOPPING (SIZE 1 MINUTE, ADVANCE BY 30 SECONDS)")), hops);
-
     send(&gateway, &format!("CREATE TABLE runs AS {}", counts("SESSION (30 SECONDS)"))).ok();
     let mut feed = gateway.feed("tables/runs/changes");
     assert_eq!(feed.expect("snapshot")["rows"].as_array().unwrap().len(), 2);

@@ -14,6 +14,8 @@ mod parse;
 mod plan;
 mod stored;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod value;
 
 pub use allowance::Allowance;

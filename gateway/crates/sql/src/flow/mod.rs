@@ -5,8 +5,6 @@
 
 mod accumulator;
 mod aggregate;
-#[cfg(test)]
-mod clock_tests;
 mod closed;
 mod group;
 mod join;

@@ -1,14 +1,12 @@
 //! Windows and joins under clocks that are wrong: the gateway's, a device's, or both.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use millrace_memory::{Memory, Purpose};
 use millrace_model::codec::Input;
-use millrace_model::{Quality, Reading, SensorId, SensorInfo, Time};
+use millrace_model::{Quality, Reading, Time};
 
-use super::{Flow, Mode, Record, Stamp};
-use crate::{Allowance, Catalog, Row, Statement, parse, plan, reading_row, set_reading};
+use super::{flow_of, stream_row};
+use crate::{Flow, Mode, Record, Row};
 
 /// A midnight. All other times here are seconds after it.
 const START: i64 = 20_900 * DAY;
@@ -23,15 +21,9 @@ struct Bench {
     stream: Vec<Row>,
 }
 
-fn flow_of(sql: &str) -> Flow {
-    let Ok(Statement::Select(select)) = parse(sql) else { panic!("{sql}") };
-    let plan = Arc::new(plan(&select, &Catalog::default(), Time(0)).expect(sql));
-    Flow::new(plan, Mode::View, usize::MAX, Allowance::new(&Memory::default(), Purpose::Views))
-}
-
 impl Bench {
     fn new(sql: String) -> Bench {
-        Bench { flow: flow_of(&sql), sql, offset: 0, table: BTreeMap::new(), stream: Vec::new() }
+        Bench { flow: flow_of(&sql, Mode::View), sql, offset: 0, table: BTreeMap::new(), stream: Vec::new() }
     }
 
     fn counting(window: &str, rest: &str) -> Bench {
@@ -53,16 +45,10 @@ impl Bench {
         if let Some((sensor, time)) = reading {
             self.offset += 1;
             let time = Time::from_secs(START + time);
-            let (meta, declared, reported, feature) = Default::default();
-            let mut row =
-                reading_row(&SensorInfo { id: SensorId(0), name: sensor.into(), meta, declared, reported, feature });
-            set_reading(
-                &mut row,
-                &Reading { offset: self.offset, time, raw: 1.0, quality: Quality::Good, claimed: None },
-            );
-            let stamp = &Stamp { sensor: row[0].clone(), time, offset: self.offset, arrived };
+            let reading = Reading { offset: self.offset, time, raw: 1.0, quality: Quality::Good, claimed: None };
+            let (row, stamp) = &stream_row(sensor, &reading, arrived);
             for source in (0..self.flow.plan().sources.len()).rev() {
-                self.flow.feed(source, Record { key: &[], row: Some(&row), stamp }, out).unwrap();
+                self.flow.feed(source, Record { key: &[], row: Some(row), stamp }, out).unwrap();
             }
         }
         self.flow.flush(out).unwrap();
@@ -76,7 +62,7 @@ impl Bench {
     fn restart(&mut self) {
         let mut state = Vec::new();
         self.flow.save(&mut state);
-        self.flow = flow_of(&self.sql);
+        self.flow = flow_of(&self.sql, Mode::View);
         self.flow.load(&mut Input(&state)).unwrap();
     }
 
