@@ -3,8 +3,7 @@
 use millrace_memory::{Memory, Purpose, Reservation};
 use millrace_model::settings::Size;
 
-use super::Halt;
-use super::error::Flowed;
+use crate::error::Halt;
 
 /// The budget is asked in steps of this, since each call takes its lock.
 const STEP_BYTES: usize = 16 << 10;
@@ -28,18 +27,21 @@ impl Allowance {
 
     /// Grows or shrinks to `bytes`.
     #[inline]
-    pub fn cover(&mut self, bytes: usize) -> Flowed {
+    pub fn cover(&mut self, bytes: usize) -> Result<(), Halt> {
         let held = self.reservation.bytes();
-        if bytes <= held && held - bytes < 2 * STEP_BYTES { Ok(()) } else { self.resize(bytes) }
+        // The slack keeps a size that wavers around a step from taking the lock each time.
+        let is_near_enough = bytes <= held && held - bytes < 2 * STEP_BYTES;
+        if is_near_enough { Ok(()) } else { self.resize(bytes) }
     }
 
-    fn resize(&mut self, bytes: usize) -> Flowed {
+    fn resize(&mut self, bytes: usize) -> Result<(), Halt> {
         let size = self.memory.size();
         if bytes > size {
             let size = Size(size as u64);
             return Err(Halt::Limit(format!("the query needs more than memory_size ({size}): ask for less")));
         }
-        self.reservation.try_resize(bytes.next_multiple_of(STEP_BYTES).min(size)).map_err(Halt::NoRoom)
+        let rounded_up = bytes.next_multiple_of(STEP_BYTES).min(size);
+        self.reservation.try_resize(rounded_up).map_err(Halt::NoRoom)
     }
 
     /// Whether `bytes` would leave less than a quarter of the share of its own kind, which no other work's end mends.

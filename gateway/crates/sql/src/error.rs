@@ -11,8 +11,6 @@ pub struct Mistake {
     pub message: String,
 }
 
-pub(super) type Checked<T> = Result<T, Mistake>;
-
 impl Mistake {
     pub fn new(at: usize, message: impl Into<String>) -> Mistake {
         Mistake { at, message: message.into() }
@@ -33,11 +31,15 @@ impl Mistake {
     pub fn explain(&self, statement: &str) -> String {
         const CONTEXT_CHARS: usize = 50;
         let (before, after) = statement.split_at(statement.floor_char_boundary(self.at));
-        let start = before.rsplit('\n').next().unwrap_or_default();
-        let (line, column) = (before.matches('\n').count() + 1, start.chars().count());
-        let end = after.lines().next().unwrap_or_default().chars().take(CONTEXT_CHARS);
-        let shown = start.chars().skip(column.saturating_sub(CONTEXT_CHARS)).chain(end);
-        let shown = String::from_iter(shown.map(|c| if c.is_control() { ' ' } else { c }));
+        let line = before.matches('\n').count() + 1;
+        let line_before = before.rsplit('\n').next().unwrap_or_default();
+        let line_after = after.lines().next().unwrap_or_default();
+        let column = line_before.chars().count();
+
+        let left = line_before.chars().skip(column.saturating_sub(CONTEXT_CHARS));
+        let right = line_after.chars().take(CONTEXT_CHARS);
+        // A tab would shift the mark, and an escape would reach the user's terminal.
+        let shown = String::from_iter(left.chain(right).map(|c| if c.is_control() { ' ' } else { c }));
         let indent = " ".repeat(column.min(CONTEXT_CHARS));
         format!("{} (line {line}, column {})\n  {shown}\n  {indent}^", self.message, column + 1)
     }
@@ -56,10 +58,9 @@ pub enum Halt {
 }
 
 impl Halt {
+    /// The state of its operators has outgrown `bytes_max`.
     pub fn state(bytes_max: usize) -> Halt {
         let advice = "narrow it with WHERE, group more coarsely, or give it a shorter GRACE PERIOD";
         Halt::Limit(format!("the query needs more than {} KiB of state: {advice}", bytes_max >> 10))
     }
 }
-
-pub(super) type Flowed = Result<(), Halt>;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
 use millrace_model::{Gap, Meta, Time};
 
-use super::Value;
+use crate::value::Value;
 
+/// `get` reads back what `put` wrote. Nothing names a field or a type, so the two must agree on the order.
 pub trait Stored: Sized {
     fn put(&self, out: &mut Vec<u8>);
     fn get(input: &mut Input<'_>) -> Decoded<Self>;

@@ -1,9 +1,11 @@
-//! A statement as it was written, with the place of each part. Names are in lower case, and not yet looked up.
+//! A statement as it was written. Names are in lower case, and not yet looked up.
+//!
+//! Each `at` is a position in bytes from the statement's start, for a mistake to point at.
 
 use millrace_model::Selector;
 
-use super::Value;
-use super::expr::Op;
+use crate::expr::Op;
+use crate::value::Value;
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -24,7 +26,10 @@ pub enum Shape {
 
 impl Shape {
     pub fn name(self) -> &'static str {
-        ["stream", "table"][self as usize]
+        match self {
+            Shape::Stream => "stream",
+            Shape::Table => "table",
+        }
     }
 }
 
@@ -55,8 +60,8 @@ pub enum Emit {
 pub struct Select {
     pub(super) at: usize,
     pub(super) distinct: bool,
-    pub(super) items: Vec<Item>,
-    pub(super) from: Option<Origin>,
+    pub(super) items: Vec<SelectItem>,
+    pub(super) from: Option<TableRef>,
     pub(super) joins: Vec<Join>,
     pub(super) window: Option<(usize, Window)>,
     pub(super) filter: Option<Terms>,
@@ -64,6 +69,7 @@ pub struct Select {
     pub(super) having: Option<Terms>,
     pub(super) order_by: Vec<(Terms, Direction)>,
     pub(super) limit: Option<u64>,
+    /// OFFSET, which has nothing to do with an offset in the stream.
     pub(super) skip: u64,
     pub emit: Option<Emit>,
 }
@@ -71,20 +77,25 @@ pub struct Select {
 impl Select {
     /// `SELECT * FROM name`.
     pub fn all_of(name: Name) -> Select {
-        let from = Some(Origin { name, subquery: None, as_of: None, alias: None });
-        Select { items: vec![Item::All(0, None)], from, ..Select::default() }
+        let from = Some(TableRef { name, subquery: None, as_of: None, alias: None });
+        Select { items: vec![SelectItem::All(0, None)], from, ..Select::default() }
     }
 
     /// With the WHERE that says of the column `sensor` what the selector says.
     pub fn of_sensors(self, selector: &Selector) -> Select {
         let mut terms = Vec::new();
         for (index, pattern) in selector.0.iter().enumerate() {
-            let like = pattern.0.replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('*', "%");
-            terms.extend([Term::Column { table: None, name: "sensor".to_owned() }, Term::literal(Value::text(like))]);
+            let escaped = pattern.0.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+            terms.push(Term::Column { table: None, name: "sensor".to_owned() });
+            terms.push(Term::literal(Value::text(escaped.replace('*', "%"))));
             terms.push(Term::Op(Op::Like { escape: Some('!'), any_case: false }));
-            terms.extend((index > 0).then_some(Term::Op(Op::Or)));
+            if index > 0 {
+                terms.push(Term::Op(Op::Or));
+            }
         }
-        Select { filter: (!terms.is_empty()).then(|| terms.into_iter().map(|term| (0, term)).collect()), ..self }
+        // Nobody wrote them, so they have no position.
+        let terms = Terms::from_iter(terms.into_iter().map(|term| (0, term)));
+        Select { filter: (!terms.is_empty()).then_some(terms), ..self }
     }
 }
 
@@ -95,19 +106,20 @@ pub struct Direction {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Item {
+pub(super) enum SelectItem {
     /// `*` or `table.*`.
     All(usize, Option<String>),
     One {
         terms: Terms,
         alias: Option<String>,
+        /// Its text, which names the column if nothing else does.
         written: String,
     },
 }
 
 /// What stands after FROM or JOIN.
 #[derive(Clone, Debug)]
-pub(super) struct Origin {
+pub(super) struct TableRef {
     pub name: Name,
     pub subquery: Option<Box<Select>>,
     pub as_of: Option<Terms>,
@@ -118,7 +130,7 @@ pub(super) struct Origin {
 pub(super) struct Join {
     pub at: usize,
     pub left_outer: bool,
-    pub origin: Origin,
+    pub table: TableRef,
     pub within: Option<Within>,
     pub on: Terms,
 }
@@ -141,7 +153,7 @@ pub(super) struct Window {
     pub retention_ns: Option<i64>,
 }
 
-/// An expression in postfix order, each term with its place.
+/// An expression in postfix order, each term with its position.
 pub(super) type Terms = Vec<(usize, Term)>;
 
 #[derive(Clone, Debug)]

@@ -10,6 +10,7 @@ use serde::{Serialize, Serializer};
 /// Text that an expression would make longer than this is NULL.
 const TEXT_BYTES_MAX: usize = 16 << 10;
 
+/// A variant's number is a stored value's tag, so the order is fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
     /// Of a bare NULL, which fits anywhere.
@@ -25,7 +26,16 @@ pub enum Type {
 
 impl Type {
     pub fn name(self) -> &'static str {
-        ["null", "boolean", "bigint", "double", "string", "timestamp", "interval", "map"][self as usize]
+        match self {
+            Type::Null => "null",
+            Type::Boolean => "boolean",
+            Type::Integer => "bigint",
+            Type::Double => "double",
+            Type::Text => "string",
+            Type::Time => "timestamp",
+            Type::Interval => "interval",
+            Type::Tags => "map",
+        }
     }
 
     /// The type that holds values of both, if there is one.
@@ -59,7 +69,7 @@ pub enum Value {
 
 pub type Row = Vec<Value>;
 
-/// About what a row takes in memory, with its place in a map.
+/// About what a row takes in memory, with its entry in a map.
 pub fn row_bytes(row: &[Value]) -> usize {
     48 + row.iter().map(Value::bytes).sum::<usize>()
 }
@@ -174,6 +184,7 @@ impl Ord for Value {
     #[inline]
     fn cmp(&self, other: &Value) -> Ordering {
         let doubles = |a: f64, b: f64| a.partial_cmp(&b).unwrap_or(Ordering::Equal);
+        // A large integer is rounded as a double, so a tie is settled between integers.
         let mixed = |a: i64, b: f64| doubles(a as f64, b).then_with(|| i128::from(a).cmp(&(b as i128)));
         match (self, other) {
             (Value::Double(a), Value::Double(b)) => doubles(*a, *b),

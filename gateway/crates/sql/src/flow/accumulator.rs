@@ -4,69 +4,10 @@ use std::collections::BTreeSet;
 
 use millrace_model::{CompensatedSum, Extremes, Offset, Reading, Sum, Time};
 
-use super::lane::as_value;
-use crate::expr::Arithmetic;
-use crate::{Type, Value, stored_fields};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fold {
-    Count,
-    Sum,
-    Mean,
-    Min,
-    Max,
-    MaxTime,
-    Earliest,
-    Latest,
-    /// Of a sample, or else of a population.
-    Deviation {
-        sample: bool,
-    },
-    Variance {
-        sample: bool,
-    },
-}
-
-impl Fold {
-    pub const NAMES: [(&str, Fold); 15] = [
-        ("count", Fold::Count),
-        ("sum", Fold::Sum),
-        ("avg", Fold::Mean),
-        ("min", Fold::Min),
-        ("max", Fold::Max),
-        ("max_time", Fold::MaxTime),
-        ("earliest_by_offset", Fold::Earliest),
-        ("latest_by_offset", Fold::Latest),
-        ("stddev", Fold::Deviation { sample: true }),
-        ("stddev_samp", Fold::Deviation { sample: true }),
-        ("stddev_sample", Fold::Deviation { sample: true }),
-        ("stddev_pop", Fold::Deviation { sample: false }),
-        ("variance", Fold::Variance { sample: true }),
-        ("var_samp", Fold::Variance { sample: true }),
-        ("var_pop", Fold::Variance { sample: false }),
-    ];
-
-    /// `None` if it takes only numbers, and gives a double.
-    pub fn gives(self, argument: Type) -> Option<Type> {
-        match (self, argument) {
-            (Fold::Count, _) => Some(Type::Integer),
-            (Fold::MaxTime, _) => Some(Type::Time),
-            (Fold::Min | Fold::Max | Fold::Earliest | Fold::Latest, _) => Some(argument),
-            (Fold::Sum, Type::Integer) | (Fold::Sum | Fold::Mean, Type::Interval) => Some(argument),
-            _ => None,
-        }
-    }
-
-    pub fn needs_stream(self) -> bool {
-        matches!(self, Fold::MaxTime | Fold::Earliest | Fold::Latest)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Aggregator {
-    pub fold: Fold,
-    pub distinct: bool,
-}
+use super::vectorized::as_value;
+use crate::expr::{AggregateFunction, Aggregator, Arithmetic};
+use crate::stored_fields;
+use crate::value::{Type, Value};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Accumulator {
@@ -109,18 +50,23 @@ impl Accumulator {
 
     pub fn add(&mut self, aggregator: Aggregator, value: Value, time: Time, offset: Offset) {
         let mut one = Accumulator { count: 1, ..Accumulator::default() };
-        match (aggregator.fold, value) {
+        match (aggregator.function, value) {
             (_, Value::Null) => return,
             (_, value) if aggregator.distinct => return self.seen.extend([value]),
-            (Fold::Count, _) => return self.add_count(1),
-            (Fold::Sum | Fold::Mean, Value::Double(number)) => one.main = number,
-            (Fold::Deviation { .. } | Fold::Variance { .. }, value) => one.main = value.number().unwrap_or_default(),
-            (fold, value) => (one.held, one.mark) = (value, if fold == Fold::MaxTime { time.0 } else { offset as i64 }),
+            (AggregateFunction::Count, _) => return self.add_count(1),
+            (AggregateFunction::Sum | AggregateFunction::Mean, Value::Double(number)) => one.main = number,
+            (AggregateFunction::Deviation { .. } | AggregateFunction::Variance { .. }, value) => {
+                one.main = value.number().unwrap_or_default()
+            }
+            (function, value) => {
+                (one.held, one.mark) =
+                    (value, if function == AggregateFunction::MaxTime { time.0 } else { offset as i64 })
+            }
         }
-        self.merge(aggregator.fold, one);
+        self.merge(aggregator.function, one);
     }
 
-    /// Adds a number for each reading, in tight loops. They are as in a [`Lane`](super::lane::Lane), without NULLs.
+    /// Adds a number for each reading, in tight loops. They are as in a [`Vector`](super::vectorized::Vector), without NULLs.
     pub fn add_numbers<'a>(
         &mut self,
         aggregator: Aggregator,
@@ -130,28 +76,28 @@ impl Accumulator {
         let (values, mut run) = (|| numbers.clone().map(|(number, _)| number), Accumulator::default());
         let value = |number: Option<f64>| number.map(|number| as_value(kind, number)).into();
         let mut add = |(number, at): (f64, &Reading)| self.add(aggregator, as_value(kind, number), at.time, at.offset);
-        match aggregator.fold {
+        match aggregator.function {
             _ if aggregator.distinct => return numbers.for_each(add),
-            Fold::Earliest => return numbers.min_by_key(|(_, reading)| reading.offset).map_or((), add),
-            Fold::Latest => return numbers.max_by_key(|(_, reading)| reading.offset).map_or((), add),
-            Fold::MaxTime => {
+            AggregateFunction::Earliest => return numbers.min_by_key(|(_, reading)| reading.offset).map_or((), add),
+            AggregateFunction::Latest => return numbers.max_by_key(|(_, reading)| reading.offset).map_or((), add),
+            AggregateFunction::MaxTime => {
                 let highest = numbers.reduce(|a, b| if (b.0, a.1.time) > (a.0, b.1.time) { b } else { a });
                 return highest.map_or((), &mut add);
             }
             _ => run.add_count(values().count()),
         }
-        match aggregator.fold {
-            Fold::Min => run.held = value(Extremes::over(values()).map(|extremes| extremes.min)),
-            Fold::Max => run.held = value(Extremes::over(values()).map(|extremes| extremes.max)),
-            Fold::Sum | Fold::Mean if kind == Type::Integer => {
+        match aggregator.function {
+            AggregateFunction::Min => run.held = value(Extremes::over(values()).map(|extremes| extremes.min)),
+            AggregateFunction::Max => run.held = value(Extremes::over(values()).map(|extremes| extremes.max)),
+            AggregateFunction::Sum | AggregateFunction::Mean if kind == Type::Integer => {
                 run.held = Value::Integer(values().map(|whole| whole as i64).sum());
             }
-            Fold::Sum | Fold::Mean => {
+            AggregateFunction::Sum | AggregateFunction::Mean => {
                 let mut sum = Sum::default();
                 values().for_each(|value| sum.merge(Sum::of(value)));
                 run.set_sum(sum);
             }
-            Fold::Deviation { .. } | Fold::Variance { .. } => {
+            AggregateFunction::Deviation { .. } | AggregateFunction::Variance { .. } => {
                 // Measured from the first value, so that a constant has no spread at all.
                 let first = values().next().unwrap_or_default();
                 run.main = first + values().map(|value| value - first).sum::<f64>() / run.count as f64;
@@ -159,10 +105,10 @@ impl Accumulator {
             }
             _ => {}
         }
-        self.merge(aggregator.fold, run);
+        self.merge(aggregator.function, run);
     }
 
-    pub fn merge(&mut self, fold: Fold, mut other: Accumulator) {
+    pub fn merge(&mut self, function: AggregateFunction, mut other: Accumulator) {
         if !other.seen.is_empty() {
             self.seen.append(&mut other.seen);
         }
@@ -170,9 +116,9 @@ impl Accumulator {
             return;
         }
         let (before, added) = (self.count as f64, other.count as f64);
-        let replaces = match fold {
-            Fold::Count => false,
-            Fold::Sum | Fold::Mean => {
+        let replaces = match function {
+            AggregateFunction::Count => false,
+            AggregateFunction::Sum | AggregateFunction::Mean => {
                 let mut sum = self.sum();
                 sum.merge(other.sum());
                 self.set_sum(sum);
@@ -182,18 +128,18 @@ impl Accumulator {
                 }
                 false
             }
-            Fold::Deviation { .. } | Fold::Variance { .. } => {
+            AggregateFunction::Deviation { .. } | AggregateFunction::Variance { .. } => {
                 let (distance, share) = (other.main - self.main, added / (before + added));
                 self.main += distance * share;
                 self.rest += other.rest + before * distance * distance * share;
                 false
             }
             _ if self.count == 0 => true,
-            Fold::Min => other.held < self.held,
-            Fold::Max => other.held > self.held,
-            Fold::MaxTime => (&other.held, self.mark) > (&self.held, other.mark),
-            Fold::Earliest => other.mark < self.mark,
-            Fold::Latest => other.mark >= self.mark,
+            AggregateFunction::Min => other.held < self.held,
+            AggregateFunction::Max => other.held > self.held,
+            AggregateFunction::MaxTime => (&other.held, self.mark) > (&self.held, other.mark),
+            AggregateFunction::Earliest => other.mark < self.mark,
+            AggregateFunction::Latest => other.mark >= self.mark,
         };
         self.count += other.count;
         if replaces {
@@ -213,16 +159,19 @@ impl Accumulator {
             other => Value::double(doubles + other.number().unwrap_or_default()),
         };
         let variance = |sample: bool| self.rest / (count - f64::from(u8::from(sample)));
-        match aggregator.fold {
-            Fold::Count => Value::Integer(self.count as i64),
+        match aggregator.function {
+            AggregateFunction::Count => Value::Integer(self.count as i64),
             _ if self.count == 0 => Value::Null,
-            Fold::Sum => sum(),
-            Fold::Mean if self.held.is_null() => Value::double(self.sum().mean(self.count)),
-            Fold::Mean => Arithmetic::Divide.apply(&sum(), &Value::Double(count)).into(),
-            Fold::Min | Fold::Max | Fold::Earliest | Fold::Latest => self.held.clone(),
-            Fold::MaxTime => Value::Time(Time(self.mark)),
-            Fold::Deviation { sample } => Value::double(variance(sample).sqrt()),
-            Fold::Variance { sample } => Value::double(variance(sample)),
+            AggregateFunction::Sum => sum(),
+            AggregateFunction::Mean if self.held.is_null() => Value::double(self.sum().mean(self.count)),
+            AggregateFunction::Mean => Arithmetic::Divide.apply(&sum(), &Value::Double(count)).into(),
+            AggregateFunction::Min
+            | AggregateFunction::Max
+            | AggregateFunction::Earliest
+            | AggregateFunction::Latest => self.held.clone(),
+            AggregateFunction::MaxTime => Value::Time(Time(self.mark)),
+            AggregateFunction::Deviation { sample } => Value::double(variance(sample).sqrt()),
+            AggregateFunction::Variance { sample } => Value::double(variance(sample)),
         }
     }
 }

@@ -1,82 +1,35 @@
-//! GROUP BY over rows that are only ever added.
+//! GROUP BY over rows that are only ever added. A row goes into its group's accumulators, and is not held.
+//!
+//! A group that changes is only noted. Its row goes out at the next flush, or when its window closes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_model::{Reading, Span, Time};
+use millrace_model::{Reading, Time};
 
-use super::group::{Cell, Group};
-use super::lane::{self, Lane};
-use super::progress::shifted;
-use super::{Down, Fold, Mode, Record, Stamp};
-use crate::error::Flowed;
-use crate::expr::{Expr, Op, evaluate_all};
-use crate::plan::{Grouping, PER_SENSOR, TIME, VALUE};
-use crate::syntax::Window;
-use crate::{Row, Type, Value, row_bytes, set_reading, stored_fields};
+use super::downstream::{Downstream, Mode};
+use super::group::{Group, Timeliness};
+use super::record::{Record, Stamp};
+use super::window::{WindowState, bucket_size, pane};
+use crate::error::Halt;
+use crate::expr::{Expr, evaluate_all};
+use crate::plan::{AggregatePlan, PER_SENSOR, TIME};
+use crate::stored_fields;
+use crate::value::{Row, Value, row_bytes};
 
 #[derive(Debug, Default)]
 pub(super) struct Aggregate {
     groups: BTreeMap<Row, Group>,
+    /// The keys of the groups that have something to flush.
     changed: BTreeSet<Row>,
 }
 stored_fields!(Aggregate: groups);
 
-impl Cell {
-    pub fn add(&mut self, plan: &Grouping, row: &[Value], stamp: &Stamp, stack: &mut Row) {
-        for (accumulator, (how, argument)) in self.accumulators.iter_mut().zip(&plan.aggregates) {
-            accumulator.add(*how, argument.evaluate(row, stack), stamp.time, stamp.offset);
-        }
-    }
-
-    fn add_run(&mut self, plan: &Grouping, row: &mut [Value], points: &[Reading], stack: &mut Row) {
-        for (accumulator, (how, argument)) in self.accumulators.iter_mut().zip(&plan.aggregates) {
-            match &argument.0[..] {
-                [Op::Column(VALUE)] => {
-                    let known = points.iter().filter_map(|reading| Some((reading.value()?, reading)));
-                    accumulator.add_numbers(*how, Type::Double, known);
-                }
-                [Op::Constant(value)] if how.fold == Fold::Count && !how.distinct && !value.is_null() => {
-                    accumulator.add_count(points.len());
-                }
-                _ => points.chunks(lane::READINGS_MAX).for_each(|points| match lane::evaluate(argument, row, points) {
-                    Some(Lane { kind, numbers }) => {
-                        let known = numbers.iter().copied().zip(points).filter(|(number, _)| !number.is_nan());
-                        accumulator.add_numbers(*how, kind, known);
-                    }
-                    None => points.iter().for_each(|reading| {
-                        set_reading(row, reading);
-                        accumulator.add(*how, argument.evaluate(row, stack), reading.time, reading.offset);
-                    }),
-                }),
-            }
-        }
-    }
-}
-
-/// The size of a key that is `time_bucket(size, time)`.
-fn bucket_size(key: &Expr) -> Option<i64> {
-    let [Op::Constant(Value::Interval(size)), Op::Column(TIME), Op::Call(function, _)] = key.0[..] else { return None };
-    (function.names == ["time_bucket"] && size > 0).then_some(size)
-}
-
-/// The times that fall in just the same windows and time buckets as `time`.
-fn pane(plan: &Grouping, time: Time) -> Span {
-    let window = plan.window.and_then(|window| Some((window.size_ns, window.advance_ns?)));
-    let buckets = plan.keys.iter().filter_map(bucket_size).map(|size| (size, size));
-    buckets.chain(window).fold(Span::ALL, |pane, (size, advance)| {
-        let last_start = Window::last_start(advance, time);
-        let last_end = shifted(Window::last_start(advance, shifted(time, -size)), size);
-        let (min, max) = (last_start.max(last_end), shifted(last_start.min(last_end), advance - 1));
-        Span { min: min.max(pane.min), max: max.min(pane.max) }
-    })
-}
-
 impl Aggregate {
-    pub fn new(plan: &Grouping) -> Aggregate {
+    pub fn new(plan: &AggregatePlan) -> Aggregate {
         let mut aggregate = Aggregate::default();
         // Without keys there is a row even if nothing comes.
         if plan.keys.is_empty() && plan.window.is_none() {
-            aggregate.groups.entry(Row::new()).or_default().touch(plan, Time(0), Time(0));
+            aggregate.groups.entry(Row::new()).or_default().touch_unwindowed(plan);
             aggregate.changed.insert(Row::new());
         }
         aggregate
@@ -86,75 +39,91 @@ impl Aggregate {
         self.groups.iter().map(|(key, group)| row_bytes(key) + group.bytes()).sum()
     }
 
-    fn with_group(&mut self, key: &Row, work: impl FnOnce(&mut Group) -> Flowed) -> Flowed {
+    fn add_to_group(
+        &mut self,
+        plan: &AggregatePlan,
+        key: &Row,
+        stamp: &Stamp,
+        down: &mut impl Downstream,
+        add: impl FnMut(&mut WindowState, &mut Row),
+    ) -> Result<Timeliness, Halt> {
+        // Looked up first, since `entry` would take a copy of the key for every row.
         let group = match self.groups.get_mut(key) {
             Some(group) => group,
             None => self.groups.entry(key.clone()).or_default(),
         };
-        let unchanged = group.changed.is_empty();
-        work(group)?;
-        if unchanged && !group.changed.is_empty() {
+        let was_noted = group.has_changes();
+        let timeliness = group.add(plan, key, stamp, down, add)?;
+        if !was_noted && group.has_changes() {
             self.changed.insert(key.clone());
+        }
+        Ok(timeliness)
+    }
+
+    pub fn add(&mut self, plan: &AggregatePlan, record: Record<'_>, down: &mut impl Downstream) -> Result<(), Halt> {
+        let Record { row: Some(row), stamp, .. } = record else { return Ok(()) };
+        let key = evaluate_all(&plan.keys, row, down.stack());
+        let timeliness =
+            self.add_to_group(plan, &key, stamp, down, |window, stack| window.add(plan, row, stamp, stack))?;
+        if timeliness == Timeliness::Late {
+            down.context().late += 1;
         }
         Ok(())
     }
 
-    pub fn add(&mut self, plan: &Grouping, record: Record<'_>, down: &mut Down) -> Flowed {
-        let Record { row: Some(row), stamp, .. } = record else { return Ok(()) };
-        let key = evaluate_all(&plan.keys, row, &mut down.context.stack);
-        self.with_group(&key, |group| {
-            let late =
-                group.add(plan, &key, stamp, down, |cell, down| cell.add(plan, row, stamp, &mut down.context.stack))?;
-            down.context.late += u64::from(late);
-            Ok(())
-        })
-    }
-
-    /// Whether a stretch of one sensor's readings falls in one group, and in the same windows.
-    pub fn takes_runs(plan: &Grouping) -> bool {
-        let steady = |key: &Expr| key.columns().all(|column| PER_SENSOR.contains(&column));
-        plan.window.is_none_or(|window| window.advance_ns.is_some())
-            && plan.keys.iter().all(|key| steady(key) || bucket_size(key).is_some())
+    /// Whether all of one sensor's readings in a pane fall in one group, and in the same windows.
+    pub fn takes_runs(plan: &AggregatePlan) -> bool {
+        let has_sessions = plan.window.is_some_and(|window| window.advance_ns.is_none());
+        let is_per_sensor = |key: &Expr| key.columns().all(|column| PER_SENSOR.contains(&column));
+        !has_sessions && plan.keys.iter().all(|key| is_per_sensor(key) || bucket_size(key).is_some())
     }
 
     /// Does what [`Aggregate::add`] would do for each reading, a pane at a time.
     pub fn add_run(
         &mut self,
-        plan: &Grouping,
+        plan: &AggregatePlan,
         row: &mut [Value],
         stamp: &mut Stamp,
-        mut points: &[Reading],
-        down: &mut Down,
-    ) -> Flowed {
+        mut readings: &[Reading],
+        down: &mut impl Downstream,
+    ) -> Result<(), Halt> {
+        debug_assert!(Aggregate::takes_runs(plan));
         // DISTINCT keeps something of every row, so its state must be measured as often.
-        let keeps_rows = plan.aggregates.iter().any(|(how, _)| how.distinct);
+        let keeps_rows = plan.aggregates.iter().any(|(aggregator, _)| aggregator.distinct);
         let mut key = Row::new();
-        while let Some(first) = points.first() {
-            let (pane, mut count) = (pane(plan, first.time), 1);
+        while let Some(first) = readings.first() {
+            // The readings of a pane go in together, under the greatest of their times.
+            let pane = pane(plan, first.time);
+            let mut count = 1;
             stamp.time = first.time;
-            while let Some(next) = points.get(count).filter(|next| pane.contains(next.time)) {
-                (stamp.time, count) = (stamp.time.max(next.time), count + 1);
+            while let Some(next) = readings.get(count)
+                && pane.contains(next.time)
+            {
+                stamp.time = stamp.time.max(next.time);
+                count += 1;
             }
-            let stretch;
-            (stretch, points) = points.split_at(count);
+            let (in_pane, rest) = readings.split_at(count);
+            readings = rest;
+
             row[TIME] = Value::Time(first.time);
             key.clear();
-            key.extend(plan.keys.iter().map(|key| key.evaluate(row, &mut down.context.stack)));
-            self.with_group(&key, |group| {
-                let add = |cell: &mut Cell, down: &mut Down| cell.add_run(plan, row, stretch, &mut down.context.stack);
-                if group.add(plan, &key, stamp, down, add)? {
-                    down.context.late += count as u64;
-                }
-                Ok(())
-            })?;
-            down.context.work += if keeps_rows { count as u64 } else { 1 };
+            key.extend(plan.keys.iter().map(|key| key.evaluate(row, down.stack())));
+            let timeliness =
+                self.add_to_group(plan, &key, stamp, down, |window, stack| window.add_run(plan, row, in_pane, stack))?;
+
+            let context = down.context();
+            if timeliness == Timeliness::Late {
+                context.late += count as u64;
+            }
+            context.work += if keeps_rows { count as u64 } else { 1 };
         }
         Ok(())
     }
 
-    pub fn flush(&mut self, plan: &Grouping, down: &mut Down) -> Flowed {
+    pub fn flush(&mut self, plan: &AggregatePlan, down: &mut impl Downstream) -> Result<(), Halt> {
         while let Some(key) = self.changed.pop_first() {
-            self.groups.get_mut(&key).map_or(Ok(()), |group| group.flush(plan, &key, down))?;
+            let group = self.groups.get_mut(&key).expect("no group is ever removed");
+            group.flush(plan, &key, down)?;
         }
         Ok(())
     }
@@ -163,13 +132,19 @@ impl Aggregate {
         self.groups.values_mut().for_each(|group| group.follow_clock(now));
     }
 
-    pub fn pass_time(&mut self, plan: &Grouping, now: Time, down: &mut Down) -> Flowed {
-        let mut waiting = self.groups.iter_mut().take_while(|_| plan.only_closed);
-        waiting.try_for_each(|(key, group)| group.pass_time(plan, key, now, down))
+    pub fn pass_time(&mut self, plan: &AggregatePlan, now: Time, down: &mut impl Downstream) -> Result<(), Halt> {
+        // Any other window has been shown already, so nobody waits for it to close.
+        if !plan.only_closed {
+            return Ok(());
+        }
+        self.groups.iter_mut().try_for_each(|(key, group)| group.pass_time(plan, key, now, down))
     }
 
-    pub fn shed(&mut self, plan: &Grouping, down: &mut Down) -> Flowed {
-        let may = down.context.mode == Mode::View && !plan.only_closed;
-        self.groups.iter_mut().take_while(|_| may).try_for_each(|(key, group)| group.shed(plan, key, down))
+    /// Closes windows early to make room. Only a view may: its rows are stored, and a final row must be complete.
+    pub fn shed(&mut self, plan: &AggregatePlan, down: &mut impl Downstream) -> Result<(), Halt> {
+        if down.context().mode != Mode::View || plan.only_closed {
+            return Ok(());
+        }
+        self.groups.iter_mut().try_for_each(|(key, group)| group.shed(plan, key, down))
     }
 }

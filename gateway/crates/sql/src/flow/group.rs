@@ -1,173 +1,174 @@
 //! One group of an aggregate over a stream: its open windows, which of them a row belongs to, and when they close.
+//!
+//! A window closes once the watermark of every sensor in the group has passed its end and its grace period. Its state
+//! is then dropped, and a row that still comes for it is late: it is counted, and changes nothing.
 
 use std::collections::BTreeMap;
 
 use millrace_model::Time;
 
-use super::accumulator::Accumulator;
-use super::closed::Closed;
-use super::progress::{Before, Progress, disproves, shifted};
-use super::{Down, Stamp};
-use crate::error::Flowed;
-use crate::plan::Grouping;
-use crate::syntax::Window;
-use crate::{Value, stored_fields};
-
-/// One window of one group. Without a WINDOW, a group has a single cell.
-#[derive(Debug, Default)]
-pub(super) struct Cell {
-    /// Just past a fixed window; the time of a session's last row.
-    end: Time,
-    pub accumulators: Vec<Accumulator>,
-    changed: bool,
-}
-stored_fields!(Cell: end, accumulators);
-
-impl Cell {
-    pub fn new(plan: &Grouping, end: Time) -> Cell {
-        Cell { end, accumulators: vec![Accumulator::default(); plan.aggregates.len()], changed: false }
-    }
-
-    pub fn emit(&self, plan: &Grouping, key: &[Value], start: Time, down: &mut Down) -> Flowed {
-        let mut row = Vec::with_capacity(key.len() + 2 + self.accumulators.len());
-        row.extend_from_slice(key);
-        row.extend(plan.window.iter().flat_map(|_| [Value::Time(start), Value::Time(self.end)]));
-        row.extend(self.accumulators.iter().zip(&plan.aggregates).map(|(each, (how, _))| each.result(*how)));
-        down.set(&row[..key.len() + usize::from(plan.window.is_some())], Some(&row))
-    }
-}
+use super::closed::ClosedWindows;
+use super::downstream::Downstream;
+use super::record::Stamp;
+use super::watermark::{PreviousWatermark, Watermarks, disproves, shifted};
+use super::window::{WindowState, beyond, last_start};
+use crate::error::Halt;
+use crate::plan::AggregatePlan;
+use crate::stored_fields;
+use crate::value::{Row, Value};
 
 #[derive(Debug, Default)]
 pub(super) struct Group {
-    /// By their start.
-    cells: BTreeMap<Time, Cell>,
-    progress: Progress,
-    closed: Closed,
-    /// The starts of the cells that have changed since the last flush.
-    pub changed: Vec<Time>,
+    /// The open windows, by their start.
+    windows: BTreeMap<Time, WindowState>,
+    watermarks: Watermarks,
+    closed: ClosedWindows,
+    /// The starts of the windows that have changed since the last flush. Some may have closed since.
+    changed: Vec<Time>,
 }
-stored_fields!(Group: cells, progress, closed);
+stored_fields!(Group: windows, watermarks, closed);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Timeliness {
+    OnTime,
+    /// At least one of the row's windows had closed.
+    Late,
+}
 
 /// Without one, a window takes late rows for as long as its state is kept.
-fn grace_ns(plan: &Grouping) -> Option<i64> {
+fn grace_ns(plan: &AggregatePlan) -> Option<i64> {
     plan.window?.grace_ns.or(plan.only_closed.then_some(0))
-}
-
-impl Window {
-    /// The first time that cannot add to a cell with this end.
-    fn beyond(&self, end: Time) -> Time {
-        if self.advance_ns.is_some() { end } else { shifted(end, self.size_ns + 1) }
-    }
-
-    /// The start of the last fixed window that holds `time`.
-    pub(super) fn last_start(advance_ns: i64, time: Time) -> Time {
-        shifted(time, -time.0.rem_euclid(advance_ns))
-    }
 }
 
 impl Group {
     pub fn bytes(&self) -> usize {
-        let cell = |cell: &Cell| 80 + cell.accumulators.iter().map(Accumulator::bytes).sum::<usize>();
         // A map's first node has room for eleven entries.
-        512 + self.progress.bytes() + self.closed.bytes() + self.cells.values().map(cell).sum::<usize>()
+        512 + self.watermarks.bytes()
+            + self.closed.bytes()
+            + self.windows.values().map(WindowState::bytes).sum::<usize>()
     }
 
-    /// Calls `add` for each window that holds the stamp's time. Returns whether one of them had closed.
+    pub fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    /// Calls `add` for each open window that holds the stamp's time, with a stack to evaluate on.
     pub fn add(
         &mut self,
-        plan: &Grouping,
+        plan: &AggregatePlan,
         key: &[Value],
         stamp: &Stamp,
-        down: &mut Down,
-        mut add: impl FnMut(&mut Cell, &mut Down),
-    ) -> Result<bool, crate::Halt> {
+        down: &mut impl Downstream,
+        mut add: impl FnMut(&mut WindowState, &mut Row),
+    ) -> Result<Timeliness, Halt> {
         let Some(window) = plan.window else {
-            add(self.touch(plan, Time(0), Time(0)), down);
-            return Ok(false);
+            add(self.touch_unwindowed(plan), down.stack());
+            return Ok(Timeliness::OnTime);
         };
         // Only a window that is shown once it is complete has to stop waiting for a quiet sensor.
         let now = if plan.only_closed { stamp.arrived } else { Time::MIN };
         if plan.only_closed {
             self.close_due(plan, key, now, down)?;
         }
-        let passed = self.note(plan, stamp);
-        let mut missed = false;
+
+        let cutoff = self.note(plan, stamp);
+        let is_in_grace = |end: Time| cutoff.is_none_or(|cutoff| beyond(&window, end) > cutoff);
+        let mut timeliness = Timeliness::OnTime;
         if let Some(advance) = window.advance_ns {
-            let last = Window::last_start(advance, stamp.time);
-            for start in (0..=window.size_ns / advance).map(|back| shifted(last, -back * advance)) {
+            let last = last_start(advance, stamp.time);
+            for hops_back in 0..=window.size_ns / advance {
+                let start = shifted(last, -hops_back * advance);
                 let end = shifted(start, window.size_ns);
-                if end > stamp.time && Some(end) > passed && !self.closed.contains(shifted(end, -1)) {
-                    add(self.touch(plan, start, end), down);
-                    down.work()?;
+                if end <= stamp.time {
+                    continue;
+                }
+                if is_in_grace(end) && !self.closed.contains(shifted(end, -1)) {
+                    add(self.touch(plan, start, end), down.stack());
+                    down.count_work()?;
                 } else {
-                    missed |= end > stamp.time;
+                    timeliness = Timeliness::Late;
                 }
             }
-        } else if Some(window.beyond(stamp.time)) > passed && !self.closed.contains(stamp.time) {
-            add(self.join_sessions(plan, key, stamp.time, window.size_ns, down)?, down);
+        } else if is_in_grace(stamp.time) && !self.closed.contains(stamp.time) {
+            let session = self.join_sessions(plan, key, stamp.time, window.size_ns, down)?;
+            add(session, down.stack());
         } else {
-            missed = true;
+            timeliness = Timeliness::Late;
         }
+
+        // Any other group may yet get rows from a sensor that it has not heard of, so its windows stay.
         if plan.only_closed || plan.by_sensor {
             self.close_due(plan, key, now, down)?;
         }
-        Ok(missed)
+        Ok(timeliness)
     }
 
     /// Notes a reading's time. Returns the time by which a window must not have ended to take it, if there is one.
-    fn note(&mut self, plan: &Grouping, stamp: &Stamp) -> Option<Time> {
+    fn note(&mut self, plan: &AggregatePlan, stamp: &Stamp) -> Option<Time> {
         if disproves(stamp, self.closed.sealed_to) {
             self.closed.unseal();
         }
         let grace = grace_ns(plan)?;
-        match self.progress.note(stamp) {
-            Before::Reached(time) => Some(shifted(time, -grace)),
-            Before::Void => {
+        match self.watermarks.note(stamp) {
+            PreviousWatermark::Reached(time) => Some(shifted(time, -grace)),
+            PreviousWatermark::Void => {
                 self.closed.unseal();
                 None
             }
         }
     }
 
-    pub fn touch(&mut self, plan: &Grouping, start: Time, end: Time) -> &mut Cell {
-        let cell = self.cells.entry(start).or_insert_with(|| Cell::new(plan, end));
-        if !plan.only_closed && !std::mem::replace(&mut cell.changed, true) {
+    /// The one state of a group that has no WINDOW.
+    pub fn touch_unwindowed(&mut self, plan: &AggregatePlan) -> &mut WindowState {
+        self.touch(plan, Time(0), Time(0))
+    }
+
+    /// A window that is about to change, opened if need be.
+    fn touch(&mut self, plan: &AggregatePlan, start: Time, end: Time) -> &mut WindowState {
+        let state = self.windows.entry(start).or_insert_with(|| WindowState::new(plan, end));
+        if !plan.only_closed && !state.changed {
+            state.changed = true;
             self.changed.push(start);
         }
-        cell
+        state
     }
 
     /// The session that a row at `time` belongs to, which takes in the sessions that the row bridges.
     fn join_sessions(
         &mut self,
-        plan: &Grouping,
+        plan: &AggregatePlan,
         key: &[Value],
         time: Time,
         gap_ns: i64,
-        down: &mut Down,
-    ) -> Result<&mut Cell, crate::Halt> {
-        let near = self.cells.range(..=shifted(time, gap_ns)).rev();
-        let near = near.take_while(|(_, cell)| shifted(cell.end, gap_ns) >= time);
-        let starts = Vec::from_iter(near.map(|(start, _)| *start));
+        down: &mut impl Downstream,
+    ) -> Result<&mut WindowState, Halt> {
+        let newest_first = self.windows.range(..=shifted(time, gap_ns)).rev();
+        let within_gap = newest_first.take_while(|(_, session)| shifted(session.end, gap_ns) >= time);
+        let starts = Vec::from_iter(within_gap.map(|(start, _)| *start));
         let start = starts.last().map_or(time, |first| time.min(*first));
+
+        // A session's start is its key, so one that gets an earlier start is deleted under the old one.
         for later in starts.into_iter().filter(|other| *other != start) {
-            let Some(Cell { end, accumulators, .. }) = self.cells.remove(&later) else { continue };
-            let cell = self.touch(plan, start, end);
-            cell.end = cell.end.max(end);
-            for ((into, part), (how, _)) in cell.accumulators.iter_mut().zip(accumulators).zip(&plan.aggregates) {
-                into.merge(how.fold, part);
-            }
+            let merged = self.windows.remove(&later).expect("the starts are those of open windows");
+            self.touch(plan, start, merged.end).merge(plan, merged);
             down.set(&[key, &[Value::Time(later)]].concat(), None)?;
         }
-        let cell = self.touch(plan, start, time);
-        cell.end = cell.end.max(time);
-        Ok(cell)
+        let state = self.touch(plan, start, time);
+        state.end = state.end.max(time);
+        Ok(state)
     }
 
-    fn close_due(&mut self, plan: &Grouping, key: &[Value], now: Time, down: &mut Down) -> Flowed {
+    /// Closes, oldest first, the windows whose grace period every sensor has passed.
+    fn close_due(
+        &mut self,
+        plan: &AggregatePlan,
+        key: &[Value],
+        now: Time,
+        down: &mut impl Downstream,
+    ) -> Result<(), Halt> {
         let (Some(window), Some(grace)) = (plan.window, grace_ns(plan)) else { return Ok(()) };
-        while let Some((_, oldest)) = self.cells.first_key_value()
-            && self.progress.has_reached(shifted(window.beyond(oldest.end), grace), now)
+        while let Some((_, oldest)) = self.windows.first_key_value()
+            && self.watermarks.has_reached(shifted(beyond(&window, oldest.end), grace), now)
             && !self.awaits_return(plan, oldest.end, now)
         {
             self.close_oldest(plan, key, down)?;
@@ -177,25 +178,31 @@ impl Group {
 
     /// Whether to keep the state of a window that the sensor has leapt away from: its clock may be wrong and come back.
     /// Once the window that it leapt to is well over, so is this one by any clock.
-    fn awaits_return(&self, plan: &Grouping, end: Time, now: Time) -> bool {
+    fn awaits_return(&self, plan: &AggregatePlan, end: Time, now: Time) -> bool {
         let (Some(window), Some(grace)) = (plan.window, grace_ns(plan)) else { return false };
-        let Some((next_start, next)) = self.cells.range(end..).next() else { return false };
+        let Some((next_start, next)) = self.windows.range(end..).next() else { return false };
         let has_leapt = window.advance_ns.is_some_and(|advance| *next_start >= shifted(end, advance));
         let well_over = shifted(shifted(next.end, window.size_ns), grace);
-        has_leapt && !plan.only_closed && !self.progress.has_reached(well_over, now)
+        has_leapt && !plan.only_closed && !self.watermarks.has_reached(well_over, now)
     }
 
     pub fn follow_clock(&mut self, now: Time) {
-        self.progress.follow_clock(now);
+        self.watermarks.follow_clock(now);
     }
 
     /// Closes what has waited long enough for quiet sensors, or for sensors whose clocks are far behind.
-    pub fn pass_time(&mut self, plan: &Grouping, key: &[Value], now: Time, down: &mut Down) -> Flowed {
+    pub fn pass_time(
+        &mut self,
+        plan: &AggregatePlan,
+        key: &[Value],
+        now: Time,
+        down: &mut impl Downstream,
+    ) -> Result<(), Halt> {
         self.close_due(plan, key, now, down)?;
         let (Some(window), Some(grace)) = (plan.window, grace_ns(plan)) else { return Ok(()) };
-        let Some(laggards) = self.progress.laggards_reached(now) else { return Ok(()) };
-        while let Some((&start, cell)) = self.cells.range(shifted(laggards, 1)..).next()
-            && self.progress.has_reached_but_for_laggards(shifted(window.beyond(cell.end), grace), now)
+        let Some(laggards) = self.watermarks.laggards_reached(now) else { return Ok(()) };
+        while let Some((&start, state)) = self.windows.range(shifted(laggards, 1)..).next()
+            && self.watermarks.has_reached_but_for_laggards(shifted(beyond(&window, state.end), grace), now)
         {
             self.close(plan, key, start, down)?;
         }
@@ -203,31 +210,41 @@ impl Group {
     }
 
     /// Closes the older half of its windows early, to make room.
-    pub fn shed(&mut self, plan: &Grouping, key: &[Value], down: &mut Down) -> Flowed {
-        (0..self.cells.len() / 2).try_for_each(|_| self.close_oldest(plan, key, down))
+    pub fn shed(&mut self, plan: &AggregatePlan, key: &[Value], down: &mut impl Downstream) -> Result<(), Halt> {
+        (0..self.windows.len() / 2).try_for_each(|_| self.close_oldest(plan, key, down))
     }
 
-    fn close_oldest(&mut self, plan: &Grouping, key: &[Value], down: &mut Down) -> Flowed {
-        let (Some(window), Some((&start, cell))) = (plan.window, self.cells.first_key_value()) else { return Ok(()) };
-        self.closed.sealed_to = self.closed.sealed_to.max(window.beyond(cell.end));
+    fn close_oldest(&mut self, plan: &AggregatePlan, key: &[Value], down: &mut impl Downstream) -> Result<(), Halt> {
+        let (Some(window), Some((&start, state))) = (plan.window, self.windows.first_key_value()) else {
+            return Ok(());
+        };
+        self.closed.sealed_to = self.closed.sealed_to.max(beyond(&window, state.end));
         self.close(plan, key, start, down)
     }
 
-    fn close(&mut self, plan: &Grouping, key: &[Value], start: Time, down: &mut Down) -> Flowed {
-        let (Some(window), Some(cell)) = (plan.window, self.cells.remove(&start)) else { return Ok(()) };
-        self.closed.add(start..window.beyond(cell.end));
+    fn close(
+        &mut self,
+        plan: &AggregatePlan,
+        key: &[Value],
+        start: Time,
+        down: &mut impl Downstream,
+    ) -> Result<(), Halt> {
+        let (Some(window), Some(state)) = (plan.window, self.windows.remove(&start)) else { return Ok(()) };
+        self.closed.add(start..beyond(&window, state.end));
         // A pull query flushes only at its end, and the list must not grow until then.
-        if self.changed.len() > 2 * self.cells.len() + 64 {
-            self.changed.retain(|start| self.cells.contains_key(start));
+        if self.changed.len() > 2 * self.windows.len() + 64 {
+            self.changed.retain(|start| self.windows.contains_key(start));
         }
-        if cell.changed || plan.only_closed { cell.emit(plan, key, start, down) } else { Ok(()) }
+        if state.changed || plan.only_closed { state.emit(plan, key, start, down) } else { Ok(()) }
     }
 
-    pub fn flush(&mut self, plan: &Grouping, key: &[Value], down: &mut Down) -> Flowed {
+    pub fn flush(&mut self, plan: &AggregatePlan, key: &[Value], down: &mut impl Downstream) -> Result<(), Halt> {
         for start in std::mem::take(&mut self.changed) {
-            if let Some(cell) = self.cells.get_mut(&start).filter(|cell| cell.changed) {
-                cell.changed = false;
-                cell.emit(plan, key, start, down)?;
+            if let Some(state) = self.windows.get_mut(&start)
+                && state.changed
+            {
+                state.changed = false;
+                state.emit(plan, key, start, down)?;
             }
         }
         Ok(())

@@ -1,22 +1,35 @@
 //! ORDER BY, LIMIT and OFFSET, a page at a time. It holds only the rows that may still be on the page.
 //!
-//! Ties go by a table's key, or by a stream's sensor, time and offset. So the order is total, and the next page is
-//! simply what comes after the last row.
+//! A row's sort key is its ORDER BY values, and then a table's key, or a stream's sensor, time and offset. So the order
+//! is total, and the next page is simply what comes after the last row.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::Record;
-use crate::error::Flowed;
-use crate::{Allowance, Halt, Plan, Row, Value, row_bytes};
+use super::record::{Record, Stamp};
+use crate::allowance::Allowance;
+use crate::error::Halt;
+use crate::plan::Plan;
+use crate::value::{Row, Value, row_bytes};
+
+struct Candidate {
+    sort_key: Row,
+    columns: Row,
+}
+
+impl Candidate {
+    fn bytes(&self) -> usize {
+        row_bytes(&self.sort_key) + row_bytes(&self.columns)
+    }
+}
 
 pub struct Ranking {
     plan: Arc<Plan>,
-    /// Each row's place in the order, and its columns.
-    rows: Vec<(Row, Row)>,
-    /// The place of the last row of the page before.
+    /// In no order until the page is asked for.
+    candidates: Vec<Candidate>,
+    /// The sort key of the last row of the page before.
     after: Option<Row>,
-    /// The place of a row that has already fallen off the end.
+    /// The sort key of a row that has already fallen off the end.
     beyond: Option<Row>,
     skip: usize,
     page_rows: usize,
@@ -26,20 +39,24 @@ pub struct Ranking {
     bytes: usize,
     bytes_max: usize,
     allowance: Allowance,
-    place: Row,
+    /// Of the row at hand. It is reused, so that a row that is off the page costs no allocation.
+    sort_key: Row,
 }
 
 fn compare(plan: &Plan, a: &[Value], b: &[Value]) -> Ordering {
-    let by_keys = plan.order.iter().zip(a.iter().zip(b)).map(|(direction, (a, b))| {
+    for (direction, (a, b)) in plan.order.iter().zip(a.iter().zip(b)) {
         let reversed = if a.is_null() || b.is_null() { direction.nulls_last } else { direction.descending };
-        if reversed { b.cmp(a) } else { a.cmp(b) }
-    });
-    let ties = || a.iter().skip(plan.order.len()).cmp(b.iter().skip(plan.order.len()));
-    by_keys.into_iter().find(|order| order.is_ne()).unwrap_or_else(ties)
+        let order = if reversed { b.cmp(a) } else { a.cmp(b) };
+        if order.is_ne() {
+            return order;
+        }
+    }
+    // One of them may come from a client's page token, and be of any length.
+    a.iter().skip(plan.order.len()).cmp(b.iter().skip(plan.order.len()))
 }
 
 impl Ranking {
-    /// `earlier` is how many rows the pages before gave, and the place of the last.
+    /// `earlier` is how many rows the pages before gave, and the sort key of the last.
     pub fn new(
         plan: Arc<Plan>,
         page_rows: usize,
@@ -48,45 +65,53 @@ impl Ranking {
         allowance: Allowance,
     ) -> Ranking {
         let (given, after) = earlier.unzip();
-        let left = plan.limit.unwrap_or(u64::MAX).saturating_sub(given.unwrap_or(0));
+        let limit_left = plan.limit.unwrap_or(u64::MAX).saturating_sub(given.unwrap_or(0));
+        // OFFSET was spent on the first page.
         let skip = if after.is_some() { 0 } else { usize::try_from(plan.skip).unwrap_or(usize::MAX) };
-        let (may_go_on, page_rows) = (left > page_rows as u64, left.min(page_rows as u64) as usize);
-        let (rows, beyond, taken, bytes, place) = Default::default();
-        Ranking { plan, rows, after, beyond, skip, page_rows, may_go_on, taken, bytes, bytes_max, allowance, place }
+        Ranking {
+            plan,
+            candidates: Vec::new(),
+            after,
+            beyond: None,
+            skip,
+            page_rows: limit_left.min(page_rows as u64) as usize,
+            may_go_on: limit_left > page_rows as u64,
+            taken: 0,
+            bytes: 0,
+            bytes_max,
+            allowance,
+            sort_key: Row::new(),
+        }
     }
 
+    /// One more than the page shows tells whether there is another.
     fn wanted(&self) -> usize {
         self.skip.saturating_add(self.page_rows + usize::from(self.may_go_on))
     }
 
     /// Each key must come only once.
-    pub fn take(&mut self, record: Record<'_>) -> Flowed {
+    pub fn take(&mut self, record: Record<'_>) -> Result<(), Halt> {
         let Record { key, row: Some(row), stamp } = record else { return Ok(()) };
-        let (shown, sort_keys) = row.split_at(self.plan.columns.len());
+        let (columns, order_by) = row.split_at(self.plan.columns.len());
+        debug_assert_eq!(order_by.len(), self.plan.order.len());
         self.taken += 1;
-        self.place.clear();
-        self.place.extend(sort_keys.iter().chain(key).cloned());
-        if !self.plan.is_table {
-            // One reading may give several rows, but only through a join, which is always run in the same order.
-            let serial = if self.plan.sources.len() > 1 { self.taken } else { 0 };
-            let numbers = [stamp.offset as i64, serial].map(Value::Integer);
-            self.place.extend([stamp.sensor.clone(), Value::Time(stamp.time)].into_iter().chain(numbers));
-        }
-        let against = |other: &Option<Row>| other.as_ref().map(|other| compare(&self.plan, &self.place, other));
-        if against(&self.beyond).is_some_and(Ordering::is_ge) || against(&self.after).is_some_and(Ordering::is_le) {
+        self.set_sort_key(order_by, key, stamp);
+        if self.is_off_the_page() {
             return Ok(());
         }
-        self.bytes += row_bytes(&self.place) + row_bytes(shown);
-        self.rows.push((self.place.clone(), shown.to_vec()));
+        let candidate = Candidate { sort_key: self.sort_key.clone(), columns: columns.to_vec() };
+        self.bytes += candidate.bytes();
+        self.candidates.push(candidate);
+
         let wanted = self.wanted();
         // LIMIT without ORDER BY asks for any rows, and a stream need not be read further for them.
         let any_will_do = self.plan.order.is_empty() && !self.plan.is_table && self.skip == 0 && self.after.is_none();
-        if any_will_do && !self.may_go_on && self.rows.len() >= wanted {
+        if any_will_do && !self.may_go_on && self.candidates.len() >= wanted {
             return Err(Halt::Enough);
-        } else if self.rows.len() > wanted.saturating_add(wanted / 2).saturating_add(64) {
-            self.rows.select_nth_unstable_by(wanted, |a, b| compare(&self.plan, &a.0, &b.0));
-            self.beyond = self.rows.drain(wanted..).next().map(|(place, _)| place);
-            self.bytes = self.rows.iter().map(|(place, row)| row_bytes(place) + row_bytes(row)).sum();
+        }
+        // Pruning looks at every candidate, so it waits until it can drop a good part of them.
+        if self.candidates.len() > wanted.saturating_add(wanted / 2).saturating_add(64) {
+            self.prune_to(wanted);
         }
         if self.bytes > self.bytes_max {
             let mebibytes = self.bytes_max >> 20;
@@ -95,14 +120,41 @@ impl Ranking {
         self.allowance.cover(self.bytes)
     }
 
-    /// The page, and if there is another, the place of this one's last row.
+    fn set_sort_key(&mut self, order_by: &[Value], key: &[Value], stamp: &Stamp) {
+        self.sort_key.clear();
+        self.sort_key.extend_from_slice(order_by);
+        self.sort_key.extend_from_slice(key);
+        if !self.plan.is_table {
+            // One reading may give several rows, but only through a join, which is always run in the same order.
+            let serial = if self.plan.sources.len() > 1 { self.taken } else { 0 };
+            let offset = Value::Integer(stamp.offset as i64);
+            self.sort_key.extend([stamp.sensor.clone(), Value::Time(stamp.time), offset, Value::Integer(serial)]);
+        }
+    }
+
+    fn is_off_the_page(&self) -> bool {
+        let against = |other: &Row| compare(&self.plan, &self.sort_key, other);
+        self.beyond.as_ref().is_some_and(|beyond| against(beyond).is_ge())
+            || self.after.as_ref().is_some_and(|after| against(after).is_le())
+    }
+
+    fn prune_to(&mut self, wanted: usize) {
+        self.candidates.select_nth_unstable_by(wanted, |a, b| compare(&self.plan, &a.sort_key, &b.sort_key));
+        let first_dropped = self.candidates.drain(wanted..).next();
+        self.beyond = first_dropped.map(|candidate| candidate.sort_key);
+        self.bytes = self.candidates.iter().map(Candidate::bytes).sum();
+    }
+
+    /// The page, and if there is another, the sort key of this one's last row.
     pub fn page(&mut self) -> (Vec<Row>, Option<Row>) {
-        self.rows.sort_unstable_by(|a, b| compare(&self.plan, &a.0, &b.0));
-        self.rows.drain(..self.skip.min(self.rows.len()));
-        let goes_on = self.may_go_on && self.rows.len() > self.page_rows;
-        self.rows.truncate(self.page_rows);
-        let last = self.rows.last().filter(|_| goes_on).map(|(place, _)| place.clone());
-        (std::mem::take(&mut self.rows).into_iter().map(|(_, row)| row).collect(), last)
+        let mut page = std::mem::take(&mut self.candidates);
+        page.sort_unstable_by(|a, b| compare(&self.plan, &a.sort_key, &b.sort_key));
+        page.drain(..self.skip.min(page.len()));
+        let goes_on = self.may_go_on && page.len() > self.page_rows;
+        page.truncate(self.page_rows);
+
+        let last = page.last().filter(|_| goes_on).map(|last| last.sort_key.clone());
+        (page.into_iter().map(|candidate| candidate.columns).collect(), last)
     }
 
     /// What has covered its rows, to go on covering the page.

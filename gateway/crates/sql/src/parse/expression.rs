@@ -1,34 +1,47 @@
 //! Reads an expression by operator precedence, with a list of what is pending in place of recursion.
+//!
+//! This is the shunting-yard algorithm. Operands go straight to the output. An operator or an opening bracket waits
+//! until its last operand is complete and then follows it, which gives postfix order.
 
-use super::tokens::{Token, Tokens};
-use crate::error::Checked;
+use super::duration::duration;
+use super::lexer::Token;
+use super::tokens::Tokens;
+use crate::error::Mistake;
 use crate::expr::{Arithmetic, Comparison, Op};
+use crate::limits::DEPTH_MAX;
 use crate::syntax::{Term, Terms};
-use crate::{DEPTH_MAX, Mistake, Type, Value};
+use crate::value::{Type, Value};
 
+// Precedences, from the loosest to the tightest.
 const OR: u8 = 1;
 const AND: u8 = 2;
 const NOT: u8 = 3;
 const COMPARE: u8 = 4;
+const CONCATENATE: u8 = 5;
+const ADD: u8 = 6;
+const MULTIPLY: u8 = 7;
 const SIGN: u8 = 8;
 
-const BINARY: [(&str, Op, u8); 15] = [
-    ("or", Op::Or, OR),
-    ("=", Op::Compare(Comparison::Equal), COMPARE),
-    ("==", Op::Compare(Comparison::Equal), COMPARE),
-    ("<>", Op::Compare(Comparison::Unequal), COMPARE),
-    ("!=", Op::Compare(Comparison::Unequal), COMPARE),
-    ("<", Op::Compare(Comparison::Less), COMPARE),
-    ("<=", Op::Compare(Comparison::AtMost), COMPARE),
-    (">", Op::Compare(Comparison::Greater), COMPARE),
-    (">=", Op::Compare(Comparison::AtLeast), COMPARE),
-    ("||", Op::Concatenate, 5),
-    ("+", Op::Arithmetic(Arithmetic::Add), 6),
-    ("-", Op::Arithmetic(Arithmetic::Subtract), 6),
-    ("*", Op::Arithmetic(Arithmetic::Multiply), 7),
-    ("/", Op::Arithmetic(Arithmetic::Divide), 7),
-    ("%", Op::Arithmetic(Arithmetic::Remainder), 7),
+/// AND is missing, since it may belong to a BETWEEN.
+const BINARY: [(&str, (Op, u8)); 15] = [
+    ("or", (Op::Or, OR)),
+    ("=", (Op::Compare(Comparison::Equal), COMPARE)),
+    ("==", (Op::Compare(Comparison::Equal), COMPARE)),
+    ("<>", (Op::Compare(Comparison::Unequal), COMPARE)),
+    ("!=", (Op::Compare(Comparison::Unequal), COMPARE)),
+    ("<", (Op::Compare(Comparison::Less), COMPARE)),
+    ("<=", (Op::Compare(Comparison::AtMost), COMPARE)),
+    (">", (Op::Compare(Comparison::Greater), COMPARE)),
+    (">=", (Op::Compare(Comparison::AtLeast), COMPARE)),
+    ("||", (Op::Concatenate, CONCATENATE)),
+    ("+", (Op::Arithmetic(Arithmetic::Add), ADD)),
+    ("-", (Op::Arithmetic(Arithmetic::Subtract), ADD)),
+    ("*", (Op::Arithmetic(Arithmetic::Multiply), MULTIPLY)),
+    ("/", (Op::Arithmetic(Arithmetic::Divide), MULTIPLY)),
+    ("%", (Op::Arithmetic(Arithmetic::Remainder), MULTIPLY)),
 ];
+
+const TRUTHS: [(&str, Option<bool>); 3] = [("null", None), ("true", Some(true)), ("false", Some(false))];
 
 #[rustfmt::skip]
 const TYPES: [(&str, Type); 13] = [
@@ -42,7 +55,7 @@ const TYPES: [(&str, Type); 13] = [
 enum Pending {
     Operator {
         op: Op,
-        binding: u8,
+        precedence: u8,
         negated: bool,
     },
     Parenthesis,
@@ -84,7 +97,7 @@ enum Next {
     Nothing,
 }
 
-pub(super) fn expression(tokens: &mut Tokens<'_>) -> Checked<Terms> {
+pub(super) fn expression(tokens: &mut Tokens<'_>) -> Result<Terms, Mistake> {
     let mut parser = Parser { tokens, terms: Vec::new(), depths: Vec::new(), pending: Vec::new() };
     let mut next = Next::Operand;
     loop {
@@ -96,42 +109,47 @@ pub(super) fn expression(tokens: &mut Tokens<'_>) -> Checked<Terms> {
     }
 }
 
-fn within_depth(at: usize, depth: usize) -> Checked<()> {
-    let too_deep = || Mistake::new(at, format!("the expression is nested or chained more than {DEPTH_MAX} deep"));
-    (depth <= DEPTH_MAX).then_some(()).ok_or_else(too_deep)
+fn check_depth(at: usize, depth: usize) -> Result<(), Mistake> {
+    if depth > DEPTH_MAX {
+        return Err(Mistake::new(at, format!("the expression is nested or chained more than {DEPTH_MAX} deep")));
+    }
+    Ok(())
 }
 
 impl Parser<'_, '_> {
-    fn emit(&mut self, at: usize, term: Term) -> Checked<Next> {
+    /// Appends a term, which uses up the last complete operands and is one itself.
+    fn emit(&mut self, at: usize, term: Term) -> Result<Next, Mistake> {
         let operands = self.depths.drain(self.depths.len() - term.arity()..);
         let depth = operands.max().map_or(0, |deepest| deepest + 1);
         self.depths.push(depth);
         self.terms.push((at, term));
-        within_depth(at, depth).map(|()| Next::Operator)
+        check_depth(at, depth)?;
+        Ok(Next::Operator)
     }
 
-    fn emit_op(&mut self, at: usize, op: Op, negated: bool) -> Checked<Next> {
+    fn emit_op(&mut self, at: usize, op: Op, negated: bool) -> Result<Next, Mistake> {
         let next = self.emit(at, Term::Op(op))?;
         if negated { self.emit(at, Term::Op(Op::Not)) } else { Ok(next) }
     }
 
-    fn wait(&mut self, at: usize, pending: Pending) -> Checked<Next> {
+    fn wait(&mut self, at: usize, pending: Pending) -> Result<Next, Mistake> {
         self.pending.push((at, pending));
-        within_depth(at, self.pending.len()).map(|()| Next::Operand)
+        check_depth(at, self.pending.len())?;
+        Ok(Next::Operand)
     }
 
     /// Completes the pending operators that bind at least this tightly.
-    fn reduce(&mut self, least: u8) -> Checked<()> {
-        let due =
-            |(_, top): &mut (usize, Pending)| matches!(top, Pending::Operator { binding, .. } if *binding >= least);
+    fn reduce(&mut self, least: u8) -> Result<(), Mistake> {
+        let due = |(_, top): &mut (usize, Pending)| matches!(top, Pending::Operator { precedence, .. } if *precedence >= least);
         while let Some((at, Pending::Operator { op, negated, .. })) = self.pending.pop_if(due) {
             self.emit_op(at, op, negated)?;
         }
         Ok(())
     }
 
-    fn operand(&mut self) -> Checked<Next> {
-        let (at, tokens) = (self.tokens.at(), &mut *self.tokens);
+    fn operand(&mut self) -> Result<Next, Mistake> {
+        let tokens = &mut *self.tokens;
+        let at = tokens.at();
         if let Token::Literal(value) = tokens.peek(0).clone() {
             tokens.skip(1);
             return self.emit(at, Term::literal(value));
@@ -142,9 +160,9 @@ impl Parser<'_, '_> {
             }
             Pending::Parenthesis
         } else if tokens.take("not") {
-            Pending::Operator { op: Op::Not, binding: NOT, negated: false }
+            Pending::Operator { op: Op::Not, precedence: NOT, negated: false }
         } else if tokens.take("-") {
-            Pending::Operator { op: Op::Negate, binding: SIGN, negated: false }
+            Pending::Operator { op: Op::Negate, precedence: SIGN, negated: false }
         } else if tokens.take("+") {
             return Ok(Next::Operand);
         } else if tokens.take("cast (") {
@@ -158,16 +176,17 @@ impl Parser<'_, '_> {
         self.wait(at, pending)
     }
 
-    fn named(&mut self, at: usize) -> Checked<Next> {
+    /// An operand that starts with a word: a literal, a column or a call.
+    fn named(&mut self, at: usize) -> Result<Next, Mistake> {
         let tokens = &mut *self.tokens;
         let before_literal = matches!(tokens.peek(1), Token::Literal(_));
-        if let Some(truth) = tokens.choose(&[("null", None), ("true", Some(true)), ("false", Some(false))]) {
+        if let Some(truth) = tokens.choose(&TRUTHS) {
             return self.emit(at, Term::literal(truth.map(Value::Boolean).into()));
         } else if before_literal && tokens.take("interval") {
-            let nanos = super::duration(tokens)?;
+            let nanos = duration(tokens)?;
             return self.emit(at, Term::literal(Value::Interval(nanos)));
         } else if before_literal && tokens.take("timestamp") {
-            return self.wait(at, Pending::Operator { op: Op::Cast(Type::Time), binding: SIGN, negated: false });
+            return self.wait(at, Pending::Operator { op: Op::Cast(Type::Time), precedence: SIGN, negated: false });
         }
         let name = tokens.name("an expression")?.text;
         let term = if tokens.take(".") {
@@ -183,33 +202,38 @@ impl Parser<'_, '_> {
         self.emit(at, term)
     }
 
-    fn operator(&mut self) -> Checked<Next> {
+    /// What follows a complete operand: an operator, the end of a bracket, or the end of the expression.
+    fn operator(&mut self) -> Result<Next, Mistake> {
         let at = self.tokens.at();
-        if let Some((_, op, binding)) = BINARY.into_iter().find(|(sign, ..)| self.tokens.take(sign)) {
-            self.reduce(binding)?;
-            return self.wait(at, Pending::Operator { op, binding, negated: false });
+        if let Some((op, precedence)) = self.tokens.choose(&BINARY) {
+            self.reduce(precedence)?;
+            return self.wait(at, Pending::Operator { op, precedence, negated: false });
         } else if self.tokens.take("[") {
             return self.wait(at, Pending::Index);
         }
-        self.reduce(COMPARE + 1)?;
+
+        // The pattern is complete, but its LIKE must still be pending to take an ESCAPE.
+        self.reduce(CONCATENATE)?;
         if self.tokens.take("escape") {
             return self.escape();
         }
+
         self.reduce(COMPARE)?;
         if self.tokens.take("and") {
             self.reduce(AND)?;
             return match self.pending.pop_if(|(_, top)| matches!(top, Pending::Between { .. })) {
                 Some((at, Pending::Between { negated })) => {
-                    self.wait(at, Pending::Operator { op: Op::Between, binding: COMPARE, negated })
+                    self.wait(at, Pending::Operator { op: Op::Between, precedence: COMPARE, negated })
                 }
-                _ => self.wait(at, Pending::Operator { op: Op::And, binding: AND, negated: false }),
+                _ => self.wait(at, Pending::Operator { op: Op::And, precedence: AND, negated: false }),
             };
         } else if self.tokens.take("is") {
             return self.is(at);
         }
+
         let negated = self.tokens.take("not");
         if let Some(any_case) = self.tokens.choose(&[("like", false), ("ilike", true)]) {
-            self.wait(at, Pending::Operator { op: Op::Like { escape: None, any_case }, binding: COMPARE, negated })
+            self.wait(at, Pending::Operator { op: Op::Like { escape: None, any_case }, precedence: COMPARE, negated })
         } else if self.tokens.take("between") {
             self.wait(at, Pending::Between { negated })
         } else if self.tokens.take("in") {
@@ -223,18 +247,18 @@ impl Parser<'_, '_> {
         }
     }
 
-    fn is(&mut self, at: usize) -> Checked<Next> {
+    fn is(&mut self, at: usize) -> Result<Next, Mistake> {
         let negated = self.tokens.take("not");
         if self.tokens.take("distinct from") {
-            return self.wait(at, Pending::Operator { op: Op::Same, binding: COMPARE, negated: !negated });
+            return self.wait(at, Pending::Operator { op: Op::Same, precedence: COMPARE, negated: !negated });
         }
-        let truth = self.tokens.choose(&[("null", None), ("true", Some(true)), ("false", Some(false))]);
+        let truth = self.tokens.choose(&TRUTHS);
         let truth = truth.ok_or_else(|| self.tokens.unexpected("NULL, TRUE, FALSE or DISTINCT FROM"))?;
         self.emit(at, Term::literal(truth.map(Value::Boolean).into()))?;
         self.emit_op(at, Op::Same, negated)
     }
 
-    fn escape(&mut self) -> Checked<Next> {
+    fn escape(&mut self) -> Result<Next, Mistake> {
         match (self.pending.last_mut(), self.tokens.peek(0)) {
             (Some((_, Pending::Operator { op: Op::Like { escape, .. }, .. })), Token::Literal(Value::Text(text)))
                 if text.chars().count() == 1 =>
@@ -248,26 +272,36 @@ impl Parser<'_, '_> {
     }
 
     /// An operand has ended inside a bracket of some kind, which now goes on or ends.
-    fn close(&mut self, at: usize, pending: Pending) -> Checked<Next> {
+    fn close(&mut self, at: usize, pending: Pending) -> Result<Next, Mistake> {
         let tokens = &mut *self.tokens;
         match pending {
             Pending::Operator { .. } | Pending::Between { .. } => Err(tokens.unexpected("AND")),
             Pending::Parenthesis => tokens.expect(")").map(|()| Next::Operator),
-            Pending::Index => tokens.expect("]").and_then(|()| self.emit_op(at, Op::Index, false)),
+            Pending::Index => {
+                tokens.expect("]")?;
+                self.emit_op(at, Op::Index, false)
+            }
             Pending::Cast => {
                 tokens.expect("as")?;
                 let kinds = "BOOLEAN, BIGINT, DOUBLE, STRING or TIMESTAMP";
                 let to = tokens.choose(&TYPES).ok_or_else(|| tokens.unexpected(kinds))?;
-                tokens.expect(")").and_then(|()| self.emit_op(at, Op::Cast(to), false))
+                tokens.expect(")")?;
+                self.emit_op(at, Op::Cast(to), false)
             }
-            Pending::In { operands, negated } => match tokens.take(",") {
-                true => self.wait(at, Pending::In { operands: operands + 1, negated }),
-                false => tokens.expect(")").and_then(|()| self.emit_op(at, Op::In(operands), negated)),
-            },
-            Pending::Call { name, arguments, distinct } => match tokens.take(",") {
-                true => self.wait(at, Pending::Call { name, arguments: arguments + 1, distinct }),
-                false => tokens.expect(")").and_then(|()| self.emit(at, Term::Call { name, arguments, distinct })),
-            },
+            Pending::In { operands, negated } => {
+                if tokens.take(",") {
+                    return self.wait(at, Pending::In { operands: operands + 1, negated });
+                }
+                tokens.expect(")")?;
+                self.emit_op(at, Op::In(operands), negated)
+            }
+            Pending::Call { name, arguments, distinct } => {
+                if tokens.take(",") {
+                    return self.wait(at, Pending::Call { name, arguments: arguments + 1, distinct });
+                }
+                tokens.expect(")")?;
+                self.emit(at, Term::Call { name, arguments, distinct })
+            }
             Pending::Case { operands, has_subject, after } => {
                 let allowed: &[&str] = match after {
                     "case" => &["when"],
@@ -275,9 +309,10 @@ impl Parser<'_, '_> {
                     "then" => &["when", "else", "end"],
                     _ => &["end"],
                 };
-                match allowed.iter().copied().find(|word| tokens.take(word)) {
+                match tokens.take_one_of(allowed) {
                     None => Err(tokens.unexpected(&allowed.join(" or ").to_uppercase())),
                     Some("end") if after == "then" => {
+                        // Without an ELSE, it is NULL.
                         self.emit(at, Term::literal(Value::Null))?;
                         self.emit_op(at, Op::Case { operands: operands + 1, has_subject }, false)
                     }

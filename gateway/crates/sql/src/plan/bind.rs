@@ -1,46 +1,49 @@
-//! Looks up an expression's names, checks its types, and works out its constant parts.
+//! Binds an expression: looks up its names, checks its types, and works out its constant parts.
+//!
+//! It is one pass over the terms, with a stack of operands as in evaluation, but of their types and not their values.
 
 use millrace_model::Time;
 
-use super::{Column, Planner, typing};
-use crate::error::Checked;
-use crate::expr::{Expr, Op};
-use crate::flow::{Aggregator, Fold};
-use crate::function::FUNCTIONS;
+use super::planner::Planner;
+use super::schema::Column;
+use super::typing;
+use crate::error::Mistake;
+use crate::expr::{AggregateFunction, Aggregator, Expr, FUNCTIONS, Op};
 use crate::syntax::{Term, Terms};
-use crate::{Mistake, Type, Value};
+use crate::value::{Type, Value};
 
 #[derive(Clone, Debug)]
-pub(super) struct Bound {
+pub(super) struct BoundExpr {
     pub expr: Expr,
     /// Where each operation was written.
-    pub places: Vec<usize>,
+    pub positions: Vec<usize>,
     pub kind: Type,
 }
 
-impl Bound {
-    pub fn column(at: usize, index: usize, kind: Type) -> Bound {
-        Bound { expr: Expr::column(index), places: vec![at], kind }
+impl BoundExpr {
+    pub fn column(at: usize, index: usize, kind: Type) -> BoundExpr {
+        BoundExpr { expr: Expr::column(index), positions: vec![at], kind }
     }
 
     pub fn at(&self) -> usize {
-        self.places.iter().copied().min().unwrap_or_default()
+        self.positions.iter().copied().min().unwrap_or_default()
     }
 
     pub fn aggregate_at(&self) -> Option<usize> {
-        self.expr.0.iter().position(|op| matches!(op, Op::Aggregate(_))).map(|index| self.places[index])
+        self.expr.0.iter().position(|op| matches!(op, Op::Aggregate(_))).map(|index| self.positions[index])
     }
 
     /// For where rows are looked at one by one.
-    pub fn without_aggregates(self, clause: &str) -> Checked<Bound> {
+    pub fn without_aggregates(self, clause: &str) -> Result<BoundExpr, Mistake> {
         match self.aggregate_at() {
             Some(at) => Err(Mistake::new(at, format!("an aggregate cannot stand in {clause}: HAVING tests groups"))),
             None => Ok(self),
         }
     }
 
-    pub fn condition(self) -> Checked<Bound> {
-        typing::require(self.kind, Type::Boolean).map_err(|message| Mistake::new(self.at(), message)).map(|()| self)
+    pub fn condition(self) -> Result<BoundExpr, Mistake> {
+        typing::require(self.kind, Type::Boolean).map_err(|error| error.at(self.at()))?;
+        Ok(self)
     }
 }
 
@@ -48,7 +51,7 @@ impl Bound {
 #[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
     pub columns: &'a [Column],
-    pub aliases: &'a [(String, Bound)],
+    pub aliases: &'a [(String, BoundExpr)],
 }
 
 impl<'a> Scope<'a> {
@@ -57,21 +60,23 @@ impl<'a> Scope<'a> {
     }
 
     /// The columns of one table, or all.
-    pub fn of_table(&self, at: usize, table: Option<&str>) -> Checked<Vec<(usize, &'a Column)>> {
+    pub fn of_table(&self, at: usize, table: Option<&str>) -> Result<Vec<(usize, &'a Column)>, Mistake> {
         let all = self.columns.iter().enumerate();
         let columns = Vec::from_iter(all.filter(|(_, column)| table.is_none_or(|table| column.table == table)));
         let Some(table) = table.filter(|_| columns.is_empty()) else { return Ok(columns) };
+
         let mut tables = Vec::from_iter(self.columns.iter().map(|column| column.table.as_str()));
         tables.dedup();
         tables.retain(|table| !table.is_empty());
         Err(Mistake::unknown(at, "table or alias", table, tables))
     }
 
-    fn find(&self, at: usize, table: Option<&str>, name: &str) -> Checked<Bound> {
+    fn find(&self, at: usize, table: Option<&str>, name: &str) -> Result<BoundExpr, Mistake> {
         let columns = self.of_table(at, table)?;
         let alias = self.aliases.iter().find(|(alias, _)| table.is_none() && alias == name);
-        match (&Vec::from_iter(columns.iter().filter(|(_, column)| column.name == name))[..], alias) {
-            ([(index, column)], _) => Ok(Bound::column(at, *index, column.kind)),
+        let named = Vec::from_iter(columns.iter().filter(|(_, column)| column.name == name));
+        match (&named[..], alias) {
+            ([(index, column)], _) => Ok(BoundExpr::column(at, *index, column.kind)),
             ([(_, a), (_, b), ..], _) => {
                 Err(Mistake::new(at, format!("`{name}` is ambiguous: write {}.{name} or {}.{name}", a.table, b.table)))
             }
@@ -94,26 +99,27 @@ const NOW: [&str; 2] = ["now", "current_timestamp"];
 #[derive(Default)]
 struct Binding {
     ops: Vec<Op>,
-    places: Vec<usize>,
+    positions: Vec<usize>,
     /// Where each operand that is not yet used starts, and its type.
     operands: Vec<(usize, Type)>,
 }
 
 impl Planner<'_> {
-    pub(super) fn bind(&mut self, terms: &Terms, scope: Scope<'_>) -> Checked<Bound> {
+    pub(super) fn bind(&mut self, terms: &Terms, scope: Scope<'_>) -> Result<BoundExpr, Mistake> {
         let mut binding = Binding::default();
         for (at, term) in terms {
             self.spend(*at, 1)?;
             match term {
                 Term::Op(op) => self.apply(&mut binding, *at, op.clone())?,
                 Term::Column { table, name } => {
-                    let Bound { expr, places, kind } = scope.find(*at, table.as_deref(), name)?;
-                    self.spend(*at, places.len())?;
+                    let BoundExpr { expr, positions, kind } = scope.find(*at, table.as_deref(), name)?;
+                    self.spend(*at, positions.len())?;
                     binding.operands.push((binding.ops.len(), kind));
                     binding.ops.extend(expr.0);
-                    binding.places.extend(places);
+                    binding.positions.extend(positions);
                 }
                 Term::Call { name, arguments, distinct } => {
+                    // `count(*)` is `count(1)`.
                     if name == "count" && *arguments == 0 {
                         self.apply(&mut binding, *at, Op::Constant(Value::Integer(1)))?;
                     }
@@ -123,70 +129,87 @@ impl Planner<'_> {
             }
         }
         let kind = binding.operands.pop().map_or(Type::Null, |(_, kind)| kind);
-        Ok(Bound { expr: Expr(binding.ops), places: binding.places, kind })
+        Ok(BoundExpr { expr: Expr(binding.ops), positions: binding.positions, kind })
     }
 
-    fn call(&mut self, at: usize, name: &str, arguments: usize, distinct: bool) -> Checked<Op> {
-        let function = FUNCTIONS.iter().find(|function| function.names.contains(&name));
-        match (Fold::NAMES.iter().find(|(known, _)| *known == name), function) {
-            (Some(&(_, fold)), _) if arguments == 1 || (fold == Fold::Count && arguments == 0) => {
-                if distinct && fold.needs_stream() {
-                    return Err(Mistake::new(at, format!("{name} does not take DISTINCT")));
-                }
-                Ok(Op::Aggregate(Aggregator { fold, distinct }))
+    /// The operation that a function's name stands for.
+    fn call(&mut self, at: usize, name: &str, arguments: usize, distinct: bool) -> Result<Op, Mistake> {
+        if let Some(function) = AggregateFunction::named(name) {
+            let counts_rows = function == AggregateFunction::Count && arguments == 0;
+            if arguments != 1 && !counts_rows {
+                return Err(Mistake::new(at, format!("{name} takes one argument; see also least and greatest")));
             }
-            (Some(_), _) => Err(Mistake::new(at, format!("{name} takes one argument; see also least and greatest"))),
-            (_, Some(_)) if distinct => Err(Mistake::new(at, "only an aggregate takes DISTINCT")),
-            (_, Some(function)) => Ok(Op::Call(function, arguments)),
-            _ if NOW.contains(&name) && arguments > 0 => Err(Mistake::new(at, format!("{name} takes no arguments"))),
-            _ if NOW.contains(&name) => {
-                self.plan.now_at.get_or_insert(at);
-                Ok(Op::Constant(Value::Time(self.now)))
+            if distinct && function.needs_stream() {
+                return Err(Mistake::new(at, format!("{name} does not take DISTINCT")));
             }
-            _ => {
-                let scalar = FUNCTIONS.iter().flat_map(|function| function.names.iter().copied());
-                Err(Mistake::unknown(at, "function", name, scalar.chain(Fold::NAMES.map(|(name, _)| name)).chain(NOW)))
-            }
+            return Ok(Op::Aggregate(Aggregator { function, distinct }));
         }
+        if let Some(function) = FUNCTIONS.iter().find(|function| function.names.contains(&name)) {
+            if distinct {
+                return Err(Mistake::new(at, "only an aggregate takes DISTINCT"));
+            }
+            return Ok(Op::Call(function, arguments));
+        }
+        if NOW.contains(&name) {
+            if arguments > 0 {
+                return Err(Mistake::new(at, format!("{name} takes no arguments")));
+            }
+            self.plan.now_at.get_or_insert(at);
+            return Ok(Op::Constant(Value::Time(self.now)));
+        }
+        let scalars = FUNCTIONS.iter().flat_map(|function| function.names.iter().copied());
+        let aggregates = AggregateFunction::NAMES.map(|(name, _)| name);
+        Err(Mistake::unknown(at, "function", name, scalars.chain(aggregates).chain(NOW)))
     }
 
-    fn apply(&mut self, binding: &mut Binding, at: usize, op: Op) -> Checked<()> {
-        let Binding { ops, places, operands } = binding;
+    /// Appends an operation, which uses up the last operands and is one itself.
+    fn apply(&mut self, binding: &mut Binding, at: usize, op: Op) -> Result<(), Mistake> {
+        let Binding { ops, positions, operands } = binding;
         let (starts, mut kinds): (Vec<usize>, Vec<Type>) = operands.drain(operands.len() - op.arity()..).unzip();
         let start = starts.first().copied().unwrap_or(ops.len());
+
         for (index, &first) in starts.iter().enumerate() {
-            let alone = starts.get(index + 1).copied().unwrap_or(ops.len()) == first + 1;
-            if let Op::Constant(literal @ (Value::Text(_) | Value::Integer(_) | Value::Double(_))) = &mut ops[first]
-                && alone
+            let end = starts.get(index + 1).copied().unwrap_or(ops.len());
+            if let [Op::Constant(literal @ (Value::Text(_) | Value::Integer(_) | Value::Double(_)))] =
+                &mut ops[first..end]
                 && typing::wants_time(&op, &kinds, index)
             {
-                (*literal, kinds[index]) = (Value::Time(self.time(places[first], literal)?), Type::Time);
+                *literal = Value::Time(self.time(positions[first], literal)?);
+                kinds[index] = Type::Time;
             }
         }
-        let kind = typing::result(&op, &kinds).map_err(|message| Mistake::new(at, message))?;
+        let kind = typing::result(&op, &kinds).map_err(|error| error.at(at))?;
+
         let is_aggregate = |op: &Op| matches!(op, Op::Aggregate(_));
         if is_aggregate(&op) && ops[start..].iter().any(is_aggregate) {
             return Err(Mistake::new(at, "an aggregate cannot hold another: use a subquery"));
         }
+
+        // Constants are worked out here, so that a source sees `time > now() - INTERVAL 1 HOUR` as a plain bound.
         let is_constant = !is_aggregate(&op) && ops[start..].iter().all(|op| matches!(op, Op::Constant(_)));
         ops.push(op);
         if is_constant {
             let value = Expr(ops.split_off(start)).evaluate(&[], &mut Vec::new());
             self.spend(at, value.bytes() / 64)?;
             ops.push(Op::Constant(value));
-            places.truncate(start);
+            positions.truncate(start);
         }
-        places.push(at);
+        positions.push(at);
+        debug_assert_eq!(ops.len(), positions.len());
         operands.push((start, kind));
         Ok(())
     }
 
     /// As the API reads a time, and also a date or a time without a zone, as UTC.
-    pub(super) fn time(&mut self, at: usize, literal: &Value) -> Checked<Time> {
+    pub(super) fn time(&mut self, at: usize, literal: &Value) -> Result<Time, Mistake> {
         let text = literal.to_string();
-        let in_utc = || text.parse::<jiff::civil::DateTime>().ok()?.in_tz("UTC").ok();
-        if let Some(time) = text.parse().ok().or_else(|| Some(in_utc()?.timestamp().into())) {
+        if let Ok(time) = text.parse() {
             return Ok(time);
+        }
+        if let Ok(civil) = text.parse::<jiff::civil::DateTime>()
+            && let Ok(in_utc) = civil.in_tz("UTC")
+        {
+            return Ok(in_utc.timestamp().into());
         }
         self.plan.now_at.get_or_insert(at);
         Time::parse_relative(&text, self.now).map_err(|error| Mistake::new(at, error.to_string()))

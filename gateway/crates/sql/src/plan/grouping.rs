@@ -1,82 +1,150 @@
 //! Plans GROUP BY: what is worked out for each row, and what for each group.
+//!
+//! The aggregate step gives a row of the keys, the window's bounds and the aggregates. What the query selects, sorts by
+//! and tests in HAVING was bound to the input's columns, and is rewritten here to read that row.
 
-use super::bind::Bound;
-use super::{Column, Grouping, Operator, Planner, Relation, Rows};
-use crate::error::Checked;
-use crate::expr::{Expr, Op, last_operand};
-use crate::{Emit, Mistake, Select, Shape, Type};
+use super::bind::BoundExpr;
+use super::planner::{AGGREGATE_COST, Planner, Subplan};
+use super::schema::{Column, Relation, SENSOR, SourceColumn};
+use super::steps::{AggregatePlan, Operator};
+use crate::error::Mistake;
+use crate::expr::{Aggregator, Expr, Op, last_operand};
+use crate::syntax::{Emit, Select, Shape};
+use crate::value::Type;
+
+/// The row that an aggregate step gives, as far as it is known.
+struct GroupRow<'a> {
+    input: &'a Subplan,
+    /// The input's columns, then the window's.
+    scope: &'a [Column],
+    /// The keys, then the window's bounds.
+    leading: Vec<Expr>,
+    aggregates: Vec<(Aggregator, Expr)>,
+}
+
+fn uses_window(expr: &Expr, input: &Subplan) -> bool {
+    expr.columns().any(|index| index >= input.columns.len())
+}
 
 impl Planner<'_> {
     /// Adds the step, and rewrites `outputs` to read its rows. `scope` is the input's columns, then the window's.
     pub(super) fn group<'b>(
         &mut self,
         select: &Select,
-        rows: &Rows,
+        input: &Subplan,
         scope: &[Column],
-        mut keys: Vec<Bound>,
-        outputs: impl Iterator<Item = &'b mut Bound>,
-    ) -> Checked<Rows> {
-        let (width, window) = (rows.columns.len(), select.window.map(|(_, window)| window));
-        let of_window = |key: &Bound| key.expr.columns().any(|index| index >= width);
-        keys.retain(|key| !of_window(key));
+        mut keys: Vec<BoundExpr>,
+        outputs: impl Iterator<Item = &'b mut BoundExpr>,
+    ) -> Result<Subplan, Mistake> {
+        // Rows are grouped by their window anyway.
+        keys.retain(|key| !uses_window(&key.expr, input));
+        let window_columns = input.columns.len()..scope.len();
         let mut columns = Vec::from_iter(keys.iter().map(|key| Column::new("", key.kind)));
-        columns.extend_from_slice(&scope[width..]);
+        columns.extend_from_slice(&scope[window_columns.clone()]);
+
         let keys = Vec::from_iter(keys.into_iter().map(|key| key.expr));
-        let slots = Vec::from_iter(keys.iter().cloned().chain((width..scope.len()).map(Expr::column)));
-
-        let (mut aggregates, of_table) = (Vec::new(), rows.shape == Shape::Table);
+        let mut leading = keys.clone();
+        leading.extend(window_columns.map(Expr::column));
+        let mut row = GroupRow { input, scope, leading, aggregates: Vec::new() };
         for output in outputs {
-            // From the end, so that the largest part that is a key or an aggregate is met first.
-            let (mut rest, mut ops) = (&output.expr.0[..], Vec::new());
-            while let Some(op) = rest.last() {
-                let (part, at) = (last_operand(rest), output.places[rest.len() - 1]);
-                let slot = match (slots.iter().position(|slot| slot.0 == part), op) {
-                    (_, Op::Aggregate(aggregator)) => {
-                        let aggregate = (*aggregator, Expr(part[..part.len() - 1].to_vec()));
-                        if aggregate.1.columns().any(|index| index >= width) {
-                            return Err(Mistake::new(at, "a window's bounds cannot stand inside an aggregate"));
-                        } else if of_table && aggregator.fold.needs_stream() {
-                            return Err(Mistake::new(
-                                at,
-                                "this aggregate needs a stream: a table's rows have no order",
-                            ));
-                        } else if !aggregates.contains(&aggregate) {
-                            self.spend(at, 100)?;
-                            aggregates.push(aggregate.clone());
-                        }
-                        aggregates.iter().position(|known| *known == aggregate).map(|index| slots.len() + index)
-                    }
-                    (None, Op::Column(index)) => {
-                        let name = &scope[*index].name;
-                        return Err(Mistake::new(at, format!("`{name}` must be in GROUP BY or inside an aggregate")));
-                    }
-                    (slot, _) => slot,
-                };
-                ops.push(slot.map_or_else(|| op.clone(), Op::Column));
-                rest = &rest[..rest.len() - if slot.is_some() { part.len() } else { 1 }];
-            }
-            ops.reverse();
-            output.expr = Expr(ops);
+            output.expr = self.rewrite(output, &mut row)?;
         }
-        columns.resize(slots.len() + aggregates.len(), Column::new("", Type::Null));
+        // The outputs have their types already, so the aggregates' columns need none.
+        columns.resize(row.leading.len() + row.aggregates.len(), Column::new("", Type::Null));
 
-        let is_sensor = |key: &Expr| key.as_column().is_some_and(|at| scope[at].origin == Some((rows.first_source, 0)));
-        let by_sensor =
-            self.plan.sources[rows.first_source].relation == Relation::Readings && keys.iter().any(is_sensor);
-        let only_closed = select.emit == Some(Emit::Final);
-        let grouping = Grouping { keys, window, aggregates, of_table, only_closed, by_sensor };
-        let last_step = self.step(select.at, Operator::Aggregate(grouping), &[rows.last_step])?;
-        Ok(Rows { last_step, columns, shape: Shape::Table, windowed: window.is_some(), ..*rows })
+        let plan = AggregatePlan {
+            by_sensor: keys.iter().any(|key| self.is_sensor_of_stream(key, input)),
+            keys,
+            window: select.window.map(|(_, window)| window),
+            aggregates: row.aggregates,
+            of_table: input.shape == Shape::Table,
+            only_closed: select.emit == Some(Emit::Final),
+        };
+        let windowed = plan.window.is_some();
+        let last_step = self.step(select.at, Operator::Aggregate(plan), &[input.last_step])?;
+        Ok(Subplan { last_step, columns, shape: Shape::Table, windowed, first_source: input.first_source })
+    }
+
+    fn is_sensor_of_stream(&self, key: &Expr, input: &Subplan) -> bool {
+        let source = input.first_source;
+        let origin = key.as_column().and_then(|index| input.columns[index].origin);
+        self.plan.sources[source].relation == Relation::Readings
+            && origin == Some(SourceColumn { source, column: SENSOR })
+    }
+
+    /// The same expression over the group's row, with a column in place of each key and each aggregate.
+    fn rewrite(&mut self, output: &BoundExpr, row: &mut GroupRow<'_>) -> Result<Expr, Mistake> {
+        let mut rest = &output.expr.0[..];
+        let mut reversed = Vec::new();
+        // From the end, so that the largest part that is a key or an aggregate is met first.
+        while let Some(op) = rest.last() {
+            let part = last_operand(rest);
+            let at = output.positions[rest.len() - 1];
+            let column = match op {
+                Op::Aggregate(aggregator) => {
+                    let argument = Expr(part[..part.len() - 1].to_vec());
+                    Some(self.aggregate_column(at, *aggregator, argument, row)?)
+                }
+                _ => row.leading.iter().position(|key| key.0 == part),
+            };
+            match (column, op) {
+                (Some(column), _) => {
+                    reversed.push(Op::Column(column));
+                    rest = &rest[..rest.len() - part.len()];
+                }
+                (None, Op::Column(index)) => {
+                    let name = &row.scope[*index].name;
+                    return Err(Mistake::new(at, format!("`{name}` must be in GROUP BY or inside an aggregate")));
+                }
+                (None, _) => {
+                    reversed.push(op.clone());
+                    rest = &rest[..rest.len() - 1];
+                }
+            }
+        }
+        Ok(Expr(reversed.into_iter().rev().collect()))
+    }
+
+    /// The column of an aggregate in the group's row. One that is written twice is computed once.
+    fn aggregate_column(
+        &mut self,
+        at: usize,
+        aggregator: Aggregator,
+        argument: Expr,
+        row: &mut GroupRow<'_>,
+    ) -> Result<usize, Mistake> {
+        if uses_window(&argument, row.input) {
+            return Err(Mistake::new(at, "a window's bounds cannot stand inside an aggregate"));
+        }
+        if row.input.shape == Shape::Table && aggregator.function.needs_stream() {
+            return Err(Mistake::new(at, "this aggregate needs a stream: a table's rows have no order"));
+        }
+        let aggregate = (aggregator, argument);
+        if let Some(index) = row.aggregates.iter().position(|known| *known == aggregate) {
+            return Ok(row.leading.len() + index);
+        }
+        self.spend(at, AGGREGATE_COST)?;
+        row.aggregates.push(aggregate);
+        Ok(row.leading.len() + row.aggregates.len() - 1)
     }
 
     /// DISTINCT is a grouping by every column.
-    pub(super) fn distinct(&mut self, at: usize, rows: &mut Rows) -> Checked<()> {
-        let (keys, of_table) = ((0..rows.columns.len()).map(Expr::column).collect(), rows.shape == Shape::Table);
-        let grouping =
-            Grouping { keys, window: None, aggregates: Vec::new(), of_table, only_closed: false, by_sensor: false };
-        rows.last_step = self.step(at, Operator::Aggregate(grouping), &[rows.last_step])?;
-        (rows.shape, rows.windowed) = (Shape::Table, false);
-        rows.columns.iter_mut().for_each(|column| (column.origin, column.starts_window) = (None, false));
+    pub(super) fn distinct(&mut self, at: usize, rows: &mut Subplan) -> Result<(), Mistake> {
+        let plan = AggregatePlan {
+            keys: (0..rows.columns.len()).map(Expr::column).collect(),
+            window: None,
+            aggregates: Vec::new(),
+            of_table: rows.shape == Shape::Table,
+            only_closed: false,
+            by_sensor: false,
+        };
+        rows.last_step = self.step(at, Operator::Aggregate(plan), &[rows.last_step])?;
+        rows.shape = Shape::Table;
+        rows.windowed = false;
+        for column in &mut rows.columns {
+            column.origin = None;
+            column.starts_window = false;
+        }
         Ok(())
     }
 }

@@ -2,8 +2,9 @@
 
 use millrace_model::{Pattern, Quality, Reading, SensorInfo};
 
-use crate::Type::{self, Boolean, Double, Integer, Tags, Text, Time};
-use crate::{Row, Shape, Value};
+use crate::syntax::Shape;
+use crate::value::Type::{self, Boolean, Double, Integer, Tags, Text, Time};
+use crate::value::{Row, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Relation {
@@ -12,7 +13,7 @@ pub enum Relation {
     Hourly,
     Sensors,
     Alerts,
-    /// A table made from a stream, which is kept up to date.
+    /// A materialized view: a table made from a stream.
     View(String),
     /// The one empty row that a SELECT without FROM reads.
     Nothing,
@@ -26,15 +27,21 @@ pub struct Column {
     pub pattern: Pattern,
     /// The name of what it came from, while a query can still use that name.
     pub(super) table: String,
-    /// The source and the column of it that this is a plain copy of, row for row.
-    pub(super) origin: Option<(usize, usize)>,
+    /// What this is a plain copy of, row for row, so that a condition on it may be tested at the source.
+    pub(super) origin: Option<SourceColumn>,
     pub(super) starts_window: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct SourceColumn {
+    pub source: usize,
+    pub column: usize,
 }
 
 impl Column {
     pub(super) fn new(name: &str, kind: Type) -> Column {
-        let (name, pattern) = (name.to_owned(), Pattern("*".to_owned()));
-        Column { name, kind, pattern, table: String::new(), origin: None, starts_window: false }
+        let pattern = Pattern("*".to_owned());
+        Column { name: name.to_owned(), kind, pattern, table: String::new(), origin: None, starts_window: false }
     }
 }
 
@@ -43,13 +50,19 @@ const READING: &[(&str, Type)] = &[
     ("sensor", Text), ("time", Time), ("value", Double), ("quality", Text), ("offset", Integer), ("unit", Text),
     ("reason", Text), ("claimed_time", Time),
 ];
+pub(crate) const SENSOR: usize = 0;
+/// Also where `hourly` has its hour.
 pub(crate) const TIME: usize = 1;
 pub(crate) const VALUE: usize = 2;
+const QUALITY: usize = 3;
 pub(crate) const OFFSET: usize = 4;
+const UNIT: usize = 5;
+const REASON: usize = 6;
+const CLAIMED_TIME: usize = 7;
 /// The columns of a reading that its quality settles.
-pub(crate) const PER_QUALITY: [usize; 2] = [3, 6];
+pub(crate) const PER_QUALITY: [usize; 2] = [QUALITY, REASON];
 /// The columns of a reading that are the same for all of a sensor's.
-pub(crate) const PER_SENSOR: [usize; 2] = [0, 5];
+pub(crate) const PER_SENSOR: [usize; 2] = [SENSOR, UNIT];
 
 #[rustfmt::skip]
 const HOURLY: &[(&str, Type)] = &[
@@ -106,8 +119,9 @@ impl Relation {
 /// A row of `readings` or `latest`, for [`set_reading`] to fill in.
 pub fn reading_row(sensor: &SensorInfo) -> Row {
     let mut row = vec![Value::Null; READING.len()];
-    (row[0], row[3]) = (Value::Text(sensor.name.clone()), Value::text(Quality::Good.as_str()));
-    row[5] = sensor.meta.unit.as_ref().map(Value::text).into();
+    row[SENSOR] = Value::Text(sensor.name.clone());
+    row[QUALITY] = Value::text(Quality::Good.as_str());
+    row[UNIT] = sensor.meta.unit.as_ref().map(Value::text).into();
     row
 }
 
@@ -116,9 +130,10 @@ pub fn set_reading(row: &mut [Value], reading: &Reading) {
     row[TIME] = Value::Time(reading.time);
     row[VALUE] = reading.value().map(Value::Double).into();
     row[OFFSET] = Value::Integer(reading.offset as i64);
-    row[7] = reading.claimed.map(Value::Time).into();
-    if reading.quality != Quality::Good || !row[6].is_null() {
-        row[3] = Value::text(reading.quality.as_str());
-        row[6] = reading.quality.reason().map(|reason| Value::text(reason.as_str())).into();
+    row[CLAIMED_TIME] = reading.claimed.map(Value::Time).into();
+    // Text is allocated, so a row that says `good` already is left as it is.
+    if reading.quality != Quality::Good || !row[REASON].is_null() {
+        row[QUALITY] = Value::text(reading.quality.as_str());
+        row[REASON] = reading.quality.reason().map(|reason| Value::text(reason.as_str())).into();
     }
 }

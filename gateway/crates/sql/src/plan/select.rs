@@ -1,137 +1,197 @@
-//! Plans one SELECT, clause by clause.
+//! Plans one SELECT, in the order in which its clauses apply: FROM, WHERE, GROUP BY, HAVING, the select list, DISTINCT.
+//!
+//! ORDER BY is no step. Its keys go out as hidden columns behind the visible ones, for a `Ranking` to sort by.
 
 use millrace_model::Pattern;
 
-use super::bind::{Bound, Scope};
-use super::{Column, Operator, Planner, Relation, Rows};
-use crate::error::Checked;
+use super::bind::{BoundExpr, Scope};
+use super::planner::{KEY_COST, Planner, Subplan};
+use super::schema::{Column, Relation};
+use super::steps::Operator;
+use crate::error::Mistake;
 use crate::expr::{Expr, Op, parts, split};
-use crate::syntax::{Item, Term, Terms};
-use crate::{Emit, Mistake, Select, Shape, Type, Value};
+use crate::syntax::{Emit, Select, SelectItem, Shape, Term, Terms};
+use crate::value::{Type, Value};
 
 const COLUMNS_MAX: usize = 256;
 
-type Items = Vec<(String, Bound)>;
+/// What a query selects, each with the name of its column.
+type Items = Vec<(String, BoundExpr)>;
 
 impl Planner<'_> {
-    pub(super) fn select(&mut self, select: &Select) -> Checked<Rows> {
+    pub(super) fn select(&mut self, select: &Select) -> Result<Subplan, Mistake> {
         let mut rows = match &select.from {
-            Some(origin) => self.origin(origin)?,
+            Some(table) => self.table_ref(table)?,
             None => self.source(select.at, Relation::Nothing, Vec::new())?,
         };
         for join in &select.joins {
             rows = self.join(rows, join)?;
         }
-        let mut columns = rows.columns.clone();
-        match select.window {
-            Some((at, _)) if rows.shape == Shape::Table => {
-                return Err(Mistake::new(at, "WINDOW needs a stream: over a table, GROUP BY time_bucket(…)"));
-            }
-            Some(_) => {
-                columns.push(Column { starts_window: true, ..Column::new("windowstart", Type::Time) });
-                columns.push(Column::new("windowend", Type::Time));
-            }
-            None if select.emit == Some(Emit::Final) => {
-                return Err(Mistake::new(select.at, "EMIT FINAL needs a WINDOW"));
-            }
-            None => {}
-        }
+        let columns = with_window_bounds(select, &rows)?;
         let mut items = self.items(select, &columns)?;
+
         if let Some(terms) = &select.filter {
+            // An alias might stand for a window's bound, which a row does not have yet.
             let aliases = if select.window.is_some() { &[] } else { &items[..] };
             let condition = self.bind(terms, Scope { columns: &rows.columns, aliases })?;
-            self.filter(select.at, &mut rows, &condition.without_aggregates("WHERE")?.condition()?.expr)?;
+            let condition = condition.without_aggregates("WHERE")?.condition()?;
+            self.filter(select.at, &mut rows, &condition.expr)?;
         }
 
         let scope = Scope { columns: &columns, aliases: &items };
-        let keys = select.group_by.iter().map(|terms| self.key(terms, scope, false)?.without_aggregates("GROUP BY"));
-        let keys = keys.collect::<Checked<Vec<_>>>()?;
-        let mut having = select.having.as_ref().map(|terms| self.bind(terms, scope)?.condition()).transpose()?;
-        let mut order =
-            select.order_by.iter().map(|(terms, _)| self.key(terms, scope, true)).collect::<Checked<Vec<_>>>()?;
-        let aggregates = items.iter().map(|(_, item)| item).chain(&order).any(|item| item.aggregate_at().is_some());
-        if aggregates || !keys.is_empty() || having.is_some() || select.window.is_some() {
-            let outputs = items.iter_mut().map(|(_, item)| item).chain(&mut order).chain(&mut having);
-            rows = self.group(select, &rows, &columns, keys, outputs)?;
+        let mut group_keys = Vec::new();
+        for terms in &select.group_by {
+            group_keys.push(self.key(terms, scope)?.without_aggregates("GROUP BY")?);
+        }
+        let mut having = match &select.having {
+            Some(terms) => Some(self.bind(terms, scope)?.condition()?),
+            None => None,
+        };
+        let mut sort_keys = Vec::new();
+        for (terms, _) in &select.order_by {
+            sort_keys.push(self.sort_key(terms, scope)?);
+        }
+
+        let has_aggregates =
+            items.iter().map(|(_, item)| item).chain(&sort_keys).any(|output| output.aggregate_at().is_some());
+        if has_aggregates || !group_keys.is_empty() || having.is_some() || select.window.is_some() {
+            let outputs = items.iter_mut().map(|(_, item)| item).chain(&mut sort_keys).chain(&mut having);
+            rows = self.group(select, &rows, &columns, group_keys, outputs)?;
         }
         if let Some(having) = having {
             self.filter(select.at, &mut rows, &having.expr)?;
         }
 
-        let shown = |key: &&Bound| items.iter().any(|(_, item)| item.expr == key.expr);
-        if let Some(hidden) = order.iter().find(|key| select.distinct && !shown(key)) {
-            return Err(Mistake::new(hidden.at(), "with DISTINCT, ORDER BY can use only what is selected"));
-        }
-        let visible = items.len();
-        items.extend(order.into_iter().map(|key| (String::new(), key)));
-        rows.columns = items.iter().map(|(name, item)| output_column(name, item, &rows.columns)).collect();
-        let project = Operator::Project(items.into_iter().map(|(_, item)| item.expr).collect());
-        rows.last_step = self.step(select.at, project, &[rows.last_step])?;
-        if select.distinct {
-            self.distinct(select.at, &mut rows)?;
-        }
-        rows.columns.truncate(visible);
+        self.project(select, &mut rows, items, sort_keys)?;
+        // The outermost query is planned last, so its order is the one that stays.
         self.plan.order = select.order_by.iter().map(|(_, direction)| *direction).collect();
         Ok(rows)
     }
 
-    /// Columns of one name from two tables are told apart as `TABLE_COLUMN`.
-    fn items(&mut self, select: &Select, columns: &[Column]) -> Checked<Items> {
-        let (scope, mut items, mut tables) = (Scope::of(columns), Items::new(), Vec::new());
+    fn project(
+        &mut self,
+        select: &Select,
+        rows: &mut Subplan,
+        mut items: Items,
+        sort_keys: Vec<BoundExpr>,
+    ) -> Result<(), Mistake> {
+        let is_selected = |key: &BoundExpr| items.iter().any(|(_, item)| item.expr == key.expr);
+        if select.distinct
+            && let Some(hidden) = sort_keys.iter().find(|key| !is_selected(key))
+        {
+            return Err(Mistake::new(hidden.at(), "with DISTINCT, ORDER BY can use only what is selected"));
+        }
+
+        let visible = items.len();
+        items.extend(sort_keys.into_iter().map(|key| (String::new(), key)));
+        rows.columns = items.iter().map(|(name, item)| output_column(name, item, &rows.columns)).collect();
+        let exprs = items.into_iter().map(|(_, item)| item.expr).collect();
+        rows.last_step = self.step(select.at, Operator::Project(exprs), &[rows.last_step])?;
+        if select.distinct {
+            self.distinct(select.at, rows)?;
+        }
+        rows.columns.truncate(visible);
+        Ok(())
+    }
+
+    fn items(&mut self, select: &Select, columns: &[Column]) -> Result<Items, Mistake> {
+        let scope = Scope::of(columns);
+        let mut items = Items::new();
+        // For each item that takes its name from a column, that column's table.
+        let mut tables = Vec::new();
         for item in &select.items {
             match item {
-                Item::All(at, _) if columns.is_empty() => return Err(Mistake::new(*at, "`*` needs a FROM")),
-                Item::All(at, table) => {
+                SelectItem::All(at, _) if columns.is_empty() => return Err(Mistake::new(*at, "`*` needs a FROM")),
+                SelectItem::All(at, table) => {
                     for (index, column) in scope.of_table(*at, table.as_deref())? {
-                        items.push((column.name.clone(), Bound::column(*at, index, column.kind)));
-                        tables.push(Some(&column.table));
+                        items.push((column.name.clone(), BoundExpr::column(*at, index, column.kind)));
+                        tables.push(Some(column.table.as_str()));
                     }
                 }
-                Item::One { terms, alias, written } => {
+                SelectItem::One { terms, alias, written } => {
                     let bound = self.bind(terms, scope)?;
-                    let column = bound.expr.as_column().filter(|_| alias.is_none()).map(|index| &columns[index]);
-                    items
-                        .push((alias.as_ref().or(column.map(|column| &column.name)).unwrap_or(written).clone(), bound));
-                    tables.push(column.map(|column| &column.table));
+                    let (name, table) = match (alias, bound.expr.as_column()) {
+                        (Some(alias), _) => (alias, None),
+                        (None, Some(index)) => (&columns[index].name, Some(columns[index].table.as_str())),
+                        (None, None) => (written, None),
+                    };
+                    items.push((name.clone(), bound));
+                    tables.push(table);
                 }
             }
             if items.len() > COLUMNS_MAX {
                 return Err(Mistake::new(select.at, format!("a query may give {COLUMNS_MAX} columns")));
             }
         }
-        let names = Vec::from_iter(items.iter().map(|(name, _)| name.clone()));
-        for ((name, _), table) in items.iter_mut().zip(tables) {
-            if let Some(table) = table.filter(|_| names.iter().filter(|other| *other == name).count() > 1) {
-                *name = format!("{table}_{name}");
-            }
-        }
-        match (1..items.len()).find(|&index| items[..index].iter().any(|(name, _)| *name == items[index].0)) {
-            Some(index) => {
-                let message = format!("two columns are called `{}`: rename one with AS", names[index]);
-                Err(Mistake::new(items[index].1.at(), message))
-            }
-            None => Ok(items),
-        }
+        make_names_unique(&mut items, &tables)?;
+        Ok(items)
     }
 
     /// What GROUP BY or ORDER BY names, which may be a selected column by its number.
-    fn key(&mut self, terms: &Terms, scope: Scope<'_>, aliases_first: bool) -> Checked<Bound> {
-        let selected = match &terms[..] {
-            [(at, Term::Op(Op::Constant(Value::Integer(number))))] => {
-                let item = usize::try_from(number - 1).ok().and_then(|index| scope.aliases.get(index));
-                Some(item.ok_or_else(|| Mistake::new(*at, format!("the query has no column {number}")))?)
-            }
-            [(_, Term::Column { table: None, name })] if aliases_first => {
-                scope.aliases.iter().find(|(alias, _)| alias == name)
-            }
-            _ => None,
+    fn key(&mut self, terms: &Terms, scope: Scope<'_>) -> Result<BoundExpr, Mistake> {
+        let key = if let [(at, Term::Op(Op::Constant(Value::Integer(number))))] = &terms[..] {
+            let selected = usize::try_from(number - 1).ok().and_then(|index| scope.aliases.get(index));
+            let (_, item) = selected.ok_or_else(|| Mistake::new(*at, format!("the query has no column {number}")))?;
+            item.clone()
+        } else {
+            self.bind(terms, scope)?
         };
-        let key = selected.map_or_else(|| self.bind(terms, scope), |(_, item)| Ok(item.clone()))?;
-        self.spend(key.at(), 200 + key.places.len()).map(|()| key)
+        self.pay_for(key)
+    }
+
+    /// In ORDER BY alone, an alias hides a column.
+    fn sort_key(&mut self, terms: &Terms, scope: Scope<'_>) -> Result<BoundExpr, Mistake> {
+        if let [(_, Term::Column { table: None, name })] = &terms[..]
+            && let Some((_, item)) = scope.aliases.iter().find(|(alias, _)| alias == name)
+        {
+            return self.pay_for(item.clone());
+        }
+        self.key(terms, scope)
+    }
+
+    fn pay_for(&mut self, key: BoundExpr) -> Result<BoundExpr, Mistake> {
+        self.spend(key.at(), KEY_COST + key.positions.len())?;
+        Ok(key)
     }
 }
 
-fn output_column(name: &str, item: &Bound, input: &[Column]) -> Column {
+/// The input's columns, and then those that a WINDOW adds.
+fn with_window_bounds(select: &Select, input: &Subplan) -> Result<Vec<Column>, Mistake> {
+    let mut columns = input.columns.clone();
+    match select.window {
+        Some((at, _)) if input.shape == Shape::Table => {
+            return Err(Mistake::new(at, "WINDOW needs a stream: over a table, GROUP BY time_bucket(…)"));
+        }
+        Some(_) => {
+            columns.push(Column { starts_window: true, ..Column::new("windowstart", Type::Time) });
+            columns.push(Column::new("windowend", Type::Time));
+        }
+        None if select.emit == Some(Emit::Final) => return Err(Mistake::new(select.at, "EMIT FINAL needs a WINDOW")),
+        None => {}
+    }
+    Ok(columns)
+}
+
+/// Columns of one name from two tables are told apart as `TABLE_COLUMN`. Any other clash is a mistake.
+fn make_names_unique(items: &mut Items, tables: &[Option<&str>]) -> Result<(), Mistake> {
+    let plain_names = Vec::from_iter(items.iter().map(|(name, _)| name.clone()));
+    for ((name, _), table) in items.iter_mut().zip(tables) {
+        let is_shared = plain_names.iter().filter(|other| *other == name).count() > 1;
+        if is_shared && let Some(table) = table {
+            *name = format!("{table}_{name}");
+        }
+    }
+    for (index, (name, item)) in items.iter().enumerate() {
+        if items[..index].iter().any(|(earlier, _)| earlier == name) {
+            let message = format!("two columns are called `{}`: rename one with AS", plain_names[index]);
+            return Err(Mistake::new(item.at(), message));
+        }
+    }
+    Ok(())
+}
+
+/// A column that is only passed on keeps its origin, so that an outer condition still reaches the source.
+fn output_column(name: &str, item: &BoundExpr, input: &[Column]) -> Column {
     let plain = item.expr.as_column().map_or_else(|| Column::new(name, item.kind), |index| input[index].clone());
     Column { name: name.to_owned(), kind: item.kind, pattern: pattern(&item.expr, input), ..plain }
 }

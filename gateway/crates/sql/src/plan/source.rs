@@ -1,11 +1,12 @@
 //! Where rows enter a plan, and what its conditions say about the sensors and times worth reading.
 
+use std::cmp::Ordering;
+
 use millrace_model::{Pattern, Selector, Span, Time};
 
-use super::Relation;
-use super::schema::PER_SENSOR;
-use crate::Value;
+use super::schema::{PER_SENSOR, Relation};
 use crate::expr::{Comparison, Expr, Op, parts, split};
+use crate::value::Value;
 
 #[derive(Debug)]
 pub struct Source {
@@ -14,6 +15,7 @@ pub struct Source {
     /// No row outside it passes: by `time`, `hour`, or a view's `windowstart`.
     pub span: Span,
     pub(crate) step: usize,
+    /// Those that were pushed down to it, over its own columns.
     pub(crate) conditions: Vec<Expr>,
     /// Of `readings`: the conditions that one look at the sensor settles, and those that `span` does not.
     pub(crate) per_sensor: Vec<Expr>,
@@ -26,19 +28,17 @@ pub struct Source {
 
 impl Source {
     pub(super) fn new(relation: Relation, step: usize) -> Source {
-        let (conditions, per_sensor, per_reading, patterns, as_of, sensor_column, time_column) = Default::default();
-        let span = Span::ALL;
         Source {
             relation,
-            as_of,
-            span,
+            as_of: None,
+            span: Span::ALL,
             step,
-            conditions,
-            per_sensor,
-            per_reading,
-            patterns,
-            sensor_column,
-            time_column,
+            conditions: Vec::new(),
+            per_sensor: Vec::new(),
+            per_reading: Vec::new(),
+            patterns: None,
+            sensor_column: None,
+            time_column: None,
         }
     }
 
@@ -47,12 +47,13 @@ impl Source {
         Selector(self.patterns.clone().unwrap_or_default())
     }
 
+    /// Works out from the conditions what need not be read. Call it once, when all have been pushed down.
     pub(super) fn narrow(&mut self) {
         let patterns = self.conditions.iter().filter_map(|condition| patterns(&condition.0, self.sensor_column?));
         // Any one of them would do. The one whose vaguest pattern says the most is likely to read the least.
-        let telling =
+        let specificity =
             |pattern: &Pattern| if pattern.is_exact() { usize::MAX } else { pattern.0.replace('*', "").len() };
-        self.patterns = patterns.max_by_key(|patterns| patterns.iter().map(telling).min());
+        self.patterns = patterns.max_by_key(|patterns| patterns.iter().map(specificity).min());
         for condition in &self.conditions {
             if let Some(span) = self.time_column.and_then(|column| span(&condition.0, column)) {
                 self.span = Span { min: self.span.min.max(span.min), max: self.span.max.min(span.max) };
@@ -65,8 +66,10 @@ impl Source {
     }
 }
 
+/// The patterns that the sensor must match one of, if each alternative of the condition names some.
 fn patterns(condition: &[Op], column: usize) -> Option<Vec<Pattern>> {
-    let (subject, mut patterns) = (Op::Column(column), Vec::new());
+    let subject = Op::Column(column);
+    let mut patterns = Vec::new();
     let text = |op: &Op| if let Op::Constant(Value::Text(text)) = op { Some(text.to_string()) } else { None };
     for alternative in parts(condition, &Op::Or) {
         match alternative {
@@ -104,9 +107,13 @@ fn span(condition: &[Op], column: usize) -> Option<Span> {
         (Op::Compare(comparison), [a, b]) if is_subject(b) => (*comparison, time(a)?, false),
         _ => return None,
     };
-    let holds = |subject: i64| comparison.holds(if subject_first { subject.cmp(&0) } else { 0.cmp(&subject) });
-    let step = i64::from(!holds(0));
-    match (holds(-1), holds(1)) {
+
+    // Whether it holds for a time before the bound, at it, and after it.
+    let [before, at, after] = [Ordering::Less, Ordering::Equal, Ordering::Greater]
+        .map(|order| comparison.holds(if subject_first { order } else { order.reverse() }));
+    // A span includes its ends, so a strict bound moves by a nanosecond.
+    let step = i64::from(!at);
+    match (before, after) {
         (true, true) => None,
         (true, false) => Some(Span { min: Time::MIN, max: Time(bound.0.checked_sub(step)?) }),
         (false, true) => Some(Span { min: Time(bound.0.checked_add(step)?), max: Time::MAX }),

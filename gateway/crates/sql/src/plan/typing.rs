@@ -1,21 +1,53 @@
 //! The type that each operation gives, or why it does not take its operands.
 
-use crate::Type::{self, Boolean, Double, Integer, Interval, Null, Tags, Text, Time};
-use crate::expr::{Arithmetic, Op};
-use crate::function::Signature;
+use crate::error::Mistake;
+use crate::expr::{Arithmetic, Op, Signature};
+use crate::value::Type::{self, Boolean, Double, Integer, Interval, Null, Tags, Text, Time};
 
-fn common(kinds: impl IntoIterator<Item = Type>) -> Result<Type, String> {
-    kinds.into_iter().try_fold(Null, |a, b| {
-        a.common(b).ok_or_else(|| format!("{} and {} do not go together: CAST one of them", a.name(), b.name()))
-    })
+#[derive(Debug)]
+pub(super) enum TypeError {
+    NoCommonType(Type, Type),
+    Mismatch { wanted: Type, given: Type },
+    NoArithmetic(Type, Type),
+    TooFewArguments { function: &'static str, least: usize, given: usize },
+    TooManyArguments { function: &'static str, most: usize, given: usize },
 }
 
-pub(super) fn require(kind: Type, wanted: Type) -> Result<(), String> {
-    let wanted_name = if wanted == Double { "number" } else { wanted.name() };
-    kind.fits(wanted).then_some(()).ok_or_else(|| format!("this needs a {wanted_name}, and is given a {}", kind.name()))
+impl TypeError {
+    /// As a mistake at this position in the statement.
+    pub fn at(self, at: usize) -> Mistake {
+        let message = match self {
+            TypeError::NoCommonType(a, b) => {
+                format!("{} and {} do not go together: CAST one of them", a.name(), b.name())
+            }
+            TypeError::Mismatch { wanted, given } => {
+                let wanted = if wanted == Double { "number" } else { wanted.name() };
+                format!("this needs a {wanted}, and is given a {}", given.name())
+            }
+            TypeError::NoArithmetic(a, b) => {
+                let advice = if a == Time { ": a time moves by an interval, such as INTERVAL '5' MINUTE" } else { "" };
+                format!("this does not work on a {} and a {}{advice}", a.name(), b.name())
+            }
+            TypeError::TooFewArguments { function, least, given } => {
+                format!("{function} takes at least {least} arguments, and is given {given}")
+            }
+            TypeError::TooManyArguments { function, most, given } => {
+                format!("{function} takes at most {most} arguments, and is given {given}")
+            }
+        };
+        Mistake::new(at, message)
+    }
 }
 
-fn arithmetic(arithmetic: Arithmetic, a: Type, b: Type) -> Result<Type, String> {
+fn common(kinds: impl IntoIterator<Item = Type>) -> Result<Type, TypeError> {
+    kinds.into_iter().try_fold(Null, |a, b| a.common(b).ok_or(TypeError::NoCommonType(a, b)))
+}
+
+pub(super) fn require(given: Type, wanted: Type) -> Result<(), TypeError> {
+    if given.fits(wanted) { Ok(()) } else { Err(TypeError::Mismatch { wanted, given }) }
+}
+
+fn arithmetic(arithmetic: Arithmetic, a: Type, b: Type) -> Result<Type, TypeError> {
     use Arithmetic::{Add, Divide, Multiply, Remainder, Subtract};
     match (a, arithmetic, b) {
         (Null, _, _) | (_, _, Null) => Ok(Null),
@@ -24,14 +56,11 @@ fn arithmetic(arithmetic: Arithmetic, a: Type, b: Type) -> Result<Type, String> 
         (Time, Subtract, Time) | (Interval, Add | Subtract | Remainder, Interval) => Ok(Interval),
         (Interval, Multiply | Divide, Integer | Double) | (Integer | Double, Multiply, Interval) => Ok(Interval),
         (Interval, Divide, Interval) => Ok(Double),
-        _ => {
-            let advice = if a == Time { ": a time moves by an interval, such as INTERVAL '5' MINUTE" } else { "" };
-            Err(format!("this does not work on a {} and a {}{advice}", a.name(), b.name()))
-        }
+        _ => Err(TypeError::NoArithmetic(a, b)),
     }
 }
 
-/// The operands that are compared or chosen among, so that a literal among them may stand for a time.
+/// Whether a literal at `index` among the operands stands for a time, as in `time > '-1h'`.
 pub(super) fn wants_time(op: &Op, kinds: &[Type], index: usize) -> bool {
     match op {
         Op::Compare(_) | Op::Same | Op::Between | Op::In(_) => kinds.contains(&Time),
@@ -48,7 +77,7 @@ pub(super) fn wants_time(op: &Op, kinds: &[Type], index: usize) -> bool {
     }
 }
 
-pub(super) fn result(op: &Op, kinds: &[Type]) -> Result<Type, String> {
+pub(super) fn result(op: &Op, kinds: &[Type]) -> Result<Type, TypeError> {
     let each = |wanted: &[Type]| kinds.iter().zip(wanted).try_for_each(|(kind, wanted)| require(*kind, *wanted));
     match op {
         Op::Constant(value) => Ok(value.kind()),
@@ -65,22 +94,25 @@ pub(super) fn result(op: &Op, kinds: &[Type]) -> Result<Type, String> {
             let (subject, branches) = kinds.split_at(usize::from(*has_subject));
             let whens = branches.chunks_exact(2).map(|branch| branch[0]);
             common(whens.chain([subject.first().copied().unwrap_or(Boolean)]))?;
+            // Each THEN ends its pair, and the ELSE is left over alone.
             common(branches.chunks(2).map(|branch| branch[branch.len() - 1]))
         }
-        Op::Aggregate(aggregator) => match aggregator.fold.gives(kinds[0]) {
+        Op::Aggregate(aggregator) => match aggregator.function.gives(kinds[0]) {
             Some(kind) => Ok(kind),
             None => require(kinds[0], Double).map(|()| Double),
         },
-        Op::Call(function, count) => {
+        Op::Call(function, given) => {
             let (least, most) = match function.signature {
                 Signature::Fixed { takes, optional, .. } => (takes.len() - optional, takes.len()),
                 Signature::Number => (1, 1),
                 Signature::Alike { least, most } => (least, most),
                 Signature::Joining => (1, usize::MAX),
             };
-            if !(least..=most).contains(count) {
-                let bound = if *count < least { format!("at least {least}") } else { format!("at most {most}") };
-                return Err(format!("{} takes {bound} arguments, and is given {count}", function.names[0]));
+            if *given < least {
+                return Err(TypeError::TooFewArguments { function: function.names[0], least, given: *given });
+            }
+            if *given > most {
+                return Err(TypeError::TooManyArguments { function: function.names[0], most, given: *given });
             }
             match function.signature {
                 Signature::Fixed { takes, gives, .. } => each(takes).map(|()| gives),

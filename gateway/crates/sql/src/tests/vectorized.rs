@@ -77,13 +77,13 @@ fn a_run_gives_what_its_readings_give_one_by_one() {
         let columns = functions.map(|function| format!("{function}({number}) AS {function}_of")).join(", ");
         for (other, condition) in CONDITIONS.iter().enumerate() {
             let key = ["sensor", "time_bucket(INTERVAL '5' MINUTE, time)"][(index + other) % 2];
-            let sql = format!(
-                "SELECT {columns}, count(DISTINCT {number}) FROM readings WHERE {condition} GROUP BY {key}"
-            );
+            let sql =
+                format!("SELECT {columns}, count(DISTINCT {number}) FROM readings WHERE {condition} GROUP BY {key}");
             let (together, singly) = (answer(&sql, &readings, true), answer(&sql, &readings, false));
             assert!(!singly.is_empty() && together.len() == singly.len(), "{sql}");
             for (a, b) in together.iter().zip(&singly) {
-                let near = matches!((a, b), (Value::Double(a), Value::Double(b)) if (a - b).abs() <= 1e-9 * (1.0 + b.abs()));
+                let near =
+                    matches!((a, b), (Value::Double(a), Value::Double(b)) if (a - b).abs() <= 1e-9 * (1.0 + b.abs()));
                 assert!(a.kind() == b.kind() && (a == b || near), "{a:?} and {b:?} from {sql}");
             }
         }

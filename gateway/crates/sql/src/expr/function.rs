@@ -1,13 +1,15 @@
-//! The scalar functions, and LIKE.
+//! The scalar functions. Each is one entry in [`FUNCTIONS`]: its names, its signature and its body.
+//!
+//! The planner checks a call against the signature, so a body may index its arguments. Any of them may be NULL.
 
 use millrace_model::Time;
 
-use super::Type::{self, Double, Integer, Text};
-use super::Value;
-use super::expr::Arithmetic;
+use super::arithmetic::Arithmetic;
+use crate::value::Type::{self, Double, Integer, Text};
+use crate::value::Value;
 
 #[derive(Debug)]
-pub(super) struct Function {
+pub(crate) struct Function {
     pub names: &'static [&'static str],
     pub signature: Signature,
     /// `None` is NULL.
@@ -15,7 +17,7 @@ pub(super) struct Function {
 }
 
 #[derive(Debug)]
-pub(super) enum Signature {
+pub(crate) enum Signature {
     /// The last `optional` parameters may be left out.
     Fixed { takes: &'static [Type], optional: usize, gives: Type },
     /// A number, to one of the same type.
@@ -60,30 +62,51 @@ fn log(values: &[Value]) -> Option<Value> {
     if values.len() == 1 { real(values, f64::ln) } else { real2(values, |base, number| number.log(base)) }
 }
 
+/// An integer argument that may be left out. `None` if it is NULL.
+fn integer_or(values: &[Value], index: usize, default: i64) -> Option<i64> {
+    values.get(index).map_or(Some(default), Value::integer)
+}
+
 fn round(values: &[Value]) -> Option<Value> {
-    let (number, digits) = (values[0].number()?, values.get(1).map_or(Some(0), Value::integer)?.clamp(-30, 30));
+    let number = values[0].number()?;
+    let digits = integer_or(values, 1, 0)?.clamp(-30, 30);
     let scale = 10f64.powi(digits.abs() as i32);
     let rounded = if digits < 0 { (number / scale).round() * scale } else { (number * scale).round() / scale };
+    // A number that overflows when scaled has no digits there to round.
     Some(Value::Double(if rounded.is_finite() { rounded } else { number }))
 }
 
 /// Counts characters from 1, or from the end if `start` is negative.
 fn substring(values: &[Value]) -> Option<Value> {
-    let (text, start) = (values[0].as_str()?, values[1].integer()?);
+    let text = values[0].as_str()?;
+    let start = values[1].integer()?;
+    let length = integer_or(values, 2, i64::MAX)?;
+
     let first = if start < 0 { text.chars().count() as i64 + start } else { start - 1 };
-    let end = first.saturating_add(values.get(2).map_or(Some(i64::MAX), Value::integer)?);
-    let wanted = text.chars().zip(0..).filter(|(_, index)| (first..end).contains(index));
+    let range = first..first.saturating_add(length);
+    let wanted = text.chars().zip(0..).filter(|(_, index)| range.contains(index));
     Some(Value::text(String::from_iter(wanted.map(|(character, _)| character))))
 }
 
 fn replace(values: &[Value]) -> Option<Value> {
-    let (text, from, to) = (values[0].as_str()?, values[1].as_str()?, values[2].as_str()?);
-    let parts = text.split(from).flat_map(|part| [to, part]).skip(1);
-    Some(if from.is_empty() { values[0].clone() } else { Value::joined(parts) })
+    let text = values[0].as_str()?;
+    let from = values[1].as_str()?;
+    let to = values[2].as_str()?;
+    if from.is_empty() {
+        return Some(values[0].clone());
+    }
+    // Piece by piece, so that it stops at the limit on text before it has built more.
+    let pieces = text.split(from).flat_map(|part| [to, part]).skip(1);
+    Some(Value::joined(pieces))
 }
 
+/// Counts parts from 1, or from the end if the number is negative.
 fn split_part(values: &[Value]) -> Option<Value> {
-    let (parts, number) = (Vec::from_iter(values[0].as_str()?.split(values[1].as_str()?)), values[2].integer()?);
+    let text = values[0].as_str()?;
+    let separator = values[1].as_str()?;
+    let number = values[2].integer()?;
+
+    let parts = Vec::from_iter(text.split(separator));
     let index = if number < 0 { parts.len() as i64 + number } else { number - 1 };
     parts.get(usize::try_from(index).ok()?).map(Value::text)
 }
@@ -95,21 +118,27 @@ fn instr(values: &[Value]) -> Option<Value> {
 
 fn time_bucket(values: &[Value]) -> Option<Value> {
     let [Value::Interval(size), Value::Time(time)] = values else { return None };
-    Some(Value::Time(Time(time.0.checked_sub(time.0.checked_rem_euclid(*size)?)?)))
+    let into_bucket = time.0.checked_rem_euclid(*size)?;
+    Some(Value::Time(Time(time.0.checked_sub(into_bucket)?)))
 }
 
 fn format_timestamp(values: &[Value]) -> Option<Value> {
-    let zoned = values[0].time()?.timestamp().in_tz(values.get(2).map_or(Some("UTC"), Value::as_str)?).ok()?;
-    Some(Value::joined([jiff::fmt::strtime::format(values[1].as_str()?, &zoned).ok()?]))
+    let time = values[0].time()?;
+    let format = values[1].as_str()?;
+    let zone = values.get(2).map_or(Some("UTC"), Value::as_str)?;
+
+    let zoned = time.timestamp().in_tz(zone).ok()?;
+    let text = jiff::fmt::strtime::format(format, &zoned).ok()?;
+    Some(Value::joined([text]))
 }
 
-fn known(values: &[Value]) -> impl Iterator<Item = &Value> {
+fn non_null(values: &[Value]) -> impl Iterator<Item = &Value> {
     values.iter().filter(|value| !value.is_null())
 }
 
-const ANY_NUMBER: Signature = Signature::Alike { least: 1, most: usize::MAX };
+const ONE_OR_MORE: Signature = Signature::Alike { least: 1, most: usize::MAX };
 
-pub(super) static FUNCTIONS: &[Function] = &[
+pub(crate) static FUNCTIONS: &[Function] = &[
     function(&["abs"], Signature::Number, |v| numeric(v, i64::checked_abs, f64::abs)),
     function(&["ceil", "ceiling"], Signature::Number, |v| numeric(v, Some, f64::ceil)),
     function(&["floor"], Signature::Number, |v| numeric(v, Some, f64::floor)),
@@ -135,9 +164,9 @@ pub(super) static FUNCTIONS: &[Function] = &[
     fixed(&["degrees"], &[Double], Double, |v| real(v, f64::to_degrees)),
     fixed(&["radians"], &[Double], Double, |v| real(v, f64::to_radians)),
     fixed(&["pi"], &[], Double, |_| Some(Value::Double(std::f64::consts::PI))),
-    function(&["coalesce", "ifnull"], ANY_NUMBER, |v| known(v).next().cloned()),
-    function(&["greatest"], ANY_NUMBER, |v| known(v).max().cloned()),
-    function(&["least"], ANY_NUMBER, |v| known(v).min().cloned()),
+    function(&["coalesce", "ifnull"], ONE_OR_MORE, |v| non_null(v).next().cloned()),
+    function(&["greatest"], ONE_OR_MORE, |v| non_null(v).max().cloned()),
+    function(&["least"], ONE_OR_MORE, |v| non_null(v).min().cloned()),
     function(&["nullif"], Signature::Alike { least: 2, most: 2 }, |v| (v[0] != v[1]).then(|| v[0].clone())),
     function(&["concat"], Signature::Joining, |v| Some(Value::joined(v))),
     fixed(&["lower", "lcase"], &[Text], Text, |v| Some(Value::text(v[0].as_str()?.to_lowercase()))),
@@ -163,27 +192,3 @@ pub(super) static FUNCTIONS: &[Function] = &[
         format_timestamp,
     ),
 ];
-
-/// On a mismatch it goes back only to the last `%`, so no pattern takes exponential time.
-pub(super) fn like(text: &str, pattern: &str, escape: Option<char>) -> bool {
-    let (mut text, mut pattern, mut retry) = (text.chars(), pattern.chars(), None);
-    loop {
-        let matched = match pattern.next() {
-            mark @ Some(_) if mark == escape => pattern.next().is_some_and(|literal| text.next() == Some(literal)),
-            Some('%') => {
-                retry = Some((text.clone(), pattern.clone()));
-                true
-            }
-            Some('_') => text.next().is_some(),
-            None if text.as_str().is_empty() => return true,
-            literal => text.next() == literal,
-        };
-        if !matched {
-            let Some((rest, after_mark)) = &mut retry else { return false };
-            if rest.next().is_none() {
-                return false;
-            }
-            (text, pattern) = (rest.clone(), after_mark.clone());
-        }
-    }
-}

@@ -1,15 +1,16 @@
-//! How far in event time each sensor has come. No sensor's clock speaks for another's.
+//! Watermarks: how far in event time each sensor has come. No sensor's clock speaks for another's.
 //!
-//! Progress only rises, unless a clock turns out to have been wrong: then it falls to where the sensor now is, so that
-//! no error keeps the sensor's readings late for good.
+//! A watermark only rises, unless a clock turns out to have been wrong: then it falls to where the sensor now is, so
+//! that no error keeps the sensor's readings late for good.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millrace_model::Time;
 
-use super::Stamp;
-use crate::{Value, stored_fields};
+use super::record::Stamp;
+use crate::stored_fields;
+use crate::value::Value;
 
 /// A sensor whose time has not moved for longer than this is taken to go on at the pace of the gateway's clock.
 const QUIET_AFTER: Duration = Duration::from_secs(2);
@@ -34,13 +35,13 @@ pub(super) fn is_punctual(time: Time, arrived: Time) -> bool {
 }
 
 #[derive(Debug, Default)]
-struct Sensor {
-    /// Its greatest time, and when that arrived.
+struct Watermark {
+    /// The sensor's greatest time, and when that arrived.
     time: Time,
     heard: Time,
     setback: Option<Setback>,
 }
-stored_fields!(Sensor: time, heard);
+stored_fields!(Watermark: time, heard);
 
 /// Readings in a row whose times rise, but lie before their sensor's greatest.
 #[derive(Debug)]
@@ -50,11 +51,12 @@ struct Setback {
     readings: u32,
 }
 
-impl Sensor {
-    fn at(stamp: &Stamp) -> Sensor {
-        Sensor { time: stamp.time, heard: stamp.arrived, setback: None }
+impl Watermark {
+    fn at(stamp: &Stamp) -> Watermark {
+        Watermark { time: stamp.time, heard: stamp.arrived, setback: None }
     }
 
+    /// Its time, moved on by as long as the sensor has been quiet.
     fn reached(&self, now: Time) -> Time {
         self.time.plus(now.since(self.heard.plus(QUIET_AFTER)))
     }
@@ -82,41 +84,42 @@ impl Sensor {
 
 /// How far a sensor had come before a reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Before {
+pub(super) enum PreviousWatermark {
     Reached(Time),
     /// That was by a wrong clock, and counts no longer.
     Void,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Progress {
-    sensors: BTreeMap<Value, Sensor>,
+pub(super) struct Watermarks {
+    sensors: BTreeMap<Value, Watermark>,
 }
-stored_fields!(Progress: sensors);
+stored_fields!(Watermarks: sensors);
 
-impl Progress {
-    pub fn note(&mut self, stamp: &Stamp) -> Before {
+impl Watermarks {
+    /// Takes a reading into account, and says where its sensor stood before it.
+    pub fn note(&mut self, stamp: &Stamp) -> PreviousWatermark {
         let Some(sensor) = self.sensors.get_mut(&stamp.sensor) else {
-            self.sensors.insert(stamp.sensor.clone(), Sensor::at(stamp));
-            return Before::Reached(Time::MIN);
+            self.sensors.insert(stamp.sensor.clone(), Watermark::at(stamp));
+            return PreviousWatermark::Reached(Time::MIN);
         };
         let before = sensor.time;
         if stamp.time > before {
-            *sensor = Sensor::at(stamp);
+            *sensor = Watermark::at(stamp);
         } else if stamp.time < before {
             sensor.note_earlier(stamp);
             if disproves(stamp, before) || sensor.stays_back(stamp.arrived) {
-                *sensor = Sensor::at(stamp);
-                return Before::Void;
+                *sensor = Watermark::at(stamp);
+                return PreviousWatermark::Void;
             }
         }
-        Before::Reached(before)
+        PreviousWatermark::Reached(before)
     }
 
     /// Brings back to a reading every sensor whose time it disproves.
     pub fn fall_back(&mut self, stamp: &Stamp) {
         let ahead = self.sensors.values_mut().filter(|sensor| disproves(stamp, sensor.time));
-        ahead.for_each(|sensor| *sensor = Sensor::at(stamp));
+        ahead.for_each(|sensor| *sensor = Watermark::at(stamp));
     }
 
     /// After the gateway's clock has stepped back, a sensor's silence counts from now.
@@ -133,14 +136,15 @@ impl Progress {
         self.sensors.values().all(|sensor| sensor.reached(now) >= due)
     }
 
-    /// As [`Progress::has_reached`], with the gateway's clock in place of each that lags far behind it.
+    /// As [`Watermarks::has_reached`], with the gateway's clock in place of each that lags far behind it.
     pub fn has_reached_but_for_laggards(&self, due: Time, now: Time) -> bool {
         self.sensors.values().all(|sensor| if sensor.lags() { now >= due } else { sensor.reached(now) >= due })
     }
 
     /// How far the sensors that lag have come, if another sensor shows that the fault is theirs.
     pub fn laggards_reached(&self, now: Time) -> Option<Time> {
-        let furthest = self.sensors.values().filter(|sensor| sensor.lags()).map(|sensor| sensor.reached(now)).max()?;
+        let laggards = self.sensors.values().filter(|sensor| sensor.lags());
+        let furthest = laggards.map(|sensor| sensor.reached(now)).max()?;
         self.sensors.values().any(|sensor| is_punctual(sensor.time, sensor.heard)).then_some(furthest)
     }
 
@@ -149,6 +153,7 @@ impl Progress {
     }
 }
 
+/// It saturates, since a sensor may claim any time.
 pub(super) fn shifted(time: Time, nanos: i64) -> Time {
     Time(time.0.saturating_add(nanos))
 }
