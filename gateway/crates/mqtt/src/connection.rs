@@ -1,4 +1,7 @@
 //! Drives one session: its socket, its timers, and its batches' way to the writer.
+//!
+//! There is no queue of input. When the writer is behind, or memory is short, or the client leaves its answers unread,
+//! the socket is not read, and TCP holds the client back.
 
 use std::future::poll_fn;
 use std::io;
@@ -16,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::{sleep_until, timeout};
 
 use super::hub::Signal;
-use super::intake::aside;
+use super::intake::block_if_large;
 use super::pending::Pending;
 use super::session::{Ack, STALL_MAX, Session, Work};
 use super::shared::{SMALL_MESSAGE_BYTES_MAX, Shared};
@@ -27,14 +30,14 @@ const READ_BYTES: usize = 64 << 10;
 /// A client may read on without a claim while it holds less than this.
 const FREE_BYTES: usize = 8 << 10;
 /// How long a closing connection waits to hand over its last acknowledgements.
-const FAREWELL_MAX: Duration = Duration::from_secs(5);
+const CLOSING_MAX: Duration = Duration::from_secs(5);
 /// And then for the client to close its side.
 const LINGER_MAX: Duration = Duration::from_millis(250);
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-enum Progress {
+enum SocketEvent {
     Read(Work, Instant),
     /// These bytes finish a large packet, which is not decoded until there is room.
     ReadLarge(Vec<u8>, Instant),
@@ -75,12 +78,14 @@ impl Connection {
         let work = feed(&mut self.session, &early);
         drop(early);
         self.submit(work, received, None).await;
-        self.converse().await;
+        self.serve().await;
+
+        // Gives back the room of an unfinished packet, since closing may take seconds.
         self.arrival = self.shared.arrivals.begin();
         if let Some(will) = self.session.leave(Instant::now()) {
-            Box::pin(self.shared.execute(will)).await;
+            Box::pin(self.shared.publish_will(will)).await;
         }
-        let _ = timeout(FAREWELL_MAX, self.farewell()).await;
+        let _ = timeout(CLOSING_MAX, self.close()).await;
         drop(self.socket);
         // The writer may yet reject a last QoS 0 message, and `/sources` should show why.
         let watch = async {
@@ -89,18 +94,19 @@ impl Connection {
                 self.session.answered(answer, acks);
             }
         };
-        let _ = self.signal.dismissed.run_until_cancelled(timeout(FAREWELL_MAX, watch)).await;
+        let _ = self.signal.dismissed.run_until_cancelled(timeout(CLOSING_MAX, watch)).await;
     }
 
-    async fn converse(&mut self) {
-        let (shared, signal) = (self.shared.clone(), self.signal.clone());
+    async fn serve(&mut self) {
+        let shared = self.shared.clone();
+        let signal = self.signal.clone();
         let memory = shared.memory();
         let mut dismissed = pin!(signal.dismissed.cancelled());
-        let mut alarm = pin!(sleep_until(self.session.deadline().into()));
+        let mut timer = pin!(sleep_until(self.session.deadline().into()));
         let mut held_back: Option<Instant> = None;
         loop {
             let now = Instant::now();
-            self.session.excuse(held_back.map_or(Duration::ZERO, |since| now - since));
+            self.session.extend_deadline(held_back.map_or(Duration::ZERO, |since| now - since));
             self.session.check(now);
             let stalled = self.socket.stuck.map(|since| since + STALL_MAX);
             if stalled.is_some_and(|stalled| now >= stalled) {
@@ -109,13 +115,14 @@ impl Connection {
             if self.session.has_ended() {
                 return;
             }
-            self.session.collect_mail(now);
+            self.session.collect_deliveries(now);
 
-            // Moving a timer costs more than letting it ring early now and then.
+            // Moving a timer costs more than letting it fire early now and then.
             let deadline = self.session.deadline().min(stalled.unwrap_or(now + STALL_MAX));
-            if alarm.is_elapsed() || deadline < alarm.deadline().into_std() {
-                alarm.as_mut().reset(deadline.into());
+            if timer.is_elapsed() || deadline < timer.deadline().into_std() {
+                timer.as_mut().reset(deadline.into());
             }
+
             let held_bytes = self.session.held_bytes();
             self.arrival.count(held_bytes + self.session.output.tail.len());
             let packet_bytes = self.session.packet_bytes();
@@ -123,20 +130,23 @@ impl Connection {
             let has_live_room = memory.has_live_room();
             let reading = is_covered && has_live_room && !self.pending.is_full() && self.session.wants_input();
             held_back = (!reading).then_some(now);
+            let read_within = reading.then_some(memory);
+
+            // Acknowledgements come before input, so that a fast client cannot starve its own.
             tokio::select! {
                 biased;
                 () = &mut dismissed => return self.session.fail(dismissal(&signal)),
                 (answer, acks) = self.pending.next() => self.session.answered(answer, acks),
                 () = self.arrival.cover(held_bytes + READ_BYTES, packet_bytes), if !is_covered => {}
                 () = memory.live_room(), if !has_live_room => {}
-                progress = poll_fn(|context| self.socket.poll(context, &mut self.session, reading.then_some(memory))) => match progress {
-                    Progress::Read(work, received) => self.submit(work, received, None).await,
-                    Progress::ReadLarge(last_bytes, received) => Box::pin(self.take_large(last_bytes, received)).await,
-                    Progress::HeldBack | Progress::Wrote => {}
-                    Progress::Closed => return,
+                event = poll_fn(|context| self.socket.poll(context, &mut self.session, read_within)) => match event {
+                    SocketEvent::Read(work, received) => self.submit(work, received, None).await,
+                    SocketEvent::ReadLarge(last_bytes, received) => Box::pin(self.take_large(last_bytes, received)).await,
+                    SocketEvent::HeldBack | SocketEvent::Wrote => {}
+                    SocketEvent::Closed => return,
                 },
-                () = &mut alarm => {}
-                () = signal.mail.notified() => {}
+                () = &mut timer => {}
+                () = signal.has_deliveries.notified() => {}
             }
         }
     }
@@ -145,7 +155,7 @@ impl Connection {
         let packet_bytes = self.session.packet_bytes();
         match self.signal.dismissed.run_until_cancelled(self.shared.room_for(packet_bytes)).await {
             Some(Ok(room)) => {
-                let work = aside(packet_bytes, || feed(&mut self.session, &last_bytes));
+                let work = block_if_large(packet_bytes, || feed(&mut self.session, &last_bytes));
                 self.submit(work, received, Some(room)).await;
             }
             Some(Err(exhausted)) => self.session.fail(ProtocolError::new(Code::ServerBusy, exhausted.to_string())),
@@ -155,7 +165,8 @@ impl Connection {
 
     async fn submit(&mut self, work: Work, received: Instant, room: Option<Reservation>) {
         let Some(intake) = work.intake else { return self.settle_claim(false) };
-        let (started, large) = (Instant::now(), intake.bytes() > READ_BYTES as u64 / 4);
+        let started = Instant::now();
+        let large = intake.bytes() > READ_BYTES as u64 / 4;
         let urgency = if work.acks.is_empty() { Urgency::Lazy } else { Urgency::Awaited };
         let inlet = self.shared.inlet(&self.session.source);
         tokio::select! {
@@ -163,7 +174,7 @@ impl Connection {
             storing = intake.submit(&inlet, urgency, received, room) => self.pending.push(storing, work.acks),
             () = self.signal.dismissed.cancelled() => self.session.fail(dismissal(&self.signal)),
         }
-        self.session.excuse(started.elapsed());
+        self.session.extend_deadline(started.elapsed());
         self.settle_claim(true);
         if large {
             // A client whose socket is never empty must not keep the thread to itself.
@@ -179,7 +190,7 @@ impl Connection {
     }
 
     /// What was submitted is still acknowledged, which saves the client sending it again.
-    async fn farewell(&mut self) -> io::Result<()> {
+    async fn close(&mut self) -> io::Result<()> {
         while self.pending.owes_acks() {
             let (answer, acks) = self.pending.next().await;
             self.session.answered(answer, acks);
@@ -203,25 +214,27 @@ fn feed(session: &mut Session, input: &[u8]) -> Work {
 }
 
 fn dismissal(signal: &Signal) -> ProtocolError {
-    signal
-        .reason
-        .get()
-        .cloned()
-        .unwrap_or_else(|| ProtocolError::new(Code::ServerShuttingDown, "the broker is stopping"))
+    let stopping = || ProtocolError::new(Code::ServerShuttingDown, "the broker is stopping");
+    signal.reason.get().cloned().unwrap_or_else(stopping)
 }
 
 impl Socket {
     /// It reads only if it is given a budget to read within.
-    fn poll(&mut self, context: &mut Context<'_>, session: &mut Session, reading: Option<&Memory>) -> Poll<Progress> {
+    fn poll(
+        &mut self,
+        context: &mut Context<'_>,
+        session: &mut Session,
+        reading: Option<&Memory>,
+    ) -> Poll<SocketEvent> {
         let waiting = !session.output.is_empty() || self.unflushed;
         // A client that is gone may still have left messages in the socket, so a failed write does not end reading.
         let written = if waiting { self.poll_write(context, session) } else { Poll::Pending };
         if let Some(memory) = reading
-            && let Poll::Ready(progress) = self.poll_read(context, session, memory)
+            && let Poll::Ready(event) = self.poll_read(context, session, memory)
         {
-            return Poll::Ready(progress);
+            return Poll::Ready(event);
         }
-        written.map(|written| if written.is_ok() { Progress::Wrote } else { Progress::Closed })
+        written.map(|written| if written.is_ok() { SocketEvent::Wrote } else { SocketEvent::Closed })
     }
 
     /// Ready once all the output is gone.
@@ -242,26 +255,27 @@ impl Socket {
             self.stuck.get_or_insert_with(Instant::now);
             return Poll::Pending;
         };
-        (self.unflushed, self.stuck) = (false, None);
+        self.unflushed = false;
+        self.stuck = None;
         Poll::Ready(flushed)
     }
 
     /// Reads into the thread's stack, so that an idle client holds no buffer.
-    fn poll_read(&mut self, context: &mut Context<'_>, session: &mut Session, memory: &Memory) -> Poll<Progress> {
+    fn poll_read(&mut self, context: &mut Context<'_>, session: &mut Session, memory: &Memory) -> Poll<SocketEvent> {
         // Asked again here, since every client may have been waiting for input while there was room.
         if !memory.has_live_room() {
-            return Poll::Ready(Progress::HeldBack);
+            return Poll::Ready(SocketEvent::HeldBack);
         }
         let mut buffer = [const { MaybeUninit::uninit() }; READ_BYTES];
         let mut buffer = ReadBuf::uninit(&mut buffer);
         let read = ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer));
         if read.is_err() || buffer.filled().is_empty() {
-            return Poll::Ready(Progress::Closed);
+            return Poll::Ready(SocketEvent::Closed);
         }
         let received = Instant::now();
         if session.completed_by(buffer.filled().len()) > SMALL_MESSAGE_BYTES_MAX {
-            return Poll::Ready(Progress::ReadLarge(buffer.filled().to_vec(), received));
+            return Poll::Ready(SocketEvent::ReadLarge(buffer.filled().to_vec(), received));
         }
-        Poll::Ready(Progress::Read(feed(session, buffer.filled()), received))
+        Poll::Ready(SocketEvent::Read(feed(session, buffer.filled()), received))
     }
 }

@@ -1,4 +1,6 @@
 //! A run of messages on its way into the store, from a client of the broker or from another broker alike.
+//!
+//! An [`Intake`] decodes messages into one batch. Submitting it gives a [`Storing`], which resolves once it is on disk.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -33,8 +35,16 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(decoder: Arc<Decoder>, source: Arc<Source>, now: Time) -> Intake {
-        let (batch, first, replies) = Default::default();
-        Intake { decoder, source, now, batch, messages: 0, bytes: 0, first, replies }
+        Intake {
+            decoder,
+            source,
+            now,
+            batch: Batch::default(),
+            messages: 0,
+            bytes: 0,
+            first: Default::default(),
+            replies: Vec::new(),
+        }
     }
 
     /// Decodes a message. One that cannot be read is counted and listed.
@@ -61,7 +71,8 @@ impl Intake {
             return true;
         };
         let outside = || format!("this token writes only under {}, not to the topic {}", quote(prefix), quote(topic));
-        let (first_item, sparkplug) = (self.batch.len(), self.decoder.sparkplug_prefix(topic));
+        let first_item = self.batch.len();
+        let sparkplug = self.decoder.sparkplug_prefix(topic);
         let verdict = if sparkplug.as_ref().is_some_and(|names| !names.starts_with(prefix)) {
             // Decoding it would change what is known of another node's aliases.
             self.count(payload.len());
@@ -142,8 +153,11 @@ impl Future for Storing {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(ticket) = &mut self.ticket else { return Poll::Ready(Ok(())) };
         let receipt = ready!(Pin::new(ticket).poll(context))?;
+        let (topic, payload) = match &self.lone {
+            Some((topic, payload)) => (topic.as_str(), payload.as_slice()),
+            None => ("", &[][..]),
+        };
         for error in receipt.errors.iter().take(SHOWN_MAX) {
-            let (topic, payload) = self.lone.as_ref().map_or(("", &[][..]), |(topic, payload)| (topic, payload));
             self.source.show_rejected(topic, payload, &error.message);
         }
         Poll::Ready(Ok(()))
@@ -151,7 +165,7 @@ impl Future for Storing {
 }
 
 /// Runs work that is long in proportion to `bytes` without holding up the other tasks of this thread.
-pub fn aside<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+pub fn block_if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     const BRIEF_BYTES_MAX: usize = 1 << 20;
     let threaded = || tokio::runtime::Handle::current().runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread;
     if bytes > BRIEF_BYTES_MAX && threaded() { tokio::task::block_in_place(work) } else { work() }

@@ -2,15 +2,21 @@
 //!
 //! Both acknowledge a message only once the writer has it on disk. What a payload means is `decode`'s business.
 //!
-//! The broker is `listener` and `connection`, which do its I/O, over `session` and `hub`, which do none.
+//! The broker is `listener` and `connection`, which do its I/O, over `session` and `hub`, which do none. A message goes:
+//!
+//! 1. `connection` reads bytes, and `session` cuts them into packets with `wire`.
+//! 2. `intake` decodes the messages of one read into one batch, and `relay` hands each to `hub` for its subscribers.
+//! 3. `pending` holds the acknowledgements until the writer has answered for that batch.
+//!
+//! A `subscription` takes the same way through `intake` and `pending`.
 
 mod connection;
+mod fuzz;
 mod hub;
 mod intake;
 mod listener;
 mod pending;
 mod relay;
-mod script;
 mod session;
 mod settings;
 mod shared;
@@ -31,10 +37,10 @@ use millrace_store::engine::Ingest;
 use parking_lot::Mutex;
 use tokio_rustls::TlsAcceptor;
 
+pub use self::fuzz::play_script;
 use self::listener::Listener;
-pub use self::script::play_script;
 pub use self::settings::MqttSettings;
-pub(crate) use self::settings::SubscribeSettings;
+use self::settings::SubscribeSettings;
 use self::shared::Shared;
 use self::subscription::Subscription;
 
@@ -68,8 +74,13 @@ impl Mqtt {
         status: Status,
     ) -> Result<Mqtt, String> {
         let shared = Arc::new(Shared::new(settings, access, ingest, status));
-        let (gateway_id, subscriptions) = (gateway_id.to_owned(), Vec::new());
-        let mut mqtt = Mqtt { shared, settings: settings.clone(), gateway_id, listening: None, subscriptions };
+        let mut mqtt = Mqtt {
+            shared,
+            settings: settings.clone(),
+            gateway_id: gateway_id.to_owned(),
+            listening: None,
+            subscriptions: Vec::new(),
+        };
         mqtt.reload(settings).await?;
         Ok(mqtt)
     }
@@ -87,10 +98,12 @@ impl Mqtt {
 
     /// Puts other settings in force. Clients stay connected unless the address changes. After an error nothing has.
     pub async fn reload(&mut self, settings: &MqttSettings) -> Result<(), String> {
+        // All that can fail comes first.
         let tls = settings.tls.as_ref().map(|tls| tls.config().map(TlsAcceptor::from)).transpose()?;
         let remotes = settings.subscribe.iter().map(SubscribeSettings::remote).collect::<Result<Vec<_>, _>>()?;
         self.listen(settings.listen, tls).await?;
-        if (&settings.map, &settings.ignore) != (&self.settings.map, &self.settings.ignore) {
+
+        if settings.map != self.settings.map || settings.ignore != self.settings.ignore {
             let mut decoder = self.shared.decoder.write();
             *decoder = Arc::new(decoder.remapped(&settings.map, &settings.ignore));
         }
@@ -148,6 +161,8 @@ impl Mqtt {
             task.stop().await;
             self.shared.status.remove(SourceKind::MqttSubscription, &name);
         }
+
+        debug_assert_eq!(wanted.len(), remotes.len());
         for (entry, remote) in wanted.into_iter().zip(remotes) {
             if self.subscriptions.iter().any(|(running, _)| *running == entry) {
                 continue;

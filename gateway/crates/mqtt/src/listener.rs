@@ -1,6 +1,9 @@
 //! Accepts connections and takes each through TLS, its CONNECT and the token check.
+//!
+//! Until then a socket is nobody, so these handshakes are bounded in time and in number, apart from the clients.
 
 use std::collections::VecDeque;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -17,16 +20,37 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Stream};
 use super::hub::{Signal, Will};
-use super::session::{Hello, Refusal};
+use super::session::{ConnectRequest, Refusal};
 use super::shared::Shared;
 
 /// From accepting a socket to the CONNACK.
 const HANDSHAKE_MAX: Duration = Duration::from_secs(10);
 /// With this many sockets that have not said who they are, the oldest goes. Silent ones cannot keep a client out.
-const STRANGERS_MAX: usize = 1024;
+const HANDSHAKES_MAX: usize = 1024;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// After a failed accept, which usually means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why a socket did not become a connection.
+#[derive(Debug, thiserror::Error)]
+enum HandshakeError {
+    #[error("TLS: {0}")]
+    Tls(io::Error),
+    #[error("the connection ended before its CONNECT did")]
+    Ended,
+    #[error("no CONNECT came within {} s", HANDSHAKE_MAX.as_secs())]
+    TimedOut,
+    #[error("{}", .0.message)]
+    Refused(Refusal),
+}
+
+struct Accepted {
+    connection: Connection,
+    /// What came behind the CONNECT.
+    early: Vec<u8>,
+    /// Of the connection that this one replaces.
+    will: Option<Will>,
+}
 
 pub struct Listener {
     pub shared: Arc<Shared>,
@@ -48,7 +72,7 @@ impl Listener {
     }
 
     async fn accept(self: &Arc<Self>, socket: &TcpListener, tasks: &mut JoinSet<()>, stop: &CancellationToken) {
-        let mut strangers = VecDeque::<Weak<CancellationToken>>::new();
+        let mut handshakes = VecDeque::<Weak<CancellationToken>>::new();
         loop {
             let accepted = tokio::select! {
                 () = stop.cancelled() => break,
@@ -69,20 +93,21 @@ impl Listener {
                 }
             };
             // Connections that are closing linger for a moment, and are bounded here with the rest.
-            if tasks.len() > 2 * (self.shared.hub.lock().limits.clients + STRANGERS_MAX) {
+            if tasks.len() > 2 * (self.shared.hub.lock().limits.clients + HANDSHAKES_MAX) {
                 self.source.count("refused", 1);
                 continue;
             }
-            strangers.retain(|stranger| stranger.strong_count() > 0);
-            if strangers.len() >= STRANGERS_MAX
-                && let Some(oldest) = strangers.pop_front().and_then(|oldest| oldest.upgrade())
-            {
-                oldest.cancel();
+            handshakes.retain(|handshake| handshake.strong_count() > 0);
+            if handshakes.len() >= HANDSHAKES_MAX {
+                let oldest = handshakes.pop_front().and_then(|oldest| oldest.upgrade());
+                if let Some(oldest) = oldest {
+                    oldest.cancel();
+                }
             }
             let signal = Arc::new(Signal { dismissed: stop.child_token(), ..Signal::default() });
-            let stranger = Arc::new(signal.dismissed.clone());
-            strangers.push_back(Arc::downgrade(&stranger));
-            tasks.spawn(self.clone().serve(stream, peer, signal, stranger));
+            let handshake = Arc::new(signal.dismissed.clone());
+            handshakes.push_back(Arc::downgrade(&handshake));
+            tasks.spawn(self.clone().serve(stream, peer, signal, handshake));
         }
     }
 
@@ -97,7 +122,7 @@ impl Listener {
         while stop.run_until_cancelled(ticks.tick()).await.is_some() {
             let wills = self.shared.hub.lock().sweep(Instant::now());
             for will in wills {
-                stop.run_until_cancelled(self.shared.execute(will)).await;
+                stop.run_until_cancelled(self.shared.publish_will(will)).await;
             }
             for (gauge, value) in self.shared.hub.lock().gauges() {
                 self.source.gauge(gauge, value as u64);
@@ -105,75 +130,78 @@ impl Listener {
         }
     }
 
-    /// The socket counts as a stranger until `stranger` is dropped.
+    /// The socket counts as a handshake until `handshake` is dropped.
     async fn serve(
         self: Arc<Self>,
         tcp: TcpStream,
         peer: SocketAddr,
         signal: Arc<Signal>,
-        stranger: Arc<CancellationToken>,
+        handshake: Arc<CancellationToken>,
     ) {
         // Boxed, so that a connection does not carry the handshake's state for life.
-        let greeting = Box::pin(timeout(HANDSHAKE_MAX, self.greet(tcp, peer, signal)));
-        let greeted = stranger.run_until_cancelled(greeting).await;
-        drop(stranger);
-        let (connection, early, will) = match greeted {
-            Some(Ok(Ok(Some(greeted)))) => greeted,
-            Some(Ok(Ok(None))) | None => return,
-            Some(Ok(Err(why))) => return self.refused(peer, &why),
-            Some(Err(_)) => return self.refused(peer, "no CONNECT came within 10 s"),
+        let opening = Box::pin(timeout(HANDSHAKE_MAX, self.open(tcp, peer, signal)));
+        let Some(outcome) = handshake.run_until_cancelled(opening).await else { return };
+        drop(handshake);
+        let Accepted { connection, early, will } = match outcome.unwrap_or(Err(HandshakeError::TimedOut)) {
+            Ok(Some(accepted)) => accepted,
+            Ok(None) => return,
+            Err(error) => {
+                self.source.count("refused", 1);
+                self.source.error(format!("refused {}: {error}", peer.ip()));
+                return;
+            }
         };
         self.source.count("connections", 1);
         if let Some(will) = will {
-            Box::pin(self.shared.execute(will)).await;
+            Box::pin(self.shared.publish_will(will)).await;
         }
         connection.run(early).await;
     }
 
-    fn refused(&self, peer: SocketAddr, why: &str) {
-        self.source.count("refused", 1);
-        self.source.error(format!("refused {}: {why}", peer.ip()));
-    }
-
     /// `None` if the peer left without a word, as a health check does.
-    async fn greet(&self, tcp: TcpStream, peer: SocketAddr, signal: Arc<Signal>) -> Result<Option<Greeted>, String> {
-        if tcp.set_nodelay(true).is_err() || !tcp.peek(&mut [0]).await.is_ok_and(|bytes| bytes > 0) {
-            return Ok(None);
-        }
+    async fn open(
+        &self,
+        tcp: TcpStream,
+        peer: SocketAddr,
+        signal: Arc<Signal>,
+    ) -> Result<Option<Accepted>, HandshakeError> {
+        let Ok(()) = tcp.set_nodelay(true) else { return Ok(None) };
+        let Ok(1..) = tcp.peek(&mut [0]).await else { return Ok(None) };
         let tls = self.tls.lock().clone();
         let mut stream: Box<dyn Stream> = match tls {
-            Some(tls) => Box::new(tls.accept(tcp).await.map_err(|error| format!("TLS: {error}"))?),
+            Some(tls) => Box::new(tls.accept(tcp).await.map_err(HandshakeError::Tls)?),
             None => Box::new(tcp),
         };
+
         let mut input = Vec::with_capacity(256);
-        let hello = loop {
-            match Hello::read(&input) {
-                Ok(Some(hello)) => break hello,
-                Ok(None) if stream.read_buf(&mut input).await.is_ok_and(|bytes| bytes > 0) => {}
-                Ok(None) => return Err("the connection ended before its CONNECT did".to_owned()),
-                Err(refusal) => return Err(turn_away(stream, refusal).await),
+        let request = loop {
+            match ConnectRequest::read(&input) {
+                Ok(Some(request)) => break request,
+                Ok(None) => {}
+                Err(refusal) => return Err(refuse(stream, refusal).await),
             }
+            let Ok(1..) = stream.read_buf(&mut input).await else { return Err(HandshakeError::Ended) };
         };
-        let early = input.split_off(hello.bytes);
-        let welcomed = match self.shared.access.authenticate(peer.ip(), hello.credentials()).await {
-            Ok(grant) => hello.welcome(self.shared.clone(), (peer.ip(), grant), signal.clone(), Instant::now()),
-            Err(denied) => Err(hello.deny(denied)),
+        let early = input.split_off(request.bytes);
+
+        let welcomed = match self.shared.access.authenticate(peer.ip(), request.credentials()).await {
+            Ok(grant) => request.welcome(self.shared.clone(), (peer.ip(), grant), signal.clone(), Instant::now()),
+            Err(denied) => Err(request.deny(denied)),
         };
         match welcomed {
             Ok((session, will)) => {
-                Ok(Some((Connection::new(self.shared.clone(), signal, session, stream), early, will)))
+                let connection = Connection::new(self.shared.clone(), signal, session, stream);
+                Ok(Some(Accepted { connection, early, will }))
             }
-            Err(refusal) => Err(turn_away(stream, refusal).await),
+            Err(refusal) => Err(refuse(stream, refusal).await),
         }
     }
 }
 
-/// The connection, what came behind its CONNECT, and its predecessor's will.
-type Greeted = (Connection, Vec<u8>, Option<Will>);
-
-async fn turn_away(mut stream: Box<dyn Stream>, refusal: Refusal) -> String {
+/// Tells the client why, if it still listens.
+async fn refuse(mut stream: Box<dyn Stream>, refusal: Refusal) -> HandshakeError {
     if stream.write_all(&refusal.packet).await.is_ok() {
         let _ = stream.shutdown().await;
     }
-    refusal.message
+    HandshakeError::Refused(refusal)
 }

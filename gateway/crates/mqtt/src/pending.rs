@@ -1,4 +1,6 @@
 //! The batches of one connection that the writer has not answered yet, each with the acknowledgements that it owes.
+//!
+//! MQTT wants acknowledgements in the order of their messages, so only the oldest batch is ever polled for them.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;

@@ -11,11 +11,12 @@
 
 use std::time::Instant;
 
-use millrace_model::quote;
+use millrace_model::{Time, quote};
 use millrace_net::access::Grant;
 use millrace_status::Source;
+use millrace_store::engine::Urgency;
 
-use super::hub::{Hub, Message, SessionId};
+use super::hub::{Hub, Message, SessionId, Will};
 use super::shared::Shared;
 
 /// Who sends a message.
@@ -28,12 +29,36 @@ pub struct Sender<'a> {
 }
 
 impl Shared {
+    /// A will is a message like any other: it goes to the subscribers, and its readings are stored.
+    pub async fn publish_will(&self, will: Will) {
+        let Will { message, grant, source, .. } = will;
+        if grant.revoked.is_cancelled() {
+            return;
+        }
+        let mut intake = self.intake(&source, Time::now());
+        let is_allowed = intake.take_from(&grant, &message.topic, &message.payload);
+        if is_allowed {
+            let sender = Sender { grant: &grant, source: &source, session: None };
+            self.relay(
+                &mut self.hub.lock(),
+                sender,
+                &message.topic,
+                message.retain,
+                || message.clone(),
+                Instant::now(),
+            );
+        }
+        // Its client is gone, so nobody waits for the writer's answer.
+        drop(intake.submit(&self.inlet(&source), Urgency::Lazy, Instant::now(), None).await);
+    }
+
     /// For a message that the intake has taken. `message` is called only if somebody wants it.
     pub(super) fn relay(
         &self,
         hub: &mut Hub,
         sender: Sender<'_>,
-        (topic, mut retain): (&str, bool),
+        topic: &str,
+        mut retain: bool,
         message: impl FnOnce() -> Message,
         now: Instant,
     ) {
@@ -50,7 +75,8 @@ impl Shared {
                 retain = false;
             }
         }
-        if !hub.publish(session, (topic, retain), message, now) {
+        let had_room = hub.publish(session, (topic, retain), message, now);
+        if !had_room {
             source.error("a message was not retained: `mqtt.retained_size` is used up, or an eighth of `memory_size`");
         }
     }

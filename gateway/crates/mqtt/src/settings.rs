@@ -130,12 +130,11 @@ impl SubscribeSettings {
         }
         check_filters("topics", &self.topics, problems);
         let Some(id) = &self.client_id else { return };
+        let is_same_session =
+            |other: &SubscribeSettings| other.client_id == self.client_id && origin(&other.url) == origin(&self.url);
         if !(1..=255).contains(&id.len()) || id.contains(char::is_control) {
             problems.add("client_id", "a client id has 1 to 255 bytes, without control characters");
-        } else if earlier
-            .iter()
-            .any(|other| other.client_id == self.client_id && origin(&other.url) == origin(&self.url))
-        {
+        } else if earlier.iter().any(is_same_session) {
             problems.add("client_id", format!("{} is used twice on this broker", quote(id)));
         }
     }

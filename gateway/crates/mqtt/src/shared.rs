@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use millrace_decode::Decoder;
 use millrace_memory::{Arrivals, Exhausted, Memory, Reservation};
 use millrace_model::Time;
 use millrace_net::access::Access;
 use millrace_status::{Source, Status};
-use millrace_store::engine::{Ingest, Inlet, Urgency};
+use millrace_store::engine::{Ingest, Inlet};
 use parking_lot::{Mutex, RwLock};
 
-use super::MqttSettings;
-use super::hub::{Hub, Will};
+use super::hub::Hub;
 use super::intake::Intake;
-use super::relay::Sender;
+use super::settings::MqttSettings;
 
 /// A larger message is decoded only once there is room for what it may come to.
 pub const SMALL_MESSAGE_BYTES_MAX: usize = 128 << 10;
@@ -63,24 +62,5 @@ impl Shared {
 
     pub fn inlet(&self, source: &Arc<Source>) -> Inlet {
         self.ingest.inlet(source.clone(), self.source_sensors_max.load(Ordering::Relaxed))
-    }
-
-    /// A will is a message like any other: it goes to the subscribers, and its readings are stored.
-    pub async fn execute(&self, will: Will) {
-        let Will { message, grant, source, .. } = will;
-        let mut intake = self.intake(&source, Time::now());
-        if grant.revoked.is_cancelled() {
-            return;
-        } else if intake.take_from(&grant, &message.topic, &message.payload) {
-            let sender = Sender { grant: &grant, source: &source, session: None };
-            self.relay(
-                &mut self.hub.lock(),
-                sender,
-                (&message.topic, message.retain),
-                || message.clone(),
-                Instant::now(),
-            );
-        }
-        drop(intake.submit(&self.inlet(&source), Urgency::Lazy, Instant::now(), None).await);
     }
 }

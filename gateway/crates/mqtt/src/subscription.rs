@@ -11,7 +11,7 @@ use millrace_status::{Source, State};
 use millrace_store::engine::Urgency;
 use tokio_util::sync::CancellationToken;
 
-use super::intake::aside;
+use super::intake::block_if_large;
 use super::pending::Pending;
 use super::shared::{SMALL_MESSAGE_BYTES_MAX, Shared};
 
@@ -21,7 +21,7 @@ const RETRY_FIRST: Duration = Duration::from_millis(250);
 const RETRY_MOST: Duration = Duration::from_secs(10);
 /// A link that lasted this long was a success, so the delay starts over.
 const STEADY: Duration = Duration::from_secs(10);
-const FAREWELL_MAX: Duration = Duration::from_secs(3);
+const CLOSING_MAX: Duration = Duration::from_secs(3);
 
 pub struct Subscription {
     pub shared: Arc<Shared>,
@@ -56,18 +56,13 @@ impl Subscription {
         let Some(link) = stop.run_until_cancelled(Link::connect(&self.remote, &self.identity)).await else {
             return Ok(());
         };
-        let (mut link, mut pending) = (link?, Pending::new());
+        let mut link = link?;
+        let mut pending = Pending::new();
         self.source.count("connections", 1);
         // Also where the session is present: the filters may have changed, or the last SUBSCRIBE been lost.
         link.subscribe(&self.filters)?;
         stop.run_until_cancelled(self.read(&mut link, &mut pending)).await.transpose()?;
-        let settle = async {
-            while pending.owes_acks()
-                && let (Ok(()), ids) = pending.next().await
-                && ids.into_iter().all(|id| link.acknowledge(id).is_ok())
-            {}
-        };
-        let _ = tokio::time::timeout(FAREWELL_MAX, settle).await;
+        let _ = tokio::time::timeout(CLOSING_MAX, acknowledge_rest(&mut link, &mut pending)).await;
         link.close().await;
         Ok(())
     }
@@ -93,11 +88,15 @@ impl Subscription {
         link: &mut Link,
         pending: &mut Pending<u16>,
     ) -> Result<(), String> {
-        let (mut intake, mut ids) = (self.shared.intake(&self.source, Time::now()), Vec::new());
+        let mut intake = self.shared.intake(&self.source, Time::now());
+        let mut ids = Vec::new();
         let received = Instant::now();
         let mut room = None;
         self.shared.memory().live_room().await;
-        let (mut next, mut bytes, mut outcome) = (Some(first), 0, Ok(()));
+
+        let mut next = Some(first);
+        let mut bytes = 0;
+        let mut outcome = Ok(());
         while let Some(event) = next {
             match event {
                 Ok(Event::Message(Incoming { topic, payload, retained, id })) => {
@@ -108,7 +107,7 @@ impl Subscription {
                             // Ending the link leaves the whole run unacknowledged, so the broker sends it again.
                             room = Some(self.shared.room_for(bytes).await.map_err(|error| error.to_string())?);
                         }
-                        aside(payload.len(), || intake.take(&topic, &payload, retained));
+                        block_if_large(payload.len(), || intake.take(&topic, &payload, retained));
                     }
                 }
                 Ok(Event::Subscribed(refusals)) => outcome = self.subscribed(refusals),
@@ -116,7 +115,7 @@ impl Subscription {
                 Err(error) => outcome = Err(error),
             }
             let goes_on = bytes < BATCH_BYTES_MAX && room.is_none() && outcome.is_ok();
-            next = goes_on.then(|| link.next_now()).flatten();
+            next = if goes_on { link.next_now() } else { None };
         }
         for (topic, payload) in intake.replies.drain(..) {
             outcome = outcome.and_then(|()| link.announce(topic, payload.into()));
@@ -124,17 +123,15 @@ impl Subscription {
         // Even if the link has just failed: QoS 0 does not come again.
         if bytes > 0 {
             let urgency = if ids.is_empty() { Urgency::Lazy } else { Urgency::Awaited };
-            pending.push(intake.submit(&self.shared.inlet(&self.source), urgency, received, room).await, ids);
+            let storing = intake.submit(&self.shared.inlet(&self.source), urgency, received, room).await;
+            pending.push(storing, ids);
         }
         outcome
     }
 
     /// The broker's session may still hold filters that the config has dropped.
     fn wants(&self, name: &str) -> bool {
-        self.filters.iter().any(|filter| {
-            let shared = filter.strip_prefix("$share/").and_then(|rest| Some(rest.split_once('/')?.1));
-            topic::matches(shared.or(filter.strip_prefix("$queue/")).unwrap_or(filter), name)
-        })
+        self.filters.iter().any(|filter| topic::matches(without_share_prefix(filter), name))
     }
 
     fn subscribed(&self, refusals: Vec<Option<String>>) -> Result<(), String> {
@@ -150,5 +147,23 @@ impl Subscription {
             }
         }
         Ok(())
+    }
+}
+
+/// What was submitted is still acknowledged, which saves the broker sending it again. It stops at the first failure.
+async fn acknowledge_rest(link: &mut Link, pending: &mut Pending<u16>) {
+    while pending.owes_acks() {
+        let (Ok(()), ids) = pending.next().await else { return };
+        for id in ids {
+            let Ok(()) = link.acknowledge(id) else { return };
+        }
+    }
+}
+
+/// A shared subscription is written `$share/GROUP/FILTER` or `$queue/FILTER`, and its messages match the filter alone.
+fn without_share_prefix(filter: &str) -> &str {
+    match filter.strip_prefix("$share/").and_then(|rest| rest.split_once('/')) {
+        Some((_group, rest)) => rest,
+        None => filter.strip_prefix("$queue/").unwrap_or(filter),
     }
 }

@@ -66,6 +66,7 @@ impl Frame {
     }
 }
 
+/// MQTT's variable byte integer, and how many bytes it takes. `None` until it is whole.
 fn read_length(bytes: &[u8]) -> Result<Option<(usize, usize)>, ProtocolError> {
     let mut length = 0;
     for (index, &byte) in bytes.iter().take(4).enumerate() {
@@ -106,18 +107,23 @@ impl<'a> Head<'a> {
         let Some((topic, mut rest)) = rest.split_at_checked(u16::from_be_bytes(*length).into()) else {
             return Ok(None);
         };
-        let (mut id, mut properties) = (0, &[][..]);
+        let mut id = 0;
         if qos != QoS::AtMostOnce {
             let Some((number, after)) = rest.split_first_chunk() else { return Ok(None) };
-            (id, rest) = (u16::from_be_bytes(*number), after);
+            id = u16::from_be_bytes(*number);
+            rest = after;
             if id == 0 {
                 return Err(ProtocolError::malformed("a packet identifier is 0"));
             }
         }
+        let mut properties = &[][..];
         if version == Version::V5 {
             let Some((length, width)) = read_length(rest)? else { return Ok(None) };
             let Some((all, after)) = rest.split_at_checked(width + length) else { return Ok(None) };
-            (properties, rest) = (if length > 0 { all } else { &[] }, after);
+            if length > 0 {
+                properties = all;
+            }
+            rest = after;
         }
         let topic = str::from_utf8(topic).map_err(|_| ProtocolError::malformed("a topic is not UTF-8"))?;
         Ok(Some(Head { topic, qos, retain: frame.first & 1 == 1, id, properties, bytes: body.len() - rest.len() }))

@@ -6,10 +6,10 @@ use millrace_decode::topic;
 use rmqtt_codec::types::QoS;
 use rmqtt_codec::v5::{RetainHandling, SubscribeAckReason};
 
-use super::message::{Message, Published};
+use super::message::{Message, SharedMessage};
 use super::outbox::Delivery;
 use super::routes::{Route, Routes};
-use super::{Handle, Hub, SessionId, Slot};
+use super::{Handle, Hub, SessionId, SessionState};
 
 const FILTERS_PER_SESSION_MAX: usize = 1000;
 const FILTER_BYTES_MAX: usize = 1024;
@@ -24,7 +24,7 @@ impl Hub {
     }
 
     pub fn retains(&self, topic: &str, now: Instant) -> bool {
-        self.retained.get(topic).is_some_and(|published| !published.has_expired(now))
+        self.retained.get(topic).is_some_and(|shared| !shared.has_expired(now))
     }
 
     /// Also queues the retained messages that the subscription is due.
@@ -36,28 +36,32 @@ impl Hub {
         if too_long || topic::check_filter(filter).is_err() {
             return Err(SubscribeAckReason::TopicFilterInvalid);
         }
-        let slot = self.slots.get_mut(&handle.session).filter(|slot| slot.is_held_by(handle));
-        let slot = slot.ok_or(SubscribeAckReason::UnspecifiedError)?;
-        let new = !slot.filters.contains(filter);
+        let state = self.sessions.get_mut(&handle.session).filter(|state| state.is_held_by(handle));
+        let state = state.ok_or(SubscribeAckReason::UnspecifiedError)?;
+        let new = !state.filters.contains(filter);
         if new {
             let routes_bytes = self.routes_memory.bytes() + Routes::memory_bytes(filter);
-            if slot.filters.len() >= FILTERS_PER_SESSION_MAX
+            if state.filters.len() >= FILTERS_PER_SESSION_MAX
                 || routes_bytes > ROUTES_BYTES_MAX.min(self.share_bytes / 3 * 2)
             {
                 return Err(SubscribeAckReason::QuotaExceeded);
             }
             self.routes_memory.resize(routes_bytes);
-            slot.filters.insert(filter.into());
+            state.filters.insert(filter.into());
         }
         self.routes.insert(filter, handle.session, route);
         let handling = route.options.retain_handling;
         if handling == RetainHandling::AtSubscribe || (handling == RetainHandling::AtSubscribeNew && new) {
             // Retained messages are held anyway, so all of them may wait in the queue.
             let bytes_max = self.limits.queue_bytes + 2 * self.retained.bytes();
-            for published in self.retained.matching(filter) {
-                let (qos, labels) = (route.options.qos.min(published.message.qos), Vec::from_iter(route.label));
+            for shared in self.retained.matching(filter) {
+                let qos = route.options.qos.min(shared.message.qos);
+                let subscription_ids = Vec::from_iter(route.subscription_id);
                 let _charge = self.account.charge(size_of::<Delivery>());
-                slot.deliver(Delivery { published: published.clone(), qos, retain: true, labels, _charge }, bytes_max);
+                state.deliver(
+                    Delivery { shared: shared.clone(), qos, retain: true, subscription_ids, _charge },
+                    bytes_max,
+                );
             }
             self.shed();
         }
@@ -66,7 +70,8 @@ impl Hub {
 
     /// False if there was no such subscription.
     pub fn unsubscribe(&mut self, handle: Handle, filter: &str) -> bool {
-        let existed = self.slot(handle).is_some_and(|slot| slot.filters.remove(filter));
+        let Some(state) = self.session_state(handle) else { return false };
+        let existed = state.filters.remove(filter);
         if existed {
             self.remove_route(filter, handle.session);
         }
@@ -92,28 +97,31 @@ impl Hub {
         if found.is_empty() && !retain {
             return true;
         }
-        let published = Published::new(message(), &self.account, now);
-        let kept = !retain || self.retained.set(&published, self.limits.retained_bytes.min(self.share_bytes / 2));
+        let shared = SharedMessage::new(message(), &self.account, now);
+        let retained_bytes_max = self.limits.retained_bytes.min(self.share_bytes / 2);
+        let had_room = if retain { self.retained.set(&shared, retained_bytes_max) } else { true };
+
         // A session whose filters overlap gets the message once, at the highest QoS among them.
         found.sort_unstable_by_key(|(session, _)| *session);
         for matches in found.chunk_by(|a, b| a.0 == b.0) {
             let routes = || matches.iter().map(|(_, route)| route);
-            let qos =
-                routes().fold(QoS::AtMostOnce, |qos, route| qos.max(route.options.qos)).min(published.message.qos);
-            let Some(slot) = self.slots.get_mut(&matches[0].0) else { continue };
-            if slot.connection.is_some() || qos != QoS::AtMostOnce {
+            let highest_qos = routes().fold(QoS::AtMostOnce, |qos, route| qos.max(route.options.qos));
+            let qos = highest_qos.min(shared.message.qos);
+            let Some(state) = self.sessions.get_mut(&matches[0].0) else { continue };
+            // QoS 0 is not queued for a client that is away.
+            if state.connection.is_some() || qos != QoS::AtMostOnce {
                 let delivery = Delivery {
-                    published: published.clone(),
+                    shared: shared.clone(),
                     qos,
                     retain: retain && routes().any(|route| route.options.retain_as_published),
-                    labels: routes().filter_map(|route| route.label).collect(),
+                    subscription_ids: routes().filter_map(|route| route.subscription_id).collect(),
                     _charge: self.account.charge(size_of::<Delivery>()),
                 };
-                slot.deliver(delivery, self.limits.queue_bytes);
+                state.deliver(delivery, self.limits.queue_bytes);
             }
         }
         self.shed();
-        kept
+        had_room
     }
 
     /// Keeps all queues together within their limit and the memory budget, at the cost of whoever is furthest behind.
@@ -121,11 +129,11 @@ impl Hub {
         let bytes_max = self.limits.queue_bytes.saturating_mul(QUEUES_MAX).saturating_add(self.retained.bytes());
         let bytes_max = bytes_max.min(self.share_bytes.saturating_sub(self.routes_memory.bytes()));
         while self.account.bytes() > bytes_max
-            && let Some(slot) = self.slots.values_mut().max_by_key(|slot| slot.outbox.bytes())
-            && slot.outbox.bytes() > 0
+            && let Some(state) = self.sessions.values_mut().max_by_key(|state| state.outbox.bytes())
+            && state.outbox.bytes() > 0
         {
-            let dropped = slot.outbox.shed();
-            slot.source.count("dropped", dropped);
+            let dropped = state.outbox.shed();
+            state.source.count("dropped", dropped);
         }
     }
 
@@ -135,14 +143,14 @@ impl Hub {
     }
 }
 
-impl Slot {
+impl SessionState {
     fn deliver(&mut self, delivery: Delivery, bytes_max: usize) {
         let dropped = self.outbox.push(delivery, bytes_max);
         if dropped > 0 {
             self.source.count("dropped", dropped);
         }
         if let Some(connection) = &self.connection {
-            connection.signal.mail.notify_one();
+            connection.signal.has_deliveries.notify_one();
         }
     }
 }

@@ -32,7 +32,7 @@ impl Message {
             let correlation = properties.correlation_data.iter().map(Bytes::len);
             size_of::<PublishProperties>() + texts.chain(pairs).chain(correlation).sum::<usize>()
         });
-        size_of::<Published>() + self.topic.len() + self.payload.len() + properties
+        size_of::<SharedMessage>() + self.topic.len() + self.payload.len() + properties
     }
 }
 
@@ -87,18 +87,19 @@ impl Drop for Charge {
     }
 }
 
+/// The one copy of a message that all queues and the retained set share. It is in the account until the last lets go.
 #[derive(Debug)]
-pub struct Published {
+pub struct SharedMessage {
     pub message: Message,
     pub expires: Option<Instant>,
     charge: Charge,
 }
 
-impl Published {
-    pub fn new(message: Message, account: &Account, now: Instant) -> Arc<Published> {
+impl SharedMessage {
+    pub fn new(message: Message, account: &Account, now: Instant) -> Arc<SharedMessage> {
         let lifetime = message.properties.as_ref().and_then(|properties| properties.message_expiry_interval);
         let expires = lifetime.and_then(|seconds| now.checked_add(Duration::from_secs(seconds.get().into())));
-        Arc::new(Published { charge: account.charge(message.memory_bytes()), message, expires })
+        Arc::new(SharedMessage { charge: account.charge(message.memory_bytes()), message, expires })
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -110,8 +111,8 @@ impl Published {
     }
 
     /// The payload without a copy. It stays in the account until the last socket has taken it.
-    pub fn shared_payload(self: &Arc<Published>) -> Bytes {
-        struct Payload(Arc<Published>);
+    pub fn shared_payload(self: &Arc<SharedMessage>) -> Bytes {
+        struct Payload(Arc<SharedMessage>);
         impl AsRef<[u8]> for Payload {
             fn as_ref(&self) -> &[u8] {
                 &self.0.message.payload

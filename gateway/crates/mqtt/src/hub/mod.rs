@@ -1,6 +1,9 @@
 //! What the broker's clients share: their sessions, subscriptions, queues and retained messages.
 //!
 //! All of it is in memory and bounded. Nothing here does I/O or reads a clock.
+//!
+//! A session may outlive its connection, and at most one connection holds it at a time. A connection reaches its
+//! session only through a [`Handle`], so one that has been replaced can change nothing.
 
 mod delivery;
 mod message;
@@ -47,14 +50,14 @@ pub struct Handle {
 /// How the hub gets a connection's attention.
 #[derive(Debug, Default)]
 pub struct Signal {
-    pub mail: Notify,
+    pub has_deliveries: Notify,
     pub dismissed: CancellationToken,
     pub reason: OnceLock<ProtocolError>,
 }
 
 impl Signal {
-    pub fn dismiss(&self, fault: ProtocolError) {
-        self.reason.get_or_init(|| fault);
+    pub fn dismiss(&self, error: ProtocolError) {
+        self.reason.get_or_init(|| error);
         self.dismissed.cancel();
     }
 }
@@ -69,7 +72,7 @@ pub struct Will {
 }
 
 /// A client that has proved who it is.
-pub struct Arrival {
+pub struct NewConnection {
     pub client_id: Box<str>,
     pub grant: Arc<Grant>,
     pub clean: bool,
@@ -102,7 +105,7 @@ struct Connection {
     signal: Arc<Signal>,
 }
 
-pub struct Slot {
+pub struct SessionState {
     key: Key,
     grant: Arc<Grant>,
     source: Arc<Source>,
@@ -116,7 +119,7 @@ pub struct Slot {
     pub unreleased: HashMap<u16, Unreleased>,
 }
 
-impl Slot {
+impl SessionState {
     fn is_revoked(&self) -> bool {
         self.grant.revoked.is_cancelled()
     }
@@ -128,9 +131,11 @@ impl Slot {
 
 pub struct Hub {
     pub limits: Limits,
-    slots: HashMap<SessionId, Slot>,
+    sessions: HashMap<SessionId, SessionState>,
     ids: HashMap<Key, SessionId>,
+    /// How many sessions have a connection.
     connected: usize,
+    /// Connections are numbered, and a session takes the number of the one that began it.
     last_number: u64,
     routes: Routes,
     routes_memory: Reservation,
@@ -146,7 +151,7 @@ impl Hub {
     pub fn new(limits: Limits, memory: &Memory) -> Hub {
         Hub {
             limits,
-            slots: HashMap::new(),
+            sessions: HashMap::new(),
             ids: HashMap::new(),
             connected: 0,
             last_number: 0,
@@ -160,39 +165,30 @@ impl Hub {
     }
 
     /// `None` if the broker is full.
-    pub fn connect(&mut self, arrival: Arrival, now: Instant) -> Option<Welcome> {
-        let Arrival { client_id, grant, clean, expiry, will, source, signal } = arrival;
+    pub fn connect(&mut self, new_connection: NewConnection, now: Instant) -> Option<Welcome> {
+        let NewConnection { client_id, grant, clean, expiry, will, source, signal } = new_connection;
         let key = (grant.name.clone(), client_id);
-        if let Some(&id) = self.ids.get(&key).filter(|id| self.slots.get(id).is_some_and(Slot::is_revoked)) {
+        if let Some(&id) = self.ids.get(&key)
+            && self.sessions[&id].is_revoked()
+        {
             self.discard(id);
         }
-        let earlier = self.ids.get(&key).and_then(|id| Some((*id, self.slots.get_mut(id)?)));
-        let (mut resumed, mut earlier_will) = (None, None);
-        if self.connected >= self.limits.clients && earlier.as_ref().is_none_or(|(_, slot)| slot.connection.is_none()) {
+        let earlier = self.ids.get(&key).copied();
+        let replaces_connection = earlier.is_some_and(|id| self.sessions[&id].connection.is_some());
+        if self.connected >= self.limits.clients && !replaces_connection {
             return None;
         }
-        if let Some((id, slot)) = earlier {
-            if let Some(connection) = slot.connection.take() {
-                let fault =
-                    ProtocolError::new(Code::SessionTakenOver, "another connection came with the same client id");
-                connection.signal.dismiss(fault);
-                (slot.left, self.connected) = (now, self.connected - 1);
-            }
-            let away = now.duration_since(slot.left);
-            let goes_on = !clean && away < slot.expiry;
-            earlier_will = slot.will.take().filter(|will| !goes_on || away >= will.delay);
-            if goes_on {
-                resumed = Some(id);
-            } else {
-                self.discard(id);
-            }
-        }
+        let (resumed, earlier_will) = match earlier {
+            Some(id) => self.take_over(id, clean, now),
+            None => (None, None),
+        };
+
         self.last_number += 1;
         self.connected += 1;
         let handle = Handle { session: resumed.unwrap_or(self.last_number), connection: self.last_number };
         self.ids.insert(key.clone(), handle.session);
         source.set_state(State::Up);
-        let slot = self.slots.entry(handle.session).or_insert_with(|| Slot {
+        let state = self.sessions.entry(handle.session).or_insert_with(|| SessionState {
             key,
             grant,
             source,
@@ -204,38 +200,62 @@ impl Hub {
             outbox: Outbox::default(),
             unreleased: HashMap::new(),
         });
-        slot.connection = Some(Connection { number: handle.connection, signal });
-        (slot.expiry, slot.will) = (expiry, will);
-        slot.outbox.rewind();
+        state.connection = Some(Connection { number: handle.connection, signal });
+        state.expiry = expiry;
+        state.will = will;
+        state.outbox.rewind();
         Some(Welcome { handle, resumed: resumed.is_some(), will: earlier_will })
     }
 
+    /// Frees a session for a client that has come again. Returns it if it goes on, and its will if that is due.
+    fn take_over(&mut self, id: SessionId, clean: bool, now: Instant) -> (Option<SessionId>, Option<Will>) {
+        let state = self.sessions.get_mut(&id).expect("`ids` names only sessions that exist");
+        if let Some(connection) = state.connection.take() {
+            let why = "another connection came with the same client id";
+            connection.signal.dismiss(ProtocolError::new(Code::SessionTakenOver, why));
+            state.left = now;
+            self.connected -= 1;
+        }
+        let away = now.duration_since(state.left);
+        let will = state.will.take();
+        if clean || away >= state.expiry {
+            self.discard(id);
+            return (None, will);
+        }
+        // To come back within the will's delay cancels it.
+        (Some(id), will.filter(|will| away >= will.delay))
+    }
+
     /// The session, unless this connection has lost it.
-    pub fn slot(&mut self, handle: Handle) -> Option<&mut Slot> {
-        self.slots.get_mut(&handle.session).filter(|slot| slot.is_held_by(handle))
+    pub fn session_state(&mut self, handle: Handle) -> Option<&mut SessionState> {
+        self.sessions.get_mut(&handle.session).filter(|state| state.is_held_by(handle))
     }
 
     /// A QoS 2 message is on disk. That holds for the session even if the connection that brought it is gone.
     pub fn stored(&mut self, handle: Handle, id: u16) {
-        let state = self.slots.get_mut(&handle.session).and_then(|slot| slot.unreleased.get_mut(&id));
-        if let Some(state) = state.filter(|state| **state == Unreleased::Storing(handle)) {
-            *state = Unreleased::Stored;
+        let entry = self.sessions.get_mut(&handle.session).and_then(|state| state.unreleased.get_mut(&id));
+        if let Some(entry) = entry
+            && *entry == Unreleased::Storing(handle)
+        {
+            *entry = Unreleased::Stored;
         }
     }
 
     /// Ends a connection. Returns its will, if that is due at once.
     pub fn leave(&mut self, handle: Handle, now: Instant) -> Option<Will> {
-        let slot = self.slot(handle)?;
-        (slot.connection, slot.left) = (None, now);
-        slot.source.set_state(State::Closed);
-        let ends = slot.expiry.is_zero();
-        let will = slot.will.take_if(|will| ends || will.delay.is_zero());
+        let state = self.session_state(handle)?;
+        state.connection = None;
+        state.left = now;
+        state.source.set_state(State::Closed);
+        let ends = state.expiry.is_zero();
+        let will = state.will.take_if(|will| ends || will.delay.is_zero());
         self.connected -= 1;
         if ends {
             self.discard(handle.session);
-        } else if self.slots.len() - self.connected > self.limits.clients {
-            let away = self.slots.iter().filter(|(_, slot)| slot.connection.is_none());
-            let longest = away.min_by_key(|(id, slot)| (slot.left, **id)).map(|(id, _)| *id);
+        } else if self.sessions.len() - self.connected > self.limits.clients {
+            // As many sessions may be away as may be connected. The one that has been away longest goes.
+            let away = self.sessions.iter().filter(|(_, state)| state.connection.is_none());
+            let longest = away.min_by_key(|(id, state)| (state.left, **id)).map(|(id, _)| *id);
             let orphaned = longest.and_then(|id| self.discard(id));
             self.orphaned_wills.extend(orphaned);
         }
@@ -244,38 +264,47 @@ impl Hub {
 
     /// Drops the sessions that have expired or whose token was revoked, and returns the wills whose delay is over.
     pub fn sweep(&mut self, now: Instant) -> Vec<Will> {
-        let revoked = self.slots.iter().filter(|(_, slot)| slot.is_revoked()).map(|(id, _)| *id);
+        let revoked = self.sessions.iter().filter(|(_, state)| state.is_revoked()).map(|(id, _)| *id);
         for id in revoked.collect::<Vec<_>>() {
             self.discard(id);
         }
-        let (mut wills, mut expired) = (std::mem::take(&mut self.orphaned_wills), Vec::new());
-        for (id, slot) in self.slots.iter_mut().filter(|(_, slot)| slot.connection.is_none()) {
-            let away = now.duration_since(slot.left);
-            wills.extend(slot.will.take_if(|will| away >= will.delay));
-            expired.extend((away >= slot.expiry).then_some(*id));
+
+        let mut wills = std::mem::take(&mut self.orphaned_wills);
+        let mut expired = Vec::new();
+        for (id, state) in self.sessions.iter_mut().filter(|(_, state)| state.connection.is_none()) {
+            let away = now.duration_since(state.left);
+            wills.extend(state.will.take_if(|will| away >= will.delay));
+            if away >= state.expiry {
+                expired.push(*id);
+            }
         }
-        wills.extend(expired.into_iter().filter_map(|id| self.discard(id)));
+        for id in expired {
+            wills.extend(self.discard(id));
+        }
+        debug_assert_eq!(self.ids.len(), self.sessions.len());
+        debug_assert_eq!(self.connected, self.sessions.values().filter(|state| state.connection.is_some()).count());
         wills
     }
 
+    /// Ends a session, and returns its will. Only a revoked token ends one that is still connected.
     fn discard(&mut self, id: SessionId) -> Option<Will> {
-        let slot = self.slots.remove(&id)?;
-        self.ids.remove(&slot.key);
-        for filter in &slot.filters {
+        let state = self.sessions.remove(&id)?;
+        self.ids.remove(&state.key);
+        for filter in &state.filters {
             self.remove_route(filter, id);
         }
-        if let Some(connection) = slot.connection {
+        if let Some(connection) = state.connection {
             connection.signal.dismiss(ProtocolError::revoked());
-            slot.source.set_state(State::Closed);
+            state.source.set_state(State::Closed);
             self.connected -= 1;
         }
-        slot.will
+        state.will
     }
 
     pub fn gauges(&self) -> [(&'static str, usize); 4] {
         [
             ("clients", self.connected),
-            ("sessions", self.slots.len()),
+            ("sessions", self.sessions.len()),
             ("retained", self.retained.len()),
             ("held_bytes", self.account.bytes()),
         ]

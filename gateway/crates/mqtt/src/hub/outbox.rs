@@ -1,4 +1,6 @@
 //! What one subscriber has yet to receive or to acknowledge. It outlives the connection in a persistent session.
+//!
+//! A delivery waits, is sent, and at QoS 1 or 2 stays in flight until it is acknowledged.
 
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
@@ -7,29 +9,29 @@ use std::time::Instant;
 
 use rmqtt_codec::types::QoS;
 
-use super::message::{Charge, Published};
+use super::message::{Charge, SharedMessage};
 
 /// Messages sent to a subscriber and not yet acknowledged, unless it asks for fewer.
 pub const IN_FLIGHT_MAX: usize = 1000;
 
 #[derive(Debug)]
 pub struct Delivery {
-    pub published: Arc<Published>,
+    pub shared: Arc<SharedMessage>,
     pub qos: QoS,
     pub retain: bool,
-    pub labels: Vec<NonZeroU32>,
+    pub subscription_ids: Vec<NonZeroU32>,
     /// For the delivery itself; the message has its own.
     pub _charge: Charge,
 }
 
 impl Delivery {
     fn weight(&self) -> usize {
-        size_of::<Delivery>() + self.published.memory_bytes()
+        size_of::<Delivery>() + self.shared.memory_bytes()
     }
 }
 
 #[derive(Debug)]
-struct Flight {
+struct InFlight {
     id: u16,
     /// `None` once a QoS 2 message was received, and only its release is open.
     delivery: Option<Delivery>,
@@ -43,10 +45,11 @@ pub enum Outgoing<'a> {
 #[derive(Debug, Default)]
 pub struct Outbox {
     waiting: VecDeque<Delivery>,
-    flights: VecDeque<Flight>,
-    /// How many of `flights` went out on this connection. The rest are sent again.
+    in_flight: VecDeque<InFlight>,
+    /// How many of `in_flight` went out on this connection. The rest are sent again.
     sent: usize,
     last_id: u16,
+    /// The weight of all deliveries, waiting or in flight.
     bytes: usize,
 }
 
@@ -79,8 +82,9 @@ impl Outbox {
         if !self.waiting.is_empty() {
             return self.shrink_to(self.bytes / 2);
         }
-        (self.sent, self.bytes) = (0, 0);
-        std::mem::take(&mut self.flights).len() as u64
+        self.sent = 0;
+        self.bytes = 0;
+        std::mem::take(&mut self.in_flight).len() as u64
     }
 
     /// A new connection starts with what the last one left unacknowledged.
@@ -90,20 +94,22 @@ impl Outbox {
 
     /// Offers `send` the next packet, if the window has room for one. A message that it refuses is dropped.
     pub fn send_next(&mut self, window: usize, now: Instant, mut send: impl FnMut(Outgoing<'_>) -> bool) -> bool {
-        if let Some(flight) = self.flights.get(self.sent) {
+        if let Some(entry) = self.in_flight.get(self.sent) {
             if self.sent >= window {
                 return false;
             }
-            let id = flight.id;
+            let id = entry.id;
             let publish = |delivery| Outgoing::Publish { delivery, id, again: true };
-            if send(flight.delivery.as_ref().map_or(Outgoing::Release(id), publish)) {
+            if send(entry.delivery.as_ref().map_or(Outgoing::Release(id), publish)) {
                 self.sent += 1;
             } else {
                 self.finish(id);
             }
             return true;
         }
-        let full = self.flights.len() >= window;
+
+        // QoS 0 is never in flight, so it needs no room in the window.
+        let full = self.in_flight.len() >= window;
         let Some(delivery) = self.waiting.pop_front_if(|next| !full || next.qos == QoS::AtMostOnce) else {
             if self.waiting.is_empty() {
                 self.waiting.shrink_to(16);
@@ -111,10 +117,10 @@ impl Outbox {
             return false;
         };
         let id = if delivery.qos == QoS::AtMostOnce { 0 } else { self.free_id() };
-        let sent =
-            !delivery.published.has_expired(now) && send(Outgoing::Publish { delivery: &delivery, id, again: false });
+        let publish = Outgoing::Publish { delivery: &delivery, id, again: false };
+        let sent = if delivery.shared.has_expired(now) { false } else { send(publish) };
         if sent && id != 0 {
-            self.flights.push_back(Flight { id, delivery: Some(delivery) });
+            self.in_flight.push_back(InFlight { id, delivery: Some(delivery) });
             self.sent += 1;
         } else {
             self.bytes -= delivery.weight();
@@ -123,9 +129,10 @@ impl Outbox {
     }
 
     fn free_id(&mut self) -> u16 {
+        debug_assert!(self.in_flight.len() < IN_FLIGHT_MAX, "the window leaves ids free, so the search ends");
         loop {
             self.last_id = self.last_id % u16::MAX + 1;
-            if self.flights.iter().all(|flight| flight.id != self.last_id) {
+            if self.in_flight.iter().all(|entry| entry.id != self.last_id) {
                 return self.last_id;
             }
         }
@@ -133,14 +140,16 @@ impl Outbox {
 
     /// The subscriber has a QoS 2 message, which must never be sent again.
     pub fn received(&mut self, id: u16) {
-        let flight = self.flights.iter_mut().find(|flight| flight.id == id);
-        self.bytes -= flight.and_then(|flight| flight.delivery.take()).map_or(0, |delivery| delivery.weight());
+        let Some(entry) = self.in_flight.iter_mut().find(|entry| entry.id == id) else { return };
+        if let Some(delivery) = entry.delivery.take() {
+            self.bytes -= delivery.weight();
+        }
     }
 
     pub fn finish(&mut self, id: u16) {
         self.received(id);
-        if let Some(index) = self.flights.iter().position(|flight| flight.id == id) {
-            self.flights.remove(index);
+        if let Some(index) = self.in_flight.iter().position(|entry| entry.id == id) {
+            self.in_flight.remove(index);
             self.sent -= usize::from(index < self.sent);
         }
     }

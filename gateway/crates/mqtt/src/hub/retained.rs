@@ -6,43 +6,43 @@ use std::sync::Arc;
 
 use millrace_decode::topic;
 
-use super::message::Published;
+use super::message::SharedMessage;
 
 #[derive(Debug, Default)]
 pub struct Retained {
-    by_topic: BTreeMap<Box<str>, Arc<Published>>,
+    by_topic: BTreeMap<Box<str>, Arc<SharedMessage>>,
     bytes: usize,
 }
 
 impl Retained {
     /// False if there is no room. The topic's earlier message goes either way, since it is out of date.
-    pub fn set(&mut self, published: &Arc<Published>, bytes_max: usize) -> bool {
-        let message = &published.message;
+    pub fn set(&mut self, shared: &Arc<SharedMessage>, bytes_max: usize) -> bool {
+        let message = &shared.message;
         if let Some(earlier) = self.by_topic.remove(&message.topic) {
             self.bytes -= weight(&earlier);
         }
         if message.payload.is_empty() {
             return true;
         }
-        let fits = self.bytes + weight(published) <= bytes_max;
+        let fits = self.bytes + weight(shared) <= bytes_max;
         if fits {
-            self.bytes += weight(published);
-            self.by_topic.insert(message.topic.clone(), published.clone());
+            self.bytes += weight(shared);
+            self.by_topic.insert(message.topic.clone(), shared.clone());
         }
         fits
     }
 
-    pub fn get(&self, topic: &str) -> Option<&Arc<Published>> {
+    pub fn get(&self, topic: &str) -> Option<&Arc<SharedMessage>> {
         self.by_topic.get(topic)
     }
 
-    pub fn matching<'a>(&'a self, filter: &'a str) -> impl Iterator<Item = &'a Arc<Published>> {
+    pub fn matching<'a>(&'a self, filter: &'a str) -> impl Iterator<Item = &'a Arc<SharedMessage>> {
         let start = filter.split(['+', '#']).next().unwrap_or_default().trim_end_matches('/');
         let candidates = self.by_topic.range::<str, _>((Bound::Included(start), Bound::Unbounded));
         candidates
             .take_while(move |(name, _)| name.starts_with(start))
             .filter(move |(name, _)| topic::matches(filter, name))
-            .map(|(_, published)| published)
+            .map(|(_, shared)| shared)
     }
 
     pub fn len(&self) -> usize {
@@ -54,6 +54,6 @@ impl Retained {
     }
 }
 
-fn weight(published: &Published) -> usize {
-    published.memory_bytes() + published.message.topic.len()
+fn weight(shared: &SharedMessage) -> usize {
+    shared.memory_bytes() + shared.message.topic.len()
 }

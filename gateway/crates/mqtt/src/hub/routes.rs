@@ -10,8 +10,8 @@ use super::SessionId;
 #[derive(Clone, Copy, Debug)]
 pub struct Route {
     pub options: SubscriptionOptions,
-    /// The client's own number for the subscription, which goes out with what matches it.
-    pub label: Option<NonZeroU32>,
+    /// MQTT's subscription identifier: the client's own number for it, which goes out with what matches it.
+    pub subscription_id: Option<NonZeroU32>,
 }
 
 /// Walks recurse once for each level of a filter, so the caller bounds their number.

@@ -2,7 +2,7 @@
 //!
 //! There is no I/O and no clock here. `connection` supplies both, and tests supply them just as well.
 
-mod hello;
+mod connect;
 mod output;
 mod publisher;
 mod subscriber;
@@ -15,7 +15,7 @@ use millrace_net::access::Grant;
 use millrace_status::Source;
 use rmqtt_codec::v5::{self, DisconnectReasonCode as Code, Packet};
 
-pub use self::hello::{Hello, Refusal};
+pub use self::connect::{ConnectRequest, Refusal};
 pub use self::output::Output;
 pub use self::publisher::{Ack, Work};
 use super::hub::{Handle, Will};
@@ -62,19 +62,26 @@ impl Session {
         let skipped = self.skip_bytes.min(input.len());
         self.skip_bytes -= skipped;
         let input = &input[skipped..];
+
         let mut partial = std::mem::take(&mut self.partial);
         if partial.is_empty() {
+            // The usual case: packets are read where they lie, and only an unfinished one is copied.
             let used = self.take_packets(input, &mut work);
-            (self.partial, self.packet_started) = (input[used..].to_vec(), now);
+            self.begin_packet(&input[used..], now);
         } else {
             partial.extend_from_slice(input);
             match self.take_packets(&partial, &mut work) {
                 0 => self.partial = partial,
-                used => (self.partial, self.packet_started) = (partial[used..].to_vec(), now),
+                used => self.begin_packet(&partial[used..], now),
             }
         }
         self.announce_replies(&mut work);
         work
+    }
+
+    fn begin_packet(&mut self, start: &[u8], now: Instant) {
+        self.partial = start.to_vec();
+        self.packet_started = now;
     }
 
     /// Returns how many bytes it is done with.
@@ -84,26 +91,33 @@ impl Session {
             match self.take_packet(&input[used..], work) {
                 Ok(Some(bytes)) => used += bytes,
                 Ok(None) => return used,
-                Err(fault) => self.fail(fault),
+                Err(error) => self.fail(error),
             }
         }
         input.len()
     }
 
+    /// Returns how many bytes it has used, or `None` if the packet needs more.
     fn take_packet(&mut self, input: &[u8], work: &mut Work) -> Result<Option<usize>, ProtocolError> {
         let too_large =
             || ProtocolError::new(Code::PacketTooLarge, "a packet is larger than 128 KiB, apart from its payload");
         let Some(frame) = Frame::read(input)? else { return Ok(None) };
         let packet = &input[..frame.bytes().min(input.len())];
-        let (body, whole) = (&packet[frame.header_bytes..], packet.len() == frame.bytes());
+        let body = &packet[frame.header_bytes..];
+        let whole = packet.len() == frame.bytes();
         if !frame.is_publish() {
             if frame.body_bytes > HEAD_BYTES_MAX {
                 return Err(too_large());
-            } else if whole {
-                self.control(wire::decode(self.version, packet).map_err(ProtocolError::malformed)?)?;
             }
-            return Ok(whole.then_some(packet.len()));
+            if !whole {
+                return Ok(None);
+            }
+            let decoded = wire::decode(self.version, packet).map_err(ProtocolError::malformed)?;
+            self.control(decoded)?;
+            return Ok(Some(packet.len()));
         }
+
+        // A PUBLISH is judged by its head, so that a payload that is refused never has to be held.
         let head = match Head::read(frame, &body[..body.len().min(HEAD_BYTES_MAX)], self.version)? {
             Some(head) => head,
             None if body.len() >= HEAD_BYTES_MAX => return Err(too_large()),
@@ -142,12 +156,12 @@ impl Session {
         self.end = Some(Ok(()));
         let mut hub = self.shared.hub.lock();
         let expiry_max = hub.limits.session_expiry;
-        let Some(slot) = hub.slot(self.handle) else { return };
+        let Some(state) = hub.session_state(self.handle) else { return };
         if disconnect.reason_code == Code::NormalDisconnection {
-            slot.will = None;
+            state.will = None;
         }
-        if let Some(seconds) = disconnect.session_expiry_interval_secs.filter(|_| !slot.expiry.is_zero()) {
-            slot.expiry = Duration::from_secs(seconds.into()).min(expiry_max);
+        if let Some(seconds) = disconnect.session_expiry_interval_secs.filter(|_| !state.expiry.is_zero()) {
+            state.expiry = Duration::from_secs(seconds.into()).min(expiry_max);
         }
     }
 
@@ -156,8 +170,8 @@ impl Session {
     }
 
     /// Ends the connection for a reason of the broker's. The first reason stands.
-    pub fn fail(&mut self, fault: ProtocolError) {
-        self.end.get_or_insert(Err(fault));
+    pub fn fail(&mut self, error: ProtocolError) {
+        self.end.get_or_insert(Err(error));
     }
 
     pub fn has_ended(&self) -> bool {
@@ -185,17 +199,19 @@ impl Session {
     }
 
     /// The time for which the broker did not read is not the client's silence.
-    pub fn excuse(&mut self, pause: Duration) {
+    pub fn extend_deadline(&mut self, pause: Duration) {
         self.heard += pause;
         self.packet_started += pause;
     }
 
     /// When the client will have been silent or slow for too long.
     pub fn deadline(&self) -> Instant {
+        // MQTT allows one and a half times the keep-alive.
         let silence = self.heard + self.keep_alive + self.keep_alive / 2;
         if self.partial.is_empty() && self.skip_bytes == 0 {
             return silence;
         }
+        // A large packet may take longer, but a trickle of bytes must not hold a connection for ever.
         let earned = Duration::from_secs(self.partial.len() as u64 / BYTES_PER_SECOND_MIN);
         silence.min(self.heard.min(self.packet_started + earned) + STALL_MAX)
     }
@@ -213,21 +229,21 @@ impl Session {
     /// Lets go of the session. Returns the will if it is due, which it never is because the gateway stops.
     pub fn leave(&mut self, now: Instant) -> Option<Will> {
         self.partial = Vec::new();
-        let stopping = matches!(&self.end, Some(Err(fault)) if fault.code == Code::ServerShuttingDown);
+        let stopping = matches!(&self.end, Some(Err(error)) if error.code == Code::ServerShuttingDown);
         let mut hub = self.shared.hub.lock();
-        if stopping && let Some(slot) = hub.slot(self.handle) {
-            slot.will = None;
+        if stopping && let Some(state) = hub.session_state(self.handle) {
+            state.will = None;
         }
         hub.leave(self.handle, now)
     }
 
     /// Tells the client and `/sources` why the broker ended the connection, if it did. Nothing may be sent after it.
     pub fn explain(&mut self) {
-        let Some(Err(fault)) = self.end.clone() else { return };
-        if fault.code != Code::ServerShuttingDown {
-            self.source.error(&fault.message);
+        let Some(Err(error)) = self.end.clone() else { return };
+        if error.code != Code::ServerShuttingDown {
+            self.source.error(&error.message);
         }
-        let reason_string = (self.packet_bytes_max > fault.message.len() + 16).then(|| fault.message.into());
-        self.send(v5::Disconnect { reason_string, ..v5::Disconnect::new(fault.code) }.into());
+        let reason_string = (self.packet_bytes_max > error.message.len() + 16).then(|| error.message.into());
+        self.send(v5::Disconnect { reason_string, ..v5::Disconnect::new(error.code) }.into());
     }
 }

@@ -1,4 +1,6 @@
 //! What a client publishes, and the acknowledgements that it gets once that is on disk.
+//!
+//! A QoS 2 message is remembered by its packet id until the client releases it, so that a repeat is not passed on again.
 
 use std::time::Instant;
 
@@ -46,7 +48,7 @@ impl Work {
 }
 
 impl Session {
-    /// Version 3 could only acknowledge what is not stored, so a client with the wrong role is shown the door.
+    /// Version 3 could only acknowledge what is not stored, so a client with the wrong role is disconnected.
     pub(super) fn check_may_publish(&self) -> Result<(), ProtocolError> {
         if self.grant.allows(Role::Ingest) {
             return Ok(());
@@ -66,30 +68,38 @@ impl Session {
     pub(super) fn publish(&mut self, head: Head<'_>, payload: &[u8], work: &mut Work) -> Result<(), ProtocolError> {
         let properties = head.properties()?;
         wire::check_topic(head.topic)?;
-        let (intake, exactly_once) = (self.intake(work), head.qos == QoS::ExactlyOnce);
-        let seen = || self.shared.hub.lock().slot(self.handle)?.unreleased.get(&head.id).copied();
-        let seen = if exactly_once { seen() } else { None };
+        let intake = self.intake(work);
+        let exactly_once = head.qos == QoS::ExactlyOnce;
+        let seen = if exactly_once { self.unreleased(head.id) } else { None };
+
         // What an earlier connection left unanswered is stored again, since it may not have been.
-        let covered = seen == Some(Unreleased::Stored) || seen == Some(Unreleased::Storing(self.handle));
-        if !covered && !intake.take_from(&self.grant, head.topic, payload) {
-            work.owe(head, Reason::NotAuthorized);
-            return Ok(());
+        let is_duplicate = seen == Some(Unreleased::Stored) || seen == Some(Unreleased::Storing(self.handle));
+        if !is_duplicate {
+            let is_allowed = intake.take_from(&self.grant, head.topic, payload);
+            if !is_allowed {
+                work.owe(head, Reason::NotAuthorized);
+                return Ok(());
+            }
         }
         work.owe(head, Reason::Success);
 
         let mut hub = self.shared.hub.lock();
         if exactly_once
-            && !covered
-            && let Some(slot) = hub.slot(self.handle)
+            && !is_duplicate
+            && let Some(state) = hub.session_state(self.handle)
         {
-            slot.unreleased.insert(head.id, Unreleased::Storing(self.handle));
+            state.unreleased.insert(head.id, Unreleased::Storing(self.handle));
         }
         if seen.is_none() && (head.retain || hub.has_subscribers()) {
             let message = || Message { properties, ..Message::new(head.topic, payload, head.qos, head.retain) };
             let sender = Sender { grant: &self.grant, source: &self.source, session: Some(self.handle.session) };
-            self.shared.relay(&mut hub, sender, (head.topic, head.retain), message, work.now);
+            self.shared.relay(&mut hub, sender, head.topic, head.retain, message, work.now);
         }
         Ok(())
+    }
+
+    fn unreleased(&self, id: u16) -> Option<Unreleased> {
+        self.shared.hub.lock().session_state(self.handle)?.unreleased.get(&id).copied()
     }
 
     pub(super) fn announce_replies(&self, work: &mut Work) {
@@ -99,7 +109,7 @@ impl Session {
     }
 
     pub(super) fn release(&mut self, id: u16) {
-        let known = self.shared.hub.lock().slot(self.handle).and_then(|slot| slot.unreleased.remove(&id));
+        let known = self.shared.hub.lock().session_state(self.handle).and_then(|state| state.unreleased.remove(&id));
         let reason = if known.is_some() { PublishAck2Reason::Success } else { PublishAck2Reason::PacketIdNotFound };
         wire::encode_step(self.version, Step::Complete, id, reason as u8, &mut self.output.tail);
     }

@@ -23,7 +23,7 @@ impl Session {
         let mut status = Vec::new();
         for (filter, options) in subscribe.topic_filters {
             let outcome = if may_subscribe(&self.grant, &filter) {
-                self.shared.hub.lock().subscribe(self.handle, &filter, Route { options, label: subscribe.id })
+                self.shared.hub.lock().subscribe(self.handle, &filter, Route { options, subscription_id: subscribe.id })
             } else {
                 Err(Reason::NotAuthorized)
             };
@@ -48,26 +48,27 @@ impl Session {
     }
 
     pub(super) fn received(&mut self, id: u16) {
-        if let Some(slot) = self.shared.hub.lock().slot(self.handle) {
-            slot.outbox.received(id);
+        if let Some(state) = self.shared.hub.lock().session_state(self.handle) {
+            state.outbox.received(id);
         }
         wire::encode_step(self.version, Step::Release, id, 0, &mut self.output.tail);
     }
 
     pub(super) fn delivered(&mut self, id: u16) {
-        if let Some(slot) = self.shared.hub.lock().slot(self.handle) {
-            slot.outbox.finish(id);
+        if let Some(state) = self.shared.hub.lock().session_state(self.handle) {
+            state.outbox.finish(id);
         }
     }
 
     /// Moves what the hub holds for this client to its output, as far as there is room.
-    pub fn collect_mail(&mut self, now: Instant) {
+    pub fn collect_deliveries(&mut self, now: Instant) {
         if !self.listens || self.output.len() >= AHEAD_BYTES_MAX {
             return;
         }
         let mut hub = self.shared.hub.lock();
-        let Some(slot) = hub.slot(self.handle) else { return };
-        let (version, output) = (self.version, &mut self.output);
+        let Some(state) = hub.session_state(self.handle) else { return };
+        let version = self.version;
+        let output = &mut self.output;
         while output.len() < AHEAD_BYTES_MAX {
             let send = |outgoing: Outgoing<'_>| {
                 let (delivery, head) = match outgoing {
@@ -77,7 +78,7 @@ impl Session {
                         return true;
                     }
                 };
-                let payload = &delivery.published.message.payload;
+                let payload = &delivery.shared.message.payload;
                 let head = wire::encode_head(version, head, payload.len());
                 let Some(head) = head.filter(|head| head.len() + payload.len() <= self.packet_bytes_max) else {
                     self.source.count("dropped", 1);
@@ -87,11 +88,12 @@ impl Session {
                 if payload.len() <= COPIED_BYTES_MAX {
                     output.tail.extend_from_slice(payload);
                 } else {
-                    output.push_shared(delivery.published.shared_payload());
+                    output.push_shared(delivery.shared.shared_payload());
                 }
                 true
             };
-            if !slot.outbox.send_next(self.window, now, send) {
+            let has_sent = state.outbox.send_next(self.window, now, send);
+            if !has_sent {
                 break;
             }
         }
@@ -113,11 +115,13 @@ fn may_subscribe(grant: &Grant, filter: &str) -> bool {
 }
 
 fn head_of(delivery: &Delivery, id: u16, again: bool, now: Instant) -> Publish {
-    let message = &delivery.published.message;
+    let message = &delivery.shared.message;
     let mut properties = message.properties.as_deref().cloned().unwrap_or_default();
-    properties.subscription_ids.clone_from(&delivery.labels);
-    properties.message_expiry_interval = delivery.published.expires.map(|expires| {
-        NonZeroU32::new(expires.duration_since(now).as_secs_f64().ceil() as u32).unwrap_or(NonZeroU32::MIN)
+    properties.subscription_ids.clone_from(&delivery.subscription_ids);
+    properties.message_expiry_interval = delivery.shared.expires.map(|expires| {
+        // What is left of its lifetime, which MQTT cannot give as 0.
+        let seconds_left = expires.duration_since(now).as_secs_f64().ceil() as u32;
+        NonZeroU32::new(seconds_left).unwrap_or(NonZeroU32::MIN)
     });
     Publish {
         dup: again,

@@ -14,7 +14,7 @@ use millrace_store::engine::Ingest;
 use super::packets::{Client, split};
 use crate::MqttSettings;
 use crate::hub::{Signal, Will};
-use crate::session::{Hello, Refusal, Session, Work};
+use crate::session::{ConnectRequest, Refusal, Session, Work};
 use crate::shared::Shared;
 
 const PEER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -49,7 +49,7 @@ impl Bench {
     }
 
     pub fn greet(&self, connect: &[u8]) -> Result<Option<Peer<'_>>, Refusal> {
-        let Some(hello) = Hello::read(connect)? else { return Ok(None) };
+        let Some(hello) = ConnectRequest::read(connect)? else { return Ok(None) };
         let grant = self.shared.access.authenticate(PEER, hello.credentials()).now_or_never().unwrap();
         let (grant, signal) = (grant.map_err(|denied| hello.deny(denied))?, Arc::<Signal>::default());
         let (mut session, will) = hello.welcome(self.shared.clone(), (PEER, grant), signal.clone(), self.now.get())?;
@@ -103,7 +103,7 @@ impl Peer<'_> {
     pub fn receive(&mut self) -> Vec<Vec<u8>> {
         let mut bytes = Vec::new();
         loop {
-            self.session.collect_mail(self.bench.now.get());
+            self.session.collect_deliveries(self.bench.now.get());
             let front = self.session.output.front();
             if front.is_empty() {
                 return split(&bytes);

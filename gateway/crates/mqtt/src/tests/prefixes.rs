@@ -76,7 +76,7 @@ async fn a_will_reaches_no_further_than_a_message() {
     ] {
         let mut will = bench.connect(Client { will: Some((topic, payload, &[])), ..holder("hall") }).leave().unwrap();
         will.message.retain = true;
-        bench.shared.execute(will).now_or_never();
+        bench.shared.publish_will(will).now_or_never();
         assert_eq!(heard(&mut listener).len(), usize::from(is_passed_on), "{topic} {payload}");
     }
     assert_eq!(retained(&bench), ["hall/online 0", "plant/setpoint 20"]);

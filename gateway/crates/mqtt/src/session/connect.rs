@@ -12,7 +12,7 @@ use rmqtt_codec::error::DecodeError;
 use rmqtt_codec::v5::{self, ConnectAckReason as Code, Packet, PublishProperties};
 
 use super::{HEAD_BYTES_MAX, Output, Session};
-use crate::hub::{Arrival, IN_FLIGHT_MAX, Message, Signal, Will};
+use crate::hub::{IN_FLIGHT_MAX, Message, NewConnection, Signal, Will};
 use crate::shared::Shared;
 use crate::wire::{self, Frame, Version};
 
@@ -44,22 +44,22 @@ impl Refusal {
 }
 
 /// A CONNECT.
-pub struct Hello {
+pub struct ConnectRequest {
     version: Version,
     connect: Box<v5::Connect>,
     /// Its length. A client may send more behind it without waiting for the answer.
     pub bytes: usize,
 }
 
-impl Hello {
+impl ConnectRequest {
     /// `None` until the packet is whole.
-    pub fn read(input: &[u8]) -> Result<Option<Hello>, Refusal> {
+    pub fn read(input: &[u8]) -> Result<Option<ConnectRequest>, Refusal> {
         match input.first() {
             None | Some(&Frame::CONNECT) => {}
             Some(0x16) => return Err(Refusal::silent("the client speaks TLS, and `[mqtt.tls]` is not set")),
             Some(_) => return Err(Refusal::silent("the first packet is not an MQTT CONNECT")),
         }
-        let Some(frame) = Frame::read(input).map_err(|fault| Refusal::silent(fault.message))? else { return Ok(None) };
+        let Some(frame) = Frame::read(input).map_err(|error| Refusal::silent(error.message))? else { return Ok(None) };
         if frame.body_bytes > CONNECT_BYTES_MAX {
             return Err(Refusal::silent("the CONNECT is larger than 16 KiB"));
         }
@@ -72,7 +72,7 @@ impl Hello {
             Ok(Packet::Connect(connect)) if connect.auth_method.is_some() => {
                 (Code::BadAuthenticationMethod, "the broker takes only a user name and a password")
             }
-            Ok(Packet::Connect(connect)) => return Ok(Some(Hello { version, connect, bytes: frame.bytes() })),
+            Ok(Packet::Connect(connect)) => return Ok(Some(ConnectRequest { version, connect, bytes: frame.bytes() })),
             Err(DecodeError::UnsupportedProtocolLevel) => {
                 (Code::UnsupportedProtocolVersion, "the broker speaks MQTT 3.1, 3.1.1 and 5")
             }
@@ -107,7 +107,7 @@ impl Hello {
         signal: Arc<Signal>,
         now: Instant,
     ) -> Result<(Session, Option<Will>), Refusal> {
-        let Hello { version, connect, .. } = self;
+        let ConnectRequest { version, connect, .. } = self;
         let assigned = connect.client_id.is_empty().then(|| format!("auto-{:032x}", fastrand::u128(..)));
         let shown = if assigned.is_some() { peer.to_string() } else { connect.client_id.to_string() };
         let name = grant.name.as_ref().map_or(shown.clone(), |token| format!("{token}:{shown}"));
@@ -117,7 +117,7 @@ impl Hello {
         let mut hub = shared.hub.lock();
         let asked = Duration::from_secs(connect.session_expiry_interval_secs.into());
         let expiry = asked.min(hub.limits.session_expiry);
-        let arrival = Arrival {
+        let new_connection = NewConnection {
             client_id: assigned.as_deref().unwrap_or(&connect.client_id).into(),
             grant: grant.clone(),
             clean: connect.clean_start,
@@ -126,7 +126,7 @@ impl Hello {
             source: source.clone(),
             signal,
         };
-        let Some(welcome) = hub.connect(arrival, now) else {
+        let Some(welcome) = hub.connect(new_connection, now) else {
             let message = format!("the broker has its {} clients: raise `mqtt.clients_max`", hub.limits.clients);
             return Err(Refusal::new(version, Code::QuotaExceeded, message));
         };
@@ -141,6 +141,7 @@ impl Hello {
             shared_subscription_available: false,
             ..Default::default()
         };
+
         let mut output = Output::default();
         wire::encode(version, ack.into(), &mut output.tail);
         let keep_alive_s = if connect.keep_alive == 0 { KEEP_ALIVE_DEFAULT_S } else { connect.keep_alive };
@@ -166,7 +167,7 @@ impl Hello {
 }
 
 fn read_will(will: v5::LastWill, version: Version, grant: &Arc<Grant>, source: &Arc<Source>) -> Result<Will, Refusal> {
-    wire::check_topic(&will.topic).map_err(|fault| Refusal::new(version, Code::TopicNameInvalid, fault.message))?;
+    wire::check_topic(&will.topic).map_err(|error| Refusal::new(version, Code::TopicNameInvalid, error.message))?;
     if !grant.allows(Role::Ingest) {
         let message = format!("the role `{}` may not publish, so not a will to {}", grant.role, quote(&will.topic));
         return Err(Refusal::new(version, Code::NotAuthorized, message));
