@@ -43,7 +43,7 @@ struct SqlRow {}
 
 fn failure(error: SqlError, statement: &str) -> ApiError {
     match error {
-        SqlError::Mistake(mistake) => ApiError::new(StatusCode::BAD_REQUEST, "bad_sql", mistake.explain(statement)),
+        SqlError::Statement(mistake) => ApiError::new(StatusCode::BAD_REQUEST, "bad_sql", mistake.explain(statement)),
         SqlError::Limit(_) => ApiError::new(StatusCode::BAD_REQUEST, "limit", error),
         SqlError::Busy(_) => ApiError::busy(error),
         SqlError::Panic(_) => ApiError::internal(error),

@@ -130,7 +130,7 @@ impl Connection {
             let has_live_room = memory.has_live_room();
             let reading = is_covered && has_live_room && !self.pending.is_full() && self.session.wants_input();
             held_back = (!reading).then_some(now);
-            let read_within = reading.then_some(memory);
+            let budget = reading.then_some(memory);
 
             // Acknowledgements come before input, so that a fast client cannot starve its own.
             tokio::select! {
@@ -139,7 +139,7 @@ impl Connection {
                 (answer, acks) = self.pending.next() => self.session.answered(answer, acks),
                 () = self.arrival.cover(held_bytes + READ_BYTES, packet_bytes), if !is_covered => {}
                 () = memory.live_room(), if !has_live_room => {}
-                event = poll_fn(|context| self.socket.poll(context, &mut self.session, read_within)) => match event {
+                event = poll_fn(|context| self.socket.poll(context, &mut self.session, budget)) => match event {
                     SocketEvent::Read(work, received) => self.submit(work, received, None).await,
                     SocketEvent::ReadLarge(last_bytes, received) => Box::pin(self.take_large(last_bytes, received)).await,
                     SocketEvent::HeldBack | SocketEvent::Wrote => {}

@@ -5,26 +5,26 @@ use millrace_model::nearest;
 
 /// A statement cannot be run as it is written.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mistake {
+pub struct StatementError {
     /// In bytes from the statement's start.
     pub at: usize,
     pub message: String,
 }
 
-impl Mistake {
-    pub fn new(at: usize, message: impl Into<String>) -> Mistake {
-        Mistake { at, message: message.into() }
+impl StatementError {
+    pub fn new(at: usize, message: impl Into<String>) -> StatementError {
+        StatementError { at, message: message.into() }
     }
 
     /// Suggests the nearest of the `known` names, or else lists them.
-    pub fn unknown<'a>(at: usize, what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Mistake {
+    pub fn unknown<'a>(at: usize, what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> StatementError {
         let known = Vec::from_iter(known);
         let advice = match nearest(word, known.iter().copied()) {
             Some(near) => format!(": did you mean `{near}`?"),
             None if (1..=24).contains(&known.len()) => format!(": there are {}", known.join(", ")),
             None => String::new(),
         };
-        Mistake::new(at, format!("there is no {what} `{word}`{advice}"))
+        StatementError::new(at, format!("there is no {what} `{word}`{advice}"))
     }
 
     /// The message with its line and column, and below it that part of the statement with a mark.

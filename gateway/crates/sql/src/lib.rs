@@ -31,7 +31,7 @@ mod tests;
 mod value;
 
 pub use allowance::Allowance;
-pub use error::{Halt, Mistake};
+pub use error::{Halt, StatementError};
 pub use flow::{Flow, Mode, Output, Ranking, Record, Stamp};
 pub use limits::STATEMENT_BYTES_MAX;
 /// For [`stored_fields`].

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use millrace_model::{Definition, Offset, Panic, Time};
-use millrace_sql::{self as sql, Catalog, Create, Halt, Mistake, Name, Plan, Relation, Shape, Type, Value};
+use millrace_sql::{self as sql, Catalog, Create, Halt, Name, Plan, Relation, Shape, StatementError, Type, Value};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -15,7 +15,7 @@ use crate::views::Views;
 use crate::{publish, publish_check};
 
 /// Plans one view, and checks that it is what it says it is.
-fn check_view(view: &Create, catalog: &Catalog) -> Result<Plan, Mistake> {
+fn check_view(view: &Create, catalog: &Catalog) -> Result<Plan, StatementError> {
     let plan = sql::plan(&view.select, catalog, Time::now())?;
     let reason = match (view.shape, plan.shape()) {
         _ if plan.views.contains(&view.name.text) => Some("a view cannot read itself"),
@@ -27,12 +27,15 @@ fn check_view(view: &Create, catalog: &Catalog) -> Result<Plan, Mistake> {
         _ => plan.why_not_continuous(),
     };
     if let Some(reason) = reason {
-        return Err(Mistake::new(view.name.at, reason));
+        return Err(StatementError::new(view.name.at, reason));
     }
     if let Some(at) = plan.now_at.filter(|_| is_materialized(view, &plan)) {
-        return Err(Mistake::new(at, "a view that is kept cannot depend on the present time: give it a RETENTION"));
+        return Err(StatementError::new(
+            at,
+            "a view that is kept cannot depend on the present time: give it a RETENTION",
+        ));
     } else if view.publish {
-        publish_check::check_columns(&plan).map_err(|reason| Mistake::new(view.name.at, reason))?;
+        publish_check::check_columns(&plan).map_err(|reason| StatementError::new(view.name.at, reason))?;
     }
     Ok(plan)
 }
@@ -42,7 +45,9 @@ fn check_catalog(new: &Create, catalog: &Catalog) -> SqlResult {
     let at = new.name.at;
     let mut plans = BTreeMap::from([(&new.name.text, check_view(new, catalog)?)]);
     for (name, view) in catalog.iter().filter(|(name, _)| **name != new.name.text) {
-        let breaks = |mistake: Mistake| Mistake::new(at, format!("this would break `{name}`: {}", mistake.message));
+        let breaks = |mistake: StatementError| {
+            StatementError::new(at, format!("this would break `{name}`: {}", mistake.message))
+        };
         plans.insert(name, check_view(view, catalog).map_err(breaks)?);
     }
     let materialized = plans.iter().filter(|(name, plan)| is_materialized(&catalog[**name], plan)).count();
@@ -53,12 +58,12 @@ fn check_catalog(new: &Create, catalog: &Catalog) -> SqlResult {
         return Err(SqlError::Limit(reason));
     }
     plans.retain(|name, _| catalog[*name].publish);
-    Ok(publish_check::check_cycles(&plans).map_err(|reason| Mistake::new(at, reason))?)
+    Ok(publish_check::check_cycles(&plans).map_err(|reason| StatementError::new(at, reason))?)
 }
 
-fn refuse_built_in(name: &Name) -> Result<(), Mistake> {
+fn refuse_built_in(name: &Name) -> Result<(), StatementError> {
     Relation::built_in(&name.text)
-        .map_or(Ok(()), |_| Err(Mistake::new(name.at, format!("`{}` is built in", name.text))))
+        .map_or(Ok(()), |_| Err(StatementError::new(name.at, format!("`{}` is built in", name.text))))
 }
 
 impl Views {
@@ -85,7 +90,9 @@ impl Views {
             None => "created",
             Some(_) if view.if_not_exists => "unchanged",
             Some(_) if !view.or_replace => {
-                return Err(Mistake::new(name.at, format!("`{}` exists: use CREATE OR REPLACE", name.text)).into());
+                return Err(
+                    StatementError::new(name.at, format!("`{}` exists: use CREATE OR REPLACE", name.text)).into()
+                );
             }
             Some(earlier) if earlier == text && !failed => "unchanged",
             Some(_) => "replaced",
@@ -122,13 +129,13 @@ impl Views {
         refuse_built_in(name)?;
         let definitions = self.definitions()?;
         let catalog = &definitions.catalog;
-        let refusal = |reason: String| Err(Mistake::new(name.at, reason).into());
+        let refusal = |reason: String| Err(StatementError::new(name.at, reason).into());
         let reads_it = |view: &&Create| {
             sql::plan(&view.select, catalog, Time::now()).is_ok_and(|plan| plan.views.contains(&name.text))
         };
         let own_shape = catalog.get(&name.text).map(|view| view.shape);
         if !definitions.statements.contains_key(&name.text) {
-            let unknown = Mistake::unknown(name.at, "view", &name.text, catalog.keys().map(String::as_str));
+            let unknown = StatementError::unknown(name.at, "view", &name.text, catalog.keys().map(String::as_str));
             return if if_exists { self.outcome(name, "unchanged") } else { Err(unknown.into()) };
         } else if let Some((own, _)) = own_shape.zip(shape).filter(|(own, said)| own != said) {
             return refusal(format!("`{}` is a {}: use DROP {}", name.text, own.name(), own.name().to_uppercase()));

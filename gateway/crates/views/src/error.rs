@@ -1,7 +1,7 @@
 //! Why a statement gives no answer, by what its sender can do about it.
 
 use millrace_model::Panic;
-use millrace_sql::{Halt, Mistake};
+use millrace_sql::{Halt, StatementError};
 use millrace_store::engine::StoreError;
 use millrace_store::query::QueryError;
 use millrace_store::tables::TableError;
@@ -10,7 +10,7 @@ use millrace_store::tables::TableError;
 pub enum SqlError {
     /// Explain it against the statement's text.
     #[error("{}", .0.message)]
-    Mistake(Mistake),
+    Statement(StatementError),
     /// It must ask for less.
     #[error("{0}")]
     Limit(String),
@@ -31,9 +31,9 @@ pub enum SqlError {
 
 pub(super) type SqlResult<T = ()> = Result<T, SqlError>;
 
-impl From<Mistake> for SqlError {
-    fn from(mistake: Mistake) -> SqlError {
-        SqlError::Mistake(mistake)
+impl From<StatementError> for SqlError {
+    fn from(mistake: StatementError) -> SqlError {
+        SqlError::Statement(mistake)
     }
 }
 

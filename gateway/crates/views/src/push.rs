@@ -7,7 +7,7 @@ use std::time::Duration;
 use millrace_memory::Purpose;
 use millrace_model::{Gap, Offset, Span, Time};
 use millrace_sql::{
-    self as sql, Allowance, Flow, Halt, Mistake, Mode, Record, Relation, Row, Select, Stored, Type, row_bytes,
+    self as sql, Allowance, Flow, Halt, Mode, Record, Relation, Row, Select, StatementError, Stored, Type, row_bytes,
 };
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -138,7 +138,7 @@ impl Views {
         let now = Time::now();
         let plan = Arc::new(sql::plan(select, &definitions.catalog, now)?);
         if let Some(reason) = plan.why_not_continuous() {
-            return Err(Mistake::new(0, reason).into());
+            return Err(StatementError::new(0, reason).into());
         }
         let busy = |_| SqlError::Busy(format!("{PUSH_QUERIES_MAX} push queries are running, which is the limit"));
         let slot = self.push_slots.clone().try_acquire_owned().map_err(busy)?;

@@ -66,7 +66,7 @@ impl Accumulator {
         self.merge(aggregator.function, one);
     }
 
-    /// Adds a number for each reading, in tight loops. They are as in a [`Vector`](super::vectorized::Vector), without NULLs.
+    /// Adds a number for each reading, in tight loops. They are as in a `Vector`, without NULLs.
     pub fn add_numbers<'a>(
         &mut self,
         aggregator: Aggregator,

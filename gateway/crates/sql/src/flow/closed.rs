@@ -1,7 +1,8 @@
 //! Which of a group's windows take no more rows.
 //!
 //! Normally that is all up to the last one closed. After a wrong clock, the present lies before that one. Windows that
-//! never had a row may then open, but one that was closed may not: its state is gone, and a part would replace the whole.
+//! never had a row may then open, but one that was closed may not: its state is gone, and a part would replace the
+//! whole.
 
 use std::ops::Range;
 

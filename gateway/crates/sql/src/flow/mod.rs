@@ -1,6 +1,6 @@
 //! A plan at work: rows go in at its sources, pass from operator to operator, and come out as rows or changes.
 //!
-//! [`Flow`] is what a caller drives. Below it, `pipeline` takes a record through the steps, and four operators hold state:
+//! [`Flow`] is what a caller drives. `pipeline` takes a record through the steps, and four operators hold state:
 //!
 //! | Operator | Does | Holds |
 //! |---|---|---|

@@ -27,7 +27,7 @@ pub(super) enum State {
 }
 
 impl State {
-    /// If `tables_change` is false, each table is read once and nothing in it is replaced, so its rows need not be held.
+    /// Unless `tables_change`, each table is read once and nothing in it is replaced, so its rows need not be held.
     pub fn new(operator: &Operator, tables_change: bool) -> State {
         match operator {
             Operator::Aggregate(plan) if plan.of_table && tables_change => {

@@ -1,6 +1,6 @@
 //! GROUP BY over a table. Its rows can be replaced, so they are held, and a group that changes is summed up anew.
 //!
-//! That costs more than taking the old row out of the result, but it works for `min` and `max` too, and adds no rounding.
+//! That costs more than taking the old row out of the result, but works for `min` and `max`, and adds no rounding.
 
 use std::collections::BTreeSet;
 

@@ -5,7 +5,7 @@ use millrace_model::{Time, quote};
 
 use super::lexer::Token;
 use super::tokens::Tokens;
-use crate::error::Mistake;
+use crate::error::StatementError;
 
 /// A hundred years. Two of these still add up within an `i64`.
 const DURATION_NS_MAX: f64 = 36_500.0 * 24.0 * Time::HOUR_NS as f64;
@@ -22,7 +22,7 @@ const UNITS_NS: [(&str, f64); 8] = [
 ];
 
 /// In nanoseconds: `15 MINUTES`, `'15' MINUTE`, `'15 minutes'` or `'15m'`.
-pub(super) fn duration(tokens: &mut Tokens<'_>) -> Result<i64, Mistake> {
+pub(super) fn duration(tokens: &mut Tokens<'_>) -> Result<i64, StatementError> {
     let at = tokens.at();
     let Token::Literal(amount) = tokens.peek(0) else {
         return Err(tokens.unexpected("a length of time such as 30 SECONDS"));
@@ -38,18 +38,18 @@ pub(super) fn duration(tokens: &mut Tokens<'_>) -> Result<i64, Mistake> {
 
     let Some(nanos) = in_words(&written).or_else(|| abbreviated(&written)) else {
         let units = "MILLISECONDS, SECONDS, MINUTES, HOURS, DAYS or WEEKS";
-        return Err(Mistake::new(at, format!("{} is not a number of {units}", quote(tokens.since(at)))));
+        return Err(StatementError::new(at, format!("{} is not a number of {units}", quote(tokens.since(at)))));
     };
     if !(0.0..=DURATION_NS_MAX).contains(&nanos) {
-        return Err(Mistake::new(at, "a length of time is from 0 to 36500 days"));
+        return Err(StatementError::new(at, "a length of time is from 0 to 36500 days"));
     }
     Ok(nanos.round() as i64)
 }
 
-pub(super) fn positive_duration(tokens: &mut Tokens<'_>) -> Result<i64, Mistake> {
+pub(super) fn positive_duration(tokens: &mut Tokens<'_>) -> Result<i64, StatementError> {
     let at = tokens.at();
     match duration(tokens)? {
-        0 => Err(Mistake::new(at, "this must be longer than 0")),
+        0 => Err(StatementError::new(at, "this must be longer than 0")),
         nanos => Ok(nanos),
     }
 }

@@ -6,7 +6,7 @@
 use super::duration::duration;
 use super::lexer::Token;
 use super::tokens::Tokens;
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::expr::{Arithmetic, Comparison, Op};
 use crate::limits::DEPTH_MAX;
 use crate::syntax::{Term, Terms};
@@ -97,7 +97,7 @@ enum Next {
     Nothing,
 }
 
-pub(super) fn expression(tokens: &mut Tokens<'_>) -> Result<Terms, Mistake> {
+pub(super) fn expression(tokens: &mut Tokens<'_>) -> Result<Terms, StatementError> {
     let mut parser = Parser { tokens, terms: Vec::new(), depths: Vec::new(), pending: Vec::new() };
     let mut next = Next::Operand;
     loop {
@@ -109,16 +109,16 @@ pub(super) fn expression(tokens: &mut Tokens<'_>) -> Result<Terms, Mistake> {
     }
 }
 
-fn check_depth(at: usize, depth: usize) -> Result<(), Mistake> {
+fn check_depth(at: usize, depth: usize) -> Result<(), StatementError> {
     if depth > DEPTH_MAX {
-        return Err(Mistake::new(at, format!("the expression is nested or chained more than {DEPTH_MAX} deep")));
+        return Err(StatementError::new(at, format!("the expression is nested or chained more than {DEPTH_MAX} deep")));
     }
     Ok(())
 }
 
 impl Parser<'_, '_> {
     /// Appends a term, which uses up the last complete operands and is one itself.
-    fn emit(&mut self, at: usize, term: Term) -> Result<Next, Mistake> {
+    fn emit(&mut self, at: usize, term: Term) -> Result<Next, StatementError> {
         let operands = self.depths.drain(self.depths.len() - term.arity()..);
         let depth = operands.max().map_or(0, |deepest| deepest + 1);
         self.depths.push(depth);
@@ -127,27 +127,30 @@ impl Parser<'_, '_> {
         Ok(Next::Operator)
     }
 
-    fn emit_op(&mut self, at: usize, op: Op, negated: bool) -> Result<Next, Mistake> {
+    fn emit_op(&mut self, at: usize, op: Op, negated: bool) -> Result<Next, StatementError> {
         let next = self.emit(at, Term::Op(op))?;
         if negated { self.emit(at, Term::Op(Op::Not)) } else { Ok(next) }
     }
 
-    fn wait(&mut self, at: usize, pending: Pending) -> Result<Next, Mistake> {
+    fn wait(&mut self, at: usize, pending: Pending) -> Result<Next, StatementError> {
         self.pending.push((at, pending));
         check_depth(at, self.pending.len())?;
         Ok(Next::Operand)
     }
 
     /// Completes the pending operators that bind at least this tightly.
-    fn reduce(&mut self, least: u8) -> Result<(), Mistake> {
-        let due = |(_, top): &mut (usize, Pending)| matches!(top, Pending::Operator { precedence, .. } if *precedence >= least);
+    fn reduce(&mut self, least: u8) -> Result<(), StatementError> {
+        let due = |(_, top): &mut (usize, Pending)| match top {
+            Pending::Operator { precedence, .. } => *precedence >= least,
+            _ => false,
+        };
         while let Some((at, Pending::Operator { op, negated, .. })) = self.pending.pop_if(due) {
             self.emit_op(at, op, negated)?;
         }
         Ok(())
     }
 
-    fn operand(&mut self) -> Result<Next, Mistake> {
+    fn operand(&mut self) -> Result<Next, StatementError> {
         let tokens = &mut *self.tokens;
         let at = tokens.at();
         if let Token::Literal(value) = tokens.peek(0).clone() {
@@ -156,7 +159,7 @@ impl Parser<'_, '_> {
         }
         let pending = if tokens.take("(") {
             if tokens.sees(0, "select") {
-                return Err(Mistake::new(at, "a subquery can only stand after FROM or JOIN"));
+                return Err(StatementError::new(at, "a subquery can only stand after FROM or JOIN"));
             }
             Pending::Parenthesis
         } else if tokens.take("not") {
@@ -177,7 +180,7 @@ impl Parser<'_, '_> {
     }
 
     /// An operand that starts with a word: a literal, a column or a call.
-    fn named(&mut self, at: usize) -> Result<Next, Mistake> {
+    fn named(&mut self, at: usize) -> Result<Next, StatementError> {
         let tokens = &mut *self.tokens;
         let before_literal = matches!(tokens.peek(1), Token::Literal(_));
         if let Some(truth) = tokens.choose(&TRUTHS) {
@@ -203,7 +206,7 @@ impl Parser<'_, '_> {
     }
 
     /// What follows a complete operand: an operator, the end of a bracket, or the end of the expression.
-    fn operator(&mut self) -> Result<Next, Mistake> {
+    fn operator(&mut self) -> Result<Next, StatementError> {
         let at = self.tokens.at();
         if let Some((op, precedence)) = self.tokens.choose(&BINARY) {
             self.reduce(precedence)?;
@@ -247,7 +250,7 @@ impl Parser<'_, '_> {
         }
     }
 
-    fn is(&mut self, at: usize) -> Result<Next, Mistake> {
+    fn is(&mut self, at: usize) -> Result<Next, StatementError> {
         let negated = self.tokens.take("not");
         if self.tokens.take("distinct from") {
             return self.wait(at, Pending::Operator { op: Op::Same, precedence: COMPARE, negated: !negated });
@@ -258,7 +261,7 @@ impl Parser<'_, '_> {
         self.emit_op(at, Op::Same, negated)
     }
 
-    fn escape(&mut self) -> Result<Next, Mistake> {
+    fn escape(&mut self) -> Result<Next, StatementError> {
         match (self.pending.last_mut(), self.tokens.peek(0)) {
             (Some((_, Pending::Operator { op: Op::Like { escape, .. }, .. })), Token::Literal(Value::Text(text)))
                 if text.chars().count() == 1 =>
@@ -267,12 +270,12 @@ impl Parser<'_, '_> {
                 self.tokens.skip(1);
                 Ok(Next::Operator)
             }
-            _ => Err(Mistake::new(self.tokens.at(), "ESCAPE follows a LIKE, and takes one character in quotes")),
+            _ => Err(StatementError::new(self.tokens.at(), "ESCAPE follows a LIKE, and takes one character in quotes")),
         }
     }
 
     /// An operand has ended inside a bracket of some kind, which now goes on or ends.
-    fn close(&mut self, at: usize, pending: Pending) -> Result<Next, Mistake> {
+    fn close(&mut self, at: usize, pending: Pending) -> Result<Next, StatementError> {
         let tokens = &mut *self.tokens;
         match pending {
             Pending::Operator { .. } | Pending::Between { .. } => Err(tokens.unexpected("AND")),

@@ -2,7 +2,7 @@
 
 use millrace_model::quote;
 
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::value::Value;
 
 /// A sign comes before any shorter one that it starts with.
@@ -30,7 +30,7 @@ pub(super) struct Lexeme {
 }
 
 /// The last is [`Token::End`].
-pub(super) fn tokenize(text: &str) -> Result<Vec<Lexeme>, Mistake> {
+pub(super) fn tokenize(text: &str) -> Result<Vec<Lexeme>, StatementError> {
     let mut lexemes = Vec::new();
     let mut start = 0;
     while start < text.len() {
@@ -62,9 +62,9 @@ pub fn statement_end(script: &str) -> Option<usize> {
 }
 
 /// The token that starts at `at` and its length, or no token for space and comments.
-fn token_at(statement: &str, at: usize) -> Result<(Option<Token>, usize), Mistake> {
+fn token_at(statement: &str, at: usize) -> Result<(Option<Token>, usize), StatementError> {
     let text = &statement[at..];
-    let unclosed = |what: &str| Mistake::new(at, format!("this {what} is never closed"));
+    let unclosed = |what: &str| StatementError::new(at, format!("this {what} is never closed"));
     let (token, length) = match text.chars().next().unwrap_or(' ') {
         space if space.is_whitespace() => return Ok((None, space.len_utf8())),
         '-' if text.starts_with("--") => return Ok((None, text.find('\n').unwrap_or(text.len()))),
@@ -79,13 +79,14 @@ fn token_at(statement: &str, at: usize) -> Result<(Option<Token>, usize), Mistak
         mark @ ('"' | '`') => {
             let (inside, length) = quoted(text, mark).ok_or_else(|| unclosed("quote"))?;
             if inside.is_empty() || inside.contains(char::is_control) {
-                return Err(Mistake::new(at, "a name cannot be empty or hold a control character"));
+                return Err(StatementError::new(at, "a name cannot be empty or hold a control character"));
             }
             (Token::Quoted(inside.to_lowercase()), length)
         }
         _ if starts_with_number(text) => {
             let digits = leading_number(text);
-            let value = number(digits).ok_or_else(|| Mistake::new(at, format!("{} is not a number", quote(digits))))?;
+            let value =
+                number(digits).ok_or_else(|| StatementError::new(at, format!("{} is not a number", quote(digits))))?;
             (Token::Literal(value), digits.len())
         }
         first if first.is_alphabetic() || first == '_' => {
@@ -94,14 +95,14 @@ fn token_at(statement: &str, at: usize) -> Result<(Option<Token>, usize), Mistak
         }
         other => {
             let sign = SIGNS.into_iter().find(|sign| text.starts_with(sign));
-            let sign = sign.ok_or_else(|| Mistake::new(at, format!("{other:?} means nothing here")))?;
+            let sign = sign.ok_or_else(|| StatementError::new(at, format!("{other:?} means nothing here")))?;
             (Token::Sign(sign), sign.len())
         }
     };
     if let Token::Word(name) | Token::Quoted(name) = &token
         && name.len() > NAME_BYTES_MAX
     {
-        return Err(Mistake::new(at, format!("a name may be {NAME_BYTES_MAX} bytes long")));
+        return Err(StatementError::new(at, format!("a name may be {NAME_BYTES_MAX} bytes long")));
     }
     Ok((Some(token), length))
 }

@@ -14,26 +14,26 @@ use self::lexer::Token;
 pub use self::lexer::statement_end;
 use self::select::select;
 use self::tokens::Tokens;
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::limits::STATEMENT_BYTES_MAX;
 use crate::syntax::{Create, Shape, Statement};
 
 /// Reads one statement, with or without its `;`.
-pub fn parse(text: &str) -> Result<Statement, Mistake> {
+pub fn parse(text: &str) -> Result<Statement, StatementError> {
     if text.len() > STATEMENT_BYTES_MAX {
-        return Err(Mistake::new(0, format!("a statement may be {} KiB long", STATEMENT_BYTES_MAX >> 10)));
+        return Err(StatementError::new(0, format!("a statement may be {} KiB long", STATEMENT_BYTES_MAX >> 10)));
     }
     let tokens = &mut Tokens::new(text)?;
     let statement = statement(tokens)?;
     let has_semicolon = tokens.take(";");
     match tokens.peek(0) {
         Token::End => Ok(statement),
-        _ if has_semicolon => Err(Mistake::new(tokens.at(), "send one statement at a time")),
+        _ if has_semicolon => Err(StatementError::new(tokens.at(), "send one statement at a time")),
         _ => Err(tokens.unexpected("the end of the statement")),
     }
 }
 
-fn statement(tokens: &mut Tokens<'_>) -> Result<Statement, Mistake> {
+fn statement(tokens: &mut Tokens<'_>) -> Result<Statement, StatementError> {
     match tokens.take_one_of(&["create", "drop", "show", "list", "describe", "select"]) {
         Some("create") => Ok(Statement::Create(Box::new(create(tokens)?))),
         Some("drop") => drop_view(tokens),
@@ -44,25 +44,25 @@ fn statement(tokens: &mut Tokens<'_>) -> Result<Statement, Mistake> {
     }
 }
 
-fn shape(tokens: &mut Tokens<'_>) -> Result<Shape, Mistake> {
+fn shape(tokens: &mut Tokens<'_>) -> Result<Shape, StatementError> {
     let shape = tokens.choose(&[("stream", Shape::Stream), ("table", Shape::Table)]);
     shape.ok_or_else(|| tokens.unexpected("STREAM or TABLE"))
 }
 
-fn drop_view(tokens: &mut Tokens<'_>) -> Result<Statement, Mistake> {
+fn drop_view(tokens: &mut Tokens<'_>) -> Result<Statement, StatementError> {
     let shape = if tokens.take("view") { None } else { Some(shape(tokens)?) };
     let if_exists = tokens.take("if exists");
     let name = tokens.name("a view's name")?;
     Ok(Statement::Drop { shape, if_exists, name })
 }
 
-fn show(tokens: &mut Tokens<'_>) -> Result<Statement, Mistake> {
+fn show(tokens: &mut Tokens<'_>) -> Result<Statement, StatementError> {
     let kinds = [("streams", Some(Shape::Stream)), ("tables", Some(Shape::Table)), ("views", None)];
     let shape = tokens.choose(&kinds).ok_or_else(|| tokens.unexpected("STREAMS, TABLES or VIEWS"))?;
     Ok(Statement::Show { shape, views_only: shape.is_none() })
 }
 
-fn create(tokens: &mut Tokens<'_>) -> Result<Create, Mistake> {
+fn create(tokens: &mut Tokens<'_>) -> Result<Create, StatementError> {
     let or_replace = tokens.take("or replace");
     let shape = shape(tokens)?;
     let if_not_exists = tokens.take("if not exists");
@@ -83,7 +83,7 @@ struct ViewOptions {
 }
 
 /// From after `WITH (`.
-fn view_options(tokens: &mut Tokens<'_>) -> Result<ViewOptions, Mistake> {
+fn view_options(tokens: &mut Tokens<'_>) -> Result<ViewOptions, StatementError> {
     let mut options = ViewOptions::default();
     loop {
         if let Some(nanos) = tokens.clause("retention =", positive_duration)? {

@@ -4,7 +4,7 @@ use super::duration::{duration, positive_duration};
 use super::expression::expression;
 use super::lexer::Token;
 use super::tokens::Tokens;
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::limits::NESTING_MAX;
 use crate::syntax::{Direction, Emit, Join, Name, Select, SelectItem, TableRef, Terms, Window, Within};
 use crate::value::Value;
@@ -13,10 +13,10 @@ use crate::value::Value;
 const OVERLAP_MAX: i64 = 1440;
 
 /// From after the word SELECT. `nesting` counts the queries around it.
-pub(super) fn select(tokens: &mut Tokens<'_>, nesting: usize) -> Result<Select, Mistake> {
+pub(super) fn select(tokens: &mut Tokens<'_>, nesting: usize) -> Result<Select, StatementError> {
     let at = tokens.at();
     if nesting > NESTING_MAX {
-        return Err(Mistake::new(at, format!("subqueries are nested more than {NESTING_MAX} deep")));
+        return Err(StatementError::new(at, format!("subqueries are nested more than {NESTING_MAX} deep")));
     }
     let distinct = tokens.take("distinct");
     let items = tokens.list(item)?;
@@ -48,7 +48,7 @@ pub(super) fn select(tokens: &mut Tokens<'_>, nesting: usize) -> Result<Select, 
     Ok(Select { at, distinct, items, from, joins, window, filter, group_by, having, order_by, limit, skip, emit })
 }
 
-fn item(tokens: &mut Tokens<'_>) -> Result<SelectItem, Mistake> {
+fn item(tokens: &mut Tokens<'_>) -> Result<SelectItem, StatementError> {
     let at = tokens.at();
     if tokens.take("*") {
         return Ok(SelectItem::All(at, None));
@@ -65,7 +65,7 @@ fn item(tokens: &mut Tokens<'_>) -> Result<SelectItem, Mistake> {
     Ok(SelectItem::One { terms, written, alias })
 }
 
-fn alias(tokens: &mut Tokens<'_>) -> Result<Option<String>, Mistake> {
+fn alias(tokens: &mut Tokens<'_>) -> Result<Option<String>, StatementError> {
     let name = if tokens.take("as") {
         Some(tokens.name("a name, in double quotes if it is a keyword")?)
     } else if tokens.sees(0, "within") {
@@ -77,7 +77,7 @@ fn alias(tokens: &mut Tokens<'_>) -> Result<Option<String>, Mistake> {
     Ok(name.map(|name| name.text))
 }
 
-fn table_ref(tokens: &mut Tokens<'_>, nesting: usize) -> Result<TableRef, Mistake> {
+fn table_ref(tokens: &mut Tokens<'_>, nesting: usize) -> Result<TableRef, StatementError> {
     let at = tokens.at();
     let subquery = tokens.clause("( select", |tokens| select(tokens, nesting + 1))?.map(Box::new);
     let name = if subquery.is_some() {
@@ -97,10 +97,10 @@ fn table_ref(tokens: &mut Tokens<'_>, nesting: usize) -> Result<TableRef, Mistak
 }
 
 /// `None` if no join comes next.
-fn join(tokens: &mut Tokens<'_>, nesting: usize) -> Result<Option<Join>, Mistake> {
+fn join(tokens: &mut Tokens<'_>, nesting: usize) -> Result<Option<Join>, StatementError> {
     let at = tokens.at();
     if ["right", "full", "cross", ","].iter().any(|word| tokens.sees(0, word)) {
-        return Err(Mistake::new(at, "the joins are JOIN … ON and LEFT JOIN … ON"));
+        return Err(StatementError::new(at, "the joins are JOIN … ON and LEFT JOIN … ON"));
     }
     let kinds = [("join", false), ("inner join", false), ("left join", true), ("left outer join", true)];
     let Some(left_outer) = tokens.choose(&kinds) else { return Ok(None) };
@@ -112,7 +112,7 @@ fn join(tokens: &mut Tokens<'_>, nesting: usize) -> Result<Option<Join>, Mistake
     Ok(Some(Join { at, left_outer, table, within, on }))
 }
 
-fn within(tokens: &mut Tokens<'_>) -> Result<Within, Mistake> {
+fn within(tokens: &mut Tokens<'_>) -> Result<Within, StatementError> {
     let two_sided = tokens.take("(");
     let before_ns = duration(tokens)?;
     let mut after_ns = before_ns;
@@ -125,7 +125,7 @@ fn within(tokens: &mut Tokens<'_>) -> Result<Within, Mistake> {
 }
 
 /// The window, and where it was written.
-fn window(tokens: &mut Tokens<'_>) -> Result<(usize, Window), Mistake> {
+fn window(tokens: &mut Tokens<'_>) -> Result<(usize, Window), StatementError> {
     let at = tokens.at();
     let kind = tokens.take_one_of(&["tumbling", "hopping", "session"]);
     let kind = kind.ok_or_else(|| tokens.unexpected("TUMBLING, HOPPING or SESSION"))?;
@@ -140,7 +140,7 @@ fn window(tokens: &mut Tokens<'_>) -> Result<(usize, Window), Mistake> {
         _ => None,
     };
     if advance_ns.is_some_and(|advance| advance > size_ns || size_ns / advance > OVERLAP_MAX) {
-        return Err(Mistake::new(at, format!("SIZE must be from 1 to {OVERLAP_MAX} times ADVANCE BY")));
+        return Err(StatementError::new(at, format!("SIZE must be from 1 to {OVERLAP_MAX} times ADVANCE BY")));
     }
 
     let mut window = Window { size_ns, advance_ns, grace_ns: None, retention_ns: None };
@@ -156,7 +156,7 @@ fn window(tokens: &mut Tokens<'_>) -> Result<(usize, Window), Mistake> {
     Ok((at, window))
 }
 
-fn sort_key(tokens: &mut Tokens<'_>) -> Result<(Terms, Direction), Mistake> {
+fn sort_key(tokens: &mut Tokens<'_>) -> Result<(Terms, Direction), StatementError> {
     let key = expression(tokens)?;
     let descending = tokens.choose(&[("asc", false), ("desc", true)]).unwrap_or(false);
     // Unless it is told otherwise, NULL sorts as the least value.
@@ -164,12 +164,12 @@ fn sort_key(tokens: &mut Tokens<'_>) -> Result<(Terms, Direction), Mistake> {
     Ok((key, Direction { descending, nulls_last }))
 }
 
-fn emit(tokens: &mut Tokens<'_>) -> Result<Emit, Mistake> {
+fn emit(tokens: &mut Tokens<'_>) -> Result<Emit, StatementError> {
     let emit = tokens.choose(&[("changes", Emit::Changes), ("final", Emit::Final)]);
     emit.ok_or_else(|| tokens.unexpected("CHANGES or FINAL"))
 }
 
-fn row_count(tokens: &mut Tokens<'_>) -> Result<u64, Mistake> {
+fn row_count(tokens: &mut Tokens<'_>) -> Result<u64, StatementError> {
     let &Token::Literal(Value::Integer(count)) = tokens.peek(0) else {
         return Err(tokens.unexpected("a number of rows"));
     };

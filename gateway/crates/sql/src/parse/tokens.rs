@@ -3,7 +3,7 @@
 use millrace_model::{nearest, quote};
 
 use super::lexer::{Lexeme, Token, tokenize};
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::syntax::Name;
 
 /// These are names only in quotes.
@@ -24,7 +24,7 @@ pub(super) struct Tokens<'a> {
 }
 
 impl<'a> Tokens<'a> {
-    pub fn new(text: &'a str) -> Result<Tokens<'a>, Mistake> {
+    pub fn new(text: &'a str) -> Result<Tokens<'a>, StatementError> {
         Ok(Tokens { text, lexemes: tokenize(text)?, next: 0, tried: Vec::new() })
     }
 
@@ -68,7 +68,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// Takes a phrase word by word, so that a mistake names the word that is missing.
-    pub fn expect(&mut self, phrase: &'static str) -> Result<(), Mistake> {
+    pub fn expect(&mut self, phrase: &'static str) -> Result<(), StatementError> {
         for word in phrase.split(' ') {
             if !self.take(word) {
                 return Err(self.unexpected(&format!("`{}`", word.to_uppercase())));
@@ -101,8 +101,8 @@ impl<'a> Tokens<'a> {
     pub fn clause<T>(
         &mut self,
         phrase: &'static str,
-        read: impl FnOnce(&mut Self) -> Result<T, Mistake>,
-    ) -> Result<Option<T>, Mistake> {
+        read: impl FnOnce(&mut Self) -> Result<T, StatementError>,
+    ) -> Result<Option<T>, StatementError> {
         let (first, rest) = phrase.split_once(' ').unwrap_or((phrase, ""));
         if !self.take(first) {
             return Ok(None);
@@ -114,7 +114,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// One or more of what `read` takes, with commas between them.
-    pub fn list<T>(&mut self, read: impl Fn(&mut Self) -> Result<T, Mistake>) -> Result<Vec<T>, Mistake> {
+    pub fn list<T>(&mut self, read: impl Fn(&mut Self) -> Result<T, StatementError>) -> Result<Vec<T>, StatementError> {
         let mut all = vec![read(self)?];
         while self.take(",") {
             all.push(read(self)?);
@@ -133,11 +133,11 @@ impl<'a> Tokens<'a> {
     }
 
     /// `expected` says what the name is of, should it be missing.
-    pub fn name(&mut self, expected: &str) -> Result<Name, Mistake> {
+    pub fn name(&mut self, expected: &str) -> Result<Name, StatementError> {
         self.take_name().ok_or_else(|| self.unexpected(expected))
     }
 
-    pub fn unexpected(&self, expected: &str) -> Mistake {
+    pub fn unexpected(&self, expected: &str) -> StatementError {
         let next = &self.lexemes[self.next];
         // A misspelt keyword is taken for an alias, so the word before may be the one at fault.
         let previous = &self.lexemes[self.next.saturating_sub(1)];
@@ -145,18 +145,18 @@ impl<'a> Tokens<'a> {
             return mistake;
         }
         let found = if next.token == Token::End { "the end".to_owned() } else { quote(self.written(next)) };
-        Mistake::new(next.start, format!("expected {expected}, but found {found}"))
+        StatementError::new(next.start, format!("expected {expected}, but found {found}"))
     }
 
     /// The mistake, if this is nearly a keyword that was looked for.
-    fn misspelling(&self, lexeme: &Lexeme) -> Option<Mistake> {
+    fn misspelling(&self, lexeme: &Lexeme) -> Option<StatementError> {
         let Token::Word(word) = &lexeme.token else { return None };
         let keywords = self.tried.iter().filter_map(|phrase| phrase.split(' ').next());
         // Too many names are near a short keyword by chance.
         let long_keywords = keywords.filter(|keyword| keyword.len() > 3);
         let near = nearest(word, long_keywords).filter(|near| near != word)?;
         let message = format!("`{}` is not understood: did you mean {}?", self.written(lexeme), near.to_uppercase());
-        Some(Mistake::new(lexeme.start, message))
+        Some(StatementError::new(lexeme.start, message))
     }
 
     fn written(&self, lexeme: &Lexeme) -> &'a str {

@@ -7,7 +7,7 @@ use millrace_model::Time;
 use super::planner::Planner;
 use super::schema::Column;
 use super::typing;
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::expr::{AggregateFunction, Aggregator, Expr, FUNCTIONS, Op};
 use crate::syntax::{Term, Terms};
 use crate::value::{Type, Value};
@@ -34,14 +34,16 @@ impl BoundExpr {
     }
 
     /// For where rows are looked at one by one.
-    pub fn without_aggregates(self, clause: &str) -> Result<BoundExpr, Mistake> {
+    pub fn without_aggregates(self, clause: &str) -> Result<BoundExpr, StatementError> {
         match self.aggregate_at() {
-            Some(at) => Err(Mistake::new(at, format!("an aggregate cannot stand in {clause}: HAVING tests groups"))),
+            Some(at) => {
+                Err(StatementError::new(at, format!("an aggregate cannot stand in {clause}: HAVING tests groups")))
+            }
             None => Ok(self),
         }
     }
 
-    pub fn condition(self) -> Result<BoundExpr, Mistake> {
+    pub fn condition(self) -> Result<BoundExpr, StatementError> {
         typing::require(self.kind, Type::Boolean).map_err(|error| error.at(self.at()))?;
         Ok(self)
     }
@@ -60,7 +62,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The columns of one table, or all.
-    pub fn of_table(&self, at: usize, table: Option<&str>) -> Result<Vec<(usize, &'a Column)>, Mistake> {
+    pub fn of_table(&self, at: usize, table: Option<&str>) -> Result<Vec<(usize, &'a Column)>, StatementError> {
         let all = self.columns.iter().enumerate();
         let columns = Vec::from_iter(all.filter(|(_, column)| table.is_none_or(|table| column.table == table)));
         let Some(table) = table.filter(|_| columns.is_empty()) else { return Ok(columns) };
@@ -68,26 +70,28 @@ impl<'a> Scope<'a> {
         let mut tables = Vec::from_iter(self.columns.iter().map(|column| column.table.as_str()));
         tables.dedup();
         tables.retain(|table| !table.is_empty());
-        Err(Mistake::unknown(at, "table or alias", table, tables))
+        Err(StatementError::unknown(at, "table or alias", table, tables))
     }
 
-    fn find(&self, at: usize, table: Option<&str>, name: &str) -> Result<BoundExpr, Mistake> {
+    fn find(&self, at: usize, table: Option<&str>, name: &str) -> Result<BoundExpr, StatementError> {
         let columns = self.of_table(at, table)?;
         let alias = self.aliases.iter().find(|(alias, _)| table.is_none() && alias == name);
         let named = Vec::from_iter(columns.iter().filter(|(_, column)| column.name == name));
         match (&named[..], alias) {
             ([(index, column)], _) => Ok(BoundExpr::column(at, *index, column.kind)),
-            ([(_, a), (_, b), ..], _) => {
-                Err(Mistake::new(at, format!("`{name}` is ambiguous: write {}.{name} or {}.{name}", a.table, b.table)))
-            }
+            ([(_, a), (_, b), ..], _) => Err(StatementError::new(
+                at,
+                format!("`{name}` is ambiguous: write {}.{name} or {}.{name}", a.table, b.table),
+            )),
             ([], Some((_, bound))) => Ok(bound.clone()),
-            ([], None) if matches!(name, "windowstart" | "windowend") => {
-                Err(Mistake::new(at, format!("`{name}` needs a WINDOW, and is tested in HAVING rather than WHERE")))
-            }
+            ([], None) if matches!(name, "windowstart" | "windowend") => Err(StatementError::new(
+                at,
+                format!("`{name}` needs a WINDOW, and is tested in HAVING rather than WHERE"),
+            )),
             ([], None) => {
                 let aliases = self.aliases.iter().map(|(alias, _)| alias.as_str());
                 let known = columns.iter().map(|(_, column)| column.name.as_str()).chain(aliases);
-                Err(Mistake::unknown(at, "column", name, known))
+                Err(StatementError::unknown(at, "column", name, known))
             }
         }
     }
@@ -105,7 +109,7 @@ struct Binding {
 }
 
 impl Planner<'_> {
-    pub(super) fn bind(&mut self, terms: &Terms, scope: Scope<'_>) -> Result<BoundExpr, Mistake> {
+    pub(super) fn bind(&mut self, terms: &Terms, scope: Scope<'_>) -> Result<BoundExpr, StatementError> {
         let mut binding = Binding::default();
         for (at, term) in terms {
             self.spend(*at, 1)?;
@@ -133,37 +137,37 @@ impl Planner<'_> {
     }
 
     /// The operation that a function's name stands for.
-    fn call(&mut self, at: usize, name: &str, arguments: usize, distinct: bool) -> Result<Op, Mistake> {
+    fn call(&mut self, at: usize, name: &str, arguments: usize, distinct: bool) -> Result<Op, StatementError> {
         if let Some(function) = AggregateFunction::named(name) {
             let counts_rows = function == AggregateFunction::Count && arguments == 0;
             if arguments != 1 && !counts_rows {
-                return Err(Mistake::new(at, format!("{name} takes one argument; see also least and greatest")));
+                return Err(StatementError::new(at, format!("{name} takes one argument; see also least and greatest")));
             }
             if distinct && function.needs_stream() {
-                return Err(Mistake::new(at, format!("{name} does not take DISTINCT")));
+                return Err(StatementError::new(at, format!("{name} does not take DISTINCT")));
             }
             return Ok(Op::Aggregate(Aggregator { function, distinct }));
         }
         if let Some(function) = FUNCTIONS.iter().find(|function| function.names.contains(&name)) {
             if distinct {
-                return Err(Mistake::new(at, "only an aggregate takes DISTINCT"));
+                return Err(StatementError::new(at, "only an aggregate takes DISTINCT"));
             }
             return Ok(Op::Call(function, arguments));
         }
         if NOW.contains(&name) {
             if arguments > 0 {
-                return Err(Mistake::new(at, format!("{name} takes no arguments")));
+                return Err(StatementError::new(at, format!("{name} takes no arguments")));
             }
             self.plan.now_at.get_or_insert(at);
             return Ok(Op::Constant(Value::Time(self.now)));
         }
         let scalars = FUNCTIONS.iter().flat_map(|function| function.names.iter().copied());
         let aggregates = AggregateFunction::NAMES.map(|(name, _)| name);
-        Err(Mistake::unknown(at, "function", name, scalars.chain(aggregates).chain(NOW)))
+        Err(StatementError::unknown(at, "function", name, scalars.chain(aggregates).chain(NOW)))
     }
 
     /// Appends an operation, which uses up the last operands and is one itself.
-    fn apply(&mut self, binding: &mut Binding, at: usize, op: Op) -> Result<(), Mistake> {
+    fn apply(&mut self, binding: &mut Binding, at: usize, op: Op) -> Result<(), StatementError> {
         let Binding { ops, positions, operands } = binding;
         let (starts, mut kinds): (Vec<usize>, Vec<Type>) = operands.drain(operands.len() - op.arity()..).unzip();
         let start = starts.first().copied().unwrap_or(ops.len());
@@ -182,7 +186,7 @@ impl Planner<'_> {
 
         let is_aggregate = |op: &Op| matches!(op, Op::Aggregate(_));
         if is_aggregate(&op) && ops[start..].iter().any(is_aggregate) {
-            return Err(Mistake::new(at, "an aggregate cannot hold another: use a subquery"));
+            return Err(StatementError::new(at, "an aggregate cannot hold another: use a subquery"));
         }
 
         // Constants are worked out here, so that a source sees `time > now() - INTERVAL 1 HOUR` as a plain bound.
@@ -201,7 +205,7 @@ impl Planner<'_> {
     }
 
     /// As the API reads a time, and also a date or a time without a zone, as UTC.
-    pub(super) fn time(&mut self, at: usize, literal: &Value) -> Result<Time, Mistake> {
+    pub(super) fn time(&mut self, at: usize, literal: &Value) -> Result<Time, StatementError> {
         let text = literal.to_string();
         if let Ok(time) = text.parse() {
             return Ok(time);
@@ -212,6 +216,6 @@ impl Planner<'_> {
             return Ok(in_utc.timestamp().into());
         }
         self.plan.now_at.get_or_insert(at);
-        Time::parse_relative(&text, self.now).map_err(|error| Mistake::new(at, error.to_string()))
+        Time::parse_relative(&text, self.now).map_err(|error| StatementError::new(at, error.to_string()))
     }
 }

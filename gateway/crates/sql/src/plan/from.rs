@@ -5,14 +5,14 @@ use super::planner::{MaterializedTables, Planner, Subplan};
 use super::schema::{Column, HOURLY_AS_QUERY, Relation, SourceColumn, TIME};
 use super::source::Source;
 use super::steps::Operator;
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::expr::{Expr, Op, parts};
 use crate::limits::NESTING_MAX;
 use crate::parse::parse;
 use crate::syntax::{Name, Select, Shape, Statement, TableRef};
 
 impl Planner<'_> {
-    pub(super) fn table_ref(&mut self, table: &TableRef) -> Result<Subplan, Mistake> {
+    pub(super) fn table_ref(&mut self, table: &TableRef) -> Result<Subplan, StatementError> {
         let TableRef { name, subquery, as_of, alias } = table;
         let built_in = Relation::built_in(&name.text);
         let replays = self.materialized == MaterializedTables::Replayed;
@@ -29,7 +29,7 @@ impl Planner<'_> {
         if let Some(terms) = as_of {
             if built_in.is_none() || rows.shape == Shape::Stream {
                 let message = "FOR SYSTEM_TIME works on latest, hourly, sensors and alerts: elsewhere, use WHERE";
-                return Err(Mistake::new(name.at, message));
+                return Err(StatementError::new(name.at, message));
             }
             // With no columns in scope, it is a constant.
             let moment = self.bind(terms, Scope::of(&[]))?.without_aggregates("FOR SYSTEM_TIME")?;
@@ -50,7 +50,7 @@ impl Planner<'_> {
         at: usize,
         relation: Relation,
         mut columns: Vec<Column>,
-    ) -> Result<Subplan, Mistake> {
+    ) -> Result<Subplan, StatementError> {
         let step = self.step(at, Operator::Source, &[])?;
         let shape = relation.shape();
         let mut source = Source::new(relation, step);
@@ -69,13 +69,13 @@ impl Planner<'_> {
     }
 
     /// A subquery, or a view's query.
-    fn nested(&mut self, at: usize, select: &Select) -> Result<Subplan, Mistake> {
+    fn nested(&mut self, at: usize, select: &Select) -> Result<Subplan, StatementError> {
         if self.nesting == NESTING_MAX {
             let message = format!("a view reads itself, or queries are nested over {NESTING_MAX} deep");
-            return Err(Mistake::new(at, message));
+            return Err(StatementError::new(at, message));
         }
         if !select.order_by.is_empty() || select.limit.is_some() || select.skip > 0 {
-            return Err(Mistake::new(at, "ORDER BY, LIMIT and OFFSET belong in the outermost query"));
+            return Err(StatementError::new(at, "ORDER BY, LIMIT and OFFSET belong in the outermost query"));
         }
         self.nesting += 1;
         let rows = self.select(select);
@@ -83,12 +83,12 @@ impl Planner<'_> {
         rows
     }
 
-    fn view(&mut self, name: &Name) -> Result<Subplan, Mistake> {
+    fn view(&mut self, name: &Name) -> Result<Subplan, StatementError> {
         let catalog = self.catalog;
         let Some(view) = catalog.get(&name.text) else {
             let built_in = Relation::BUILT_IN.map(|(name, _)| name);
             let known = built_in.into_iter().chain(catalog.keys().map(String::as_str));
-            return Err(Mistake::unknown(name.at, "stream or table", &name.text, known));
+            return Err(StatementError::unknown(name.at, "stream or table", &name.text, known));
         };
         self.plan.views.insert(name.text.clone());
 
@@ -114,7 +114,7 @@ impl Planner<'_> {
     }
 
     /// Adds a step for the parts of a condition that no source can test.
-    pub(super) fn filter(&mut self, at: usize, rows: &mut Subplan, condition: &Expr) -> Result<(), Mistake> {
+    pub(super) fn filter(&mut self, at: usize, rows: &mut Subplan, condition: &Expr) -> Result<(), StatementError> {
         let mut remaining = Vec::new();
         for part in parts(&condition.0, &Op::And) {
             remaining.extend(self.push_down(Expr(part.to_vec()), &rows.columns));
@@ -142,10 +142,10 @@ fn only_source(condition: &Expr, columns: &[Column]) -> Option<usize> {
 }
 
 /// Of views that read one another, the message names only the innermost.
-fn within_view(view: &Name, mistake: Mistake) -> Mistake {
+fn within_view(view: &Name, mistake: StatementError) -> StatementError {
     if mistake.message.starts_with("in `") {
-        Mistake::new(view.at, mistake.message)
+        StatementError::new(view.at, mistake.message)
     } else {
-        Mistake::new(view.at, format!("in `{}`: {}", view.text, mistake.message))
+        StatementError::new(view.at, format!("in `{}`: {}", view.text, mistake.message))
     }
 }

@@ -7,7 +7,7 @@ use super::bind::BoundExpr;
 use super::planner::{AGGREGATE_COST, Planner, Subplan};
 use super::schema::{Column, Relation, SENSOR, SourceColumn};
 use super::steps::{AggregatePlan, Operator};
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::expr::{Aggregator, Expr, Op, last_operand};
 use crate::syntax::{Emit, Select, Shape};
 use crate::value::Type;
@@ -35,7 +35,7 @@ impl Planner<'_> {
         scope: &[Column],
         mut keys: Vec<BoundExpr>,
         outputs: impl Iterator<Item = &'b mut BoundExpr>,
-    ) -> Result<Subplan, Mistake> {
+    ) -> Result<Subplan, StatementError> {
         // Rows are grouped by their window anyway.
         keys.retain(|key| !uses_window(&key.expr, input));
         let window_columns = input.columns.len()..scope.len();
@@ -73,7 +73,7 @@ impl Planner<'_> {
     }
 
     /// The same expression over the group's row, with a column in place of each key and each aggregate.
-    fn rewrite(&mut self, output: &BoundExpr, row: &mut GroupRow<'_>) -> Result<Expr, Mistake> {
+    fn rewrite(&mut self, output: &BoundExpr, row: &mut GroupRow<'_>) -> Result<Expr, StatementError> {
         let mut rest = &output.expr.0[..];
         let mut reversed = Vec::new();
         // From the end, so that the largest part that is a key or an aggregate is met first.
@@ -94,7 +94,10 @@ impl Planner<'_> {
                 }
                 (None, Op::Column(index)) => {
                     let name = &row.scope[*index].name;
-                    return Err(Mistake::new(at, format!("`{name}` must be in GROUP BY or inside an aggregate")));
+                    return Err(StatementError::new(
+                        at,
+                        format!("`{name}` must be in GROUP BY or inside an aggregate"),
+                    ));
                 }
                 (None, _) => {
                     reversed.push(op.clone());
@@ -112,12 +115,12 @@ impl Planner<'_> {
         aggregator: Aggregator,
         argument: Expr,
         row: &mut GroupRow<'_>,
-    ) -> Result<usize, Mistake> {
+    ) -> Result<usize, StatementError> {
         if uses_window(&argument, row.input) {
-            return Err(Mistake::new(at, "a window's bounds cannot stand inside an aggregate"));
+            return Err(StatementError::new(at, "a window's bounds cannot stand inside an aggregate"));
         }
         if row.input.shape == Shape::Table && aggregator.function.needs_stream() {
-            return Err(Mistake::new(at, "this aggregate needs a stream: a table's rows have no order"));
+            return Err(StatementError::new(at, "this aggregate needs a stream: a table's rows have no order"));
         }
         let aggregate = (aggregator, argument);
         if let Some(index) = row.aggregates.iter().position(|known| *known == aggregate) {
@@ -129,7 +132,7 @@ impl Planner<'_> {
     }
 
     /// DISTINCT is a grouping by every column.
-    pub(super) fn distinct(&mut self, at: usize, rows: &mut Subplan) -> Result<(), Mistake> {
+    pub(super) fn distinct(&mut self, at: usize, rows: &mut Subplan) -> Result<(), StatementError> {
         let plan = AggregatePlan {
             keys: (0..rows.columns.len()).map(Expr::column).collect(),
             window: None,

@@ -5,12 +5,12 @@
 use super::bind::Scope;
 use super::planner::{Planner, Subplan};
 use super::steps::{JoinPlan, Operator, Side};
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::expr::{Comparison, Expr, Op, parts, split};
 use crate::syntax::{Join, Shape};
 
 impl Planner<'_> {
-    pub(super) fn join(&mut self, left: Subplan, join: &Join) -> Result<Subplan, Mistake> {
+    pub(super) fn join(&mut self, left: Subplan, join: &Join) -> Result<Subplan, StatementError> {
         let first_right_step = self.plan.steps.len();
         let right = self.table_ref(&join.table)?;
         check_sides(&left, &right, join)?;
@@ -57,7 +57,7 @@ impl Planner<'_> {
     }
 }
 
-fn check_sides(left: &Subplan, right: &Subplan, join: &Join) -> Result<(), Mistake> {
+fn check_sides(left: &Subplan, right: &Subplan, join: &Join) -> Result<(), StatementError> {
     let is_on_right = |table: &str| right.columns.iter().any(|column| column.table == table);
     let message = match (left.shape, right.shape, join.within) {
         (Shape::Stream, Shape::Stream, None) => {
@@ -71,7 +71,7 @@ fn check_sides(left: &Subplan, right: &Subplan, join: &Join) -> Result<(), Mista
         }
         _ => return Ok(()),
     };
-    Err(Mistake::new(join.at, message))
+    Err(StatementError::new(join.at, message))
 }
 
 /// The side that all of an expression's columns are on. `None` if it uses both, or neither.

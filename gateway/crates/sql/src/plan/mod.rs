@@ -1,4 +1,4 @@
-//! Syntax to a plan: turns a SELECT into steps that rows pass through, having looked up its names and checked its types.
+//! Syntax to a plan: looks up the names of a SELECT, checks its types, and turns it into steps for rows to pass.
 //!
 //! Views are written out in place, but for a table made from a stream, which is materialized and read as a source.
 //!
@@ -25,11 +25,11 @@ pub(crate) use self::schema::{OFFSET, PER_QUALITY, PER_SENSOR, SENSOR, TIME, VAL
 pub use self::source::Source;
 pub use self::steps::Plan;
 pub(crate) use self::steps::{AggregatePlan, Edge, JoinPlan, Operator, Side, Step};
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::syntax::{Select, Shape};
 
 /// `now` is what `now()` and relative times stand for.
-pub fn plan(select: &Select, catalog: &Catalog, now: Time) -> Result<Plan, Mistake> {
+pub fn plan(select: &Select, catalog: &Catalog, now: Time) -> Result<Plan, StatementError> {
     let mut plan = build(select, Planner::new(catalog, now, MaterializedTables::Read))?;
 
     // A stream must see a table as it was at each event, and a materialized one knows only how it is at present.
@@ -39,12 +39,12 @@ pub fn plan(select: &Select, catalog: &Catalog, now: Time) -> Result<Plan, Mista
     }
     if plan.reads_stream() && plan.reads_past() {
         let message = "a join with a stream sees a table as it was at each event: leave out FOR SYSTEM_TIME";
-        return Err(Mistake::new(select.at, message));
+        return Err(StatementError::new(select.at, message));
     }
     Ok(plan)
 }
 
-fn build(select: &Select, mut planner: Planner<'_>) -> Result<Plan, Mistake> {
+fn build(select: &Select, mut planner: Planner<'_>) -> Result<Plan, StatementError> {
     let output = planner.select(select)?;
     let mut plan = planner.plan;
     plan.sources.iter_mut().for_each(Source::narrow);

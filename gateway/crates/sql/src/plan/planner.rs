@@ -9,7 +9,7 @@ use millrace_model::Time;
 
 use super::schema::Column;
 use super::steps::{Edge, Operator, Plan, Side, Step};
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::syntax::{Create, Shape};
 
 /// The size that a plan may have, where one operation of an expression costs 1.
@@ -56,16 +56,16 @@ impl Planner<'_> {
         Planner { catalog, now, materialized, plan: Plan::default(), nesting: 0, budget_left: BUDGET }
     }
 
-    pub fn spend(&mut self, at: usize, cost: usize) -> Result<(), Mistake> {
+    pub fn spend(&mut self, at: usize, cost: usize) -> Result<(), StatementError> {
         if cost > self.budget_left {
-            return Err(Mistake::new(at, "the query is too large once its views and aliases are written out"));
+            return Err(StatementError::new(at, "the query is too large once its views and aliases are written out"));
         }
         self.budget_left -= cost;
         Ok(())
     }
 
     /// Adds a step that takes the output of `inputs`, left and then right. Returns its index.
-    pub fn step(&mut self, at: usize, operator: Operator, inputs: &[usize]) -> Result<usize, Mistake> {
+    pub fn step(&mut self, at: usize, operator: Operator, inputs: &[usize]) -> Result<usize, StatementError> {
         self.spend(at, STEP_COST)?;
         let steps = &mut self.plan.steps;
         let step = steps.len();

@@ -8,7 +8,7 @@ use super::bind::{BoundExpr, Scope};
 use super::planner::{KEY_COST, Planner, Subplan};
 use super::schema::{Column, Relation};
 use super::steps::Operator;
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::expr::{Expr, Op, parts, split};
 use crate::syntax::{Emit, Select, SelectItem, Shape, Term, Terms};
 use crate::value::{Type, Value};
@@ -19,7 +19,7 @@ const COLUMNS_MAX: usize = 256;
 type Items = Vec<(String, BoundExpr)>;
 
 impl Planner<'_> {
-    pub(super) fn select(&mut self, select: &Select) -> Result<Subplan, Mistake> {
+    pub(super) fn select(&mut self, select: &Select) -> Result<Subplan, StatementError> {
         let mut rows = match &select.from {
             Some(table) => self.table_ref(table)?,
             None => self.source(select.at, Relation::Nothing, Vec::new())?,
@@ -74,12 +74,12 @@ impl Planner<'_> {
         rows: &mut Subplan,
         mut items: Items,
         sort_keys: Vec<BoundExpr>,
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), StatementError> {
         let is_selected = |key: &BoundExpr| items.iter().any(|(_, item)| item.expr == key.expr);
         if select.distinct
             && let Some(hidden) = sort_keys.iter().find(|key| !is_selected(key))
         {
-            return Err(Mistake::new(hidden.at(), "with DISTINCT, ORDER BY can use only what is selected"));
+            return Err(StatementError::new(hidden.at(), "with DISTINCT, ORDER BY can use only what is selected"));
         }
 
         let visible = items.len();
@@ -94,14 +94,16 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn items(&mut self, select: &Select, columns: &[Column]) -> Result<Items, Mistake> {
+    fn items(&mut self, select: &Select, columns: &[Column]) -> Result<Items, StatementError> {
         let scope = Scope::of(columns);
         let mut items = Items::new();
         // For each item that takes its name from a column, that column's table.
         let mut tables = Vec::new();
         for item in &select.items {
             match item {
-                SelectItem::All(at, _) if columns.is_empty() => return Err(Mistake::new(*at, "`*` needs a FROM")),
+                SelectItem::All(at, _) if columns.is_empty() => {
+                    return Err(StatementError::new(*at, "`*` needs a FROM"));
+                }
                 SelectItem::All(at, table) => {
                     for (index, column) in scope.of_table(*at, table.as_deref())? {
                         items.push((column.name.clone(), BoundExpr::column(*at, index, column.kind)));
@@ -120,7 +122,7 @@ impl Planner<'_> {
                 }
             }
             if items.len() > COLUMNS_MAX {
-                return Err(Mistake::new(select.at, format!("a query may give {COLUMNS_MAX} columns")));
+                return Err(StatementError::new(select.at, format!("a query may give {COLUMNS_MAX} columns")));
             }
         }
         make_names_unique(&mut items, &tables)?;
@@ -128,10 +130,11 @@ impl Planner<'_> {
     }
 
     /// What GROUP BY or ORDER BY names, which may be a selected column by its number.
-    fn key(&mut self, terms: &Terms, scope: Scope<'_>) -> Result<BoundExpr, Mistake> {
+    fn key(&mut self, terms: &Terms, scope: Scope<'_>) -> Result<BoundExpr, StatementError> {
         let key = if let [(at, Term::Op(Op::Constant(Value::Integer(number))))] = &terms[..] {
             let selected = usize::try_from(number - 1).ok().and_then(|index| scope.aliases.get(index));
-            let (_, item) = selected.ok_or_else(|| Mistake::new(*at, format!("the query has no column {number}")))?;
+            let (_, item) =
+                selected.ok_or_else(|| StatementError::new(*at, format!("the query has no column {number}")))?;
             item.clone()
         } else {
             self.bind(terms, scope)?
@@ -140,7 +143,7 @@ impl Planner<'_> {
     }
 
     /// In ORDER BY alone, an alias hides a column.
-    fn sort_key(&mut self, terms: &Terms, scope: Scope<'_>) -> Result<BoundExpr, Mistake> {
+    fn sort_key(&mut self, terms: &Terms, scope: Scope<'_>) -> Result<BoundExpr, StatementError> {
         if let [(_, Term::Column { table: None, name })] = &terms[..]
             && let Some((_, item)) = scope.aliases.iter().find(|(alias, _)| alias == name)
         {
@@ -149,31 +152,33 @@ impl Planner<'_> {
         self.key(terms, scope)
     }
 
-    fn pay_for(&mut self, key: BoundExpr) -> Result<BoundExpr, Mistake> {
+    fn pay_for(&mut self, key: BoundExpr) -> Result<BoundExpr, StatementError> {
         self.spend(key.at(), KEY_COST + key.positions.len())?;
         Ok(key)
     }
 }
 
 /// The input's columns, and then those that a WINDOW adds.
-fn with_window_bounds(select: &Select, input: &Subplan) -> Result<Vec<Column>, Mistake> {
+fn with_window_bounds(select: &Select, input: &Subplan) -> Result<Vec<Column>, StatementError> {
     let mut columns = input.columns.clone();
     match select.window {
         Some((at, _)) if input.shape == Shape::Table => {
-            return Err(Mistake::new(at, "WINDOW needs a stream: over a table, GROUP BY time_bucket(…)"));
+            return Err(StatementError::new(at, "WINDOW needs a stream: over a table, GROUP BY time_bucket(…)"));
         }
         Some(_) => {
             columns.push(Column { starts_window: true, ..Column::new("windowstart", Type::Time) });
             columns.push(Column::new("windowend", Type::Time));
         }
-        None if select.emit == Some(Emit::Final) => return Err(Mistake::new(select.at, "EMIT FINAL needs a WINDOW")),
+        None if select.emit == Some(Emit::Final) => {
+            return Err(StatementError::new(select.at, "EMIT FINAL needs a WINDOW"));
+        }
         None => {}
     }
     Ok(columns)
 }
 
 /// Columns of one name from two tables are told apart as `TABLE_COLUMN`. Any other clash is a mistake.
-fn make_names_unique(items: &mut Items, tables: &[Option<&str>]) -> Result<(), Mistake> {
+fn make_names_unique(items: &mut Items, tables: &[Option<&str>]) -> Result<(), StatementError> {
     let plain_names = Vec::from_iter(items.iter().map(|(name, _)| name.clone()));
     for ((name, _), table) in items.iter_mut().zip(tables) {
         let is_shared = plain_names.iter().filter(|other| *other == name).count() > 1;
@@ -184,7 +189,7 @@ fn make_names_unique(items: &mut Items, tables: &[Option<&str>]) -> Result<(), M
     for (index, (name, item)) in items.iter().enumerate() {
         if items[..index].iter().any(|(earlier, _)| earlier == name) {
             let message = format!("two columns are called `{}`: rename one with AS", plain_names[index]);
-            return Err(Mistake::new(item.at(), message));
+            return Err(StatementError::new(item.at(), message));
         }
     }
     Ok(())

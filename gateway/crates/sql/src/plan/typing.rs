@@ -1,6 +1,6 @@
 //! The type that each operation gives, or why it does not take its operands.
 
-use crate::error::Mistake;
+use crate::error::StatementError;
 use crate::expr::{Arithmetic, Op, Signature};
 use crate::value::Type::{self, Boolean, Double, Integer, Interval, Null, Tags, Text, Time};
 
@@ -15,7 +15,7 @@ pub(super) enum TypeError {
 
 impl TypeError {
     /// As a mistake at this position in the statement.
-    pub fn at(self, at: usize) -> Mistake {
+    pub fn at(self, at: usize) -> StatementError {
         let message = match self {
             TypeError::NoCommonType(a, b) => {
                 format!("{} and {} do not go together: CAST one of them", a.name(), b.name())
@@ -35,7 +35,7 @@ impl TypeError {
                 format!("{function} takes at most {most} arguments, and is given {given}")
             }
         };
-        Mistake::new(at, message)
+        StatementError::new(at, message)
     }
 }
 

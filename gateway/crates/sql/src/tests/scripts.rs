@@ -25,8 +25,8 @@ use millrace_model::{Quality, Reading, Span, Time};
 
 use super::{allowance, stream_row};
 use crate::{
-    Catalog, Flow, Halt, Mistake, Mode, Output, Plan, Ranking, Record, Relation, Row, Stamp, Statement, Value, parse,
-    plan,
+    Catalog, Flow, Halt, Mode, Output, Plan, Ranking, Record, Relation, Row, Stamp, Statement, StatementError, Value,
+    parse, plan,
 };
 
 const START_S: i64 = 1_772_442_000;
@@ -129,7 +129,7 @@ impl Session {
         lines
     }
 
-    fn execute(&mut self, sql: &str) -> Result<Vec<String>, Mistake> {
+    fn execute(&mut self, sql: &str) -> Result<Vec<String>, StatementError> {
         match parse(sql)? {
             Statement::Create(view) => {
                 self.views.insert(view.name.text.clone(), *view);
