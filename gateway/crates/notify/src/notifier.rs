@@ -10,9 +10,9 @@ use std::time::Duration;
 use millrace_model::{Alert, AlertEvent, Body, Changelog, Gap, Kind, Kinds, Selector, StreamId, Time, Transition};
 use millrace_net::{Next, Supervisor};
 use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::{Outlet, StoreError};
-use millrace_store::follow::{AlertFeed, Autosave, Delivery, DurableCursor, Follower, TableFeed};
-use millrace_store::query::{EventQuery, Page, Queried, QueryError, Reader};
+use millrace_store::engine::Outlet;
+use millrace_store::follow::{AlertFeed, Autosave, Delivery, DurableCursor, Follower, StartError, TableFeed};
+use millrace_store::query::{EventQuery, Page, Queried, Reader};
 use tokio_util::sync::CancellationToken;
 
 use crate::reminders::{LastTransition, Reminders};
@@ -27,18 +27,6 @@ const SAVE_WHILE_QUIET: Duration = Duration::from_secs(600);
 const PAUSE: Duration = Duration::from_millis(20);
 const OPEN_RETRY: Duration = Duration::from_secs(1);
 const READ_EVENTS_MAX: usize = 256;
-
-/// Why a notifier cannot start yet.
-#[derive(Debug, thiserror::Error)]
-enum OpenError {
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Query(#[from] QueryError),
-    /// Such as a certificate that is not there.
-    #[error("{0}")]
-    Webhook(String),
-}
 
 struct Notifier {
     settings: NotifySettings,
@@ -96,7 +84,7 @@ async fn keep_opening(settings: &NotifySettings, outlet: &Outlet, source: &Arc<S
 }
 
 impl Notifier {
-    fn open(settings: &NotifySettings, outlet: &Outlet, source: &Arc<Source>) -> Result<Notifier, OpenError> {
+    fn open(settings: &NotifySettings, outlet: &Outlet, source: &Arc<Source>) -> Result<Notifier, StartError> {
         let reader = outlet.reader();
         let cursor_file = outlet.cursors()?;
         let newest = reader.offset()?;
@@ -118,7 +106,7 @@ impl Notifier {
             source: source.clone(),
             follower,
             autosave,
-            webhook: Webhook::new(settings, source.clone()).map_err(OpenError::Webhook)?,
+            webhook: Webhook::new(settings, source.clone()).map_err(StartError::Setup)?,
             reminders: Reminders::default(),
             open_alerts_due,
         })

@@ -21,9 +21,9 @@ use std::time::Duration;
 
 use millrace_net::{Backoff, Next, Supervisor};
 use millrace_status::{Source, SourceKind, State, Status};
-use millrace_store::engine::{Outlet, StoreError};
-use millrace_store::follow::{Autosave, DurableCursor};
-use millrace_store::query::{QueryError, Reader};
+use millrace_store::engine::Outlet;
+use millrace_store::follow::{Autosave, DurableCursor, StartError};
+use millrace_store::query::Reader;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -40,18 +40,6 @@ const LAG_INTERVAL: Duration = Duration::from_millis(500);
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 /// Early, so that a gateway which keeps crashing still gets on.
 const FIRST_SAVE: Duration = Duration::from_secs(1);
-
-/// Why an uplink cannot start yet.
-#[derive(Debug, thiserror::Error)]
-enum StartError {
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Query(#[from] QueryError),
-    /// Such as a certificate that is not there.
-    #[error("{0}")]
-    Settings(String),
-}
 
 /// Runs one uplink until it is stopped. Trouble shows on its source.
 pub async fn run(settings: UplinkSettings, outlet: Outlet, status: Status, stop: CancellationToken) {
@@ -84,8 +72,8 @@ async fn forward(
     let stream_id = reader.stream_id()?.to_string();
     let cursors = UplinkCursors::load(&cursor_file, settings, reader.evicted_up_to()?, reader.offset()?);
     let gateway = settings.gateway.clone().unwrap_or_else(host_name);
-    let sink = Sink::new(settings, &gateway, &stream_id).map_err(StartError::Settings)?;
-    let encoder = Encoder::new(settings, &gateway, &stream_id).map_err(StartError::Settings)?;
+    let sink = Sink::new(settings, &gateway, &stream_id).map_err(StartError::Setup)?;
+    let encoder = Encoder::new(settings, &gateway, &stream_id).map_err(StartError::Setup)?;
     for counter in ["set_aside", "gaps", "gap_offsets"] {
         source.count(counter, 0);
     }

@@ -14,9 +14,22 @@ use millrace_model::{Gap, Offset};
 use millrace_status::{Outage, Source};
 
 use super::cursor::DurableCursor;
+use crate::engine::StoreError;
 use crate::query::{EventQuery, EventRow, Queried, QueryError, Reader, Step};
 
 const READ_RETRY: Duration = Duration::from_secs(1);
+
+/// Why a consumer cannot start yet. Each cause may pass, so it shows the error and tries again.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Query(#[from] QueryError),
+    /// Of the consumer's own parts, such as a certificate that is not there.
+    #[error("{0}")]
+    Setup(String),
+}
 
 /// What one read gives.
 #[derive(Debug)]

@@ -23,6 +23,6 @@ mod tests;
 
 pub use autosave::Autosave;
 pub use cursor::{DurableCursor, forget_cursors, register_cursor};
-pub use follower::{Delivery, Follower};
+pub use follower::{Delivery, Follower, StartError};
 pub use pages::Pages;
 pub use table::{AlertFeed, CatalogFeed, HourlyFeed, LatestFeed, TableFeed, TableUpdate};
