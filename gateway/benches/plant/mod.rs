@@ -41,8 +41,15 @@ impl Plant {
     pub fn sensor(&mut self, name: &str, feature: bool) -> SensorId {
         let id = SensorId(self.ids.len() as u32);
         *self.ids.entry(name.to_owned()).or_insert_with(|| {
-            let info =
-                SensorInfo { id, name: name.into(), meta: Arc::default(), declared: None, reported: None, feature };
+            let info = SensorInfo {
+                id,
+                name: name.into(),
+                meta: Arc::default(),
+                declared: None,
+                reported: None,
+                feature,
+                unit_changes: None,
+            };
             self.deriver.change(&Changelog::Sensor(Arc::new(info)), Moment::default());
             id
         })

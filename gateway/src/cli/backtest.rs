@@ -44,7 +44,7 @@ struct RulesFile {
 impl Backtest {
     pub fn run(self) -> Result<(), Failure> {
         let file = read_file(&self.rules, |file: &mut RulesFile, _, problems| {
-            Settings { rules: file.rule.clone(), sensors: Vec::new() }.check(problems);
+            Settings { rules: file.rule.clone(), ..Settings::default() }.check(problems);
         })?;
         if file.rule.is_empty() {
             return Err(Failure::usage(format!("{} has no [[rule]] entry", self.rules.display())));

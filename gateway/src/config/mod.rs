@@ -13,6 +13,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 pub use file::{ConfigError, read_file};
+use millrace_decode::calendar::Zone;
 use millrace_derive::rules::RuleSettings;
 use millrace_derive::{self as derive, SensorSettings};
 use millrace_http::HttpSettings;
@@ -32,6 +33,8 @@ pub struct Config {
     pub data_dir: DataDir,
     /// Lets listeners face the network although there are no tokens.
     pub allow_anonymous: bool,
+    /// The plant's, for calendar buckets, mail and reports.
+    pub timezone: Option<Zone>,
     pub store: StoreSettings,
     pub http: HttpSettings,
     pub mqtt: MqttSettings,
@@ -87,7 +90,11 @@ impl Config {
     }
 
     pub fn derive(&self) -> derive::Settings {
-        derive::Settings { rules: self.rule.clone(), sensors: self.sensor.clone() }
+        derive::Settings {
+            rules: self.rule.clone(),
+            sensors: self.sensor.clone(),
+            timezone: self.timezone.clone().map(Into::into),
+        }
     }
 
     fn finish(&mut self, base: &Path, overrides: &Overrides, problems: &mut Problems) {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use millrace_model::{Batch, Item, NewWaveform, Time};
+use millrace_model::{Batch, Item, NewWaveform, Time, quote};
 
 const SAMPLES_SHOWN: usize = 6;
 
@@ -25,6 +25,8 @@ fn item(item: Item<'_>) -> String {
         if let Some(reason) = reading.quality.reason() {
             let _ = write!(text, ", {} ({})", reading.quality.as_str(), reason.as_str());
         }
+    } else if let Some(new) = item.new_text() {
+        let _ = write!(text, "{}{}, if its type is text", quote(new.text), at(new.time));
     } else if let Some(NewWaveform { time, counter, sample_rate_hz, scale, samples }) = item.waveform() {
         let mut shown = Vec::new();
         samples.for_each(|sample| shown.extend((shown.len() < SAMPLES_SHOWN).then(|| number(sample))));

@@ -1,6 +1,6 @@
 //! Where every decoder puts what it finds: one message's share of a batch.
 
-use millrace_model::{Batch, Hint, Item, ItemError, NewReading, NewWaveform, Time};
+use millrace_model::{Batch, Hint, Item, ItemError, NewReading, NewText, NewWaveform, Otherwise, Time};
 
 use super::panics;
 
@@ -27,6 +27,15 @@ impl<'a> Sink<'a> {
 
     pub fn reading(&mut self, sensor: &str, reading: NewReading, hint: Hint<'_>) {
         self.add_reading(reading, |batch| batch.reading(clipped(sensor), reading, hint));
+    }
+
+    /// Offers text, which the store keeps if the sensor is of type text.
+    pub fn text(&mut self, sensor: &str, text: NewText<'_>, hint: Hint<'_>) {
+        // A remark in a record is no reason for one more rejection.
+        if text.otherwise == Otherwise::Ignore && self.check_time(text.time).is_err() {
+            return self.batch.receipt.ignore_text(sensor, text.text, None);
+        }
+        self.add_item(text.time, |batch| batch.text(clipped(sensor), text, hint));
     }
 
     /// Lets `add` put the reading into the batch, if its time is acceptable.

@@ -238,6 +238,6 @@ fn check_scope(scope: &Scope) -> Result<(), Refusal> {
     if patterns.len() > PATTERNS_MAX || !lengths_fit {
         return Err(Refusal::Invalid(format!("`sensor` takes up to {PATTERNS_MAX} patterns of 1 to 255 bytes")));
     }
-    let meta = Meta { unit: None, tags: scope.tags.clone() };
+    let meta = Meta::new(None, scope.tags.clone());
     meta.check().map_err(|error| Refusal::Invalid(error.to_string()))
 }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use millrace_model::settings::{Period, Problems};
-use millrace_model::{Meta, Pattern, Reading, Time, check_name, quote};
+use millrace_model::{Meta, Pattern, Reading, SensorType, States, Time, TimeZone, check_name, quote};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::rules::{RuleKind, RuleSettings, unit_mismatch};
@@ -17,6 +17,8 @@ use crate::vibration::{Bearing, Signal};
 pub struct Settings {
     pub rules: Vec<RuleSettings>,
     pub sensors: Vec<SensorSettings>,
+    /// The plant's; UTC if there is none.
+    pub timezone: Option<TimeZone>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -27,6 +29,13 @@ pub struct SensorSettings {
     pub unit: Option<String>,
     #[serde(default)]
     pub tags: BTreeMap<String, String>,
+    #[serde(rename = "type")]
+    pub kind: Option<SensorType>,
+    pub description: Option<String>,
+    pub states: Option<States>,
+    pub on_change: Option<bool>,
+    pub counter_max: Option<u64>,
+    pub silent_after: Option<Period>,
     pub window: Option<Period>,
     pub rpm: Option<Speed>,
     pub rpm_max_age: Option<Period>,
@@ -95,13 +104,18 @@ impl Settings {
         }
     }
 
-    /// The config's layer of a sensor's unit and tags.
+    /// The config's layer of what is said of a sensor.
     pub fn meta(&self, sensor: &str) -> Meta {
         let mut meta = Meta::default();
         for entry in self.matching(sensor) {
-            meta.overlay(&Meta { unit: entry.unit.clone(), tags: entry.tags.clone() });
+            meta.overlay(&entry.meta());
         }
         meta
+    }
+
+    /// As [`Settings::meta`] has it, at less cost.
+    pub fn sensor_type(&self, sensor: &str) -> Option<SensorType> {
+        self.sensors.iter().rev().find_map(|entry| entry.kind.filter(|_| entry.pattern.matches(sensor)))
     }
 
     pub fn machine(&self, sensor: &str) -> Machine {
@@ -141,11 +155,23 @@ impl Machine {
 }
 
 impl SensorSettings {
+    fn meta(&self) -> Meta {
+        Meta {
+            kind: self.kind,
+            description: self.description.clone(),
+            states: self.states.clone(),
+            on_change: self.on_change,
+            counter_max: self.counter_max,
+            silent_after: self.silent_after,
+            ..Meta::new(self.unit.clone(), self.tags.clone())
+        }
+    }
+
     pub fn check(&self, problems: &mut Problems) {
         if self.pattern.0.is_empty() {
             problems.add("match", "match is empty: write a sensor's name, or a pattern with *");
         }
-        if let Err(error) = (Meta { unit: self.unit.clone(), tags: self.tags.clone() }).check() {
+        if let Err(error) = self.meta().check() {
             problems.add("", error.to_string());
         }
         if self.window.is_some_and(|window| !(Period::millis(100)..=Period::secs(600)).contains(&window)) {

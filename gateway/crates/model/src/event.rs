@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::{AlertEvent, Definition, Reading, SensorId, SensorInfo, Span, Time, WaveBlock};
+use super::{AlertEvent, Definition, Reading, SensorId, SensorInfo, Span, Text, Time, WaveBlock};
 
 /// An event's place in the stream. The first is 1; 0 means "before everything".
 pub type Offset = u64;
@@ -38,6 +38,8 @@ pub struct Event {
     /// The offset of its message's first event. A message includes what it derived.
     pub message: Offset,
     pub body: Body,
+    /// Of a text reading, unless damage has taken it.
+    pub text: Option<Text>,
 }
 
 /// Readings and waveforms are facts, never replaced. The rest are changelogs.

@@ -1,25 +1,28 @@
 //! Sensors' names with what a payload says of their units and tags, checked once and kept in one buffer.
 
+use std::fmt::Write;
+
 use super::sensor::{NAME_BYTES_MAX, check_meta};
 use super::text::cleaned;
-use super::{ItemError, Meta, check_name};
+use super::{ItemError, Meta, Reporting, check_name};
 
 // The limits on names, units and tags are what lets an `Extent` be so narrow.
 const _: () = assert!(NAME_BYTES_MAX <= u8::MAX as usize);
-const _: () = assert!(NAME_BYTES_MAX + (1 + 2 * Meta::TAGS_MAX) * (Meta::TEXT_BYTES_MAX + 1) <= u16::MAX as usize);
+const _: () = assert!(NAME_BYTES_MAX + (2 + 2 * Meta::TAGS_MAX) * (Meta::TEXT_BYTES_MAX + 1) <= u16::MAX as usize);
 
-/// What a payload says of its sensor's unit and tags.
+/// What a payload says of its sensor's unit and tags, and what its source says of how it reports.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hint<'a> {
     pub unit: Option<&'a str>,
     pub tags: &'a [(&'a str, &'a str)],
+    pub reporting: Reporting,
 }
 
 impl<'a> Hint<'a> {
-    pub const NONE: Hint<'static> = Hint { unit: None, tags: &[] };
+    pub const NONE: Hint<'static> = Hint { unit: None, tags: &[], reporting: Reporting::UNKNOWN };
 
     pub fn unit(unit: Option<&'a str>) -> Hint<'a> {
-        Hint { unit, tags: &[] }
+        Hint { unit, ..Hint::NONE }
     }
 }
 
@@ -46,8 +49,15 @@ impl<'a> LabelText<'a> {
     }
 
     /// The unit, then each tag's key and value, each ended by a NUL; empty without a hint. Equal hints have equal text.
+    ///
+    /// The code of its [`Reporting`] comes last, in decimal and without a NUL, unless that is unknown.
     pub fn hint(self) -> &'a str {
         &self.text[self.name_bytes.into()..]
+    }
+
+    pub fn reporting(self) -> Reporting {
+        let code = self.hint().rsplit('\0').next().and_then(|code| code.parse().ok());
+        Reporting::from_code(code.unwrap_or(0))
     }
 }
 
@@ -75,7 +85,8 @@ impl Labels {
         check_meta(hint.unit, hint.tags)?;
         let start = self.text.len();
         self.text.push_str(sensor);
-        if hint.unit.is_some() || !hint.tags.is_empty() {
+        let reporting = hint.reporting.code();
+        if hint.unit.is_some() || !hint.tags.is_empty() || reporting != 0 {
             let mut add = |text: &str| {
                 self.text.push_str(text);
                 self.text.push('\0');
@@ -84,6 +95,9 @@ impl Labels {
             for (key, value) in hint.tags {
                 add(key);
                 add(value);
+            }
+            if reporting != 0 {
+                let _ = write!(self.text, "{reporting}");
             }
         }
         Ok(self.end(start, sensor.len() as u8))
@@ -95,7 +109,7 @@ impl Labels {
         let unit = hint.unit.map(cleaned);
         let owned_tags = Vec::from_iter(hint.tags.iter().map(|(key, value)| (cleaned(key), cleaned(value))));
         let tags = Vec::from_iter(owned_tags.iter().map(|(key, value)| (&**key, &**value)));
-        self.add(sensor, Hint { unit: unit.as_deref(), tags: &tags })
+        self.add(sensor, Hint { unit: unit.as_deref(), tags: &tags, reporting: hint.reporting })
     }
 
     #[inline]

@@ -2,7 +2,10 @@
 //!
 //! A failure to measure is a reading too, with a bad [`Quality`] and a [`Reason`], so that it is never taken for silence.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Offset, Time};
 
@@ -111,21 +114,52 @@ impl Quality {
     }
 }
 
+/// The text of a text reading, or a state's label.
+pub type Text = Arc<str>;
+
 /// A stored reading, without its sensor.
-#[derive(Clone, Copy, Debug, PartialEq)]
+///
+/// The text of a text reading travels beside it, as in [`Event::text`](super::Event::text), so that numbers stay plain
+/// data that is copied in bulk.
+#[derive(Clone, Copy, Debug)]
 pub struct Reading {
     pub offset: Offset,
     pub time: Time,
-    /// Finite. Zero and meaningless when the quality is bad: read it through [`Reading::value`].
+    /// A finite number, a text's [`Reading::fingerprint`], or zero when the quality is bad: read it through [`Reading::value`].
     pub raw: f64,
     pub quality: Quality,
     /// What a wrong device clock said.
     pub claimed: Option<Time>,
 }
 
+impl PartialEq for Reading {
+    fn eq(&self, other: &Reading) -> bool {
+        let fields = |it: &Reading| (it.offset, it.time, it.raw.to_bits(), it.quality, it.claimed);
+        fields(self) == fields(other)
+    }
+}
+
 impl Reading {
+    pub const TEXT_BYTES_MAX: usize = 1024;
+
+    /// `None` for a bad reading, and for text.
+    #[inline]
     pub fn value(&self) -> Option<f64> {
-        (!self.quality.is_bad()).then_some(self.raw)
+        (!self.quality.is_bad() && !self.is_text()).then_some(self.raw)
+    }
+
+    /// Whether it has text in place of a value. A bad reading has neither.
+    #[inline]
+    pub fn is_text(&self) -> bool {
+        self.raw.is_nan()
+    }
+
+    /// What a text reading holds in `raw`, by which a repeat is known: a quiet NaN with 50 bits of the text's hash.
+    ///
+    /// It is stored. The lowest bit is set, so that it never passes for an `f32`.
+    pub fn fingerprint(text: &str) -> f64 {
+        const QUIET_NAN: u64 = 0x7FF8 << 48;
+        f64::from_bits(QUIET_NAN | xxh3_64(text.as_bytes()) >> 13 | 1)
     }
 
     /// Whether the gateway gave it its time, as it came in at `arrived`: it carried none, or none to believe.

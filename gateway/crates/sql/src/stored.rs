@@ -86,7 +86,7 @@ impl Stored for Value {
             4 => Value::text(input.text()?),
             5 => Value::Time(Stored::get(input)?),
             6 => Value::Interval(Stored::get(input)?),
-            7 => Value::Tags(Arc::new(Meta { unit: None, tags: Stored::get(input)? })),
+            7 => Value::Tags(Arc::new(Meta::new(None, Stored::get(input)?))),
             _ => return Err(Corrupt),
         })
     }

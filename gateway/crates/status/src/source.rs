@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use millrace_model::{Receipt, Time};
+use millrace_model::{Receipt, Time, UntakenText};
 use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -68,6 +68,14 @@ pub struct RejectedPayload {
     pub payload: String,
 }
 
+/// Text that was not stored, since its sensor is not of type text.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct IgnoredText {
+    pub time: Time,
+    pub sensor: String,
+    pub text: String,
+}
+
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct SourceReport {
     pub kind: SourceKind,
@@ -80,6 +88,9 @@ pub struct SourceReport {
     pub last_error_at: Option<Time>,
     #[schema(value_type = Vec<RejectedPayload>)]
     pub rejected_payloads: VecDeque<RejectedPayload>,
+    /// A recent example of what the counter `text_ignored` counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ignored_text: Option<IgnoredText>,
 }
 
 /// Names and errors are shown to every reader: keep secrets out of them.
@@ -121,6 +132,7 @@ impl Source {
             last_error: None,
             last_error_at: None,
             rejected_payloads: VecDeque::new(),
+            ignored_text: None,
         };
         Source { report: Mutex::new(report), condition: Mutex::default(), error_log: Throttle::new() }
     }
@@ -173,6 +185,14 @@ impl Source {
 
     /// The writer's account of a batch from this source.
     pub fn settle(&self, receipt: &Receipt, sensors_created: u64) {
+        if let Some(UntakenText { sensor, text, rejection }) = receipt.untaken_text.as_deref() {
+            self.count("text_ignored", receipt.text_ignored);
+            if let Some(reason) = rejection {
+                self.show_rejected(sensor, text.as_bytes(), reason);
+            }
+            let (sensor, text) = (excerpt(sensor.as_bytes()), excerpt(text.as_bytes()));
+            self.report.lock().ignored_text = Some(IgnoredText { time: Time::now(), sensor, text });
+        }
         let counters = &mut self.report.lock().counters;
         counters.accepted += receipt.accepted;
         counters.repeats += receipt.repeats;

@@ -23,10 +23,17 @@ fn settings(text: &str) -> UplinkSettings {
 
 fn reading(sensor: &str, value: f64, quality: Quality) -> EventRow {
     let (id, time) = (SensorId(0), Time(1_772_442_000_000_000_001));
-    let sensor =
-        SensorInfo { id, name: sensor.into(), meta: Arc::default(), declared: None, reported: None, feature: false };
+    let sensor = SensorInfo {
+        id,
+        name: sensor.into(),
+        meta: Arc::default(),
+        declared: None,
+        reported: None,
+        feature: false,
+        unit_changes: None,
+    };
     let body = Body::Reading(id, Reading { offset: 7, time, raw: value, quality, claimed: None });
-    EventRow { event: Event { offset: 7, arrived: time, message: 7, body }, sensor: Some(Arc::new(sensor)) }
+    EventRow { event: Event { offset: 7, arrived: time, message: 7, body, text: None }, sensor: Some(Arc::new(sensor)) }
 }
 
 /// `None` if it is set aside.

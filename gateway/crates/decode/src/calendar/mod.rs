@@ -30,6 +30,12 @@ impl FromStr for Zone {
     }
 }
 
+impl From<Zone> for TimeZone {
+    fn from(zone: Zone) -> TimeZone {
+        zone.0
+    }
+}
+
 impl TryFrom<String> for Zone {
     type Error = String;
 

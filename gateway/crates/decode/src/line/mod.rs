@@ -136,7 +136,7 @@ impl<'a> Line<'a> {
             sensor.push_str(value);
         }
         let series_bytes = sensor.len();
-        let hint = Hint { unit: None, tags: &tags[..self.tags.len()] };
+        let hint = Hint { tags: &tags[..self.tags.len()], ..Hint::NONE };
         for Field { key, value, .. } in &self.fields {
             sensor.truncate(series_bytes);
             if key != "value" {

@@ -66,7 +66,7 @@ impl Map {
         if let Some(Err(why)) = settings.sensor.as_ref().map(|text| check_name(text)) {
             problems.add("sensor", why.to_string());
         }
-        if let Err(why) = (Meta { unit: settings.unit.clone(), tags: settings.tags.clone() }).check() {
+        if let Err(why) = Meta::new(settings.unit.clone(), settings.tags.clone()).check() {
             problems.add(if settings.tags.is_empty() { "unit" } else { "tags" }, why.to_string());
         }
         if fixed(&settings.scale).is_some_and(|scale| !scale.is_finite() || scale == 0.0) {

@@ -42,6 +42,7 @@ impl Map {
         let hint = |is_main: bool| Hint {
             unit: context.unit.as_deref().or(fields.unit.as_deref().filter(|_| is_main)),
             tags: &tags,
+            ..Hint::NONE
         };
         let convert = |raw: f64| match self.settings.invalid.contains(&Literal::Number(raw)) {
             true => Err(Reason::Invalid),
@@ -138,7 +139,11 @@ impl Map {
                 Some((status_index, reading)) if status_index == index => reading,
                 _ => context.reading(value(index)?),
             };
-            sink.reading(name, reading, Hint { unit: point.unit.as_deref().or(context.unit.as_deref()), tags: &tags });
+            sink.reading(
+                name,
+                reading,
+                Hint { unit: point.unit.as_deref().or(context.unit.as_deref()), tags: &tags, ..Hint::NONE },
+            );
         }
         Ok(())
     }
@@ -163,7 +168,7 @@ impl Map {
         let Some(samples) = samples else { return Ok(()) };
         let context = self.context(scope, &Fields::default(), name)?;
         let tags = context.tags();
-        let hint = Hint { unit: context.unit.as_deref(), tags: &tags };
+        let hint = Hint { unit: context.unit.as_deref(), tags: &tags, ..Hint::NONE };
         if let Quality::Bad(reason) = context.quality {
             sink.reading(name, NewReading::bad(context.time, reason), hint);
             return Ok(());

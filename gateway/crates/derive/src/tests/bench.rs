@@ -191,7 +191,8 @@ impl Bench {
             self.names.push(name.to_owned());
             let feature = name.ends_with("/rms") || ScorePart::of(name).is_some();
             let meta = Arc::new(self.deriver.settings().meta(name));
-            let info = SensorInfo { id, name: name.into(), meta, declared: None, reported: None, feature };
+            let info =
+                SensorInfo { id, name: name.into(), meta, declared: None, reported: None, feature, unit_changes: None };
             self.admit(Changelog::Sensor(Arc::new(info)), message);
         }
         id
@@ -207,7 +208,7 @@ impl Bench {
     }
 
     fn append(&mut self, body: Body, message: u64) {
-        self.stream.push(Event { offset: self.next_offset(), arrived: self.now.arrived, message, body });
+        self.stream.push(Event { offset: self.next_offset(), arrived: self.now.arrived, message, body, text: None });
     }
 
     fn act(&mut self, number: &str, action: Action, note: Note) {

@@ -24,7 +24,15 @@ impl Plant {
         let mut deriver = Deriver::new(settings, Duration::from_secs(600));
         for id in (0..sensors as u32).map(SensorId) {
             let name = format!("s{}", id.0).into();
-            let info = SensorInfo { id, name, meta: Arc::default(), declared: None, reported: None, feature: false };
+            let info = SensorInfo {
+                id,
+                name,
+                meta: Arc::default(),
+                declared: None,
+                reported: None,
+                feature: false,
+                unit_changes: None,
+            };
             deriver.change(&Changelog::Sensor(Arc::new(info)), now);
         }
         Plant { deriver, now, next_offset: 1 }

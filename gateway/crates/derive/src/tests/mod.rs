@@ -21,7 +21,7 @@ fn settings(config: &str) -> Settings {
         sensor: Vec<SensorSettings>,
     }
     let entries: Entries = toml::from_str(config).unwrap();
-    Settings { rules: entries.rule, sensors: entries.sensor }
+    Settings { rules: entries.rule, sensors: entries.sensor, ..Settings::default() }
 }
 
 fn problems(settings: &Settings) -> Vec<String> {

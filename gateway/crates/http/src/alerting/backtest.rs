@@ -46,7 +46,7 @@ struct Candidate {
 #[utoipa::path(post, path = "/api/v1/backtest", request_body = Candidate,
     responses((status = 200, description = "The rows that `alerts?all=true` would have held", body = Table<Alert>)))]
 async fn backtest(State(api): State<Arc<Api>>, JsonBody(body): JsonBody<Candidate>) -> Result<Response, ApiError> {
-    let settings = Settings { rules: body.rules, sensors: Vec::new() };
+    let settings = Settings { rules: body.rules, ..Settings::default() };
     let mut problems = Problems::default();
     let [from, to] = [body.from, body.to].map(|time| time.map(|time| time.0));
     settings.check(&mut problems);

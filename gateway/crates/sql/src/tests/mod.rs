@@ -23,6 +23,7 @@ fn flow_of(sql: &str, mode: Mode) -> Flow {
 
 fn sensor_named(name: &str) -> SensorInfo {
     SensorInfo {
+        unit_changes: None,
         id: SensorId(0),
         name: name.into(),
         meta: Default::default(),

@@ -132,11 +132,12 @@ impl Engine {
         clocks: Arc<dyn TimeSource>,
     ) -> (Engine, Workers) {
         let maintenance = Maintenance::new(Volume::new(disk), limits.clone());
+        *maintenance.shared_state.settings.lock() = settings;
         let shared = Arc::new(Shared {
+            settings: maintenance.shared_state.settings.clone(),
             shared_state: maintenance.shared_state.clone(),
             maintenance: Arc::new(Mutex::new(maintenance)),
             limits,
-            settings: Mutex::new(settings),
             failure: Mutex::new(None),
             generation: 0.into(),
             heartbeat: 0.into(),

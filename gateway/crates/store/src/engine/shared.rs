@@ -46,7 +46,7 @@ pub(super) struct Shared {
     pub shared_state: Arc<SharedState>,
     pub maintenance: Arc<Mutex<Maintenance>>,
     pub limits: Limits,
-    pub settings: Mutex<Arc<Settings>>,
+    pub settings: Arc<Mutex<Arc<Settings>>>,
     /// Why nothing can be stored at present.
     pub failure: Mutex<Option<StoreError>>,
     /// Rises at each failure and each recovery. Work prepared in an earlier one may rest on blocks that were lost.

@@ -25,7 +25,7 @@ pub struct BacktestQuery {
 impl Reader {
     /// The alerts that the rules would have raised. It gives up once `abandoned` says that nobody waits for them.
     pub fn backtest(&self, query: BacktestQuery, now: Time, abandoned: impl Fn() -> bool) -> Queried<Answer<Alert>> {
-        let settings = Arc::new(Settings { rules: query.rules, sensors: Vec::new() });
+        let settings = Arc::new(Settings { rules: query.rules, ..Settings::default() });
         let state = self.state()?;
         let catalog = Vec::from_iter(state.tables.sensors.iter().map(|row| row.info.clone()));
         let max_future = state.tables.max_future;

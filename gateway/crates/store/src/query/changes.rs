@@ -50,7 +50,7 @@ impl Visitor<Reading> for TouchedHours<'_> {
     }
 
     fn visit(&mut self, readings: &[Reading]) {
-        let good = readings.iter().filter(|reading| !reading.quality.is_bad());
+        let good = readings.iter().filter(|reading| reading.value().is_some());
         self.rows.extend(good.map(|reading| ((reading.time.hour(), self.sensor), None)));
     }
 }

@@ -32,7 +32,9 @@ pub use backtest::BacktestQuery;
 pub use changes::{Change, Changes};
 pub use events::{Cursor, EventQuery, Events, Step};
 use millrace_memory::Memory;
-use millrace_model::{Definition, DefinitionKind, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time};
+use millrace_model::{
+    Definition, DefinitionKind, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time, TimeZone,
+};
 pub use paging::{Page, PageToken};
 use parking_lot::MappedRwLockReadGuard;
 pub(crate) use read_snapshot::ReadSnapshot;
@@ -86,6 +88,11 @@ impl Reader {
 
     pub fn memory(&self) -> &Memory {
         &self.shared_state.memory
+    }
+
+    /// The plant's.
+    pub fn timezone(&self) -> TimeZone {
+        self.shared_state.settings.lock().timezone.clone().unwrap_or(TimeZone::UTC)
     }
 
     fn state(&self) -> Queried<MappedRwLockReadGuard<'_, State>> {

@@ -82,6 +82,7 @@ impl Reader {
             for latest in self.snapshot(&Selector::all(), None, Some(offset))?.rows {
                 if let Some(row) = tables.sensors.get_mut(latest.sensor.id.index()) {
                     row.last_seen = Some(latest.reading);
+                    row.last_text = latest.text;
                 }
             }
         }

@@ -6,9 +6,9 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use millrace_model::{Gap, Offset, Reading, Selector, SensorInfo, Span, StreamId, Time};
+use millrace_model::{Gap, Offset, Reading, Selector, SensorId, SensorInfo, Span, StreamId, Text, Time};
 
-use super::{Answer, Queried, Reader};
+use super::{Answer, Queried, Reader, ReadingRow};
 use crate::stream::{Extent, Part, Parts, Scanner, Within};
 use crate::tables::{Retention, SensorRow, State};
 
@@ -74,6 +74,21 @@ impl ReadSnapshot {
             }
         }
         Ok(())
+    }
+
+    /// The text of a reading that a scan gave, or of the last that eviction took of its sensor.
+    pub fn text(&mut self, sensor: SensorId, reading: &Reading) -> Queried<Option<Text>> {
+        if reading.is_text() && reading.offset <= self.parts.after {
+            return Ok(self.retention.sensors.get(sensor.index()).and_then(|evicted| evicted.last_text.clone()));
+        }
+        Ok(self.scanner.text(&self.parts, sensor, reading)?)
+    }
+
+    /// A reading of the sensor at `index` in [`ReadSnapshot::sensors`], with its text.
+    pub fn row(&mut self, index: usize, reading: Reading) -> Queried<ReadingRow> {
+        let sensor = self.sensors[index].0.clone();
+        let text = self.text(sensor.id, &reading)?;
+        Ok(ReadingRow::new(sensor, reading, text))
     }
 
     /// The time from which nothing of these sensors has been evicted, if something in `span` may have been.

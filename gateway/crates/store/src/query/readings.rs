@@ -112,10 +112,9 @@ impl Reader {
         self.retrying(|| {
             let mut snapshot = self.read_snapshot(selector)?;
             let found = snapshot.page::<Reading>(span, page, |_, _| {})?;
-            let rows = found
-                .into_iter()
-                .map(|(index, reading)| ReadingRow { sensor: snapshot.sensors[index].0.clone(), reading });
-            let mut answer = snapshot.answer(rows.collect(), span);
+            let rows =
+                found.into_iter().map(|(index, reading)| snapshot.row(index, reading)).collect::<Queried<_>>()?;
+            let mut answer = snapshot.answer(rows, span);
             answer.cut(page.limit, |row| (&row.sensor.name, row.reading.time, row.reading.offset));
             Ok(answer)
         })

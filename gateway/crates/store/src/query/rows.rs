@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use millrace_model::{
-    Body, Changelog, Event, Extremes, Gap, Offset, Reading, Samples, SensorInfo, Span, StreamId, Time, WaveBlock,
+    Body, Changelog, Event, Extremes, Gap, Offset, Reading, Samples, SensorInfo, Span, StreamId, Text, Time, WaveBlock,
 };
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -55,11 +55,19 @@ impl<R> Answer<R> {
 pub struct ReadingRow {
     pub sensor: Arc<SensorInfo>,
     pub reading: Reading,
+    /// Of a text reading, unless damage has taken it.
+    pub text: Option<Text>,
+    /// Only a row of `latest` or of a snapshot can be.
+    pub silent: bool,
 }
 
 impl ReadingRow {
     pub(super) fn latest(row: &SensorRow) -> Option<ReadingRow> {
-        row.latest().map(|&reading| ReadingRow { sensor: row.info.clone(), reading })
+        row.latest().map(|&reading| ReadingRow::new(row.info.clone(), reading, row.last_text.clone()))
+    }
+
+    pub fn new(sensor: Arc<SensorInfo>, reading: Reading, text: Option<Text>) -> ReadingRow {
+        ReadingRow { sensor, reading, text, silent: false }
     }
 }
 
@@ -67,12 +75,19 @@ fn optional<M: SerializeMap>(map: &mut M, key: &'static str, value: Option<impl 
     value.map_or(Ok(()), |value| map.serialize_entry(key, &value))
 }
 
-fn reading_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo, reading: &Reading) -> Result<(), M::Error> {
+fn reading_fields<M: SerializeMap>(
+    map: &mut M,
+    sensor: &SensorInfo,
+    reading: &Reading,
+    text: Option<&Text>,
+) -> Result<(), M::Error> {
     map.serialize_entry("sensor", &sensor.name)?;
     map.serialize_entry("time", &reading.time)?;
     map.serialize_entry("value", &reading.value())?;
     map.serialize_entry("quality", reading.quality.as_str())?;
-    optional(map, "unit", sensor.meta.unit.as_ref())?;
+    optional(map, "text", text)?;
+    optional(map, "state", sensor.state(reading))?;
+    optional(map, "unit", sensor.unit_at(reading.offset))?;
     optional(map, "reason", reading.quality.reason().map(|reason| reason.as_str()))?;
     optional(map, "claimed_time", reading.claimed)
 }
@@ -83,7 +98,7 @@ fn block_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo, block: &WaveB
     map.serialize_entry("sample_rate_hz", &block.sample_rate_hz)?;
     map.serialize_entry("scale", &block.scale)?;
     map.serialize_entry("count", &block.count)?;
-    optional(map, "unit", sensor.meta.unit.as_ref())?;
+    optional(map, "unit", sensor.unit_at(block.offset))?;
     optional(map, "claimed_time", block.claimed)?;
     optional(map, "boot", block.counter.map(|counter| counter.boot))?;
     optional(map, "sample_index", block.counter.map(|counter| counter.sample_index))
@@ -93,13 +108,22 @@ fn catalog_fields<M: SerializeMap>(map: &mut M, sensor: &SensorInfo) -> Result<(
     map.serialize_entry("sensor", &sensor.name)?;
     map.serialize_entry("unit", &sensor.meta.unit)?;
     map.serialize_entry("tags", &sensor.meta.tags)?;
+    map.serialize_entry("machine", sensor.machine())?;
+    let meta = &sensor.meta;
+    optional(map, "type", meta.is_text().then_some("text"))?;
+    optional(map, "description", meta.description.as_ref())?;
+    optional(map, "states", meta.states.as_ref())?;
+    optional(map, "on_change", meta.is_on_change().then_some(true))?;
+    optional(map, "counter_max", meta.counter_max)?;
+    optional(map, "silent_after", meta.silent_after)?;
     optional(map, "feature", sensor.feature.then_some(true))
 }
 
 impl Serialize for ReadingRow {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        reading_fields(&mut map, &self.sensor, &self.reading)?;
+        reading_fields(&mut map, &self.sensor, &self.reading, self.text.as_ref())?;
+        optional(&mut map, "silent", self.silent.then_some(true))?;
         map.serialize_entry("offset", &self.reading.offset)?;
         map.end()
     }
@@ -186,7 +210,9 @@ impl Serialize for EventFields<'_> {
         }
         let mut map = serializer.serialize_map(None)?;
         match (&self.0.event.body, &self.0.sensor) {
-            (Body::Reading(_, reading), Some(sensor)) => reading_fields(&mut map, sensor, reading)?,
+            (Body::Reading(_, reading), Some(sensor)) => {
+                reading_fields(&mut map, sensor, reading, self.0.event.text.as_ref())?
+            }
             (Body::Waveform(_, block), Some(sensor)) => block_fields(&mut map, sensor, block)?,
             (Body::Change(Changelog::Sensor(sensor)), _) => catalog_fields(&mut map, sensor)?,
             (Body::Change(Changelog::Definition(definition)), _) => {

@@ -158,11 +158,11 @@ impl Reader {
             let mut answer = Answer::at(snapshot.stream_id, up_to, Vec::new());
             let mut unknown = Vec::new();
             let mut oldest = at;
-            for (search, (sensor, _)) in searches.iter().zip(&snapshot.sensors) {
+            for (index, search) in searches.iter().enumerate() {
                 oldest = oldest.min(search.best.map_or(Time::MIN, |best| best.time));
                 match search.best {
-                    _ if search.is_unknown() => unknown.push(sensor.name.clone()),
-                    Some(reading) => answer.rows.push(ReadingRow { sensor: sensor.clone(), reading }),
+                    _ if search.is_unknown() => unknown.push(snapshot.sensors[index].0.name.clone()),
+                    Some(reading) => answer.rows.push(snapshot.row(index, reading)?),
                     None => {}
                 }
             }

@@ -19,7 +19,7 @@ const THINNER_BYTES_PER_ROW: usize = 80;
 
 #[derive(Default)]
 struct Bucket {
-    /// Of the readings that have a value.
+    /// Of the readings that are not bad. Of text, these are the first and the last.
     extremes: Option<Extremes<Reading>>,
     bad: Option<Box<Reading>>,
 }
@@ -31,7 +31,14 @@ impl Bucket {
             return;
         }
         let one = Extremes::of(*reading);
-        self.extremes.get_or_insert(one).merge(&one);
+        let held = self.extremes.get_or_insert(one);
+        if !reading.is_text() {
+            held.merge(&one);
+        } else if reading.time < held.min.time {
+            held.min = *reading;
+        } else if reading.time >= held.max.time {
+            held.max = *reading;
+        }
     }
 }
 
@@ -145,8 +152,10 @@ impl ReadSnapshot {
                 "points: the answer would pass {ROWS_MAX} rows; ask for fewer points or fewer sensors"
             )));
         }
-        for (thinner, (sensor, _)) in thinners.into_iter().zip(&self.sensors) {
-            rows.extend(thinner.finish().into_iter().map(|reading| ReadingRow { sensor: sensor.clone(), reading }));
+        for (index, thinner) in thinners.into_iter().enumerate() {
+            for reading in thinner.finish() {
+                rows.push(self.row(index, reading)?);
+            }
         }
         Ok(())
     }

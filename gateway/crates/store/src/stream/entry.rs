@@ -4,10 +4,13 @@
 //! Checksums are left to whatever holds the bytes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
+use millrace_model::settings::Period;
 use millrace_model::{
-    AlertEvent, Changelog, Counter, Location, Meta, Offset, Quality, Reading, SensorId, SensorInfo, Time, WaveBlock,
+    AlertEvent, Changelog, Counter, Location, Meta, Offset, Quality, Reading, Reporting, SensorId, SensorInfo,
+    SensorType, States, Time, WaveBlock,
 };
 
 /// A fact about one sensor: a reading or a waveform block.
@@ -163,20 +166,66 @@ impl Entry for WaveBlock {
     }
 }
 
-fn put_meta(meta: &Meta, out: &mut Vec<u8>) {
+fn put_option<T>(item: Option<T>, out: &mut Vec<u8>, put: impl FnOnce(T, &mut Vec<u8>)) {
+    out.count(item.is_some().into());
+    if let Some(item) = item {
+        put(item, out);
+    }
+}
+
+/// Whether it says more than a unit and tags.
+fn has_meaning(meta: &Meta) -> bool {
+    *meta != Meta::new(meta.unit.clone(), meta.tags.clone())
+}
+
+fn put_meta(meta: &Meta, with_meaning: bool, out: &mut Vec<u8>) {
     out.blob(meta.unit.as_deref().unwrap_or_default().as_bytes());
     out.count(meta.tags.len());
     for (key, value) in meta.tags.iter() {
         out.blob(key.as_bytes());
         out.blob(value.as_bytes());
     }
+    if !with_meaning {
+        return;
+    }
+    put_option(meta.kind, out, |kind, out| out.push((kind == SensorType::Text).into()));
+    put_option(meta.description.as_ref(), out, |text, out| out.blob(text.as_bytes()));
+    put_option(meta.states.as_ref(), out, |states, out| {
+        out.count(states.0.len());
+        for (value, label) in states.0.iter() {
+            out.signed(*value);
+            out.blob(label.as_bytes());
+        }
+    });
+    put_option(meta.on_change, out, |on_change, out| out.push(on_change.into()));
+    put_option(meta.counter_max, out, |max, out| out.varint(max));
+    put_option(meta.silent_after, out, |after, out| out.varint(after.0.as_nanos() as u64));
+    out.varint(meta.reporting.code());
+    out.push(meta.overrules_unit.into());
 }
 
-fn get_meta(input: &mut Input<'_>) -> Decoded<Arc<Meta>> {
+fn get_meta(input: &mut Input<'_>, with_meaning: bool) -> Decoded<Arc<Meta>> {
     let unit = Some(input.text()?).filter(|unit| !unit.is_empty()).map(str::to_owned);
     let tags = input.list(|input| Ok((input.text()?.to_owned(), input.text()?.to_owned())))?;
-    Ok(Arc::new(Meta { unit, tags: tags.into_iter().collect() }))
+    let mut meta = Meta::new(unit, tags.into_iter().collect());
+    if with_meaning {
+        let states = |input: &mut Input<'_>| input.list(|input| Ok((input.signed()?, input.text()?.into())));
+        meta.kind =
+            input.list(Input::byte)?.pop().map(|it| if it == 1 { SensorType::Text } else { SensorType::Number });
+        meta.description = input.list(Input::text)?.pop().map(str::to_owned);
+        meta.states = input.list(states)?.pop().map(|labels| States(Arc::new(labels.into_iter().collect())));
+        meta.on_change = input.list(Input::byte)?.pop().map(|it| it == 1);
+        meta.counter_max = input.list(Input::varint)?.pop();
+        meta.silent_after = input.list(Input::varint)?.pop().map(|nanos| Period(Duration::from_nanos(nanos)));
+        meta.reporting = Reporting::from_code(input.varint()?);
+        meta.overrules_unit = input.byte()? == 1;
+    }
+    Ok(Arc::new(meta))
 }
+
+// A sensor's flags. With the second, each of its layers goes on after its tags.
+const IS_FEATURE: u8 = 1;
+const WITH_MEANING: u8 = 2;
 
 // What the config declared and what the device reported are each absent, the same as what is in force, or written out.
 const LAYER_ABSENT: u8 = 0;
@@ -186,15 +235,17 @@ const LAYER_OWN: u8 = 2;
 pub fn put_sensor(info: &SensorInfo, out: &mut Vec<u8>) {
     out.varint(info.id.0.into());
     out.blob(info.name.as_bytes());
-    out.push(info.feature.into());
-    put_meta(&info.meta, out);
+    let with_meaning =
+        [&info.declared, &info.reported].into_iter().flatten().chain([&info.meta]).any(|it| has_meaning(it));
+    out.push((u8::from(with_meaning) * WITH_MEANING) | (u8::from(info.feature) * IS_FEATURE));
+    put_meta(&info.meta, with_meaning, out);
     for layer in [&info.declared, &info.reported] {
         match layer {
             None => out.push(LAYER_ABSENT),
             Some(layer) if *layer == info.meta => out.push(LAYER_SAME),
             Some(layer) => {
                 out.push(LAYER_OWN);
-                put_meta(layer, out);
+                put_meta(layer, with_meaning, out);
             }
         }
     }
@@ -203,16 +254,18 @@ pub fn put_sensor(info: &SensorInfo, out: &mut Vec<u8>) {
 pub fn get_sensor(input: &mut Input<'_>) -> Decoded<Arc<SensorInfo>> {
     let id = SensorId(input.narrow()?);
     let name = input.text()?.into();
-    let feature = input.byte()? == 1;
-    let meta = get_meta(input)?;
+    let flags = input.byte()?;
+    let feature = flags & IS_FEATURE != 0;
+    let with_meaning = flags & WITH_MEANING != 0;
+    let meta = get_meta(input, with_meaning)?;
     let mut layer = || match input.byte()? {
         LAYER_ABSENT => Ok(None),
         LAYER_SAME => Ok(Some(meta.clone())),
-        _ => get_meta(input).map(Some),
+        _ => get_meta(input, with_meaning).map(Some),
     };
     let declared = layer()?;
     let reported = layer()?;
-    Ok(Arc::new(SensorInfo { id, name, meta, declared, reported, feature }))
+    Ok(Arc::new(SensorInfo { id, name, meta, declared, reported, feature, unit_changes: None }))
 }
 
 const SENSOR: u8 = 0;

@@ -71,7 +71,13 @@ impl FrameBuilder {
     pub fn push(&mut self, event: &Event) {
         let Event { offset, arrived, message, .. } = *event;
         match &event.body {
-            Body::Reading(sensor, reading) => return self.push_reading(*sensor, reading, arrived, message),
+            Body::Reading(sensor, reading) => {
+                self.push_reading(*sensor, reading, arrived, message);
+                if reading.is_text() {
+                    self.frame.payload.blob(event.text.as_deref().unwrap_or_default().as_bytes());
+                }
+                return;
+            }
             Body::Waveform(sensor, block) => {
                 self.lead(WAVEFORM, Some(*sensor), arrived, message == offset);
                 block.put(&self.context.block, &mut self.frame.payload);
@@ -92,6 +98,7 @@ impl FrameBuilder {
         self.frame.last = offset;
     }
 
+    /// A text reading goes through [`FrameBuilder::push`], since its text must follow it.
     #[inline(always)]
     pub fn push_reading(&mut self, sensor: SensorId, reading: &Reading, arrived: Time, message: Offset) {
         self.lead(READING, Some(sensor), arrived, message == reading.offset);
@@ -165,16 +172,22 @@ impl Frame {
             // A call of its own lets an inlined `visit` keep the reading in registers.
             if item == READING {
                 context.reading = Reading::get(&context.reading, &mut input)?;
-                visit(Event { offset, arrived, message, body: Body::Reading(sensor, context.reading) });
-                continue;
+                if !context.reading.is_text() {
+                    visit(Event { offset, arrived, message, body: Body::Reading(sensor, context.reading), text: None });
+                    continue;
+                }
             }
-            let body = if item == WAVEFORM {
+            let mut text = None;
+            let body = if item == READING {
+                text = Some(input.text()?.into());
+                Body::Reading(sensor, context.reading)
+            } else if item == WAVEFORM {
                 context.block = WaveBlock::get(&context.block, &mut input)?;
                 Body::Waveform(sensor, Box::new(context.block))
             } else {
                 Body::Change(get_change(&mut input)?)
             };
-            visit(Event { offset, arrived, message, body });
+            visit(Event { offset, arrived, message, body, text });
         }
         if offset == self.last && !input.is_empty() { Err(Corrupt) } else { Ok(()) }
     }

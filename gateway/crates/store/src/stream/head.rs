@@ -9,6 +9,7 @@ use millrace_model::{Body, Event, Gap, Offset, Reading, SensorId, Time, WaveBloc
 use super::entry::put_change;
 use super::outline::Outline;
 use super::series::BySensor;
+use super::texts::TextChanges;
 
 /// A replay decodes at most this many messages or changes that it does not need.
 const RUN_ITEMS_MAX: u32 = 1024;
@@ -64,6 +65,7 @@ pub struct Head {
     pub outline: Outline,
     pub(super) readings: BySensor<Reading>,
     pub(super) blocks: BySensor<WaveBlock>,
+    pub texts: TextChanges,
     pub(super) changes: Runs,
     pub(super) messages: Runs,
     /// Of the last message, which the next is a difference from.
@@ -76,6 +78,7 @@ impl Head {
             outline: Outline::new(after),
             readings: BySensor::new(),
             blocks: BySensor::new(),
+            texts: TextChanges::default(),
             changes: Runs::default(),
             messages: Runs::default(),
             arrived: Time(0),
@@ -90,6 +93,9 @@ impl Head {
                 self.readings.push(*sensor, reading);
                 self.outline.facts.include(reading);
                 self.outline.readings += 1;
+                if let Some(text) = &event.text {
+                    self.texts.push(*sensor, reading.offset, text);
+                }
             }
             Body::Waveform(sensor, block) => self.push_block(*sensor, block),
             Body::Change(change) => {

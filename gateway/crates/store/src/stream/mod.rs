@@ -30,6 +30,7 @@ mod ring;
 mod scan;
 mod segment;
 mod series;
+mod texts;
 mod waves;
 
 pub use cursors::Cursors;

@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use millrace_model::codec::Input;
+use millrace_model::settings::Period;
 use millrace_model::{
-    Alert, AlertEvent, Body, Changelog, Counter, Definition, Event, Location, Meta, Offset, Quality, Reading, Samples,
-    SensorId, SensorInfo, Time, Transition, WaveBlock,
+    Alert, AlertEvent, Body, Changelog, Counter, Definition, Event, Location, Meta, Offset, Quality, Reading,
+    Reporting, Samples, SensorId, SensorInfo, SensorType, States, Time, Transition, WaveBlock,
 };
 
 use super::{FrameBuilder, pack, unpack};
@@ -153,7 +154,22 @@ fn text(random: &mut Rng) -> String {
 
 fn meta(random: &mut Rng) -> Arc<Meta> {
     let tags = (0..random.usize(..3)).map(|_| (text(random), text(random))).collect();
-    Arc::new(Meta { unit: random.bool().then(|| text(random)), tags })
+    let plain = Meta::new(random.bool().then(|| text(random)), tags);
+    if random.bool() {
+        return Arc::new(plain);
+    }
+    let states = (0..random.usize(..3)).map(|_| (integer(random), text(random).into())).collect();
+    Arc::new(Meta {
+        kind: [None, Some(SensorType::Number), Some(SensorType::Text)][random.usize(..3)],
+        description: random.bool().then(|| text(random)),
+        states: random.bool().then(|| States(Arc::new(states))),
+        on_change: random.bool().then(|| random.bool()),
+        counter_max: random.bool().then(|| random.u64(..)),
+        silent_after: random.bool().then(|| Period::millis(random.u64(..1 << 40))),
+        reporting: Reporting::from_code(random.u64(..1 << 20)),
+        overrules_unit: random.bool(),
+        ..plain
+    })
 }
 
 fn change(random: &mut Rng) -> Changelog {
@@ -167,7 +183,8 @@ fn change(random: &mut Rng) -> Changelog {
             let declared = layer();
             let reported = layer();
             let name = text(random).into();
-            let info = SensorInfo { id, name, meta: standing, declared, reported, feature: random.bool() };
+            let info =
+                SensorInfo { id, name, meta: standing, declared, reported, feature: random.bool(), unit_changes: None };
             Changelog::Sensor(Arc::new(info))
         }
         1 => Changelog::Tombstone(id),
@@ -228,7 +245,13 @@ fn events_of_every_kind_come_back_and_a_cut_is_noticed() {
             if random.bool() {
                 message = offset;
             }
-            let event = Event { offset, arrived: time(&mut random), message, body: body(&mut random, offset) };
+            let mut body = body(&mut random, offset);
+            let mut text = Some(text(&mut random).into()).filter(|_: &Arc<str>| matches!(body, Body::Reading(..)));
+            if let Body::Reading(_, reading) = &mut body {
+                text.take_if(|_| !reading.is_text() && random.bool());
+                reading.raw = text.as_deref().map_or(reading.raw, Reading::fingerprint);
+            }
+            let event = Event { offset, arrived: time(&mut random), message, body, text };
             builder.push(&event);
             sent.push(event);
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use millrace_model::codec::{Decoded, Input};
-use millrace_model::{Body, Event, Gap, Kind, Kinds, Offset, Quality, Reading, SensorId, Span, Time, WaveBlock};
+use millrace_model::{Body, Event, Gap, Kind, Kinds, Offset, Quality, Reading, SensorId, Span, Text, Time, WaveBlock};
 
 use super::entry::get_change;
 use super::files::either_copy;
@@ -42,6 +42,8 @@ struct Stretch<'a> {
     slots: Vec<Slot>,
     /// Whatever does not fit a slot.
     others: BTreeMap<Offset, Body>,
+    /// Of the text readings among `others`.
+    texts: BTreeMap<Offset, Text>,
     /// Each message's first offset and its arrival, in order.
     messages: Vec<(Offset, Time)>,
 }
@@ -70,23 +72,24 @@ impl Stretch<'_> {
     /// `fallback_arrival` is for events whose message damage has taken.
     fn emit(self, fallback_arrival: Time, mut visit: impl FnMut(Event)) {
         let mut others = self.others.into_iter().peekable();
+        let mut texts = self.texts;
         let mut messages = self.messages.into_iter().peekable();
         let mut current = (self.after + 1, fallback_arrival);
-        let mut emit = |offset, body| {
+        let mut emit = |offset, body, text| {
             while let Some(next) = messages.next_if(|(first, _)| *first <= offset) {
                 current = next;
             }
             let (message, arrived) = current;
-            visit(Event { offset, arrived, message, body });
+            visit(Event { offset, arrived, message, body, text });
         };
         for (slot, offset) in self.slots.iter().zip(self.after + 1..).filter(|(slot, _)| slot.filled) {
             while let Some((earlier, body)) = others.next_if(|(other, _)| *other < offset) {
-                emit(earlier, body);
+                emit(earlier, body, texts.remove(&earlier));
             }
             let reading = Reading { offset, time: slot.time, raw: slot.raw, quality: slot.quality, claimed: None };
-            emit(offset, Body::Reading(slot.sensor, reading));
+            emit(offset, Body::Reading(slot.sensor, reading), None);
         }
-        others.for_each(|(offset, body)| emit(offset, body));
+        others.for_each(|(offset, body)| emit(offset, body, texts.remove(&offset)));
     }
 }
 
@@ -106,8 +109,8 @@ impl Visitor<Reading> for Stretch<'_> {
         for reading in readings {
             let Reading { offset, time, raw, quality, claimed } = *reading;
             debug_assert!(self.touches(offset, offset), "`keeps` lets through only what has a slot");
-            // A claimed time is rare, and would make every slot larger.
-            if claimed.is_some() {
+            // A claimed time and text are rare, and would make every slot larger.
+            if claimed.is_some() || reading.is_text() {
                 self.others.insert(offset, Body::Reading(sensor, *reading));
             } else {
                 self.slots[(offset - self.after - 1) as usize] = Slot { time, raw, sensor, quality, filled: true };
@@ -160,17 +163,32 @@ impl Scanner {
             sensor: SensorId(0),
             slots,
             others: BTreeMap::new(),
+            texts: BTreeMap::new(),
             messages: Vec::new(),
         };
         match part {
             Part::Head(head) => self.gather_head(&head.read(), &mut stretch).expect("a head decodes its own bytes"),
             Part::Sealed(segment) => self.gather_segment(segment, &mut stretch)?,
         }
+        self.gather_texts(part, &mut stretch)?;
         for gap in outline.gaps.iter().filter(|gap| stretch.touches(gap.first_offset, gap.last_offset)) {
             self.note(*gap);
         }
         stretch.emit(outline.last_arrival, visit);
         Ok(up_to)
+    }
+
+    fn gather_texts(&mut self, part: Part<'_>, stretch: &mut Stretch<'_>) -> io::Result<()> {
+        let mut wanted = Vec::from_iter(stretch.others.values().filter_map(|body| match body {
+            Body::Reading(sensor, reading) if reading.is_text() => Some((*sensor, reading)),
+            _ => None,
+        }));
+        // In the order in which they are stored, so that each page is read once.
+        wanted.sort_by_key(|(sensor, _)| *sensor);
+        for (sensor, reading) in wanted {
+            stretch.texts.extend(self.text_in(part, sensor, reading)?.map(|text| (reading.offset, text)));
+        }
+        Ok(())
     }
 
     fn gather_head(&mut self, head: &Head, stretch: &mut Stretch<'_>) -> Decoded<()> {

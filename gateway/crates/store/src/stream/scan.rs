@@ -15,6 +15,7 @@ use super::outline::Extent;
 use super::parts::Part;
 use super::segment::{ColumnBlock, IndexEntry, Section, Segment, get_page};
 use super::series::BySensor;
+use super::texts::CachedTextPage;
 use crate::disk::{Handle, Volume};
 
 const PAGES_CACHED_MAX: usize = 16;
@@ -155,6 +156,7 @@ pub struct Scanner {
     block: ColumnBlock,
     /// Which section `block` holds.
     loaded: Option<(Offset, Section)>,
+    pub(super) text_page: CachedTextPage,
     // Buffers that each column reuses.
     readings: Vec<Reading>,
     blocks: Vec<WaveBlock>,
@@ -170,6 +172,7 @@ impl Scanner {
             pages: Vec::new(),
             block: ColumnBlock::default(),
             loaded: None,
+            text_page: None,
             readings: Vec::new(),
             blocks: Vec::new(),
             gaps: Vec::new(),

@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
-use millrace_model::{Gap, Offset, Reading, SensorMap, Span};
+use millrace_model::{Gap, Offset, Reading, SensorMap, Span, Text};
 
 use super::coverage::Coverage;
 use super::cutoff::RetentionCutoff;
@@ -17,9 +17,10 @@ use crate::disk::Volume;
 use crate::stream::files::{Name, read_doubled, write_doubled};
 
 /// What eviction has taken of one sensor.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Evicted {
     pub last_seen: Option<Reading>,
+    pub last_text: Option<Text>,
     pub times: Coverage,
 }
 
@@ -178,7 +179,9 @@ impl Base {
             gaps: self.tables.gaps.clone(),
             sensors: rows
                 .entries_from(0)
-                .map(|(id, row)| (id, Evicted { last_seen: row.last_seen, times: row.times }))
+                .map(|(id, row)| {
+                    (id, Evicted { last_seen: row.last_seen, last_text: row.last_text.clone(), times: row.times })
+                })
                 .collect(),
             times: rows.iter().fold(Span::EMPTY, |times, row| times.union(row.times.span)),
         }

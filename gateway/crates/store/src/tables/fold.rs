@@ -11,7 +11,7 @@ use std::time::Duration;
 use millrace_model::codec::{Decoded, Input, Put};
 use millrace_model::{
     AlertEvent, Body, CatalogChange, Changelog, Definition, Event, Gap, Kinds, Offset, Quality, Reading, Reason,
-    SensorId, SensorInfo, SensorMap, Time,
+    SensorId, SensorInfo, SensorMap, Text, Time,
 };
 
 use super::fresh::FreshHours;
@@ -73,7 +73,7 @@ impl Tables {
             self.last_arrival = event.arrived;
         }
         match &event.body {
-            Body::Reading(sensor, reading) => self.apply_reading(*sensor, reading, event.arrived),
+            Body::Reading(sensor, reading) => self.apply_reading(*sensor, reading, event.text.as_ref(), event.arrived),
             // Its peak follows as a reading.
             Body::Waveform(..) => {}
             Body::Change(change) => self.apply_change(change, event.offset, event.arrived),
@@ -92,13 +92,16 @@ impl Tables {
     }
 
     #[inline(always)]
-    fn apply_reading(&mut self, sensor: SensorId, reading: &Reading, arrived: Time) {
+    fn apply_reading(&mut self, sensor: SensorId, reading: &Reading, text: Option<&Text>, arrived: Time) {
         if reading.quality == Quality::Uncertain(Reason::Clock) {
             self.last_arrival = self.last_arrival.max(reading.time);
         }
         let max_future = self.max_future;
         let row = self.row(sensor, reading.offset);
         if row.latest().is_none_or(|current| reading.supersedes(current, arrived, max_future)) {
+            if text.is_some() || row.last_seen.is_some_and(|last| last.is_text()) {
+                row.last_text = text.cloned();
+            }
             row.last_seen = Some(*reading);
         }
         row.times.include(reading.time);
@@ -168,6 +171,7 @@ impl Tables {
         let predecessor = info.id.index().checked_sub(1).and_then(|number| self.sensors.get(number));
         let info = info.sharing_layers(predecessor.map(|row| &*row.info));
         let row = self.row(info.id, offset);
+        let info = row.with_unit_changes(info, offset);
         let earlier = std::mem::replace(&mut row.info, info.clone());
         row.info_offset = offset;
         self.catalog_bytes = self.catalog_bytes + info.stored_bytes() - earlier.stored_bytes();

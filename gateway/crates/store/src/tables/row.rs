@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use millrace_model::codec::{Decoded, Input, Put};
-use millrace_model::{Offset, Reading, SensorId, SensorInfo, Span, Time};
+use millrace_model::{Offset, Reading, SensorId, SensorInfo, Span, Text, Time, UnitChange};
 
 use super::coverage::Coverage;
 use crate::stream::{Entry, get_sensor, put_sensor};
@@ -27,6 +27,8 @@ pub struct SensorRow {
     pub info_offset: Offset,
     /// The latest reading, even if a tombstone hides it: earlier snapshots still show it.
     pub last_seen: Option<Reading>,
+    /// Of `last_seen`, if that is a text reading.
+    pub last_text: Option<Text>,
     /// Oldest first; the last [`SensorRow::TOMBSTONES_MAX`].
     pub tombstones: Vec<Tombstone>,
     /// Of every reading ever folded.
@@ -46,6 +48,7 @@ impl SensorRow {
             info: Arc::new(SensorInfo::placeholder("lost", id)),
             info_offset: 0,
             last_seen: None,
+            last_text: None,
             tombstones: Vec::new(),
             times: Coverage::default(),
             claims: Span::EMPTY,
@@ -84,6 +87,28 @@ impl SensorRow {
         self.tombstones.push(tombstone);
     }
 
+    /// The row that the event at `offset` gives, with the units that this sensor's earlier readings came with.
+    pub(super) fn with_unit_changes(&self, mut info: Arc<SensorInfo>, offset: Offset) -> Arc<SensorInfo> {
+        let before = self.info.reported_unit();
+        // A feature that had no unit gets one when its waveform is labelled, which holds for all its readings.
+        let is_labelled_late = info.feature && before.is_none();
+        let mut changes = self.info.unit_changes.clone();
+        if before != info.reported_unit() && self.last_seen.is_some() && !is_labelled_late {
+            let mut longer = changes.as_deref().unwrap_or_default().to_vec();
+            longer.push(UnitChange { offset, before: before.map(Text::from) });
+            if longer.len() > SensorInfo::UNIT_CHANGES_MAX {
+                // The oldest stretch then spans two units, so it can show neither.
+                longer.remove(0);
+                longer[0].before = None;
+            }
+            changes = Some(longer.into());
+        }
+        if changes.is_some() {
+            Arc::make_mut(&mut info).unit_changes = changes;
+        }
+        info
+    }
+
     /// Its row in `latest`.
     pub fn latest(&self) -> Option<&Reading> {
         self.last_seen.as_ref().filter(|reading| reading.offset > self.deleted_at())
@@ -109,11 +134,23 @@ impl SensorRow {
         }
         self.times.put(out);
         out.span(self.claims, Time(0));
-        // Only a sensor that has been revived has these, so other rows read as they did before format 3.
-        if self.tombstones.iter().any(|tombstone| tombstone.hides_up_to != tombstone.offset) {
-            for tombstone in &self.tombstones {
-                out.varint(tombstone.hides_up_to);
-            }
+        // A row without any of what follows reads as it did before format 3.
+        let is_revived = self.tombstones.iter().any(|tombstone| tombstone.hides_up_to != tombstone.offset);
+        if !is_revived && self.last_text.is_none() && self.info.unit_changes.is_none() {
+            return;
+        }
+        for tombstone in &self.tombstones {
+            out.varint(tombstone.hides_up_to);
+        }
+        out.count(usize::from(self.last_text.is_some()));
+        if let Some(text) = &self.last_text {
+            out.blob(text.as_bytes());
+        }
+        let unit_changes = self.info.unit_changes.as_deref().unwrap_or_default();
+        out.count(unit_changes.len());
+        for change in unit_changes {
+            out.varint(change.offset);
+            out.blob(change.before.as_deref().unwrap_or_default().as_bytes());
         }
     }
 
@@ -127,6 +164,7 @@ impl SensorRow {
             info_offset: input.varint()?,
             changed: input.varint()?,
             last_seen: input.list(|input| Reading::get(&Reading::ORIGIN, input))?.pop(),
+            last_text: None,
             tombstones: input.list(tombstone)?,
             times: Coverage::get(input)?,
             claims: input.span(Time(0))?,
@@ -135,6 +173,14 @@ impl SensorRow {
             for tombstone in &mut row.tombstones {
                 tombstone.hides_up_to = input.varint()?;
             }
+        }
+        if !input.is_empty() {
+            row.last_text = input.list(Input::text)?.pop().map(Text::from);
+            let unit_changes = input.list(|input| {
+                let offset = input.varint()?;
+                Ok(UnitChange { offset, before: Some(input.text()?).filter(|unit| !unit.is_empty()).map(Text::from) })
+            })?;
+            Arc::make_mut(&mut row.info).unit_changes = (!unit_changes.is_empty()).then(|| unit_changes.into());
         }
         Ok(row)
     }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use millrace_derive::Settings;
 use millrace_memory::Memory;
 use millrace_model::{Gap, Offset, StreamId};
-use parking_lot::{MappedRwLockReadGuard, MappedRwLockWriteGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::{MappedRwLockReadGuard, MappedRwLockWriteGuard, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::sync::watch;
 
 use super::base::Retention;
@@ -66,6 +67,8 @@ impl State {
 pub struct SharedState {
     pub volume: Volume,
     pub memory: Memory,
+    /// The rules and sensor settings in force.
+    pub settings: Arc<Mutex<Arc<Settings>>>,
     /// `None` until the store has been read, and after it is closed.
     state: RwLock<Option<State>>,
     offset: watch::Sender<Offset>,
@@ -78,6 +81,7 @@ impl SharedState {
         SharedState {
             volume,
             memory,
+            settings: Arc::default(),
             state: RwLock::new(None),
             offset: watch::Sender::new(0),
             match_cache: MatchCache::default(),

@@ -19,6 +19,8 @@ use crate::tables::{SharedState, State};
 const GUARDED: Duration = Duration::from_secs(86_400);
 /// What a reading takes in a frame besides its time and value.
 const READING_OVERHEAD_BYTES: u64 = 3;
+/// What a text reading takes there besides those and its text.
+const FINGERPRINT_BYTES: u64 = 10;
 /// About what a waveform takes there, with its peak and features.
 const BLOCK_BYTES: u64 = 256;
 
@@ -44,7 +46,10 @@ impl Backfill {
             if !is_new(index) {
                 continue;
             }
-            let Some(NewReading { time: Some(time), value, .. }) = item.reading() else { continue };
+            let text = item.new_text();
+            let reading = item.reading().or_else(|| text.map(|text| NewReading::new(text.time, 0.0)));
+            let Some(NewReading { time: Some(time), value, .. }) = reading else { continue };
+            backfill.need.frame_bytes += text.map_or(0, |text| text.text.len() as u64 + FINGERPRINT_BYTES);
             encoded.clear();
             encoded.time(time, previous);
             encoded.value(value);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use millrace_derive::Settings;
 use millrace_memory::{Exhausted, Memory, Purpose, Reservation};
-use millrace_model::{Meta, Offset, SensorId, SensorInfo, SensorMap, Span, Time, quote};
+use millrace_model::{LabelText, Meta, Offset, SensorId, SensorInfo, SensorMap, Span, Time, quote};
 
 use crate::engine::settings::Limits;
 use crate::tables::{Coverage, Tables};
@@ -40,6 +40,8 @@ pub enum NoRoom {
 pub struct CatalogEntry {
     pub info: Arc<SensorInfo>,
     pub live: bool,
+    /// As `info` has it, where a reading finds it without following a pointer.
+    is_text: bool,
     /// Whether it has readings, and a deletion keeps them all out of `latest`.
     pub hidden: bool,
     memory_bytes: u32,
@@ -53,8 +55,13 @@ pub struct CatalogEntry {
 }
 
 impl CatalogEntry {
-    fn new(info: Arc<SensorInfo>) -> CatalogEntry {
+    fn new(mut info: Arc<SensorInfo>) -> CatalogEntry {
+        // The fold adds these, and rows that are compared here have none.
+        if info.unit_changes.is_some() {
+            Arc::make_mut(&mut info).unit_changes = None;
+        }
         CatalogEntry {
+            is_text: info.meta.is_text(),
             info,
             live: false,
             hidden: false,
@@ -177,6 +184,25 @@ impl Catalog {
         self.ids.hasher().hash_one(text)
     }
 
+    /// Whether the sensor is of type text, once it has taken in what this label says of it.
+    #[inline]
+    pub fn is_text(&self, id: Option<SensorId>, hint_hash: Option<u64>, label: LabelText<'_>) -> bool {
+        match self.live(id) {
+            Some(entry) if hint_hash.is_none_or(|hash| hash == entry.hint_hash) => entry.is_text,
+            entry => self.will_be_text(entry.map(|entry| &*entry.info.meta), label),
+        }
+    }
+
+    #[cold]
+    fn will_be_text(&self, meta: Option<&Meta>, label: LabelText<'_>) -> bool {
+        let mut merged = match meta {
+            Some(meta) => Meta { kind: meta.kind, reporting: meta.reporting, ..Meta::default() },
+            None => Meta { kind: self.settings.sensor_type(label.sensor()), ..Meta::default() },
+        };
+        merged.overlay(&Meta { reporting: label.reporting(), ..Meta::default() });
+        merged.is_text()
+    }
+
     /// A deleted sensor comes back without what was said of it.
     pub fn layers(&self, id: Option<SensorId>) -> Layers {
         let info = self.live(id).map(|entry| &entry.info);
@@ -214,6 +240,7 @@ impl Catalog {
         self.deleted.remove(&(entry.deleted_at, id));
         entry.info = info.clone();
         entry.live = true;
+        entry.is_text = info.meta.is_text();
         entry.memory_bytes = footprint.memory_bytes as u32;
         Ok((id, Some(info)))
     }
@@ -222,7 +249,7 @@ impl Catalog {
         let name = self.sensors.get(id.index()).map_or_else(|| Arc::from(name), |entry| entry.info.name.clone());
         let meta = Arc::new(effective_meta(&self.settings, &name, &layers));
         let Layers { declared, reported, feature } = layers;
-        let info = Arc::new(SensorInfo { id, name, meta, declared, reported, feature });
+        let info = Arc::new(SensorInfo { id, name, meta, declared, reported, feature, unit_changes: None });
         info.sharing_layers(self.predecessor(id))
     }
 
@@ -311,6 +338,8 @@ pub fn effective_meta(settings: &Settings, name: &str, layers: &Layers) -> Meta 
         configured.unit = None;
     }
     meta.overlay(&configured);
+    let has_unit = |layer: &Option<Arc<Meta>>| layer.as_ref().is_some_and(|layer| layer.unit.is_some());
+    meta.overrules_unit = has_unit(&layers.reported) && (has_unit(&layers.declared) || configured.unit.is_some());
 
     // An empty unit is how a higher layer takes one away.
     if meta.unit.as_deref() == Some("") {

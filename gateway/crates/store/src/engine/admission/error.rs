@@ -18,6 +18,8 @@ pub enum AdmissionError {
     CatalogFull(#[from] NoRoom),
     #[error("{} would be a new sensor, and its source has made as many as it may", quote(sensor))]
     SourceQuota { sensor: String },
+    #[error("the text of {} is longer than 1 KiB", quote(sensor))]
+    TextTooLong { sensor: String },
     /// Backfill has no arrival time worth falling back on.
     #[error("the time {claimed} of {} is before 2000 or more than max_future ahead", quote(sensor))]
     BackfillTime { sensor: String, claimed: Time },

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `sensors`, `deletion` | The events of a sensor's life |
 //! | `catalog` | Which sensors exist, and whether another has room |
+//! | `text` | Whether an item is stored as text or as a number |
 //! | `repeats` | Whether a reading is stored already |
 //! | `backfill` | Whether an import would evict live data |
 //! | `pending` | The events that wait for the commit |
@@ -19,6 +20,7 @@ mod error;
 mod pending;
 mod repeats;
 mod sensors;
+mod text;
 
 use std::io;
 use std::ops::Range;
@@ -28,7 +30,8 @@ use std::time::Duration;
 use millrace_derive::{Deriver, Feature, Moment, Settings};
 use millrace_memory::{Purpose, Reservation};
 use millrace_model::{
-    Batch, Body, Changelog, Definition, Event, Item, LabelText, NewReading, Offset, Reading, Receipt, SensorId, Time,
+    Batch, Body, Changelog, Definition, Event, Item, LabelText, NewReading, Offset, Reading, Receipt, SensorId, Text,
+    Time,
 };
 use millrace_status::Throttle;
 
@@ -66,6 +69,8 @@ struct ResolvedLabel {
     id: Option<SensorId>,
     /// Of the unit and tags in the payload, if it has any.
     hint_hash: Option<u64>,
+    /// Whether its sensor is, or will be, of type text.
+    is_text: bool,
 }
 
 /// What became of an item that was not rejected.
@@ -73,6 +78,8 @@ struct ResolvedLabel {
 enum Admitted {
     New,
     Repeat,
+    /// Text for a sensor of numbers.
+    Untaken,
 }
 
 pub struct Admission {
@@ -187,16 +194,18 @@ impl Admission {
             let unpurged = label.id.filter(|id| self.catalog.sensors.contains(id.index()));
             label.id = unpurged.or_else(|| self.catalog.find(item.sensor()));
 
-            let outcome = match (item.reading(), wave) {
+            let outcome = match (text::reading_of(&item, label), wave) {
                 (Some(_), _) if unpurged.is_some() && is_stored(index) => Ok(Admitted::Repeat),
                 (Some(reading), _) => self.reading(&item, label, reading, batch.is_backfill, quota),
                 (None, Some(Wave::New(block))) => self.waveform(&item, label, block, quota),
                 (None, Some(Wave::Repeat)) => Ok(Admitted::Repeat),
                 (None, Some(Wave::Rejected(reason))) => Err(reason.clone()),
+                (None, None) if item.new_text().is_some() => Ok(Admitted::Untaken),
                 (None, None) => Err(AdmissionError::NotPrepared),
             };
             match outcome {
                 Ok(Admitted::New) => receipt.accepted += 1,
+                Ok(Admitted::Untaken) => text::count_untaken(&item, &mut receipt),
                 Ok(Admitted::Repeat) => match self.repeat(shared_state, &item, label, quota) {
                     Ok(()) => receipt.repeats += 1,
                     Err(reason) => receipt.reject(None, reason),
@@ -221,7 +230,8 @@ impl Admission {
     fn resolve(&self, text: LabelText<'_>) -> ResolvedLabel {
         let hint = text.hint();
         let hint_hash = (!hint.is_empty()).then(|| self.catalog.hash_hint(hint));
-        ResolvedLabel { id: self.catalog.find(text.sensor()), hint_hash }
+        let id = self.catalog.find(text.sensor());
+        ResolvedLabel { id, hint_hash, is_text: self.catalog.is_text(id, hint_hash, text) }
     }
 
     /// For each item, whether it repeats a committed reading; empty if none can.
@@ -233,8 +243,9 @@ impl Admission {
     ) -> io::Result<Vec<bool>> {
         let sensors = &self.catalog.sensors;
         let mut candidates = batch.items().zip(0..).filter_map(|(item, index)| {
-            let sensor = labels[item.label.index()].id?;
-            let reading = item.reading()?;
+            let label = labels[item.label.index()];
+            let sensor = label.id?;
+            let reading = text::reading_of(&item, label)?;
             let given = reading.time?;
             let may_be_stored = sensors[sensor.index()].may_hold(given);
             may_be_stored.then(|| Candidate { sensor, key: key(given, &reading), index })
@@ -276,9 +287,10 @@ impl Admission {
             return Ok(Admitted::Repeat);
         }
 
+        let text = if label.is_text { text::checked_text(item)? } else { None };
         let id = self.sensor(item, label, quota)?;
         let quality = timing.qualify(reading.quality);
-        self.append_reading(id, timing.time, timing.claimed, NewReading { quality, ..reading });
+        self.append_reading(id, timing.time, timing.claimed, NewReading { quality, ..reading }, text);
         Ok(Admitted::New)
     }
 
@@ -298,7 +310,7 @@ impl Admission {
         self.pending.has_samples = true;
         self.push(Body::Waveform(id, block));
 
-        self.append_reading(id, new.block.time, new.block.claimed, new.peak);
+        self.append_reading(id, new.block.time, new.block.claimed, new.peak, None);
         for feature in &new.features {
             self.feature(feature);
         }
@@ -321,7 +333,7 @@ impl Admission {
         let id = self.feature_sensor(feature, &parent_meta);
         let reading = NewReading { time: None, value: feature.value, quality: feature.quality }.normalized();
         match id {
-            Ok(id) => self.append_reading(id, feature.time, None, reading),
+            Ok(id) => self.append_reading(id, feature.time, None, reading, None),
             Err(reason) => {
                 if let Some(suppressed) = LOG.allow() {
                     tracing::warn!(reason = reason.to_string(), suppressed, "a feature is not stored");
@@ -330,8 +342,9 @@ impl Admission {
         }
     }
 
+    /// With `text`, the value is its fingerprint.
     #[inline(always)]
-    fn append_reading(&mut self, id: SensorId, time: Time, claimed: Option<Time>, new: NewReading) {
+    fn append_reading(&mut self, id: SensorId, time: Time, claimed: Option<Time>, new: NewReading, text: Option<Text>) {
         let reading = Reading { offset: self.pending.last + 1, time, raw: new.value, quality: new.quality, claimed };
         let entry = &mut self.catalog.sensors[id.index()];
         entry.hidden = false;
@@ -343,7 +356,10 @@ impl Admission {
         self.repeats.admitted(id, &reading);
         self.deriver.reading(id, &reading, self.now);
         self.pending.last += 1;
-        self.pending.frame.push_reading(id, &reading, self.now.arrived, self.message);
+        match text {
+            None => self.pending.frame.push_reading(id, &reading, self.now.arrived, self.message),
+            Some(text) => self.push_text(id, reading, text),
+        }
     }
 
     /// Appends a change that the rules must know of.
@@ -359,6 +375,7 @@ impl Admission {
             arrived: self.now.arrived,
             message: self.message,
             body,
+            text: None,
         });
     }
 

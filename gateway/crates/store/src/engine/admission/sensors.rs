@@ -75,7 +75,7 @@ impl Admission {
             return Ok(entry.info.id);
         }
         check_name(&feature.name)?;
-        let reported = Meta { unit: feature.unit.clone(), tags: parent.tags.clone() };
+        let reported = Meta::new(feature.unit.clone(), parent.tags.clone());
         let layers = Layers { reported: Some(Arc::new(reported)), feature: true, ..self.catalog.layers(id) };
         Ok(self.set_sensor(&feature.name, layers)?)
     }

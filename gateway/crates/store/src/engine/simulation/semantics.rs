@@ -155,7 +155,9 @@ fn put_beats_the_payload_and_deleting_frees_a_place() {
     let meta = Meta { unit: Some("bar".to_owned()), ..Meta::default() };
     assert_eq!(world.writer().admission.describe(&Selector::one("a"), meta), Ok(1));
     let mut batch = readings([("b", None, 1.0)]);
-    batch.reading("a", NewReading::new(None, 1.0), Hint { unit: Some("psi"), tags: &[("line", "2")] }).unwrap();
+    batch
+        .reading("a", NewReading::new(None, 1.0), Hint { unit: Some("psi"), tags: &[("line", "2")], ..Hint::NONE })
+        .unwrap();
     assert!(world.send(&batch).errors[0].message.contains("sensors_max"));
     let meta = world.reader.sensor("a").unwrap().unwrap().info.meta.clone();
     assert_eq!((meta.unit.as_deref(), &*meta.tags["line"]), (Some("bar"), "2"));

@@ -159,7 +159,9 @@ impl Writer {
         let limits = self.limits();
         let age_max = limits.max_age.map(|age| (age / 8).min(LOG_AGE_MAX));
         let is_old = age_max.is_some_and(|age_max| now.uptime >= *started + age_max);
-        is_old || log.bytes() >= limits.log_bytes_max || self.head.read().outline.readings >= limits.log_readings_max
+        let head = self.head.read();
+        let bytes = log.bytes().max(head.texts.memory_bytes());
+        is_old || bytes >= limits.log_bytes_max || head.outline.readings >= limits.log_readings_max
     }
 
     /// Commits, and leaves the log to maintenance. If that is still behind with the last one, does its work first.

@@ -198,7 +198,9 @@ impl ColumnBlock {
                 reading.quality = Quality::from_code((flags >> 1) as u8).ok_or(Corrupt)?;
                 reading.claimed = (flags & 1 == 1).then(|| Time(run(CLAIMS)[index]));
                 // A bad reading was stored with its neighbour's value.
-                reading.raw = reading.value().unwrap_or(0.0);
+                if reading.quality.is_bad() {
+                    reading.raw = 0.0;
+                }
             }
             readings.push(reading);
             Ok(())

@@ -24,6 +24,7 @@ pub(super) use write::get_sealed_messages;
 use super::codec::{Corrupt, Decoded, Input, Put, checked};
 use super::files::{HEADER_BYTES, Name, either_copy, length_at};
 use super::outline::Outline;
+use super::texts::TextKey;
 use crate::disk::{Handle, Volume};
 
 /// Numbers are never reused, and a bit for each that was ever given out would grow without end.
@@ -57,6 +58,8 @@ pub struct Segment {
     /// Each keyed by its first offset.
     pub(super) messages: Vec<(Offset, Section)>,
     pub(super) changes: Vec<(Offset, [Section; 2])>,
+    /// The pages of its texts, each keyed by its first change.
+    pub(super) texts: Vec<(TextKey, Section)>,
     body_position: u64,
     damaged: AtomicBool,
 }
@@ -97,6 +100,7 @@ impl Segment {
             pages: Vec::new(),
             messages: Vec::new(),
             changes: Vec::new(),
+            texts: Vec::new(),
             body_position: 0,
             damaged: false.into(),
         }
@@ -151,16 +155,28 @@ impl Segment {
             out.varint(*first);
             copies.iter().for_each(|copy| copy.put(out));
         }
+        // A segment without text ends here, as those of earlier formats do.
+        if !self.texts.is_empty() {
+            out.count(self.texts.len());
+        }
+        for ((sensor, offset), section) in &self.texts {
+            out.varint(sensor.0.into());
+            out.varint(*offset);
+            section.put(out);
+        }
     }
 
     fn get(input: &mut Input<'_>, summary_bytes: u64) -> Decoded<Segment> {
         let keyed = |input: &mut Input<'_>| Ok((input.varint()?, Section::get(input)?));
+        let text_page =
+            |input: &mut Input<'_>| Ok(((SensorId(input.narrow()?), input.varint()?), Section::get(input)?));
         Ok(Segment {
             outline: Outline::get(input)?,
             sensors: input.blob()?.to_vec(),
             pages: input.list(keyed)?,
             messages: input.list(keyed)?,
             changes: input.list(|input| Ok((input.varint()?, [Section::get(input)?, Section::get(input)?])))?,
+            texts: if input.is_empty() { Vec::new() } else { input.list(text_page)? },
             body_position: body_position(summary_bytes),
             damaged: false.into(),
         })

@@ -1,6 +1,6 @@
 //! Sealing: a head becomes the bytes of a segment.
 //!
-//! The body is the changelogs, the columns, the index, the messages and the changelogs again, with a copy of the summary
+//! The body is the changelogs, the columns, the texts, the index, the messages and the changelogs again, with a copy of the summary
 //! on each side. It is built whole in memory, and takes its name only once it is durable.
 
 use std::io;
@@ -168,6 +168,9 @@ impl Segment {
             segment.changes.push((*first, [section(&mut body.bytes, |out| out.raw(run)); 2]));
         }
         body.add_facts(head);
+        for (first, page) in head.texts.pages() {
+            segment.texts.push((first, section(&mut body.bytes, |out| out.raw(&page))));
+        }
         segment.pages = body.add_index();
         segment.messages = body.add_messages(head);
         for ((_, run), (_, copies)) in changes.iter().zip(&mut segment.changes) {

@@ -34,7 +34,7 @@ use crate::tables::SharedState;
 /// A device's time and its value's bits.
 type Key = (Time, u64);
 
-/// Stands for the value of a bad reading. Stored values are finite, so none has these bits.
+/// Stands for the value of a bad reading. No stored value and no fingerprint of a text has these bits.
 const NO_VALUE: u64 = u64::MAX;
 
 pub fn key(given: Time, reading: &NewReading) -> Key {
@@ -42,7 +42,7 @@ pub fn key(given: Time, reading: &NewReading) -> Key {
 }
 
 fn stored_key(reading: &Reading) -> Key {
-    (reading.claimed.unwrap_or(reading.time), reading.value().map_or(NO_VALUE, f64::to_bits))
+    (reading.claimed.unwrap_or(reading.time), if reading.quality.is_bad() { NO_VALUE } else { reading.raw.to_bits() })
 }
 
 /// A reading that may be a repeat. Candidates sort by sensor, then by time.

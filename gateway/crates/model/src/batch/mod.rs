@@ -3,12 +3,16 @@
 //! A batch keeps all its text in one buffer, so that decoding a reading allocates nothing. Readings that share a label
 //! are checked and looked up once.
 
+mod text;
+
 use std::time::Instant;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::xxh3_64;
 
+use self::text::Texts;
+pub use self::text::{NewText, Otherwise, UntakenText};
 use super::{
     Definition, Hint, Label, LabelText, Labels, Meta, MetaError, NameError, NewWaveform, Offset, Quality, Reason, Time,
     WaveformError,
@@ -72,7 +76,7 @@ struct Stamp {
 struct Entry {
     value: f64,
     label: Label,
-    /// The flags below, and under them the index of its stamp or its waveform.
+    /// The flags below, and under them the index of its stamp, its text or its waveform.
     detail: u32,
 }
 
@@ -83,13 +87,14 @@ impl Entry {
     const BROUGHT_LABEL: u32 = 1 << 29;
     /// No earlier entry has its stamp.
     const BROUGHT_STAMP: u32 = 1 << 28;
+    const IS_TEXT: u32 = 1 << 27;
 
     fn has(self, flag: u32) -> bool {
         self.detail & flag != 0
     }
 
     fn index(self) -> usize {
-        (self.detail & (Entry::BROUGHT_STAMP - 1)) as usize
+        (self.detail & (Entry::IS_TEXT - 1)) as usize
     }
 }
 
@@ -97,16 +102,18 @@ impl Entry {
 const UNSHARED_LABELS_MAX: usize = 4096;
 const LABEL_SLOTS: usize = 1 << 16;
 // The bound on a batch's memory keeps every index of an entry below its flags.
-const _: () = assert!(Batch::MEMORY_BYTES_MAX / ITEM_WEIGHT < Entry::BROUGHT_STAMP as usize);
+const _: () = assert!(Batch::MEMORY_BYTES_MAX / ITEM_WEIGHT < Entry::IS_TEXT as usize);
 /// What an item counts towards [`Batch::MEMORY_BYTES_MAX`], beside its label and samples.
 const ITEM_WEIGHT: usize = 40;
 /// What the writer holds until the commit: a reading's place in the frame, the head and the search for repeats.
 const WRITER_BYTES_PER_ITEM: usize = 48;
 const WRITER_BYTES_PER_LABEL: usize = 24;
+/// Text is copied to the frame and to the head.
+const WRITER_BYTES_PER_TEXT_BYTE: usize = 2;
 /// Samples are scaled, packed and copied to their file.
 const WRITER_BYTES_PER_SAMPLE_BYTE: usize = 4;
 
-/// One reading or waveform of a batch.
+/// One reading, text or waveform of a batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Item<'a> {
     pub label: Label,
@@ -126,8 +133,8 @@ impl<'a> Item<'a> {
 
     #[inline]
     pub fn reading(&self) -> Option<NewReading> {
-        if self.entry.has(Entry::IS_WAVEFORM) {
-            return None;
+        if self.entry.has(Entry::IS_WAVEFORM | Entry::IS_TEXT) {
+            return self.reading_in_place_of_text();
         }
         let Stamp { time, is_timed, quality } = self.batch.stamps[self.entry.index()];
         Some(NewReading { time: is_timed.then_some(time), value: self.entry.value, quality })
@@ -140,7 +147,7 @@ impl<'a> Item<'a> {
     pub fn hint(&self) -> Meta {
         let mut texts = self.text().hint().split_terminator('\0').map(str::to_owned);
         let unit = texts.next().filter(|unit| !unit.is_empty());
-        let mut meta = Meta { unit, ..Meta::default() };
+        let mut meta = Meta { unit, reporting: self.text().reporting(), ..Meta::default() };
         while let (Some(key), Some(value)) = (texts.next(), texts.next()) {
             meta.tags.insert(key, value);
         }
@@ -168,6 +175,16 @@ pub struct Receipt {
     /// A place in the stream at which the whole batch is reflected.
     #[schema(value_type = u64)]
     pub offset: Offset,
+    /// How many texts were not stored, since their sensors are not of type text.
+    #[serde(skip_serializing_if = "is_zero")]
+    #[schema(required = false)]
+    pub text_ignored: u64,
+    #[serde(skip)]
+    pub untaken_text: Option<Box<UntakenText>>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Receipt {
@@ -187,6 +204,7 @@ pub struct Batch {
     labels: Labels,
     entries: Vec<Entry>,
     stamps: Vec<Stamp>,
+    texts: Texts,
     waveforms: Vec<NewWaveform>,
     sample_bytes: usize,
     /// The last label whose text hashed to each slot. It is empty until there are many labels.
@@ -261,7 +279,8 @@ impl Batch {
 
     #[inline]
     fn check_room(&mut self) -> Result<(), ItemError> {
-        if self.labels.memory_bytes() + self.len() * ITEM_WEIGHT + self.sample_bytes >= Self::MEMORY_BYTES_MAX {
+        let content_bytes = self.sample_bytes + self.texts.memory_bytes();
+        if self.labels.memory_bytes() + self.len() * ITEM_WEIGHT + content_bytes >= Self::MEMORY_BYTES_MAX {
             return Err(ItemError::TooLarge);
         }
         if self.bytes_max.is_some_and(|bytes_max| self.memory_bytes() >= bytes_max) {
@@ -328,6 +347,9 @@ impl Batch {
             if entry.has(Entry::BROUGHT_STAMP) {
                 self.stamps.pop();
             }
+            if entry.has(Entry::IS_TEXT) {
+                self.texts.pop();
+            }
             if entry.has(Entry::IS_WAVEFORM)
                 && let Some(waveform) = self.waveforms.pop()
             {
@@ -349,7 +371,8 @@ impl Batch {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.labels.memory_bytes() + size_of_val(&*self.entries) + size_of_val(&*self.stamps) + self.sample_bytes
+        let content_bytes = self.sample_bytes + self.texts.memory_bytes();
+        self.labels.memory_bytes() + size_of_val(&*self.entries) + size_of_val(&*self.stamps) + content_bytes
     }
 
     /// An estimate of the most that it and the writer hold together until it is committed.
@@ -357,6 +380,7 @@ impl Batch {
         self.memory_bytes()
             + self.len() * WRITER_BYTES_PER_ITEM
             + self.labels().len() * WRITER_BYTES_PER_LABEL
+            + self.texts.memory_bytes() * WRITER_BYTES_PER_TEXT_BYTE
             + self.sample_bytes * WRITER_BYTES_PER_SAMPLE_BYTE
     }
 
