@@ -123,6 +123,25 @@ impl Sum {
         Sum { terms: CompensatedSum { rounded: number, error: 0.0 }, is_scaled: false }
     }
 
+    /// Of many numbers at once. It keeps four sums, so that no addition waits for the one before it.
+    pub fn over(numbers: &[f64]) -> Sum {
+        let (fours, rest) = numbers.as_chunks::<4>();
+        let mut lanes = [CompensatedSum::default(); 4];
+        for four in fours {
+            for (lane, &number) in lanes.iter_mut().zip(four) {
+                lane.merge(Sum::of(number).terms);
+            }
+        }
+        let mut sum = Sum::default();
+        let has_overflowed = lanes.iter().any(|lane| !lane.error.is_finite());
+        if !has_overflowed {
+            lanes.into_iter().for_each(|terms| sum.merge(Sum { terms, is_scaled: false }));
+        }
+        let one_by_one = if has_overflowed { numbers } else { rest };
+        one_by_one.iter().for_each(|&number| sum.merge(Sum::of(number)));
+        sum
+    }
+
     #[inline]
     pub fn from_scaled(terms: CompensatedSum) -> Sum {
         Sum { terms, is_scaled: true }
@@ -189,6 +208,12 @@ mod tests {
         assert_eq!(sum(&[1e308, 1e308]).mean(2), 1e308);
         assert_eq!(sum(&[f64::MIN; 4]).mean(4), f64::MIN);
         assert_eq!(sum(&[5e-324, 5e-324]).mean(2), 5e-324);
+    }
+
+    #[test]
+    fn many_numbers_at_once_survive_cancellation_and_overflow() {
+        assert_eq!(Sum::over(&[1e16, 3.0, -1e16].repeat(7)).total(), 21.0);
+        assert_eq!(Sum::over(&[1e308; 11]).mean(11), 1e308);
     }
 
     #[test]

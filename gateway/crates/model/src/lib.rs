@@ -25,6 +25,7 @@ pub mod settings;
 mod stored_alert;
 pub mod text;
 mod time;
+mod value_range;
 mod waveform;
 
 pub use accumulator::{CompensatedSum, Extremes, Maximum, Ranked, Sum};
@@ -46,6 +47,7 @@ pub use selector::{Pattern, Selector};
 pub use sensor::{Meta, MetaError, NameError, SensorId, SensorInfo, UnitChange, check_name, machine_of};
 pub use sensor_map::SensorMap;
 pub use time::{Span, Time, TimeError};
+pub use value_range::ValueRange;
 pub use waveform::{Counter, Location, NewWaveform, Samples, WaveBlock, WaveformError};
 
 /// The largest MQTT payload or HTTP body, after decompression.

@@ -6,7 +6,7 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use millrace_model::{Event, Gap, Kinds, Offset, Reading, Selector, SensorId, SensorInfo, Span, Time};
+use millrace_model::{Event, Gap, Kinds, Offset, Reading, Selector, SensorId, SensorInfo, Span, Time, ValueRange};
 
 use super::event_source::Pruning;
 use super::{Queried, QueryError, Reader, check_retained};
@@ -23,17 +23,22 @@ pub struct Stretch {
 }
 
 /// Copies out the next run of one sensor's readings.
-struct Run {
+struct Run<'a> {
     span: Span,
+    wants_values: &'a dyn Fn(&ValueRange) -> bool,
     after: Offset,
     up_to: Offset,
     readings: Vec<Reading>,
 }
 
-impl Visitor<Reading> for Run {
+impl Visitor<Reading> for Run<'_> {
     fn wants(&mut self, extent: &Extent) -> bool {
         let within = extent.last > self.after && extent.first <= self.up_to && extent.times.overlaps(self.span);
         within && self.readings.len() < RUN_READINGS
+    }
+
+    fn wants_values(&self, values: &ValueRange) -> bool {
+        (self.wants_values)(values)
     }
 
     #[inline]
@@ -50,10 +55,12 @@ impl Reader {
     /// Visits the readings in `span` that the next part holds above `after` and up to `up_to`, sensor by sensor.
     ///
     /// Each sensor's come in offset order. Nothing has been visited if the error is [`QueryError::Evicted`].
+    /// Readings may be left out if their values lie in a range that `wants_values` declines.
     pub fn runs(
         &self,
         (selector, span): (&Selector, Span),
         (after, up_to): (Offset, Offset),
+        wants_values: &dyn Fn(&ValueRange) -> bool,
         mut visit: impl FnMut(&SensorInfo, &[Reading]) -> ControlFlow<()>,
     ) -> Queried<Stretch> {
         let selection = self.select(selector)?;
@@ -75,7 +82,7 @@ impl Reader {
         let mut visited = false;
         if let Some(part) = parts.iter().find(|part| part.last() > after && part.facts().times.overlaps(span)) {
             reached = up_to.min(part.last());
-            let mut run = Run { span, after, up_to: reached, readings: Vec::new() };
+            let mut run = Run { span, wants_values, after, up_to: reached, readings: Vec::new() };
             'sensors: for sensor in &sensors {
                 run.after = after;
                 loop {

@@ -21,6 +21,10 @@ pub trait Entry: Copy {
     fn offset(&self) -> Offset;
     fn time(&self) -> Time;
     fn claimed(&self) -> Option<Time>;
+    /// Only a reading has one.
+    fn value(&self) -> Option<f64> {
+        None
+    }
     /// Its offset must be above `previous`'s.
     fn put(&self, previous: &Self, out: &mut Vec<u8>);
     fn get(previous: &Self, input: &mut Input<'_>) -> Decoded<Self>;
@@ -49,6 +53,11 @@ impl Entry for Reading {
 
     fn claimed(&self) -> Option<Time> {
         self.claimed
+    }
+
+    #[inline(always)]
+    fn value(&self) -> Option<f64> {
+        Reading::value(self)
     }
 
     #[inline(always)]

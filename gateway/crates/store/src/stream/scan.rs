@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use millrace_model::codec::{Corrupt, Decoded};
-use millrace_model::{Gap, Offset, Reading, SensorId, Span, Time, WaveBlock};
+use millrace_model::{Gap, Offset, Reading, SensorId, Span, Time, ValueRange, WaveBlock};
 
 use super::entry::Entry;
 use super::head::Head;
@@ -32,6 +32,11 @@ pub trait Visitor<T> {
 
     /// Whether a column with these bounds is worth decoding.
     fn wants(&mut self, extent: &Extent) -> bool;
+
+    /// Whether a column that it wants is still worth decoding, given the values that are stored in it.
+    fn wants_values(&self, _values: &ValueRange) -> bool {
+        true
+    }
 
     /// Whether [`Visitor::visit`] needs this fact.
     fn keeps(&self, _offset: Offset, _time: Time) -> bool {
@@ -221,9 +226,9 @@ impl Scanner {
 
     pub(super) fn scan_series<T: Scanned, V: Visitor<T>>(&mut self, head: &Head, sensor: usize, visitor: &mut V) {
         let entries = T::buffer(self);
-        let mut chunks = T::series(head).chunks(sensor);
-        while let Some((extent, chunk)) = if V::NEWEST_FIRST { chunks.next_back() } else { chunks.next() } {
-            if visitor.wants(extent) {
+        let mut chunks = T::series(head).chunks_with_values(sensor);
+        while let Some((extent, values, chunk)) = if V::NEWEST_FIRST { chunks.next_back() } else { chunks.next() } {
+            if visitor.wants(extent) && visitor.wants_values(values) {
                 entries.clear();
                 T::get_run(chunk, entries).expect("a head decodes the bytes that it encoded");
                 entries.retain(|entry| visitor.keeps(entry.offset(), entry.time()));
@@ -238,7 +243,7 @@ impl Scanner {
         entry: &IndexEntry,
         visitor: &mut V,
     ) -> io::Result<()> {
-        if entry.waveform == T::WAVEFORM && visitor.wants(&entry.extent) {
+        if entry.waveform == T::WAVEFORM && visitor.wants(&entry.extent) && visitor.wants_values(&entry.values) {
             let mut entries = std::mem::take(T::buffer(self));
             entries.clear();
             let column = SealedColumn { scanner: self, segment, entry, only_last: V::ONLY_LAST };

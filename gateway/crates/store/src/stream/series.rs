@@ -3,8 +3,8 @@
 //! A sensor fills one small buffer, and its full chunks move to pages that all sensors share. So a head makes few
 //! allocations, however many sensors report. Nothing is ever removed: the head is dropped whole once it is sealed.
 
-use millrace_model::SensorId;
 use millrace_model::codec::Input;
+use millrace_model::{SensorId, ValueRange};
 
 use super::entry::Entry;
 use super::outline::Extent;
@@ -20,6 +20,7 @@ struct FullChunk {
     start: u16,
     bytes: u16,
     extent: Extent,
+    values: ValueRange,
 }
 
 #[derive(Clone, Debug)]
@@ -27,6 +28,7 @@ struct Series<T> {
     /// The chunk being filled. Its buffer is used again for the next, so it is allocated once and stays in the cache.
     open: Vec<u8>,
     extent: Extent,
+    values: ValueRange,
     previous: T,
     in_chunk: u32,
     full: Vec<FullChunk>,
@@ -64,6 +66,7 @@ impl<T: Entry> BySensor<T> {
         series.previous = *entry;
         series.in_chunk += 1;
         series.extent.include(entry);
+        series.values.include(entry.value());
     }
 
     #[cold]
@@ -74,6 +77,7 @@ impl<T: Entry> BySensor<T> {
         self.series.push(Series {
             open: Vec::with_capacity(40),
             extent: Extent::EMPTY,
+            values: ValueRange::EMPTY,
             previous: T::ORIGIN,
             in_chunk: 0,
             full: Vec::new(),
@@ -83,13 +87,20 @@ impl<T: Entry> BySensor<T> {
 
     /// A sensor's chunks, oldest first.
     pub(super) fn chunks(&self, sensor: usize) -> impl DoubleEndedIterator<Item = (&Extent, Input<'_>)> {
+        self.chunks_with_values(sensor).map(|(extent, _, chunk)| (extent, chunk))
+    }
+
+    pub(super) fn chunks_with_values(
+        &self,
+        sensor: usize,
+    ) -> impl DoubleEndedIterator<Item = (&Extent, &ValueRange, Input<'_>)> {
         let series = self.indexes.get(sensor).and_then(|index| self.series.get(*index as usize));
         series.into_iter().flat_map(|series| {
             let full = series.full.iter().map(|chunk| {
                 let page = &self.pages[chunk.page as usize];
-                (&chunk.extent, Input(&page[chunk.start.into()..][..chunk.bytes.into()]))
+                (&chunk.extent, &chunk.values, Input(&page[chunk.start.into()..][..chunk.bytes.into()]))
             });
-            full.chain([(&series.extent, Input(&series.open))])
+            full.chain([(&series.extent, &series.values, Input(&series.open))])
         })
     }
 }
@@ -107,9 +118,11 @@ impl<T: Entry> Series<T> {
             start: pages[page].len() as u16,
             bytes: self.open.len() as u16,
             extent: self.extent,
+            values: self.values,
         });
         pages[page].append(&mut self.open);
         self.extent = Extent::EMPTY;
+        self.values = ValueRange::EMPTY;
         self.previous = T::ORIGIN;
         self.in_chunk = 0;
     }

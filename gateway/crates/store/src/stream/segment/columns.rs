@@ -184,15 +184,22 @@ impl ColumnBlock {
         let offsets = run(OFFSETS);
         let times = run(TIMES);
         let values = run(VALUES);
-        let mut kept = (0..column.count).filter(|&index| keeps(offsets[index] as u64, Time(times[index])));
+        let is_kept = &|index: usize| keeps(offsets[index] as u64, Time(times[index]));
+        let good = |index: usize| Reading {
+            offset: offsets[index] as u64,
+            time: Time(times[index]),
+            raw: from_integer(values[index], column.form),
+            quality: Quality::Good,
+            claimed: None,
+        };
+        // What a long scan meets most, in a loop without branches.
+        if !only_last && !column.has_flags && (0..column.count).all(is_kept) {
+            readings.extend((0..column.count).map(good));
+            return Ok(());
+        }
+        let mut kept = (0..column.count).filter(|&index| is_kept(index));
         let mut add = |index: usize| {
-            let mut reading = Reading {
-                offset: offsets[index] as u64,
-                time: Time(times[index]),
-                raw: from_integer(values[index], column.form),
-                quality: Quality::Good,
-                claimed: None,
-            };
+            let mut reading = good(index);
             if column.has_flags {
                 let flags = run(FLAGS)[index];
                 reading.quality = Quality::from_code((flags >> 1) as u8).ok_or(Corrupt)?;

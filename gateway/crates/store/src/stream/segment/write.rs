@@ -6,7 +6,7 @@
 use std::io;
 
 use millrace_model::codec::{Decoded, Input, Put, append_checksum};
-use millrace_model::{Offset, Reading, SensorId, Time};
+use millrace_model::{Offset, Reading, SensorId, Time, ValueRange};
 
 use super::columns::ColumnBlock;
 use super::index::{IndexEntry, put_page};
@@ -49,14 +49,17 @@ impl Body {
     fn add_column(&mut self, sensor: SensorId, readings: &mut [Reading]) {
         // Where readings came late, this leaves only the offsets irregular, rather than the times and the values.
         readings.sort_by_key(|reading| reading.time);
-        if readings.len() >= BLOCK_READINGS_MIN {
+        let is_long = readings.len() >= BLOCK_READINGS_MIN;
+        if is_long {
             // A long column gets a block of its own, so that reading a short one never decodes it.
             self.end_block();
         }
         let slot = self.block.push(readings);
         let extent = Extent::of(readings);
+        // A short column's extremes would be a good part of its size, and its block is decoded for its neighbours anyway.
+        let values = if is_long { ValueRange::over(readings.iter().map(Reading::value)) } else { ValueRange::ALL };
         self.waiting.push(self.index.len());
-        self.index.push(IndexEntry { sensor, waveform: false, extent, section: Section::default(), slot });
+        self.index.push(IndexEntry { sensor, waveform: false, extent, values, section: Section::default(), slot });
         if self.block.readings() >= BLOCK_READINGS_MIN {
             self.end_block();
         }
@@ -91,7 +94,8 @@ impl Body {
         for id in 0..head.blocks.sensors() as u32 {
             for (&extent, Input(chunk)) in head.blocks.chunks(id as usize) {
                 let section = section(&mut self.bytes, |out| out.raw(chunk));
-                self.index.push(IndexEntry { sensor: SensorId(id), waveform: true, extent, section, slot: 0 });
+                let values = ValueRange::ALL;
+                self.index.push(IndexEntry { sensor: SensorId(id), waveform: true, extent, values, section, slot: 0 });
             }
         }
         // The sort is stable, so each sensor's columns stay in offset order.
