@@ -16,6 +16,11 @@ impl StatementError {
         StatementError { at, message: message.into() }
     }
 
+    /// Names what the dialect lacks, with the nearest way to ask it.
+    pub fn unsupported(at: usize, what: &str, advice: &str) -> StatementError {
+        StatementError::new(at, format!("{what} is not supported: {advice}"))
+    }
+
     /// Suggests the nearest of the `known` names, or else lists them.
     pub fn unknown<'a>(at: usize, what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> StatementError {
         let known = Vec::from_iter(known);

@@ -14,6 +14,7 @@
 //! | `parse` | text to syntax |
 //! | `plan` | syntax to steps, with names looked up and types checked |
 //! | `flow` | the steps at work: rows in, rows and changes out |
+//! | `pull` | a pull query's plans, run one into the other |
 //!
 //! Expressions are flat lists in postfix order, so nothing that handles one recurses, however deep it is.
 
@@ -24,20 +25,22 @@ mod flow;
 mod limits;
 mod parse;
 mod plan;
+mod pull;
 mod stored;
-mod syntax;
+pub mod syntax;
 #[cfg(test)]
 mod tests;
 mod value;
 
 pub use allowance::Allowance;
 pub use error::{Halt, StatementError};
-pub use flow::{Flow, Mode, Output, Ranking, Record, Stamp};
+pub use flow::{Flow, Mode, Output, Ranking, Record, Stamp, WantedValues};
 pub use limits::STATEMENT_BYTES_MAX;
 /// For [`stored_fields`].
 pub use millrace_model::codec;
-pub use parse::{parse, statement_end};
-pub use plan::{Catalog, Column, Plan, Relation, Source, plan, reading_row, set_reading};
+pub use parse::{parse, parse_stored, statement_end};
+pub use plan::{Catalog, Clock, Column, Plan, Relation, Source, plan, reading_row, set_reading};
+pub use pull::{Inputs, Pull};
 pub use stored::Stored;
 pub use syntax::{Create, Name, Select, Shape, Statement};
 pub use value::{Row, Type, Value, row_bytes};

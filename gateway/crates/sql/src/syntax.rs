@@ -1,10 +1,15 @@
 //! A statement as it was written. Names are in lower case, and not yet looked up.
 //!
 //! Each `at` is a position in bytes from the statement's start, for a mistake to point at.
+//!
+//! Everything here is public, so that another language's parser can build a [`Select`] and have it planned. It must
+//! give each term the operands that [`Term::arity`] asks for, and nest queries no deeper than the planner allows.
+
+use std::sync::Arc;
 
 use millrace_model::Selector;
 
-use crate::expr::Op;
+pub use crate::expr::{Arithmetic, Comparison, Direction, Frame, FrameEnd, Op, Over};
 use crate::value::Value;
 
 #[derive(Clone, Debug)]
@@ -58,27 +63,46 @@ pub enum Emit {
 
 #[derive(Clone, Debug, Default)]
 pub struct Select {
-    pub(super) at: usize,
-    pub(super) distinct: bool,
-    pub(super) items: Vec<SelectItem>,
-    pub(super) from: Option<TableRef>,
-    pub(super) joins: Vec<Join>,
-    pub(super) window: Option<(usize, Window)>,
-    pub(super) filter: Option<Terms>,
-    pub(super) group_by: Vec<Terms>,
-    pub(super) having: Option<Terms>,
-    pub(super) order_by: Vec<(Terms, Direction)>,
-    pub(super) limit: Option<u64>,
+    pub at: usize,
+    /// Each may read those before it.
+    pub with: Vec<(Name, Arc<Select>)>,
+    pub distinct: bool,
+    pub items: Vec<SelectItem>,
+    pub from: Option<TableRef>,
+    pub joins: Vec<Join>,
+    pub window: Option<(usize, Window)>,
+    pub filter: Option<Terms>,
+    pub group_by: Vec<Terms>,
+    pub having: Option<Terms>,
+    pub order_by: Vec<(Terms, Direction)>,
+    pub limit: Option<u64>,
     /// OFFSET, which has nothing to do with an offset in the stream.
-    pub(super) skip: u64,
+    pub skip: u64,
     pub emit: Option<Emit>,
 }
 
 impl Select {
     /// `SELECT * FROM name`.
     pub fn all_of(name: Name) -> Select {
-        let from = Some(TableRef { name, subquery: None, as_of: None, alias: None });
+        let from = Some(TableRef { name, subqueries: Vec::new(), as_of: None, alias: None });
         Select { items: vec![SelectItem::All(0, None)], from, ..Select::default() }
+    }
+
+    /// `SELECT * FROM (a UNION ALL b …)`.
+    pub fn union_all(at: usize, branches: Vec<Select>) -> Select {
+        let from = Some(TableRef::of_subqueries(at, branches));
+        Select { at, items: vec![SelectItem::All(at, None)], from, ..Select::default() }
+    }
+
+    /// Whether none of its rows is known before all its input has been read.
+    pub(super) fn needs_all_rows(&self) -> bool {
+        let has_over = |item: &SelectItem| match item {
+            SelectItem::One { terms, .. } => {
+                terms.iter().any(|(_, term)| matches!(term, Term::Call(call) if call.over.is_some()))
+            }
+            SelectItem::All(..) => false,
+        };
+        !self.order_by.is_empty() || self.limit.is_some() || self.skip > 0 || self.items.iter().any(has_over)
     }
 
     /// With the WHERE that says of the column `sensor` what the selector says.
@@ -99,14 +123,8 @@ impl Select {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Direction {
-    pub descending: bool,
-    pub nulls_last: bool,
-}
-
 #[derive(Clone, Debug)]
-pub(super) enum SelectItem {
+pub enum SelectItem {
     /// `*` or `table.*`.
     All(usize, Option<String>),
     One {
@@ -119,17 +137,25 @@ pub(super) enum SelectItem {
 
 /// What stands after FROM or JOIN.
 #[derive(Clone, Debug)]
-pub(super) struct TableRef {
+pub struct TableRef {
     pub name: Name,
-    pub subquery: Option<Box<Select>>,
+    /// None for a name, one for a subquery, and more for UNION ALL.
+    pub subqueries: Vec<Select>,
     pub as_of: Option<Terms>,
     pub alias: Option<String>,
 }
 
+impl TableRef {
+    pub fn of_subqueries(at: usize, subqueries: Vec<Select>) -> TableRef {
+        TableRef { name: Name { text: "subquery".to_owned(), at }, subqueries, as_of: None, alias: None }
+    }
+}
+
 #[derive(Clone, Debug)]
-pub(super) struct Join {
+pub struct Join {
     pub at: usize,
     pub left_outer: bool,
+    pub asof: bool,
     pub table: TableRef,
     pub within: Option<Within>,
     pub on: Terms,
@@ -137,14 +163,14 @@ pub(super) struct Join {
 
 /// How far before and after a left row its partners may lie.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Within {
+pub struct Within {
     pub before_ns: i64,
     pub after_ns: i64,
     pub grace_ns: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Window {
+pub struct Window {
     /// For a session, the gap that ends it.
     pub size_ns: i64,
     /// `None` for a session. A tumbling window advances by its size.
@@ -154,13 +180,43 @@ pub(super) struct Window {
 }
 
 /// An expression in postfix order, each term with its position.
-pub(super) type Terms = Vec<(usize, Term)>;
+pub type Terms = Vec<(usize, Term)>;
 
 #[derive(Clone, Debug)]
-pub(super) enum Term {
+pub enum Term {
     Column { table: Option<String>, name: String },
-    Call { name: String, arguments: usize, distinct: bool },
+    Call(Call),
+    Subquery(Subquery),
     Op(Op),
+}
+
+/// Its operands are its arguments, then the condition of its FILTER, then the keys of its OVER.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    pub name: String,
+    /// `count(*)` is `count(1)`.
+    pub arguments: usize,
+    pub distinct: bool,
+    pub filtered: bool,
+    pub over: Option<Over>,
+}
+
+impl Call {
+    pub fn new(name: impl Into<String>, arguments: usize) -> Call {
+        Call { name: name.into(), arguments, ..Call::default() }
+    }
+
+    pub fn operands(&self) -> usize {
+        self.arguments + usize::from(self.filtered) + self.over.as_ref().map_or(0, Over::keys)
+    }
+}
+
+/// A query of one column in an expression.
+#[derive(Clone, Debug)]
+pub struct Subquery {
+    pub select: Arc<Select>,
+    /// Whether it follows IN, and has that test's subject as an operand. Else it gives one value.
+    pub is_list: bool,
 }
 
 impl Term {
@@ -171,7 +227,8 @@ impl Term {
     pub fn arity(&self) -> usize {
         match self {
             Term::Column { .. } => 0,
-            Term::Call { arguments, .. } => *arguments,
+            Term::Call(call) => call.operands(),
+            Term::Subquery(subquery) => usize::from(subquery.is_list),
             Term::Op(op) => op.arity(),
         }
     }

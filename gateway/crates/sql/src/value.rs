@@ -158,7 +158,7 @@ impl Value {
                 Err(_) => text.trim().parse().map_or(Value::Null, Value::double).cast(to),
             },
             (Value::Text(_) | Value::Integer(_) | Value::Double(_), Type::Time) => {
-                self.to_string().parse().ok().map(Value::Time).into()
+                absolute_time(self.to_string().trim()).map(Value::Time).into()
             }
             (Value::Boolean(truth), Type::Integer | Type::Double) => Value::Integer(i64::from(*truth)).cast(to),
             (Value::Integer(_) | Value::Double(_), Type::Boolean) => Value::Boolean(self.number() != Some(0.0)),
@@ -171,6 +171,12 @@ impl Value {
             _ => Value::Null,
         }
     }
+}
+
+/// As the API reads a time, and also a date or a time without a zone, as UTC.
+pub(super) fn absolute_time(text: &str) -> Option<Time> {
+    let in_utc = || text.parse::<jiff::civil::DateTime>().ok()?.in_tz("UTC").ok();
+    text.parse().ok().or_else(|| Some(in_utc()?.timestamp().into()))
 }
 
 impl From<Option<Value>> for Value {

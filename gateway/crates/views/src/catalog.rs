@@ -65,7 +65,7 @@ impl Definitions {
         for (offset, definition) in events {
             let text = definition.body.as_ref().and_then(|body| body["sql"].as_str()).unwrap_or_default();
             new.statements.insert(definition.name.clone(), (*offset, text.to_owned()));
-            match sql::parse(text) {
+            match sql::parse_stored(text) {
                 Ok(Statement::Create(view)) => drop(new.catalog.insert(definition.name.clone(), *view)),
                 _ => tracing::warn!(view = definition.name, "its definition cannot be read: replace it or drop it"),
             }

@@ -34,6 +34,9 @@ fn check_view(view: &Create, catalog: &Catalog) -> Result<Plan, StatementError> 
             at,
             "a view that is kept cannot depend on the present time: give it a RETENTION",
         ));
+    } else if plan.uses_plant_zone && is_materialized(view, &plan) {
+        let reason = "a view that is kept cannot follow the config's timezone: give date_trunc or extract the zone";
+        return Err(StatementError::new(view.name.at, reason));
     } else if view.publish {
         publish_check::check_columns(&plan).map_err(|reason| StatementError::new(view.name.at, reason))?;
     }

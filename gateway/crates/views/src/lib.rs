@@ -20,6 +20,7 @@
 //! | Parts | `rows`, `table`, `retention`, `step_size`, `limits`, `error` |
 
 mod catalog;
+mod catalog_history;
 mod define;
 mod error;
 #[cfg(test)]

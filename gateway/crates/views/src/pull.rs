@@ -1,21 +1,16 @@
-//! Pull queries: a flow fed once, to the end, and one page of what comes out.
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
+//! Pull queries: flows fed once, to the end, and one page of what comes out.
 
 use millrace_memory::Purpose;
 use millrace_model::codec::{Decoded, Input};
 use millrace_model::{Offset, Time};
-use millrace_sql::{
-    self as sql, Allowance, Flow, Halt, Mode, Output, Ranking, Record, Row, Select, Stamp, Stored, row_bytes,
-    stored_fields,
-};
+use millrace_sql::{Clock, Flow, Halt, Inputs, Output, Pull, Ranking, Row, Select, Stored, stored_fields};
 use millrace_store::query::{Page, PageToken};
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::Definitions;
 use crate::error::{SqlError, SqlResult};
 use crate::limits::{QUERY_STATE_BYTES_MAX, watchdog};
+use crate::shared::Shared;
 use crate::stream_input::StreamInput;
 use crate::table::{Losses, Table, heading};
 use crate::table_input::TableInput;
@@ -58,30 +53,29 @@ impl Views {
             Some(token) => PageStart::from_token(token)?,
             None => PageStart { now: Time::now(), offset: reader.offset()?, earlier: None },
         };
-        let plan = Arc::new(sql::plan(select, &definitions.catalog, now)?);
-        let offset = reader.offset()?.min(if plan.reads_stream() { offset } else { Offset::MAX });
+        let newest = reader.offset()?;
+        let inputs = Store {
+            shared: &self.shared,
+            definitions: &definitions,
+            now,
+            stream_until: offset.min(newest),
+            tables_from: newest,
+            has_read_stream: false,
+            losses: Losses::default(),
+            watchdog: watchdog(cancel),
+        };
+        let allowance = || self.shared.allowance(Purpose::Queries);
+        let mut pull = Pull::new(inputs, QUERY_STATE_BYTES_MAX, allowance());
+        let plan = pull.plan(select, &definitions.catalog, &Clock::new(now, &reader.timezone()))?;
+
         let own_limit = plan.limit.map(|limit| usize::try_from(limit).unwrap_or(usize::MAX));
         let page_rows = paging.limit.or(own_limit).unwrap_or(Page::LIMIT_DEFAULT).clamp(1, Page::LIMIT_MAX);
         let given = earlier.as_ref().map_or(0, |(given, _)| *given);
-
-        let allowance = || self.shared.allowance(Purpose::Queries);
         let mut ranking = Ranking::new(plan.clone(), page_rows, earlier, 2 * QUERY_STATE_BYTES_MAX, allowance());
-        let mut flow = Flow::new(plan.clone(), Mode::Pull, QUERY_STATE_BYTES_MAX, allowance());
-        flow.interrupt_with(watchdog(cancel));
-        let mut losses = Losses::default();
-        let rank = &mut |record: Record<'_>| ranking.take(record);
-        let outcome = match (plan.reads_stream(), plan.is_table && plan.sources.len() > 1) {
-            (false, _) => self.read_tables(flow, &definitions, offset, &mut losses, rank),
-            (true, false) => self.read_stream(flow, (now, offset), &mut losses, rank),
-            (true, true) => pass_final_rows(rank, allowance(), |collect| {
-                self.read_stream(flow, (now, offset), &mut losses, collect)
-            }),
-        };
-        match outcome {
-            // The ranking stops the flow once it has all that LIMIT asks for.
-            Err(SqlError::Cancelled) if !cancel.is_cancelled() => {}
-            other => other?,
-        }
+        pull.fill(&mut ranking)?;
+
+        let Store { has_read_stream, stream_until, losses, .. } = pull.inputs;
+        let offset = if has_read_stream { stream_until } else { newest };
         let (rows, last) = ranking.page();
         let next =
             last.map(|key| PageStart { now, offset, earlier: Some((given + rows.len() as u64, key)) }.to_token());
@@ -89,48 +83,45 @@ impl Views {
         table.answer.next = next;
         Ok(table.covered_by(ranking.into_allowance())?)
     }
-
-    fn read_tables(
-        &self,
-        mut flow: Flow,
-        definitions: &Definitions,
-        offset: Offset,
-        losses: &mut Losses,
-        out: &mut Output,
-    ) -> SqlResult {
-        for index in (0..flow.plan().sources.len()).rev() {
-            TableInput { shared: &self.shared, flow: &mut flow, index, losses, out }.whole(
-                definitions,
-                offset,
-                false,
-            )?;
-            flow.end_source(index, out)?;
-        }
-        Ok(())
-    }
-
-    fn read_stream(&self, flow: Flow, until: (Time, Offset), losses: &mut Losses, out: &mut Output) -> SqlResult {
-        let mut input = StreamInput::new(flow, 0, false);
-        let outcome = input.catch_up(&self.shared.reader, until, out).and_then(|()| Ok(input.flow.finish(out)?));
-        *losses = input.losses;
-        outcome
-    }
 }
 
-/// A table's rows may be replaced while the stream is replayed, so only those that stand at the end are passed on.
-fn pass_final_rows(
-    out: &mut Output,
-    mut allowance: Allowance,
-    fill: impl FnOnce(&mut Output) -> SqlResult,
-) -> SqlResult {
-    let mut rows = BTreeMap::<Row, Row>::new();
-    let mut bytes = 0;
-    fill(&mut |Record { key, row, .. }| {
-        let size = |row: &[_]| row_bytes(key) + row_bytes(row);
-        bytes += row.map_or(0, size);
-        bytes -= rows.remove(key).as_deref().map_or(0, size);
-        rows.extend(row.map(|row| (key.to_vec(), row.to_vec())));
-        if bytes > QUERY_STATE_BYTES_MAX { Err(Halt::state(QUERY_STATE_BYTES_MAX)) } else { allowance.cover(bytes) }
-    })?;
-    Ok(rows.iter().try_for_each(|(key, row)| out(Record { key, row: Some(row), stamp: &Stamp::default() }))?)
+/// The store as all the plans of one pull query see it.
+struct Store<'a, W> {
+    shared: &'a Shared,
+    definitions: &'a Definitions,
+    now: Time,
+    stream_until: Offset,
+    /// A table is read as it is at this offset or later.
+    tables_from: Offset,
+    has_read_stream: bool,
+    losses: Losses,
+    watchdog: W,
+}
+
+impl<W: Fn() -> Result<(), Halt> + Clone + Send + 'static> Inputs for Store<'_, W> {
+    type Error = SqlError;
+
+    fn table(&mut self, flow: &mut Flow, index: usize, out: &mut Output) -> SqlResult {
+        let mut input = TableInput { shared: self.shared, flow, index, losses: &mut self.losses, out };
+        input.whole(self.definitions, self.tables_from, false).map(drop)
+    }
+
+    fn stream(&mut self, flow: Flow, out: &mut Output) -> SqlResult {
+        self.has_read_stream = true;
+        let reader = &self.shared.reader;
+        let until = (self.now, self.stream_until);
+        let mut input = StreamInput::new(flow, 0, false);
+        let fed = match input.flow.plan().goes_by_sensor() {
+            true => input.catch_up_by_sensor(reader, until, out),
+            false => input.catch_up(reader, until, out),
+        };
+        let outcome = fed.and_then(|()| Ok(input.flow.finish(out)?));
+        self.losses.add(input.losses.complete_from, &input.losses.gaps);
+        self.losses.late += input.losses.late;
+        outcome
+    }
+
+    fn watch(&self, flow: &mut Flow) {
+        flow.interrupt_with(self.watchdog.clone());
+    }
 }

@@ -136,7 +136,7 @@ impl Views {
         let shared = &*self.shared;
         let definitions = self.definitions()?;
         let now = Time::now();
-        let plan = Arc::new(sql::plan(select, &definitions.catalog, now)?);
+        let plan = Arc::new(sql::plan(select, &definitions.catalog, sql::Clock::new(now, &shared.reader.timezone()))?);
         if let Some(reason) = plan.why_not_continuous() {
             return Err(StatementError::new(0, reason).into());
         }

@@ -2,18 +2,20 @@
 //!
 //! A table that the stream is joined with comes from a private copy, folded on with each event, so a reading meets
 //! the table as it was at that reading's offset. The cursor is only in memory: a view stores it with its own state.
+//! Only a pull query's join with each reading's own row of the catalog does without that copy.
 
 use std::ops::ControlFlow;
 
 use millrace_model::{
-    Body, CatalogChange, Changelog, Event, Kind, Kinds, Matcher, Offset, Reading, Selector, SensorId, SensorMap, Span,
-    Time,
+    Body, CatalogChange, Changelog, Event, Kind, Kinds, Matcher, Offset, Pattern, Reading, Selector, SensorId,
+    SensorInfo, SensorMap, Span, Time, ValueRange,
 };
 use millrace_sql::{Allowance, Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_reading};
 use millrace_store::query::{Queried, QueryError, Reader, Stretch};
 use millrace_store::tables::Tables;
 
-use crate::error::SqlResult;
+use crate::catalog_history::CatalogHistory;
+use crate::error::{SqlError, SqlResult};
 use crate::rows::{Entry, alert_entry, feed_entry, latest_entry, sensor_entry};
 use crate::table::Losses;
 
@@ -22,13 +24,17 @@ const ROW_BYTES: usize = 256;
 const FOLDED_BYTES: usize = 400;
 /// The private tables gather rollups that nobody reads. They are thrown away once there are more than this.
 const ROLLUP_ROWS_MAX: usize = 1000;
+/// How often a query that goes by sensor may go over the stream. Each pass opens every segment again.
+const PASSES_MAX: usize = 256;
 
 pub(super) struct StreamInput {
     pub flow: Flow,
     /// Everything up to here has been fed.
     pub cursor: Offset,
     pub losses: Losses,
-    by_columns: bool,
+    /// The source that takes columns, if one does.
+    by_columns: Option<usize>,
+    catalog_history: Option<CatalogHistory>,
     /// Of each source.
     selectors: Vec<Selector>,
     /// By number, a row to fill in for each sensor whose readings matter.
@@ -50,7 +56,8 @@ impl StreamInput {
         StreamInput {
             cursor,
             losses: Losses::default(),
-            by_columns: plan.takes_columns() && !in_order,
+            by_columns: plan.column_source().filter(|_| !in_order),
+            catalog_history: None,
             selectors: plan.sources.iter().map(|source| source.selector()).collect(),
             rows: SensorMap::default(),
             next_sensor: 0,
@@ -78,13 +85,17 @@ impl StreamInput {
     pub fn step(&mut self, reader: &Reader, up_to: Offset, out: &mut Output) -> SqlResult {
         self.flow.interrupted()?;
         let mut fed = Ok(());
-        match self.read(reader, up_to, &mut fed, out) {
+        let read = match self.by_columns {
+            Some(source) => self.read_columns(reader, source, up_to, &mut fed, out),
+            None => self.read_events(reader, up_to, &mut fed, out).map_err(SqlError::from),
+        };
+        match read {
             Ok(stretch) => {
                 self.cursor = self.cursor.max(stretch.reached);
                 self.losses.add(None, &stretch.gaps);
             }
-            Err(QueryError::Evicted { up_to }) => self.skip_evicted(reader, up_to)?,
-            Err(other) => return Err(other.into()),
+            Err(SqlError::Query(QueryError::Evicted { up_to })) => self.skip_evicted(reader, up_to)?,
+            Err(other) => return Err(other),
         }
         self.losses.late = self.flow.late();
         Ok(fed?)
@@ -96,6 +107,22 @@ impl StreamInput {
             self.step(reader, offset, out)?;
         }
         Ok(self.flow.pass_time(now, out)?)
+    }
+
+    /// As [`StreamInput::catch_up`] from the start, for a few sensors at a time, whose rows the flow then lets go.
+    pub fn catch_up_by_sensor(&mut self, reader: &Reader, until: (Time, Offset), out: &mut Output) -> SqlResult {
+        let source = self.by_columns.expect("a plan that goes by sensor takes columns");
+        let selector = self.selectors[source].clone();
+        let matcher = Matcher::new(&selector);
+        let sensors = reader.sensors_from(0)?;
+        let names = Vec::from_iter(sensors.iter().map(|sensor| &sensor.name).filter(|name| matcher.matches(name)));
+        for some in names.chunks(names.len().div_ceil(PASSES_MAX).max(1)) {
+            self.selectors[source] = Selector(some.iter().map(|name| Pattern(name.to_string())).collect());
+            self.cursor = 0;
+            self.catch_up(reader, until, out)?;
+            self.flow.end_partitions(out)?;
+        }
+        Ok(())
     }
 
     fn skip_evicted(&mut self, reader: &Reader, up_to: Offset) -> Queried<()> {
@@ -110,7 +137,45 @@ impl StreamInput {
     }
 
     /// The flow's own failure goes to `fed`, since the store's visitors cannot return one.
-    fn read(
+    fn read_columns(
+        &mut self,
+        reader: &Reader,
+        source: usize,
+        up_to: Offset,
+        fed: &mut Result<(), Halt>,
+        out: &mut Output,
+    ) -> SqlResult<Stretch> {
+        let range = (self.cursor, up_to);
+        let plan = self.flow.plan().clone();
+        if plan.reads_tables() && self.catalog_history.is_none() {
+            let allowance = self.flow.another_allowance();
+            self.catalog_history =
+                Some(CatalogHistory::read(reader, &plan.sources[source].selector(), range, allowance)?);
+        }
+        let StreamInput { flow, catalog_history, selectors, .. } = self;
+        let wanted_values = flow.wanted_values();
+        let now = Time::now();
+        let mut feed = |sensor: &SensorInfo, run: &[Reading]| {
+            let Some(history) = catalog_history.as_ref() else { return flow.feed_run(sensor, run, now, out) };
+            for (version, piece) in history.pieces(sensor, run) {
+                // A reading brings its sensor back if that was deleted, so it always finds a row.
+                let entry = sensor_entry(version, true);
+                for index in (0..plan.sources.len()).rev().filter(|&index| plan.sources[index].is_of_own_sensor) {
+                    feed_entry(flow, index, &entry, out)?;
+                }
+                flow.feed_run(sensor, piece, now, out)?;
+            }
+            Ok(())
+        };
+        let wants_values = |values: &ValueRange| wanted_values.range().overlaps(values);
+        Ok(reader.runs((&selectors[source], plan.sources[source].span), range, &wants_values, |sensor, run| {
+            *fed = feed(sensor, run);
+            if fed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?)
+    }
+
+    /// As [`StreamInput::read_columns`].
+    fn read_events(
         &mut self,
         reader: &Reader,
         up_to: Offset,
@@ -118,13 +183,6 @@ impl StreamInput {
         out: &mut Output,
     ) -> Queried<Stretch> {
         let range = (self.cursor, up_to);
-        if self.by_columns {
-            let now = Time::now();
-            return reader.runs((&self.selectors[0], self.flow.plan().sources[0].span), range, |sensor, points| {
-                *fed = self.flow.feed_run(sensor, points, now, out);
-                if fed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            });
-        }
         if self.needs_tables {
             let tables = self.tables.take().map_or_else(|| reader.fold_at(self.cursor), Ok)?;
             if tables.offset > self.cursor {
@@ -171,6 +229,7 @@ impl StreamInput {
     }
 
     fn feed_whole_tables(&mut self, tables: &Tables, out: &mut Output) -> Result<(), Halt> {
+        self.feed_table(&Relation::Nothing, || (Row::new(), Some(Row::new())), out)?;
         for row in tables.sensors.iter() {
             self.feed_sensor(tables, row.info.id, out)?;
         }
@@ -182,7 +241,8 @@ impl StreamInput {
 
     fn feed_table(&mut self, table: &Relation, entry: impl Fn() -> Entry, out: &mut Output) -> Result<(), Halt> {
         for index in (0..self.selectors.len()).rev() {
-            if self.flow.plan().sources[index].relation == *table {
+            let source = &self.flow.plan().sources[index];
+            if source.relation == *table && !source.is_fixed() {
                 feed_entry(&mut self.flow, index, &entry(), out)?;
             }
         }

@@ -71,7 +71,7 @@ impl TableInput<'_, '_> {
                 let view = definitions.materialized.get(name).ok_or_else(missing)?;
                 return self.whole_view(view, *span, offset, follows);
             }
-            (Relation::Nothing | Relation::Readings, _) => {
+            (Relation::Nothing | Relation::Readings | Relation::Derived, _) => {
                 // A SELECT without FROM has one row, of no columns.
                 feed_entry(self.flow, self.index, &(Row::new(), Some(Row::new())), self.out)?;
                 offset

@@ -5,7 +5,7 @@ use millrace_model::Time;
 use crate::value::{Type, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Arithmetic {
+pub enum Arithmetic {
     Add,
     Subtract,
     Multiply,
@@ -35,7 +35,7 @@ impl Arithmetic {
     }
 
     /// `None` is NULL. Integers that overflow go on as doubles, and times and intervals that do are NULL.
-    pub fn apply(self, left: &Value, right: &Value) -> Option<Value> {
+    pub(crate) fn apply(self, left: &Value, right: &Value) -> Option<Value> {
         let scaled = |a: f64, b: f64| self.real(a, b).cast(Type::Integer).integer().map(Value::Interval);
         match (left, right) {
             (&Value::Integer(a), &Value::Integer(b)) => {

@@ -5,13 +5,14 @@
 use millrace_model::Time;
 
 use super::arithmetic::Arithmetic;
+use super::calendar::{date_part, date_trunc, time_bucket};
 use crate::value::Type::{self, Double, Integer, Text};
 use crate::value::Value;
 
 #[derive(Debug)]
-pub(crate) struct Function {
+pub struct Function {
     pub names: &'static [&'static str],
-    pub signature: Signature,
+    pub(crate) signature: Signature,
     /// `None` is NULL.
     pub apply: fn(&[Value]) -> Option<Value>,
 }
@@ -26,6 +27,8 @@ pub(crate) enum Signature {
     Alike { least: usize, most: usize },
     /// Any values, to text.
     Joining,
+    /// A time or an interval, to seconds.
+    Seconds,
 }
 
 impl PartialEq for Function {
@@ -42,6 +45,11 @@ const fn function(names: &'static [&'static str], signature: Signature, apply: A
 
 const fn fixed(names: &'static [&'static str], takes: &'static [Type], gives: Type, apply: Apply) -> Function {
     function(names, Signature::Fixed { takes, optional: 0, gives }, apply)
+}
+
+/// Its last parameter is a time zone, which may be left out.
+const fn zoned(names: &'static [&'static str], takes: &'static [Type], gives: Type, apply: Apply) -> Function {
+    function(names, Signature::Fixed { takes, optional: 1, gives }, apply)
 }
 
 fn real(values: &[Value], apply: fn(f64) -> f64) -> Option<Value> {
@@ -116,12 +124,6 @@ fn instr(values: &[Value]) -> Option<Value> {
     Some(Value::Integer(before.map_or(0, |before| before.chars().count() as i64 + 1)))
 }
 
-fn time_bucket(values: &[Value]) -> Option<Value> {
-    let [Value::Interval(size), Value::Time(time)] = values else { return None };
-    let into_bucket = time.0.checked_rem_euclid(*size)?;
-    Some(Value::Time(Time(time.0.checked_sub(into_bucket)?)))
-}
-
 fn format_timestamp(values: &[Value]) -> Option<Value> {
     let time = values[0].time()?;
     let format = values[1].as_str()?;
@@ -181,14 +183,13 @@ pub(crate) static FUNCTIONS: &[Function] = &[
     fixed(&["replace"], &[Text, Text, Text], Text, replace),
     fixed(&["split_part"], &[Text, Text, Integer], Text, split_part),
     fixed(&["instr"], &[Text, Text], Integer, instr),
-    fixed(&["time_bucket"], &[Type::Interval, Type::Time], Type::Time, time_bucket),
+    zoned(&["time_bucket"], &[Type::Interval, Type::Time, Text], Type::Time, time_bucket),
+    zoned(&["date_trunc"], &[Text, Type::Time, Text], Type::Time, date_trunc),
+    zoned(&["date_part"], &[Text, Type::Time, Text], Integer, date_part),
+    function(&["epoch"], Signature::Seconds, |v| Some(v[0].cast(Double))),
     fixed(&["unix_timestamp"], &[Type::Time], Integer, |v| Some(Value::Integer(v[0].time()?.0.div_euclid(1_000_000)))),
     fixed(&["from_unixtime"], &[Integer], Type::Time, |v| {
         Some(Value::Time(Time(v[0].integer()?.checked_mul(1_000_000)?)))
     }),
-    function(
-        &["format_timestamp"],
-        Signature::Fixed { takes: &[Type::Time, Text, Text], optional: 1, gives: Text },
-        format_timestamp,
-    ),
+    zoned(&["format_timestamp"], &[Type::Time, Text, Text], Text, format_timestamp),
 ];

@@ -5,14 +5,19 @@
 
 mod aggregate;
 mod arithmetic;
+pub(crate) mod calendar;
 mod function;
 mod like;
 mod op;
+mod over;
 
-pub(crate) use self::aggregate::{AggregateFunction, Aggregator};
-pub(crate) use self::arithmetic::Arithmetic;
+pub(crate) use self::aggregate::{AggregateCall, AggregateFunction, Aggregator, PairStatistic};
+pub use self::arithmetic::Arithmetic;
 pub(crate) use self::function::{FUNCTIONS, Signature};
-pub(crate) use self::op::{Comparison, Op};
+pub(crate) use self::op::ValueSet;
+pub use self::op::{Comparison, Op};
+pub use self::over::{Direction, Frame, FrameEnd, Over};
+pub(crate) use self::over::{WindowCall, WindowFunction};
 use crate::value::{Row, Value};
 
 /// In postfix order. It is never empty, and leaves just one value on the stack.

@@ -3,15 +3,18 @@
 //! Logic has three values, as in SQL: a truth is an `Option<bool>`, and `None` is unknown.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::aggregate::Aggregator;
 use super::arithmetic::Arithmetic;
 use super::function::Function;
 use super::like::like;
+use super::over::WindowCall;
 use crate::value::{Type, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Comparison {
+pub enum Comparison {
     Equal,
     Unequal,
     Less,
@@ -31,11 +34,40 @@ impl Comparison {
             Comparison::AtLeast => order.is_ge(),
         }
     }
+
+    /// What says the same with the operands swapped.
+    pub fn mirrored(self) -> Comparison {
+        match self {
+            Comparison::Less => Comparison::Greater,
+            Comparison::AtMost => Comparison::AtLeast,
+            Comparison::Greater => Comparison::Less,
+            Comparison::AtLeast => Comparison::AtMost,
+            Comparison::Equal | Comparison::Unequal => self,
+        }
+    }
+}
+
+/// What a subquery after IN has given.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ValueSet {
+    pub(crate) kind: Type,
+    pub(crate) values: Arc<BTreeSet<Value>>,
+}
+
+impl ValueSet {
+    /// As for a list, but nothing is in an empty set, not even NULL.
+    fn holds(&self, subject: &Value) -> Option<bool> {
+        let Some(least) = self.values.first() else { return Some(false) };
+        let is_found = !subject.is_null() && self.values.contains(subject);
+        (is_found || !(subject.is_null() || least.is_null())).then_some(is_found)
+    }
 }
 
 /// Takes its operands from the top of the stack, and leaves one value there.
+///
+/// Only the planner makes `Column`, `InSet`, `Call`, `Aggregate` and `Over`: a statement has terms for those.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Op {
+pub enum Op {
     Constant(Value),
     Column(usize),
     Not,
@@ -56,6 +88,7 @@ pub(crate) enum Op {
     Between,
     /// The subject, then the list.
     In(usize),
+    InSet(ValueSet),
     /// The subject if there is one, each WHEN and its THEN, and the ELSE.
     Case {
         operands: usize,
@@ -64,6 +97,8 @@ pub(crate) enum Op {
     Call(&'static Function, usize),
     /// Planning replaces it with a column of the aggregate's output.
     Aggregate(Aggregator),
+    /// Planning replaces it too.
+    Over(Arc<WindowCall>),
 }
 
 /// AND if `decisive` is false, and OR if it is true: one decisive operand settles it, even if the other is unknown.
@@ -96,7 +131,9 @@ impl Op {
     pub fn arity(&self) -> usize {
         match self {
             Op::Constant(_) | Op::Column(_) => 0,
-            Op::Not | Op::Negate | Op::Cast(_) | Op::Aggregate(_) => 1,
+            Op::Not | Op::Negate | Op::Cast(_) | Op::InSet(_) => 1,
+            Op::Aggregate(aggregator) => aggregator.operands(),
+            Op::Over(call) => call.arguments + call.over.keys(),
             Op::Between => 3,
             Op::In(operands) | Op::Case { operands, .. } | Op::Call(_, operands) => *operands,
             _ => 2,
@@ -118,6 +155,7 @@ impl Op {
                 connect(is_above_low, is_below_high, false)?
             }
             (Op::In(_), [a, list @ ..]) => is_in(a, list)?,
+            (Op::InSet(set), [a]) => set.holds(a)?,
             (&Op::Like { escape, any_case }, [Value::Text(text), Value::Text(pattern)]) => match any_case {
                 true => like(&text.to_lowercase(), &pattern.to_lowercase(), escape),
                 false => like(text, pattern, escape),

@@ -1,177 +1,242 @@
-//! The aggregate functions. Each skips NULL, and two partial results merge.
+//! The state of one aggregate function over some rows. Each skips NULL, and two partial results merge.
+//!
+//! What one value at a time adds to is in `summary`. Here are those that take a second value, or hold them all.
 
-use std::collections::BTreeSet;
+use millrace_model::codec::{Corrupt, Decoded, Input};
+use millrace_model::{Offset, Time};
 
-use millrace_model::{CompensatedSum, Extremes, Offset, Reading, Sum, Time};
-
-use super::vectorized::as_value;
-use crate::expr::{AggregateFunction, Aggregator, Arithmetic};
+use super::summary::Summary;
+use crate::expr::{AggregateFunction, Aggregator, PairStatistic};
+use crate::stored::Stored;
 use crate::stored_fields;
 use crate::value::{Type, Value};
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Accumulator {
-    count: u64,
-    /// The sum of the doubles and what rounding took from it; for a spread, the mean and the squares around it.
-    main: f64,
-    rest: f64,
-    /// The value chosen so far, or the exact sum of integers or intervals.
-    held: Value,
-    /// The offset or time of the value chosen; for a sum, [`SCALED_SUM`] once it has been scaled down.
-    mark: i64,
-    /// With DISTINCT, all else waits until the result is asked for.
-    seen: BTreeSet<Value>,
+#[derive(Clone, Debug)]
+pub(super) enum Accumulator {
+    Summary(Summary),
+    Choice(Choice),
+    Pairs(Pairs),
+    Sample(Sample),
 }
-stored_fields!(Accumulator: count, main, rest, held, mark, seen);
 
-/// No offset is negative, so a stored sum has this mark only if it is meant.
-const SCALED_SUM: i64 = -1;
+/// What an aggregate is given of one row.
+pub(super) struct Observation {
+    pub value: Value,
+    /// `None` if the call has no second argument.
+    pub second: Option<Value>,
+    pub time: Time,
+    pub offset: Offset,
+}
 
 impl Accumulator {
+    pub fn new(function: AggregateFunction) -> Accumulator {
+        use AggregateFunction::{ArgMax, ArgMin, First, Last, Median, Pair, Percentile};
+        match function {
+            First | Last | ArgMin | ArgMax => Accumulator::Choice(Choice::default()),
+            Pair(_) => Accumulator::Pairs(Pairs::default()),
+            Median | Percentile(_) => Accumulator::Sample(Sample::default()),
+            _ => Accumulator::Summary(Summary::default()),
+        }
+    }
+
     pub fn bytes(&self) -> usize {
-        size_of::<Accumulator>() + self.held.bytes() + self.seen.iter().map(Value::bytes).sum::<usize>() * 2
+        let held = match self {
+            Accumulator::Summary(summary) => summary.held_bytes(),
+            Accumulator::Choice(choice) => choice.value.bytes() + choice.by.bytes(),
+            Accumulator::Pairs(_) => 0,
+            Accumulator::Sample(sample) => size_of_val(&sample.numbers[..]),
+        };
+        size_of::<Accumulator>() + held
     }
 
-    #[inline]
-    fn sum(&self) -> Sum {
-        Sum { terms: CompensatedSum { rounded: self.main, error: self.rest }, is_scaled: self.mark == SCALED_SUM }
-    }
-
-    #[inline]
-    fn set_sum(&mut self, sum: Sum) {
-        self.main = sum.terms.rounded;
-        self.rest = sum.terms.error;
-        self.mark = if sum.is_scaled { SCALED_SUM } else { 0 };
-    }
-
-    pub fn add_count(&mut self, count: usize) {
-        self.count += count as u64;
-    }
-
-    pub fn add(&mut self, aggregator: Aggregator, value: Value, time: Time, offset: Offset) {
-        let mut one = Accumulator { count: 1, ..Accumulator::default() };
-        match (aggregator.function, value) {
-            (_, Value::Null) => return,
-            (_, value) if aggregator.distinct => return self.seen.extend([value]),
-            (AggregateFunction::Count, _) => return self.add_count(1),
-            (AggregateFunction::Sum | AggregateFunction::Mean, Value::Double(number)) => one.main = number,
-            (AggregateFunction::Deviation { .. } | AggregateFunction::Variance { .. }, value) => {
-                one.main = value.number().unwrap_or_default()
-            }
-            (function, value) => {
-                (one.held, one.mark) =
-                    (value, if function == AggregateFunction::MaxTime { time.0 } else { offset as i64 })
-            }
-        }
-        self.merge(aggregator.function, one);
-    }
-
-    /// Adds a number for each reading, in tight loops. They are as in a `Vector`, without NULLs.
-    pub fn add_numbers<'a>(
-        &mut self,
-        aggregator: Aggregator,
-        kind: Type,
-        numbers: impl Iterator<Item = (f64, &'a Reading)> + Clone,
-    ) {
-        let (values, mut run) = (|| numbers.clone().map(|(number, _)| number), Accumulator::default());
-        let value = |number: Option<f64>| number.map(|number| as_value(kind, number)).into();
-        let mut add = |(number, at): (f64, &Reading)| self.add(aggregator, as_value(kind, number), at.time, at.offset);
-        match aggregator.function {
-            _ if aggregator.distinct => return numbers.for_each(add),
-            AggregateFunction::Earliest => return numbers.min_by_key(|(_, reading)| reading.offset).map_or((), add),
-            AggregateFunction::Latest => return numbers.max_by_key(|(_, reading)| reading.offset).map_or((), add),
-            AggregateFunction::MaxTime => {
-                let highest = numbers.reduce(|a, b| if (b.0, a.1.time) > (a.0, b.1.time) { b } else { a });
-                return highest.map_or((), &mut add);
-            }
-            _ => run.add_count(values().count()),
-        }
-        match aggregator.function {
-            AggregateFunction::Min => run.held = value(Extremes::over(values()).map(|extremes| extremes.min)),
-            AggregateFunction::Max => run.held = value(Extremes::over(values()).map(|extremes| extremes.max)),
-            AggregateFunction::Sum | AggregateFunction::Mean if kind == Type::Integer => {
-                run.held = Value::Integer(values().map(|whole| whole as i64).sum());
-            }
-            AggregateFunction::Sum | AggregateFunction::Mean => {
-                let mut sum = Sum::default();
-                values().for_each(|value| sum.merge(Sum::of(value)));
-                run.set_sum(sum);
-            }
-            AggregateFunction::Deviation { .. } | AggregateFunction::Variance { .. } => {
-                // Measured from the first value, so that a constant has no spread at all.
-                let first = values().next().unwrap_or_default();
-                run.main = first + values().map(|value| value - first).sum::<f64>() / run.count as f64;
-                run.rest = values().map(|value| (value - run.main) * (value - run.main)).sum();
-            }
-            _ => {}
-        }
-        self.merge(aggregator.function, run);
-    }
-
-    pub fn merge(&mut self, function: AggregateFunction, mut other: Accumulator) {
-        if !other.seen.is_empty() {
-            self.seen.append(&mut other.seen);
-        }
-        if other.count == 0 {
+    pub fn add(&mut self, aggregator: Aggregator, Observation { value, second, time, offset }: Observation) {
+        if value.is_null() || second.as_ref().is_some_and(Value::is_null) {
             return;
         }
-        let (before, added) = (self.count as f64, other.count as f64);
-        let replaces = match function {
-            AggregateFunction::Count => false,
-            AggregateFunction::Sum | AggregateFunction::Mean => {
-                let mut sum = self.sum();
-                sum.merge(other.sum());
-                self.set_sum(sum);
-                let exact = Arithmetic::Add.apply(&self.held, &other.held).unwrap_or_else(|| other.held.clone());
-                if !exact.is_null() {
-                    self.held = exact;
+        match self {
+            Accumulator::Summary(summary) => summary.add(aggregator, value, time, offset),
+            Accumulator::Choice(choice) => {
+                choice.merge(aggregator.function, Choice { value, by: second.unwrap_or(Value::Time(time)), offset });
+            }
+            Accumulator::Pairs(pairs) => {
+                let number = |value: Value| value.cast(Type::Double).number();
+                if let (Some(mean_y), Some(mean_x)) = (number(value), second.and_then(number)) {
+                    pairs.merge(Pairs { count: 1, mean_x, mean_y, ..Pairs::default() });
                 }
-                false
             }
-            AggregateFunction::Deviation { .. } | AggregateFunction::Variance { .. } => {
-                let (distance, share) = (other.main - self.main, added / (before + added));
-                self.main += distance * share;
-                self.rest += other.rest + before * distance * distance * share;
-                false
-            }
-            _ if self.count == 0 => true,
-            AggregateFunction::Min => other.held < self.held,
-            AggregateFunction::Max => other.held > self.held,
-            AggregateFunction::MaxTime => (&other.held, self.mark) > (&self.held, other.mark),
-            AggregateFunction::Earliest => other.mark < self.mark,
-            AggregateFunction::Latest => other.mark >= self.mark,
-        };
-        self.count += other.count;
-        if replaces {
-            (self.held, self.mark) = (other.held, other.mark);
+            Accumulator::Sample(sample) => match value {
+                Value::Interval(nanos) => {
+                    sample.is_of_intervals = true;
+                    sample.numbers.push(nanos as f64);
+                }
+                other => sample.numbers.extend(other.number()),
+            },
         }
     }
 
-    pub fn result(&self, aggregator: Aggregator) -> Value {
-        if aggregator.distinct {
-            let (mut each, plain) = (Accumulator::default(), Aggregator { distinct: false, ..aggregator });
-            self.seen.iter().for_each(|value| each.add(plain, value.clone(), Time(0), 0));
-            return each.result(plain);
+    /// Adds the numbers of a `Vector`, without its NULLs. It declines if it must know which row each is of.
+    pub fn add_numbers(&mut self, aggregator: Aggregator, kind: Type, numbers: &[f64]) -> bool {
+        match self {
+            Accumulator::Summary(_) if aggregator.function.needs_stream() => return false,
+            Accumulator::Summary(summary) => summary.add_numbers(aggregator, kind, numbers),
+            Accumulator::Sample(sample) => sample.numbers.extend_from_slice(numbers),
+            Accumulator::Choice(_) | Accumulator::Pairs(_) => return false,
         }
-        let (count, doubles) = (self.count as f64, self.sum().total());
-        let sum = || match &self.held {
-            exact @ (Value::Integer(_) | Value::Interval(_)) if doubles == 0.0 => exact.clone(),
-            other => Value::double(doubles + other.number().unwrap_or_default()),
+        true
+    }
+
+    pub fn merge(&mut self, function: AggregateFunction, other: Accumulator) {
+        match (self, other) {
+            (Accumulator::Summary(own), Accumulator::Summary(other)) => own.merge(function, other),
+            (Accumulator::Choice(own), Accumulator::Choice(other)) => own.merge(function, other),
+            (Accumulator::Pairs(own), Accumulator::Pairs(other)) => own.merge(other),
+            (Accumulator::Sample(own), Accumulator::Sample(other)) => {
+                own.is_of_intervals |= other.is_of_intervals;
+                own.numbers.extend(other.numbers);
+            }
+            _ => debug_assert!(false, "both are of one function"),
+        }
+    }
+
+    pub fn result(&mut self, aggregator: Aggregator) -> Value {
+        match (self, aggregator.function) {
+            (Accumulator::Summary(summary), _) => summary.result(aggregator),
+            (Accumulator::Choice(choice), _) => choice.value.clone(),
+            (Accumulator::Pairs(pairs), AggregateFunction::Pair(statistic)) => pairs.result(statistic),
+            (Accumulator::Sample(sample), AggregateFunction::Percentile(fraction)) => sample.percentile(fraction),
+            (Accumulator::Sample(sample), _) => sample.percentile(0.5),
+            (Accumulator::Pairs(_), _) => Value::Null,
+        }
+    }
+}
+
+// A stored summary starts with its count, and is all that earlier releases stored. No count is as large as these.
+const CHOICE: u64 = u64::MAX;
+const PAIRS: u64 = u64::MAX - 1;
+const SAMPLE: u64 = u64::MAX - 2;
+
+impl Stored for Accumulator {
+    fn put(&self, out: &mut Vec<u8>) {
+        fn tagged(tag: u64, state: &impl Stored, out: &mut Vec<u8>) {
+            tag.put(out);
+            state.put(out);
+        }
+        match self {
+            Accumulator::Summary(summary) => summary.put(out),
+            Accumulator::Choice(choice) => tagged(CHOICE, choice, out),
+            Accumulator::Pairs(pairs) => tagged(PAIRS, pairs, out),
+            Accumulator::Sample(sample) => tagged(SAMPLE, sample, out),
+        }
+    }
+
+    fn get(input: &mut Input<'_>) -> Decoded<Accumulator> {
+        if Input(input.0).varint()? < SAMPLE {
+            return Stored::get(input).map(Accumulator::Summary);
+        }
+        match input.varint()? {
+            CHOICE => Stored::get(input).map(Accumulator::Choice),
+            PAIRS => Stored::get(input).map(Accumulator::Pairs),
+            SAMPLE => Stored::get(input).map(Accumulator::Sample),
+            _ => Err(Corrupt),
+        }
+    }
+}
+
+/// The value of the row that leads by a time or another key.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Choice {
+    /// NULL until a row has come.
+    value: Value,
+    by: Value,
+    offset: Offset,
+}
+stored_fields!(Choice: value, by, offset);
+
+impl Choice {
+    /// Of rows that tie, `last` takes the one that arrived last, and the others the one that arrived first.
+    fn merge(&mut self, function: AggregateFunction, other: Choice) {
+        let by_key = other.by.cmp(&self.by);
+        let by_arrival = other.offset.cmp(&self.offset);
+        let leads = match function {
+            AggregateFunction::Last => by_key.then(by_arrival).is_ge(),
+            AggregateFunction::ArgMax => by_key.reverse().then(by_arrival).is_lt(),
+            _ => by_key.then(by_arrival).is_lt(),
         };
-        let variance = |sample: bool| self.rest / (count - f64::from(u8::from(sample)));
-        match aggregator.function {
-            AggregateFunction::Count => Value::Integer(self.count as i64),
-            _ if self.count == 0 => Value::Null,
-            AggregateFunction::Sum => sum(),
-            AggregateFunction::Mean if self.held.is_null() => Value::double(self.sum().mean(self.count)),
-            AggregateFunction::Mean => Arithmetic::Divide.apply(&sum(), &Value::Double(count)).into(),
-            AggregateFunction::Min
-            | AggregateFunction::Max
-            | AggregateFunction::Earliest
-            | AggregateFunction::Latest => self.held.clone(),
-            AggregateFunction::MaxTime => Value::Time(Time(self.mark)),
-            AggregateFunction::Deviation { sample } => Value::double(variance(sample).sqrt()),
-            AggregateFunction::Variance { sample } => Value::double(variance(sample)),
+        if !other.value.is_null() && (leads || self.value.is_null()) {
+            *self = other;
         }
+    }
+}
+
+/// The means of pairs, and the sums of products around them. Raw sums would cancel, with times as large as ours.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Pairs {
+    count: u64,
+    mean_x: f64,
+    mean_y: f64,
+    xx: f64,
+    yy: f64,
+    xy: f64,
+}
+stored_fields!(Pairs: count, mean_x, mean_y, xx, yy, xy);
+
+impl Pairs {
+    fn merge(&mut self, other: Pairs) {
+        if self.count == 0 || other.count == 0 {
+            *self = if other.count == 0 { *self } else { other };
+            return;
+        }
+        let share = other.count as f64 / (self.count + other.count) as f64;
+        let weight = self.count as f64 * share;
+        let step_x = other.mean_x - self.mean_x;
+        let step_y = other.mean_y - self.mean_y;
+        self.count += other.count;
+        self.mean_x += step_x * share;
+        self.mean_y += step_y * share;
+        self.xx += other.xx + step_x * step_x * weight;
+        self.yy += other.yy + step_y * step_y * weight;
+        self.xy += other.xy + step_x * step_y * weight;
+    }
+
+    /// What has no value divides by zero, and so is NULL.
+    fn result(&self, statistic: PairStatistic) -> Value {
+        let has_overflowed = !(self.xx.is_finite() && self.yy.is_finite());
+        if self.count == 0 || has_overflowed {
+            return Value::Null;
+        }
+        let slope = self.xy / self.xx;
+        let correlation = (self.xy / self.xx.sqrt() / self.yy.sqrt()).clamp(-1.0, 1.0);
+        Value::double(match statistic {
+            PairStatistic::Slope => slope,
+            PairStatistic::Intercept => self.mean_y - slope * self.mean_x,
+            PairStatistic::Correlation => correlation,
+            // A level line fits a constant perfectly.
+            PairStatistic::RSquared if self.yy == 0.0 && self.xx > 0.0 => 1.0,
+            PairStatistic::RSquared => correlation * correlation,
+            PairStatistic::Covariance { sample } => self.xy / (self.count - u64::from(sample)) as f64,
+        })
+    }
+}
+
+/// All the numbers, in no order.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Sample {
+    numbers: Vec<f64>,
+    is_of_intervals: bool,
+}
+stored_fields!(Sample: numbers, is_of_intervals);
+
+impl Sample {
+    /// It interpolates between the two nearest.
+    fn percentile(&mut self, fraction: f64) -> Value {
+        let Some(last) = self.numbers.len().checked_sub(1) else { return Value::Null };
+        let position = last as f64 * fraction;
+        let (_, &mut below, rest) = self.numbers.select_nth_unstable_by(position as usize, f64::total_cmp);
+        let above = rest.iter().copied().reduce(f64::min).unwrap_or(below);
+        // In halves, since the whole distance may overflow.
+        let half_step = (above / 2.0 - below / 2.0) * position.fract();
+        let number =
+            if half_step.abs() < f64::MAX / 2.0 { below + 2.0 * half_step } else { below + half_step + half_step };
+        if self.is_of_intervals { Value::Interval(number.round() as i64) } else { Value::double(number) }
     }
 }

@@ -9,10 +9,10 @@ use millrace_model::{Reading, Time};
 use super::downstream::{Downstream, Mode};
 use super::group::{Group, Timeliness};
 use super::record::{Record, Stamp};
-use super::window::{WindowState, bucket_size, pane};
+use super::window::{WindowState, is_bucket, pane};
 use crate::error::Halt;
-use crate::expr::{Expr, evaluate_all};
-use crate::plan::{AggregatePlan, PER_SENSOR, TIME};
+use crate::expr::evaluate_all;
+use crate::plan::{AggregatePlan, TIME, is_per_sensor};
 use crate::stored_fields;
 use crate::value::{Row, Value, row_bytes};
 
@@ -74,8 +74,7 @@ impl Aggregate {
     /// Whether all of one sensor's readings in a pane fall in one group, and in the same windows.
     pub fn takes_runs(plan: &AggregatePlan) -> bool {
         let has_sessions = plan.window.is_some_and(|window| window.advance_ns.is_none());
-        let is_per_sensor = |key: &Expr| key.columns().all(|column| PER_SENSOR.contains(&column));
-        !has_sessions && plan.keys.iter().all(|key| is_per_sensor(key) || bucket_size(key).is_some())
+        !has_sessions && plan.keys.iter().all(|key| key.columns().all(is_per_sensor) || is_bucket(key))
     }
 
     /// Does what [`Aggregate::add`] would do for each reading, a pane at a time.
@@ -88,22 +87,19 @@ impl Aggregate {
         down: &mut impl Downstream,
     ) -> Result<(), Halt> {
         debug_assert!(Aggregate::takes_runs(plan));
-        // DISTINCT keeps something of every row, so its state must be measured as often.
-        let keeps_rows = plan.aggregates.iter().any(|(aggregator, _)| aggregator.distinct);
+        // DISTINCT and the percentiles keep something of every row, so their state must be measured as often.
+        let keeps_rows = plan.aggregates.iter().any(|call| call.aggregator.holds_values());
         let mut key = Row::new();
         while let Some(first) = readings.first() {
             // The readings of a pane go in together, under the greatest of their times.
             let pane = pane(plan, first.time);
-            let mut count = 1;
-            stamp.time = first.time;
-            while let Some(next) = readings.get(count)
-                && pane.contains(next.time)
-            {
-                stamp.time = stamp.time.max(next.time);
-                count += 1;
-            }
+            let leaves_pane = readings[1..].iter().position(|next| !pane.contains(next.time));
+            let count = leaves_pane.map_or(readings.len(), |position| position + 1);
             let (in_pane, rest) = readings.split_at(count);
             readings = rest;
+            if plan.window.is_some() {
+                stamp.time = in_pane.iter().fold(first.time, |greatest, reading| greatest.max(reading.time));
+            }
 
             row[TIME] = Value::Time(first.time);
             key.clear();

@@ -15,6 +15,7 @@ use super::window::{WindowState, beyond, last_start};
 use crate::error::Halt;
 use crate::plan::AggregatePlan;
 use crate::stored_fields;
+use crate::syntax::Window;
 use crate::value::{Row, Value};
 
 #[derive(Debug, Default)]
@@ -89,7 +90,8 @@ impl Group {
                     timeliness = Timeliness::Late;
                 }
             }
-        } else if is_in_grace(stamp.time) && !self.closed.contains(stamp.time) {
+        } else if is_in_grace(self.deciding_end(&window, stamp.time, &is_in_grace)) && !self.closed.contains(stamp.time)
+        {
             let session = self.join_sessions(plan, key, stamp.time, window.size_ns, down)?;
             add(session, down.stack());
         } else {
@@ -101,6 +103,18 @@ impl Group {
             self.close_due(plan, key, now, down)?;
         }
         Ok(timeliness)
+    }
+
+    /// The end of the session whose grace period decides whether a row at `time` is late.
+    ///
+    /// That is the session that it would join. One that its sensor has passed shuts it out in the same way whether or
+    /// not the group has been able to drop that session's state.
+    fn deciding_end(&self, window: &Window, time: Time, is_in_grace: impl Fn(Time) -> bool) -> Time {
+        let begun = self.windows.range(..=time).next_back().filter(|(_, session)| time < beyond(window, session.end));
+        match begun.or_else(|| self.windows.range(time..).next()) {
+            Some((start, session)) if *start < beyond(window, time) || !is_in_grace(session.end) => session.end,
+            _ => time,
+        }
     }
 
     /// Notes a reading's time. Returns the time by which a window must not have ended to take it, if there is one.
@@ -229,7 +243,7 @@ impl Group {
         start: Time,
         down: &mut impl Downstream,
     ) -> Result<(), Halt> {
-        let (Some(window), Some(state)) = (plan.window, self.windows.remove(&start)) else { return Ok(()) };
+        let (Some(window), Some(mut state)) = (plan.window, self.windows.remove(&start)) else { return Ok(()) };
         self.closed.add(start..beyond(&window, state.end));
         // A pull query flushes only at its end, and the list must not grow until then.
         if self.changed.len() > 2 * self.windows.len() + 64 {

@@ -1,6 +1,7 @@
 //! A plan at work: rows go in at its sources, pass from operator to operator, and come out as rows or changes.
 //!
-//! [`Flow`] is what a caller drives. `pipeline` takes a record through the steps, and four operators hold state:
+//! [`Flow`] is what a caller drives. `pipeline` takes a record through the steps, `run` takes many readings
+//! at once, and these operators hold state:
 //!
 //! | Operator | Does | Holds |
 //! |---|---|---|
@@ -8,18 +9,26 @@
 //! | `table_aggregate` | GROUP BY over a table that changes | the table |
 //! | `table_join` | a join with a table on the right | that table, and the left one if it changes |
 //! | `stream_join` | a join of two streams | the rows that a partner may still come for |
+//! | `asof_join` | ASOF JOIN | its right side |
+//! | `over` | the calls with OVER | every row, until the input ends |
 
 mod accumulator;
 mod aggregate;
+mod asof_join;
+mod cells;
 mod closed;
 mod downstream;
 mod group;
 mod indexed;
+mod over;
 mod pairing;
+mod partition;
 mod pipeline;
 mod ranking;
 mod record;
+mod run;
 mod stream_join;
+mod summary;
 mod table_aggregate;
 mod table_join;
 mod vectorized;
@@ -32,16 +41,17 @@ use std::sync::Arc;
 use millrace_model::codec::{Decoded, Input};
 use millrace_model::{Reading, SensorInfo, Time};
 
-use self::aggregate::Aggregate;
 pub use self::downstream::Mode;
 use self::downstream::{Context, Downstream};
 use self::pipeline::{Pipeline, State};
 pub use self::ranking::Ranking;
+pub(crate) use self::record::StreamRows;
 pub use self::record::{Output, Record, Stamp};
+pub use self::run::WantedValues;
 use crate::allowance::Allowance;
 use crate::error::Halt;
 use crate::expr::all_hold;
-use crate::plan::{Edge, Operator, Plan, SENSOR, Side, Step, reading_row, set_reading};
+use crate::plan::{Edge, Operator, Plan, SENSOR, Side, Step, reading_row};
 use crate::stored::Stored;
 
 pub struct Flow {
@@ -55,6 +65,7 @@ pub struct Flow {
     measure_at_work: u64,
     /// The readings of a run that pass the source's conditions.
     passed: Vec<Reading>,
+    wanted_values: WantedValues,
 }
 
 impl Flow {
@@ -62,7 +73,27 @@ impl Flow {
         let tables_change = mode != Mode::Pull || plan.reads_stream();
         let states = plan.steps.iter().map(|step| State::new(&step.operator, tables_change)).collect();
         let context = Context::new(mode);
-        Flow { plan, states, context, state_bytes_max, allowance, measure_at_work: 0, passed: Vec::new() }
+        let wanted_values = WantedValues::of(&plan);
+        Flow {
+            plan,
+            states,
+            context,
+            state_bytes_max,
+            allowance,
+            measure_at_work: 0,
+            passed: Vec::new(),
+            wanted_values,
+        }
+    }
+
+    /// Readings with other values need not be fed as runs.
+    pub fn wanted_values(&self) -> WantedValues {
+        self.wanted_values.clone()
+    }
+
+    /// Lets it pass over readings that can no longer get into the ranking.
+    pub(crate) fn rank_with(&mut self, ranking: &Ranking) {
+        self.wanted_values = ranking.wanted_values.clone();
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
@@ -100,13 +131,14 @@ impl Flow {
         } else {
             pipeline.reject(record)?;
         }
-        if step.looked_up {
+        // What a fixed table fills is flushed once, at its end.
+        if step.looked_up && !source.is_fixed() {
             self.flush_where(|_, step| step.looked_up, out)?;
         }
         self.keep_in_bounds(out)
     }
 
-    /// For a plan that [takes columns](Plan::takes_columns): readings of one sensor, within the source's span.
+    /// For a plan that [takes columns](Plan::column_source): readings of one sensor, within the source's span.
     ///
     /// Columns do not say when a reading arrived, so `now` stands in for that.
     pub fn feed_run(
@@ -116,38 +148,31 @@ impl Flow {
         now: Time,
         out: &mut Output<'_>,
     ) -> Result<(), Halt> {
-        debug_assert!(self.plan.takes_columns());
-        let Flow { plan, states, context, passed, .. } = self;
-        let source = &plan.sources[0];
+        let Flow { plan, states, context, passed, wanted_values, .. } = self;
+        let source = &plan.sources[plan.column_source().expect("the plan takes columns")];
         let mut row = reading_row(sensor);
         if !all_hold(&source.per_sensor, &row, &mut context.stack) {
             return Ok(());
         }
         (context.interrupt)()?;
-        let readings = if source.per_reading.is_empty() {
-            readings
-        } else {
+
+        let wanted = wanted_values.range();
+        let within_range: Vec<Reading>;
+        let mut readings = readings;
+        // The conditions are about to be tested anyway, so only a ranking's bound is worth a pass of its own.
+        if wanted != source.values {
+            within_range = readings.iter().filter(|reading| wanted.contains(reading.value())).copied().collect();
+            readings = &within_range;
+        }
+        if !source.per_reading.is_empty() {
             passed.clear();
             vectorized::filter(&source.per_reading, &mut row, readings, &mut context.stack, passed);
-            &passed[..]
-        };
+            readings = passed;
+        }
 
         let mut pipeline = Pipeline { to: plan.steps[source.step].to, steps: &plan.steps, states, context, out };
         let mut stamp = Stamp { sensor: row[SENSOR].clone(), arrived: now, ..Stamp::default() };
-        // With one source the steps are a chain, so the next in the list is the one that it feeds.
-        match pipeline.enter(source.step + 1) {
-            (Operator::Aggregate(plan), State::Aggregate(state), mut rest) if Aggregate::takes_runs(plan) => {
-                state.add_run(plan, &mut row, &mut stamp, readings, &mut rest)?;
-            }
-            _ => {
-                for reading in readings {
-                    set_reading(&mut row, reading);
-                    stamp.time = reading.time;
-                    stamp.offset = reading.offset;
-                    pipeline.send(Record { key: &[], row: Some(&row), stamp: &stamp })?;
-                }
-            }
-        }
+        pipeline.send_run(&mut row, &mut stamp, readings)?;
         self.keep_in_bounds(out)
     }
 
@@ -223,7 +248,17 @@ impl Flow {
             (Operator::Join(plan), State::StreamJoin(state)) => state.finish(plan, down),
             _ => Ok(()),
         })?;
+        self.flush(out)?;
+        self.end_partitions(out)?;
         self.flush(out)
+    }
+
+    /// Gives the rows that OVER holds. In a plan that [goes by sensor](Plan::goes_by_sensor), other sensors may follow.
+    pub fn end_partitions(&mut self, out: &mut Output<'_>) -> Result<(), Halt> {
+        self.each_step(out, |_, step, state, down| match (&step.operator, state) {
+            (Operator::Over(plan), State::Over(state)) => state.drain(plan, down),
+            _ => Ok(()),
+        })
     }
 
     /// About what its state takes in memory.
@@ -273,8 +308,11 @@ impl Flow {
     /// Takes up what a flow of the same plan saved.
     pub fn load(&mut self, input: &mut Input<'_>) -> Decoded<()> {
         self.context.late = Stored::get(input)?;
-        for state in &mut self.states {
+        for (step, state) in self.plan.steps.iter().zip(&mut self.states) {
             state.load(input)?;
+            if let (Operator::Join(plan), State::StreamJoin(state)) = (&step.operator, state) {
+                state.index(plan);
+            }
         }
         Ok(())
     }

@@ -1,14 +1,14 @@
-//! What both kinds of join do with rows: find their join key, pair two, and pad one that has no partner.
+//! What the joins do with rows: find their join key, pair two, and pad one that has no partner.
 
 use crate::expr::{all_hold, evaluate_all};
-use crate::plan::{JoinPlan, Side};
+use crate::plan::{JoinKeys, JoinPlan, Side};
 use crate::value::{Row, Value};
 
 /// What a row of one side is matched by. With a NULL in it, it matches nothing.
-pub(super) fn join_key(plan: &JoinPlan, side: Side, row: &[Value], stack: &mut Row) -> Option<Row> {
+pub(super) fn join_key(keys: &JoinKeys, side: Side, row: &[Value], stack: &mut Row) -> Option<Row> {
     let exprs = match side {
-        Side::Left => &plan.left_keys,
-        Side::Right => &plan.right_keys,
+        Side::Left => &keys.left,
+        Side::Right => &keys.right,
     };
     let key = evaluate_all(exprs, row, stack);
     (!key.iter().any(Value::is_null)).then_some(key)

@@ -6,14 +6,16 @@
 use millrace_model::codec::{Decoded, Input};
 
 use super::aggregate::Aggregate;
+use super::asof_join::AsofJoin;
 use super::downstream::{Context, Downstream};
+use super::over::Over;
 use super::record::{Output, Record};
 use super::stream_join::StreamJoin;
 use super::table_aggregate::TableAggregate;
 use super::table_join::TableJoin;
 use crate::error::Halt;
 use crate::expr::all_hold;
-use crate::plan::{Edge, Operator, Step};
+use crate::plan::{Edge, JoinPlan, Operator, Side, Step};
 use crate::stored::Stored;
 use crate::value::Row;
 
@@ -24,6 +26,8 @@ pub(super) enum State {
     TableAggregate(TableAggregate),
     TableJoin(TableJoin),
     StreamJoin(StreamJoin),
+    AsofJoin(AsofJoin),
+    Over(Over),
 }
 
 impl State {
@@ -34,6 +38,8 @@ impl State {
                 State::TableAggregate(TableAggregate::new(plan))
             }
             Operator::Aggregate(plan) => State::Aggregate(Aggregate::new(plan)),
+            Operator::Over(plan) => State::Over(Over::new(plan, tables_change)),
+            Operator::Join(plan) if plan.nearest.is_some() => State::AsofJoin(AsofJoin::default()),
             Operator::Join(plan) if plan.within.is_some() => State::StreamJoin(StreamJoin::default()),
             Operator::Join(plan) => State::TableJoin(TableJoin::new(plan.of_tables && tables_change)),
             Operator::Source | Operator::Filter(_) | Operator::Project(_) => State::Stateless(Row::new()),
@@ -47,13 +53,15 @@ impl State {
             State::TableAggregate(state) => state.bytes(),
             State::TableJoin(state) => state.bytes(),
             State::StreamJoin(state) => state.bytes(),
+            State::AsofJoin(state) => state.bytes(),
+            State::Over(state) => state.bytes(),
         }
     }
 
-    /// The variant is not saved: the plan settles it.
+    /// The variant is not saved: the plan settles it. Nor is the state of an operator that only pull queries have.
     pub fn save(&self, out: &mut Vec<u8>) {
         match self {
-            State::Stateless(_) => {}
+            State::Stateless(_) | State::AsofJoin(_) | State::Over(_) => {}
             State::Aggregate(state) => state.put(out),
             State::TableAggregate(state) => state.put(out),
             State::TableJoin(state) => state.put(out),
@@ -63,7 +71,7 @@ impl State {
 
     pub fn load(&mut self, input: &mut Input<'_>) -> Decoded<()> {
         match self {
-            State::Stateless(_) => {}
+            State::Stateless(_) | State::AsofJoin(_) | State::Over(_) => {}
             State::Aggregate(state) => *state = Stored::get(input)?,
             State::TableAggregate(state) => *state = Stored::get(input)?,
             State::TableJoin(state) => *state = Stored::get(input)?,
@@ -126,6 +134,20 @@ impl Downstream for Pipeline<'_, '_> {
             (Operator::Aggregate(plan), State::TableAggregate(state), _) => state.set(plan, record, &mut rest),
             (Operator::Join(plan), State::TableJoin(state), _) => state.set(plan, side, record, &mut rest),
             (Operator::Join(plan), State::StreamJoin(state), _) => state.add(plan, side, record, &mut rest),
+            (Operator::Over(plan), State::Over(state), _) => {
+                state.add(plan, record, rest.stack());
+                Ok(())
+            }
+            (Operator::Join(plan @ JoinPlan { nearest: Some(nearest), .. }), State::AsofJoin(state), row) => {
+                if side == Side::Right {
+                    state.add_right(plan, nearest, record, rest.stack());
+                    return Ok(());
+                }
+                match row.map(|row| state.look_up(plan, nearest, row, &mut rest)).transpose()?.flatten() {
+                    Some(joined) => rest.send(Record { row: Some(&joined), ..record }),
+                    None => rest.reject(record),
+                }
+            }
             // A deletion passes a filter or a projection as it is.
             _ => rest.send(record),
         }

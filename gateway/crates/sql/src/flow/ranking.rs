@@ -6,7 +6,10 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::record::{Record, Stamp};
+use millrace_model::ValueRange;
+
+use super::record::{Record, Stamp, StreamRows};
+use super::run::WantedValues;
 use crate::allowance::Allowance;
 use crate::error::Halt;
 use crate::plan::Plan;
@@ -35,7 +38,8 @@ pub struct Ranking {
     page_rows: usize,
     /// Whether LIMIT allows rows after this page.
     may_go_on: bool,
-    taken: i64,
+    stream_rows: StreamRows,
+    pub(super) wanted_values: WantedValues,
     bytes: usize,
     bytes_max: usize,
     allowance: Allowance,
@@ -45,8 +49,7 @@ pub struct Ranking {
 
 fn compare(plan: &Plan, a: &[Value], b: &[Value]) -> Ordering {
     for (direction, (a, b)) in plan.order.iter().zip(a.iter().zip(b)) {
-        let reversed = if a.is_null() || b.is_null() { direction.nulls_last } else { direction.descending };
-        let order = if reversed { b.cmp(a) } else { a.cmp(b) };
+        let order = direction.compare(a, b);
         if order.is_ne() {
             return order;
         }
@@ -69,6 +72,8 @@ impl Ranking {
         // OFFSET was spent on the first page.
         let skip = if after.is_some() { 0 } else { usize::try_from(plan.skip).unwrap_or(usize::MAX) };
         Ranking {
+            stream_rows: StreamRows::new(&plan),
+            wanted_values: WantedValues::of(&plan),
             plan,
             candidates: Vec::new(),
             after,
@@ -76,7 +81,6 @@ impl Ranking {
             skip,
             page_rows: limit_left.min(page_rows as u64) as usize,
             may_go_on: limit_left > page_rows as u64,
-            taken: 0,
             bytes: 0,
             bytes_max,
             allowance,
@@ -84,9 +88,13 @@ impl Ranking {
         }
     }
 
+    pub(crate) fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
     /// One more than the page shows tells whether there is another.
     fn wanted(&self) -> usize {
-        self.skip.saturating_add(self.page_rows + usize::from(self.may_go_on))
+        self.skip.saturating_add(self.page_rows).saturating_add(usize::from(self.may_go_on))
     }
 
     /// Each key must come only once.
@@ -94,7 +102,6 @@ impl Ranking {
         let Record { key, row: Some(row), stamp } = record else { return Ok(()) };
         let (columns, order_by) = row.split_at(self.plan.columns.len());
         debug_assert_eq!(order_by.len(), self.plan.order.len());
-        self.taken += 1;
         self.set_sort_key(order_by, key, stamp);
         if self.is_off_the_page() {
             return Ok(());
@@ -115,7 +122,8 @@ impl Ranking {
         }
         if self.bytes > self.bytes_max {
             let mebibytes = self.bytes_max >> 20;
-            return Err(Halt::Limit(format!("a page needs more than {mebibytes} MiB: lower its limit or its OFFSET")));
+            let advice = "lower its limit or its OFFSET, and sort a subquery only with a LIMIT";
+            return Err(Halt::Limit(format!("a page needs more than {mebibytes} MiB: {advice}")));
         }
         self.allowance.cover(self.bytes)
     }
@@ -125,10 +133,7 @@ impl Ranking {
         self.sort_key.extend_from_slice(order_by);
         self.sort_key.extend_from_slice(key);
         if !self.plan.is_table {
-            // One reading may give several rows, but only through a join, which is always run in the same order.
-            let serial = if self.plan.sources.len() > 1 { self.taken } else { 0 };
-            let offset = Value::Integer(stamp.offset as i64);
-            self.sort_key.extend([stamp.sensor.clone(), Value::Time(stamp.time), offset, Value::Integer(serial)]);
+            self.sort_key.extend(self.stream_rows.identity(stamp));
         }
     }
 
@@ -143,6 +148,13 @@ impl Ranking {
         let first_dropped = self.candidates.drain(wanted..).next();
         self.beyond = first_dropped.map(|candidate| candidate.sort_key);
         self.bytes = self.candidates.iter().map(Candidate::bytes).sum();
+
+        // A reading whose value sorts after one that has fallen off need not be read.
+        let last_value = self.beyond.as_ref().and_then(|beyond| beyond.first()?.number());
+        if let Some((direction, bound)) = self.plan.order_of_values().zip(last_value) {
+            let (min, max) = if direction.descending { (bound, f64::INFINITY) } else { (f64::NEG_INFINITY, bound) };
+            self.wanted_values.narrow(&ValueRange { min, max, has_null: !direction.nulls_last });
+        }
     }
 
     /// The page, and if there is another, the sort key of this one's last row.

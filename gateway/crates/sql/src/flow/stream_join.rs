@@ -2,8 +2,11 @@
 //!
 //! A pair is sent as soon as its second row comes. A left join sends a row without a partner only when that row
 //! expires, since a stream cannot take a row back.
+//!
+//! Watermarks are kept for each join key, such as a machine. A key that varies from reading to reading, such as the
+//! time, is never heard of again, and its watermarks would never move. Such keys only index the rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_model::Time;
 
@@ -32,6 +35,8 @@ stored_fields!(Waiting: row, stamp, matched);
 struct Buffer {
     /// By time, then in the order they came.
     rows: BTreeMap<(Time, u64), Waiting>,
+    /// The same rows by their varying keys first, if the join has such keys.
+    index: BTreeSet<(Row, (Time, u64))>,
     watermarks: Watermarks,
     /// The greatest time of a row that is gone.
     dropped: Option<Time>,
@@ -41,7 +46,24 @@ stored_fields!(Buffer: rows, watermarks, dropped);
 impl Buffer {
     fn bytes(&self) -> usize {
         let rows: usize = self.rows.values().map(|waiting| 96 + row_bytes(&waiting.row)).sum();
-        512 + self.watermarks.bytes() + rows
+        let index: usize = self.index.iter().map(|(key, _)| 16 + row_bytes(key)).sum();
+        512 + self.watermarks.bytes() + rows + index
+    }
+
+    fn insert(&mut self, place: (Time, u64), varying_key: Row, waiting: Waiting) {
+        if !varying_key.is_empty() {
+            self.index.insert((varying_key, place));
+        }
+        self.rows.insert(place, waiting);
+    }
+
+    /// Where the rows of a varying key are, from one time to another.
+    fn places(&self, varying_key: &Row, from: Time, to: Time) -> Vec<(Time, u64)> {
+        let (first, last) = ((from, 0), (to, u64::MAX));
+        if varying_key.is_empty() {
+            return self.rows.range(first..=last).map(|(place, _)| *place).collect();
+        }
+        self.index.range((varying_key.clone(), first)..=(varying_key.clone(), last)).map(|(_, place)| *place).collect()
     }
 
     /// Whether no more partners can come from this side for a row that waits until `due`.
@@ -108,13 +130,21 @@ impl Buffers {
                 if !other.has_passed(stamp, shifted(stamp.time, wait_ns), now) {
                     break;
                 }
-                let gone = oldest.remove();
+                let (place, gone) = oldest.remove_entry();
+                if let Some(varying_key) = join_key(&plan.varying_keys, side, &gone.row, down.stack()) {
+                    own.index.remove(&(varying_key, place));
+                }
                 own.dropped = own.dropped.max(Some(gone.stamp.time));
                 give_up(plan, side, &gone, down)?;
             }
         }
         Ok(())
     }
+}
+
+/// The key that a row waits under, and its varying key.
+fn keys_of(plan: &JoinPlan, side: Side, row: &[Value], stack: &mut Row) -> Option<(Row, Row)> {
+    join_key(&plan.keys, side, row, stack).zip(join_key(&plan.varying_keys, side, row, stack))
 }
 
 /// How far back and ahead of a row its partners may lie.
@@ -163,7 +193,9 @@ impl StreamJoin {
     ) -> Result<(), Halt> {
         let Record { row: Some(row), stamp, .. } = record else { return Ok(()) };
         let mut new = Waiting { row: row.to_vec(), stamp: stamp.clone(), matched: false };
-        let Some(key) = join_key(plan, side, row, down.stack()) else { return give_up(plan, side, &new, down) };
+        let Some((key, varying_key)) = keys_of(plan, side, row, down.stack()) else {
+            return give_up(plan, side, &new, down);
+        };
         self.count += 1;
         self.last_arrival = stamp.arrived;
         let buffers = self.keys.entry(key).or_insert_with(|| Buffers::starting_at(stamp));
@@ -181,8 +213,9 @@ impl StreamJoin {
             return Ok(());
         }
 
-        for (_, partner) in other.rows.range_mut((from, 0)..=(to, u64::MAX)) {
+        for place in other.places(&varying_key, from, to) {
             down.count_work()?;
+            let partner = other.rows.get_mut(&place).expect("the index has just the rows");
             let (left, right) = match side {
                 Side::Left => (&new, &*partner),
                 Side::Right => (&*partner, &new),
@@ -194,10 +227,37 @@ impl StreamJoin {
             new.matched = true;
             down.send(Record { key: &[], row: Some(&joined), stamp: &stamp })?;
         }
-        own.rows.insert((stamp.time, self.count), new);
+        own.insert((stamp.time, self.count), varying_key, new);
 
         let Some(grace) = grace_ns(plan, down.context().mode) else { return Ok(()) };
         buffers.expire(plan, grace, stamp.arrived, down)
+    }
+
+    /// Indexes the rows of a state that was loaded. Earlier releases stored each under all its keys at once.
+    pub fn index(&mut self, plan: &JoinPlan) {
+        if plan.varying_keys.left.is_empty() {
+            return;
+        }
+        let mut all = Vec::new();
+        for buffers in self.keys.values_mut() {
+            for side in [Side::Left, Side::Right] {
+                let rows = std::mem::take(&mut buffers.own_and_other(side).0.rows);
+                all.extend(rows.into_iter().map(|(place, waiting)| (place, side, waiting)));
+            }
+        }
+        let keys_before = self.keys.len();
+        self.keys.retain(|key, _| key.len() == plan.keys.left.len());
+        let lacks_watermarks = self.keys.len() < keys_before;
+
+        all.sort_by_key(|((_, arrival), ..)| *arrival);
+        for (place, side, waiting) in all {
+            let Some((key, varying_key)) = keys_of(plan, side, &waiting.row, &mut Row::new()) else { continue };
+            let buffers = self.keys.entry(key).or_insert_with(|| Buffers::starting_at(&waiting.stamp));
+            if lacks_watermarks {
+                buffers.note(side, &waiting.stamp);
+            }
+            buffers.own_and_other(side).0.insert(place, varying_key, waiting);
+        }
     }
 
     pub fn follow_clock(&mut self, now: Time) {

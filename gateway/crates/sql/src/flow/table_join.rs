@@ -38,7 +38,7 @@ impl TableJoin {
         record: Record<'_>,
         down: &mut impl Downstream,
     ) -> Result<(), Halt> {
-        let group = record.row.and_then(|row| join_key(plan, side, row, down.stack()));
+        let group = record.row.and_then(|row| join_key(&plan.keys, side, row, down.stack()));
         match side {
             Side::Left => {
                 self.replace_left(plan, group.as_ref(), record, down)?;
@@ -90,6 +90,14 @@ impl TableJoin {
             down.send(Record { key: &key_with(NO_PARTNER), row: Some(&padded(plan, row)), stamp: record.stamp })?;
         }
         Ok(())
+    }
+
+    /// What [`TableJoin::look_up`] would send for a stream's row, as far as it takes to tell one row from several.
+    pub fn first_two_joined(&self, plan: &JoinPlan, row: &[Value], stack: &mut Row) -> Vec<Row> {
+        let group = join_key(&plan.keys, Side::Left, row, stack);
+        let partners = group.iter().flat_map(|group| self.right.group(group));
+        let joined = Vec::from_iter(partners.filter_map(|(_, right)| pair(plan, row, right, stack)).take(2));
+        if joined.is_empty() && plan.left_outer { vec![padded(plan, row)] } else { joined }
     }
 
     /// Holds a right row, and revises the left rows of the group that it leaves and of the one that it enters.

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use millrace_model::Reading;
 
 use crate::expr::{Arithmetic, Comparison, Expr, Op, all_hold};
-use crate::plan::{OFFSET, PER_QUALITY, PER_SENSOR, VALUE, set_reading};
+use crate::plan::{OFFSET, PER_QUALITY, VALUE, is_per_sensor, set_reading};
 use crate::value::{Row, Type, Value};
 
 /// So many fit the first-level cache, and so many exact integers add up without overflow.
@@ -168,7 +168,7 @@ fn column(index: usize, row: &mut [Value], readings: &[Reading]) -> Option<Opera
     match index {
         VALUE => vector(Type::Double, readings.iter().map(|reading| reading.value().unwrap_or(NULL)).collect()),
         OFFSET => vector(Type::Integer, readings.iter().map(|reading| reading.offset as f64).collect()),
-        _ if PER_SENSOR.contains(&index) || (PER_QUALITY.contains(&index) && one_quality()) => {
+        _ if is_per_sensor(index) || (PER_QUALITY.contains(&index) && one_quality()) => {
             set_reading(row, &readings[0]);
             Some(Operand::Scalar(row[index].clone()))
         }

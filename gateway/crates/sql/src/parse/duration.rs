@@ -37,6 +37,10 @@ pub(super) fn duration(tokens: &mut Tokens<'_>) -> Result<i64, StatementError> {
     }
 
     let Some(nanos) = in_words(&written).or_else(|| abbreviated(&written)) else {
+        if written.contains("month") || written.contains("year") {
+            let advice = "its length varies. Group by date_trunc('month', time), or count in DAYS";
+            return Err(StatementError::unsupported(at, "An interval of months or years", advice));
+        }
         let units = "MILLISECONDS, SECONDS, MINUTES, HOURS, DAYS or WEEKS";
         return Err(StatementError::new(at, format!("{} is not a number of {units}", quote(tokens.since(at)))));
     };

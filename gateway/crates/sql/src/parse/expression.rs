@@ -3,13 +3,17 @@
 //! This is the shunting-yard algorithm. Operands go straight to the output. An operator or an opening bracket waits
 //! until its last operand is complete and then follows it, which gives postfix order.
 
+use std::sync::Arc;
+
 use super::duration::duration;
 use super::lexer::Token;
+use super::over::{filter, over};
+use super::select::{starts_query, subquery};
 use super::tokens::Tokens;
 use crate::error::StatementError;
 use crate::expr::{Arithmetic, Comparison, Op};
 use crate::limits::DEPTH_MAX;
-use crate::syntax::{Term, Terms};
+use crate::syntax::{Call, Subquery, Term, Terms};
 use crate::value::{Type, Value};
 
 // Precedences, from the loosest to the tightest.
@@ -69,11 +73,9 @@ enum Pending {
         operands: usize,
         negated: bool,
     },
-    Call {
-        name: String,
-        arguments: usize,
-        distinct: bool,
-    },
+    Call(Call),
+    /// For the time in `extract(field FROM time AT TIME ZONE zone)`, or else for the zone.
+    Extract(Call),
     /// `after` is the keyword before that operand.
     Case {
         operands: usize,
@@ -158,8 +160,8 @@ impl Parser<'_, '_> {
             return self.emit(at, Term::literal(value));
         }
         let pending = if tokens.take("(") {
-            if tokens.sees(0, "select") {
-                return Err(StatementError::new(at, "a subquery can only stand after FROM or JOIN"));
+            if starts_query(tokens) {
+                return self.subquery(at, false);
             }
             Pending::Parenthesis
         } else if tokens.take("not") {
@@ -192,17 +194,70 @@ impl Parser<'_, '_> {
             return self.wait(at, Pending::Operator { op: Op::Cast(Type::Time), precedence: SIGN, negated: false });
         }
         let name = tokens.name("an expression")?.text;
-        let term = if tokens.take(".") {
-            Term::Column { table: Some(name), name: tokens.name("a column's name")?.text }
-        } else if name == "current_timestamp" || tokens.take("( )") || (name == "count" && tokens.take("( * )")) {
-            Term::Call { name, arguments: 0, distinct: false }
+        if tokens.take(".") {
+            let column = tokens.name("a column's name")?.text;
+            self.emit(at, Term::Column { table: Some(name), name: column })
+        } else if name == "current_timestamp" {
+            self.emit(at, Term::Call(Call::new(name, 0)))
         } else if tokens.take("(") {
-            let distinct = tokens.take("distinct");
-            return self.wait(at, Pending::Call { name, arguments: 1, distinct });
+            self.start_call(at, name)
         } else {
-            Term::Column { table: None, name }
+            self.emit(at, Term::Column { table: None, name })
+        }
+    }
+
+    /// From after the opening bracket.
+    fn start_call(&mut self, at: usize, name: String) -> Result<Next, StatementError> {
+        let tokens = &mut *self.tokens;
+        if name == "count" && (tokens.take("* )") || tokens.take(")")) {
+            self.emit(at, Term::literal(Value::Integer(1)))?;
+            return self.end_call(at, Call::new(name, 1));
+        } else if tokens.take(")") {
+            return self.end_call(at, Call::new(name, 0));
+        }
+
+        // The epoch is the same in every zone and has a fraction, so it is a function of its own.
+        let first = match tokens.peek(0) {
+            Token::Word(word) if name == "extract" => Some(word.clone()),
+            Token::Literal(Value::Text(text)) => Some(text.to_lowercase()),
+            _ => None,
         };
-        self.emit(at, term)
+        let is_epoch = first.as_deref() == Some("epoch");
+        if name == "extract" {
+            let field_at = tokens.at();
+            let field = first.ok_or_else(|| tokens.unexpected("a field such as HOUR"))?;
+            tokens.skip(1);
+            tokens.expect("from")?;
+            if is_epoch {
+                return self.wait(at, Pending::Call(Call::new("epoch", 1)));
+            }
+            self.emit(field_at, Term::literal(Value::text(field)))?;
+            self.wait(at, Pending::Extract(Call::new("date_part", 2)))
+        } else if name == "date_part" && is_epoch && tokens.sees(1, ",") {
+            tokens.skip(2);
+            self.wait(at, Pending::Call(Call::new("epoch", 1)))
+        } else {
+            let distinct = tokens.take("distinct");
+            self.wait(at, Pending::Call(Call { distinct, ..Call::new(name, 1) }))
+        }
+    }
+
+    /// From after the closing bracket.
+    fn end_call(&mut self, at: usize, mut call: Call) -> Result<Next, StatementError> {
+        let condition = filter(self.tokens)?;
+        let (over, keys) = over(self.tokens)?.unzip();
+        call.filtered = condition.is_some();
+        call.over = over;
+        for (at, term) in condition.into_iter().chain(keys.into_iter().flatten()).flatten() {
+            self.emit(at, term)?;
+        }
+        self.emit(at, Term::Call(call))
+    }
+
+    /// From after the opening bracket.
+    fn subquery(&mut self, at: usize, is_list: bool) -> Result<Next, StatementError> {
+        let select = Arc::new(subquery(self.tokens)?);
+        self.emit(at, Term::Subquery(Subquery { select, is_list }))
     }
 
     /// What follows a complete operand: an operator, the end of a bracket, or the end of the expression.
@@ -241,7 +296,11 @@ impl Parser<'_, '_> {
             self.wait(at, Pending::Between { negated })
         } else if self.tokens.take("in") {
             self.tokens.expect("(")?;
-            self.wait(at, Pending::In { operands: 2, negated })
+            if !starts_query(self.tokens) {
+                return self.wait(at, Pending::In { operands: 2, negated });
+            }
+            let next = self.subquery(at, true)?;
+            if negated { self.emit(at, Term::Op(Op::Not)) } else { Ok(next) }
         } else if negated {
             Err(self.tokens.unexpected("LIKE, IN or BETWEEN"))
         } else {
@@ -298,12 +357,22 @@ impl Parser<'_, '_> {
                 tokens.expect(")")?;
                 self.emit_op(at, Op::In(operands), negated)
             }
-            Pending::Call { name, arguments, distinct } => {
+            Pending::Call(call) => {
                 if tokens.take(",") {
-                    return self.wait(at, Pending::Call { name, arguments: arguments + 1, distinct });
+                    return self.wait(at, Pending::Call(Call { arguments: call.arguments + 1, ..call }));
+                } else if tokens.sees(0, "order") {
+                    let advice = "first(x) and last(x) go by time, and arg_min(x, key) and arg_max(x, key) by any key";
+                    return Err(StatementError::unsupported(tokens.at(), "ORDER BY in an aggregate", advice));
                 }
                 tokens.expect(")")?;
-                self.emit(at, Term::Call { name, arguments, distinct })
+                self.end_call(at, call)
+            }
+            Pending::Extract(call) => {
+                if call.arguments == 2 && tokens.take("at time zone") {
+                    return self.wait(at, Pending::Extract(Call { arguments: 3, ..call }));
+                }
+                tokens.expect(")")?;
+                self.emit(at, Term::Call(call))
             }
             Pending::Case { operands, has_subject, after } => {
                 let allowed: &[&str] = match after {

@@ -93,6 +93,7 @@ fn token_at(statement: &str, at: usize) -> Result<(Option<Token>, usize), Statem
             let length = text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len());
             (Token::Word(text[..length].to_lowercase()), length)
         }
+        ':' if text.starts_with("::") => return Err(StatementError::unsupported(at, "`::`", "write CAST(x AS type)")),
         other => {
             let sign = SIGNS.into_iter().find(|sign| text.starts_with(sign));
             let sign = sign.ok_or_else(|| StatementError::new(at, format!("{other:?} means nothing here")))?;

@@ -6,13 +6,15 @@
 mod duration;
 mod expression;
 mod lexer;
+mod over;
 mod select;
 mod tokens;
+mod unsupported;
 
 use self::duration::positive_duration;
 use self::lexer::Token;
 pub use self::lexer::statement_end;
-use self::select::select;
+use self::select::query;
 use self::tokens::Tokens;
 use crate::error::StatementError;
 use crate::limits::STATEMENT_BYTES_MAX;
@@ -20,10 +22,20 @@ use crate::syntax::{Create, Shape, Statement};
 
 /// Reads one statement, with or without its `;`.
 pub fn parse(text: &str) -> Result<Statement, StatementError> {
+    read(text, false)
+}
+
+/// As [`parse`], for a view that is stored. No view has ASOF JOIN or its like, so there such a word is an alias.
+pub fn parse_stored(text: &str) -> Result<Statement, StatementError> {
+    read(text, true)
+}
+
+fn read(text: &str, is_stored: bool) -> Result<Statement, StatementError> {
     if text.len() > STATEMENT_BYTES_MAX {
         return Err(StatementError::new(0, format!("a statement may be {} KiB long", STATEMENT_BYTES_MAX >> 10)));
     }
     let tokens = &mut Tokens::new(text)?;
+    tokens.is_stored = is_stored;
     let statement = statement(tokens)?;
     let has_semicolon = tokens.take(";");
     match tokens.peek(0) {
@@ -34,12 +46,12 @@ pub fn parse(text: &str) -> Result<Statement, StatementError> {
 }
 
 fn statement(tokens: &mut Tokens<'_>) -> Result<Statement, StatementError> {
-    match tokens.take_one_of(&["create", "drop", "show", "list", "describe", "select"]) {
+    match tokens.take_one_of(&["create", "drop", "show", "list", "describe"]) {
         Some("create") => Ok(Statement::Create(Box::new(create(tokens)?))),
         Some("drop") => drop_view(tokens),
         Some("show" | "list") => show(tokens),
         Some("describe") => Ok(Statement::Describe(tokens.name("the name of a stream or table")?)),
-        Some("select") => Ok(Statement::Select(Box::new(select(tokens, 0)?))),
+        _ if tokens.sees_one_of(&["select", "with", "("]) => Ok(Statement::Select(Box::new(query(tokens)?))),
         _ => Err(tokens.unexpected("SELECT, CREATE, DROP, SHOW or DESCRIBE")),
     }
 }
@@ -68,8 +80,8 @@ fn create(tokens: &mut Tokens<'_>) -> Result<Create, StatementError> {
     let if_not_exists = tokens.take("if not exists");
     let name = tokens.name("the view's name")?;
     let options = tokens.clause("with (", view_options)?.unwrap_or_default();
-    tokens.expect("as select")?;
-    let select = select(tokens, 0)?;
+    tokens.expect("as")?;
+    let select = query(tokens)?;
 
     let window_retention_ns = select.window.and_then(|(_, window)| window.retention_ns);
     let retention_ns = options.retention_ns.or(window_retention_ns);

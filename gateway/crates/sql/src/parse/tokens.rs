@@ -3,7 +3,9 @@
 use millrace_model::{nearest, quote};
 
 use super::lexer::{Lexeme, Token, tokenize};
+use super::unsupported::PHRASES;
 use crate::error::StatementError;
+use crate::limits::NESTING_MAX;
 use crate::syntax::Name;
 
 /// These are names only in quotes.
@@ -21,11 +23,14 @@ pub(super) struct Tokens<'a> {
     next: usize,
     /// The phrases that were looked for at this token, from which a mistake picks its suggestion.
     tried: Vec<&'static str>,
+    nesting: usize,
+    /// Whether it is the text of a stored view.
+    pub is_stored: bool,
 }
 
 impl<'a> Tokens<'a> {
     pub fn new(text: &'a str) -> Result<Tokens<'a>, StatementError> {
-        Ok(Tokens { text, lexemes: tokenize(text)?, next: 0, tried: Vec::new() })
+        Ok(Tokens { text, lexemes: tokenize(text)?, next: 0, tried: Vec::new(), nesting: 0, is_stored: false })
     }
 
     pub fn peek(&self, ahead: usize) -> &Token {
@@ -49,11 +54,40 @@ impl<'a> Tokens<'a> {
     }
 
     pub fn sees(&self, ahead: usize, wanted: &str) -> bool {
-        match self.peek(ahead) {
-            Token::Word(word) => word == wanted,
-            Token::Sign(sign) => *sign == wanted,
+        self.has_at(self.next + ahead, wanted)
+    }
+
+    /// Whether one of these words or signs comes next. It is not taken.
+    pub fn sees_one_of(&mut self, words: &[&'static str]) -> bool {
+        self.tried.extend(words);
+        words.iter().any(|word| self.sees(0, word))
+    }
+
+    fn has_at(&self, index: usize, wanted: &str) -> bool {
+        match self.lexemes.get(index).map(|lexeme| &lexeme.token) {
+            Some(Token::Word(word)) => word == wanted,
+            Some(Token::Sign(sign)) => *sign == wanted,
             _ => false,
         }
+    }
+
+    /// Whether the statement has `word.` anywhere.
+    pub fn has_qualifier(&self, word: &str) -> bool {
+        (0..self.lexemes.len()).any(|index| self.has_at(index, word) && self.has_at(index + 1, "."))
+    }
+
+    /// Reads a part that makes the parser recurse.
+    pub fn nested<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T, StatementError>,
+    ) -> Result<T, StatementError> {
+        if self.nesting == NESTING_MAX {
+            return Err(StatementError::new(self.at(), format!("subqueries are nested more than {NESTING_MAX} deep")));
+        }
+        self.nesting += 1;
+        let part = read(self);
+        self.nesting -= 1;
+        part
     }
 
     /// Takes these words or signs, which are separated by spaces, if they all come next.
@@ -138,6 +172,9 @@ impl<'a> Tokens<'a> {
     }
 
     pub fn unexpected(&self, expected: &str) -> StatementError {
+        if let Some(refusal) = self.unsupported() {
+            return refusal;
+        }
         let next = &self.lexemes[self.next];
         // A misspelt keyword is taken for an alias, so the word before may be the one at fault.
         let previous = &self.lexemes[self.next.saturating_sub(1)];
@@ -146,6 +183,16 @@ impl<'a> Tokens<'a> {
         }
         let found = if next.token == Token::End { "the end".to_owned() } else { quote(self.written(next)) };
         StatementError::new(next.start, format!("expected {expected}, but found {found}"))
+    }
+
+    /// The refusal, if the next token is part of a phrase of another dialect, or follows one that passed for an alias.
+    fn unsupported(&self) -> Option<StatementError> {
+        PHRASES.iter().find_map(|(phrase, name, advice)| {
+            let words = phrase.split(' ').count();
+            let is_at = |first: &usize| phrase.split(' ').zip(*first..).all(|(word, index)| self.has_at(index, word));
+            let first = (self.next.saturating_sub(words)..=self.next).find(is_at)?;
+            Some(StatementError::unsupported(self.lexemes[first].start, name, advice))
+        })
     }
 
     /// The mistake, if this is nearly a keyword that was looked for.

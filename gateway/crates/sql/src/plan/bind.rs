@@ -8,9 +8,9 @@ use super::planner::Planner;
 use super::schema::Column;
 use super::typing;
 use crate::error::StatementError;
-use crate::expr::{AggregateFunction, Aggregator, Expr, FUNCTIONS, Op};
+use crate::expr::{Expr, Op};
 use crate::syntax::{Term, Terms};
-use crate::value::{Type, Value};
+use crate::value::{Type, Value, absolute_time};
 
 #[derive(Clone, Debug)]
 pub(super) struct BoundExpr {
@@ -39,8 +39,14 @@ impl BoundExpr {
             Some(at) => {
                 Err(StatementError::new(at, format!("an aggregate cannot stand in {clause}: HAVING tests groups")))
             }
-            None => Ok(self),
+            None => self.without_over(clause),
         }
+    }
+
+    pub fn without_over(self, clause: &str) -> Result<BoundExpr, StatementError> {
+        let Some(index) = self.expr.0.iter().position(|op| matches!(op, Op::Over(_))) else { return Ok(self) };
+        let message = format!("OVER cannot stand in {clause}: select it in a subquery, and use that column");
+        Err(StatementError::new(self.positions[index], message))
     }
 
     pub fn condition(self) -> Result<BoundExpr, StatementError> {
@@ -97,15 +103,35 @@ impl<'a> Scope<'a> {
     }
 }
 
-const NOW: [&str; 2] = ["now", "current_timestamp"];
-
 /// An expression being put together.
 #[derive(Default)]
-struct Binding {
+pub(super) struct Binding {
     ops: Vec<Op>,
     positions: Vec<usize>,
     /// Where each operand that is not yet used starts, and its type.
     operands: Vec<(usize, Type)>,
+}
+
+impl Binding {
+    /// Of a type that a NULL would not show.
+    pub fn push_constant(&mut self, at: usize, value: Value, kind: Type) {
+        self.operands.push((self.ops.len(), kind));
+        self.ops.push(Op::Constant(value));
+        self.positions.push(at);
+    }
+
+    /// Of the last operand.
+    pub fn kind(&self) -> Type {
+        self.operands.last().map_or(Type::Null, |(_, kind)| *kind)
+    }
+
+    /// The operand so many before the last, and where it was written, if it is a constant.
+    pub fn constant(&self, back: usize) -> Option<(usize, &Value)> {
+        let index = self.operands.len().checked_sub(back + 1)?;
+        let (start, _) = self.operands[index];
+        let end = self.operands.get(index + 1).map_or(self.ops.len(), |(next, _)| *next);
+        if let [Op::Constant(value)] = &self.ops[start..end] { Some((self.positions[start], value)) } else { None }
+    }
 }
 
 impl Planner<'_> {
@@ -116,58 +142,24 @@ impl Planner<'_> {
             match term {
                 Term::Op(op) => self.apply(&mut binding, *at, op.clone())?,
                 Term::Column { table, name } => {
-                    let BoundExpr { expr, positions, kind } = scope.find(*at, table.as_deref(), name)?;
+                    let found = scope.find(*at, table.as_deref(), name);
+                    let BoundExpr { expr, positions, kind } =
+                        found.map_err(|mistake| self.correlation(*at, table.as_deref(), name).unwrap_or(mistake))?;
                     self.spend(*at, positions.len())?;
                     binding.operands.push((binding.ops.len(), kind));
                     binding.ops.extend(expr.0);
                     binding.positions.extend(positions);
                 }
-                Term::Call { name, arguments, distinct } => {
-                    // `count(*)` is `count(1)`.
-                    if name == "count" && *arguments == 0 {
-                        self.apply(&mut binding, *at, Op::Constant(Value::Integer(1)))?;
-                    }
-                    let op = self.call(*at, name, *arguments, *distinct)?;
-                    self.apply(&mut binding, *at, op)?;
-                }
+                Term::Call(call) => self.call(&mut binding, *at, call)?,
+                Term::Subquery(subquery) => self.subquery(&mut binding, *at, subquery, scope)?,
             }
         }
-        let kind = binding.operands.pop().map_or(Type::Null, |(_, kind)| kind);
+        let kind = binding.kind();
         Ok(BoundExpr { expr: Expr(binding.ops), positions: binding.positions, kind })
     }
 
-    /// The operation that a function's name stands for.
-    fn call(&mut self, at: usize, name: &str, arguments: usize, distinct: bool) -> Result<Op, StatementError> {
-        if let Some(function) = AggregateFunction::named(name) {
-            let counts_rows = function == AggregateFunction::Count && arguments == 0;
-            if arguments != 1 && !counts_rows {
-                return Err(StatementError::new(at, format!("{name} takes one argument; see also least and greatest")));
-            }
-            if distinct && function.needs_stream() {
-                return Err(StatementError::new(at, format!("{name} does not take DISTINCT")));
-            }
-            return Ok(Op::Aggregate(Aggregator { function, distinct }));
-        }
-        if let Some(function) = FUNCTIONS.iter().find(|function| function.names.contains(&name)) {
-            if distinct {
-                return Err(StatementError::new(at, "only an aggregate takes DISTINCT"));
-            }
-            return Ok(Op::Call(function, arguments));
-        }
-        if NOW.contains(&name) {
-            if arguments > 0 {
-                return Err(StatementError::new(at, format!("{name} takes no arguments")));
-            }
-            self.plan.now_at.get_or_insert(at);
-            return Ok(Op::Constant(Value::Time(self.now)));
-        }
-        let scalars = FUNCTIONS.iter().flat_map(|function| function.names.iter().copied());
-        let aggregates = AggregateFunction::NAMES.map(|(name, _)| name);
-        Err(StatementError::unknown(at, "function", name, scalars.chain(aggregates).chain(NOW)))
-    }
-
     /// Appends an operation, which uses up the last operands and is one itself.
-    fn apply(&mut self, binding: &mut Binding, at: usize, op: Op) -> Result<(), StatementError> {
+    pub(super) fn apply(&mut self, binding: &mut Binding, at: usize, op: Op) -> Result<(), StatementError> {
         let Binding { ops, positions, operands } = binding;
         let (starts, mut kinds): (Vec<usize>, Vec<Type>) = operands.drain(operands.len() - op.arity()..).unzip();
         let start = starts.first().copied().unwrap_or(ops.len());
@@ -189,8 +181,14 @@ impl Planner<'_> {
             return Err(StatementError::new(at, "an aggregate cannot hold another: use a subquery"));
         }
 
+        let is_over = |op: &Op| matches!(op, Op::Over(_));
+        let spans_rows = is_aggregate(&op) || is_over(&op);
+        if spans_rows && ops[start..].iter().any(is_over) {
+            return Err(StatementError::new(at, "this cannot hold a call with OVER: select that in a subquery"));
+        }
+
         // Constants are worked out here, so that a source sees `time > now() - INTERVAL 1 HOUR` as a plain bound.
-        let is_constant = !is_aggregate(&op) && ops[start..].iter().all(|op| matches!(op, Op::Constant(_)));
+        let is_constant = !spans_rows && ops[start..].iter().all(|op| matches!(op, Op::Constant(_)));
         ops.push(op);
         if is_constant {
             let value = Expr(ops.split_off(start)).evaluate(&[], &mut Vec::new());
@@ -204,18 +202,13 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// As the API reads a time, and also a date or a time without a zone, as UTC.
+    /// As a row's text is read, and also relative to the present.
     pub(super) fn time(&mut self, at: usize, literal: &Value) -> Result<Time, StatementError> {
         let text = literal.to_string();
-        if let Ok(time) = text.parse() {
+        if let Some(time) = absolute_time(&text) {
             return Ok(time);
         }
-        if let Ok(civil) = text.parse::<jiff::civil::DateTime>()
-            && let Ok(in_utc) = civil.in_tz("UTC")
-        {
-            return Ok(in_utc.timestamp().into());
-        }
         self.plan.now_at.get_or_insert(at);
-        Time::parse_relative(&text, self.now).map_err(|error| StatementError::new(at, error.to_string()))
+        Time::parse_relative(&text, self.clock.now).map_err(|error| StatementError::new(at, error.to_string()))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::bind::Scope;
 use super::planner::{MaterializedTables, Planner, Subplan};
-use super::schema::{Column, HOURLY_AS_QUERY, Relation, SourceColumn, TIME};
+use super::schema::{Column, HOURLY_AS_QUERY, Relation, SourceColumn, TIME, is_per_sensor};
 use super::source::Source;
 use super::steps::Operator;
 use crate::error::StatementError;
@@ -13,11 +13,13 @@ use crate::syntax::{Name, Select, Shape, Statement, TableRef};
 
 impl Planner<'_> {
     pub(super) fn table_ref(&mut self, table: &TableRef) -> Result<Subplan, StatementError> {
-        let TableRef { name, subquery, as_of, alias } = table;
-        let built_in = Relation::built_in(&name.text);
+        let TableRef { name, subqueries, as_of, alias } = table;
+        let named = self.named.iter().rposition(|(known, _)| subqueries.is_empty() && known.text == name.text);
+        let built_in = Relation::built_in(&name.text).filter(|_| named.is_none());
         let replays = self.materialized == MaterializedTables::Replayed;
-        let mut rows = match (subquery, built_in.clone()) {
-            (Some(select), _) => self.nested(name.at, select)?,
+        let mut rows = match (named, built_in.clone()) {
+            _ if !subqueries.is_empty() => self.subqueries(name.at, subqueries)?,
+            (Some(index), _) => self.named_query(name.at, index)?,
             (None, Some(Relation::Hourly)) if replays && as_of.is_none() => {
                 let Statement::Select(select) = parse(HOURLY_AS_QUERY)? else { unreachable!("it is a SELECT") };
                 self.nested(name.at, &select)?
@@ -34,7 +36,8 @@ impl Planner<'_> {
             // With no columns in scope, it is a constant.
             let moment = self.bind(terms, Scope::of(&[]))?.without_aggregates("FOR SYSTEM_TIME")?;
             let value = moment.expr.evaluate(&[], &mut Vec::new());
-            let time = self.time(moment.at(), &value)?;
+            let awaits_subquery = value.is_null() && self.unanswered.is_some();
+            let time = if awaits_subquery { self.clock.now } else { self.time(moment.at(), &value)? };
             self.plan.sources[rows.first_source].as_of = Some(time);
         }
 
@@ -53,6 +56,7 @@ impl Planner<'_> {
     ) -> Result<Subplan, StatementError> {
         let step = self.step(at, Operator::Source, &[])?;
         let shape = relation.shape();
+        let holds_readings = relation.holds_readings();
         let mut source = Source::new(relation, step);
         source.sensor_column = columns.iter().position(|column| column.name == "sensor");
         source.time_column = match source.relation {
@@ -64,18 +68,44 @@ impl Planner<'_> {
         self.plan.sources.push(source);
         for (index, column) in columns.iter_mut().enumerate() {
             column.origin = Some(SourceColumn { source: source_index, column: index });
+            column.varies = holds_readings && !is_per_sensor(index);
         }
         Ok(Subplan { last_step: step, first_source: source_index, shape, columns, windowed: false })
     }
 
-    /// A subquery, or a view's query.
+    fn subqueries(&mut self, at: usize, subqueries: &[Select]) -> Result<Subplan, StatementError> {
+        if let [only] = subqueries {
+            return self.nested(at, only);
+        }
+        self.pull_only("UNION ALL belongs in a pull query: to follow several sensors, name them all in WHERE");
+        let branches = subqueries.iter().map(|select| self.whole_query(select.at, select));
+        let branches = branches.collect::<Result<_, _>>()?;
+        self.derived(at, branches)
+    }
+
+    /// What WITH has named. It sees only the names before its own.
+    fn named_query(&mut self, at: usize, index: usize) -> Result<Subplan, StatementError> {
+        let hidden = self.named.split_off(index);
+        let rows = self.nested(at, &hidden[0].1)?;
+        self.named.extend(hidden);
+        self.named_tables_read += usize::from(rows.shape == Shape::Table);
+        Ok(rows)
+    }
+
+    /// A subquery, or a view's query. It is written out in place if its rows can pass one by one.
     fn nested(&mut self, at: usize, select: &Select) -> Result<Subplan, StatementError> {
+        if !select.needs_all_rows() {
+            return self.deeper(at, select);
+        }
+        self.pull_only("a subquery with ORDER BY, LIMIT, OFFSET or OVER belongs in a pull query");
+        let plan = self.whole_query(at, select)?;
+        self.derived(at, vec![plan])
+    }
+
+    pub(super) fn deeper(&mut self, at: usize, select: &Select) -> Result<Subplan, StatementError> {
         if self.nesting == NESTING_MAX {
             let message = format!("a view reads itself, or queries are nested over {NESTING_MAX} deep");
             return Err(StatementError::new(at, message));
-        }
-        if !select.order_by.is_empty() || select.limit.is_some() || select.skip > 0 {
-            return Err(StatementError::new(at, "ORDER BY, LIMIT and OFFSET belong in the outermost query"));
         }
         self.nesting += 1;
         let rows = self.select(select);
@@ -96,7 +126,11 @@ impl Planner<'_> {
         let sources_before = self.plan.sources.len();
         let asked_for_now = self.plan.now_at.is_some();
         // Positions in the view's own text mean nothing in this statement, so its name stands for them.
+        let outer_names = std::mem::take(&mut self.named);
+        let named_tables_read = self.named_tables_read;
         let rows = self.nested(name.at, &view.select).map_err(|mistake| within_view(name, mistake))?;
+        self.named = outer_names;
+        self.named_tables_read = named_tables_read;
         if !asked_for_now && self.plan.now_at.is_some() {
             self.plan.now_at = Some(name.at);
         }
@@ -117,28 +151,13 @@ impl Planner<'_> {
     pub(super) fn filter(&mut self, at: usize, rows: &mut Subplan, condition: &Expr) -> Result<(), StatementError> {
         let mut remaining = Vec::new();
         for part in parts(&condition.0, &Op::And) {
-            remaining.extend(self.push_down(Expr(part.to_vec()), &rows.columns));
+            remaining.extend(self.plan.push_down(Expr(part.to_vec()), &rows.columns));
         }
         if !remaining.is_empty() {
             rows.last_step = self.step(at, Operator::Filter(remaining), &[rows.last_step])?;
         }
         Ok(())
     }
-
-    /// Hands a condition to the source whose columns alone it tests. Gives it back if there is none.
-    pub(super) fn push_down(&mut self, condition: Expr, columns: &[Column]) -> Option<Expr> {
-        let Some(source) = only_source(&condition, columns) else { return Some(condition) };
-        let in_source = |index: usize| columns[index].origin.expect("each column is of that source").column;
-        self.plan.sources[source].conditions.push(condition.renumbered(in_source));
-        None
-    }
-}
-
-/// The source that all the columns of a condition are plain copies from.
-fn only_source(condition: &Expr, columns: &[Column]) -> Option<usize> {
-    let source_of = |index: usize| columns[index].origin.map(|origin| origin.source);
-    let first = source_of(condition.columns().next()?)?;
-    condition.columns().all(|index| source_of(index) == Some(first)).then_some(first)
 }
 
 /// Of views that read one another, the message names only the innermost.

@@ -5,10 +5,10 @@
 
 use super::bind::BoundExpr;
 use super::planner::{AGGREGATE_COST, Planner, Subplan};
-use super::schema::{Column, Relation, SENSOR, SourceColumn};
+use super::schema::{Column, SENSOR, SourceColumn};
 use super::steps::{AggregatePlan, Operator};
 use crate::error::StatementError;
-use crate::expr::{Aggregator, Expr, Op, last_operand};
+use crate::expr::{AggregateCall, AggregateFunction, Expr, Op, last_operand, split};
 use crate::syntax::{Emit, Select, Shape};
 use crate::value::Type;
 
@@ -19,11 +19,18 @@ struct GroupRow<'a> {
     scope: &'a [Column],
     /// The keys, then the window's bounds.
     leading: Vec<Expr>,
-    aggregates: Vec<(Aggregator, Expr)>,
+    aggregates: Vec<AggregateCall>,
 }
 
 fn uses_window(expr: &Expr, input: &Subplan) -> bool {
     expr.columns().any(|index| index >= input.columns.len())
+}
+
+/// What stands for the time of a table's row. Of a join's two, it is the left one.
+fn time_of_table(table: &Subplan) -> Option<Expr> {
+    let is_time =
+        |column: &Column| column.kind == Type::Time && matches!(column.name.as_str(), "time" | "hour" | "windowstart");
+    table.columns.iter().position(is_time).map(Expr::column)
 }
 
 impl Planner<'_> {
@@ -53,7 +60,7 @@ impl Planner<'_> {
         columns.resize(row.leading.len() + row.aggregates.len(), Column::new("", Type::Null));
 
         let plan = AggregatePlan {
-            by_sensor: keys.iter().any(|key| self.is_sensor_of_stream(key, input)),
+            by_sensor: keys.iter().any(|key| self.is_sensor_of_stamp(key, input)),
             keys,
             window: select.window.map(|(_, window)| window),
             aggregates: row.aggregates,
@@ -65,11 +72,11 @@ impl Planner<'_> {
         Ok(Subplan { last_step, columns, shape: Shape::Table, windowed, first_source: input.first_source })
     }
 
-    fn is_sensor_of_stream(&self, key: &Expr, input: &Subplan) -> bool {
-        let source = input.first_source;
-        let origin = key.as_column().and_then(|index| input.columns[index].origin);
-        self.plan.sources[source].relation == Relation::Readings
-            && origin == Some(SourceColumn { source, column: SENSOR })
+    /// A joined row counts as one of its leftmost sensor.
+    fn is_sensor_of_stamp(&self, key: &Expr, input: &Subplan) -> bool {
+        let leftmost = Some(SourceColumn { source: input.first_source, column: SENSOR });
+        let column = key.as_column().map(|index| &input.columns[index]);
+        column.is_some_and(|column| column.origin == leftmost && self.is_sensor_of_stream(column))
     }
 
     /// The same expression over the group's row, with a column in place of each key and each aggregate.
@@ -82,8 +89,8 @@ impl Planner<'_> {
             let at = output.positions[rest.len() - 1];
             let column = match op {
                 Op::Aggregate(aggregator) => {
-                    let argument = Expr(part[..part.len() - 1].to_vec());
-                    Some(self.aggregate_column(at, *aggregator, argument, row)?)
+                    let (_, operands) = split(part);
+                    Some(self.aggregate_column(at, AggregateCall::new(*aggregator, &operands), row)?)
                 }
                 _ => row.leading.iter().position(|key| key.0 == part),
             };
@@ -112,17 +119,20 @@ impl Planner<'_> {
     fn aggregate_column(
         &mut self,
         at: usize,
-        aggregator: Aggregator,
-        argument: Expr,
+        mut aggregate: AggregateCall,
         row: &mut GroupRow<'_>,
     ) -> Result<usize, StatementError> {
-        if uses_window(&argument, row.input) {
+        let function = aggregate.aggregator.function;
+        if aggregate.second.iter().chain([&aggregate.argument]).any(|argument| uses_window(argument, row.input)) {
             return Err(StatementError::new(at, "a window's bounds cannot stand inside an aggregate"));
         }
-        if row.input.shape == Shape::Table && aggregator.function.needs_stream() {
+        if row.input.shape == Shape::Table && function.needs_stream() {
             return Err(StatementError::new(at, "this aggregate needs a stream: a table's rows have no order"));
         }
-        let aggregate = (aggregator, argument);
+        if row.input.shape == Shape::Table && matches!(function, AggregateFunction::First | AggregateFunction::Last) {
+            let message = "first and last need a column `time`, `hour` or `windowstart`: or use arg_min and arg_max";
+            aggregate.second = Some(time_of_table(row.input).ok_or_else(|| StatementError::new(at, message))?);
+        }
         if let Some(index) = row.aggregates.iter().position(|known| *known == aggregate) {
             return Ok(row.leading.len() + index);
         }

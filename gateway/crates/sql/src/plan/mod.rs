@@ -3,55 +3,70 @@
 //! Views are written out in place, but for a table made from a stream, which is materialized and read as a source.
 //!
 //! `steps`, `source` and `schema` describe a plan. `planner` holds one while it is built, and the rest add to it:
-//! `select` clause by clause, with `from`, `join` and `grouping` for those clauses, and `bind` for each expression.
+//! `select` clause by clause, with `from`, `join`, `grouping` and `over` for those clauses, `bind` and `call` for each
+//! expression, and `stage` for what must run first. `narrow` comes last.
 
 mod bind;
+mod call;
 mod from;
 mod grouping;
 mod join;
+mod narrow;
+mod over;
 mod planner;
 mod schema;
 mod select;
 mod source;
+mod stage;
 mod steps;
 mod typing;
 
-use millrace_model::Time;
-
-pub use self::planner::Catalog;
+pub use self::planner::{Catalog, Clock};
 use self::planner::{MaterializedTables, Planner};
 pub use self::schema::{Column, Relation, reading_row, set_reading};
-pub(crate) use self::schema::{OFFSET, PER_QUALITY, PER_SENSOR, SENSOR, TIME, VALUE};
+pub(crate) use self::schema::{OFFSET, PER_QUALITY, SENSOR, TIME, VALUE, is_per_sensor};
 pub use self::source::Source;
+pub(crate) use self::stage::Answers;
 pub use self::steps::Plan;
-pub(crate) use self::steps::{AggregatePlan, Edge, JoinPlan, Operator, Side, Step};
+pub(crate) use self::steps::{
+    AggregatePlan, Edge, JoinKeys, JoinPlan, Nearest, Operator, OverCall, OverPlan, Side, Step,
+};
 use crate::error::StatementError;
-use crate::syntax::{Select, Shape};
+use crate::syntax::{Select, Subquery};
 
-/// `now` is what `now()` and relative times stand for.
-pub fn plan(select: &Select, catalog: &Catalog, now: Time) -> Result<Plan, StatementError> {
-    let mut plan = build(select, Planner::new(catalog, now, MaterializedTables::Read))?;
-
-    // A stream must see a table as it was at each event, and a materialized one knows only how it is at present.
-    let is_materialized = |source: &Source| matches!(source.relation, Relation::Hourly | Relation::View(_));
-    if plan.reads_stream() && plan.sources.iter().any(is_materialized) {
-        plan = build(select, Planner::new(catalog, now, MaterializedTables::Replayed))?;
-    }
-    if plan.reads_stream() && plan.reads_past() {
-        let message = "a join with a stream sees a table as it was at each event: leave out FOR SYSTEM_TIME";
-        return Err(StatementError::new(select.at, message));
-    }
+/// For a push query or a view, unless [`Plan::why_not_continuous`] objects. [`Pull`](crate::Pull) plans a pull query.
+pub fn plan(select: &Select, catalog: &Catalog, clock: impl Into<Clock>) -> Result<Plan, StatementError> {
+    let mut plan = build(select, catalog, &clock.into(), None)?.plan;
+    plan.narrow();
     Ok(plan)
 }
 
-fn build(select: &Select, mut planner: Planner<'_>) -> Result<Plan, StatementError> {
-    let output = planner.select(select)?;
-    let mut plan = planner.plan;
-    plan.sources.iter_mut().for_each(Source::narrow);
-    plan.columns = output.columns;
-    plan.is_table = output.shape == Shape::Table;
-    plan.windowed = output.windowed;
-    plan.limit = select.limit;
-    plan.skip = select.skip;
-    Ok(plan)
+/// The next thing that a pull query must run: a subquery and where it was written, or else the query itself.
+pub(crate) fn plan_next(
+    select: &Select,
+    catalog: &Catalog,
+    clock: &Clock,
+    answers: &Answers,
+) -> Result<(Plan, Option<(usize, Subquery)>), StatementError> {
+    let Planner { plan, unanswered, .. } = build(select, catalog, clock, Some(answers))?;
+    let (mut plan, subquery) = unanswered.map_or((plan, None), |(at, subquery, plan)| (plan, Some((at, subquery))));
+    plan.narrow();
+    Ok((plan, subquery))
+}
+
+fn build<'a>(
+    select: &Select,
+    catalog: &'a Catalog,
+    clock: &Clock,
+    answers: Option<&Answers>,
+) -> Result<Planner<'a>, StatementError> {
+    let attempt = |materialized| {
+        let mut planner = Planner::new(catalog, clock.clone(), materialized, answers.cloned());
+        let output = planner.select(select)?;
+        planner.plan.give(output);
+        planner.plan.take_order_of(select);
+        Ok(planner)
+    };
+    let planner = attempt(MaterializedTables::Read)?;
+    if planner.plan.joins_materialized() { attempt(MaterializedTables::Replayed) } else { Ok(planner) }
 }

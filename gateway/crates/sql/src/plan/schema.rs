@@ -17,6 +17,8 @@ pub enum Relation {
     View(String),
     /// The one empty row that a SELECT without FROM reads.
     Nothing,
+    /// What other plans of the same pull query give.
+    Derived,
 }
 
 #[derive(Clone, Debug)]
@@ -30,10 +32,12 @@ pub struct Column {
     /// What this is a plain copy of, row for row, so that a condition on it may be tested at the source.
     pub(super) origin: Option<SourceColumn>,
     pub(super) starts_window: bool,
+    /// Whether it may differ from one reading of a sensor to the next.
+    pub(super) varies: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct SourceColumn {
+pub(crate) struct SourceColumn {
     pub source: usize,
     pub column: usize,
 }
@@ -41,7 +45,15 @@ pub(super) struct SourceColumn {
 impl Column {
     pub(super) fn new(name: &str, kind: Type) -> Column {
         let pattern = Pattern("*".to_owned());
-        Column { name: name.to_owned(), kind, pattern, table: String::new(), origin: None, starts_window: false }
+        Column {
+            name: name.to_owned(),
+            kind,
+            pattern,
+            table: String::new(),
+            origin: None,
+            starts_window: false,
+            varies: false,
+        }
     }
 }
 
@@ -62,7 +74,12 @@ const CLAIMED_TIME: usize = 7;
 /// The columns of a reading that its quality settles.
 pub(crate) const PER_QUALITY: [usize; 2] = [QUALITY, REASON];
 /// The columns of a reading that are the same for all of a sensor's.
-pub(crate) const PER_SENSOR: [usize; 2] = [SENSOR, UNIT];
+const PER_SENSOR: [usize; 2] = [SENSOR, UNIT];
+
+/// Whether a column is the same throughout a run of readings. So are those that a join has put behind a reading's own.
+pub(crate) fn is_per_sensor(column: usize) -> bool {
+    PER_SENSOR.contains(&column) || column >= READING.len()
+}
 
 #[rustfmt::skip]
 const HOURLY: &[(&str, Type)] = &[
@@ -110,7 +127,7 @@ impl Relation {
             Relation::Hourly => HOURLY,
             Relation::Sensors => &[("sensor", Text), ("unit", Text), ("tags", Tags)],
             Relation::Alerts => ALERTS,
-            Relation::View(_) | Relation::Nothing => &[],
+            Relation::View(_) | Relation::Nothing | Relation::Derived => &[],
         };
         columns.iter().map(|(name, kind)| Column::new(name, *kind)).collect()
     }

@@ -1,4 +1,5 @@
-//! Plans one SELECT, in the order in which its clauses apply: FROM, WHERE, GROUP BY, HAVING, the select list, DISTINCT.
+//! Plans one SELECT, in the order in which its clauses apply: FROM, WHERE, GROUP BY, HAVING, OVER, the select
+//! list, DISTINCT.
 //!
 //! ORDER BY is no step. Its keys go out as hidden columns behind the visible ones, for a `Ranking` to sort by.
 
@@ -20,6 +21,20 @@ type Items = Vec<(String, BoundExpr)>;
 
 impl Planner<'_> {
     pub(super) fn select(&mut self, select: &Select) -> Result<Subplan, StatementError> {
+        let outer_names = self.named.len();
+        for (name, query) in &select.with {
+            self.spend(name.at, KEY_COST)?;
+            if self.named[outer_names..].iter().any(|(earlier, _)| earlier.text == name.text) {
+                return Err(StatementError::new(name.at, format!("WITH names `{}` twice", name.text)));
+            }
+            self.named.push((name.clone(), query.clone()));
+        }
+        let rows = self.clauses(select)?;
+        self.named.truncate(outer_names);
+        Ok(rows)
+    }
+
+    fn clauses(&mut self, select: &Select) -> Result<Subplan, StatementError> {
         let mut rows = match &select.from {
             Some(table) => self.table_ref(table)?,
             None => self.source(select.at, Relation::Nothing, Vec::new())?,
@@ -44,7 +59,7 @@ impl Planner<'_> {
             group_keys.push(self.key(terms, scope)?.without_aggregates("GROUP BY")?);
         }
         let mut having = match &select.having {
-            Some(terms) => Some(self.bind(terms, scope)?.condition()?),
+            Some(terms) => Some(self.bind(terms, scope)?.without_over("HAVING")?.condition()?),
             None => None,
         };
         let mut sort_keys = Vec::new();
@@ -62,9 +77,9 @@ impl Planner<'_> {
             self.filter(select.at, &mut rows, &having.expr)?;
         }
 
+        let outputs = items.iter_mut().map(|(_, item)| item).chain(&mut sort_keys);
+        self.over(select.at, &mut rows, outputs.collect())?;
         self.project(select, &mut rows, items, sort_keys)?;
-        // The outermost query is planned last, so its order is the one that stays.
-        self.plan.order = select.order_by.iter().map(|(_, direction)| *direction).collect();
         Ok(rows)
     }
 
@@ -90,6 +105,8 @@ impl Planner<'_> {
         if select.distinct {
             self.distinct(select.at, rows)?;
         }
+        // The outermost query is planned last, so its key is the one that stays.
+        self.plan.order_origin = rows.columns.get(visible).and_then(|key| key.origin);
         rows.columns.truncate(visible);
         Ok(())
     }
@@ -198,7 +215,8 @@ fn make_names_unique(items: &mut Items, tables: &[Option<&str>]) -> Result<(), S
 /// A column that is only passed on keeps its origin, so that an outer condition still reaches the source.
 fn output_column(name: &str, item: &BoundExpr, input: &[Column]) -> Column {
     let plain = item.expr.as_column().map_or_else(|| Column::new(name, item.kind), |index| input[index].clone());
-    Column { name: name.to_owned(), kind: item.kind, pattern: pattern(&item.expr, input), ..plain }
+    let varies = item.expr.columns().any(|index| input[index].varies);
+    Column { name: name.to_owned(), kind: item.kind, pattern: pattern(&item.expr, input), varies, ..plain }
 }
 
 /// What is certain about the text that an expression gives: its literal parts, with `*` for the rest.

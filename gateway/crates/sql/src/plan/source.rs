@@ -1,12 +1,14 @@
 //! Where rows enter a plan, and what its conditions say about the sensors and times worth reading.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
-use millrace_model::{Pattern, Selector, Span, Time};
+use millrace_model::{Pattern, Selector, Span, Time, ValueRange};
 
-use super::schema::{PER_SENSOR, Relation};
+use super::schema::{Relation, VALUE, is_per_sensor};
+use super::steps::Plan;
 use crate::expr::{Comparison, Expr, Op, parts, split};
-use crate::value::Value;
+use crate::value::{Type, Value};
 
 #[derive(Debug)]
 pub struct Source {
@@ -14,6 +16,13 @@ pub struct Source {
     pub as_of: Option<Time>,
     /// No row outside it passes: by `time`, `hour`, or a view's `windowstart`.
     pub span: Span,
+    /// Of `sensors`: whether each reading looks up only its own sensor's row.
+    pub is_of_own_sensor: bool,
+    /// Of `readings`: no row with a value outside it passes.
+    pub(crate) values: ValueRange,
+    /// Of a derived table: the plans that give its rows, and its columns' types.
+    pub(crate) branches: Vec<Arc<Plan>>,
+    pub(crate) kinds: Vec<Type>,
     pub(crate) step: usize,
     /// Those that were pushed down to it, over its own columns.
     pub(crate) conditions: Vec<Expr>,
@@ -32,6 +41,10 @@ impl Source {
             relation,
             as_of: None,
             span: Span::ALL,
+            is_of_own_sensor: false,
+            values: ValueRange::ALL,
+            branches: Vec::new(),
+            kinds: Vec::new(),
             step,
             conditions: Vec::new(),
             per_sensor: Vec::new(),
@@ -40,6 +53,16 @@ impl Source {
             sensor_column: None,
             time_column: None,
         }
+    }
+
+    pub(super) fn set_branches(&mut self, branches: Vec<Plan>, kinds: Vec<Type>) {
+        self.branches = branches.into_iter().map(Arc::new).collect();
+        self.kinds = kinds;
+    }
+
+    /// Whether it is a table that is read once, before the stream, and does not change with it.
+    pub fn is_fixed(&self) -> bool {
+        self.as_of.is_some() || self.relation == Relation::Derived
     }
 
     /// It names at least the sensors that may pass.
@@ -57,9 +80,10 @@ impl Source {
         for condition in &self.conditions {
             if let Some(span) = self.time_column.and_then(|column| span(&condition.0, column)) {
                 self.span = Span { min: self.span.min.max(span.min), max: self.span.max.min(span.max) };
-            } else if condition.columns().all(|column| PER_SENSOR.contains(&column)) {
+            } else if condition.columns().all(is_per_sensor) {
                 self.per_sensor.push(condition.clone());
             } else {
+                self.values = self.values.intersection(&values(&condition.0).unwrap_or(ValueRange::ALL));
                 self.per_reading.push(condition.clone());
             }
         }
@@ -77,6 +101,9 @@ fn patterns(condition: &[Op], column: usize) -> Option<Vec<Pattern>> {
             [a, b, Op::Compare(Comparison::Equal)] if *b == subject => patterns.push(text(a)?),
             [a, list @ .., Op::In(_)] if *a == subject => {
                 patterns.extend(list.iter().map(text).collect::<Option<Vec<_>>>()?)
+            }
+            [a, Op::InSet(set)] if *a == subject => {
+                patterns.extend(set.values.iter().filter_map(Value::as_str).map(str::to_owned));
             }
             [a, b, Op::Like { escape, any_case: false }] if *a == subject => patterns.push(widened(&text(b)?, *escape)),
             _ => return None,
@@ -119,4 +146,30 @@ fn span(condition: &[Op], column: usize) -> Option<Span> {
         (false, true) => Some(Span { min: Time(bound.0.checked_add(step)?), max: Time::MAX }),
         (false, false) => Some(Span::at(bound)),
     }
+}
+
+/// Bounds on the values for which the condition holds, if each of its alternatives compares `value` with numbers.
+fn values(condition: &[Op]) -> Option<ValueRange> {
+    let number = |op: &Op| if let Op::Constant(value) = op { value.number() } else { None };
+    let compared = |comparison: Comparison, bound: f64| {
+        let min = if comparison.holds(Ordering::Less) { f64::NEG_INFINITY } else { bound };
+        let max = if comparison.holds(Ordering::Greater) { f64::INFINITY } else { bound };
+        [min, max]
+    };
+    let mut range = ValueRange::EMPTY;
+    for alternative in parts(condition, &Op::Or) {
+        let [min, max] = match alternative {
+            [Op::Column(VALUE), bound, Op::Compare(comparison)] => compared(*comparison, number(bound)?),
+            [bound, Op::Column(VALUE), Op::Compare(comparison)] => compared(comparison.mirrored(), number(bound)?),
+            [Op::Column(VALUE), low, high, Op::Between] => [number(low)?, number(high)?],
+            [Op::Column(VALUE), Op::Constant(Value::Null), Op::Same] => {
+                range.include(None);
+                continue;
+            }
+            _ => return None,
+        };
+        range.min = range.min.min(min);
+        range.max = range.max.max(max);
+    }
+    Some(range)
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use millrace_model::Pattern;
+use millrace_model::{Pattern, Span};
 
-use super::schema::{Column, Relation};
+use super::planner::Subplan;
+use super::schema::{Column, Relation, SourceColumn, VALUE};
 use super::source::Source;
-use crate::expr::{Aggregator, Expr};
-use crate::syntax::{Direction, Shape, Window, Within};
+use crate::expr::{AggregateCall, Comparison, Expr, Frame, WindowFunction};
+use crate::syntax::{Direction, Select, Shape, Window, Within};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -26,6 +27,11 @@ pub struct Plan {
     pub views: BTreeSet<String>,
     /// Where it first asks for the time, if it does.
     pub now_at: Option<usize>,
+    /// Whether a calendar function names no zone, so that its result follows the config.
+    pub uses_plant_zone: bool,
+    /// What the first sort key is a plain copy of.
+    pub(super) order_origin: Option<SourceColumn>,
+    pub(super) pull_only: Option<&'static str>,
 }
 
 #[derive(Debug)]
@@ -58,6 +64,7 @@ pub(crate) enum Operator {
     Project(Vec<Expr>),
     Aggregate(AggregatePlan),
     Join(JoinPlan),
+    Over(OverPlan),
 }
 
 /// Its rows hold the keys, the window's start and end if it has one, and the aggregates.
@@ -65,7 +72,7 @@ pub(crate) enum Operator {
 pub(crate) struct AggregatePlan {
     pub keys: Vec<Expr>,
     pub window: Option<Window>,
-    pub aggregates: Vec<(Aggregator, Expr)>,
+    pub aggregates: Vec<AggregateCall>,
     /// Whether its input is a table, whose rows can be replaced.
     pub of_table: bool,
     /// `EMIT FINAL`.
@@ -74,11 +81,52 @@ pub(crate) struct AggregatePlan {
     pub by_sensor: bool,
 }
 
+/// Its rows hold each call's result, and then the inputs.
+#[derive(Debug)]
+pub(crate) struct OverPlan {
+    /// What is held of each row. The calls name these by their number.
+    pub inputs: Vec<Expr>,
+    pub calls: Vec<OverCall>,
+    pub of_table: bool,
+    /// Whether no call looks beyond one sensor's readings.
+    pub by_sensor: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct OverCall {
+    pub function: WindowFunction,
+    pub arguments: Vec<usize>,
+    pub partition: Vec<usize>,
+    pub order: Vec<(usize, Direction)>,
+    pub frame: Frame,
+}
+
+/// What must be equal, over the left row and over the right.
+#[derive(Debug, Default)]
+pub(crate) struct JoinKeys {
+    pub left: Vec<Expr>,
+    pub right: Vec<Expr>,
+}
+
+/// Of ASOF JOIN: a left row's partner is the nearest for which `left comparison right` holds.
+#[derive(Debug)]
+pub(crate) struct Nearest {
+    pub left: Expr,
+    pub comparison: Comparison,
+    pub right: Expr,
+    pub(super) left_width: usize,
+    pub(super) left_origin: Option<SourceColumn>,
+    /// If `left` is a time, it lies within this.
+    pub reach: Span,
+    /// The right columns that are read later on. The others come out as NULL.
+    pub held: Vec<usize>,
+}
+
 #[derive(Debug)]
 pub(crate) struct JoinPlan {
-    /// What must be equal, over the left row and over the right.
-    pub left_keys: Vec<Expr>,
-    pub right_keys: Vec<Expr>,
+    pub keys: JoinKeys,
+    /// Of two streams: the keys that vary from reading to reading, such as the time, and so have no watermarks.
+    pub varying_keys: JoinKeys,
     /// The rest of the condition, over both rows.
     pub conditions: Vec<Expr>,
     pub left_outer: bool,
@@ -87,9 +135,36 @@ pub(crate) struct JoinPlan {
     pub of_tables: bool,
     /// Set if both sides are streams.
     pub within: Option<Within>,
+    pub nearest: Option<Nearest>,
+}
+
+impl JoinPlan {
+    /// All that reads the left row.
+    pub fn exprs_of_left(&self) -> impl Iterator<Item = &Expr> {
+        let keys = self.keys.left.iter().chain(&self.varying_keys.left);
+        keys.chain(&self.conditions).chain(self.nearest.as_ref().map(|nearest| &nearest.left))
+    }
 }
 
 impl Plan {
+    pub(super) fn give(&mut self, output: Subplan) {
+        self.columns = output.columns;
+        self.is_table = output.shape == Shape::Table;
+        self.windowed = output.windowed;
+    }
+
+    pub(super) fn take_order_of(&mut self, select: &Select) {
+        self.order = select.order_by.iter().map(|(_, direction)| *direction).collect();
+        self.limit = select.limit;
+        self.skip = select.skip;
+    }
+
+    /// A stream must see a table as it was at each event, and a materialized one knows only how it is at present.
+    pub(super) fn joins_materialized(&self) -> bool {
+        let is_materialized = |source: &Source| matches!(source.relation, Relation::Hourly | Relation::View(_));
+        self.reads_stream() && self.sources.iter().any(|source| is_materialized(source) && !source.is_fixed())
+    }
+
     pub fn shape(&self) -> Shape {
         if self.is_table { Shape::Table } else { Shape::Stream }
     }
@@ -98,8 +173,9 @@ impl Plan {
         self.sources.iter().any(|source| source.relation == Relation::Readings)
     }
 
+    /// Whether it reads a table that changes.
     pub fn reads_tables(&self) -> bool {
-        self.sources.iter().any(|source| source.relation != Relation::Readings)
+        self.sources.iter().any(|source| source.relation != Relation::Readings && !source.is_fixed())
     }
 
     pub(super) fn reads_past(&self) -> bool {
@@ -115,9 +191,24 @@ impl Plan {
         })
     }
 
-    /// Whether it reads only the stream, and needs only each sensor's readings in order, as columns give them.
-    pub fn takes_columns(&self) -> bool {
-        self.sources.len() == 1 && self.reads_stream() && !self.has_timers()
+    /// Its one source of readings, if it needs only each sensor's in order, as columns give them.
+    pub fn column_source(&self) -> Option<usize> {
+        let needs_no_order = |source: &Source| source.is_fixed() || source.is_of_own_sensor;
+        let mut others = self.sources.iter().enumerate().filter(|(_, source)| !needs_no_order(source));
+        let (index, only) = others.next()?;
+        (only.relation == Relation::Readings && others.next().is_none() && !self.has_timers()).then_some(index)
+    }
+
+    /// Whether it holds less if it is given some sensors' readings whole, and then the next sensors'.
+    pub fn goes_by_sensor(&self) -> bool {
+        let is_by_sensor = |step: &Step| matches!(&step.operator, Operator::Over(over) if over.by_sensor);
+        self.column_source().is_some() && self.steps.iter().any(is_by_sensor)
+    }
+
+    /// The direction of its first sort key, if that is the value of the readings that it takes as columns.
+    pub(crate) fn order_of_values(&self) -> Option<Direction> {
+        let values = SourceColumn { source: self.column_source()?, column: VALUE };
+        self.order.first().copied().filter(|_| self.order_origin == Some(values))
     }
 
     /// Whether what it gives from now on depends on readings before now.
@@ -132,7 +223,7 @@ impl Plan {
         } else if self.reads_past() {
             Some("the past does not change: FOR SYSTEM_TIME belongs in a pull query")
         } else {
-            None
+            self.pull_only
         }
     }
 

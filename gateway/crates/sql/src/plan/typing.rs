@@ -1,7 +1,7 @@
 //! The type that each operation gives, or why it does not take its operands.
 
 use crate::error::StatementError;
-use crate::expr::{Arithmetic, Op, Signature};
+use crate::expr::{AggregateFunction, Aggregator, Arithmetic, FrameEnd, Op, Signature, WindowCall, WindowFunction};
 use crate::value::Type::{self, Boolean, Double, Integer, Interval, Null, Tags, Text, Time};
 
 #[derive(Debug)]
@@ -9,6 +9,7 @@ pub(super) enum TypeError {
     NoCommonType(Type, Type),
     Mismatch { wanted: Type, given: Type },
     NoArithmetic(Type, Type),
+    NoRangeKey,
     TooFewArguments { function: &'static str, least: usize, given: usize },
     TooManyArguments { function: &'static str, most: usize, given: usize },
 }
@@ -27,6 +28,9 @@ impl TypeError {
             TypeError::NoArithmetic(a, b) => {
                 let advice = if a == Time { ": a time moves by an interval, such as INTERVAL '5' MINUTE" } else { "" };
                 format!("this does not work on a {} and a {}{advice}", a.name(), b.name())
+            }
+            TypeError::NoRangeKey => {
+                "RANGE needs one sort key: a time for an INTERVAL, or a number. To count rows, write ROWS".to_owned()
             }
             TypeError::TooFewArguments { function, least, given } => {
                 format!("{function} takes at least {least} arguments, and is given {given}")
@@ -68,12 +72,48 @@ pub(super) fn wants_time(op: &Op, kinds: &[Type], index: usize) -> bool {
             kinds[index] == Text && matches!(kinds[1 - index], Time | Interval)
         }
         Op::Cast(Time) => true,
+        Op::InSet(set) => set.kind == Time,
         Op::Call(function, _) => match function.signature {
             Signature::Fixed { takes, .. } => takes.get(index) == Some(&Time),
             Signature::Alike { .. } => kinds.contains(&Time),
+            Signature::Seconds => kinds[index] == Text,
             _ => false,
         },
         _ => false,
+    }
+}
+
+fn aggregate(aggregator: Aggregator, kinds: &[Type]) -> Result<Type, TypeError> {
+    if aggregator.filtered {
+        require(kinds[kinds.len() - 1], Boolean)?;
+    }
+    if let AggregateFunction::Pair(_) = aggregator.function {
+        // A time or an interval counts in seconds.
+        let mut others = kinds[..2].iter().filter(|kind| !matches!(kind, Time | Interval));
+        return others.try_for_each(|kind| require(*kind, Double)).map(|()| Double);
+    }
+    aggregator.function.gives(kinds[0]).map_or_else(|| require(kinds[0], Double).map(|()| Double), Ok)
+}
+
+fn window_call(call: &WindowCall, kinds: &[Type]) -> Result<Type, TypeError> {
+    let (arguments, keys) = kinds.split_at(call.arguments);
+    let frame = &call.over.frame;
+    for end in [&frame.start, &frame.end] {
+        match (end, &keys[call.over.partition_keys..]) {
+            (FrameEnd::At(rows), _) if frame.counts_rows => require(rows.kind(), Integer)?,
+            (FrameEnd::At(distance), &[key]) if arithmetic(Arithmetic::Add, key, distance.kind()).is_ok() => {}
+            (FrameEnd::At(_), _) => return Err(TypeError::NoRangeKey),
+            _ => {}
+        }
+    }
+    match call.function {
+        WindowFunction::Aggregate(aggregator) => aggregate(aggregator, arguments),
+        WindowFunction::RowNumber | WindowFunction::Rank | WindowFunction::DenseRank => Ok(Integer),
+        WindowFunction::FirstValue | WindowFunction::LastValue => Ok(arguments[0]),
+        WindowFunction::Lag | WindowFunction::Lead => {
+            require(arguments.get(1).copied().unwrap_or(Null), Integer)?;
+            common([arguments[0], arguments.get(2).copied().unwrap_or(Null)])
+        }
     }
 }
 
@@ -97,14 +137,13 @@ pub(super) fn result(op: &Op, kinds: &[Type]) -> Result<Type, TypeError> {
             // Each THEN ends its pair, and the ELSE is left over alone.
             common(branches.chunks(2).map(|branch| branch[branch.len() - 1]))
         }
-        Op::Aggregate(aggregator) => match aggregator.function.gives(kinds[0]) {
-            Some(kind) => Ok(kind),
-            None => require(kinds[0], Double).map(|()| Double),
-        },
+        Op::InSet(set) => common([kinds[0], set.kind]).map(|_| Boolean),
+        Op::Aggregate(aggregator) => aggregate(*aggregator, kinds),
+        Op::Over(call) => window_call(call, kinds),
         Op::Call(function, given) => {
             let (least, most) = match function.signature {
                 Signature::Fixed { takes, optional, .. } => (takes.len() - optional, takes.len()),
-                Signature::Number => (1, 1),
+                Signature::Number | Signature::Seconds => (1, 1),
                 Signature::Alike { least, most } => (least, most),
                 Signature::Joining => (1, usize::MAX),
             };
@@ -119,6 +158,8 @@ pub(super) fn result(op: &Op, kinds: &[Type]) -> Result<Type, TypeError> {
                 Signature::Number => each(&[Double]).map(|()| kinds[0]),
                 Signature::Alike { .. } => common(kinds.iter().copied()),
                 Signature::Joining => Ok(Text),
+                Signature::Seconds if kinds[0] == Interval => Ok(Double),
+                Signature::Seconds => each(&[Time]).map(|()| Double),
             }
         }
     }

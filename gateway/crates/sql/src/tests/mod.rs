@@ -2,6 +2,7 @@
 
 mod clocks;
 mod scripts;
+mod stored;
 mod vectorized;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `SELECT …` | Prints a pull query's column names and rows. With `EMIT`, it starts a push query instead. |
 //! | `CREATE …` | Defines a view of a stream. |
-//! | `write` | Takes lines of `SENSOR SECOND VALUE`, and prints what the push query gives for them. |
+//! | `write` | Takes lines of `SENSOR SECOND VALUE`, where a value may be `bad`, and prints what the push query gives for them. |
 //! | `wait SECONDS` | Moves the gateway's clock on, and prints what the push query gives for that. |
 //! | `explain SELECT …` | Prints the sensors and times that each source would read. |
 //! | `reset` | Forgets the readings, the views and the push query. |
@@ -21,12 +21,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_model::{Quality, Reading, Span, Time};
+use millrace_model::{Quality, Reading, Reason, Span, Time};
 
 use super::{allowance, stream_row};
 use crate::{
-    Catalog, Flow, Halt, Mode, Output, Plan, Ranking, Record, Relation, Row, Stamp, Statement, StatementError, Value,
-    parse, plan,
+    Catalog, Flow, Halt, Inputs, Mode, Output, Pull, Ranking, Record, Relation, Row, Select, Source, Stamp, Statement,
+    StatementError, Value, parse, plan,
 };
 
 const START_S: i64 = 1_772_442_000;
@@ -54,20 +54,20 @@ fn printer(lines: &mut Vec<String>) -> impl FnMut(Record<'_>) -> Result<(), Halt
 }
 
 /// Gives a reading to one source, if that is a source of readings.
-fn feed_source(flow: &mut Flow, index: usize, (row, stamp): &(Row, Stamp), out: &mut Output) {
+fn feed_source(flow: &mut Flow, index: usize, (row, stamp): &(Row, Stamp), out: &mut Output) -> Result<(), Halt> {
     let source = &flow.plan().sources[index];
     let record = match source.relation {
         Relation::Readings => Record { key: &[], row: Some(row), stamp },
         Relation::Latest => Record { key: &row[..1], row: Some(row), stamp: &Stamp::default() },
-        _ => return,
+        _ => return Ok(()),
     };
-    flow.feed(index, record, out).unwrap();
+    flow.feed(index, record, out)
 }
 
-fn feed(flow: &mut Flow, reading: &(Row, Stamp), out: &mut Output) {
-    for index in (0..flow.plan().sources.len()).rev() {
-        feed_source(flow, index, reading, out);
-    }
+fn feed(flow: &mut Flow, reading: &(Row, Stamp), out: &mut Output) -> Result<(), Halt> {
+    let plan = flow.plan().clone();
+    let mut changing = (0..plan.sources.len()).rev().filter(|&index| !plan.sources[index].is_fixed());
+    changing.try_for_each(|index| feed_source(flow, index, reading, out))
 }
 
 impl Session {
@@ -93,14 +93,14 @@ impl Session {
         let reading = Reading {
             offset: self.stream.len() as u64 + 1,
             time: Time::from_secs(START_S + second.parse::<i64>().unwrap()),
-            raw: value.parse().unwrap(),
-            quality: Quality::Good,
+            raw: value.parse().unwrap_or_default(),
+            quality: if value == "bad" { Quality::Bad(Reason::Timeout) } else { Quality::Good },
             claimed: None,
         };
         self.now = self.now.max(reading.time);
         let reading = stream_row(sensor, &reading, self.now);
         if let Some(flow) = &mut self.push {
-            feed(flow, &reading, out);
+            feed(flow, &reading, out).unwrap();
             flow.flush(out).unwrap();
         }
         self.stream.push(reading);
@@ -136,10 +136,10 @@ impl Session {
                 Ok(Vec::new())
             }
             Statement::Select(select) => {
-                let plan = Arc::new(plan(&select, &self.views, self.now)?);
                 if select.emit.is_none() {
-                    return Ok(self.pull(plan));
+                    return self.pull(&select).map_err(|failure| failure.0);
                 }
+                let plan = Arc::new(plan(&select, &self.views, self.now)?);
                 if let Some(reason) = plan.why_not_continuous() {
                     return Ok(vec![reason.to_owned()]);
                 }
@@ -150,45 +150,65 @@ impl Session {
         }
     }
 
-    fn pull(&self, plan: Arc<Plan>) -> Vec<String> {
-        let mut flow = Flow::new(plan.clone(), Mode::Pull, usize::MAX, allowance());
-        // A ranking takes each key once, so it gets only the rows that stand at the end.
-        let mut rows: Vec<(Row, Row, Stamp)> = Vec::new();
-        self.feed_all(&mut flow, &mut |record| {
-            rows.retain(|(key, ..)| !plan.is_table || key != record.key);
-            rows.extend(record.row.map(|row| (record.key.to_vec(), row.to_vec(), record.stamp.clone())));
-            Ok(())
-        });
-
+    fn pull(&self, select: &Select) -> Result<Vec<String>, Failure> {
+        let mut pull = Pull::new(Written { stream: &self.stream, late: 0 }, usize::MAX, allowance());
+        let plan = pull.plan(select, &self.views, &self.now.into())?;
         let mut ranking = Ranking::new(plan.clone(), PAGE_ROWS, None, usize::MAX, allowance());
-        let ranked = rows.iter().try_for_each(|(key, row, stamp)| ranking.take(Record { key, row: Some(row), stamp }));
-        assert!(matches!(ranked, Ok(()) | Err(Halt::Enough)), "{ranked:?}");
+        pull.fill(&mut ranking)?;
 
         let mut lines = Vec::new();
         if plan.sources[0].relation != Relation::Nothing {
             lines.push(Vec::from_iter(plan.columns.iter().map(|column| column.name.as_str())).join(", "));
         }
         lines.extend(ranking.page().0.iter().map(|row| show(row)));
-        if flow.late() > 0 {
-            lines.push(format!("({} late)", flow.late()));
+        if pull.inputs.late > 0 {
+            lines.push(format!("({} late)", pull.inputs.late));
         }
-        lines
+        Ok(lines)
+    }
+}
+
+struct Failure(StatementError);
+
+impl From<StatementError> for Failure {
+    fn from(mistake: StatementError) -> Failure {
+        Failure(mistake)
+    }
+}
+
+impl From<Halt> for Failure {
+    fn from(halt: Halt) -> Failure {
+        Failure(StatementError::new(0, format!("{halt:?}")))
+    }
+}
+
+/// What a script has written, for a pull query to read.
+struct Written<'a> {
+    stream: &'a [(Row, Stamp)],
+    late: u64,
+}
+
+impl Inputs for Written<'_> {
+    type Error = Failure;
+
+    fn table(&mut self, flow: &mut Flow, source: usize, out: &mut Output) -> Result<(), Failure> {
+        let Source { relation, as_of, .. } = &flow.plan().clone().sources[source];
+        if *relation == Relation::Nothing {
+            flow.feed(source, Record { key: &[], row: Some(&[]), stamp: &Stamp::default() }, out)?;
+        }
+        let known = self.stream.iter().filter(|(_, stamp)| as_of.is_none_or(|moment| stamp.time <= moment));
+        let latest = BTreeMap::from_iter(known.map(|reading| (&reading.1.sensor, reading)));
+        Ok(latest.values().try_for_each(|reading| feed_source(flow, source, reading, out))?)
     }
 
-    fn feed_all(&self, flow: &mut Flow, out: &mut Output) {
-        if flow.plan().reads_stream() {
-            self.stream.iter().for_each(|reading| feed(flow, reading, out));
-            return flow.finish(out).unwrap();
-        }
-        let latest = BTreeMap::from_iter(self.stream.iter().map(|reading| (&reading.1.sensor, reading)));
-        for index in (0..flow.plan().sources.len()).rev() {
-            if flow.plan().sources[index].relation == Relation::Nothing {
-                flow.feed(index, Record { key: &[], row: Some(&[]), stamp: &Stamp::default() }, out).unwrap();
-            }
-            latest.values().for_each(|reading| feed_source(flow, index, reading, out));
-            flow.end_source(index, out).unwrap();
-        }
+    fn stream(&mut self, mut flow: Flow, out: &mut Output) -> Result<(), Failure> {
+        self.stream.iter().try_for_each(|reading| feed(&mut flow, reading, out))?;
+        flow.finish(out)?;
+        self.late += flow.late();
+        Ok(())
     }
+
+    fn watch(&self, _: &mut Flow) {}
 }
 
 /// The script with what its commands print in place of what it says that they print.

@@ -35,6 +35,12 @@ const CONDITIONS: [&str; 10] = [
     "reason = 'clock' OR (value > 0) = (offset % 2 = 0)",
     "sensor = 'a' OR value > NULL",
 ];
+const KEYS: [&str; 4] = [
+    "sensor",
+    "time_bucket(INTERVAL '5' MINUTE, time)",
+    "date_trunc('hour', time, 'Asia/Kolkata')",
+    "time_bucket(INTERVAL '7' MINUTE, time, 'Europe/Berlin')",
+];
 
 /// Long stretches of one quality, and others that are mixed.
 fn readings() -> Vec<Reading> {
@@ -71,12 +77,15 @@ fn answer(sql: &str, readings: &[Reading], in_runs: bool) -> Vec<Value> {
 #[test]
 fn a_run_gives_what_its_readings_give_one_by_one() {
     let readings = readings();
-    let functions =
-        ["count", "sum", "avg", "min", "max", "max_time", "earliest_by_offset", "latest_by_offset", "var_pop"];
+    #[rustfmt::skip]
+    let functions = [
+        "count", "sum", "avg", "min", "max", "max_time", "earliest_by_offset", "latest_by_offset", "var_pop", "first",
+        "last", "median",
+    ];
     for (index, number) in NUMBERS.iter().enumerate() {
         let columns = functions.map(|function| format!("{function}({number}) AS {function}_of")).join(", ");
         for (other, condition) in CONDITIONS.iter().enumerate() {
-            let key = ["sensor", "time_bucket(INTERVAL '5' MINUTE, time)"][(index + other) % 2];
+            let key = KEYS[(index + other) % KEYS.len()];
             let sql =
                 format!("SELECT {columns}, count(DISTINCT {number}) FROM readings WHERE {condition} GROUP BY {key}");
             let (together, singly) = (answer(&sql, &readings, true), answer(&sql, &readings, false));
@@ -86,6 +95,28 @@ fn a_run_gives_what_its_readings_give_one_by_one() {
                     matches!((a, b), (Value::Double(a), Value::Double(b)) if (a - b).abs() <= 1e-9 * (1.0 + b.abs()));
                 assert!(a.kind() == b.kind() && (a == b || near), "{a:?} and {b:?} from {sql}");
             }
+        }
+    }
+}
+
+#[test]
+fn a_run_is_cut_where_the_zone_changes_its_clocks() {
+    // Newfoundland changed its clocks at a minute past midnight, and Lord Howe changes them by half an hour.
+    let changes = [
+        ("America/St_Johns", "2010-11-07T02:31:00Z"),
+        ("Australia/Lord_Howe", "2026-10-03T15:30:00Z"),
+        ("Europe/Berlin", "2026-10-25T01:00:00Z"),
+    ];
+    for (zone, change) in changes {
+        let change: Time = change.parse().unwrap();
+        let around = |reading: Reading| Reading {
+            time: Time(change.0 + (reading.offset as i64 - 1300) * 20 * Time::SECOND_NS),
+            ..reading
+        };
+        let readings = Vec::from_iter(readings().into_iter().map(around));
+        for call in ["date_trunc('day'", "date_trunc('hour'", "date_part('hour'", "time_bucket(INTERVAL 1 DAY"] {
+            let sql = format!("SELECT {call}, time, '{zone}') AS bucket, count(*) FROM readings GROUP BY bucket");
+            assert_eq!(answer(&sql, &readings, true), answer(&sql, &readings, false), "{sql}");
         }
     }
 }
