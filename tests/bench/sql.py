@@ -16,6 +16,11 @@ QUERIES = {
     "with a condition on value": "SELECT avg(value) FROM readings WHERE value > {mean} GROUP BY sensor",
     "of value * value": "SELECT sqrt(avg(value * value)) FROM readings GROUP BY sensor",
     "of a function of value": "SELECT max(abs(value - 20)) FROM readings GROUP BY sensor",
+    "by local day": "SELECT max(value) FROM readings GROUP BY sensor, date_trunc('day', time, 'Europe/Berlin')",
+    "joined with the catalog": "SELECT avg(r.value) FROM readings r JOIN sensors s ON r.sensor = s.sensor GROUP BY s.unit",
+    "near the maximum": "SELECT count(*) FROM readings WHERE value > {high}",
+    "top ten": "SELECT sensor, time, value FROM readings ORDER BY value DESC LIMIT 10",
+    "with lag": "SELECT max(d) FROM (SELECT value - lag(value) OVER (PARTITION BY sensor ORDER BY time) d FROM readings)",
 }
 
 
@@ -28,10 +33,11 @@ def scans() -> float:
     with running() as gateway:
         alone: float = load(["--url", gateway.url], **READINGS)["per_second"]
         mean = first_value(gateway, "SELECT avg(value) FROM readings")
+        high = first_value(gateway, "SELECT max(value) - (max(value) - min(value)) / 20 FROM readings")
         for title, query in QUERIES.items():
             before = settled_cpu_seconds(gateway.process.pid)
             for _ in range(3):
-                first_value(gateway, query.format(mean=mean))
+                first_value(gateway, query.format(mean=mean, high=high))
             show(title, million_per_cpu_s=3 * COUNT / 1e6 / (cpu_seconds(gateway.process.pid) - before))
     return alone
 

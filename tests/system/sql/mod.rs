@@ -1,10 +1,11 @@
 //! SQL over a running gateway: the store's tables, views, feeds, pages and limits.
 //!
 //! The language itself is tested by the scripts in `gateway/crates/sql/src/tests/scripts`, and pull queries are held
-//! against SQLite in `tests/interop/test_sql.py`.
+//! against SQLite in `tests/interop/test_sql.py`, and against DuckDB in `tests/interop/test_series.py`.
 
 mod properties;
 mod pull;
+mod series;
 mod views;
 mod windows;
 

@@ -60,8 +60,8 @@ impl Accumulator {
             }
             Accumulator::Pairs(pairs) => {
                 let number = |value: Value| value.cast(Type::Double).number();
-                if let (Some(mean_y), Some(mean_x)) = (number(value), second.and_then(number)) {
-                    pairs.merge(Pairs { count: 1, mean_x, mean_y, ..Pairs::default() });
+                if let (Some(mean_y), Some(origin_x)) = (number(value), second.and_then(number)) {
+                    pairs.merge(Pairs { count: 1, origin_x, mean_y, ..Pairs::default() });
                 }
             }
             Accumulator::Sample(sample) => match value {
@@ -172,13 +172,15 @@ impl Choice {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Pairs {
     count: u64,
+    /// The first `x`, which `mean_x` is measured from.
+    origin_x: f64,
     mean_x: f64,
     mean_y: f64,
     xx: f64,
     yy: f64,
     xy: f64,
 }
-stored_fields!(Pairs: count, mean_x, mean_y, xx, yy, xy);
+stored_fields!(Pairs: count, origin_x, mean_x, mean_y, xx, yy, xy);
 
 impl Pairs {
     fn merge(&mut self, other: Pairs) {
@@ -188,7 +190,7 @@ impl Pairs {
         }
         let share = other.count as f64 / (self.count + other.count) as f64;
         let weight = self.count as f64 * share;
-        let step_x = other.mean_x - self.mean_x;
+        let step_x = (other.origin_x - self.origin_x) + (other.mean_x - self.mean_x);
         let step_y = other.mean_y - self.mean_y;
         self.count += other.count;
         self.mean_x += step_x * share;
@@ -208,7 +210,7 @@ impl Pairs {
         let correlation = (self.xy / self.xx.sqrt() / self.yy.sqrt()).clamp(-1.0, 1.0);
         Value::double(match statistic {
             PairStatistic::Slope => slope,
-            PairStatistic::Intercept => self.mean_y - slope * self.mean_x,
+            PairStatistic::Intercept => self.mean_y - slope * (self.origin_x + self.mean_x),
             PairStatistic::Correlation => correlation,
             // A level line fits a constant perfectly.
             PairStatistic::RSquared if self.yy == 0.0 && self.xx > 0.0 => 1.0,
