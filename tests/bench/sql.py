@@ -17,10 +17,10 @@ QUERIES = {
     "of value * value": "SELECT sqrt(avg(value * value)) FROM readings GROUP BY sensor",
     "of a function of value": "SELECT max(abs(value - 20)) FROM readings GROUP BY sensor",
     "by local day": "SELECT max(value) FROM readings GROUP BY sensor, date_trunc('day', time, 'Europe/Berlin')",
-    "joined with the catalog": "SELECT avg(r.value) FROM readings r JOIN sensors s ON r.sensor = s.sensor GROUP BY s.unit",
+    "with the catalog": "SELECT avg(r.value) FROM readings r JOIN sensors s ON r.sensor = s.sensor GROUP BY s.unit",
     "near the maximum": "SELECT count(*) FROM readings WHERE value > {high}",
     "top ten": "SELECT sensor, time, value FROM readings ORDER BY value DESC LIMIT 10",
-    "with lag": "SELECT max(d) FROM (SELECT value - lag(value) OVER (PARTITION BY sensor ORDER BY time) d FROM readings)",
+    "with lag": "SELECT max(d) FROM (SELECT lag(value) OVER (PARTITION BY sensor ORDER BY time) d FROM readings)",
 }
 
 

@@ -38,14 +38,14 @@ fn a_join_by_columns_sees_the_catalog_as_one_by_events_does() {
     let mut gateway = Gateway::run("");
     let mut random = Rng::with_seed(5);
     let sensors = ["a", "b", "c"];
-    for step in 0..60 {
+    for step in 0..60_i64 {
         let sensor = sensors[random.usize(..3)];
         match random.u8(..6) {
             0 | 1 => tag(&gateway, sensor, ["x", "y"][random.usize(..2)]),
             2 => drop(gateway.send("DELETE", &format!("sensors?sensor={sensor}"), [])),
             _ => {}
         }
-        let reading = |at| (sensors[random.usize(..3)], step * 20 + at, f64::from(random.u8(..10)));
+        let reading = |at: i64| (sensors[random.usize(..3)], step * 20 + at, f64::from(random.u8(..10)));
         gateway.write(&Vec::from_iter((0..20).map(reading)));
         if step % 25 == 24 {
             gateway.stop();
@@ -64,6 +64,12 @@ fn a_join_by_columns_sees_the_catalog_as_one_by_events_does() {
         assert!(by_events.as_array().unwrap().len() > 1, "{query}");
         assert_eq!(by_columns, by_events, "{query}");
     }
+
+    // Going sensor by sensor leaves out no reading, not even a deleted sensor's.
+    gateway.send("DELETE", "sensors?sensor=a", []).ok();
+    let steps = "SELECT offset, lag(value) OVER (PARTITION BY KEY ORDER BY time) AS before FROM readings";
+    let [by_sensor, all_at_once] = ["sensor", "sensor || ''"].map(|key| rows(&gateway, &steps.replace("KEY", key)));
+    assert_eq!((by_sensor.as_array().unwrap().len(), &by_sensor), (1200, &all_at_once));
 }
 
 #[test]
@@ -132,7 +138,8 @@ fn pages_of_any_query_stay_the_same_while_the_stream_grows_and_is_sealed() {
 #[test]
 fn the_calendar_is_the_plants_but_a_kept_view_names_its_own() {
     let gateway = Gateway::run("timezone = '+05:30'");
-    let days = |zone: &str| format!("SELECT extract(minute FROM time{zone}) AS m, last(value) FROM readings GROUP BY m");
+    let days =
+        |zone: &str| format!("SELECT extract(minute FROM time{zone}) AS m, last(value) FROM readings GROUP BY m");
     let mut feed = push(&gateway, "SELECT extract(hour FROM time) AS hour FROM readings EMIT CHANGES");
     gateway.write(&[("a", 0, 1.0)]);
     assert_eq!(feed.expect("row"), json!({"hour": 14}));
