@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use millrace_http::{self as http, Api, Reloader};
 use millrace_modbus::{self as modbus, LinkSettings};
-use millrace_model::StreamId;
+use millrace_model::{Note, StreamId};
 use millrace_mqtt::Mqtt;
 use millrace_net::access::Access;
 use millrace_net::{self as net, Task};
@@ -133,7 +133,7 @@ impl Gateway {
     }
 
     /// After an error, nothing has changed.
-    pub async fn reload(&mut self, config: Config) -> Result<(), String> {
+    pub async fn reload(&mut self, config: Config, author: Note) -> Result<(), String> {
         let old = &self.config;
         let fixed = [
             ("data_dir", old.data_dir == config.data_dir),
@@ -157,6 +157,9 @@ impl Gateway {
             && let Err(error) = self.engine.reconfigure(Arc::new(config.derive())).await
         {
             tracing::warn!("the new rules apply once the store has recovered: {error}");
+        }
+        if let Err(error) = self.engine.audit(super::audit::reload_record(old, &config, author)).await {
+            tracing::warn!("the reload is missing from the audit trail: {error}");
         }
         self.config = config;
         self.reconcile_entries().await;

@@ -1,5 +1,6 @@
 //! The running gateway: starts the store and then the edges, reloads them, and stops them in the other order.
 
+mod audit;
 mod entries;
 mod gateway;
 mod log;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 
 use gateway::Gateway;
 use log::Log;
+use millrace_model::Note;
 use millrace_sim::Demo;
 pub use process::tune_allocator;
 use process::{Signals, notify};
@@ -58,9 +60,9 @@ async fn serve(config: Config, source: ConfigSource, demo: Option<Demo>) -> Resu
     loop {
         tokio::select! {
             () = signals.stop.received() => break,
-            _ = signals.hangup.recv() => drop(reload(&mut gateway, &source).await),
+            _ = signals.hangup.recv() => drop(reload(&mut gateway, &source, by_signal()).await),
             stream_id = gateway.first_opening() => gateway.adopt(stream_id).await,
-            Some(reply) = reloads.recv() => drop(reply.send(reload(&mut gateway, &source).await)),
+            Some((author, reply)) = reloads.recv() => drop(reply.send(reload(&mut gateway, &source, author).await)),
         }
     }
 
@@ -73,11 +75,15 @@ async fn serve(config: Config, source: ConfigSource, demo: Option<Demo>) -> Resu
     }
 }
 
-async fn reload(gateway: &mut Gateway, source: &ConfigSource) -> Result<(), String> {
+fn by_signal() -> Note {
+    Note { by: Some("SIGHUP".to_owned()), comment: None }
+}
+
+async fn reload(gateway: &mut Gateway, source: &ConfigSource, author: Note) -> Result<(), String> {
     let since = NotifyState::monotonic_usec_now().unwrap_or(NotifyState::MonotonicUsec(0));
     notify(&[NotifyState::Reloading, since]);
     let outcome = match Config::load(source.file.as_deref(), &source.overrides) {
-        Ok(config) => gateway.reload(config).await,
+        Ok(config) => gateway.reload(config, author).await,
         Err(report) => Err(report.to_string()),
     };
     match &outcome {

@@ -15,8 +15,9 @@ use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 use utoipa::ToSchema;
 
+use super::people::{Commented, author};
 use super::routes::{Routes, route};
-use super::{Api, ApiError};
+use super::{Api, ApiError, Caller, Params};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -33,10 +34,11 @@ struct Reloaded {
 /// Read the config file again
 ///
 /// If it has a mistake, nothing changes, and the answer is 422 with the report.
-#[utoipa::path(post, path = "/api/v1/reload", responses((status = 200, description = "It is in force", body = Reloaded)))]
-async fn reload(State(api): State<Arc<Api>>) -> Result<Json<Reloaded>, ApiError> {
+#[utoipa::path(post, path = "/api/v1/reload", params(Commented),
+    responses((status = 200, description = "It is in force", body = Reloaded)))]
+async fn reload(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Json<Reloaded>, ApiError> {
     let (reply, answer) = oneshot::channel();
-    api.reloader.send(reply).await.map_err(|_| StoreError::Stopped)?;
+    api.reloader.send((author(&caller, &params)?, reply)).await.map_err(|_| StoreError::Stopped)?;
     let outcome = answer.await.map_err(|_| StoreError::Stopped)?;
     outcome.map_err(|report| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "bad_config", report))?;
     Ok(Json(Reloaded { reloaded: true }))

@@ -12,9 +12,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::answer::{Delivery, respond};
+use super::people::{Commented, author};
 use super::routes::{Routes, route};
 use super::schemas::{Sensor, Table};
-use super::{Api, ApiError, JsonBody, Params, SensorFilter};
+use super::{Api, ApiError, Caller, JsonBody, Params, SensorFilter};
 
 pub(super) fn routes(routes: &mut Routes) {
     route!(routes, Role::Read, sensors);
@@ -42,10 +43,11 @@ async fn sensors(State(api): State<Arc<Api>>, params: Params) -> Result<Response
 ///
 /// The config beats this, and this beats what payloads say.
 #[utoipa::path(put, path = "/api/v1/sensors", request_body = Meta,
-    params(("sensor" = Vec<String>, Query, description = "A name or a pattern; may be repeated")),
+    params(("sensor" = Vec<String>, Query, description = "A name or a pattern; may be repeated"), Commented),
     responses((status = 200, description = "It is on disk", body = Applied)))]
 async fn describe_sensors(
     State(api): State<Arc<Api>>,
+    caller: Caller,
     params: Params,
     JsonBody(meta): JsonBody<Meta>,
 ) -> Result<Json<Applied>, ApiError> {
@@ -54,7 +56,7 @@ async fn describe_sensors(
     for pattern in selector.0.iter().filter(|pattern| pattern.is_exact()) {
         millrace_model::check_name(&pattern.0).map_err(|error| ApiError::bad_parameter("sensor", error))?;
     }
-    let (outcome, offset) = api.engine.describe(selector, meta.cleaned()).await?;
+    let (outcome, offset) = api.engine.describe(selector, meta.cleaned(), author(&caller, &params)?).await?;
     let sensors = outcome.map_err(|cause| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "rejected", cause))?;
     Ok(Json(Applied { sensors, offset }))
 }
@@ -63,10 +65,14 @@ async fn describe_sensors(
 ///
 /// Their history stays, and a new reading revives them.
 #[utoipa::path(delete, path = "/api/v1/sensors",
-    params(("sensor" = Vec<String>, Query, description = "A name or a pattern; may be repeated")),
+    params(("sensor" = Vec<String>, Query, description = "A name or a pattern; may be repeated"), Commented),
     responses((status = 200, description = "The tombstones are on disk", body = Applied)))]
-async fn delete_sensors(State(api): State<Arc<Api>>, params: Params) -> Result<Json<Applied>, ApiError> {
-    let (sensors, offset) = api.engine.delete(required_selector(&params)?).await?;
+async fn delete_sensors(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    params: Params,
+) -> Result<Json<Applied>, ApiError> {
+    let (sensors, offset) = api.engine.delete(required_selector(&params)?, author(&caller, &params)?).await?;
     Ok(Json(Applied { sensors, offset }))
 }
 

@@ -31,6 +31,7 @@ mod monitor;
 mod openapi;
 mod overview;
 mod params;
+mod people;
 mod read;
 mod routes;
 mod schemas;
@@ -64,8 +65,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use workers::Workers;
 
-/// Asks for the config to be read again. The answer says why nothing changed, if it did not.
-pub type Reloader = mpsc::Sender<oneshot::Sender<Result<(), String>>>;
+/// Asks on somebody's behalf for the config to be read again. The answer says why nothing changed, if it did not.
+pub type Reloader = mpsc::Sender<(millrace_model::Note, oneshot::Sender<Result<(), String>>)>;
 
 /// What a reload replaces. A connection keeps the certificate and the timeouts that it started with.
 pub struct Setup {

@@ -49,6 +49,7 @@ pub(super) fn all() -> Routes {
     super::monitor::routes(&mut routes);
     super::openapi::routes(&mut routes);
     super::overview::routes(&mut routes);
+    super::people::routes(&mut routes);
     super::read::routes(&mut routes);
     super::sql::routes(&mut routes);
     super::write::routes(&mut routes);

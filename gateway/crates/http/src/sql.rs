@@ -57,7 +57,7 @@ fn failure(error: SqlError, statement: &str) -> ApiError {
 ///
 /// A table answer also names its `columns`. With `EMIT`, the answer is server-sent events: `row` from a stream, or
 /// `snapshot` and then `change` from a table. CREATE and DROP need the role `admin`.
-#[utoipa::path(post, path = "/api/v1/sql", params(Delivery), request_body = SqlRequest,
+#[utoipa::path(post, path = "/api/v1/sql", params(Delivery, super::people::Commented), request_body = SqlRequest,
     responses((status = 200, description = "The rows, or a feed of them",
         content((schemas::Table<SqlRow> = "application/json"), ("text/csv"), ("text/event-stream")))))]
 async fn run_sql(
@@ -75,11 +75,11 @@ async fn run_sql(
         Statement::Select(select) => return pull(api, Arc::new((*select, text)), delivery).await,
         Statement::Create(view) => {
             caller.require(Role::Admin)?;
-            views.create(*view, &text, &cancel).await
+            views.create(*view, &text, super::people::author(&caller, &params)?, &cancel).await
         }
         Statement::Drop { shape, name, if_exists } => {
             caller.require(Role::Admin)?;
-            views.drop_view(shape, &name, if_exists).await
+            views.drop_view(shape, &name, if_exists, super::people::author(&caller, &params)?).await
         }
         Statement::Show { shape, views_only } => api.queries.run(move || Ok(views.show(shape, views_only))).await?,
         Statement::Describe(name) => api.queries.run(move || Ok(views.describe(&name))).await?,

@@ -29,6 +29,18 @@ pub enum DefinitionKind {
     Revival,
     /// See [`CatalogChange`](super::CatalogChange).
     Purge,
+    /// See [`AuditRecord`](super::AuditRecord). Each is added to the last, and has no name.
+    Audit,
+    /// See [`SensorNote`](super::SensorNote).
+    Note,
+    /// See [`RuleOverride`](super::RuleOverride).
+    Override,
+    /// See [`ConfigFragment`](super::ConfigFragment).
+    Fragment,
+    /// A correction of history, as a person asked for it. Each is added to the last, and has no name.
+    Correction,
+    /// What a correction does to each sensor's readings and rows, in the store's own terms.
+    Amendment,
     /// A kind that this version does not know. It is kept and shown as it is.
     Unknown(String),
 }
@@ -45,6 +57,12 @@ impl DefinitionKind {
             DefinitionKind::ViewCursor => "view_cursor",
             DefinitionKind::Revival => "revival",
             DefinitionKind::Purge => "purge",
+            DefinitionKind::Audit => "audit",
+            DefinitionKind::Note => "note",
+            DefinitionKind::Override => "override",
+            DefinitionKind::Fragment => "fragment",
+            DefinitionKind::Correction => "correction",
+            DefinitionKind::Amendment => "amendment",
             DefinitionKind::Unknown(name) => name,
         }
     }
@@ -62,6 +80,12 @@ impl From<String> for DefinitionKind {
             "view_cursor" => DefinitionKind::ViewCursor,
             "revival" => DefinitionKind::Revival,
             "purge" => DefinitionKind::Purge,
+            "audit" => DefinitionKind::Audit,
+            "note" => DefinitionKind::Note,
+            "override" => DefinitionKind::Override,
+            "fragment" => DefinitionKind::Fragment,
+            "correction" => DefinitionKind::Correction,
+            "amendment" => DefinitionKind::Amendment,
             _ => DefinitionKind::Unknown(name),
         }
     }
@@ -125,7 +149,8 @@ mod tests {
     #[test]
     fn every_stored_kind_reads_back_under_its_name() {
         let known = ["rule", "baseline", "shelf", "silence", "pin", "view", "view_cursor", "revival", "purge"];
-        for kind in known.into_iter().chain(["from_a_later_version"]) {
+        let known = [&known[..], &["audit", "note", "override", "fragment", "correction", "amendment"]].concat();
+        for kind in known.iter().copied().chain(["from_a_later_version"]) {
             let stored = format!(r#"{{"kind":"{kind}","name":"a","body":null}}"#);
             let definition: Definition = serde_json::from_str(&stored).unwrap();
             assert_eq!(matches!(definition.kind, DefinitionKind::Unknown(_)), !known.contains(&kind));

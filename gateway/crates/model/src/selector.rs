@@ -1,5 +1,7 @@
 //! Choosing sensors by name, where `*` matches any run of characters.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::sensor::NAME_BYTES_MAX;
@@ -70,6 +72,13 @@ impl Selector {
     /// For one name. For many, use a [`Matcher`](super::Matcher).
     pub fn matches(&self, name: &str) -> bool {
         self.0.is_empty() || self.0.iter().any(|pattern| pattern.matches(name))
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let patterns = Vec::from_iter(self.0.iter().map(|pattern| pattern.0.as_str()));
+        if patterns.is_empty() { out.write_str("*") } else { out.write_str(&patterns.join(", ")) }
     }
 }
 

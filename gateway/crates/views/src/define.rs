@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use millrace_model::{Definition, Offset, Panic, Time};
+use millrace_model::{AuditAction, AuditRecord, Definition, Note, Offset, Panic, Time};
 use millrace_sql::{self as sql, Catalog, Create, Halt, Name, Plan, Relation, Shape, StatementError, Type, Value};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -70,9 +70,11 @@ fn refuse_built_in(name: &Name) -> Result<(), StatementError> {
 }
 
 impl Views {
-    async fn define(&self, name: &Name, text: Option<&str>) -> SqlResult<Offset> {
+    async fn define(&self, name: &Name, text: Option<&str>, author: Note) -> SqlResult<Offset> {
         let body = text.map(|text| json!({"sql": text}));
-        Ok(self.shared.engine.define(Definition { kind: KIND, name: name.text.clone(), body }).await?)
+        let definition = Definition { kind: KIND, name: name.text.clone(), body };
+        let record = AuditRecord::new(AuditAction::View, &name.text, author);
+        Ok(self.shared.engine.define_audited(definition, record).await?)
     }
 
     fn outcome(&self, name: &Name, outcome: &str) -> SqlResult<Table> {
@@ -81,7 +83,13 @@ impl Views {
     }
 
     /// Answers once the view has caught up. If it meets a limit on the way, what stood before is put back.
-    pub async fn create(&self, view: Create, text: &str, cancel: &CancellationToken) -> Result<Table, SqlError> {
+    pub async fn create(
+        &self,
+        view: Create,
+        text: &str,
+        author: Note,
+        cancel: &CancellationToken,
+    ) -> Result<Table, SqlError> {
         let name = view.name.clone();
         let text = text.trim();
         let defining = self.defining.lock().await;
@@ -104,7 +112,7 @@ impl Views {
             let mut catalog = before.catalog.clone();
             catalog.insert(name.text.clone(), view.clone());
             blocking(move || check_catalog(&view, &catalog)).await?;
-            self.define(&name, Some(text)).await?;
+            self.define(&name, Some(text), author.clone()).await?;
         }
         let after = self.definitions()?;
         let offset = self.shared.reader.offset()?;
@@ -119,7 +127,7 @@ impl Views {
             let _defining = self.defining.lock().await;
             let still_stands = self.definitions()?.statements == after.statements;
             if matches!(caught_up, Err(SqlError::Limit(_))) && outcome != "unchanged" && still_stands {
-                self.define(&name, earlier).await?;
+                self.define(&name, earlier, author).await?;
             }
             caught_up?;
         }
@@ -127,7 +135,13 @@ impl Views {
     }
 
     /// The sensors that a view has published stay.
-    pub async fn drop_view(&self, shape: Option<Shape>, name: &Name, if_exists: bool) -> Result<Table, SqlError> {
+    pub async fn drop_view(
+        &self,
+        shape: Option<Shape>,
+        name: &Name,
+        if_exists: bool,
+        author: Note,
+    ) -> Result<Table, SqlError> {
         let _defining = self.defining.lock().await;
         refuse_built_in(name)?;
         let definitions = self.definitions()?;
@@ -145,7 +159,7 @@ impl Views {
         } else if let Some(reader) = catalog.values().find(reads_it) {
             return refusal(format!("`{}` reads `{}`: drop that first", reader.name.text, name.text));
         }
-        self.define(name, None).await?;
+        self.define(name, None, author).await?;
         publish::forget_cursor(&self.shared, &name.text).await?;
         // Stops the view before the answer goes out.
         self.definitions()?;

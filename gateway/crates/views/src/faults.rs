@@ -50,7 +50,7 @@ impl Store {
     async fn create(&self, name: &str, query: &str) -> bool {
         let text = format!("CREATE OR REPLACE TABLE {name} AS {query}");
         let Ok(Statement::Create(view)) = parse(&text) else { panic!("{text}") };
-        self.views.create(*view, &text, &self.views.cancellation()).await.is_ok()
+        self.views.create(*view, &text, Default::default(), &self.views.cancellation()).await.is_ok()
     }
 
     async fn rows(&self, sql: &str) -> Vec<Row> {

@@ -44,13 +44,13 @@ async fn derive<T: Send + 'static>(
 }
 
 /// A name that the client gives is recorded beside the one that it has proved, never in its place.
-fn note(caller: &Caller, by: Option<String>, comment: Option<String>) -> Note {
+pub(super) fn note(caller: &Caller, by: Option<String>, comment: Option<String>) -> Note {
     let by = by.filter(|by| !by.is_empty()).map_or_else(|| caller.name(), |by| format!("{by} ({})", caller.name()));
     Note { by: Some(by), comment: comment.filter(|comment| !comment.is_empty()) }
 }
 
 /// The `{id}` of a path.
-struct Id(u64);
+pub(super) struct Id(pub u64);
 
 impl<S: Send + Sync> FromRequestParts<S> for Id {
     type Rejection = ApiError;
@@ -66,7 +66,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 #[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(try_from = "Value")]
 #[schema(value_type = String)]
-struct RelativeTime(Time);
+pub(super) struct RelativeTime(pub Time);
 
 impl TryFrom<Value> for RelativeTime {
     type Error = TimeError;

@@ -14,19 +14,26 @@ pub enum Role {
     Read,
     /// Reads, acknowledges, shelves and silences.
     Operate,
+    /// Operates, overrides limits and corrects history.
+    Engineer,
     Admin,
 }
 
 impl Role {
     /// Whether this role may do what `needed` may.
     pub fn includes(self, needed: Role) -> bool {
-        self == needed || matches!((self, needed), (Role::Admin, _) | (Role::Operate, Role::Read))
+        match self {
+            Role::Ingest | Role::Read => self == needed,
+            Role::Operate => matches!(needed, Role::Read | Role::Operate),
+            Role::Engineer => matches!(needed, Role::Read | Role::Operate | Role::Engineer),
+            Role::Admin => true,
+        }
     }
 }
 
 impl fmt::Display for Role {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(["ingest", "read", "operate", "admin"][*self as usize])
+        out.write_str(["ingest", "read", "operate", "engineer", "admin"][*self as usize])
     }
 }
 

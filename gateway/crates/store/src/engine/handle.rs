@@ -14,7 +14,7 @@ use std::time::Duration;
 use millrace_derive::{Deriver, Moment, Settings};
 use millrace_memory::MemoryUse;
 use millrace_model::settings::Size;
-use millrace_model::{Changelog, Definition, Gap, Meta, Offset, Selector, Span, Time};
+use millrace_model::{Changelog, Definition, Gap, Meta, Note, Offset, Selector, Span, Time};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::oneshot;
@@ -93,6 +93,8 @@ pub struct Engine {
     router: Router,
     ingest: Ingest,
     threads: Arc<Mutex<Option<Threads>>>,
+    /// See `people`.
+    pub(super) edits: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Engine {
@@ -154,7 +156,7 @@ impl Engine {
         let ingest = Ingest::new(move |submission| for_ingest.route(submission));
         let ingest = ingest.within(shared.shared_state.memory.clone());
 
-        let engine = Engine { shared, jobs, router, ingest, threads: Arc::default() };
+        let engine = Engine { shared, jobs, router, ingest, threads: Arc::default(), edits: Arc::default() };
         (engine, Workers { runner, signal, maintenance_wakes })
     }
 
@@ -227,15 +229,24 @@ impl Engine {
         &self,
         selector: Selector,
         meta: Meta,
+        author: Note,
     ) -> Result<(Result<usize, AdmissionError>, Offset), StoreError> {
         let matches = self.matches(selector.clone()).await?;
-        self.call(move |admission| admission.describe_matching(&selector, &matches, meta)).await
+        self.call(move |admission| {
+            admission.change_catalog(&selector, &matches, author, |admission| {
+                admission.describe_matching(&selector, &matches, meta)
+            })
+        })
+        .await
     }
 
     /// `DELETE`: how many tombstones were written, and an offset that reflects them.
-    pub async fn delete(&self, selector: Selector) -> Result<(usize, Offset), StoreError> {
-        let matches = self.matches(selector).await?;
-        self.call(move |admission| admission.delete_matching(&matches)).await
+    pub async fn delete(&self, selector: Selector, author: Note) -> Result<(usize, Offset), StoreError> {
+        let matches = self.matches(selector.clone()).await?;
+        self.call(move |admission| {
+            admission.change_catalog(&selector, &matches, author, |admission| admission.delete_matching(&matches))
+        })
+        .await
     }
 
     /// Matches a selector on another thread than the writer's.

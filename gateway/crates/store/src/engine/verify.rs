@@ -240,6 +240,7 @@ impl Check<'_> {
         debug_assert_eq!(stored.tables.offset, folded.offset, "tables compare only at one offset");
         let agrees = stored.tables.sensors == folded.sensors
             && stored.tables.standing().eq(folded.standing())
+            && stored.tables.journal == folded.journal
             && stored.hourly_count(&self.cutoff).is_ok_and(|count| count == self.hourly_count);
         // A fold that has missed events is bound to differ, and a rebuild would not help.
         let fold_is_whole =

@@ -14,6 +14,7 @@ mod events;
 mod hourly;
 mod paging;
 mod past_tables;
+mod people;
 mod read_snapshot;
 mod readings;
 mod rows;
@@ -37,6 +38,7 @@ use millrace_model::{
 };
 pub use paging::{Page, PageToken};
 use parking_lot::MappedRwLockReadGuard;
+pub use people::Recorded;
 pub(crate) use read_snapshot::ReadSnapshot;
 pub use rows::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 pub use stretches::Stretch;

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `meta` | a constant | the stream, the offset and the sizes; the hours that were cut |
 //! | `sensors` | a sensor's number | its row |
-//! | `standing` | an event's offset | an open alert, or a definition in force |
+//! | `standing` | an event's offset | an open alert, a definition in force, or an entry of the journal |
 //! | `alerts` | an event's offset | a transition |
 //!
 //! A checkpoint is one transaction, so the file always reflects one offset. The hourly rows are in `hour_tables`.

@@ -15,6 +15,7 @@ use millrace_model::{
 };
 
 use super::fresh::FreshHours;
+use super::journal::Journal;
 use super::rollups::Rollups;
 use super::row::SensorRow;
 use crate::stream::{Parts, Scanner, get_change, put_change};
@@ -33,6 +34,7 @@ pub struct Tables {
     pub open_alerts: BTreeMap<u64, (Offset, Arc<AlertEvent>)>,
     /// By kind and name.
     pub definitions: BTreeMap<(String, String), (Offset, Arc<Definition>)>,
+    pub journal: Journal,
     /// The damage that the fold has had to step over.
     pub gaps: Vec<Gap>,
     /// About what the sensors' rows take when stored.
@@ -43,6 +45,7 @@ pub struct Tables {
     pub checkpointed: Offset,
     pub fresh_hours: FreshHours,
     pub fresh_alerts: Vec<(Offset, Arc<AlertEvent>)>,
+    pub fresh_journal_bytes: usize,
     /// The offsets of stored alerts and definitions that stand no longer.
     superseded: Vec<Offset>,
     purged: Vec<SensorId>,
@@ -55,7 +58,7 @@ pub struct Checkpoint {
     /// What [`Tables::load_progress`] reads.
     pub(super) progress: Vec<u8>,
     pub(super) sensors: Vec<(u64, Vec<u8>)>,
-    /// Open alerts and definitions, by the offset of their event.
+    /// Open alerts, definitions and the journal, by the offset of their event.
     pub(super) standing: Vec<(Offset, Vec<u8>)>,
     pub(super) superseded: Vec<Offset>,
     pub(super) purged: Vec<SensorId>,
@@ -129,9 +132,21 @@ impl Tables {
                 Err(error) => tracing::error!("{error}"),
             },
         }
-        let superseded = self.update_standing(change, offset);
+        let mut superseded = Vec::new();
+        self.fresh_journal_bytes += self.keep(change, offset, &mut superseded);
         // What came and went since the last checkpoint was never stored.
-        self.superseded.extend(superseded.filter(|&earlier| earlier <= self.checkpointed));
+        self.superseded.extend(superseded.into_iter().filter(|&earlier| earlier <= self.checkpointed));
+    }
+
+    /// Puts a change in the table that holds it. Returns the bytes that it adds to the journal.
+    fn keep(&mut self, change: &Changelog, offset: Offset, superseded: &mut Vec<Offset>) -> usize {
+        if let Changelog::Definition(definition) = change
+            && Journal::takes(definition)
+        {
+            return self.journal.apply(definition, offset, superseded);
+        }
+        superseded.extend(self.update_standing(change, offset));
+        0
     }
 
     /// Drops a sensor's row. Its hourly rows stay, out of reach, until they are the oldest.
@@ -218,6 +233,10 @@ impl Tables {
         let rollups = self.take_rollups();
         let sensors = self.sensors.iter().filter(|row| row.changed > since);
         let standing = self.standing().filter(|(offset, _)| *offset > since);
+        let standing = standing.map(|(offset, change)| (offset, encoded(|out| put_change(&change, out))));
+        let journal = self.journal.entries().filter(|entry| entry.offset > since);
+        let standing = standing.chain(journal.map(|entry| (entry.offset, entry.bytes.to_vec()))).collect();
+        self.fresh_journal_bytes = 0;
         Checkpoint {
             offset: self.offset,
             progress: encoded(|out| {
@@ -226,7 +245,7 @@ impl Tables {
                 out.gaps(&self.gaps);
             }),
             sensors: sensors.map(|row| (row.info.id.0.into(), encoded(|out| row.put(out)))).collect(),
-            standing: standing.map(|(offset, change)| (offset, encoded(|out| put_change(&change, out)))).collect(),
+            standing,
             superseded: std::mem::take(&mut self.superseded),
             purged: std::mem::take(&mut self.purged),
             rollups,
@@ -257,7 +276,7 @@ impl Tables {
     }
 
     pub(super) fn load_standing(&mut self, offset: Offset, mut input: Input<'_>) -> Decoded<()> {
-        self.update_standing(&get_change(&mut input)?, offset);
+        self.keep(&get_change(&mut input)?, offset, &mut Vec::new());
         Ok(())
     }
 }

@@ -2,14 +2,20 @@
 //!
 //! The catalog decides what a sensor's row is and whether it has room. Each row that differs becomes an event here.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use millrace_derive::Feature;
-use millrace_model::{Changelog, Item, Meta, Selector, SensorId, SensorInfo, check_name};
+use millrace_model::{
+    AuditAction, AuditRecord, Changelog, Item, Meta, Note, Selector, SensorId, SensorInfo, check_name,
+};
 
 use super::catalog::{Layers, NoRoom};
 use super::{Admission, AdmissionError, ResolvedLabel};
 use crate::tables::Matches;
+
+/// A record in the audit trail shows the unit and tags of this many sensors.
+const AUDITED_SENSORS_MAX: usize = 20;
 
 impl Admission {
     /// The item's sensor, created or brought up to date with what the payload says of it.
@@ -78,6 +84,30 @@ impl Admission {
         let reported = Meta::new(feature.unit.clone(), parent.tags.clone());
         let layers = Layers { reported: Some(Arc::new(reported)), feature: true, ..self.catalog.layers(id) };
         Ok(self.set_sensor(&feature.name, layers)?)
+    }
+
+    /// Lets `work` change the selected sensors on somebody's behalf, and records that if it did.
+    pub fn change_catalog<T>(
+        &mut self,
+        selector: &Selector,
+        matches: &Matches,
+        author: Note,
+        work: impl FnOnce(&mut Admission) -> T,
+    ) -> T {
+        let described = |admission: &Admission| {
+            let sensors = admission.live_sensors(|info| matches.includes(info));
+            let shown = sensors.iter().take(AUDITED_SENSORS_MAX).map(|info| (&*info.name, &*info.meta));
+            (!sensors.is_empty())
+                .then(|| serde_json::json!({ "count": sensors.len(), "sensors": BTreeMap::from_iter(shown) }))
+        };
+        let before = described(self);
+        let last = self.pending.last;
+        let outcome = work(self);
+        if self.pending.last > last {
+            let record = AuditRecord::new(AuditAction::Catalog, selector.to_string(), author);
+            self.audit(record.before(before).after(described(self)));
+        }
+        outcome
     }
 
     /// Sets what `PUT` says of the selected sensors, creating those named without `*`. Returns how many there are.

@@ -134,7 +134,7 @@ impl Budget {
         let changed_pages = fresh_hours + later_rows + 2 * tables.sensors.count() as u64;
         let copied = (table_bytes + grown).min(2 * rollups_max).min(changed_pages * PAGE_BYTES);
 
-        3 * tables.catalog_bytes + 2 * new_rows + copied + grown
+        3 * tables.catalog_bytes + 2 * (new_rows + tables.fresh_journal_bytes as u64) + copied + grown
     }
 
     fn rollups_bytes_max(&self) -> u64 {

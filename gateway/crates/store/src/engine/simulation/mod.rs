@@ -8,6 +8,7 @@ mod crashes;
 mod damage;
 mod edges;
 mod model;
+mod people;
 mod repeats;
 mod script;
 mod semantics;
