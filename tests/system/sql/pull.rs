@@ -24,6 +24,7 @@ fn each_built_in_table_answers_now_and_in_the_past() {
         ("SELECT tags['machine'] FROM sensors".into(), json!([["pump"], [null]])),
         (format!("SELECT count(*) FROM sensors {before}"), json!([[0]])),
         ("SELECT count(*) FROM sensors FOR SYSTEM_TIME AS OF now()".into(), json!([[2]])),
+        ("SELECT count(*) FROM readings JOIN (SELECT 80 AS high) x ON value > high".into(), json!([[2]])),
         ("SELECT rule, severity, active FROM alerts".into(), json!([["hot", "warning", true]])),
         (format!("SELECT rule FROM alerts {before}"), json!([])),
         (

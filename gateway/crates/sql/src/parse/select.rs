@@ -34,6 +34,10 @@ pub(super) fn query(tokens: &mut Tokens<'_>) -> Result<Select, StatementError> {
     let with = tokens.clause("with", |tokens| tokens.list(named_query))?.unwrap_or_default();
     let is_bracketed = tokens.sees(0, "(");
     let mut query = branch(tokens)?;
+    // Brackets alone change nothing, not even what an EMIT or a RETENTION within them means.
+    if is_bracketed && with.is_empty() && !tokens.sees_one_of(&["union", "order", "emit", "limit", "offset"]) {
+        return Ok(query);
+    }
     if is_bracketed || tokens.sees(0, "union") {
         let mut branches = vec![query];
         while tokens.take("union all") {
