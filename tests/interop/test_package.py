@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import subprocess
 import tomllib
@@ -63,6 +64,12 @@ class Package(Installed):
         )
         self.assertEqual(run("bash", "-c", complete), "demo\n")
         self.assert_runs_the_demo(self.binary)
+
+    def test_the_service_runs_only_programs_that_every_debian_has(self):
+        unit = (self.root / "lib/systemd/system/millrace.service").read_text()
+        for program in set(re.findall(r"(?m)^Exec\w+=(\S+)", unit)) - {"/usr/bin/millrace"}:
+            package = run("dpkg-query", "--search", f"*{program}").splitlines()[-1].split(":")[0]
+            self.assertEqual(run("dpkg-query", "--show", "--showformat=${Essential}", package), "yes", program)
 
     def test_the_config_is_valid_and_names_the_services_folder(self):
         run(self.binary, "check", "--config", self.config)
