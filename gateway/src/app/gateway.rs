@@ -60,7 +60,8 @@ impl Gateway {
         let status = Status::default();
         let access = Access::new(&config.token);
         let stream_id = Reader::new(engine.shared_state()).stream_id().map(|id| id.to_string()).unwrap_or_default();
-        let mqtt = match Mqtt::start(&config.mqtt, &stream_id, access.clone(), engine.ingest(), status.clone()).await {
+        let ends = (engine.ingest(), Some(engine.outlet()));
+        let mqtt = match Mqtt::start(&config.mqtt, &stream_id, access.clone(), ends, status.clone()).await {
             Ok(mqtt) => mqtt,
             Err(error) => return blocking(move || engine.stop()).await.and(Err(error)),
         };

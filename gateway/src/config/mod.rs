@@ -122,6 +122,7 @@ impl Config {
         problems.within("store", |problems| self.store.check(problems));
         problems.within("http", |problems| self.http.check(problems));
         problems.within("mqtt", |problems| self.mqtt.check(problems));
+        problems.within("token", |problems| millrace_mqtt::check_topic_rights(&self.token, problems));
         problems.within("modbus", |problems| modbus::check(&self.modbus, problems));
         self.derive().check(problems);
         problems.within("notify", |problems| NotifySettings::check_all(&self.notify, problems));

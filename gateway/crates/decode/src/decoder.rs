@@ -8,7 +8,7 @@ use millrace_model::{Batch, Time};
 
 use super::map::{Map, MapSettings, Reads};
 use super::sink::Sink;
-use super::sparkplug::{self, Sparkplug};
+use super::sparkplug::{self, Sparkplug, StoredMetric};
 use super::{backfill_until, csv, json, line, plain, senml, topic};
 
 /// Of a message that is to be read. Sensors' names are made from topics, and are shorter still.
@@ -51,6 +51,11 @@ impl Decoder {
     /// With other settings, and all that Sparkplug births have told this one.
     pub fn remapped(&self, maps: &[MapSettings], ignore: &[String]) -> Decoder {
         Decoder { sparkplug: self.sparkplug.clone(), ..Decoder::new(maps, ignore) }
+    }
+
+    /// Gives Sparkplug a way to ask which metrics are stored under the start of a name. Only the first call counts.
+    pub fn recall_with(&self, recall: impl Fn(&str) -> Vec<StoredMetric> + Send + Sync + 'static) {
+        self.sparkplug.recall.get_or_init(|| Box::new(recall));
     }
 
     /// How a topic is read, in words that follow "is".

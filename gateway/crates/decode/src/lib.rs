@@ -42,6 +42,7 @@ use millrace_model::{Batch, Time};
 pub use panics::{Panicked, contain};
 pub use restamp::with_exact_times;
 use sink::Sink;
+pub use sparkplug::StoredMetric;
 
 /// Reads a number, JSON or binary frames. `topic` names the sensor unless the payload does.
 ///

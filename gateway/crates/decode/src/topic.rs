@@ -1,9 +1,13 @@
 //! MQTT topic names and filters: which are valid, and which match.
 
+use std::fmt::Write;
+
 use millrace_model::quote;
 
 /// MQTT's limit on any string.
 const BYTES_MAX: usize = 65_535;
+/// Brokers limit the levels of a topic: Mosquitto to 200.
+const LEVELS_MAX: usize = 128;
 
 fn check_text(what: &str, text: &str) -> Result<(), String> {
     if text.is_empty() {
@@ -55,9 +59,93 @@ pub fn matches(filter: &str, topic: &str) -> bool {
     levels.next().is_none()
 }
 
+/// Whether every topic that the valid filter `inner` covers is covered by `outer` too.
+pub fn includes(outer: &str, inner: &str) -> bool {
+    if inner.starts_with('$') && outer.starts_with(['+', '#']) {
+        return false;
+    }
+    let mut levels = inner.split('/');
+    let covers = |wanted, level| level != "#" && (wanted == "+" || wanted == level);
+    for wanted in outer.split('/') {
+        if wanted == "#" {
+            return true;
+        } else if !levels.next().is_some_and(|level| covers(wanted, level)) {
+            return false;
+        }
+    }
+    levels.next().is_none()
+}
+
+/// Whether a topic is `prefix` itself, or lies below it.
+#[inline]
+pub fn is_within(topic: &str, prefix: &str) -> bool {
+    topic.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Whether a valid filter matches some topic below `prefix`.
+pub fn reaches_below(filter: &str, prefix: &str) -> bool {
+    if prefix.starts_with('$') && filter.starts_with(['+', '#']) {
+        return false;
+    }
+    let mut wanted = filter.split('/');
+    for level in prefix.split('/') {
+        match wanted.next() {
+            Some("#") => return true,
+            Some(name) if name == "+" || name == level => {}
+            _ => return false,
+        }
+    }
+    wanted.next().is_some()
+}
+
+/// A name as topic levels. What a topic cannot hold is percent-encoded; the payload has the name as it is.
+pub fn levels_of(name: &str) -> String {
+    let mut topic = String::with_capacity(name.len());
+    let mut levels = 0;
+    for c in name.chars() {
+        levels += usize::from(c == '/');
+        let noncharacter = matches!(c, '\u{FDD0}'..='\u{FDEF}') || u32::from(c) & 0xFFFE == 0xFFFE;
+        if matches!(c, '+' | '#') || noncharacter || (c == '/' && levels >= LEVELS_MAX) {
+            for byte in c.encode_utf8(&mut [0; 4]).bytes() {
+                let _ = write!(topic, "%{byte:02X}");
+            }
+        } else {
+            topic.push(c);
+        }
+    }
+    topic
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_sensor_name_makes_a_topic_that_brokers_take() {
+        assert_eq!(levels_of("Öl/L1+L2/#3\u{FFFF}"), "Öl/L1%2BL2/%233%EF%BF%BF");
+        assert_eq!(levels_of(&"/".repeat(255)).split('/').count(), LEVELS_MAX);
+    }
+
+    #[test]
+    fn a_filter_includes_only_what_cannot_reach_beyond_it() {
+        for (outer, inner) in [("a/#", "a"), ("a/#", "a/#"), ("a/#", "a/+/b"), ("+/b", "+/b"), ("+/b", "a/b")] {
+            assert!(includes(outer, inner), "{outer} {inner}");
+        }
+        for (outer, inner) in [("a/#", "#"), ("a/#", "+/b"), ("a/+", "a/#"), ("a/+", "a"), ("a", "a/b"), ("#", "$a")] {
+            assert!(!includes(outer, inner), "{outer} {inner}");
+        }
+    }
+
+    #[test]
+    fn a_prefix_is_whole_levels() {
+        assert_eq!(["a/b", "a/b/c", "a/bc", "a"].map(|topic| is_within(topic, "a/b")), [true, true, false, false]);
+        for filter in ["#", "a/#", "+/+/c", "a/b/#", "a/b/+/d"] {
+            assert!(reaches_below(filter, "a/b"), "{filter}");
+        }
+        for (filter, prefix) in [("a/b", "a/b"), ("a/+", "a/b"), ("a/c/#", "a/b"), ("#", "$a")] {
+            assert!(!reaches_below(filter, prefix), "{filter}");
+        }
+    }
 
     #[test]
     fn filters_match_as_the_standard_says() {

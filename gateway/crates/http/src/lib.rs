@@ -40,6 +40,7 @@ mod settings;
 mod socket;
 mod sql;
 mod sse;
+mod topics;
 mod workers;
 mod write;
 

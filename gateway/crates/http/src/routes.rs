@@ -52,6 +52,7 @@ pub(super) fn all() -> Routes {
     super::people::routes(&mut routes);
     super::read::routes(&mut routes);
     super::sql::routes(&mut routes);
+    super::topics::routes(&mut routes);
     super::write::routes(&mut routes);
     routes
 }

@@ -7,21 +7,42 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use millrace_decode::{Decoder, Message};
+use millrace_decode::{Decoder, Message, topic};
 use millrace_memory::Reservation;
 use millrace_model::{Batch, MESSAGE_BYTES_MAX, Time, quote};
 use millrace_net::access::Grant;
-use millrace_status::Source;
+use millrace_status::{Source, Status};
 use millrace_store::engine::{Inlet, StoreError, Ticket, Urgency};
+
+use super::rights;
 
 /// More of a payload than `/sources` shows.
 const EXCERPT_BYTES: usize = 600;
 /// Of the writer's rejections in one batch, this many are listed. All are counted.
 const SHOWN_MAX: usize = 3;
 
+/// What the config makes of a topic. A reload replaces it whole, so an intake takes hold of it only once.
+pub struct Mapping {
+    pub decoder: Decoder,
+    /// The prefix of the topics that the gateway publishes itself.
+    pub published: Option<String>,
+    /// It keeps a sample of each topic's payloads.
+    pub status: Status,
+}
+
+impl Mapping {
+    /// Whether a message on this topic is taken at all. Another broker's come without a grant.
+    pub fn check_topic(&self, grant: Option<&Grant>, name: &str) -> Result<(), String> {
+        if self.published.as_ref().is_some_and(|prefix| topic::is_within(name, prefix)) {
+            return Err(format!("the topic {} is under `mqtt.publish`, where only the gateway publishes", quote(name)));
+        }
+        grant.map_or(Ok(()), |grant| rights::check_topic(grant, name))
+    }
+}
+
 /// Gathers messages into one batch.
 pub struct Intake {
-    decoder: Arc<Decoder>,
+    mapping: Arc<Mapping>,
     source: Arc<Source>,
     now: Time,
     batch: Batch,
@@ -34,9 +55,9 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(decoder: Arc<Decoder>, source: Arc<Source>, now: Time) -> Intake {
+    pub fn new(mapping: Arc<Mapping>, source: Arc<Source>, now: Time) -> Intake {
         Intake {
-            decoder,
+            mapping,
             source,
             now,
             batch: Batch::default(),
@@ -47,8 +68,24 @@ impl Intake {
         }
     }
 
-    /// Decodes a message. One that cannot be read is counted and listed.
+    /// Takes a message from another broker.
     pub fn take(&mut self, topic: &str, payload: &[u8], replayed: bool) {
+        if self.admit(None, topic, payload) {
+            self.decode(topic, payload, replayed);
+        }
+    }
+
+    /// False if the topic is closed to the sender, which is counted and listed.
+    fn admit(&mut self, grant: Option<&Grant>, topic: &str, payload: &[u8]) -> bool {
+        self.mapping.status.payloads().offer(topic, payload, self.now);
+        let Err(reason) = self.mapping.check_topic(grant, topic) else { return true };
+        self.count(payload.len());
+        self.reject(topic, payload, &reason);
+        false
+    }
+
+    /// A message that cannot be read is counted and listed.
+    fn decode(&mut self, topic: &str, payload: &[u8], replayed: bool) {
         if payload.len() > MESSAGE_BYTES_MAX {
             return self.refuse_oversized(topic, payload, payload.len());
         }
@@ -56,7 +93,7 @@ impl Intake {
             self.first = (topic.to_owned(), payload[..payload.len().min(EXCERPT_BYTES)].to_vec());
         }
         self.count(payload.len());
-        let outcome = self.decoder.decode(Message { topic, payload, replayed, now: self.now }, &mut self.batch);
+        let outcome = self.mapping.decoder.decode(Message { topic, payload, replayed, now: self.now }, &mut self.batch);
         self.batch.end_message();
         if let Some(reason) = outcome.rejection {
             self.source.show_rejected(topic, payload, &reason);
@@ -64,21 +101,24 @@ impl Intake {
         self.replies.extend(outcome.replies);
     }
 
-    /// Takes a message from a token's holder. False if it reaches outside the token's prefix and was refused whole.
+    /// Takes a message from a token's holder. False if it reaches beyond the token's rights and was refused whole.
     pub fn take_from(&mut self, grant: &Grant, topic: &str, payload: &[u8]) -> bool {
+        if !self.admit(Some(grant), topic, payload) {
+            return false;
+        }
         let Some(prefix) = &grant.prefix else {
-            self.take(topic, payload, false);
+            self.decode(topic, payload, false);
             return true;
         };
         let outside = || format!("this token writes only under {}, not to the topic {}", quote(prefix), quote(topic));
         let first_item = self.batch.len();
-        let sparkplug = self.decoder.sparkplug_prefix(topic);
+        let sparkplug = self.mapping.decoder.sparkplug_prefix(topic);
         let verdict = if sparkplug.as_ref().is_some_and(|names| !names.starts_with(prefix)) {
             // Decoding it would change what is known of another node's aliases.
             self.count(payload.len());
             Err(outside())
         } else {
-            self.take(topic, payload, false);
+            self.decode(topic, payload, false);
             // Subscribers get a message even if it names no sensor, so then its topic is what counts.
             let named = self.batch.len() > first_item || sparkplug.is_some() || topic.starts_with(prefix);
             if named { grant.confine(&self.batch, first_item) } else { Err(outside()) }

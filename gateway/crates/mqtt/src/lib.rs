@@ -9,6 +9,8 @@
 //! 3. `pending` holds the acknowledgements until the writer has answered for that batch.
 //!
 //! A `subscription` takes the same way through `intake` and `pending`.
+//!
+//! Two tasks stand beside that way: `saver` lets the hub outlive a restart, and `published` serves the tables as topics.
 
 mod connection;
 mod fuzz;
@@ -16,7 +18,10 @@ mod hub;
 mod intake;
 mod listener;
 mod pending;
+mod published;
 mod relay;
+mod rights;
+mod saver;
 mod session;
 mod settings;
 mod shared;
@@ -32,13 +37,16 @@ use std::sync::atomic::Ordering;
 use millrace_net::access::Access;
 use millrace_net::mqtt::{Identity, Remote};
 use millrace_net::{self as net, Task};
-use millrace_status::{SourceKind, State, Status};
-use millrace_store::engine::Ingest;
+use millrace_status::{Source, SourceKind, State, Status};
+use millrace_store::engine::{Ingest, Outlet};
 use parking_lot::Mutex;
 use tokio_rustls::TlsAcceptor;
 
 pub use self::fuzz::play_script;
 use self::listener::Listener;
+use self::published::Published;
+pub use self::rights::check_topic_rights;
+use self::saver::Saver;
 pub use self::settings::MqttSettings;
 use self::settings::SubscribeSettings;
 use self::shared::Shared;
@@ -59,7 +67,13 @@ pub struct Mqtt {
     shared: Arc<Shared>,
     settings: MqttSettings,
     gateway_id: String,
+    /// Without it the broker keeps nothing across a restart, and publishes no table.
+    outlet: Option<Outlet>,
     listening: Option<Listening>,
+    /// It runs from the first listening to the stop.
+    saver: Option<Task>,
+    /// With its prefix.
+    published: Option<(String, Task)>,
     subscriptions: Vec<((String, SubscribeSettings), Task)>,
 }
 
@@ -70,15 +84,21 @@ impl Mqtt {
         settings: &MqttSettings,
         gateway_id: &str,
         access: Access,
-        ingest: Ingest,
+        (ingest, outlet): (Ingest, Option<Outlet>),
         status: Status,
     ) -> Result<Mqtt, String> {
         let shared = Arc::new(Shared::new(settings, access, ingest, status));
+        if let Some(outlet) = &outlet {
+            shared.recall_metrics_from(outlet.reader());
+        }
         let mut mqtt = Mqtt {
             shared,
             settings: settings.clone(),
             gateway_id: gateway_id.to_owned(),
+            outlet,
             listening: None,
+            saver: None,
+            published: None,
             subscriptions: Vec::new(),
         };
         mqtt.reload(settings).await?;
@@ -103,12 +123,10 @@ impl Mqtt {
         let remotes = settings.subscribe.iter().map(SubscribeSettings::remote).collect::<Result<Vec<_>, _>>()?;
         self.listen(settings.listen, tls).await?;
 
-        if settings.map != self.settings.map || settings.ignore != self.settings.ignore {
-            let mut decoder = self.shared.decoder.write();
-            *decoder = Arc::new(decoder.remapped(&settings.map, &settings.ignore));
-        }
+        self.shared.remap(settings);
         self.shared.hub.lock().limits = settings.limits();
         self.shared.source_sensors_max.store(settings.source_sensors_max, Ordering::Relaxed);
+        self.publish(settings.publish.as_deref()).await;
         self.subscribe(settings, remotes).await;
         self.settings = settings.clone();
         Ok(())
@@ -141,11 +159,41 @@ impl Mqtt {
         let socket = net::listen("MQTT", asked)?;
         let bound = socket.local_addr().map_err(|error| error.to_string())?;
         self.stop_listening().await;
-        let source = self.shared.status.source(SourceKind::MqttListener, LISTENER_NAME);
+        let source = self.listener_source();
+        if self.saver.is_none()
+            && let Some(outlet) = &self.outlet
+        {
+            // Clients that connect meanwhile wait in the socket's backlog, and so find their sessions.
+            let saver = Saver::open(self.shared.clone(), source.clone(), outlet.broker_journal()).await;
+            self.saver = Some(Task::spawn(|stop| saver.run(stop)));
+        }
         let listener = Arc::new(Listener { shared: self.shared.clone(), tls: Mutex::new(tls), source });
         let task = Task::spawn(|stop| listener.clone().run(socket, stop));
         self.listening = Some(Listening { asked, bound, listener, task });
         Ok(())
+    }
+
+    fn listener_source(&self) -> Arc<Source> {
+        self.shared.status.source(SourceKind::MqttListener, LISTENER_NAME)
+    }
+
+    async fn publish(&mut self, prefix: Option<&str>) {
+        if self.published.as_ref().map(|(running, _)| running.as_str()) == prefix {
+            return;
+        }
+        if let Some((_, task)) = self.published.take() {
+            task.stop().await;
+        }
+        let has_new_watcher = self.shared.hub.lock().publish_under(prefix);
+        let (Some(prefix), Some(outlet)) = (prefix, &self.outlet) else { return };
+        let published = Arc::new(Published {
+            shared: self.shared.clone(),
+            reader: outlet.reader(),
+            prefix: prefix.to_owned(),
+            source: self.listener_source(),
+            has_new_watcher,
+        });
+        self.published = Some((prefix.to_owned(), Task::spawn(|stop| published.run(stop))));
     }
 
     async fn stop_listening(&mut self) {
@@ -187,10 +235,14 @@ impl Mqtt {
         }
     }
 
-    /// Stops reading, and sends the acknowledgements that are still due. Call it before the writer stops.
+    /// Stops reading, sends the acknowledgements that are still due, and saves. Call it before the writer stops.
     pub async fn stop(self) {
         let subscriptions = self.subscriptions.into_iter().map(|(_, task)| task);
         let tasks = subscriptions.chain(self.listening.map(|listening| listening.task));
+        let tasks = tasks.chain(self.published.map(|(_, task)| task));
         futures_util::future::join_all(tasks.map(Task::stop)).await;
+        if let Some(saver) = self.saver {
+            saver.stop().await;
+        }
     }
 }

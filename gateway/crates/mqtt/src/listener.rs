@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use millrace_model::quote;
 use millrace_net::{Next, Supervisor};
 use millrace_status::{Source, State};
 use parking_lot::Mutex;
@@ -41,8 +42,11 @@ enum HandshakeError {
     #[error("no CONNECT came within {} s", HANDSHAKE_MAX.as_secs())]
     TimedOut,
     #[error("{}", .0.message)]
-    Refused(Refusal),
+    Refused(Refusal, Option<Names>),
 }
+
+/// The client id and the user name in a CONNECT.
+type Names = (String, Option<String>);
 
 struct Accepted {
     connection: Connection,
@@ -145,17 +149,28 @@ impl Listener {
         let Accepted { connection, early, will } = match outcome.unwrap_or(Err(HandshakeError::TimedOut)) {
             Ok(Some(accepted)) => accepted,
             Ok(None) => return,
-            Err(error) => {
-                self.source.count("refused", 1);
-                self.source.error(format!("refused {}: {error}", peer.ip()));
-                return;
-            }
+            Err(error) => return self.list_refused(peer, &error),
         };
         self.source.count("connections", 1);
         if let Some(will) = will {
             Box::pin(self.shared.publish_will(will)).await;
         }
         connection.run(early).await;
+    }
+
+    fn list_refused(&self, peer: SocketAddr, error: &HandshakeError) {
+        let (client_id, user) = match error {
+            HandshakeError::Refused(_, Some((client_id, user))) => (Some(client_id.as_str()), user.as_deref()),
+            _ => (None, None),
+        };
+        // Some platforms want the secret as the user name, and a device may have been set up for one of those.
+        let [client_id, user] = [client_id, user]
+            .map(|name| name.map(|name| if self.shared.access.is_secret(name) { "(a token's secret)" } else { name }));
+        let labelled = |label, name: Option<&str>| name.map(|name| format!(", {label} {}", quote(name)));
+        let names = String::from_iter([labelled("client id", client_id), labelled("user", user)].into_iter().flatten());
+        self.source.count("refused", 1);
+        self.source.error(format!("refused {}{names}: {error}", peer.ip()));
+        self.source.show_refused(peer.ip(), client_id, user, &error.to_string());
     }
 
     /// `None` if the peer left without a word, as a health check does.
@@ -178,11 +193,12 @@ impl Listener {
             match ConnectRequest::read(&input) {
                 Ok(Some(request)) => break request,
                 Ok(None) => {}
-                Err(refusal) => return Err(refuse(stream, refusal).await),
+                Err(refusal) => return Err(refuse(stream, refusal, None).await),
             }
             let Ok(1..) = stream.read_buf(&mut input).await else { return Err(HandshakeError::Ended) };
         };
         let early = input.split_off(request.bytes);
+        let names = request.names();
 
         let welcomed = match self.shared.access.authenticate(peer.ip(), request.credentials()).await {
             Ok(grant) => request.welcome(self.shared.clone(), (peer.ip(), grant), signal.clone(), Instant::now()),
@@ -193,15 +209,15 @@ impl Listener {
                 let connection = Connection::new(self.shared.clone(), signal, session, stream);
                 Ok(Some(Accepted { connection, early, will }))
             }
-            Err(refusal) => Err(refuse(stream, refusal).await),
+            Err(refusal) => Err(refuse(stream, refusal, Some(names)).await),
         }
     }
 }
 
 /// Tells the client why, if it still listens.
-async fn refuse(mut stream: Box<dyn Stream>, refusal: Refusal) -> HandshakeError {
+async fn refuse(mut stream: Box<dyn Stream>, refusal: Refusal, names: Option<Names>) -> HandshakeError {
     if stream.write_all(&refusal.packet).await.is_ok() {
         let _ = stream.shutdown().await;
     }
-    HandshakeError::Refused(refusal)
+    HandshakeError::Refused(refusal, names)
 }

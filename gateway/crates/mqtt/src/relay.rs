@@ -83,7 +83,7 @@ impl Shared {
 
     fn is_own(&self, grant: &Grant, topic: &str) -> bool {
         let Some(prefix) = &grant.prefix else { return true };
-        let sparkplug = self.decoder.read().sparkplug_prefix(topic);
+        let sparkplug = self.mapping.read().decoder.sparkplug_prefix(topic);
         sparkplug.as_deref().unwrap_or(topic).starts_with(prefix)
     }
 }

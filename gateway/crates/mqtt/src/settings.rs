@@ -29,6 +29,10 @@ pub struct MqttSettings {
     pub retained_size: Size,
     /// The longest that a persistent session outlives its connection.
     pub session_expiry: Period,
+    /// The most that a crash can take of what happened to sessions and retained messages.
+    pub save_interval: Period,
+    /// The prefix of the topics that carry latest values and open alerts.
+    pub publish: Option<String>,
     pub ignore: Vec<String>,
     pub subscribe: Vec<SubscribeSettings>,
     pub map: Vec<MapSettings>,
@@ -44,6 +48,8 @@ impl Default for MqttSettings {
             queue_size: Size(8 << 20),
             retained_size: Size(16 << 20),
             session_expiry: Period::secs(7 * 86_400),
+            save_interval: Period::secs(5),
+            publish: None,
             ignore: Vec::new(),
             subscribe: Vec::new(),
             map: Vec::new(),
@@ -64,6 +70,12 @@ impl MqttSettings {
                 problems.add(key, format!("{size} is held in memory, and may be 512MiB at most"));
             }
         }
+        if !(100..=3_600_000).contains(&self.save_interval.0.as_millis()) {
+            problems.add("save_interval", "must be from 100ms to 1h");
+        }
+        if let Some(Err(error)) = self.publish.as_deref().map(|prefix| self.check_prefix(prefix)) {
+            problems.add("publish", error);
+        }
         for (index, subscribe) in self.subscribe.iter().enumerate() {
             problems
                 .within(format!("subscribe.{index}"), |problems| subscribe.check(&self.subscribe[..index], problems));
@@ -72,6 +84,18 @@ impl MqttSettings {
         for (index, map) in self.map.iter().enumerate() {
             problems.within(format!("map.{index}"), |problems| map.check(problems));
         }
+    }
+
+    fn check_prefix(&self, prefix: &str) -> Result<(), String> {
+        topic::check_name(prefix)?;
+        if self.listen.is_none() {
+            return Err("these topics are on the built-in broker, which `listen = false` turns off".to_owned());
+        }
+        if prefix.len() > 255 || prefix.ends_with('/') || prefix.split('/').next() == Some("$share") {
+            return Err("a prefix has up to 255 bytes and no `/` at its end, as in \"millrace\", and is not `$share`"
+                .to_owned());
+        }
+        Ok(())
     }
 
     pub fn resolve_paths(&mut self, base: &Path) {
@@ -90,6 +114,7 @@ impl MqttSettings {
             queue_bytes: self.queue_size.0 as usize,
             retained_bytes: self.retained_size.0 as usize,
             session_expiry: self.session_expiry.0,
+            save_interval: self.save_interval.0,
         }
     }
 
@@ -145,7 +170,7 @@ impl SubscribeSettings {
     }
 }
 
-fn check_filters(key: &str, filters: &[String], problems: &mut Problems) {
+pub(super) fn check_filters(key: &str, filters: &[String], problems: &mut Problems) {
     for (index, filter) in filters.iter().enumerate() {
         if let Err(error) = topic::check_filter(filter) {
             problems.add(format!("{key}.{index}"), error);

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use millrace_decode::Decoder;
+use millrace_decode::StoredMetric;
 use millrace_memory::{Arrivals, Exhausted, Memory, Reservation};
-use millrace_model::Time;
+use millrace_model::{Quality, Reason, Selector, Time};
 use millrace_net::access::Access;
 use millrace_status::{Source, Status};
 use millrace_store::engine::{Ingest, Inlet};
+use millrace_store::query::{Reader, ReadingRow};
 use parking_lot::{Mutex, RwLock};
 
 use super::hub::Hub;
-use super::intake::Intake;
+use super::intake::{Intake, Mapping};
 use super::settings::MqttSettings;
 
 /// A larger message is decoded only once there is room for what it may come to.
@@ -22,7 +23,7 @@ const ROOM_WAIT_MAX: Duration = Duration::from_secs(60);
 
 pub struct Shared {
     pub hub: Mutex<Hub>,
-    pub decoder: RwLock<Arc<Decoder>>,
+    pub mapping: RwLock<Arc<Mapping>>,
     pub source_sensors_max: AtomicU64,
     pub arrivals: Arrivals,
     pub access: Access,
@@ -32,9 +33,11 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(settings: &MqttSettings, access: Access, ingest: Ingest, status: Status) -> Shared {
+        let mapping =
+            Mapping { decoder: settings.decoder(), published: settings.publish.clone(), status: status.clone() };
         Shared {
-            hub: Mutex::new(Hub::new(settings.limits(), ingest.memory())),
-            decoder: RwLock::new(Arc::new(settings.decoder())),
+            hub: Mutex::new(Hub::new(settings.limits(), ingest.memory(), Instant::now())),
+            mapping: RwLock::new(Arc::new(mapping)),
             source_sensors_max: AtomicU64::new(settings.source_sensors_max),
             arrivals: Arrivals::new(ingest.memory()),
             access,
@@ -43,8 +46,23 @@ impl Shared {
         }
     }
 
+    pub fn remap(&self, settings: &MqttSettings) {
+        let mut mapping = self.mapping.write();
+        let decoder = mapping.decoder.remapped(&settings.map, &settings.ignore);
+        *mapping = Arc::new(Mapping { decoder, published: settings.publish.clone(), status: self.status.clone() });
+    }
+
+    /// Lets a Sparkplug death reach the metrics that were born before the gateway started.
+    pub fn recall_metrics_from(&self, reader: Reader) {
+        self.mapping.read().decoder.recall_with(move |prefix| {
+            // While the store cannot be read it cannot store a death either.
+            let rows = reader.latest(&Selector::one(format!("{prefix}*"))).map(|answer| answer.rows);
+            rows.into_iter().flatten().filter_map(stored_metric).collect()
+        });
+    }
+
     pub fn intake(&self, source: &Arc<Source>, now: Time) -> Intake {
-        Intake::new(self.decoder.read().clone(), source.clone(), now)
+        Intake::new(self.mapping.read().clone(), source.clone(), now)
     }
 
     pub fn memory(&self) -> &Memory {
@@ -63,4 +81,14 @@ impl Shared {
     pub fn inlet(&self, source: &Arc<Source>) -> Inlet {
         self.ingest.inlet(source.clone(), self.source_sensors_max.load(Ordering::Relaxed))
     }
+}
+
+/// `None` for a sensor that only lies under a node's name, such as a feature of its waveform.
+fn stored_metric(ReadingRow { sensor, reading, .. }: ReadingRow) -> Option<StoredMetric> {
+    let is_offline = reading.quality == Quality::Bad(Reason::Offline);
+    (sensor.meta.reporting == StoredMetric::REPORTING).then(|| StoredMetric {
+        sensor: sensor.name.clone(),
+        time: reading.time,
+        is_offline,
+    })
 }

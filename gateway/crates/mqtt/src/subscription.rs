@@ -11,6 +11,7 @@ use millrace_status::{Source, State};
 use millrace_store::engine::Urgency;
 use tokio_util::sync::CancellationToken;
 
+use super::hub::split_share;
 use super::intake::block_if_large;
 use super::pending::Pending;
 use super::shared::{SMALL_MESSAGE_BYTES_MAX, Shared};
@@ -162,8 +163,5 @@ async fn acknowledge_rest(link: &mut Link, pending: &mut Pending<u16>) {
 
 /// A shared subscription is written `$share/GROUP/FILTER` or `$queue/FILTER`, and its messages match the filter alone.
 fn without_share_prefix(filter: &str) -> &str {
-    match filter.strip_prefix("$share/").and_then(|rest| rest.split_once('/')) {
-        Some((_group, rest)) => rest,
-        None => filter.strip_prefix("$queue/").unwrap_or(filter),
-    }
+    filter.strip_prefix("$queue/").unwrap_or_else(|| split_share(filter).1)
 }

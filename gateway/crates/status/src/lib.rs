@@ -2,6 +2,7 @@
 //!
 //! Nothing here is stored or part of the stream.
 
+mod payloads;
 mod source;
 mod throttle;
 
@@ -11,7 +12,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-pub use source::{Counters, Outage, RejectedPayload, Source, SourceKind, SourceReport, State};
+pub use payloads::{PayloadSample, RecentPayloads};
+pub use source::{Counters, Outage, RefusedClient, RejectedPayload, Source, SourceKind, SourceReport, State};
 pub use throttle::Throttle;
 
 /// Sources that nobody holds any more are kept for inspection, up to this many.
@@ -32,7 +34,7 @@ type Registry = BTreeMap<(SourceKind, String), Arc<Source>>;
 
 /// The registry of sources. Clones share it.
 #[derive(Clone, Default)]
-pub struct Status(Arc<Mutex<Registry>>);
+pub struct Status(Arc<Mutex<Registry>>, Arc<RecentPayloads>);
 
 impl Status {
     /// The source of that kind and name, which keeps its counters across reconnections.
@@ -54,6 +56,10 @@ impl Status {
     /// Forgets a source that the config no longer names.
     pub fn remove(&self, kind: SourceKind, name: &str) {
         self.0.lock().remove(&(kind, name.to_owned()));
+    }
+
+    pub fn payloads(&self) -> &RecentPayloads {
+        &self.1
     }
 
     pub fn reports(&self) -> Vec<SourceReport> {

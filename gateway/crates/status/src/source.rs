@@ -1,6 +1,7 @@
 //! One link, device, client, uplink or notifier, as an engineer looking for trouble sees it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use millrace_model::{Receipt, Time, UntakenText};
@@ -11,6 +12,7 @@ use utoipa::ToSchema;
 use super::Throttle;
 
 const REJECTED_KEPT_MAX: usize = 10;
+const REFUSED_KEPT_MAX: usize = 50;
 const EXCERPT_BYTES_MAX: usize = 512;
 
 /// Shared by all sources, since clients can invent new ones at will.
@@ -68,6 +70,18 @@ pub struct RejectedPayload {
     pub payload: String,
 }
 
+/// A client that a listener did not let in. The names are what it claimed, if it came so far.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct RefusedClient {
+    /// Of its last try.
+    pub time: Time,
+    pub address: String,
+    pub client_id: Option<String>,
+    pub user: Option<String>,
+    pub reason: String,
+    pub tries: u64,
+}
+
 /// Text that was not stored, since its sensor is not of type text.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct IgnoredText {
@@ -88,6 +102,10 @@ pub struct SourceReport {
     pub last_error_at: Option<Time>,
     #[schema(value_type = Vec<RejectedPayload>)]
     pub rejected_payloads: VecDeque<RejectedPayload>,
+    /// Of the MQTT listener, newest first.
+    #[serde(skip_serializing_if = "VecDeque::is_empty")]
+    #[schema(value_type = Vec<RefusedClient>, required = false)]
+    pub refused_clients: VecDeque<RefusedClient>,
     /// A recent example of what the counter `text_ignored` counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ignored_text: Option<IgnoredText>,
@@ -132,6 +150,7 @@ impl Source {
             last_error: None,
             last_error_at: None,
             rejected_payloads: VecDeque::new(),
+            refused_clients: VecDeque::new(),
             ignored_text: None,
         };
         Source { report: Mutex::new(report), condition: Mutex::default(), error_log: Throttle::new() }
@@ -213,6 +232,18 @@ impl Source {
         }
         report.counters.errors += 1;
         (report.last_error, report.last_error_at) = (Some(error), Some(Time::now()));
+    }
+
+    /// Keeps a refused client in view. One that keeps trying takes one place.
+    pub fn show_refused(&self, address: IpAddr, client_id: Option<&str>, user: Option<&str>, reason: &str) {
+        let [client_id, user] = [client_id, user].map(|name| name.map(|name| excerpt(name.as_bytes())));
+        let (address, reason) = (address.to_string(), excerpt(reason.as_bytes()));
+        let listed = &mut self.report.lock().refused_clients;
+        let is_same = |old: &RefusedClient| old.address == address && old.client_id == client_id && old.user == user;
+        let earlier = listed.iter().position(is_same).and_then(|index| listed.remove(index));
+        let tries = earlier.map_or(0, |earlier| earlier.tries) + 1;
+        listed.truncate(REFUSED_KEPT_MAX - 1);
+        listed.push_front(RefusedClient { time: Time::now(), address, client_id, user, reason, tries });
     }
 
     /// Keeps a payload in view with the reason it was refused. Counting it is [`Source::settle`]'s job.

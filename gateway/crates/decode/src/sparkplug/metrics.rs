@@ -1,10 +1,11 @@
-//! The metrics of one birth or data message, as readings, and the bad readings that a death leaves.
+//! The metrics of one birth or data message, as readings.
 
 use std::fmt::Write;
 use std::sync::Arc;
 
-use millrace_model::{Hint, NewReading, NewWaveform, Reason, Time, check_name, quote};
+use millrace_model::{Hint, NewReading, NewText, NewWaveform, Quality, Reason, Time, check_name, quote};
 
+use super::StoredMetric;
 use super::state::{Known, NODE_METRICS_MAX, Unit};
 use super::value::{self, Properties, Value};
 use super::wire::{self, Metric};
@@ -72,14 +73,22 @@ impl Reader<'_> {
                 self.read(template, &name, time, depth + 1, sink);
             }
         }
-        let hint = Hint::unit(known.unit.as_deref());
+        let hint = hint(known.unit.as_deref());
         let quality = properties.quality;
         let reading = |value| NewReading { time, value, quality };
         let value = value::read(&metric, known.datatype).map_err(|why| format!("{}: {why}", quote(&name)));
         match (value, known.sample_rate_hz.or(self.default_rate_hz)) {
             (Err(why), _) => sink.reject(why),
-            (Ok(Value::Other), _) => {}
-            (Ok(Value::Null), _) => sink.reading(&self.sensor, NewReading::bad(time, Reason::Null), hint),
+            // A change of quality need not repeat the value.
+            (Ok(Value::Absent), _) if quality.is_bad() => self.mark(&name, &known, time, Reason::Status, sink),
+            (Ok(Value::Absent), _) => {}
+            (Ok(Value::Null), _) if known.datatype == 0 => {
+                return Err(self.unborn(&format!("the datatype of {}", quote(&name))));
+            }
+            (Ok(Value::Null), _) => self.mark(&name, &known, time, Reason::Null, sink),
+            (Ok(Value::Text(text)), _) => {
+                sink.text(&self.sensor, NewText { quality, ..NewText::new(time, &text) }, hint)
+            }
             (Ok(Value::Number(value)), _) => sink.reading(&self.sensor, reading(value), hint),
             (Ok(Value::Untyped), _) => return Err(self.unborn(&format!("the datatype of {}", quote(&name)))),
             (Ok(Value::Array(samples)), _) if samples.is_empty() => {}
@@ -100,6 +109,10 @@ impl Reader<'_> {
             }
         }
         self.remember(&name, &metric, known)
+    }
+
+    fn mark(&self, name: &str, known: &Known, time: Option<Time>, reason: Reason, sink: &mut Sink<'_>) {
+        mark_bad(self.prefix, name, known, self.default_rate_hz, (time, reason), sink);
     }
 
     fn name(&mut self, metric: &Metric, parent: &str) -> Result<Arc<str>, String> {
@@ -137,27 +150,32 @@ fn element<'a>(buffer: &'a mut String, prefix: &str, name: &str, index: usize) -
     buffer
 }
 
-/// Marks every sensor of a unit bad, and forgets its metrics.
-pub fn mark_offline(
+pub fn hint(unit: Option<&str>) -> Hint<'_> {
+    Hint { reporting: StoredMetric::REPORTING, ..Hint::unit(unit) }
+}
+
+/// Gives a bad reading to each sensor that a metric stands for.
+pub fn mark_bad(
     prefix: &str,
-    unit: &mut Unit,
-    time: Option<Time>,
+    name: &str,
+    known: &Known,
     default_rate_hz: Option<f64>,
+    (time, reason): (Option<Time>, Reason),
     sink: &mut Sink<'_>,
 ) {
     let mut sensor = String::new();
-    let offline = NewReading::bad(time, Reason::Offline);
-    let mut metrics: Vec<_> = unit.metrics.iter().collect();
-    metrics.sort_by_key(|(name, _)| *name);
-    for (name, known) in metrics {
-        let is_waveform = (22..=32).contains(&known.datatype) && known.sample_rate_hz.or(default_rate_hz).is_some();
-        if value::is_number(known.datatype) || is_waveform {
-            sink.reading(join(&mut sensor, prefix, name), offline, Hint::NONE);
-        }
-        for index in 0..known.elements {
-            sink.reading(element(&mut sensor, prefix, name, index), offline, Hint::NONE);
-        }
+    let bad = NewReading::bad(time, reason);
+    // A null in a birth is all that some metrics ever say of their unit.
+    let hint = hint(known.unit.as_deref().filter(|_| reason != Reason::Offline));
+    let is_waveform = value::is_array(known.datatype) && known.sample_rate_hz.or(default_rate_hz).is_some();
+    if value::is_number(known.datatype) || is_waveform {
+        sink.reading(join(&mut sensor, prefix, name), bad, hint);
+    } else if value::is_text(known.datatype) {
+        // As text, so that it makes no sensor where the text itself made none.
+        let text = NewText { quality: Quality::Bad(reason), ..NewText::new(time, "") };
+        sink.text(join(&mut sensor, prefix, name), text, hint);
     }
-    unit.died = time.or(unit.died);
-    unit.forget_metrics();
+    for index in 0..known.elements {
+        sink.reading(element(&mut sensor, prefix, name, index), bad, hint);
+    }
 }

@@ -2,14 +2,20 @@
 //!
 //! The gateway listens and asks for rebirths. It is no primary host: it publishes no `STATE` and sends no other command.
 
+mod compression;
+mod death;
 mod metrics;
 mod state;
 mod value;
 mod wire;
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use metrics::{Reader, mark_offline, time_from_ms};
+use death::Recall;
+pub use death::StoredMetric;
+use foldhash::HashMap;
+use metrics::{Reader, time_from_ms};
 use millrace_model::quote;
 use parking_lot::Mutex;
 use state::{NODE_METRICS_MAX, Node, Nodes, Unit};
@@ -40,11 +46,13 @@ struct Envelope<'a> {
     device: &'a str,
     header: wire::Payload,
     default_rate_hz: Option<f64>,
+    recall: Option<&'a Recall>,
 }
 
 #[derive(Default)]
 pub(super) struct Sparkplug {
     nodes: Mutex<Nodes>,
+    pub recall: OnceLock<Box<Recall>>,
 }
 
 impl Sparkplug {
@@ -70,13 +78,33 @@ impl Sparkplug {
                 return None;
             }
         };
-        let header = wire::decode(message.payload).map_err(|why| sink.reject(why)).ok()?;
+        let (header, unpacked) = open(message.payload).map_err(|why| sink.reject(why)).ok()?;
+        let message = Message { payload: unpacked.as_deref().unwrap_or(message.payload), ..message };
         let name = format!("{group}/{node}");
-        let envelope = Envelope { message, verb, node: &name, device, header, default_rate_hz };
+        let recall = self.recall.get().map(|recall| &**recall);
+        let envelope = Envelope { message, verb, node: &name, device, header, default_rate_hz, recall };
         let asks = self.nodes.lock().with(&name, |node| envelope.apply(node, sink));
         let now_ms = message.now.0.max(0) as u64 / 1_000_000;
         asks.then(|| (format!("{NAMESPACE}{group}/NCMD/{node}"), wire::rebirth_request(now_ms)))
     }
+}
+
+/// A payload's own fields, and if it was compressed, the payload that it held.
+fn open(payload: &[u8]) -> Result<(wire::Payload, Option<Vec<u8>>), String> {
+    let outer: wire::Payload = wire::decode(payload)?;
+    let unpacked = (outer.uuid == compression::MARK).then(|| compression::unpack(payload)).transpose()?;
+    let content = unpacked.as_deref().unwrap_or(payload);
+    let has = |field| wire::repeated(content, field).next().is_some();
+    if !has(wire::METRICS_FIELD) && has(wire::BODY_FIELD) {
+        return Err("the payload has no metrics, only a body in an encoding of its own".to_owned());
+    }
+    if unpacked.is_none() {
+        return Ok((outer, None));
+    }
+    let mut inner: wire::Payload = wire::decode(content)?;
+    inner.timestamp_ms = inner.timestamp_ms.or(outer.timestamp_ms);
+    inner.seq = inner.seq.or(outer.seq);
+    Ok((inner, unpacked))
 }
 
 impl Envelope<'_> {
@@ -84,15 +112,24 @@ impl Envelope<'_> {
     fn apply(&self, node: &mut Node, sink: &mut Sink<'_>) -> bool {
         let now = self.message.now;
         let mut missed = false;
+        if self.verb == Verb::Birth && !node.was_born {
+            // The birth must undo a death that came before the gateway started.
+            let deaths = self.stored(self.device).into_iter().filter(|metric| metric.is_offline);
+            node.died = node.died.max(deaths.map(|metric| metric.time).max());
+        }
         match (self.verb, self.device) {
             (Verb::Death, "") => {
                 self.node_death(node, sink);
                 return false;
             }
             (Verb::Birth, "") => {
-                node.units.values_mut().for_each(Unit::forget_metrics);
-                node.units.retain(|_, unit| unit.died.is_some());
-                node.weight = node.units.len();
+                // Each device has a birth of its own to come. The node's metrics are replaced as this one is read.
+                node.units
+                    .iter_mut()
+                    .filter(|(device, _)| !device.is_empty())
+                    .for_each(|(_, unit)| unit.forget_metrics());
+                node.units.retain(|device, unit| device.is_empty() || unit.died.is_some());
+                node.weight = node.units.values().map(Unit::weight).sum();
                 node.session = self.session();
                 node.was_born = true;
             }
@@ -118,16 +155,16 @@ impl Envelope<'_> {
                 node.weight -= unit.weight();
                 unit
             }
-            None => Default::default(),
+            None => Unit { died: node.died, ..Unit::default() },
         };
         let mut clock = sent;
         let mut needs_birth = false;
         if self.verb == Verb::Death {
-            let time = if sent > node.clock { sent } else { node.clock_at(self.message.now) };
-            mark_offline(prefix, &mut unit, time, self.default_rate_hz, sink);
-            clock = time;
+            clock = self.device_death(node, &mut unit, sink);
         } else {
+            let mut left_out = HashMap::default();
             if self.verb == Verb::Birth {
+                left_out = std::mem::take(&mut unit.metrics);
                 unit.forget_metrics();
             }
             let mut reader = Reader {
@@ -144,6 +181,11 @@ impl Envelope<'_> {
             reader.read(self.message.payload, "", sent, 0, sink);
             clock = reader.clock;
             needs_birth = reader.needs_birth;
+            left_out.retain(|name, _| !unit.metrics.contains_key(name));
+            if !left_out.is_empty() && !self.message.replayed {
+                self.mark_offline(self.device, &left_out, clock, sink);
+                unit.died = unit.died.max(clock);
+            }
         }
         if node.weight < NODE_METRICS_MAX {
             node.weight += unit.weight();
@@ -154,30 +196,8 @@ impl Envelope<'_> {
         needs_birth
     }
 
-    fn node_death(&self, node: &mut Node, sink: &mut Sink<'_>) {
-        let sent = self.header.timestamp_ms.map(time_from_ms);
-        // The will of an old session can arrive after the birth of the next. But a node that takes its leave may
-        // already have counted on to its next session, as PySparkplug does.
-        let is_farewell = |dead: u64, living: u64| (dead as u8).wrapping_sub(living as u8) == 1 && sent > node.clock;
-        let is_other = |(dead, living)| dead != living && !is_farewell(dead, living);
-        if self.message.replayed || self.session().zip(node.session).is_some_and(is_other) {
-            return;
-        }
-        // A will is written on connecting, so its own timestamp is usually long past.
-        let time = node.clock_at(self.message.now).max(sent);
-        let mut units: Vec<_> = node.units.iter_mut().collect();
-        units.sort_by_key(|(device, _)| *device);
-        for (device, unit) in units {
-            mark_offline(join(&mut String::new(), self.node, device), unit, time, self.default_rate_hz, sink);
-        }
-        node.weight = node.units.len();
-        node.seq = None;
-    }
-
     fn session(&self) -> Option<u64> {
-        let metrics = wire::repeated(self.message.payload, wire::METRICS_FIELD);
-        let metric =
-            metrics.filter_map(|bytes| wire::decode::<wire::Metric>(bytes).ok()).find(|m| m.name == "bdSeq")?;
+        let metric = wire::metric_named(self.message.payload, "bdSeq")?;
         metric.long.or(metric.int.map(u64::from))
     }
 }

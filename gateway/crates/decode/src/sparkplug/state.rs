@@ -47,6 +47,8 @@ pub struct Node {
     /// Ties a death to the session whose birth it follows.
     pub session: Option<u64>,
     pub was_born: bool,
+    /// The latest death of any of its metrics, for the units that have no record of their own.
+    pub died: Option<Time>,
     pub seq: Option<u8>,
     pub heard: Time,
     /// The latest time in the message that arrived at `heard`.

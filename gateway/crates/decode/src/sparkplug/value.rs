@@ -6,14 +6,16 @@ use super::wire::{self, Metric, PropertyValue};
 use crate::point::{Format, Order, Type};
 
 const BOOLEAN_ARRAY: u32 = 32;
+const DATE_TIME_ARRAY: u32 = 34;
 /// The packed arrays, from datatype 22 on.
 const ARRAYS: [Type; 10] =
     [Type::I8, Type::I16, Type::I32, Type::I64, Type::U8, Type::U16, Type::U32, Type::U64, Type::F32, Type::F64];
 
 pub enum Value {
-    /// Text, a file or a data set.
-    Other,
+    /// The metric states no value of its own, as a template does.
+    Absent,
     Null,
+    Text(String),
     Number(f64),
     Array(Samples),
     /// An integer whose datatype no birth has told, so that its sign is unknown.
@@ -24,21 +26,37 @@ pub fn is_number(datatype: u32) -> bool {
     matches!(datatype, 1..=11 | 13)
 }
 
+/// A string, a text or a UUID.
+pub fn is_text(datatype: u32) -> bool {
+    matches!(datatype, 12 | 14 | 15)
+}
+
+pub fn is_array(datatype: u32) -> bool {
+    matches!(datatype, 22..=BOOLEAN_ARRAY | DATE_TIME_ARRAY)
+}
+
 pub fn read(metric: &Metric, datatype: u32) -> Result<Value, String> {
-    if metric.is_null {
-        return Ok(if is_number(datatype) { Value::Null } else { Value::Other });
-    }
-    if let Some(bytes) = &metric.bytes {
-        return match datatype.checked_sub(22).and_then(|index| ARRAYS.get(index as usize)) {
-            Some(&kind) => Format::plain(kind, Order::Dcba).samples(bytes).map(Value::Array),
-            None if datatype == BOOLEAN_ARRAY => booleans(bytes).map(Value::Array),
-            None => Ok(if datatype == 0 { Value::Untyped } else { Value::Other }),
-        };
+    let unstorable = |what| Err(format!("{what} cannot be stored"));
+    match (datatype, &metric.text, &metric.bytes) {
+        _ if metric.is_null => return Ok(Value::Null),
+        (16, ..) => return unstorable("a data set"),
+        (33, ..) => return unstorable("an array of strings"),
+        (_, Some(text), _) => {
+            return String::from_utf8(text.clone()).map(Value::Text).map_err(|_| "the text is not UTF-8".to_owned());
+        }
+        (0, _, Some(_)) => return Ok(Value::Untyped),
+        (BOOLEAN_ARRAY, _, Some(bytes)) => return booleans(bytes).map(Value::Array),
+        (_, _, Some(bytes)) if is_array(datatype) => {
+            let kind = ARRAYS.get(datatype as usize - 22).copied().unwrap_or(Type::I64);
+            return Format::plain(kind, Order::Dcba).samples(bytes).map(Value::Array);
+        }
+        (_, _, Some(_)) => return unstorable("bytes or a file"),
+        (_, None, None) => {}
     }
     // Signed integers travel in unsigned fields, and encoders differ in how far they extend the sign.
     let Some(raw) = metric.long.or(metric.int.map(u64::from)) else {
         let number = metric.double.or(metric.float.map(f64::from)).or(metric.boolean.map(f64::from));
-        return Ok(number.map_or(Value::Other, Value::Number));
+        return Ok(number.map_or(Value::Absent, Value::Number));
     };
     Ok(match datatype {
         0 => Value::Untyped,

@@ -7,6 +7,7 @@ use prost::Message;
 use prost::encoding::{self, DecodeContext, WireType};
 
 pub const METRICS_FIELD: u32 = 2;
+pub const BODY_FIELD: u32 = 5;
 pub const PROPERTY_KEYS_FIELD: u32 = 1;
 pub const PROPERTY_VALUES_FIELD: u32 = 2;
 const BOOLEAN_TYPE: u32 = 11;
@@ -17,6 +18,8 @@ pub struct Payload {
     pub timestamp_ms: Option<u64>,
     #[prost(uint64, optional, tag = "3")]
     pub seq: Option<u64>,
+    #[prost(string, tag = "4")]
+    pub uuid: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -45,6 +48,9 @@ pub struct Metric {
     pub double: Option<f64>,
     #[prost(bool, optional, tag = "14")]
     pub boolean: Option<bool>,
+    /// As bytes, so that text in another encoding does not cost the metric its alias.
+    #[prost(bytes = "vec", optional, tag = "15")]
+    pub text: Option<Vec<u8>>,
     #[prost(bytes = "vec", optional, tag = "16")]
     pub bytes: Option<Vec<u8>>,
     #[prost(bytes = "vec", optional, tag = "18")]
@@ -96,12 +102,17 @@ pub fn repeated(mut message: &[u8], field: u32) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+/// The first metric of that name in a payload.
+pub fn metric_named(payload: &[u8], name: &str) -> Option<Metric> {
+    repeated(payload, METRICS_FIELD).filter_map(|bytes| decode::<Metric>(bytes).ok()).find(|metric| metric.name == name)
+}
+
 /// The command that asks a node to send its births again.
 pub fn rebirth_request(timestamp_ms: u64) -> Vec<u8> {
     let name = "Node Control/Rebirth".to_owned();
     let timestamp_ms = Some(timestamp_ms);
     let metric = Metric { name, timestamp_ms, datatype: BOOLEAN_TYPE, boolean: Some(true), ..Metric::default() };
-    let mut payload = Payload { timestamp_ms, seq: None }.encode_to_vec();
+    let mut payload = Payload { timestamp_ms, ..Payload::default() }.encode_to_vec();
     encoding::message::encode(METRICS_FIELD, &metric, &mut payload);
     payload
 }

@@ -1,5 +1,9 @@
 //! Sparkplug's life cycle, on messages that are encoded here field by field.
 
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::read::{GzEncoder, ZlibEncoder};
 use prost::encoding::encode_varint;
 
 use super::*;
@@ -73,6 +77,7 @@ pub fn rich_birth() -> Vec<u8> {
 fn a_birth_gives_a_reading_for_every_kind_of_number() {
     let expected = [
         "g/n/temp = 41.5 °C at :00Z",
+        "g/n/label = \"pump\" at :00Z, if its type is text",
         "g/n/gone = null at :00Z, bad (null)",
         "g/n/stale = 1 at :00Z, uncertain (status)",
         "g/n/vib = [1, -2, 3] × 1, 800 Hz at :00Z",
@@ -84,7 +89,8 @@ fn a_birth_gives_a_reading_for_every_kind_of_number() {
     assert_eq!(send(&decoder, 0, "NBIRTH/n", &rich_birth()), expected);
     let data = payload(1, 1, &[aliased(2, double(42.0)), aliased(1, whole(14, 0))]);
     assert_eq!(send(&decoder, 1, "NDATA/n", &data), ["g/n/temp = 42 °C at :01Z"]);
-    let dead = send(&decoder, 9, "NDEATH/n", &session(3));
+    let mut dead = send(&decoder, 9, "NDEATH/n", &session(3));
+    assert_eq!(dead.remove(3), "g/n/label = \"\" at :09Z, if its type is text");
     let names = ["flags/0", "flags/1", "gone", "motor/rpm", "stale", "temp", "vib"];
     assert_eq!(dead, names.map(|name| format!("g/n/{name} = null at :09Z, bad (offline)")));
 }
@@ -153,4 +159,72 @@ fn a_node_that_invents_metrics_meets_a_limit() {
     let mut batch = Batch::new();
     assert!(Decoder::default().decode(message, &mut batch).rejection.unwrap().contains("20000 metrics"));
     assert_eq!((batch.len(), batch.receipt.rejected), (19_999, 11));
+}
+
+fn packed(mut encoder: impl Read) -> Vec<u8> {
+    let mut body = Vec::new();
+    encoder.read_to_end(&mut body).unwrap();
+    body
+}
+
+#[test]
+fn a_compressed_payload_reads_as_the_plain_one_or_is_rejected_with_its_reason() {
+    let read = |algorithm: Option<&str>, body: &[u8]| {
+        let named = algorithm.map(|name| born("algorithm", 0, 12, &[bytes(15, name)])).unwrap_or_default();
+        send(&Decoder::default(), 0, "NBIRTH/n", &[named, bytes(4, "SPBV1.0_COMPRESSED"), bytes(5, body)].concat())
+    };
+    let deflate = |plain: &[u8]| packed(ZlibEncoder::new(plain, Compression::fast()));
+    let birth = rich_birth();
+    let plain = send(&Decoder::default(), 0, "NBIRTH/n", &birth);
+    assert_eq!(read(None, &deflate(&birth)), plain);
+    assert_eq!(read(Some("gzip"), &packed(GzEncoder::new(&birth[..], Compression::fast()))), plain);
+    for (lines, reason) in [
+        (read(Some("LZ4"), &deflate(&birth)), "neither DEFLATE nor GZIP"),
+        (read(None, &deflate(&birth)[..100]), "damaged"),
+        (read(None, &deflate(&vec![0; 5 << 20])), "over 4 MiB"),
+        (send(&Decoder::default(), 0, "NDATA/n", &bytes(5, "private")), "only a body"),
+    ] {
+        assert!(lines.len() == 1 && lines[0].contains(reason), "{lines:?}");
+    }
+}
+
+#[test]
+fn a_death_and_a_birth_reach_what_was_stored_before_the_start() {
+    let restarted = || {
+        let decoder = Decoder::default();
+        let stored = |sensor: &str, second: u64, is_offline| StoredMetric {
+            sensor: sensor.into(),
+            time: Time::from_secs((MS / 1000 + second) as i64),
+            is_offline,
+        };
+        let rows = [
+            stored("g/n/x", 5, false),
+            stored("g/n/d/y", 2, false),
+            stored("g/n/z", 3, true),
+            stored("g/nn/x", 9, false),
+        ];
+        decoder.recall_with(move |_| rows.to_vec());
+        decoder
+    };
+    let dead = send(&restarted(), 20, "NDEATH/n", &payload(0, 0, &[session(1)]));
+    assert_eq!(dead, ["x", "d/y"].map(|name| format!("g/n/{name} = null at :05.001Z, bad (offline)")));
+    assert_eq!(send(&restarted(), 20, "DDEATH/n/d", &payload(20, 0, &[])), ["g/n/d/y = null at :20Z, bad (offline)"]);
+
+    // The value is older than the death that it must undo.
+    let decoder = restarted();
+    let birth = payload(20, 0, &[born("z", 1, 3, &[whole(3, MS), whole(10, 5)])]);
+    assert_eq!(send(&decoder, 20, "NBIRTH/n", &birth), ["g/n/z = 5 at :20Z"]);
+    assert_eq!(send(&decoder, 21, "NDEATH/n", &[]).len(), 3);
+}
+
+#[test]
+fn no_metric_stays_good_or_goes_missing_without_a_word() {
+    let decoder = Decoder::default();
+    let number = |name, alias| born(name, alias, 10, &[double(1.0)]);
+    let birth = payload(0, 0, &[number("x", 1), number("y", 2), born("table", 3, 16, &[bytes(17, [])])]);
+    assert_eq!(send(&decoder, 0, "NBIRTH/n", &birth)[2], "rejected: \"table\": a data set cannot be stored");
+    let failed = payload(1, 1, &[aliased(1, property("Quality", whole(3, 0)))]);
+    assert_eq!(send(&decoder, 1, "NDATA/n", &failed), ["g/n/x = null at :01Z, bad (status)"]);
+    let without_y = send(&decoder, 2, "NBIRTH/n", &payload(2, 0, &[number("x", 1)]));
+    assert_eq!(without_y, ["g/n/x = 1 at :02Z", "g/n/y = null at :02Z, bad (offline)"]);
 }

@@ -1,14 +1,18 @@
 //! A published message as subscribers share it, and the account of the memory that such messages hold.
 
+use std::num::NonZeroU16;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use millrace_memory::{Memory, Purpose, Reservation};
+use millrace_model::codec::{Corrupt, Decoded};
 use parking_lot::Mutex;
-use rmqtt_codec::types::QoS;
+use rmqtt_codec::types::{Publish, QoS};
 use rmqtt_codec::v5::PublishProperties;
+
+use crate::wire::{self, Frame, Head, NO_EXPIRY, Version};
 
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -23,6 +27,35 @@ impl Message {
     /// A copy, which does not keep the buffer that it was read from alive.
     pub fn new(topic: &str, payload: &[u8], qos: QoS, retain: bool) -> Message {
         Message { topic: topic.into(), payload: payload.into(), qos, retain, properties: None }
+    }
+
+    /// Its PUBLISH, without the payload.
+    pub fn head(&self) -> Publish {
+        Publish {
+            dup: false,
+            retain: self.retain,
+            qos: self.qos,
+            topic: (*self.topic).into(),
+            packet_id: (self.qos != QoS::AtMostOnce).then_some(NonZeroU16::MIN),
+            payload: Bytes::new(),
+            properties: self.properties.as_deref().cloned(),
+        }
+    }
+
+    /// Appends its stored form, which is a PUBLISH of version 5.
+    pub fn put_packet(&self, out: &mut Vec<u8>) {
+        if let Some(head) = wire::encode_head(Version::V5, self.head(), self.payload.len()) {
+            out.extend_from_slice(&head);
+            out.extend_from_slice(&self.payload);
+        }
+    }
+
+    pub fn from_packet(packet: &[u8]) -> Decoded<Message> {
+        let frame = Frame::read(packet).ok().flatten().filter(|frame| frame.bytes() == packet.len()).ok_or(Corrupt)?;
+        let body = &packet[frame.header_bytes..];
+        let head = Head::read(frame, body, Version::V5).ok().flatten().ok_or(Corrupt)?;
+        let properties = head.properties().map_err(|_| Corrupt)?;
+        Ok(Message { properties, ..Message::new(head.topic, &body[head.bytes..], head.qos, head.retain) })
     }
 
     fn memory_bytes(&self) -> usize {
@@ -47,12 +80,13 @@ pub struct Account(Arc<Balance>);
 struct Balance {
     bytes: AtomicUsize,
     reservation: Mutex<Reservation>,
+    messages: AtomicU64,
 }
 
 impl Account {
     pub fn new(memory: &Memory) -> Account {
         let reservation = Mutex::new(memory.charge(Purpose::Broker, 0));
-        Account(Arc::new(Balance { bytes: AtomicUsize::new(0), reservation }))
+        Account(Arc::new(Balance { bytes: AtomicUsize::new(0), reservation, messages: AtomicU64::new(0) }))
     }
 
     pub fn bytes(&self) -> usize {
@@ -92,14 +126,22 @@ impl Drop for Charge {
 pub struct SharedMessage {
     pub message: Message,
     pub expires: Option<Instant>,
+    /// It tells the message from others in the journal.
+    pub number: u64,
     charge: Charge,
 }
 
 impl SharedMessage {
     pub fn new(message: Message, account: &Account, now: Instant) -> Arc<SharedMessage> {
         let lifetime = message.properties.as_ref().and_then(|properties| properties.message_expiry_interval);
+        let lifetime = lifetime.filter(|seconds| *seconds != NO_EXPIRY);
         let expires = lifetime.and_then(|seconds| now.checked_add(Duration::from_secs(seconds.get().into())));
-        Arc::new(SharedMessage { charge: account.charge(message.memory_bytes()), message, expires })
+        SharedMessage::expiring(message, expires, account)
+    }
+
+    pub fn expiring(message: Message, expires: Option<Instant>, account: &Account) -> Arc<SharedMessage> {
+        let number = account.0.messages.fetch_add(1, Ordering::Relaxed);
+        Arc::new(SharedMessage { charge: account.charge(message.memory_bytes()), message, expires, number })
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -1,6 +1,6 @@
 //! What the broker's clients share: their sessions, subscriptions, queues and retained messages.
 //!
-//! All of it is in memory and bounded. Nothing here does I/O or reads a clock.
+//! All of it is in memory and bounded. Nothing here does I/O or reads a clock. `records` lists what outlives a restart.
 //!
 //! A session may outlive its connection, and at most one connection holds it at a time. A connection reaches its
 //! session only through a [`Handle`], so one that has been replaced can change nothing.
@@ -8,16 +8,19 @@
 mod delivery;
 mod message;
 mod outbox;
+mod records;
 mod retained;
 mod routes;
+mod watchers;
+mod wills;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use millrace_memory::{Memory, Purpose, Reservation};
 use millrace_net::access::Grant;
-use millrace_status::{Source, State};
+use millrace_status::{Source, SourceKind, State, Status};
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -25,9 +28,13 @@ use tokio_util::sync::CancellationToken;
 use self::message::Account;
 pub use self::message::Message;
 pub use self::outbox::{Delivery, IN_FLIGHT_MAX, Outbox, Outgoing};
+pub use self::records::HubRecord;
 use self::retained::Retained;
-pub use self::routes::Route;
 use self::routes::Routes;
+pub use self::routes::{Route, split_share};
+use self::watchers::Watchers;
+pub use self::watchers::{Room, Watcher};
+use self::wills::DeferredWills;
 use super::wire::ProtocolError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +43,7 @@ pub struct Limits {
     pub queue_bytes: usize,
     pub retained_bytes: usize,
     pub session_expiry: Duration,
+    pub save_interval: Duration,
 }
 
 pub type SessionId = u64;
@@ -91,10 +99,26 @@ pub struct Welcome {
 
 /// A QoS 2 message that its publisher has not released yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unreleased {
+pub struct Unreleased {
+    pub stage: Stage,
+    /// Of its topic and payload.
+    pub digest: u64,
+    pub since: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
     /// It went to the subscribers, and to the writer by that connection, which has no answer yet or got a refusal.
     Storing(Handle),
     Stored,
+    /// It was stored before a restart. A crash may have hidden its release, so its id may be another message's by now.
+    Restored,
+}
+
+/// What a client is listed as in `/sources`.
+pub fn client_source(status: &Status, grant: &Grant, client: &str) -> Arc<Source> {
+    let name = grant.name.as_ref().map_or_else(|| client.to_owned(), |token| format!("{token}:{client}"));
+    status.source(SourceKind::MqttClient, &name)
 }
 
 /// A token's name and a client identifier: one token cannot take over another's sessions.
@@ -110,7 +134,9 @@ pub struct SessionState {
     grant: Arc<Grant>,
     source: Arc<Source>,
     connection: Option<Connection>,
-    filters: HashSet<Box<str>>,
+    filters: HashMap<Box<str>, Route>,
+    /// It was away or lost messages, so it needs the published topics anew.
+    has_missed: bool,
     /// When the last connection ended.
     left: Instant,
     pub expiry: Duration,
@@ -120,6 +146,26 @@ pub struct SessionState {
 }
 
 impl SessionState {
+    fn new(key: Key, grant: Arc<Grant>, source: Arc<Source>, now: Instant) -> SessionState {
+        SessionState {
+            key,
+            grant,
+            source,
+            connection: None,
+            filters: HashMap::new(),
+            has_missed: false,
+            left: now,
+            expiry: Duration::ZERO,
+            will: None,
+            outbox: Outbox::default(),
+            unreleased: HashMap::new(),
+        }
+    }
+
+    fn is_persistent(&self) -> bool {
+        !self.expiry.is_zero()
+    }
+
     fn is_revoked(&self) -> bool {
         self.grant.revoked.is_cancelled()
     }
@@ -145,10 +191,16 @@ pub struct Hub {
     share_bytes: usize,
     /// Of sessions that were dropped to make room.
     orphaned_wills: Vec<Will>,
+    deferred_wills: DeferredWills,
+    watchers: Watchers,
+    /// Whether the records may differ from those that were last listed.
+    pub is_unsaved: bool,
+    /// Where the records' clock starts.
+    epoch: Instant,
 }
 
 impl Hub {
-    pub fn new(limits: Limits, memory: &Memory) -> Hub {
+    pub fn new(limits: Limits, memory: &Memory, now: Instant) -> Hub {
         Hub {
             limits,
             sessions: HashMap::new(),
@@ -161,7 +213,16 @@ impl Hub {
             account: Account::new(memory),
             share_bytes: memory.share(Purpose::Broker),
             orphaned_wills: Vec::new(),
+            deferred_wills: DeferredWills::default(),
+            watchers: Watchers::default(),
+            is_unsaved: false,
+            epoch: now,
         }
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
     }
 
     /// `None` if the broker is full.
@@ -183,23 +244,18 @@ impl Hub {
             None => (None, None),
         };
 
-        self.last_number += 1;
         self.connected += 1;
-        let handle = Handle { session: resumed.unwrap_or(self.last_number), connection: self.last_number };
+        self.is_unsaved = true;
+        self.deferred_wills.cancel(&key, will.as_ref());
+        let connection = self.next_number();
+        let handle = Handle { session: resumed.unwrap_or(connection), connection };
         self.ids.insert(key.clone(), handle.session);
         source.set_state(State::Up);
-        let state = self.sessions.entry(handle.session).or_insert_with(|| SessionState {
-            key,
-            grant,
-            source,
-            connection: None,
-            filters: HashSet::new(),
-            left: now,
-            expiry,
-            will: None,
-            outbox: Outbox::default(),
-            unreleased: HashMap::new(),
-        });
+        let state = self.sessions.entry(handle.session).or_insert_with(|| SessionState::new(key, grant, source, now));
+        if resumed.is_some() {
+            state.has_missed = true;
+            self.watchers.wake();
+        }
         state.connection = Some(Connection { number: handle.connection, signal });
         state.expiry = expiry;
         state.will = will;
@@ -228,17 +284,30 @@ impl Hub {
 
     /// The session, unless this connection has lost it.
     pub fn session_state(&mut self, handle: Handle) -> Option<&mut SessionState> {
-        self.sessions.get_mut(&handle.session).filter(|state| state.is_held_by(handle))
+        let state = self.sessions.get_mut(&handle.session).filter(|state| state.is_held_by(handle))?;
+        self.is_unsaved |= state.is_persistent();
+        Some(state)
     }
 
     /// A QoS 2 message is on disk. That holds for the session even if the connection that brought it is gone.
     pub fn stored(&mut self, handle: Handle, id: u16) {
         let entry = self.sessions.get_mut(&handle.session).and_then(|state| state.unreleased.get_mut(&id));
         if let Some(entry) = entry
-            && *entry == Unreleased::Storing(handle)
+            && entry.stage == Stage::Storing(handle)
         {
-            *entry = Unreleased::Stored;
+            entry.stage = Stage::Stored;
+            self.is_unsaved = true;
         }
+    }
+
+    /// The broker is about to end a connection through no fault of the client's.
+    pub fn defer_will(&mut self, handle: Handle, now: Instant) {
+        let Some(state) = self.session_state(handle) else { return };
+        let Some(will) = state.will.take() else { return };
+        let will = Will { delay: will.delay.min(state.expiry), ..will };
+        let client = state.key.clone();
+        let number = self.next_number();
+        self.deferred_wills.defer(client, number, will, now);
     }
 
     /// Ends a connection. Returns its will, if that is due at once.
@@ -250,6 +319,8 @@ impl Hub {
         let ends = state.expiry.is_zero();
         let will = state.will.take_if(|will| ends || will.delay.is_zero());
         self.connected -= 1;
+        self.is_unsaved = true;
+        self.hand_over(handle.session, ends);
         if ends {
             self.discard(handle.session);
         } else if self.sessions.len() - self.connected > self.limits.clients {
@@ -262,7 +333,7 @@ impl Hub {
         will
     }
 
-    /// Drops the sessions that have expired or whose token was revoked, and returns the wills whose delay is over.
+    /// Drops what has expired and the sessions whose token was revoked, and returns the wills whose delay is over.
     pub fn sweep(&mut self, now: Instant) -> Vec<Will> {
         let revoked = self.sessions.iter().filter(|(_, state)| state.is_revoked()).map(|(id, _)| *id);
         for id in revoked.collect::<Vec<_>>() {
@@ -270,17 +341,26 @@ impl Hub {
         }
 
         let mut wills = std::mem::take(&mut self.orphaned_wills);
+        wills.extend(self.deferred_wills.take_due(now));
         let mut expired = Vec::new();
+        let mut absent = Vec::new();
         for (id, state) in self.sessions.iter_mut().filter(|(_, state)| state.connection.is_none()) {
             let away = now.duration_since(state.left);
             wills.extend(state.will.take_if(|will| away >= will.delay));
             if away >= state.expiry {
                 expired.push(*id);
+            } else {
+                absent.push(*id);
             }
+        }
+        // A member of a shared subscription may have come back to take what waits for another.
+        for id in absent {
+            self.hand_over(id, false);
         }
         for id in expired {
             wills.extend(self.discard(id));
         }
+        self.is_unsaved |= self.retained.remove_expired(now) || !wills.is_empty();
         debug_assert_eq!(self.ids.len(), self.sessions.len());
         debug_assert_eq!(self.connected, self.sessions.values().filter(|state| state.connection.is_some()).count());
         wills
@@ -288,9 +368,11 @@ impl Hub {
 
     /// Ends a session, and returns its will. Only a revoked token ends one that is still connected.
     fn discard(&mut self, id: SessionId) -> Option<Will> {
+        self.hand_over(id, true);
         let state = self.sessions.remove(&id)?;
+        self.is_unsaved = true;
         self.ids.remove(&state.key);
-        for filter in &state.filters {
+        for filter in state.filters.keys() {
             self.remove_route(filter, id);
         }
         if let Some(connection) = state.connection {

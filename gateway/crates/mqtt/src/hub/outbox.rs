@@ -9,7 +9,8 @@ use std::time::Instant;
 
 use rmqtt_codec::types::QoS;
 
-use super::message::{Charge, SharedMessage};
+use super::message::{Account, Charge, SharedMessage};
+use super::routes::Route;
 
 /// Messages sent to a subscriber and not yet acknowledged, unless it asks for fewer.
 pub const IN_FLIGHT_MAX: usize = 1000;
@@ -20,11 +21,44 @@ pub struct Delivery {
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: Vec<NonZeroU32>,
+    /// The filter of the shared subscription that it came by.
+    pub group: Option<Arc<str>>,
+    /// Its place among all that its outbox has had.
+    pub number: u64,
     /// For the delivery itself; the message has its own.
     pub _charge: Charge,
 }
 
 impl Delivery {
+    /// For all of a session's routes that match the message. `retain` is the flag that it was published with.
+    pub fn new(
+        shared: &Arc<SharedMessage>,
+        retain: bool,
+        routes: impl IntoIterator<Item = Route>,
+        account: &Account,
+    ) -> Delivery {
+        let mut delivery = Delivery {
+            shared: shared.clone(),
+            qos: QoS::AtMostOnce,
+            retain: false,
+            subscription_ids: Vec::new(),
+            group: None,
+            number: 0,
+            _charge: account.charge(size_of::<Delivery>()),
+        };
+        for Route { options, subscription_id } in routes {
+            delivery.qos = delivery.qos.max(options.qos.min(shared.message.qos));
+            delivery.retain |= retain && options.retain_as_published;
+            delivery.subscription_ids.extend(subscription_id);
+        }
+        delivery
+    }
+
+    /// What a new subscription is sent of the past.
+    pub fn retained(shared: &Arc<SharedMessage>, route: Route, account: &Account) -> Delivery {
+        Delivery { retain: true, ..Delivery::new(shared, true, [route], account) }
+    }
+
     fn weight(&self) -> usize {
         size_of::<Delivery>() + self.shared.memory_bytes()
     }
@@ -33,8 +67,19 @@ impl Delivery {
 #[derive(Debug)]
 struct InFlight {
     id: u16,
+    number: u64,
     /// `None` once a QoS 2 message was received, and only its release is open.
     delivery: Option<Delivery>,
+}
+
+/// One entry of an outbox.
+#[derive(Clone, Copy)]
+pub struct Queued<'a> {
+    pub number: u64,
+    /// 0 until it is sent.
+    pub id: u16,
+    /// `None` if only its release is open.
+    pub delivery: Option<&'a Delivery>,
 }
 
 pub enum Outgoing<'a> {
@@ -49,6 +94,7 @@ pub struct Outbox {
     /// How many of `in_flight` went out on this connection. The rest are sent again.
     sent: usize,
     last_id: u16,
+    last_number: u64,
     /// The weight of all deliveries, waiting or in flight.
     bytes: usize,
 }
@@ -59,7 +105,9 @@ impl Outbox {
     }
 
     /// Makes room by dropping the oldest, and returns how many those were. One message alone always fits.
-    pub fn push(&mut self, delivery: Delivery, bytes_max: usize) -> u64 {
+    pub fn push(&mut self, mut delivery: Delivery, bytes_max: usize) -> u64 {
+        self.last_number += 1;
+        delivery.number = self.last_number;
         let dropped = self.shrink_to(bytes_max.saturating_sub(delivery.weight()));
         self.bytes += delivery.weight();
         self.waiting.push_back(delivery);
@@ -85,6 +133,49 @@ impl Outbox {
         self.sent = 0;
         self.bytes = 0;
         std::mem::take(&mut self.in_flight).len() as u64
+    }
+
+    /// In order, without what is at QoS 0.
+    pub fn iter(&self) -> impl Iterator<Item = Queued<'_>> {
+        let in_flight = self.in_flight.iter().map(|entry| Queued {
+            number: entry.number,
+            id: entry.id,
+            delivery: entry.delivery.as_ref(),
+        });
+        let waiting = self.waiting.iter().filter(|delivery| delivery.qos != QoS::AtMostOnce);
+        in_flight.chain(waiting.map(|delivery| Queued { number: delivery.number, id: 0, delivery: Some(delivery) }))
+    }
+
+    pub fn restore_in_flight(&mut self, id: u16, delivery: Option<Delivery>) {
+        self.last_number += 1;
+        self.bytes += delivery.as_ref().map_or(0, Delivery::weight);
+        self.in_flight.push_back(InFlight { id, number: self.last_number, delivery });
+    }
+
+    /// After a crash the client may hold packet ids that were never saved, and would take their reuse for a repeat.
+    pub fn skip_ids(&mut self) {
+        self.last_id = fastrand::u16(..);
+    }
+
+    /// Removes what came by a shared subscription, for a session without a connection.
+    ///
+    /// A QoS 2 message that has been sent stays, since the client may have it.
+    pub fn take_back(&mut self, group: &str) -> Vec<Delivery> {
+        let is_shared = |delivery: &Delivery| delivery.group.as_deref() == Some(group);
+        let mut taken = Vec::new();
+        self.in_flight.retain_mut(|entry| {
+            let before = taken.len();
+            taken.extend(entry.delivery.take_if(|sent| is_shared(sent) && sent.qos == QoS::AtLeastOnce));
+            taken.len() == before
+        });
+        if self.waiting.iter().any(is_shared) {
+            let (shared, own): (VecDeque<_>, _) = self.waiting.drain(..).partition(is_shared);
+            self.waiting = own;
+            taken.extend(shared);
+        }
+        self.bytes -= taken.iter().map(Delivery::weight).sum::<usize>();
+        self.rewind();
+        taken
     }
 
     /// A new connection starts with what the last one left unacknowledged.
@@ -120,7 +211,7 @@ impl Outbox {
         let publish = Outgoing::Publish { delivery: &delivery, id, again: false };
         let sent = if delivery.shared.has_expired(now) { false } else { send(publish) };
         if sent && id != 0 {
-            self.in_flight.push_back(InFlight { id, delivery: Some(delivery) });
+            self.in_flight.push_back(InFlight { id, number: delivery.number, delivery: Some(delivery) });
             self.sent += 1;
         } else {
             self.bytes -= delivery.weight();

@@ -1,8 +1,9 @@
-//! The last retained message of each topic. They are kept in memory only: the store has the readings.
+//! The last retained message of each topic.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Instant;
 
 use millrace_decode::topic;
 
@@ -12,6 +13,8 @@ use super::message::SharedMessage;
 pub struct Retained {
     by_topic: BTreeMap<Box<str>, Arc<SharedMessage>>,
     bytes: usize,
+    /// No message expires before this.
+    next_expiry: Option<Instant>,
 }
 
 impl Retained {
@@ -27,9 +30,27 @@ impl Retained {
         let fits = self.bytes + weight(shared) <= bytes_max;
         if fits {
             self.bytes += weight(shared);
+            self.next_expiry = self.next_expiry.into_iter().chain(shared.expires).min();
             self.by_topic.insert(message.topic.clone(), shared.clone());
         }
         fits
+    }
+
+    /// Returns whether it has removed any.
+    pub fn remove_where(&mut self, goes: impl Fn(&SharedMessage) -> bool) -> bool {
+        let before = self.len();
+        self.by_topic.retain(|_, shared| !goes(shared));
+        self.bytes = self.iter().map(|shared| weight(shared)).sum();
+        self.next_expiry = self.iter().filter_map(|shared| shared.expires).min();
+        self.len() < before
+    }
+
+    pub fn remove_expired(&mut self, now: Instant) -> bool {
+        self.next_expiry.is_some_and(|expiry| now >= expiry) && self.remove_where(|shared| shared.has_expired(now))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<SharedMessage>> {
+        self.by_topic.values()
     }
 
     pub fn get(&self, topic: &str) -> Option<&Arc<SharedMessage>> {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use millrace_model::{MESSAGE_BYTES_MAX, quote};
-use millrace_net::access::{Credentials, Denied, Grant, Role};
-use millrace_status::{Source, SourceKind};
+use millrace_model::MESSAGE_BYTES_MAX;
+use millrace_net::access::{Credentials, Denied, Grant};
+use millrace_status::Source;
 use rmqtt_codec::error::DecodeError;
 use rmqtt_codec::v5::{self, ConnectAckReason as Code, Packet, PublishProperties};
 
 use super::{HEAD_BYTES_MAX, Output, Session};
-use crate::hub::{IN_FLIGHT_MAX, Message, NewConnection, Signal, Will};
+use crate::hub::{IN_FLIGHT_MAX, Message, NewConnection, Signal, Will, client_source};
 use crate::shared::Shared;
 use crate::wire::{self, Frame, Version};
 
@@ -66,12 +66,6 @@ impl ConnectRequest {
         let Some(packet) = input.get(..frame.bytes()) else { return Ok(None) };
         let version = wire::version_of(&packet[frame.header_bytes..]);
         let (code, message) = match wire::decode(version, packet) {
-            Ok(Packet::Connect(connect)) if connect.client_id.len() > CLIENT_ID_BYTES_MAX => {
-                (Code::ClientIdentifierNotValid, "the client id is longer than 255 bytes")
-            }
-            Ok(Packet::Connect(connect)) if connect.auth_method.is_some() => {
-                (Code::BadAuthenticationMethod, "the broker takes only a user name and a password")
-            }
             Ok(Packet::Connect(connect)) => return Ok(Some(ConnectRequest { version, connect, bytes: frame.bytes() })),
             Err(DecodeError::UnsupportedProtocolLevel) => {
                 (Code::UnsupportedProtocolVersion, "the broker speaks MQTT 3.1, 3.1.1 and 5")
@@ -88,6 +82,23 @@ impl ConnectRequest {
             (None, Some(secret)) => Credentials::Secret(secret),
             (Some(name), secret) => Credentials::Login { name, secret: secret.unwrap_or_default() },
         }
+    }
+
+    /// The client id and the user name that it gives.
+    pub fn names(&self) -> (String, Option<String>) {
+        (self.connect.client_id.to_string(), self.connect.username.as_ref().map(ToString::to_string))
+    }
+
+    /// For a request that is well formed and cannot be served, whoever makes it.
+    fn check(&self) -> Result<(), Refusal> {
+        let (code, message) = if self.connect.client_id.len() > CLIENT_ID_BYTES_MAX {
+            (Code::ClientIdentifierNotValid, "the client id is longer than 255 bytes")
+        } else if self.connect.auth_method.is_some() {
+            (Code::BadAuthenticationMethod, "the broker takes only a user name and a password")
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::new(self.version, code, message))
     }
 
     pub fn deny(&self, denied: Denied) -> Refusal {
@@ -107,12 +118,12 @@ impl ConnectRequest {
         signal: Arc<Signal>,
         now: Instant,
     ) -> Result<(Session, Option<Will>), Refusal> {
+        self.check()?;
         let ConnectRequest { version, connect, .. } = self;
         let assigned = connect.client_id.is_empty().then(|| format!("auto-{:032x}", fastrand::u128(..)));
         let shown = if assigned.is_some() { peer.to_string() } else { connect.client_id.to_string() };
-        let name = grant.name.as_ref().map_or(shown.clone(), |token| format!("{token}:{shown}"));
-        let source = shared.status.source(SourceKind::MqttClient, &name);
-        let will = connect.last_will.map(|will| read_will(will, version, &grant, &source)).transpose()?;
+        let source = client_source(&shared.status, &grant, &shown);
+        let will = connect.last_will.map(|will| read_will(will, version, &shared, &grant, &source)).transpose()?;
 
         let mut hub = shared.hub.lock();
         let asked = Duration::from_secs(connect.session_expiry_interval_secs.into());
@@ -133,12 +144,13 @@ impl ConnectRequest {
         drop(hub);
 
         let ack = v5::ConnectAck {
-            session_present: welcome.resumed,
+            // Version 3.1 has no such flag.
+            session_present: welcome.resumed && version != Version::V31,
             session_expiry_interval_secs: (expiry < asked).then_some(expiry.as_secs() as u32),
             assigned_client_id: assigned.map(Into::into),
             server_keepalive_sec: (connect.keep_alive == 0).then_some(KEEP_ALIVE_DEFAULT_S),
             max_packet_size: Some((MESSAGE_BYTES_MAX + HEAD_BYTES_MAX) as u32),
-            shared_subscription_available: false,
+            shared_subscription_available: true,
             ..Default::default()
         };
 
@@ -166,11 +178,18 @@ impl ConnectRequest {
     }
 }
 
-fn read_will(will: v5::LastWill, version: Version, grant: &Arc<Grant>, source: &Arc<Source>) -> Result<Will, Refusal> {
+fn read_will(
+    will: v5::LastWill,
+    version: Version,
+    shared: &Shared,
+    grant: &Arc<Grant>,
+    source: &Arc<Source>,
+) -> Result<Will, Refusal> {
     wire::check_topic(&will.topic).map_err(|error| Refusal::new(version, Code::TopicNameInvalid, error.message))?;
-    if !grant.allows(Role::Ingest) {
-        let message = format!("the role `{}` may not publish, so not a will to {}", grant.role, quote(&will.topic));
-        return Err(Refusal::new(version, Code::NotAuthorized, message));
+    // Once the client is gone, it could not be told.
+    let verdict = shared.mapping.read().check_topic(Some(grant), &will.topic);
+    if let Err(why) = verdict {
+        return Err(Refusal::new(version, Code::NotAuthorized, format!("its will is refused: {why}")));
     }
     let properties = PublishProperties {
         correlation_data: will.correlation_data,

@@ -19,6 +19,7 @@ pub use self::connect::{ConnectRequest, Refusal};
 pub use self::output::Output;
 pub use self::publisher::{Ack, Work};
 use super::hub::{Handle, Will};
+use super::rights;
 use super::shared::Shared;
 use super::wire::{self, Frame, Head, ProtocolError, Version};
 
@@ -124,7 +125,8 @@ impl Session {
             None if whole => return Err(ProtocolError::malformed("a PUBLISH ends before its payload starts")),
             None => return Ok(None),
         };
-        self.check_may_publish()?;
+        // Version 3 could only acknowledge what is not stored, so a client with the wrong role is disconnected.
+        rights::check_publisher(&self.grant).map_err(|why| ProtocolError::new(Code::NotAuthorized, why))?;
         let payload_bytes = frame.body_bytes - head.bytes;
         if payload_bytes > MESSAGE_BYTES_MAX {
             self.refuse_oversized(head, &body[head.bytes..], payload_bytes, work);
@@ -141,7 +143,7 @@ impl Session {
         match packet {
             Packet::PingRequest => self.send(Packet::PingResponse),
             Packet::PublishRelease(release) => self.release(release.packet_id.get()),
-            Packet::Subscribe(subscribe) => self.subscribe(subscribe),
+            Packet::Subscribe(subscribe) => self.subscribe(subscribe)?,
             Packet::Unsubscribe(unsubscribe) => self.unsubscribe(unsubscribe),
             Packet::PublishReceived(ack) if (ack.reason_code as u8) < 0x80 => self.received(ack.packet_id.get()),
             Packet::PublishAck(ack) | Packet::PublishReceived(ack) => self.delivered(ack.packet_id.get()),
@@ -226,13 +228,13 @@ impl Session {
         }
     }
 
-    /// Lets go of the session. Returns the will if it is due, which it never is because the gateway stops.
+    /// Lets go of the session. Returns the will if it is due. When the broker stops, the will is deferred.
     pub fn leave(&mut self, now: Instant) -> Option<Will> {
         self.partial = Vec::new();
         let stopping = matches!(&self.end, Some(Err(error)) if error.code == Code::ServerShuttingDown);
         let mut hub = self.shared.hub.lock();
-        if stopping && let Some(state) = hub.session_state(self.handle) {
-            state.will = None;
+        if stopping {
+            hub.defer_will(self.handle, now);
         }
         hub.leave(self.handle, now)
     }

@@ -5,13 +5,13 @@
 use std::time::Instant;
 
 use millrace_model::Time;
-use millrace_net::access::Role;
 use millrace_store::engine::StoreError;
 use rmqtt_codec::types::QoS;
 use rmqtt_codec::v5::{DisconnectReasonCode as Code, PublishAck2Reason, PublishAckReason as Reason};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Session;
-use crate::hub::{Message, Unreleased};
+use crate::hub::{Message, Stage, Unreleased};
 use crate::intake::Intake;
 use crate::relay::Sender;
 use crate::wire::{self, Head, ProtocolError, Step};
@@ -48,14 +48,6 @@ impl Work {
 }
 
 impl Session {
-    /// Version 3 could only acknowledge what is not stored, so a client with the wrong role is disconnected.
-    pub(super) fn check_may_publish(&self) -> Result<(), ProtocolError> {
-        if self.grant.allows(Role::Ingest) {
-            return Ok(());
-        }
-        Err(ProtocolError::new(Code::NotAuthorized, format!("the role `{}` may not publish", self.grant.role)))
-    }
-
     fn intake<'a>(&self, work: &'a mut Work) -> &'a mut Intake {
         work.intake.get_or_insert_with(|| Box::new(self.shared.intake(&self.source, work.time)))
     }
@@ -69,11 +61,14 @@ impl Session {
         let properties = head.properties()?;
         wire::check_topic(head.topic)?;
         let intake = self.intake(work);
-        let exactly_once = head.qos == QoS::ExactlyOnce;
-        let seen = if exactly_once { self.unreleased(head.id) } else { None };
+        let digest = (head.qos == QoS::ExactlyOnce).then(|| xxh3_64_with_seed(payload, xxh3_64(head.topic.as_bytes())));
+        let seen = digest.and_then(|digest| self.stage_of(head, digest));
 
         // What an earlier connection left unanswered is stored again, since it may not have been.
-        let is_duplicate = seen == Some(Unreleased::Stored) || seen == Some(Unreleased::Storing(self.handle));
+        let is_duplicate = seen.is_some_and(|stage| match stage {
+            Stage::Storing(by) => by == self.handle,
+            Stage::Stored | Stage::Restored => true,
+        });
         if !is_duplicate {
             let is_allowed = intake.take_from(&self.grant, head.topic, payload);
             if !is_allowed {
@@ -84,11 +79,13 @@ impl Session {
         work.owe(head, Reason::Success);
 
         let mut hub = self.shared.hub.lock();
-        if exactly_once
+        if let Some(digest) = digest
             && !is_duplicate
             && let Some(state) = hub.session_state(self.handle)
         {
-            state.unreleased.insert(head.id, Unreleased::Storing(self.handle));
+            state
+                .unreleased
+                .insert(head.id, Unreleased { stage: Stage::Storing(self.handle), digest, since: work.now });
         }
         if seen.is_none() && (head.retain || hub.has_subscribers()) {
             let message = || Message { properties, ..Message::new(head.topic, payload, head.qos, head.retain) };
@@ -98,8 +95,11 @@ impl Session {
         Ok(())
     }
 
-    fn unreleased(&self, id: u16) -> Option<Unreleased> {
-        self.shared.hub.lock().session_state(self.handle)?.unreleased.get(&id).copied()
+    /// How far a QoS 2 message has come, if it has been here before.
+    fn stage_of(&self, head: Head<'_>, digest: u64) -> Option<Stage> {
+        let earlier = *self.shared.hub.lock().session_state(self.handle)?.unreleased.get(&head.id)?;
+        let is_same = earlier.stage != Stage::Restored || (head.dup && earlier.digest == digest);
+        is_same.then_some(earlier.stage)
     }
 
     pub(super) fn announce_replies(&self, work: &mut Work) {

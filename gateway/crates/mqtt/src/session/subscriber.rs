@@ -4,13 +4,13 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Instant;
 
 use millrace_model::quote;
-use millrace_net::access::{Grant, Role};
 use rmqtt_codec::types::Publish;
-use rmqtt_codec::v5::{self, SubscribeAckReason as Reason, UnsubscribeAckReason};
+use rmqtt_codec::v5::{self, DisconnectReasonCode as Code, SubscribeAckReason as Reason, UnsubscribeAckReason};
 
 use super::Session;
-use crate::hub::{Delivery, Outgoing, Route};
-use crate::wire::{self, Step};
+use crate::hub::{Delivery, Outgoing, Route, split_share};
+use crate::rights::may_subscribe;
+use crate::wire::{self, ProtocolError, Step};
 
 /// Messages stay in the hub's queue, where they are accounted for, until the socket has less than this to take.
 const AHEAD_BYTES_MAX: usize = 16 << 10;
@@ -18,7 +18,10 @@ const AHEAD_BYTES_MAX: usize = 16 << 10;
 const COPIED_BYTES_MAX: usize = 4 << 10;
 
 impl Session {
-    pub(super) fn subscribe(&mut self, subscribe: v5::Subscribe) {
+    pub(super) fn subscribe(&mut self, subscribe: v5::Subscribe) -> Result<(), ProtocolError> {
+        if subscribe.topic_filters.iter().any(|(filter, options)| options.no_local && split_share(filter).0.is_some()) {
+            return Err(ProtocolError::new(Code::ProtocolError, "a shared subscription cannot have No Local"));
+        }
         self.listens = true;
         let mut status = Vec::new();
         for (filter, options) in subscribe.topic_filters {
@@ -28,13 +31,20 @@ impl Session {
                 Err(Reason::NotAuthorized)
             };
             if let Err(reason) = outcome {
-                self.source.error(format!("the subscription to {} was refused: {reason:?}", quote(&filter)));
+                let why = match reason {
+                    Reason::NotAuthorized => "it reaches beyond what the token may subscribe to",
+                    Reason::TopicFilterInvalid => "the filter is not valid, or too long",
+                    Reason::QuotaExceeded => "there are too many filters",
+                    _ => "the connection has been replaced",
+                };
+                self.source.error(format!("the subscription to {} was refused: {why}", quote(&filter)));
             }
             let granted = [Reason::GrantedQos0, Reason::GrantedQos1, Reason::GrantedQos2][options.qos as usize];
             status.push(outcome.err().unwrap_or(granted));
         }
         let packet_id = subscribe.packet_id;
         self.send(v5::SubscribeAck { packet_id, properties: Vec::new(), reason_string: None, status }.into());
+        Ok(())
     }
 
     pub(super) fn unsubscribe(&mut self, unsubscribe: v5::Unsubscribe) {
@@ -100,36 +110,14 @@ impl Session {
     }
 }
 
-/// A Sparkplug node may listen for its commands and its host's state with the token that it publishes with.
-fn may_subscribe(grant: &Grant, filter: &str) -> bool {
-    let mut levels = filter.split('/');
-    let commands = match (levels.next(), levels.next(), levels.next()) {
-        (Some("spBv1.0"), Some("STATE"), _) => filter.split('/').count() == 3 && !filter.contains(['+', '#']),
-        (Some("spBv1.0"), Some(group), Some("NCMD" | "DCMD")) => {
-            let node = format!("{group}/{}/", levels.next().unwrap_or_default());
-            grant.prefix.as_ref().is_none_or(|prefix| node.starts_with(prefix))
-        }
-        _ => false,
-    };
-    commands || grant.allows(Role::Read)
-}
-
 fn head_of(delivery: &Delivery, id: u16, again: bool, now: Instant) -> Publish {
-    let message = &delivery.shared.message;
-    let mut properties = message.properties.as_deref().cloned().unwrap_or_default();
+    let mut head = delivery.shared.message.head();
+    let properties = head.properties.get_or_insert_default();
     properties.subscription_ids.clone_from(&delivery.subscription_ids);
     properties.message_expiry_interval = delivery.shared.expires.map(|expires| {
         // What is left of its lifetime, which MQTT cannot give as 0.
         let seconds_left = expires.duration_since(now).as_secs_f64().ceil() as u32;
         NonZeroU32::new(seconds_left).unwrap_or(NonZeroU32::MIN)
     });
-    Publish {
-        dup: again,
-        retain: delivery.retain,
-        qos: delivery.qos,
-        topic: (*message.topic).into(),
-        packet_id: NonZeroU16::new(id),
-        payload: bytes::Bytes::new(),
-        properties: Some(properties),
-    }
+    Publish { dup: again, retain: delivery.retain, qos: delivery.qos, packet_id: NonZeroU16::new(id), ..head }
 }

@@ -1,13 +1,12 @@
 //! Tokens, roles and prefixes on the broker.
 
-use millrace_model::settings::Secret;
 use millrace_net::access::{Role, TokenSettings};
 
 use super::bench::Bench;
 use super::packets::{Client, v3, v5};
 
 fn tokens() -> [TokenSettings; 4] {
-    let token = |name: &str, role| TokenSettings { name: name.into(), secret: Secret::new(name), role, prefix: None };
+    let token = |name: &str, role| TokenSettings::new(name, name, role);
     let confined = TokenSettings { prefix: Some("hall/".into()), ..token("hall", Role::Ingest) };
     [token("ingest", Role::Ingest), token("read", Role::Read), token("admin", Role::Admin), confined]
 }
@@ -70,4 +69,43 @@ fn a_changed_token_loses_its_connections_and_sessions() {
     assert_eq!(bench.connect(holder("admin").persistent()).connack[2], 0, "its subscription must not live on");
     bench.sweep();
     assert_eq!([&reader, &writer].map(|peer| peer.signal.dismissed.is_cancelled()), [true, false]);
+}
+
+#[test]
+fn a_tokens_lists_take_the_place_of_its_role() {
+    let filters = |filter: &str| Some(vec![filter.to_owned()]);
+    for role in [Role::Ingest, Role::Read, Role::Admin] {
+        let token = TokenSettings::new("flow", "flow", role);
+        let bench =
+            Bench::new("", &[TokenSettings { publish: filters("plant/+"), subscribe: filters("plant/#"), ..token }]);
+        let (client, mut peer) = (holder("flow"), bench.connect(holder("flow")));
+        let asked = ["plant/+", "$share/g/plant/x/y", "#", "+/a", "$share/g/office", "spBv1.0/g/NCMD/n"];
+        assert_eq!(asked.map(|filter| peer.subscribe(client, filter, 0)), [0, 0, 0x87, 0x87, 0x87, 0x87]);
+        assert_eq!(peer.send(&client.publish(0, 0, "plant/a", "1")), ["plant/a=1"]);
+        assert_eq!(peer.receive().len(), 1);
+        assert!(peer.send(&client.publish_with(3, 1, "plant/x/y", &[], b"1")).is_empty());
+        assert_eq!((peer.receive(), bench.gauge("retained")), (vec![vec![0x40, 3, 0, 1, 0x87]], 0));
+        assert!(peer.session.source.report().rejected_payloads[0].reason.contains("`publish`"));
+        assert_eq!(bench.refuse(Client { will: Some(("office", "0", &[])), ..client }), 0x87);
+    }
+}
+
+#[test]
+fn a_sparkplug_node_may_watch_for_its_own_death_only() {
+    let (bench, client) = (Bench::new("", &tokens()), holder("hall"));
+    let mut peer = bench.connect(client);
+    let filters = ["spBv1.0/hall/NDEATH/n", "STATE/host", "spBv1.0/yard/NDEATH/n", "spBv1.0/hall/NDEATH/+", "STATE/#"];
+    assert_eq!(filters.map(|filter| peer.subscribe(client, filter, 0)), [0, 0, 0x87, 0x87, 0x87]);
+}
+
+#[test]
+fn nobody_publishes_among_the_gateways_own_topics() {
+    let (bench, client) = (Bench::new("publish = 'edge'", &[]), v5("a"));
+    let mut peer = bench.subscriber(client, "#", 0);
+    assert!(peer.send(&client.publish_with(3, 1, "edge/latest/a", &[], b"1")).is_empty());
+    assert_eq!((peer.receive(), bench.gauge("retained")), (vec![vec![0x40, 3, 0, 1, 0x87]], 0));
+    assert_eq!(peer.send(&client.publish(0, 0, "edges/a", "1")), ["edges/a=1"]);
+    assert_eq!(bench.refuse(Client { will: Some(("edge/up", "0", &[])), ..client }), 0x87);
+    let sampled = bench.shared.status.payloads().samples();
+    assert_eq!(Vec::from_iter(sampled.iter().map(|sample| &*sample.topic)), ["edge/latest/a", "edges/a"]);
 }

@@ -2,6 +2,7 @@
 
 use millrace_model::settings::Problems;
 use millrace_model::{MESSAGE_BYTES_MAX, Receipt};
+use millrace_net::access::{Role, TokenSettings};
 use millrace_store::engine::{StoreError, Urgency};
 use tokio::net::TcpStream;
 
@@ -96,6 +97,23 @@ async fn a_takeover_closes_the_old_socket_and_its_will_is_stored_first() {
     assert_eq!([store(rig.submission().await), store(rig.submission().await)], [["up=0"], ["up=1"]]);
     drop(new);
     assert_eq!(store(rig.submission().await), ["up=0"]);
+}
+
+#[tokio::test]
+async fn a_refused_client_is_listed_once_by_its_names_and_never_by_a_secret() {
+    let rig = Rig::start("").await;
+    rig.mqtt.shared.access.replace(&[TokenSettings::new("me", "s3cret", Role::Ingest)]);
+    for (tries, user) in (1..).zip(["fan", "fan", "s3cret"]) {
+        let mut wire = Wire(TcpStream::connect(rig.mqtt.address().unwrap()).await.unwrap());
+        wire.send(&Client { login: Some((user, "guess")), ..v3("fan-3") }.connect()).await;
+        rig.source(|source| source.refused_clients.iter().map(|client| client.tries).sum::<u64>() == tries).await;
+    }
+    let report = rig.source(|source| source.name == "broker").await;
+    let listed = report.refused_clients.iter().map(|one| (one.client_id.as_deref(), one.user.as_deref(), one.tries));
+    let expected = [(Some("fan-3"), Some("(a token's secret)"), 1), (Some("fan-3"), Some("fan"), 2)];
+    assert_eq!(Vec::from_iter(listed), expected);
+    let shown = format!("{report:?}");
+    assert!(!shown.contains("s3cret") && !shown.contains("guess"));
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The edge's tests. `protocol` and `mutation` drive sessions without I/O; the others use sockets and play the writer.
+//! The edge's tests. `broker` and `subscription` use sockets and play the writer; the others drive sessions without I/O.
 
 mod access;
 mod bench;
@@ -7,5 +7,7 @@ mod mutation;
 mod packets;
 mod prefixes;
 mod protocol;
+mod restarts;
 mod rig;
+mod sharing;
 mod subscription;

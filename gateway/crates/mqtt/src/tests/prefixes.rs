@@ -1,7 +1,6 @@
 //! What a token with a prefix can and cannot do to topics.
 
 use futures_util::FutureExt;
-use millrace_model::settings::Secret;
 use millrace_net::access::{Role, TokenSettings};
 
 use super::bench::{Bench, Peer};
@@ -10,7 +9,7 @@ use super::packets::{Client, v5};
 const OWN_READING: &str = r#"{"sensor":"hall/x","value":999}"#;
 
 fn bench(settings: &str) -> Bench {
-    let token = |name: &str, role, prefix| TokenSettings { name: name.into(), secret: Secret::new(name), role, prefix };
+    let token = |name: &str, role, prefix| TokenSettings { prefix, ..TokenSettings::new(name, name, role) };
     let confined = |name: &str| token(name, Role::Ingest, Some(format!("{name}/")));
     Bench::new(settings, &[token("admin", Role::Admin, None), confined("hall"), confined("yard")])
 }

@@ -153,7 +153,7 @@ fn version_5_options_and_properties_are_honoured() {
     publisher.send(&client.publish(0, 0, "a", &"1".repeat(50)));
     assert_eq!(peer.receive(), NOTHING, "one has expired, and the other is too large for this client");
     assert_eq!(publisher.receive(), NOTHING);
-    assert_eq!(peer.subscribe(client, "$share/group/a", 0), 0x9E);
+    assert_eq!(peer.subscribe(client, "$share/group/a", 0), 0);
 }
 
 #[test]
@@ -248,4 +248,37 @@ fn a_connect_that_cannot_be_served_is_told_why() {
     assert_eq!(bench.refuse(v5(&"x".repeat(256))), 0x85);
     assert!(bench.greet(b"\x16\x03\x01").err().unwrap().message.contains("TLS"));
     assert!(bench.connect(v5("")).connack.windows(5).any(|bytes| bytes == b"auto-"));
+}
+
+#[test]
+fn version_5_assigns_an_id_even_without_a_clean_start() {
+    let bench = Bench::new("", &[]);
+    assert_eq!(bench.connect(v5("").persistent()).connack[2..4], [0, 0]);
+}
+
+#[test]
+fn an_expiry_of_zero_is_none_in_a_message_and_in_a_will() {
+    let (bench, client) = (Bench::new("", &[]), v5("a"));
+    let others = [&[1, 1, 0x26], &text("\x02")[..], &text("v")].concat();
+    let properties = [&others[..], &[2, 0, 0, 0, 0]].concat();
+    let mut peer = bench.connect(Client { will: Some(("up", "0", &properties)), ..client });
+    assert_eq!(peer.send(&client.publish_with(1, 0, "t", &properties, b"1")), ["t=1"]);
+    bench.wait(500);
+    peer.subscribe(client, "t", 0);
+    assert_eq!(peer.receive(), [client.publish_with(1, 0, "t", &others, b"1")]);
+    assert!(peer.leave().is_some());
+}
+
+#[test]
+fn only_version_3_1_may_mark_a_repeated_request() {
+    let bench = Bench::new("", &[]);
+    for (level, answers) in [(3, 1), (4, 0)] {
+        let client = Client { level, ..v3("a") };
+        for mut request in [step(0x62, 1), client.subscribe("t", 0), client.unsubscribe("t")] {
+            request[0] |= 8;
+            let mut peer = bench.connect(client);
+            peer.send(&request);
+            assert_eq!((peer.receive().len(), peer.session.has_ended()), (answers, answers == 0));
+        }
+    }
 }

@@ -38,7 +38,8 @@ impl Rig {
     pub async fn start(text: &str) -> Rig {
         let ((sender, submissions), status) = (mpsc::unbounded_channel(), Status::default());
         let ingest = Ingest::new(move |submission| drop(sender.send(submission)));
-        let mqtt = Mqtt::start(&settings(text), "test", Access::new(&[]), ingest, status.clone()).await.unwrap();
+        let mqtt =
+            Mqtt::start(&settings(text), "test", Access::new(&[]), (ingest, None), status.clone()).await.unwrap();
         Rig { mqtt, status, submissions }
     }
 

@@ -53,13 +53,26 @@ pub struct Grant {
     pub role: Role,
     /// The start of every sensor name that it may write, and of the MQTT topics that are its own.
     pub prefix: Option<String>,
+    /// The MQTT topic filters that it may publish and subscribe within, in place of what its role allows.
+    pub publish: Option<Vec<String>>,
+    pub subscribe: Option<Vec<String>>,
     /// Cancelled when a reload takes the grant away. A lasting connection must then end.
     pub revoked: CancellationToken,
 }
 
 impl Grant {
-    fn new(name: Option<String>, role: Role, prefix: Option<String>) -> Arc<Grant> {
-        Arc::new(Grant { name, role, prefix, revoked: CancellationToken::new() })
+    fn new(name: Option<String>, role: Role, prefix: Option<String>) -> Grant {
+        Grant { name, role, prefix, publish: None, subscribe: None, revoked: CancellationToken::new() }
+    }
+
+    fn of(token: &TokenSettings) -> Grant {
+        let grant = Grant::new(Some(token.name.clone()), token.role, token.prefix.clone());
+        Grant { publish: token.publish.clone(), subscribe: token.subscribe.clone(), ..grant }
+    }
+
+    fn is_same(&self, other: &Grant) -> bool {
+        (&self.name, self.role, &self.prefix) == (&other.name, other.role, &other.prefix)
+            && (&self.publish, &self.subscribe) == (&other.publish, &other.subscribe)
     }
 
     pub fn allows(&self, needed: Role) -> bool {
@@ -111,11 +124,8 @@ impl Access {
         let mut old = std::mem::take(&mut table.tokens);
         for settings in tokens {
             let digest = digest(&SHA256, settings.secret.expose().as_bytes());
-            let grant = Grant::new(Some(settings.name.clone()), settings.role, settings.prefix.clone());
-            let same = old.iter().position(|old| {
-                old.digest.as_ref() == digest.as_ref()
-                    && (&old.grant.name, old.grant.role, &old.grant.prefix) == (&grant.name, grant.role, &grant.prefix)
-            });
+            let grant = Arc::new(Grant::of(settings));
+            let same = old.iter().position(|old| old.digest.as_ref() == digest.as_ref() && old.grant.is_same(&grant));
             table
                 .tokens
                 .push(same.map_or(Token { digest, grant, known_peers: HashSet::new() }, |at| old.swap_remove(at)));
@@ -124,7 +134,7 @@ impl Access {
             gone.grant.revoked.cancel();
         }
         if tokens.is_empty() {
-            table.anonymous.get_or_insert_with(|| Grant::new(None, Role::Admin, None));
+            table.anonymous.get_or_insert_with(|| Arc::new(Grant::new(None, Role::Admin, None)));
         } else if let Some(anonymous) = table.anonymous.take() {
             anonymous.revoked.cancel();
         }
@@ -133,6 +143,19 @@ impl Access {
     /// Whether there are no tokens, so that everyone may do everything.
     pub fn is_open(&self) -> bool {
         self.0.lock().anonymous.is_some()
+    }
+
+    /// The grant of the token of that name, or for `None`, that of a gateway without tokens. It checks no secret.
+    pub fn grant_named(&self, name: Option<&str>) -> Option<Arc<Grant>> {
+        let table = self.0.lock();
+        let mut grants = table.tokens.iter().map(|token| &token.grant).chain(&table.anonymous);
+        grants.find(|grant| grant.name.as_deref() == name).cloned()
+    }
+
+    /// For keeping a secret that a client sent in the wrong place out of lists and logs.
+    pub fn is_secret(&self, text: &str) -> bool {
+        let presented = digest(&SHA256, text.as_bytes());
+        self.0.lock().tokens.iter().any(|token| token.digest.as_ref().ct_eq(presented.as_ref()).into())
     }
 
     /// Whether some token's prefix covers this sensor or topic.
@@ -192,7 +215,7 @@ impl TokenTable {
 
 #[cfg(test)]
 mod tests {
-    use millrace_model::settings::{Problems, Secret};
+    use millrace_model::settings::Problems;
     use millrace_model::{Hint, NewReading};
 
     use super::*;
@@ -200,7 +223,7 @@ mod tests {
     const PEER: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
 
     fn token(name: &str, secret: &str, role: Role) -> TokenSettings {
-        TokenSettings { name: name.into(), secret: Secret::new(secret), role, prefix: None }
+        TokenSettings::new(name, secret, role)
     }
 
     #[tokio::test]

@@ -45,9 +45,19 @@ pub struct TokenSettings {
     pub role: Role,
     /// Confines an ingest token to the sensors whose names start with this.
     pub prefix: Option<String>,
+    /// The MQTT topic filters that it may publish under. Left out, the role decides.
+    pub publish: Option<Vec<String>>,
+    /// The same for subscribing.
+    pub subscribe: Option<Vec<String>>,
 }
 
 impl TokenSettings {
+    /// With all that its role allows.
+    pub fn new(name: &str, secret: &str, role: Role) -> TokenSettings {
+        let (name, secret) = (name.to_owned(), Secret::new(secret));
+        TokenSettings { name, secret, role, prefix: None, publish: None, subscribe: None }
+    }
+
     /// Checks the whole list; keys start with an entry's index.
     pub fn check_all(tokens: &[TokenSettings], problems: &mut Problems) {
         for (index, token) in tokens.iter().enumerate() {

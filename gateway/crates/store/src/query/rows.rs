@@ -62,7 +62,7 @@ pub struct ReadingRow {
 }
 
 impl ReadingRow {
-    pub(super) fn latest(row: &SensorRow) -> Option<ReadingRow> {
+    pub fn latest(row: &SensorRow) -> Option<ReadingRow> {
         row.latest().map(|&reading| ReadingRow::new(row.info.clone(), reading, row.last_text.clone()))
     }
 

@@ -1,7 +1,6 @@
 //! An MQTT broker, at QoS 1, on a connection of the uplink's own with a retained status and a will.
 
 use std::collections::{HashMap, VecDeque};
-use std::fmt::Write;
 
 use millrace_decode::topic;
 use millrace_net::mqtt::{Event, IN_FLIGHT_MAX, Identity, Link, Refused, Remote};
@@ -15,8 +14,6 @@ use crate::settings::UplinkSettings;
 const WINDOW: usize = IN_FLIGHT_MAX as usize / 2;
 /// A PUBLISH's header, at most.
 const HEADER_BYTES: usize = 10;
-/// Mosquitto hangs up on a topic of over 200 levels.
-const LEVELS_MAX: usize = 128;
 /// A broker that answers pings but not publications is given up after this long.
 const ACKNOWLEDGEMENT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 
@@ -38,7 +35,7 @@ impl Mqtt {
             client_id: settings.client_id.clone().unwrap_or_else(|| Identity::client_id(stream_id, &settings.name)),
             // The cursor is the session: what was not acknowledged is read from the stream again.
             persistent: false,
-            will: Some((format!("{prefix}/status/{}", topic_levels(gateway)), status(false).into_bytes())),
+            will: Some((format!("{prefix}/status/{}", topic::levels_of(gateway)), status(false).into_bytes())),
         };
         Ok(Mqtt { remote, identity, prefix, online: status(true), link: None })
     }
@@ -97,7 +94,7 @@ impl Mqtt {
     }
 
     fn topic(&self, record: &Record) -> String {
-        [&self.prefix, "/", record.topic.as_str(), "/", &topic_levels(&record.key)].concat()
+        [&self.prefix, "/", record.topic.as_str(), "/", &topic::levels_of(&record.key)].concat()
     }
 
     /// Sends pings, and returns only when the link fails.
@@ -125,33 +122,4 @@ async fn next(link: &mut Link) -> Result<Event, String> {
     tokio::time::timeout(ACKNOWLEDGEMENT_TIMEOUT, link.next())
         .await
         .map_err(|_| "the broker acknowledges nothing".to_owned())?
-}
-
-/// A name as topic levels. What a topic cannot hold is percent-encoded; the payload has the name as it is.
-fn topic_levels(name: &str) -> String {
-    let mut topic = String::with_capacity(name.len());
-    let mut levels = 0;
-    for c in name.chars() {
-        levels += usize::from(c == '/');
-        let noncharacter = matches!(c, '\u{FDD0}'..='\u{FDEF}') || u32::from(c) & 0xFFFE == 0xFFFE;
-        if matches!(c, '+' | '#') || noncharacter || (c == '/' && levels >= LEVELS_MAX) {
-            for byte in c.encode_utf8(&mut [0; 4]).bytes() {
-                let _ = write!(topic, "%{byte:02X}");
-            }
-        } else {
-            topic.push(c);
-        }
-    }
-    topic
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_sensor_name_makes_a_topic_that_brokers_take() {
-        assert_eq!(topic_levels("Öl/L1+L2/#3\u{FFFF}"), "Öl/L1%2BL2/%233%EF%BF%BF");
-        assert_eq!(topic_levels(&"/".repeat(255)).split('/').count(), LEVELS_MAX);
-    }
 }

@@ -4,6 +4,8 @@
 //! for such work is kept free beforehand. This module only estimates, and errs high. `eviction` makes the room.
 
 use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
@@ -32,11 +34,13 @@ pub struct Budget {
     /// Set while the disk is nearly full: the store then stops growing, and the ring turns where it is.
     ceiling: Mutex<Option<Usage>>,
     base_name: String,
+    /// What a journal is about to write.
+    pub promised_bytes: AtomicU64,
 }
 
 impl Budget {
     pub fn new(limits: Limits) -> Budget {
-        Budget { limits, ceiling: Mutex::new(None), base_name: Name::Base.to_string() }
+        Budget { limits, ceiling: Mutex::new(None), base_name: Name::Base.to_string(), promised_bytes: 0.into() }
     }
 
     /// The ceiling never falls. If it did, another program that fills the disk would evict everything.
@@ -99,7 +103,7 @@ impl Budget {
 
         // Quarantined files are never deleted, so they are not allowed to crowd out everything else.
         let quarantined = usage.damaged.min(limits.readings_bytes / 4);
-        let held = usage.readings + quarantined + frame_bytes;
+        let held = usage.readings + quarantined + frame_bytes + self.promised_bytes.load(Relaxed);
         // A segment is written before its log goes, and is at worst a little larger.
         let logs = written_logs + frame_bytes;
         let sealing = logs + logs / 4;

@@ -4,6 +4,8 @@
 //! it reserves whatever size a packet declares, and its slices keep the whole read buffer alive. The head of a PUBLISH
 //! is read here, in place, which costs no allocation and lets an oversized payload be skipped.
 
+mod leniency;
+
 use bytes::{BufMut, BytesMut};
 use millrace_decode::topic;
 use rmqtt_codec::error::DecodeError;
@@ -12,10 +14,12 @@ use rmqtt_codec::v5::{DisconnectReasonCode as Code, Packet, PublishProperties};
 use rmqtt_codec::{v3, v5};
 use tokio_util::codec::{Decoder, Encoder};
 
+pub use self::leniency::NO_EXPIRY;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
-    /// 3.1 and 3.1.1.
-    V3,
+    V31,
+    V311,
     V5,
 }
 
@@ -92,6 +96,8 @@ pub struct Head<'a> {
     pub topic: &'a str,
     pub qos: QoS,
     pub retain: bool,
+    /// The client may have sent it before.
+    pub dup: bool,
     /// 0 at QoS 0.
     pub id: u16,
     /// With their length in front; empty if there are none.
@@ -126,7 +132,8 @@ impl<'a> Head<'a> {
             rest = after;
         }
         let topic = str::from_utf8(topic).map_err(|_| ProtocolError::malformed("a topic is not UTF-8"))?;
-        Ok(Some(Head { topic, qos, retain: frame.first & 1 == 1, id, properties, bytes: body.len() - rest.len() }))
+        let (retain, dup) = (frame.first & 1 != 0, frame.first & 8 != 0);
+        Ok(Some(Head { topic, qos, retain, dup, id, properties, bytes: body.len() - rest.len() }))
     }
 
     pub fn properties(&self) -> Result<Option<Box<PublishProperties>>, ProtocolError> {
@@ -137,7 +144,9 @@ impl<'a> Head<'a> {
         let mut packet = BytesMut::from(&[0x30][..]);
         write_length(2 + self.properties.len(), &mut packet);
         packet.put_u16(0);
+        let properties_at = packet.len();
         packet.put_slice(self.properties);
+        leniency::mend_expiry(&mut packet[properties_at..]);
         let Packet::Publish(publish) = decode(Version::V5, &packet).map_err(ProtocolError::malformed)? else {
             return Ok(None);
         };
@@ -157,17 +166,24 @@ pub fn check_topic(name: &str) -> Result<(), ProtocolError> {
     topic::check_name(name).map_err(|message| ProtocolError::new(Code::TopicNameInvalid, message))
 }
 
-/// The version that the body of a CONNECT asks for. One that is not known is answered as version 3.
+/// The version that the body of a CONNECT asks for. One that is not known is answered as version 3.1.1.
 pub fn version_of(connect: &[u8]) -> Version {
-    if connect.starts_with(b"\0\x04MQTT\x05") { Version::V5 } else { Version::V3 }
+    if connect.starts_with(b"\0\x04MQTT\x05") {
+        Version::V5
+    } else if connect.starts_with(b"\0\x06MQIsdp") {
+        Version::V31
+    } else {
+        Version::V311
+    }
 }
 
 /// Reads one whole packet.
 pub fn decode(version: Version, packet: &[u8]) -> Result<Packet, DecodeError> {
     let mut packet = BytesMut::from(packet);
+    leniency::mend(version, &mut packet);
     let decoded = match version {
         Version::V5 => v5::Codec::default().decode(&mut packet)?.map(|(packet, _)| packet),
-        Version::V3 => v3::Codec::default().decode(&mut packet)?.and_then(|(packet, _)| lift(packet)),
+        Version::V31 | Version::V311 => v3::Codec::default().decode(&mut packet)?.and_then(|(packet, _)| lift(packet)),
     };
     decoded.ok_or(DecodeError::UnsupportedPacketType)
 }
@@ -221,7 +237,7 @@ pub fn encode(version: Version, packet: Packet, out: &mut BytesMut) {
     let start = out.len();
     let written = match version {
         Version::V5 => v5::Codec::default().encode(packet, out),
-        Version::V3 => lower(packet).map_or(Ok(()), |packet| v3::Codec::default().encode(packet, out)),
+        Version::V31 | Version::V311 => lower(packet).map_or(Ok(()), |packet| v3::Codec::default().encode(packet, out)),
     };
     if written.is_err() {
         out.truncate(start);
