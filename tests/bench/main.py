@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 
+import alarms
 import ingest
 import latency
 import memory
@@ -20,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "waveforms": storage.waveforms,
     "wear": storage.wear,
     "sql": sql.sql,
+    "delays": alarms.delays,
     "memory": memory.memory,
 }
 

@@ -5,6 +5,7 @@
 //! running binary is a unit test, in a module `tests` beside the code.
 
 mod access;
+mod alarms;
 mod alerts;
 mod answers;
 mod commands;

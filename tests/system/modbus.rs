@@ -47,3 +47,23 @@ fn check_lists_the_requests_of_an_example_with_a_profile_file() {
     let output = millrace(&["check", "--config", example]).succeeded();
     assert!(output.contains("function 4, input 0-6 (ref 30001-30007), count 7: flow, total, temp"), "{output}");
 }
+
+#[test]
+fn a_device_that_gives_only_invalid_codes_is_degraded_and_says_why() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("tcp://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let mut socket = listener.accept().unwrap().0;
+        let mut request = [0; 12];
+        while socket.read_exact(&mut request).is_ok() {
+            let _ = socket.write_all(&[request[0], request[1], 0, 0, 0, 5, request[6], 3, 2, 0xFF, 0xFF]);
+        }
+    });
+    let gateway = Gateway::run(&format!(
+        "rule = [{{ name = 'source', match = '*', kind = 'source' }}]\n[[modbus]]\nurl = '{url}'
+         device = [{{ name = 'd', interval = '50ms', points = [{{ name = 'p', ref = '40001', invalid = [65535] }}] }}]"
+    ));
+    let alert = wait_for("the alert", || gateway.rows("alerts").pop());
+    assert!(alert["sensor"] == "d" && alert["condition"] == "degraded", "{alert}");
+    assert!(alert["message"].as_str().unwrap().contains("invalid code"), "{alert}");
+}

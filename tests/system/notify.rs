@@ -163,3 +163,27 @@ fn a_wrong_notifier_is_a_config_error() {
         millrace(&["check", "--config", &gateway.path("millrace.toml")]).failed(2, naming);
     }
 }
+
+#[test]
+fn a_dead_link_is_one_alert_that_reaches_whoever_would_have_heard_of_its_sensors() {
+    let receiver = Receiver::start(200);
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let gateway = Gateway::run(&format!(
+        "rule = [{{ name = 'quiet', match = '*', kind = 'stale', after = '400ms', severity = 'critical' }},
+                 {{ name = 'link', match = '*', kind = 'source', for = '2s' }}]
+         store = {{ sync_interval = '50ms' }}
+         notify = [{{ url = '{}', match = 'b/*', min_severity = 'critical' }}]
+         [[modbus]]
+         url = 'tcp://{closed}'
+         device = [{{ name = 'a', points = [{{ name = 'p', ref = '40001' }}] }},
+                   {{ name = 'b', unit_id = 2, points = [{{ name = 'p', ref = '40001' }}] }}]",
+        receiver.url
+    ));
+    let sent = receiver.next_accepted();
+    assert_eq!((&sent["rule"], &sent["condition"]), (&json!("link"), &json!("down")));
+    assert_eq!(sent["stands_for"], json!({"names": ["a", "b", "a/p", "b/p"], "count": 4, "severity": "critical"}));
+    assert_eq!(gateway.rows("alerts").len(), 1);
+
+    gateway.post(&format!("alerts/{}/shelve", sent["id"]), &json!({"for": "1h"})).ok();
+    receiver.next_where(|sent| sent["sensor"] == "b");
+}

@@ -86,6 +86,7 @@ impl Gateway {
             uplinks: EntryTasks::default(),
         };
         gateway.reconcile_entries().await;
+        gateway.engine.watch_sources(gateway.status.clone());
         Ok(gateway)
     }
 

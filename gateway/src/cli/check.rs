@@ -31,6 +31,7 @@ impl Check {
             return dry_run(&config, topic, file);
         }
         config.modbus.iter().try_for_each(|link| write!(std::io::stdout(), "{}", modbus::describe(link)))?;
+        config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(writeln!(std::io::stdout(), "{} is valid", self.config.display())?)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use millrace_model::nearest;
-use millrace_model::settings::Problem;
+use millrace_model::settings::{Problem, plain_words};
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 use toml::Spanned;
@@ -154,7 +154,7 @@ fn reword(path: &[String], message: &str) -> String {
         None if message.starts_with("invalid type: map, expected a sequence") => {
             "this is a list: write its entries as [[name]] or inside [ ]".to_owned()
         }
-        None => message.replacen("missing field", "missing key", 1),
+        None => plain_words(message).replacen("missing field", "missing key", 1),
     };
     label(path) + &message
 }

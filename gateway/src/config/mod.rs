@@ -8,6 +8,7 @@ mod file;
 mod report;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};

@@ -71,9 +71,10 @@ impl Backtest {
     /// The sensors whose events it needs.
     pub fn inputs(&self) -> Selector {
         let mut patterns = HashSet::new();
-        for rule in &self.deriver.settings.rules {
+        // How sources were is not stored, so their rules find nothing.
+        for rule in self.deriver.settings.rules.iter().filter(|rule| rule.kind != RuleKind::Source) {
             patterns.insert(rule.pattern.clone());
-            patterns.extend(rule.gate.as_ref().map(GateSettings::pattern));
+            patterns.extend(rule.gates().iter().map(GateSettings::pattern));
             if rule.kind == RuleKind::Bearing {
                 let scores = BearingFault::ALL.into_iter().flat_map(BearingFault::features);
                 patterns.extend(scores.map(|score| Pattern(format!("{}/{score}", rule.pattern.0))));
@@ -96,6 +97,9 @@ impl Backtest {
                     self.deriver.change(&Changelog::Sensor(info), now);
                 }
                 self.deriver.reading(*id, reading, now);
+                if let Some(text) = &event.text {
+                    self.deriver.text(*id, reading, text);
+                }
             }
             Body::Change(change @ Changelog::Tombstone(_)) => self.deriver.change(change, now),
             _ => {}
@@ -127,8 +131,8 @@ impl Backtest {
         let start = Moment { arrived: counted_to, uptime: self.now.unwrap_or_default().uptime };
         let end = Moment { arrived, uptime: start.uptime + arrived.since(start.arrived) };
         let mut earliest = start.uptime;
-        while self.deriver.stale_due.max(earliest) < end.uptime {
-            let uptime = self.deriver.stale_due.max(earliest);
+        while self.deriver.next_due().max(earliest) < end.uptime {
+            let uptime = self.deriver.next_due().max(earliest);
             let now = Moment { arrived: start.arrived.plus(uptime - start.uptime), uptime };
             if now.arrived > self.span.max {
                 break;

@@ -5,21 +5,24 @@
 //! wherever it stands in its message.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use millrace_model::{
-    Changelog, Condition, DefinitionKind, Offset, Reading, SensorId, SensorInfo, SensorMap, Time, Transition,
-    catch_panic,
-};
+use millrace_model::{Changelog, DefinitionKind, Offset, Reading, SensorId, SensorInfo, SensorMap, Text};
 
+use super::absent::AbsentSensors;
+use super::gates::Gates;
 use super::ledger::Ledger;
+use super::origin::{Origin, SourceId};
 use super::pins::Pins;
 use super::resume::UndoLog;
+use super::sources::Sources;
 use super::timeline::{Arrival, Position, Timeline};
+use super::watch::{Mark, Placed, Watch};
 use super::{Moment, Settings, Turn};
-use crate::rules::{Gate, GateState, Judge, RuleIndex, RuleKind, RuleSettings, Ruling, Sample, ScorePart, pair_key};
+use crate::rules::{RuleIndex, ScorePart};
 
 const PENDING_CAPACITY_MAX: usize = 4096;
 
@@ -35,8 +38,14 @@ pub struct Deriver {
     pub(super) ids: BTreeMap<Arc<str>, SensorId>,
     /// The sensors that have features.
     pub(super) waveforms: BTreeSet<Arc<str>>,
-    /// By the name of the gate's sensor.
-    pub(super) gates: HashMap<Arc<str>, Vec<Gate>>,
+    /// Of each text sensor's latest reading.
+    pub(super) texts: HashMap<SensorId, Text>,
+    pub(super) gates: Gates,
+    pub(super) sources: Sources,
+    pub(super) absent: AbsentSensors,
+    pub(super) origin: Origin,
+    /// `None` leaves each sensor's source as it is.
+    pub(super) origin_id: Option<SourceId>,
     /// Of all watches together; see `attach`.
     pub(super) watch_weight: usize,
     /// What the message so far has brought for watched sensors.
@@ -45,10 +54,11 @@ pub struct Deriver {
     deleted: Vec<SensorId>,
     /// Counts the messages that brought something to judge.
     pub(super) message: u64,
-    /// No stale rule is due before this uptime.
-    pub(super) stale_due: Duration,
-    /// The sensor that the last look for stale rules did not get to.
-    pub(super) stale_resumes_at: usize,
+    /// When to visit which sensor; see `timers`.
+    pub(super) timers: BTreeSet<(Duration, SensorId)>,
+    pub(super) has_urgent_visits: bool,
+    /// The open alerts whose shelves or silences may have changed.
+    pub(super) to_reshelve: BTreeSet<u64>,
     /// The uptime at which the timers last ran.
     pub(super) last_tick: Duration,
     pub(super) undo_log: UndoLog,
@@ -58,6 +68,7 @@ pub struct Deriver {
 struct Pending {
     id: SensorId,
     reading: Reading,
+    text: Option<Text>,
     is_latest: bool,
     /// Set once it is known not to be late.
     position: Option<Position>,
@@ -69,6 +80,8 @@ pub(super) struct Slot {
     pub latest: Option<Reading>,
     /// Whether its readings need more than remembering.
     pub watched: bool,
+    /// The source of its latest reading.
+    pub origin: SourceId,
 }
 
 #[derive(Default)]
@@ -85,41 +98,12 @@ pub(super) struct Sensor {
     pub deleted: bool,
     /// Some rule matches it for which there was no room.
     pub crowded: bool,
-}
-
-impl Sensor {
-    /// The last reading that its rules did not pass over as late.
-    pub fn front(&self) -> Option<Reading> {
-        self.timeline.as_ref()?.front()
-    }
-}
-
-/// One rule on one sensor.
-pub(super) struct Watch {
-    pub judge: Judge,
-    /// The name of the gate's sensor, if the rule has a gate and the sensor has the tags that it needs.
-    pub gate: Option<Box<str>>,
-    /// Judging its last reading panicked.
-    pub failed: bool,
-}
-
-impl Watch {
-    /// Confines a bug in judging to this rule, this sensor and this reading.
-    pub fn contain(&mut self, uptime: Duration, work: impl FnOnce(&mut Judge) -> Option<Ruling>) -> Option<Ruling> {
-        let standing = self.judge.standing();
-        let outcome = catch_panic(|| work(&mut self.judge));
-        self.failed = outcome.is_err();
-        if self.failed {
-            self.judge.start_over(standing, uptime);
-        }
-        outcome.ok().flatten()
-    }
-
-    pub fn gate<'a>(&self, gates: &'a HashMap<Arc<str>, Vec<Gate>>) -> Option<&'a Gate> {
-        let settings = self.judge.rule.gate.as_ref()?;
-        let gates_of_sensor = gates.get(self.gate.as_deref()?)?;
-        gates_of_sensor.iter().find(|gate| gate.settings == *settings)
-    }
+    /// Its newest reading was imported, and no rule has judged it.
+    pub is_history: bool,
+    /// The uptime of its entry in the queue of timers.
+    pub due: Option<Duration>,
+    /// The source that it had when it was last decided whether to store that.
+    pub considered_origin: SourceId,
 }
 
 impl Deriver {
@@ -133,13 +117,19 @@ impl Deriver {
             sensors: SensorMap::default(),
             ids: BTreeMap::new(),
             waveforms: BTreeSet::new(),
-            gates: HashMap::default(),
+            texts: HashMap::default(),
+            gates: Gates::default(),
+            sources: Sources::default(),
+            absent: AbsentSensors::default(),
+            origin: Origin::Unchanged,
+            origin_id: None,
             watch_weight: 0,
             pending: Vec::new(),
             deleted: Vec::new(),
             message: 0,
-            stale_due: Duration::MAX,
-            stale_resumes_at: 0,
+            timers: BTreeSet::new(),
+            has_urgent_visits: false,
+            to_reshelve: BTreeSet::new(),
             last_tick: Duration::ZERO,
             undo_log: UndoLog::default(),
         }
@@ -156,13 +146,17 @@ impl Deriver {
             Changelog::Definition(definition) if definition.kind == DefinitionKind::Baseline => {
                 self.ledger.restore_baseline(definition)
             }
+            Changelog::Definition(definition) if definition.kind == DefinitionKind::Override => {
+                self.ledger.apply_override(definition);
+            }
             other => self.change(other, now),
         }
     }
 
-    pub fn restore_latest(&mut self, id: SensorId, reading: &Reading, _now: Moment) {
+    pub fn restore_latest(&mut self, id: SensorId, reading: &Reading, text: Option<&Text>) {
         if let Some(slot) = self.slots.get_mut(id.index()) {
             slot.latest = Some(*reading);
+            self.texts.extend(text.map(|text| (id, text.clone())));
         }
     }
 
@@ -176,6 +170,8 @@ impl Deriver {
             _ => false,
         };
         self.withdraw_where(turn, |_, rule, _| kind_changed(rule));
+        let changed = rules.iter().filter(|(name, rule)| standing.get(*name) != Some(rule));
+        let changed = BTreeSet::from_iter(changed.map(|(name, _)| name.clone()));
         self.ledger.redefine(DefinitionKind::Rule, standing, rules, turn);
         self.ledger.redefine(
             DefinitionKind::Pin,
@@ -185,7 +181,7 @@ impl Deriver {
         );
         self.index = RuleIndex::new(&settings.rules);
         self.settings = settings;
-        self.attach_all(turn);
+        self.attach_all(&changed, turn);
     }
 
     #[inline]
@@ -194,11 +190,28 @@ impl Deriver {
         let is_latest = slot.latest.as_ref().is_none_or(|it| reading.supersedes(it, now.arrived, self.max_future));
         if slot.watched {
             self.log_undo(id);
-            self.pending.push(Pending { id, reading: *reading, is_latest, position: None });
+            self.pending.push(Pending { id, reading: *reading, text: None, is_latest, position: None });
         }
         if is_latest {
-            self.slots[id.index()].latest = Some(*reading);
+            let slot = &mut self.slots[id.index()];
+            slot.latest = Some(*reading);
+            slot.origin = self.origin_id.unwrap_or(slot.origin);
         }
+    }
+
+    /// The text of the reading that [`Deriver::reading`] has just taken.
+    pub fn text(&mut self, id: SensorId, reading: &Reading, text: &Text) {
+        if let Some(pending) = self.pending.last_mut().filter(|it| it.id == id && it.reading == *reading) {
+            pending.text = Some(text.clone());
+        }
+        if self.slots.get(id.index()).is_some_and(|slot| slot.latest == Some(*reading)) {
+            self.texts.insert(id, text.clone());
+        }
+    }
+
+    /// If it is the text of the sensor's latest reading.
+    pub(super) fn text_of(&self, id: SensorId, reading: &Reading) -> Option<Text> {
+        self.texts.get(&id).filter(|text| Reading::fingerprint(text).to_bits() == reading.raw.to_bits()).cloned()
     }
 
     /// Takes in an admitted event that the deriver did not emit itself.
@@ -214,6 +227,11 @@ impl Deriver {
             }
             Changelog::Tombstone(_) => {}
             Changelog::Alert(event) => self.ledger.open_alerts.apply(event),
+            Changelog::Definition(definition) if definition.kind == DefinitionKind::Override => {
+                if let Some(changed) = self.ledger.apply_override(definition) {
+                    self.apply_override(&changed, now);
+                }
+            }
             Changelog::Definition(definition) => self.ledger.apply(definition, now),
         }
     }
@@ -221,7 +239,7 @@ impl Deriver {
     /// Judges what the message brought, now that its gates are known too. A backfill moves gates, and is not judged.
     #[inline]
     pub fn end_message(&mut self, is_backfill: bool, now: Moment, next_offset: Offset, out: &mut Vec<Changelog>) {
-        if !self.pending.is_empty() || !self.deleted.is_empty() {
+        if !self.pending.is_empty() || !self.deleted.is_empty() || self.has_urgent_visits {
             self.settle_message(is_backfill, &mut Turn { now, next_offset, events: out });
         }
     }
@@ -235,20 +253,23 @@ impl Deriver {
         for reading in &mut pending {
             self.place(reading, is_backfill, turn.now);
         }
-        for Pending { id, reading, position, .. } in pending.drain(..) {
+        for Pending { id, reading, text, position, .. } in pending.drain(..) {
             // A late reading has no position.
-            let Some(position) = position else { continue };
-            if is_backfill || reading.quality.is_bad() {
+            let Some(position) = position.filter(|_| !is_backfill) else { continue };
+            self.store_origin(id, turn);
+            if reading.quality.is_bad() {
                 continue;
             }
-            self.judge(id, &reading, position, None, turn);
+            let placed = Placed { reading: &reading, text: text.as_ref(), position, part: None };
+            self.judge(id, placed, turn);
             if let Some((waveform, part)) = self.scored_waveform(id) {
                 self.log_undo(waveform);
-                self.judge(waveform, &reading, position, Some(part), turn);
+                self.judge(waveform, Placed { part: Some(part), ..placed }, turn);
             }
         }
         pending.shrink_to(PENDING_CAPACITY_MAX);
         self.pending = pending;
+        self.revisit_urgent(turn);
     }
 
     /// The waveform whose bearing rules read this sensor, and which of their six numbers it holds.
@@ -270,93 +291,29 @@ impl Deriver {
         let Some(timeline) = &mut sensor.timeline else { return };
         let arrival = Arrival { now, message: self.message, is_backfill, is_latest: reading.is_latest };
         reading.position = timeline.place(&reading.reading, arrival);
-        if reading.position.is_some()
-            && let Sensor { is_gate: true, info: Some(info), .. } = sensor
-        {
-            for gate in self.gates.get_mut(&info.name).into_iter().flatten() {
-                gate.reading(&reading.reading, self.message, now.uptime);
-            }
+        if reading.position.is_none() {
+            return;
+        }
+        sensor.is_history = is_backfill;
+        let loses_marks = is_backfill && sensor.watches.iter().any(|watch| watch.mark != Mark::Absent);
+        if let Sensor { is_gate: true, info: Some(info), .. } = sensor {
+            let name = info.name.clone();
+            self.move_gates(&name, &reading.reading, now.uptime);
+        }
+        if loses_marks {
+            self.revisit_at_once(reading.id);
         }
     }
 
-    /// Puts a reading before the sensor's rules: its own before most kinds, a score before its bearing rules.
-    fn judge(
-        &mut self,
-        id: SensorId,
-        reading: &Reading,
-        position: Position,
-        part: Option<ScorePart>,
-        turn: &mut Turn<'_>,
-    ) {
-        debug_assert!(!reading.quality.is_bad(), "a bad reading has no value to judge");
-        for index in 0..self.sensors[id.index()].watches.len() {
-            let Sensor { info: Some(info), watches, silenced, .. } = &mut self.sensors[id.index()] else { return };
-            let watch = &mut watches[index];
-            if (watch.judge.rule.kind == RuleKind::Bearing) != part.is_some() {
-                continue;
-            }
-            let gate_state = watch.gate(&self.gates).map(|gate| gate.at(reading.time, position.measured, self.message));
-            let ruling = if gate_state.is_some_and(GateState::holds_back) {
-                watch.judge.hold(turn.now.uptime);
-                None
-            } else {
-                let sample = Sample {
-                    time: reading.time,
-                    elapsed: position.elapsed,
-                    value: reading.raw,
-                    reason: reading.quality.reason(),
-                    unit: info.meta.unit.as_deref(),
-                    part,
-                    silenced: *silenced,
-                };
-                watch.contain(turn.now.uptime, |judge| judge.reading(&sample, turn.now.uptime))
-            };
-            if let Some(due) = watch.judge.due() {
-                self.stale_due = self.stale_due.min(due);
-            }
-            if let Some(learned) = watch.judge.save_baseline() {
-                self.ledger.define(
-                    DefinitionKind::Baseline,
-                    &pair_key(&watch.judge.rule.name, &info.name),
-                    learned,
-                    turn,
-                );
-            }
-            if let Some(ruling) = ruling {
-                let rule = watch.judge.rule.clone();
-                let info = info.clone();
-                self.record_ruling(&rule, &info, ruling, reading.time, turn);
-            }
+    fn move_gates(&mut self, name: &str, reading: &Reading, uptime: Duration) {
+        let mut has_changed = false;
+        for gate in self.gates.by_sensor.get_mut(name).into_iter().flatten() {
+            let before = gate.now(uptime, None);
+            gate.reading(reading, self.message, uptime);
+            has_changed |= discriminant(&before) != discriminant(&gate.now(uptime, None));
         }
-    }
-
-    /// Turns a ruling into an alert's transition, and pins the evidence of what is new.
-    pub(super) fn record_ruling(
-        &mut self,
-        rule: &RuleSettings,
-        sensor: &SensorInfo,
-        ruling: Ruling,
-        time: Time,
-        turn: &mut Turn<'_>,
-    ) {
-        let mut alert = self.ledger.row(&rule.name, &sensor.name, time, turn);
-        // An alert may be raised by one clock and cleared by another that lags, or by the same one set back.
-        let at = time.max(alert.raised_at);
-        let before = alert.evidence.is_some().then_some(alert.condition);
-        let transition = ruling.apply(&mut alert, at);
-        let is_news = transition == Transition::Raised && before != Some(alert.condition);
-        let mut evidence = None;
-        if is_news {
-            // What explains a silence is the time before it began.
-            let last_heard = self.sensors[sensor.id.index()].front().filter(|_| alert.condition == Condition::Stale);
-            let shown_at = last_heard.map_or(time, |reading| reading.time);
-            evidence = Some(self.evidence(&alert, sensor, shown_at));
-            alert.evidence.clone_from(&evidence);
-        }
-        let id = alert.id;
-        self.ledger.emit_alert(transition, at, alert, turn);
-        if let Some(evidence) = evidence {
-            self.pin_evidence(id, evidence, rule, turn);
+        if has_changed {
+            self.revisit_dependants(name);
         }
     }
 

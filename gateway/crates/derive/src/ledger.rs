@@ -5,16 +5,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use millrace_model::{
-    Alert, AlertEvent, Changelog, Condition, Definition, DefinitionError, DefinitionKind, PinDefinition, Time,
-    Transition,
+    Alert, AlertEvent, Changelog, Condition, Definition, DefinitionError, DefinitionKind, PinDefinition, RuleOverride,
+    Time, Transition,
 };
 use serde::Serialize;
 use serde_json::Value;
 
+use super::origin::{SourceId, StoredOrigin};
+use super::overrides::Overrides;
 use super::pins::Pins;
-use super::timed::{Silence, Term, Timed};
+use super::timed::{Shelf, Silence, Timed};
 use super::{Moment, Turn};
 use crate::rules::{Learned, OpenAlerts, Ruling, pair_key};
 
@@ -26,9 +28,14 @@ pub struct Ledger {
     pub open_alerts: OpenAlerts,
     pub rules: BTreeMap<String, Value>,
     /// By rule and sensor, not by alert, so that a shelf also covers the alerts that follow the one it was put on.
-    pub shelves: Timed<Term>,
+    pub shelves: Timed<Shelf>,
     pub silences: Timed<Silence>,
     pub pins: Pins,
+    pub overrides: Overrides,
+    /// The rules and sensors whose latest reading a restart must judge again.
+    pub marks: HashSet<String>,
+    /// By the sensor's name.
+    pub(super) origins: HashMap<String, SourceId>,
     /// Restored baselines, until their judges take them over.
     pub baselines: HashMap<String, Learned>,
     /// For a backtest that stands in for an operator.
@@ -49,9 +56,16 @@ impl Ledger {
                 None => _ = self.rules.remove(name),
             },
             DefinitionKind::Shelf => {
-                let term: Option<Term> = or_dropped(definition.read());
-                self.shelves.set(name, term.map(|term| (term, term.deadline(now))));
+                let shelf: Option<Shelf> = or_dropped(definition.read());
+                let deadline = shelf.as_ref().map(|shelf| shelf.term.deadline(now));
+                self.shelves.set(name, shelf.zip(deadline));
             }
+            DefinitionKind::Delay if definition.body.is_some() => _ = self.marks.insert(name.clone()),
+            DefinitionKind::Delay => _ = self.marks.remove(name),
+            DefinitionKind::Source => match or_dropped::<StoredOrigin>(definition.read()) {
+                Some(origin) => _ = self.origins.insert(name.clone(), SourceId::of(&origin.source)),
+                None => _ = self.origins.remove(name),
+            },
             DefinitionKind::Silence => {
                 let silence: Option<Silence> = or_dropped(definition.read());
                 let deadline = silence.as_ref().map(|silence| silence.term.deadline(now));
@@ -59,6 +73,17 @@ impl Ledger {
             }
             DefinitionKind::Pin => self.pins.set(name, or_dropped(PinDefinition::read(definition))),
             _ => {}
+        }
+    }
+
+    /// Gives the override that was set or dropped.
+    pub fn apply_override(&mut self, definition: &Definition) -> Option<RuleOverride> {
+        self.overrides.set(&definition.name, or_dropped(definition.read()))
+    }
+
+    pub fn unmark(&mut self, key: &str, turn: &mut Turn<'_>) {
+        if self.marks.contains(key) {
+            self.undefine(DefinitionKind::Delay, key, turn);
         }
     }
 
@@ -103,6 +128,9 @@ impl Ledger {
 
     pub fn emit_alert(&mut self, transition: Transition, at: Time, mut alert: Alert, turn: &mut Turn<'_>) {
         alert.acknowledged |= self.acknowledges_cleared && !alert.active;
+        if transition == Transition::Raised && alert.id != turn.offset() {
+            alert.raised_again_offset = turn.offset();
+        }
         let event = Arc::new(AlertEvent { transition, at, alert });
         self.open_alerts.apply(&event);
         turn.events.push(Changelog::Alert(event));
@@ -131,7 +159,7 @@ impl Ledger {
         if let Some(open) = self.open_alerts.by_key(&key) {
             return open.clone();
         }
-        let shelved_until = self.shelves.get(&key).map(|term| term.until);
+        let shelved_until = self.shelves.get(&key).map(|shelf| shelf.term.until);
         Alert {
             id: turn.offset(),
             rule: rule.to_owned(),

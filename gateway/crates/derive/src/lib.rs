@@ -10,30 +10,40 @@
 //! | `attach` | Which rules and gates concern a sensor |
 //! | `timeline` | A sensor's steady time, whatever its clock says |
 //! | `rules` | How one rule judges one sensor |
+//! | `watch`, `gates`, `overrides` | One rule at work on one sensor: its gates, its limits, its alert |
+//! | `sources`, `origin`, `absent` | Alerts on sources, whose sensors they stand for, and sensors that never came |
 //! | `ledger` | What outlives a restart: open alerts and definitions |
-//! | `timers`, `operator`, `pins`, `purge` | What happens with no reading to cause it |
+//! | `timers`, `operator`, `shelving`, `pins`, `purge` | What happens with no reading to cause it |
 //! | `resume` | What is handed on when the writer recovers |
 //! | `report` | Why a rule is or is not judging |
 
+mod absent;
 mod attach;
 mod backtest;
 mod deriver;
 mod features;
+mod gates;
 mod ledger;
 mod operator;
+mod origin;
+mod overrides;
 mod pins;
 mod purge;
 mod report;
 mod resume;
 pub mod rules;
 mod settings;
+mod shelving;
 mod signals;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod timed;
 mod timeline;
 mod timers;
 pub mod vibration;
+mod warnings;
+mod watch;
 
 use std::time::Duration;
 
@@ -42,10 +52,14 @@ pub use deriver::Deriver;
 pub use features::Feature;
 use millrace_model::{Changelog, Offset, Time};
 pub use operator::{Action, Refusal};
+pub use origin::Origin;
+pub use overrides::OverrideRow;
 pub use report::{RuleState, WatchRow};
 pub use settings::{Machine, PeriodicPinSettings, SensorSettings, Settings, Speed};
 pub use signals::{BlockInput, Signals};
+pub use sources::{Health, STORE, SourceState};
 pub use timed::{Scope, Silence};
+pub use warnings::Plant;
 
 /// The present, by both clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,22 +1,14 @@
-//! What people do: acknowledge, shelve and comment on alerts, silence a machine, reset a baseline after a repair.
+//! What people do: acknowledge, shelve and comment on alerts, and reset a baseline after a repair.
 //!
-//! Each action checks all that can refuse it before it emits anything, so a [`Refusal`] leaves no trace. A shelf hides
-//! one rule's alerts on one sensor, which are still raised. A silence stops the raising, for all sensors in its scope.
+//! Each action checks all that can refuse it before it emits anything, so a [`Refusal`] leaves no trace.
 
 use std::time::Duration;
 
-use millrace_model::{
-    Alert, DefinitionKind, Matcher, Meta, Note, NoteTooLong, Selector, SensorInfo, Transition, quote,
-};
+use millrace_model::{Alert, Meta, Note, NoteTooLong, Offset, Selector, Transition, quote};
 
-use super::ledger::TURN_EVENTS_MAX;
-use super::timed::Term;
-use super::{Deriver, Scope, Silence, Turn};
-use crate::rules::{Judge, RuleKind, pair_key};
+use super::{Deriver, Scope, Turn};
+use crate::rules::{Judge, RuleKind};
 
-/// Nothing is switched off for good: that takes a change to the config.
-const TERM_MAX: Duration = Duration::from_secs(366 * 86_400);
-const SILENCES_MAX: usize = 256;
 const PATTERNS_MAX: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +51,9 @@ impl Deriver {
             None if stored.is_open() => return Err(Refusal::Conflict(format!("alert {} has just closed", stored.id))),
             None => stored,
         };
-        let key = pair_key(&alert.rule, &alert.sensor);
+        let unshelved = (action == Action::Unshelve && alert.shelved).then(|| self.unshelve(&mut alert, note, turn));
         let transition = match action {
+            _ if let Some(Some(transition)) = unshelved => transition,
             Action::Acknowledge if !alert.acknowledged => {
                 alert.acknowledged = true;
                 alert.acknowledged_by = note.by.clone();
@@ -69,16 +62,7 @@ impl Deriver {
             Action::Shelve(_) if !alert.is_open() => {
                 return Err(Refusal::Conflict(format!("alert {} is closed", alert.id)));
             }
-            Action::Shelve(length) => return Ok(self.shelve(alert, term(length, turn)?, note, turn)),
-            Action::Unshelve if alert.shelved => {
-                let open = self.unshelve(&key, Some(note), turn);
-                if let Some(open) = open.filter(|open| open.id == alert.id) {
-                    return Ok(open);
-                }
-                alert.shelved = false;
-                alert.shelved_until = None;
-                Transition::Unshelved
-            }
+            Action::Shelve(length) => return self.shelve(alert, length, note, turn),
             _ if note.comment.as_ref().is_some_and(|comment| !comment.is_empty()) => Transition::Commented,
             Action::Comment => return Err(Refusal::Invalid("`comment` is missing or empty".to_owned())),
             Action::Acknowledge | Action::Unshelve => return Ok(alert),
@@ -88,109 +72,28 @@ impl Deriver {
         Ok(alert)
     }
 
-    fn shelve(&mut self, mut alert: Alert, term: Term, note: &Note, turn: &mut Turn<'_>) -> Alert {
-        alert.shelved = true;
-        alert.shelved_until = Some(term.until);
-        note.sign(&mut alert, Transition::Shelved, turn.now.arrived);
-        self.ledger.define(DefinitionKind::Shelf, &pair_key(&alert.rule, &alert.sensor), term, turn);
-        self.ledger.emit_alert(Transition::Shelved, turn.now.arrived, alert.clone(), turn);
-        alert
-    }
-
-    /// Drops a shelf, and gives the open alert that was on it.
-    fn unshelve(&mut self, key: &str, note: Option<&Note>, turn: &mut Turn<'_>) -> Option<Alert> {
-        if self.ledger.shelves.get(key).is_some() {
-            self.ledger.undefine(DefinitionKind::Shelf, key, turn);
-        }
-        let mut alert = self.ledger.open_alerts.by_key(key).filter(|alert| alert.shelved)?.clone();
-        alert.shelved = false;
-        alert.shelved_until = None;
-        if let Some(note) = note {
-            note.sign(&mut alert, Transition::Unshelved, turn.now.arrived);
-        }
-        self.ledger.emit_alert(Transition::Unshelved, turn.now.arrived, alert.clone(), turn);
-        Some(alert)
-    }
-
-    pub fn silences(&self) -> impl Iterator<Item = &Silence> {
-        self.ledger.silences.values()
-    }
-
-    /// Nothing in scope is raised or learned for that long, and its open alerts are shelved.
-    pub fn silence(
-        &mut self,
-        scope: Scope,
-        length: Duration,
-        note: Note,
-        turn: &mut Turn<'_>,
-    ) -> Result<Silence, Refusal> {
-        note.check()?;
-        check_scope(&scope)?;
-        if self.ledger.silences.values().len() >= SILENCES_MAX {
-            return Err(Refusal::Conflict(format!("there are {SILENCES_MAX} silences already: lift one first")));
-        }
-        let silence = Silence { id: turn.offset(), scope, term: term(length, turn)?, note };
-        self.ledger.define(DefinitionKind::Silence, &silence.id.to_string(), &silence, turn);
-        self.mark_silenced(&silence.scope, true);
-        for alert in self.open_within(&silence.scope) {
-            if alert.shelved_until.is_none_or(|until| until < silence.term.until) {
-                self.shelve(alert, silence.term, &silence.note, turn);
+    /// Refuses if the open alert has been raised since `seen`, the offset up to which the person has seen the stream.
+    pub fn check_seen(&self, id: u64, seen: Offset) -> Result<(), Refusal> {
+        match self.open_alert(id).filter(|alert| !alert.acknowledged && alert.raised_offset() > seen) {
+            Some(alert) => {
+                let at = alert.raised_offset();
+                Err(Refusal::Conflict(format!("alert {id} was raised at offset {at}, after {seen}: look at it again")))
             }
-        }
-        Ok(silence)
-    }
-
-    /// Ends a silence, and with it the shelves that it made.
-    pub fn lift(&mut self, id: u64, turn: &mut Turn<'_>) -> Result<Silence, Refusal> {
-        let silence = self.ledger.silences.get(&id.to_string()).cloned();
-        let silence = silence.ok_or_else(|| Refusal::NotFound(format!("there is no silence {id}")))?;
-        self.ledger.undefine(DefinitionKind::Silence, &id.to_string(), turn);
-        self.mark_silenced(&silence.scope, false);
-        let covered = |key: &str| {
-            let sensor = key.rsplit_once('*').and_then(|(_, sensor)| self.info(sensor));
-            sensor.is_some_and(|sensor| silence.scope.covers(sensor))
-        };
-        let made = self.ledger.shelves.iter().filter(|(key, term)| **term == silence.term && covered(key));
-        for key in made.map(|(key, _)| key.to_owned()).collect::<Vec<_>>() {
-            self.unshelve(&key, None, turn);
-        }
-        Ok(silence)
-    }
-
-    pub(super) fn expire(&mut self, turn: &mut Turn<'_>) {
-        for id in self.ledger.silences.expired(turn.now.uptime, SILENCES_MAX) {
-            let scope = self.ledger.silences.get(&id).map(|silence| silence.scope.clone()).unwrap_or_default();
-            self.ledger.undefine(DefinitionKind::Silence, &id, turn);
-            self.mark_silenced(&scope, false);
-        }
-        // Each makes two events.
-        for key in self.ledger.shelves.expired(turn.now.uptime, TURN_EVENTS_MAX / 2) {
-            self.unshelve(&key, None, turn);
+            None => Ok(()),
         }
     }
 
-    pub(super) fn is_silenced(&self, sensor: &SensorInfo) -> bool {
-        self.silences().any(|silence| silence.scope.covers(sensor))
-    }
-
-    /// After a silence of this scope has begun or ended. No other sensor is tried against the other silences.
-    fn mark_silenced(&mut self, scope: &Scope, has_begun: bool) {
-        let names = Matcher::new(&scope.sensor);
-        for index in self.sensors.numbers() {
-            let sensor = &self.sensors[index];
-            let Some(info) = &sensor.info else { continue };
-            if sensor.watches.is_empty() || sensor.silenced == has_begun {
-                continue;
-            }
-            if scope.has_tags_of(info) && names.matches(&info.name) {
-                self.sensors[index].silenced = has_begun || self.is_silenced(info);
-            }
+    /// Acknowledges one of many. Returns whether it is acknowledged afterwards; one that is not open is left alone.
+    ///
+    /// Without `seen`, nothing shows that an escalation has been seen, so such an alert is left alone too.
+    pub fn acknowledge_if_seen(&mut self, id: u64, seen: Option<Offset>, note: &Note, turn: &mut Turn<'_>) -> bool {
+        let Some(alert) = self.open_alert(id) else { return false };
+        if alert.acknowledged {
+            return true;
         }
-    }
-
-    fn open_within(&self, scope: &Scope) -> Vec<Alert> {
-        let covered = |alert: &&Alert| self.info(&alert.sensor).is_some_and(|sensor| scope.covers(sensor));
-        self.ledger.open_alerts.open().filter(covered).cloned().collect()
+        let has_escalated = alert.count > 1 && alert.condition.milder().is_some();
+        let is_seen = seen.map_or(!has_escalated, |seen| alert.raised_offset() <= seen);
+        is_seen && self.act(alert.clone(), Action::Acknowledge, note, turn).is_ok()
     }
 
     /// Makes baseline rules, or the one named, learn those sensors afresh, and clears their alerts. Gives how many.
@@ -222,17 +125,12 @@ impl Deriver {
     }
 }
 
-fn term(length: Duration, turn: &Turn<'_>) -> Result<Term, Refusal> {
-    if length.is_zero() || length > TERM_MAX {
-        return Err(Refusal::Invalid("`for` must be longer than 0s, and at most 366d".to_owned()));
-    }
-    Ok(Term::starting(turn.now, length))
-}
-
-fn check_scope(scope: &Scope) -> Result<(), Refusal> {
+pub(super) fn check_scope(scope: &Scope) -> Result<(), Refusal> {
     let Selector(patterns) = &scope.sensor;
     if patterns.is_empty() && scope.tags.is_empty() {
-        return Err(Refusal::Invalid("give `sensor` or `tags`; for every sensor, write \"sensor\": \"*\"".to_owned()));
+        return Err(Refusal::Invalid(
+            "give `sensor`, `machine` or `tags`; for every sensor, write \"sensor\": \"*\"".to_owned(),
+        ));
     }
     let lengths_fit = patterns.iter().all(|pattern| (1..=Meta::TEXT_BYTES_MAX).contains(&pattern.0.len()));
     if patterns.len() > PATTERNS_MAX || !lengths_fit {

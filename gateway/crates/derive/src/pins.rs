@@ -98,11 +98,9 @@ impl Deriver {
     pub(super) fn evidence(&self, alert: &Alert, sensor: &SensorInfo, time: Time) -> Evidence {
         let parent = sensor.name.rsplit_once('/').map_or("", |(parent, _)| parent);
         let own = [&*sensor.name, parent].into_iter().find(|name| self.waveforms.contains(*name));
-        let machine = sensor.meta.tags.get("machine");
-        let on_machine = |name: &&Arc<str>| self.info(name).is_some_and(|it| it.meta.tags.get("machine") == machine);
+        let on_machine = |name: &&Arc<str>| self.info(name).is_some_and(|it| it.machine() == sensor.machine());
         let waveforms = match own {
             Some(name) => vec![name.to_owned()],
-            None if machine.is_none() => Vec::new(),
             None => self.waveforms.iter().filter(on_machine).take(NEIGHBOURS_MAX).map(|it| it.to_string()).collect(),
         };
         let score = alert.fault.map(|fault| format!("{}/{}", sensor.name, fault.score_feature()));

@@ -12,6 +12,7 @@ impl Deriver {
     /// pile up without a bound.
     pub fn purge(&mut self, sensors: &[SensorId], names: &[Arc<str>], turn: &mut Turn<'_>) {
         for (id, name) in sensors.iter().zip(names) {
+            self.cancel_visit(*id);
             self.slots.remove(id.index());
             self.sensors.remove(id.index());
             if self.ids.get(name) == Some(id) {

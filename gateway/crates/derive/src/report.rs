@@ -5,15 +5,16 @@
 use std::ops::Bound;
 use std::time::Duration;
 
-use millrace_model::{BearingFault, Quality, Reason, SensorInfo, quote};
+use millrace_model::{BearingFault, Quality, Reason, SensorInfo};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::attach::WATCH_WEIGHT_MAX;
-use super::deriver::{Sensor, Watch};
+use super::deriver::Sensor;
 use super::timeline::Timeline;
-use super::{Deriver, Moment};
-use crate::rules::{GateState, Limits, RuleKind, RuleSettings, pair_key, unit_mismatch};
+use super::watch::Watch;
+use super::{Deriver, Health, Moment};
+use crate::rules::{Limits, RuleKind, RuleSettings, StateValue, pair_key, unit_mismatch};
 
 /// One straggler does not make a rule blind.
 const LATE_MESSAGES_TOLERATED: u32 = 1;
@@ -38,8 +39,15 @@ pub struct WatchRow {
     pub reason: Option<String>,
     /// The id of its open alert.
     pub alert: Option<u64>,
+    /// Those in force, with every override.
     pub limits: Option<Limits>,
+    /// A person has set an override for this rule and sensor.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub overridden: bool,
 }
+
+type StateAndReason = (RuleState, Option<String>);
 
 impl Deriver {
     /// The rows of the selected sensors whose names come after `after`, a sensor at a time.
@@ -57,14 +65,45 @@ impl Deriver {
         })
     }
 
+    /// The rows of what is no sensor: sources, and sensors that have never reported.
+    pub fn report_unlisted(&self, selects: impl Fn(&str) -> bool) -> Vec<WatchRow> {
+        let judging = |why: Option<&str>| (RuleState::Judging, why.map(str::to_owned));
+        let mut rows = Vec::new();
+        for absent in self.absent.by_name.values().filter(|absent| selects(&absent.info.name)) {
+            let state = self.silence_of(&absent.info).unwrap_or_else(|| judging(Some("it has never reported")));
+            rows.extend(absent.rules.iter().map(|(rule, _)| self.row(rule, &absent.info.name, state.clone(), None)));
+        }
+        for source in self.sources.named.values().filter(|source| selects(&source.info.name)) {
+            let state = self.silence_of(&source.info).unwrap_or_else(|| match source.health {
+                _ if self.is_behind_dead_link(source) => (RuleState::Gated, Some("its link is down".to_owned())),
+                Health::Unknown => judging(Some("it has not been tried yet")),
+                _ => judging(None),
+            });
+            rows.extend(source.watches.iter().map(|(rule, _)| self.row(rule, &source.info.name, state.clone(), None)));
+        }
+        rows
+    }
+
+    fn row(&self, rule: &RuleSettings, name: &str, state: StateAndReason, limits: Option<Limits>) -> WatchRow {
+        WatchRow {
+            rule: rule.name.clone(),
+            sensor: name.to_owned(),
+            kind: rule.kind,
+            state: state.0,
+            reason: state.1,
+            alert: self.ledger.open_alerts.by_key(&pair_key(&rule.name, name)).map(|alert| alert.id),
+            limits,
+            overridden: self.ledger.overrides.covers(&rule.name, name),
+        }
+    }
+
+    fn silence_of(&self, info: &SensorInfo) -> Option<StateAndReason> {
+        let silence = self.longest_silence(info)?;
+        Some((RuleState::Gated, Some(format!("silenced until {}", silence.term.until))))
+    }
+
     fn rows_of(&self, sensor: &Sensor, info: &SensorInfo, uptime: Duration) -> Vec<WatchRow> {
-        let row = |rule: &RuleSettings, (state, reason), limits| {
-            let alert = self.ledger.open_alerts.by_key(&pair_key(&rule.name, &info.name)).map(|alert| alert.id);
-            let kind = rule.kind;
-            let rule = rule.name.clone();
-            let sensor = info.name.to_string();
-            WatchRow { rule, sensor, kind, state, reason, alert, limits }
-        };
+        let row = |rule: &RuleSettings, state, limits| self.row(rule, &info.name, state, limits);
         // A bearing rule on `*` is not blind to every thermometer.
         let concerns = |rule: &RuleSettings| {
             let may_be_waveform = rule.pattern.is_exact() || self.waveforms.contains(&info.name);
@@ -87,38 +126,30 @@ impl Deriver {
         rows
     }
 
-    fn state_of(
-        &self,
-        watch: &Watch,
-        sensor: &Sensor,
-        info: &SensorInfo,
-        uptime: Duration,
-    ) -> (RuleState, Option<String>) {
+    fn state_of(&self, watch: &Watch, sensor: &Sensor, info: &SensorInfo, uptime: Duration) -> StateAndReason {
         let rule = &watch.judge.rule;
         let timeline = sensor.timeline.as_deref();
-        let latest = timeline.and_then(|timeline| Some((timeline.front()?, timeline.position())));
-        let gate_state = watch.gate(&self.gates).map_or(GateState::Missing, |gate| match latest {
-            Some((reading, position)) if rule.kind != RuleKind::Stale => {
-                gate.at(reading.time, position.measured, self.message)
-            }
-            _ => gate.now(uptime),
-        });
-        let gate_says = rule.gate.as_ref().and_then(|gate| match gate.sensor_for(&info.meta.tags) {
-            Ok(name) => gate_state.in_words(&name),
-            Err(tag) => Some(format!("the gate is unknown: the sensor has no tag {}", quote(tag))),
-        });
+        let verdict = self.gate_verdict(sensor, watch, uptime);
+        let gate_says = verdict.and_then(|verdict| verdict.in_words(rule, info));
         if sensor.silenced
-            && let Some(silence) = self.silences().filter(|it| it.scope.covers(info)).max_by_key(|it| it.term.until)
+            && let Some(silenced) = self.silence_of(info)
         {
-            return (RuleState::Gated, Some(format!("silenced until {}", silence.term.until)));
+            return silenced;
         }
-        if gate_state.holds_back() {
+        if verdict.is_some_and(|verdict| verdict.state.holds_back()) {
             return (RuleState::Gated, gate_says);
         }
         let blind = |why| (RuleState::Blind, why);
         let obstacle = match rule.kind {
             _ if watch.failed => Some(blind("an internal error in judging its last reading; see the log".to_owned())),
+            RuleKind::Stale if self.is_stood_for(info.id) => {
+                Some((RuleState::Gated, "its source is down, and that alert stands for it".to_owned()))
+            }
             RuleKind::Stale => None,
+            kind if info.meta.is_text() && !kind.takes_text() => Some(blind("its readings are text".to_owned())),
+            RuleKind::State if lacks_labels(rule, info) => {
+                Some(blind("it is not of type text, and has none of the rule's labels".to_owned()))
+            }
             RuleKind::Bearing => self.bearing_obstacle(&info.name),
             RuleKind::Iso20816 => unit_mismatch(info.meta.unit.as_deref()).or_else(|| unusable(timeline)).map(blind),
             _ => unusable(timeline).map(blind),
@@ -151,6 +182,15 @@ impl Deriver {
         };
         Some((RuleState::Blind, why.to_owned()))
     }
+}
+
+fn lacks_labels(rule: &RuleSettings, info: &SensorInfo) -> bool {
+    let labels = || info.meta.states.iter().flat_map(|states| states.0.values());
+    let is_lacking = |state: &StateValue| match state {
+        StateValue::Words(words) => !labels().any(|label| **label == **words),
+        StateValue::Flag(_) | StateValue::Number(_) => false,
+    };
+    !info.meta.is_text() && rule.equals.as_deref().unwrap_or_default().iter().all(is_lacking)
 }
 
 fn only_late(timeline: &Timeline) -> Option<String> {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use millrace_model::{AlertEvent, Reading, SensorId};
 
+use super::origin::SourceId;
 use super::timeline::Timeline;
 use super::{Deriver, Moment};
 use crate::rules::{Gate, Judge};
@@ -17,6 +18,7 @@ use crate::rules::{Gate, Judge};
 pub(super) struct RuleMemory {
     latest: Option<Reading>,
     timeline: Option<Timeline>,
+    is_history: bool,
     judges: Vec<Judge>,
     gates: Vec<Gate>,
 }
@@ -51,10 +53,16 @@ impl Deriver {
             let candidates = [earlier.undo_log.remove(&id), Some(earlier.rule_memory(id))];
             if let Some(memory) = candidates.into_iter().flatten().find(|memory| memory.latest == stored) {
                 self.resume(id, memory, outage);
+                self.revisit_at_once(id);
+            }
+            if earlier.slots[index].origin != SourceId::NONE {
+                self.slots[index].origin = earlier.slots[index].origin;
             }
         }
         self.message = earlier.message;
-        self.stale_due = Duration::ZERO;
+        self.last_tick = now.uptime;
+        self.absent.resume(&earlier.absent, outage);
+        self.resume_sources(std::mem::take(&mut earlier.sources));
         self.ledger.silences.keep_deadlines(&earlier.ledger.silences);
         self.ledger.shelves.keep_deadlines(&earlier.ledger.shelves);
     }
@@ -69,10 +77,12 @@ impl Deriver {
 
     fn rule_memory(&self, id: SensorId) -> RuleMemory {
         let sensor = &self.sensors[id.index()];
-        let gates = sensor.info.as_ref().filter(|_| sensor.is_gate).and_then(|info| self.gates.get(&info.name));
+        let gates =
+            sensor.info.as_ref().filter(|_| sensor.is_gate).and_then(|info| self.gates.by_sensor.get(&info.name));
         RuleMemory {
             latest: self.slots[id.index()].latest,
             timeline: sensor.timeline.as_deref().cloned(),
+            is_history: sensor.is_history,
             judges: sensor.watches.iter().map(|watch| watch.judge.clone()).collect(),
             gates: gates.cloned().unwrap_or_default(),
         }
@@ -83,12 +93,15 @@ impl Deriver {
         // Delays and windows are measured on the timeline, and mean nothing without it.
         let Some((timeline, earlier)) = sensor.timeline.as_deref_mut().zip(memory.timeline) else { return };
         *timeline = earlier;
+        sensor.is_history = memory.is_history;
         for judge in memory.judges {
             if let Some(watch) = sensor.watches.iter_mut().find(|watch| watch.judge.is_of(&judge.rule)) {
                 watch.judge.resume(judge, outage);
             }
         }
-        let Some(gates) = sensor.info.as_ref().and_then(|info| self.gates.get_mut(&info.name)) else { return };
+        let Some(gates) = sensor.info.as_ref().and_then(|info| self.gates.by_sensor.get_mut(&info.name)) else {
+            return;
+        };
         for earlier in memory.gates {
             if let Some(gate) = gates.iter_mut().find(|gate| gate.settings == earlier.settings) {
                 *gate = earlier;

@@ -27,6 +27,17 @@ impl Term {
     }
 }
 
+/// It hides the alerts of one rule on one sensor.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shelf {
+    #[serde(flatten)]
+    pub term: Term,
+    /// The one that it was put on. Formats 1 and 2 do not say.
+    pub alert: Option<u64>,
+    #[serde(flatten)]
+    pub note: Note,
+}
+
 /// The sensors that match the selector and have all of the tags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Scope {
@@ -40,9 +51,12 @@ impl Scope {
         self.has_tags_of(sensor) && self.sensor.matches(&sensor.name)
     }
 
-    /// Whether the sensor has every tag that it asks for.
+    /// Whether the sensor has every tag that it asks for. Every sensor has a machine, with or without that tag.
     pub(super) fn has_tags_of(&self, sensor: &SensorInfo) -> bool {
-        self.tags.iter().all(|(key, value)| sensor.meta.tags.get(key) == Some(value))
+        self.tags.iter().all(|(key, value)| match key.as_str() {
+            "machine" => sensor.machine() == value,
+            _ => sensor.meta.tags.get(key) == Some(value),
+        })
     }
 }
 

@@ -124,6 +124,16 @@ impl Timeline {
         self.position
     }
 
+    /// The present by the sensor's clock, which is taken to have run on since it was last heard.
+    pub fn present(&self, uptime: Duration) -> Option<Time> {
+        Some(self.front?.time.plus(uptime.saturating_sub(self.heard)))
+    }
+
+    /// Where a reading measured at that uptime would lie.
+    pub fn position_at(&self, uptime: Duration) -> Position {
+        Position { elapsed: self.position.elapsed + uptime.saturating_sub(self.heard), measured: uptime }
+    }
+
     /// How many messages running have brought only late readings.
     pub fn late_messages(&self) -> u32 {
         self.late.as_ref().map_or(0, |run| run.messages)

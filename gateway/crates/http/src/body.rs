@@ -11,7 +11,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_ENCODING;
 use http_body_util::BodyExt;
 use millrace_memory::Arrival;
-use millrace_model::settings::Size;
+use millrace_model::settings::{Size, plain_words};
 use millrace_model::{MESSAGE_BYTES_MAX, quote};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
@@ -140,8 +140,9 @@ impl<T: DeserializeOwned> FromRequest<Arc<Api>> for JsonBody<T> {
         let payload = Payload::receive(request, api, Content::Command).await?;
         let content = payload.content()?;
         let text = if content.trim_ascii().is_empty() { b"{}" } else { &*content };
-        let wrong =
-            |error: &dyn std::fmt::Display| ApiError::bad_request(format!("the body is not as expected: {error}"));
+        let wrong = |error: &dyn std::fmt::Display| {
+            ApiError::bad_request(format!("the body is not as expected: {}", plain_words(&error.to_string())))
+        };
         let mut json = serde_json::Deserializer::from_slice(text);
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| wrong(&error))?;
         json.end().map_err(|error| wrong(&error))?;

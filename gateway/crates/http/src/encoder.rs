@@ -45,7 +45,8 @@ impl MemoryCost for Alert {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.rule.len() + self.sensor.len() + self.message.len() + 64
+        let stood_for = self.stands_for.iter().flat_map(|behind| &behind.names).map(|name| name.len() + 32);
+        self.rule.len() + self.sensor.len() + self.message.len() + 64 + stood_for.sum::<usize>()
     }
 }
 

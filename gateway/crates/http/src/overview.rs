@@ -38,6 +38,8 @@ struct Update {
     now: Time,
     /// Why the gateway cannot store.
     failure: Option<String>,
+    /// Changes when a rule or an override does.
+    rules_version: String,
     latest: Vec<Change<Arc<str>, ReadingRow>>,
     sensors: Vec<Change<Arc<str>, CatalogRow>>,
     alerts: Vec<Change<u64, Alert>>,
@@ -45,8 +47,8 @@ struct Update {
 
 /// The tables `latest`, `sensors` and `alerts` in one feed, with the gateway's clock and health
 ///
-/// Sends `snapshot`, then `changes` every 0.4 to 2.4 s. Both hold `{stream_id, offset, now, failure, latest, sensors,
-/// alerts}`, each table being a list of `{key, row}`, where a null row is a deletion.
+/// Sends `snapshot`, then `changes` every 0.4 to 2.4 s. Both hold `{stream_id, offset, now, failure, rules_version,
+/// latest, sensors, alerts}`, each table being a list of `{key, row}`, where a null row is a deletion.
 #[utoipa::path(get, path = "/api/v1/overview/stream", params(SensorFilter),
     responses((status = 200, description = "An event's id is its offset", content_type = "text/event-stream")))]
 async fn overview(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Response, ApiError> {
@@ -78,6 +80,7 @@ async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(
             offset: latest.offset,
             now: Time::now(),
             failure: failure.clone(),
+            rules_version: reader.rules_version()?,
             latest: latest.changes,
             sensors: catalog_feed.changes(&reader, after)?.changes,
             alerts: as_changes(alert_feed.update(&reader, since)?)?,

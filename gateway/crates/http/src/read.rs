@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::Response;
-use millrace_model::Alert;
 use millrace_net::access::Role;
-use millrace_store::query::AlertQuery;
+use millrace_store::query::{AlertQuery, AlertRow};
 
 use super::answer::{Delivery, respond, respond_within};
 use super::routes::{Routes, route};
@@ -113,14 +112,16 @@ async fn events(State(api): State<Arc<Api>>, params: Params) -> Result<Response,
         SensorFilter,
         ("at" = Option<String>, Query, description = "The alerts as they stood at this time"),
         ("all" = Option<bool>, Query, description = "Closed alerts too"),
+        ("present" = Option<bool>, Query, description = "Each with its sensor's latest reading, as a held one always is"),
         TimeRange,
         Delivery,
     ),
-    responses((status = 200, description = "Those that were active at some time in the range", body = Table<Alert>)))]
+    responses((status = 200, description = "Those that were active at some time in the range", body = Table<AlertRow>)))]
 async fn alerts(State(api): State<Arc<Api>>, params: Params) -> Result<Response, ApiError> {
     let range = params.range()?;
     let during = range.from.or(range.to).map(|_| range.span());
     let query = AlertQuery { selector: params.selector()?, at: params.time("at")?, all: params.flag("all")?, during };
+    let present = params.flag("present")?;
     let workers = if query.all || query.at.is_some() { &api.scans } else { &api.lookups };
-    respond(&api, workers, &params, move |reader, page| reader.alerts(&query, page)).await
+    respond(&api, workers, &params, move |reader, page| reader.alert_rows(&query, present, page)).await
 }

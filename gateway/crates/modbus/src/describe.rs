@@ -10,6 +10,12 @@ use super::plan::Plan;
 
 const NAMES_SHOWN_MAX: usize = 6;
 
+/// The sensors that a link's points are stored as.
+pub fn sensor_names(link: &LinkSettings) -> Vec<String> {
+    let points = link.devices.iter().flat_map(|device| device.compile(&mut Problems::default()).1);
+    points.map(|point| point.sensor).collect()
+}
+
 /// One line for each request, and for a serial link how full it would be. The settings have passed [`super::check`].
 pub fn describe(link: &LinkSettings) -> String {
     let Ok(endpoint) = link.endpoint() else { return String::new() };

@@ -57,9 +57,20 @@ impl Device {
         self.cycle.run(link, retries).await?;
         self.source().gauge("poll_microseconds", started.elapsed().as_micros() as u64);
         let whole = self.cycle.cells.iter().all(|cells| cells.missing.is_none());
-        self.source().set_state(if whole { State::Up } else { State::Degraded });
+        if whole && self.gives_only_invalid_codes() {
+            self.source().degrade("it answers, but every point holds an invalid code or no number");
+        } else {
+            self.source().set_state(if whole { State::Up } else { State::Degraded });
+        }
         self.store(None);
         Ok(())
+    }
+
+    /// Of the last poll. It stops at the first point that has a value.
+    fn gives_only_invalid_codes(&self) -> bool {
+        let mut points = self.points.iter().zip(&self.cycle.cells);
+        let is_bad = |point: &Point, bytes| matches!(decode::contain(|| point.decode(bytes)), Ok(Value::Bad(_)));
+        !self.points.is_empty() && points.all(|(point, cells)| is_bad(point, &cells.bytes))
     }
 
     /// Makes every point bad that is not so already.

@@ -24,7 +24,7 @@ mod tests;
 mod wire;
 
 pub use address::{Extent, Table, parse_ref};
-pub use describe::describe;
+pub use describe::{describe, sensor_names};
 pub use endpoint::Endpoint;
 pub use poller::run;
 pub use probe::probe;

@@ -29,6 +29,7 @@ pub async fn run(settings: LinkSettings, ingest: Ingest, status: Status, stop: C
     let source = status.source(SourceKind::ModbusLink, &name);
     let device_sources = settings.devices.iter().map(|device| status.source(SourceKind::ModbusDevice, &device.name));
     let (outboxes, deliveries): (Vec<_>, Vec<_>) = device_sources.map(|source| Outbox::open(&ingest, source)).unzip();
+    outboxes.iter().for_each(|outbox| outbox.source().set_link(&source));
     let poll = async {
         let sources = outboxes.iter().map(Outbox::source).chain([&source]);
         let mut supervisor = Supervisor::new(Vec::from_iter(sources.cloned()), &stop);

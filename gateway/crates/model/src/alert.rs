@@ -34,6 +34,10 @@ pub enum Transition {
     Commented,
     /// It is still active, and less severe than it was.
     Eased,
+    /// It is still active, and its rule's gate has become false.
+    Held,
+    /// Its rule judges again.
+    Resumed,
 }
 
 /// The part of a bearing that is damaged.
@@ -86,9 +90,35 @@ pub enum Condition {
     OuterRace,
     InnerRace,
     Ball,
+    /// Above the critical limit.
+    HighHigh,
+    /// Below the critical limit.
+    LowLow,
+    /// In one of the states that a `state` rule lists.
+    State,
+    /// A source works only in part.
+    Degraded,
+    /// A source does not work.
+    Down,
 }
 
 impl Condition {
+    /// The condition that this one is the worse level of.
+    pub fn milder(self) -> Option<Condition> {
+        match self {
+            Condition::HighHigh => Some(Condition::High),
+            Condition::LowLow => Some(Condition::Low),
+            Condition::ZoneD => Some(Condition::ZoneC),
+            Condition::Down => Some(Condition::Degraded),
+            _ => None,
+        }
+    }
+
+    /// Whether its alert's `sensor` is a source's name.
+    pub fn is_of_source(self) -> bool {
+        matches!(self, Condition::Degraded | Condition::Down)
+    }
+
     pub fn fault(self) -> Option<BearingFault> {
         BearingFault::ALL.into_iter().find(|&fault| Condition::from(fault) == self)
     }
@@ -113,6 +143,20 @@ pub struct Evidence {
     /// The waveforms that were pinned around that time.
     #[serde(default)]
     pub waveforms: Vec<String>,
+}
+
+/// The sensors and devices of a source that is down. They raise no alerts of their own for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StandsFor {
+    /// The first 500 at most.
+    pub names: Vec<String>,
+    pub count: usize,
+    /// The highest of the alerts that they would raise.
+    pub severity: Option<Severity>,
+}
+
+impl StandsFor {
+    pub const NAMES_MAX: usize = 500;
 }
 
 /// Who did something, and what they said of it.
@@ -140,10 +184,12 @@ impl Note {
         Ok(())
     }
 
-    /// Adds itself to the alert's remarks, of which the oldest make room.
+    /// Adds itself to the alert's remarks. The oldest makes room, unless it is the last acknowledgement.
     pub fn sign(&self, alert: &mut Alert, action: Transition, time: Time) {
-        let excess = alert.remarks.len().saturating_sub(REMARKS_MAX - 1);
-        alert.remarks.drain(..excess);
+        if alert.remarks.len() >= REMARKS_MAX {
+            let acknowledgement = alert.remarks.iter().rposition(|remark| remark.action == Transition::Acknowledged);
+            alert.remarks.remove(usize::from(acknowledgement == Some(0)));
+        }
         alert.remarks.push(Remark { time, action, by: self.by.clone(), comment: self.comment.clone() });
     }
 }
@@ -185,15 +231,35 @@ pub struct Alert {
     pub acknowledged_by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shelved_until: Option<Time>,
-    /// The newest few, oldest first.
+    /// The newest few and the last acknowledgement, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub remarks: Vec<Remark>,
+    /// The limit that `value` crossed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<f64>,
+    /// The label or text that raised a `state` rule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    /// It is active, and its rule's gate is false.
+    pub held: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stands_for: Option<Box<StandsFor>>,
+    /// The offset of the event that last raised it again, or 0.
+    #[serde(skip)]
+    pub raised_again_offset: u64,
 }
 
 impl Alert {
     /// Whether it still needs someone's attention.
     pub fn is_open(&self) -> bool {
         self.active || !self.acknowledged
+    }
+
+    /// The offset of the event that last raised it.
+    pub fn raised_offset(&self) -> u64 {
+        self.id.max(self.raised_again_offset)
     }
 }
 

@@ -20,6 +20,10 @@ pub enum DefinitionKind {
     Baseline,
     Shelf,
     Silence,
+    /// A rule must judge a sensor's latest reading again after a restart, since a delay or a silence may be running.
+    Delay,
+    /// The source of a sensor whose rules depend on that.
+    Source,
     /// See [`PinDefinition`](super::PinDefinition).
     Pin,
     View,
@@ -52,6 +56,8 @@ impl DefinitionKind {
             DefinitionKind::Baseline => "baseline",
             DefinitionKind::Shelf => "shelf",
             DefinitionKind::Silence => "silence",
+            DefinitionKind::Delay => "delay",
+            DefinitionKind::Source => "source",
             DefinitionKind::Pin => "pin",
             DefinitionKind::View => "view",
             DefinitionKind::ViewCursor => "view_cursor",
@@ -75,6 +81,8 @@ impl From<String> for DefinitionKind {
             "baseline" => DefinitionKind::Baseline,
             "shelf" => DefinitionKind::Shelf,
             "silence" => DefinitionKind::Silence,
+            "delay" => DefinitionKind::Delay,
+            "source" => DefinitionKind::Source,
             "pin" => DefinitionKind::Pin,
             "view" => DefinitionKind::View,
             "view_cursor" => DefinitionKind::ViewCursor,

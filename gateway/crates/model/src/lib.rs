@@ -31,7 +31,7 @@ mod waveform;
 
 pub use accumulator::{CompensatedSum, Extremes, Maximum, Ranked, Sum};
 pub use alert::{
-    Alert, AlertEvent, BearingFault, Condition, Evidence, Note, NoteTooLong, Remark, Severity, Transition,
+    Alert, AlertEvent, BearingFault, Condition, Evidence, Note, NoteTooLong, Remark, Severity, StandsFor, Transition,
 };
 pub use batch::{Batch, Item, ItemError, NewReading, NewText, Otherwise, Receipt, Rejection, UntakenText};
 pub use catalog_change::CatalogChange;

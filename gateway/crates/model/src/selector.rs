@@ -24,6 +24,16 @@ impl Pattern {
         true
     }
 
+    /// Whether some name could match both.
+    pub fn overlaps(&self, other: &Pattern) -> bool {
+        let (Some((_, own_end)), Some((_, other_end))) = (self.0.rsplit_once('*'), other.0.rsplit_once('*')) else {
+            return self.matches(&other.0) || other.matches(&self.0);
+        };
+        // Between its ends, a star of either takes whatever the other asks for.
+        let starts_agree = self.prefix().starts_with(other.prefix()) || other.prefix().starts_with(self.prefix());
+        starts_agree && (own_end.ends_with(other_end) || other_end.ends_with(own_end))
+    }
+
     /// The text that every match starts with.
     pub fn prefix(&self) -> &str {
         self.0.split_once('*').map_or(&self.0, |(prefix, _)| prefix)
@@ -38,7 +48,7 @@ impl Pattern {
         !self.0.trim_end_matches('*').contains('*')
     }
 
-    pub(super) fn can_match_a_name(&self) -> bool {
+    pub fn can_match_a_name(&self) -> bool {
         self.0.bytes().filter(|byte| *byte != b'*').count() <= NAME_BYTES_MAX
     }
 

@@ -38,6 +38,30 @@ impl Problems {
     }
 }
 
+/// serde's message about a value of the wrong type, without the names that types have in Rust.
+pub fn plain_words(message: &str) -> String {
+    if let Some((start, _)) = message.split_once("data did not match any variant of untagged enum") {
+        return format!("{start}this is none of the forms that the key takes");
+    }
+    let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.to_owned() };
+    let (expected, place) = expected.split_at(expected.find(" at line ").unwrap_or(expected.len()));
+    let expected = match expected.split_once(' ').map_or(expected, |(first, _)| first) {
+        "struct" => "a table of keys and values",
+        "enum" | "variant" => "one of the key's words, in quotes",
+        "tuple" => "a list",
+        "f32" | "f64" => "a number",
+        "u8" => "a whole number from 0 to 255",
+        "u16" => "a whole number from 0 to 65535",
+        "u32" | "u64" | "usize" => "a whole number from 0",
+        "i8" | "i16" | "i32" | "i64" => "a whole number",
+        _ if expected == "a sequence" => "a list",
+        _ if expected == "a map" => "a table of keys and values",
+        _ => expected,
+    };
+    let found = found.replacen("type: map", "type: table", 1).replacen("type: sequence", "type: list", 1);
+    format!("{found}, expected {expected}{place}")
+}
+
 /// A length of time written as `250ms`, `1.5s`, `1h30m` or `30d`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -204,6 +228,15 @@ mod tests {
         for text in ["", "10", "s", "-1s", "1x", "101y"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn no_message_names_a_rust_type() {
+        let plain = |error: serde_json::Error| plain_words(&error.to_string());
+        let number = plain(serde_json::from_str::<f64>("[]").unwrap_err());
+        assert_eq!(number, "invalid type: list, expected a number at line 1 column 0");
+        let table = plain(serde_json::from_value::<crate::Note>(7.into()).unwrap_err());
+        assert_eq!(table, "invalid type: integer `7`, expected a table of keys and values");
     }
 
     #[test]

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{Corrupt, Decoded};
-use super::{Alert, AlertEvent, BearingFault, Condition, Evidence, Remark, Severity, Time, Transition};
+use super::{Alert, AlertEvent, BearingFault, Condition, Evidence, Remark, Severity, StandsFor, Time, Transition};
 
 /// Declares the stored twin of an enum, with the word that stands for each variant.
 macro_rules! stored_enum {
@@ -49,6 +49,8 @@ stored_enum!(StoredTransition for Transition {
     Unshelved = "unshelved",
     Commented = "commented",
     Eased = "eased",
+    Held = "held",
+    Resumed = "resumed",
 });
 
 stored_enum!(StoredBearingFault for BearingFault {
@@ -64,6 +66,11 @@ stored_enum!(StoredCondition for Condition {
     Flat = "flat",
     ZoneC = "zone_c",
     ZoneD = "zone_d",
+    HighHigh = "high_high",
+    LowLow = "low_low",
+    State = "state",
+    Degraded = "degraded",
+    Down = "down",
     OuterRace = "outer_race",
     InnerRace = "inner_race",
     Ball = "ball",
@@ -105,6 +112,41 @@ struct StoredAlert {
     shelved_until: Option<Time>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     remarks: Vec<StoredRemark>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limit: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    held: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stands_for: Option<StoredStandsFor>,
+    #[serde(skip_serializing_if = "is_default")]
+    raised_again_offset: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredStandsFor {
+    names: Vec<String>,
+    count: usize,
+    severity: Option<StoredSeverity>,
+}
+
+impl From<Box<StandsFor>> for StoredStandsFor {
+    fn from(live: Box<StandsFor>) -> StoredStandsFor {
+        (*live).into()
+    }
+}
+
+impl From<StoredStandsFor> for Box<StandsFor> {
+    fn from(stored: StoredStandsFor) -> Box<StandsFor> {
+        Box::new(stored.into())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -177,6 +219,18 @@ stored_struct!(StoredAlert for Alert {
     acknowledged_by,
     shelved_until,
     remarks = remarks.into_iter().map(Into::into).collect(),
+    limit,
+    state,
+    held,
+    held_reason,
+    stands_for = stands_for.map(Into::into),
+    raised_again_offset,
+});
+
+stored_struct!(StoredStandsFor for StandsFor {
+    names,
+    count,
+    severity = severity.map(Into::into),
 });
 
 stored_struct!(StoredEvidence for Evidence {

@@ -167,7 +167,7 @@ impl Intake {
         // These were listed with their payloads. Any in the writer's receipt are then the writer's own.
         self.batch.receipt.errors.clear();
         let ticket = if self.batch.is_empty() {
-            self.source.settle(&self.batch.receipt, 0);
+            self.source.settle(&self.batch.receipt);
             None
         } else if let Some(mut room) = room {
             room.resize(self.batch.commit_bytes());

@@ -119,7 +119,7 @@ impl MqttSettings {
     }
 
     /// Each subscription under its name in `/sources`: the broker's address, numbered from the second on.
-    pub(super) fn named_subscriptions(&self) -> impl Iterator<Item = (String, &SubscribeSettings)> {
+    pub fn named_subscriptions(&self) -> impl Iterator<Item = (String, &SubscribeSettings)> {
         self.subscribe.iter().enumerate().map(|(index, subscribe)| {
             let name = origin(&subscribe.url);
             match self.subscribe[..index].iter().filter(|earlier| origin(&earlier.url) == name).count() {

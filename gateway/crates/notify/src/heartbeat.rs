@@ -29,7 +29,7 @@ pub struct HeartbeatSettings {
 
 impl HeartbeatSettings {
     /// Its name in `/sources`.
-    const LABEL: &str = "heartbeat";
+    pub const LABEL: &str = "heartbeat";
 
     pub fn check(&self, problems: &mut Problems) {
         check_target(&self.url, &self.tls, problems);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use millrace_model::settings::{Period, Problems, Secret};
-use millrace_model::{Alert, AlertEvent, Pattern, Severity, Transition, quote};
+use millrace_model::{Alert, AlertEvent, Pattern, Severity, StandsFor, Transition, quote};
 use millrace_net::{ClientTls, origin};
 use serde::Deserialize;
 use url::Url;
@@ -116,18 +116,25 @@ impl NotifySettings {
 
     /// Whether the alert is this notifier's business.
     pub(super) fn covers(&self, alert: &Alert) -> bool {
-        self.watches(alert) && self.min_severity.is_none_or(|least| alert.severity >= least)
+        // The alert of a source goes wherever those that it stands for would have gone.
+        let stood_for = alert.stands_for.as_ref().and_then(|behind| behind.severity);
+        self.watches(alert) && self.min_severity <= stood_for.max(Some(alert.severity))
     }
 
     pub(super) fn wants(&self, AlertEvent { transition, alert, .. }: &AlertEvent) -> bool {
         // Whoever heard that it was critical should hear that it no longer is.
         let covered = self.covers(alert) || (*transition == Transition::Eased && self.watches(alert));
         let muted = alert.shelved && matches!(transition, Transition::Raised | Transition::Cleared | Transition::Eased);
-        covered && !muted && self.transitions.as_ref().is_none_or(|chosen| chosen.contains(transition))
+        // A machine that starts and stops is no news.
+        let is_news = !matches!(transition, Transition::Held | Transition::Resumed);
+        covered && !muted && self.transitions.as_ref().map_or(is_news, |chosen| chosen.contains(transition))
     }
 
     fn watches(&self, alert: &Alert) -> bool {
-        self.pattern.as_ref().is_none_or(|pattern| pattern.matches(&alert.sensor))
+        let Some(pattern) = &self.pattern else { return true };
+        // A name that is not listed may be one that it matches.
+        let is_behind = |it: &StandsFor| it.count > it.names.len() || it.names.iter().any(|name| pattern.matches(name));
+        pattern.matches(&alert.sensor) || alert.stands_for.as_deref().is_some_and(is_behind)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Nothing here is stored or part of the stream.
 
+mod condition;
 mod payloads;
 mod source;
 mod throttle;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use condition::{SourceCondition, state_changes};
 use parking_lot::Mutex;
 pub use payloads::{PayloadSample, RecentPayloads};
 pub use source::{Counters, Outage, RefusedClient, RejectedPayload, Source, SourceKind, SourceReport, State};
@@ -60,6 +62,13 @@ impl Status {
 
     pub fn payloads(&self) -> &RecentPayloads {
         &self.1
+    }
+
+    /// What the rules need to know of each source.
+    pub fn conditions(&self) -> Vec<SourceCondition> {
+        let mut conditions = Vec::from_iter(self.0.lock().values().map(|source| source.condition()));
+        condition::excuse_untried_devices(&mut conditions);
+        conditions
     }
 
     pub fn reports(&self) -> Vec<SourceReport> {

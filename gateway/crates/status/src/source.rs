@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use millrace_model::{Receipt, Time, UntakenText};
+use millrace_model::{Receipt, Time, UntakenText, quote};
 use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Throttle;
+use super::condition::{Condition, SourceCondition};
 
 const REJECTED_KEPT_MAX: usize = 10;
 const REFUSED_KEPT_MAX: usize = 50;
@@ -31,6 +32,23 @@ pub enum SourceKind {
     View,
     Uplink,
     Notifier,
+}
+
+impl SourceKind {
+    /// As the API spells it.
+    fn as_str(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
+
+    /// Whether the config or an SQL statement names it, and it should therefore always work. Clients come and go.
+    pub fn is_configured(self) -> bool {
+        !matches!(self, SourceKind::MqttListener | SourceKind::MqttClient | SourceKind::HttpListener | SourceKind::Http)
+    }
+
+    /// Whether others send it messages, in which there may be no reading.
+    fn takes_messages(self) -> bool {
+        matches!(self, SourceKind::MqttClient | SourceKind::MqttSubscription | SourceKind::Http)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
@@ -114,17 +132,11 @@ pub struct SourceReport {
 /// Names and errors are shown to every reader: keep secrets out of them.
 #[derive(Debug)]
 pub struct Source {
+    key: Arc<str>,
     report: Mutex<SourceReport>,
     /// Locked before `report`.
     condition: Mutex<Condition>,
     error_log: Throttle,
-}
-
-/// What the state that is shown follows from.
-#[derive(Debug, Default)]
-struct Condition {
-    own: State,
-    outages: usize,
 }
 
 /// While it lives, its source is down, whatever the source's other parts report.
@@ -153,7 +165,8 @@ impl Source {
             refused_clients: VecDeque::new(),
             ignored_text: None,
         };
-        Source { report: Mutex::new(report), condition: Mutex::default(), error_log: Throttle::new() }
+        let key = format!("{}:{}", kind.as_str(), report.name).into();
+        Source { key, report: Mutex::new(report), condition: Mutex::default(), error_log: Throttle::new() }
     }
 
     pub fn report(&self) -> SourceReport {
@@ -165,8 +178,49 @@ impl Source {
         report.last_seen.unwrap_or(report.since)
     }
 
+    /// Its kind and name, which tell it from every other source, also after a restart.
+    pub fn key(&self) -> &Arc<str> {
+        &self.key
+    }
+
+    pub fn kind(&self) -> SourceKind {
+        self.report.lock().kind
+    }
+
     pub fn set_state(&self, state: State) {
-        self.change_condition(|condition| condition.own = state);
+        self.change_condition(|condition| condition.set(state));
+    }
+
+    /// It works only in part. The cause is recorded as an error once, however often it is found again.
+    pub fn degrade(&self, why: impl ToString) {
+        let why = why.to_string();
+        let report = self.report.lock();
+        let is_known = report.state == State::Degraded && report.last_error == Some(excerpt(why.as_bytes()));
+        drop(report);
+        if !is_known {
+            self.error(why);
+        }
+        self.set_state(State::Degraded);
+    }
+
+    /// It is a device that is reached through that link.
+    pub fn set_link(&self, link: &Source) {
+        self.condition.lock().link = Some(link.key.clone());
+    }
+
+    pub(super) fn condition(&self) -> SourceCondition {
+        let condition = self.condition.lock();
+        let report = self.report.lock();
+        let is_in_trouble = matches!(report.state, State::Down | State::Degraded) && report.kind.is_configured();
+        SourceCondition {
+            key: self.key.clone(),
+            kind: report.kind,
+            state: report.state,
+            link: condition.link.clone(),
+            reason: report.last_error.as_ref().filter(|_| is_in_trouble).cloned(),
+            changed: condition.changed,
+            confirmed: condition.confirmed,
+        }
     }
 
     /// Records an error that keeps the source from working until the outage is dropped.
@@ -179,10 +233,11 @@ impl Source {
     fn change_condition(&self, change: impl FnOnce(&mut Condition)) {
         let mut condition = self.condition.lock();
         change(&mut condition);
-        let state = if condition.outages > 0 { State::Down } else { condition.own };
+        let state = condition.state();
         let mut report = self.report.lock();
         if report.state != state {
             (report.state, report.since) = (state, Time::now());
+            condition.note_change();
         }
     }
 
@@ -203,7 +258,7 @@ impl Source {
     }
 
     /// The writer's account of a batch from this source.
-    pub fn settle(&self, receipt: &Receipt, sensors_created: u64) {
+    pub fn settle(&self, receipt: &Receipt) {
         if let Some(UntakenText { sensor, text, rejection }) = receipt.untaken_text.as_deref() {
             self.count("text_ignored", receipt.text_ignored);
             if let Some(reason) = rejection {
@@ -212,11 +267,43 @@ impl Source {
             let (sensor, text) = (excerpt(sensor.as_bytes()), excerpt(text.as_bytes()));
             self.report.lock().ignored_text = Some(IgnoredText { time: Time::now(), sensor, text });
         }
-        let counters = &mut self.report.lock().counters;
+        let mut report = self.report.lock();
+        let counters = &mut report.counters;
         counters.accepted += receipt.accepted;
         counters.repeats += receipt.repeats;
         counters.rejected += receipt.rejected;
-        counters.sensors_created += sensors_created;
+        let messages = counters.messages;
+        let takes_messages = report.kind.takes_messages();
+        drop(report);
+        if takes_messages {
+            self.judge_messages(receipt, messages);
+        }
+    }
+
+    /// A sender whose messages give no reading is degraded, until one does.
+    fn judge_messages(&self, receipt: &Receipt, messages: u64) {
+        let mut is_barren = false;
+        self.change_condition(|condition| {
+            is_barren = condition.note_messages(messages, receipt.accepted + receipt.repeats > 0);
+        });
+        if !is_barren {
+            return;
+        }
+        let mut report = self.report.lock();
+        let rejection = receipt.errors.first().map(|error| error.message.as_str());
+        let why = match (rejection.or(report.rejected_payloads.front().map(|it| &*it.reason)), &report.ignored_text) {
+            (Some(reason), _) if receipt.rejected > 0 => reason.to_owned(),
+            (_, Some(ignored)) if receipt.text_ignored > 0 => {
+                format!("they hold text, and {} is not of type text", quote(&ignored.sensor))
+            }
+            _ => "they hold no value that a map or the default mapping reads".to_owned(),
+        };
+        report.last_error = Some(excerpt(format!("its messages give no reading: {why}").as_bytes()));
+        report.last_error_at = Some(Time::now());
+    }
+
+    pub fn count_created(&self, sensors: u64) {
+        self.report.lock().counters.sensors_created += sensors;
     }
 
     pub fn sensors_created(&self) -> u64 {

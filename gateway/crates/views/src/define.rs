@@ -66,6 +66,7 @@ fn check_catalog(new: &Create, catalog: &Catalog) -> SqlResult {
 
 fn refuse_built_in(name: &Name) -> Result<(), StatementError> {
     Relation::built_in(&name.text)
+        .filter(|relation| !relation.yields_to_views())
         .map_or(Ok(()), |_| Err(StatementError::new(name.at, format!("`{}` is built in", name.text))))
 }
 

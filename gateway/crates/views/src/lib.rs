@@ -19,6 +19,7 @@
 //! | What all share | `shared`, `file` |
 //! | Parts | `rows`, `table`, `retention`, `step_size`, `limits`, `error` |
 
+mod alert_log;
 mod catalog;
 mod catalog_history;
 mod define;

@@ -27,12 +27,18 @@ pub(super) fn catalog_entry(row: &CatalogRow) -> Entry {
     sensor_entry(&row.0, true)
 }
 
+/// As the API spells it.
+pub(super) fn word(variant: impl Serialize) -> Value {
+    serde_json::to_value(variant).ok().and_then(|word| word.as_str().map(Value::text)).into()
+}
+
 pub(super) fn alert_entry(alert: &Alert) -> Entry {
-    /// As the API spells it.
-    fn word(variant: impl Serialize) -> Value {
-        serde_json::to_value(variant).ok().and_then(|word| word.as_str().map(Value::text)).into()
-    }
-    let row = vec![
+    let row = alert_row(alert);
+    (row[..1].to_vec(), alert.is_open().then_some(row))
+}
+
+pub(super) fn alert_row(alert: &Alert) -> Row {
+    vec![
         Value::Integer(alert.id as i64),
         Value::text(&alert.rule),
         Value::text(&alert.sensor),
@@ -50,8 +56,7 @@ pub(super) fn alert_entry(alert: &Alert) -> Entry {
         Value::Integer(alert.count as i64),
         word(&alert.acknowledged_by),
         alert.shelved_until.map(Value::Time).into(),
-    ];
-    (row[..1].to_vec(), alert.is_open().then_some(row))
+    ]
 }
 
 pub(super) fn reading_entry(row: &ReadingRow) -> Entry {

@@ -37,7 +37,8 @@ impl Views {
         let interrupted = || if started.elapsed() < WAIT_MAX { Ok(()) } else { Err(Halt::Enough) };
         let mut rows = Vec::new();
         if !views_only {
-            rows.extend(Relation::BUILT_IN.into_iter().map(|(name, relation)| built_in_row(name, &relation)));
+            let shown = Relation::BUILT_IN.into_iter().filter(|(name, _)| !definitions.catalog.contains_key(*name));
+            rows.extend(shown.map(|(name, relation)| built_in_row(name, &relation)));
         }
         for (name, create) in &definitions.catalog {
             let (kind, report) = match definitions.materialized.get(name) {

@@ -6,10 +6,11 @@
 use std::sync::Arc;
 
 use millrace_model::{Offset, Span, Time};
-use millrace_sql::{Flow, Output, Relation, Row, Source, Value};
+use millrace_sql::{AlertLog, Flow, Output, Relation, Row, Source, Value};
 use millrace_store::follow::{AlertFeed, CatalogFeed, HourlyFeed, LatestFeed, Pages, TableFeed};
 use millrace_store::query::{AlertQuery, Changes};
 
+use crate::alert_log::{episode_entry, history_entry, transition_entry};
 use crate::catalog::Definitions;
 use crate::error::{SqlError, SqlResult};
 use crate::materialized::{MaterializedView, Subscription};
@@ -58,6 +59,18 @@ impl TableInput<'_, '_> {
             (Relation::Alerts, at) => {
                 let query = AlertQuery { selector, at, ..AlertQuery::default() };
                 self.pages(Pages::new(|page| reader.alerts(&query, page)), alert_entry)?
+            }
+            (Relation::AlertLog(log), at) => {
+                let query = &AlertQuery { selector, at, all: true, during: None };
+                match log {
+                    AlertLog::History => self.pages(Pages::new(|page| reader.alerts(query, page)), history_entry)?,
+                    AlertLog::Episodes => {
+                        self.pages(Pages::new(|page| reader.alert_episodes(query, page)), episode_entry)?
+                    }
+                    AlertLog::Transitions => {
+                        self.pages(Pages::new(|page| reader.alert_transitions(query, page)), transition_entry)?
+                    }
+                }
             }
             (Relation::Hourly, Some(at)) => {
                 // The stored row of the hour that holds `at` has later readings too.

@@ -2,21 +2,33 @@
 //!
 //! A [`Gate`] remembers that other sensor's newest readings, and gives a [`GateState`] for any time. It fails open.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millrace_model::settings::{Period, Problems};
-use millrace_model::{Pattern, Reading, Time, check_name, quote};
+use millrace_model::{Pattern, Reading, SensorInfo, Time, check_name, quote};
 use serde::{Deserialize, Serialize};
 
 use super::words::{amount, duration};
 
 const MAX_AGE_DEFAULT: Period = Period::secs(900);
 
+/// What becomes of an active alert while its rule's gate is false.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WhenGated {
+    /// It stays as it is.
+    #[default]
+    Hold,
+    /// Readings may clear or ease it.
+    Clear,
+    /// It clears at once, whatever the value.
+    Reset,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GateSettings {
-    /// `{key}` stands for a tag of the judged sensor.
+    /// `{machine}` stands for the judged sensor's machine, and any other `{key}` for its tag.
     pub sensor: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub above: Option<f64>,
@@ -44,9 +56,17 @@ impl GateSettings {
         }
     }
 
-    /// The gate's sensor for a judged sensor with those tags, or the tag that it lacks.
-    pub fn sensor_for(&self, tags: &BTreeMap<String, String>) -> Result<String, &str> {
-        self.fill(|key| tags.get(key).map(String::as_str))
+    /// The gate's sensor for a judged sensor, or the tag that it lacks.
+    pub fn sensor_for(&self, judged: &SensorInfo) -> Result<String, &str> {
+        self.fill(
+            |key| if key == "machine" { Some(judged.machine()) } else { Some(judged.meta.tags.get(key)?.as_str()) },
+        )
+    }
+
+    /// The keys of the tags that a judged sensor needs.
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        let keys = self.sensor.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        keys.filter(|key| *key != "machine")
     }
 
     /// Matches every sensor that could be this gate for some tags.
@@ -76,12 +96,24 @@ impl GateSettings {
 /// What a gate says at one time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum GateState {
-    Open { lasted: Duration },
-    Closed { value: f64 },
-    Settling { left: Duration },
+    Open {
+        lasted: Duration,
+    },
+    /// `left` is how long it takes to grow too old.
+    Closed {
+        value: f64,
+        left: Option<Duration>,
+    },
+    Settling {
+        left: Duration,
+    },
     Missing,
     Bad,
-    TooOld { age: Duration },
+    TooOld {
+        age: Duration,
+    },
+    /// Its source is down or gone.
+    Lost,
 }
 
 impl GateState {
@@ -90,14 +122,24 @@ impl GateState {
         matches!(self, GateState::Closed { .. } | GateState::Settling { .. })
     }
 
+    /// How long it holds back if no reading comes. `None` is for ever, or not at all.
+    pub fn holds_back_for(self) -> Option<Duration> {
+        match self {
+            GateState::Closed { left, .. } => left,
+            GateState::Settling { left } => Some(left),
+            _ => None,
+        }
+    }
+
     pub fn in_words(self, sensor: &str) -> Option<String> {
         Some(match self {
             GateState::Open { .. } => return None,
-            GateState::Closed { value } => format!("{sensor} is {}", amount(value, None)),
+            GateState::Closed { value, .. } => format!("{sensor} is {}", amount(value, None)),
             GateState::Settling { left } => format!("{sensor} is settling for another {}", duration(left)),
             GateState::Missing => format!("the gate is unknown: {sensor} has no reading"),
             GateState::Bad => format!("the gate is unknown: {sensor} is bad"),
             GateState::TooOld { age } => format!("the gate is unknown: {sensor} is {} old", duration(age)),
+            GateState::Lost => format!("the gate is unknown: the source of {sensor} is down or gone"),
         })
     }
 }
@@ -109,6 +151,10 @@ impl GateState {
 #[derive(Clone, Debug)]
 pub struct Gate {
     pub settings: GateSettings,
+    /// Its sensor is declared to report only changes, so its reading never grows too old.
+    pub never_expires: bool,
+    /// Its sensor's source is down or gone, and would not tell of a change.
+    pub is_lost: bool,
     /// The readings of the last message that had any, in order of time.
     readings: Vec<GateReading>,
     message: u64,
@@ -131,7 +177,7 @@ struct Onset {
 
 impl Gate {
     pub fn new(settings: GateSettings) -> Gate {
-        Gate { settings, readings: Vec::new(), message: 0, heard: Duration::ZERO }
+        Gate { settings, never_expires: false, is_lost: false, readings: Vec::new(), message: 0, heard: Duration::ZERO }
     }
 
     /// Takes in a reading that is not late, in the message with that number.
@@ -152,6 +198,16 @@ impl Gate {
         self.readings.push(GateReading { time: reading.time, value: reading.value(), true_since });
         self.message = message;
         self.heard = uptime;
+        self.is_lost = false;
+    }
+
+    /// Takes in a reading from before the gate began. If that is true, it has been settling since it was taken, `age` ago.
+    pub fn restore(&mut self, reading: &Reading, message: u64, uptime: Duration, age: Duration) {
+        self.reading(reading, message, uptime);
+        let settled = age.min(self.settings.settle.unwrap_or_default().0);
+        if let Some(onset) = self.readings.last_mut().and_then(|reading| reading.true_since.as_mut()) {
+            onset.time = onset.time.minus(settled);
+        }
     }
 
     /// For a reading in that message, dated `time` and measured at about that uptime. If the message holds a run of the
@@ -163,11 +219,12 @@ impl Gate {
     }
 
     /// For a timer, which has no event time: the gate's own clock is taken to have run on since it was last heard.
-    pub fn now(&self, uptime: Duration) -> GateState {
+    /// `judged_time` is the present by the judged sensor's clock, if that counts too.
+    pub fn now(&self, uptime: Duration, judged_time: Option<Time>) -> GateState {
         let last = self.readings.last();
         let silent_for = uptime.saturating_sub(self.heard);
         let time = last.map_or(Time::MIN, |last| last.time.plus(silent_for));
-        self.state_at(last, time, uptime)
+        self.state_at(last, judged_time.map_or(time, |judged| judged.max(time)), uptime)
     }
 
     fn state_at(&self, reading: Option<&GateReading>, time: Time, uptime: Duration) -> GateState {
@@ -175,10 +232,12 @@ impl Gate {
         let age = time.since(reading.time).max(uptime.saturating_sub(self.heard));
         let lasted = reading.true_since.map(|onset| time.since(onset.time).max(uptime.saturating_sub(onset.heard)));
         let settle = self.settings.settle.unwrap_or_default().0;
+        let max_age = (!self.never_expires).then(|| self.settings.max_age.unwrap_or(MAX_AGE_DEFAULT).0);
         match (reading.value, lasted) {
             (None, _) => GateState::Bad,
-            _ if age > self.settings.max_age.unwrap_or(MAX_AGE_DEFAULT).0 => GateState::TooOld { age },
-            (Some(value), None) => GateState::Closed { value },
+            _ if self.is_lost => GateState::Lost,
+            _ if max_age.is_some_and(|max_age| age > max_age) => GateState::TooOld { age },
+            (Some(value), None) => GateState::Closed { value, left: max_age.map(|max_age| max_age - age) },
             (_, Some(lasted)) if lasted < settle => GateState::Settling { left: settle - lasted },
             (_, Some(lasted)) => GateState::Open { lasted },
         }

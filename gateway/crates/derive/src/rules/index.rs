@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use millrace_model::Pattern;
 
-use super::{GateSettings, RuleSettings};
+use super::{GateSettings, RuleKind, RuleSettings};
 
 #[derive(Debug, Default)]
 pub struct RuleIndex {
     rules: Patterns<Arc<RuleSettings>>,
+    source_rules: Patterns<Arc<RuleSettings>>,
     gates: Patterns<GateSettings>,
 }
 
@@ -18,11 +19,10 @@ impl RuleIndex {
         let mut index = RuleIndex::default();
         let mut gates_seen = BTreeSet::new();
         for rule in rules {
-            index.rules.insert(rule.pattern.clone(), Arc::new(rule.clone()));
+            let rules = if rule.kind == RuleKind::Source { &mut index.source_rules } else { &mut index.rules };
+            rules.insert(rule.pattern.clone(), Arc::new(rule.clone()));
             // Many rules tend to share one gate.
-            let Some(gate) = &rule.gate else { continue };
-            let is_new = gates_seen.insert(format!("{gate:?}"));
-            if is_new {
+            for gate in rule.gates().iter().filter(|gate| gates_seen.insert(format!("{gate:?}"))) {
                 index.gates.insert(gate.pattern(), gate.clone());
             }
         }
@@ -30,7 +30,15 @@ impl RuleIndex {
     }
 
     pub fn rules_for<'a>(&'a self, sensor: &'a str) -> impl Iterator<Item = &'a Arc<RuleSettings>> {
-        self.rules.matching(sensor)
+        self.rules.matching(sensor).filter(move |rule| !rule.excludes(sensor))
+    }
+
+    pub fn source_rules_for<'a>(&'a self, source: &'a str) -> impl Iterator<Item = &'a Arc<RuleSettings>> {
+        self.source_rules.matching(source).filter(move |rule| !rule.excludes(source))
+    }
+
+    pub fn has_source_rules(&self) -> bool {
+        !self.source_rules.by_prefix.is_empty()
     }
 
     /// The gates that the sensor may be.

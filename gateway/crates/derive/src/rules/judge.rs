@@ -6,10 +6,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_model::{Condition, Reason, Severity, Time};
+use millrace_model::text::printable;
+use millrace_model::{Condition, Reason, Severity, Text, Time};
 
 use super::baseline::{Baseline, Normal};
-use super::latch::Latch;
+use super::latch::{Latch, Sighting};
 use super::scores::Scores;
 use super::slope::Slope;
 use super::words::{amount, duration, estimate};
@@ -22,7 +23,10 @@ pub struct Sample<'a> {
     pub time: Time,
     /// On the sensor's timeline, which is steady. Every delay and window is measured in this.
     pub elapsed: Duration,
+    /// NaN for text.
     pub value: f64,
+    /// Its text, or the label of its value.
+    pub label: Option<&'a Text>,
     pub reason: Option<Reason>,
     pub unit: Option<&'a str>,
     /// Set if the reading is not the judged sensor's own, but one of its bearing scores.
@@ -36,14 +40,25 @@ pub struct Judge {
     pub rule: Arc<RuleSettings>,
     latch: Latch,
     memory: Memory,
+    /// A silence kept the last reading from counting, and its end must make up for that.
+    pub is_passed_over: bool,
 }
 
 #[derive(Clone, Debug)]
 enum Memory {
     Nothing,
     Rate(Slope),
-    Stale { heard: Duration },
-    Flat { since: Option<(Duration, f64)> },
+    Stale {
+        heard: Duration,
+    },
+    /// The state of the last reading, and the one that the active alert names, in words.
+    State {
+        last: Option<Text>,
+        raised: Option<Text>,
+    },
+    Flat {
+        since: Option<(Duration, f64)>,
+    },
     Baseline(Box<Baseline>),
     Bearing(Box<Scores>),
 }
@@ -57,7 +72,8 @@ impl Judge {
         uptime: Duration,
     ) -> Judge {
         let memory = match rule.kind {
-            RuleKind::Threshold | RuleKind::Iso20816 => Memory::Nothing,
+            RuleKind::Threshold | RuleKind::Iso20816 | RuleKind::Source => Memory::Nothing,
+            RuleKind::State => Memory::State { last: None, raised: None },
             RuleKind::Rate => {
                 let mut slope = Slope::default();
                 if let Some((time, value)) = latest {
@@ -70,7 +86,7 @@ impl Judge {
             RuleKind::Baseline => Memory::Baseline(Box::default()),
             RuleKind::Bearing => Memory::Bearing(Box::default()),
         };
-        Judge { rule, latch: Latch::new(standing), memory }
+        Judge { rule, latch: Latch::new(standing), memory, is_passed_over: false }
     }
 
     /// Whether it judges by that rule, or by an earlier form of it.
@@ -83,24 +99,36 @@ impl Judge {
         self.latch.standing
     }
 
+    pub fn latch(&self) -> &Latch {
+        &self.latch
+    }
+
+    /// Ends the delay that is running.
+    pub fn interrupt(&mut self) {
+        self.latch.interrupt();
+    }
+
     /// Drops whatever a judgement that broke off may have left half done.
     pub fn start_over(&mut self, standing: Option<Condition>, uptime: Duration) {
         self.latch = Latch::new(standing);
         self.hold(uptime);
     }
 
-    /// Goes on under new settings of the same kind, with what it remembers.
-    pub fn amend(&mut self, rule: Arc<RuleSettings>) {
-        if rule != self.rule {
+    /// Goes on under new settings of the same kind, with what it remembers. Returns whether that broke off a delay.
+    pub fn amend(&mut self, rule: Arc<RuleSettings>) -> bool {
+        let breaks_delay = self.latch.is_pending() && rule != self.rule;
+        if breaks_delay {
             self.latch.interrupt();
         }
         self.rule = rule;
+        breaks_delay
     }
 
     /// Goes on where a judge of the same rule and sensor left off, `outage` ago. What its own alert says stands.
     pub fn resume(&mut self, earlier: Judge, outage: Duration) {
         if earlier.rule == self.rule && earlier.latch.standing == self.latch.standing {
             self.latch = earlier.latch;
+            self.latch.postpone(outage);
         }
         self.memory = match earlier.memory {
             Memory::Stale { heard } => Memory::Stale { heard: heard + outage },
@@ -111,7 +139,9 @@ impl Judge {
     /// A reading came while the gate was shut. No delay, rate or flat line reaches across it.
     pub fn hold(&mut self, uptime: Duration) {
         self.latch.interrupt();
+        self.is_passed_over = false;
         match &mut self.memory {
+            Memory::State { .. } => {}
             Memory::Rate(slope) => *slope = Slope::default(),
             Memory::Stale { heard } => *heard = uptime,
             Memory::Flat { since } => *since = None,
@@ -121,40 +151,60 @@ impl Judge {
     }
 
     pub fn reading(&mut self, sample: &Sample<'_>, uptime: Duration) -> Option<Ruling> {
+        if sample.value.is_nan() && !self.rule.kind.takes_text() {
+            return None;
+        }
         let (seen, measure) = self.assess(sample, uptime)?;
         let eases = self.latch.eases(seen);
-        if sample.silenced && !eases {
+        let is_muted = sample.silenced && !eases;
+        self.is_passed_over = is_muted && seen != self.latch.standing;
+        if is_muted {
             self.latch.interrupt();
             return None;
         }
-        let has_changed = self.latch.step(&self.rule, seen, sample.elapsed);
-        if !has_changed {
-            return None;
+        let Sample { time, elapsed, value, .. } = *sample;
+        let has_changed = self.latch.step(&self.rule, Sighting { seen, time, elapsed, uptime, value, measure });
+        (has_changed || self.is_in_another_state(seen)).then(|| self.ruling(seen, eases, measure, sample))
+    }
+
+    /// Ends a delay that the clock has run out. Gives the ruling, and the time at which the delay was over.
+    pub fn complete(&mut self, uptime: Duration, unit: Option<&str>) -> Option<(Ruling, Time)> {
+        let eases = !self.latch.is_worsening();
+        let Sighting { seen, time, elapsed, value, measure, .. } = self.latch.complete(&self.rule, uptime)?;
+        let sample = Sample { time, elapsed, value, label: None, reason: None, unit, part: None, silenced: false };
+        Some((self.ruling(seen, eases, measure, &sample), time))
+    }
+
+    /// Whoever acknowledged "tripped" has not seen "overheated".
+    fn is_in_another_state(&mut self, seen: Option<Condition>) -> bool {
+        let Memory::State { last: Some(last), raised } = &mut self.memory else { return false };
+        // After a restart, the first reading stands in for the one that raised the alert.
+        seen.is_some() && seen == self.latch.standing && raised.get_or_insert_with(|| last.clone()) != last
+    }
+
+    fn ruling(&mut self, seen: Option<Condition>, eases: bool, measure: f64, sample: &Sample<'_>) -> Ruling {
+        if let Memory::State { last, raised } = &mut self.memory {
+            raised.clone_from(last);
         }
-        Some(match seen {
+        match seen {
             None => Ruling::Clear,
             Some(condition) if eases => Ruling::Ease(self.finding(condition, measure, sample)),
             Some(condition) => Ruling::Raise(self.finding(condition, measure, sample)),
-        })
+        }
     }
 
     /// The uptime at which a stale rule's patience ends, unless its alert is active already.
-    pub fn due(&self) -> Option<Duration> {
+    #[inline]
+    pub fn stale_due(&self) -> Option<Duration> {
         let Memory::Stale { heard } = self.memory else { return None };
         self.latch.standing.is_none().then(|| heard + self.rule.after() + self.rule.on_delay())
     }
 
-    /// Raises a stale rule that is [`Judge::due`].
+    /// Raises a stale rule that is [`Judge::stale_due`].
     pub fn time_out(&mut self) -> Ruling {
         self.latch = Latch::new(Some(Condition::Stale));
         let message = format!("no usable reading for {}", duration(self.rule.after() + self.rule.on_delay()));
-        Ruling::Raise(Finding {
-            condition: Condition::Stale,
-            severity: self.rule.severity,
-            value: None,
-            unit: None,
-            message,
-        })
+        Ruling::Raise(Finding::in_words(Condition::Stale, self.rule.severity, message))
     }
 
     /// In the sensor's unit. Kinds that compare something else have none.
@@ -162,7 +212,7 @@ impl Judge {
         let rule = &self.rule;
         match (&self.memory, rule.kind) {
             (Memory::Baseline(baseline), _) => Some(baseline.normal(rule)?.limits(rule)),
-            (_, RuleKind::Threshold) => Some(Limits::between(rule.below, rule.above)),
+            (_, RuleKind::Threshold) => Some(Limits::of(rule)),
             (_, RuleKind::Iso20816) => Some(Limits { zones: Some(iso::zones(rule)), ..Limits::default() }),
             _ => None,
         }
@@ -197,11 +247,17 @@ impl Judge {
             Memory::Rate(slope) => {
                 let per_second = slope.step(time, value, rule.over.unwrap_or_default().0)?;
                 let rate = (per_second * rule.per().0.as_secs_f64()).clamp(f64::MIN, f64::MAX);
-                return Some((Limits::between(rule.below, rule.above).classify(rate, standing, rule.deadband()), rate));
+                return Some((Limits::of(rule).classify(rate, standing, rule.deadband()), rate));
             }
             Memory::Stale { heard } => {
                 *heard = uptime;
                 None
+            }
+            Memory::State { last, .. } => {
+                let wanted = rule.equals.as_deref().unwrap_or_default();
+                let is_wanted = wanted.iter().any(|state| state.matches(value, sample.label.map(|label| &**label)));
+                *last = is_wanted.then(|| sample.label.cloned().unwrap_or_else(|| amount(value, None).into()));
+                is_wanted.then_some(Condition::State)
             }
             Memory::Flat { since } => match *since {
                 Some((start, level)) if start <= time && (value - level).abs() <= rule.deadband() => {
@@ -242,9 +298,11 @@ impl Judge {
     fn finding(&self, condition: Condition, mut measure: f64, sample: &Sample<'_>) -> Finding {
         let rule = &self.rule;
         let mut unit = sample.unit.map(str::to_owned);
-        let limits = self.limits().unwrap_or(Limits::between(rule.below, rule.above));
+        let limits = self.limits().unwrap_or(Limits::of(rule));
         let (side, limit) = limits.crossed(condition);
         let read = amount(measure, sample.unit);
+        let the_limit = if condition.milder().is_some() { "the critical limit" } else { "the limit" };
+        let mut state = None;
         let message = match (&self.memory, condition.fault()) {
             (Memory::Bearing(scores), Some(fault)) => {
                 measure = scores.db(fault);
@@ -256,7 +314,10 @@ impl Judge {
             (Memory::Rate(_), _) => {
                 let per = format!("{} per {}", sample.unit.unwrap_or_default(), rule.per());
                 let per = unit.insert(per.trim_start().to_owned());
-                format!("changing by {}, {side} the limit of {}", estimate(measure, Some(per)), amount(limit, None))
+                format!("changing by {}, {side} {the_limit} of {}", estimate(measure, Some(per)), amount(limit, None))
+            }
+            (Memory::State { last, .. }, _) => {
+                format!("its state is {}", state.insert(printable(last.as_deref().unwrap_or_default()).into_owned()))
             }
             (Memory::Flat { since: Some((start, _)) }, _) => {
                 format!("stuck at {read} for {}", duration(sample.elapsed.saturating_sub(*start)))
@@ -270,9 +331,15 @@ impl Judge {
                 let velocity = estimate(measure, Some("mm/s"));
                 format!("{velocity} RMS, in ISO 20816 zone {zone}, which starts at {limit} mm/s")
             }
-            _ => format!("{read}, {side} the limit of {}", amount(limit, sample.unit)),
+            _ => format!("{read}, {side} {the_limit} of {}", amount(limit, sample.unit)),
         };
-        let severity = if condition == Condition::ZoneD { Severity::Critical } else { rule.severity };
-        Finding { condition, severity, value: Some(measure), unit, message }
+        let severity = if condition.milder().is_some() { Severity::Critical } else { rule.severity };
+        let limit = match condition {
+            Condition::Flat | Condition::State => None,
+            _ if rule.kind == RuleKind::Bearing => Some(rule.score_limit_db()),
+            _ => Some(limit),
+        };
+        let value = (!measure.is_nan()).then_some(measure);
+        Finding { condition, severity, value, unit, message, limit, state }
     }
 }

@@ -14,6 +14,16 @@ pub struct Finding {
     pub value: Option<f64>,
     pub unit: Option<String>,
     pub message: String,
+    pub limit: Option<f64>,
+    /// The label or text of a state.
+    pub state: Option<String>,
+}
+
+impl Finding {
+    /// Of something that has no value.
+    pub fn in_words(condition: Condition, severity: Severity, message: String) -> Finding {
+        Finding { condition, severity, value: None, unit: None, message, limit: None, state: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +36,11 @@ pub enum Ruling {
 /// Names what one rule holds about one sensor. A sensor's name has no star, so no two pairs share a key.
 pub fn pair_key(rule: &str, sensor: &str) -> String {
     format!("{rule}*{sensor}")
+}
+
+/// The rule and the sensor of a [`pair_key`].
+pub fn split_key(key: &str) -> (&str, &str) {
+    key.rsplit_once('*').unwrap_or((key, ""))
 }
 
 /// A rule has at most one open alert for a sensor.
@@ -69,6 +84,10 @@ impl OpenAlerts {
 impl Ruling {
     /// Changes the open alert, or a fresh row, as of `at`.
     pub fn apply(self, alert: &mut Alert, at: Time) -> Transition {
+        if !matches!(self, Ruling::Ease(_)) {
+            alert.held = false;
+            alert.held_reason = None;
+        }
         let (transition, finding) = match self {
             Ruling::Clear => {
                 alert.active = false;
@@ -82,7 +101,7 @@ impl Ruling {
                 alert.acknowledged_by = None;
                 alert.active = true;
                 alert.cleared_at = None;
-                alert.count = alert.count + 1;
+                alert.count += 1;
                 (Transition::Raised, finding)
             }
         };
@@ -92,6 +111,8 @@ impl Ruling {
         alert.value = finding.value;
         alert.unit = finding.unit;
         alert.message = finding.message;
+        alert.limit = finding.limit;
+        alert.state = finding.state;
         transition
     }
 }

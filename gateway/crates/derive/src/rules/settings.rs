@@ -7,9 +7,14 @@ use millrace_model::{Pattern, Severity, quote};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::GateSettings;
+use super::one_or_many::OneOrMany;
+use super::overrides::CriticalLimits;
+use super::{GateSettings, OverrideSettings, StateValue, WhenGated, message};
 
 const DAY_SECS: u64 = 86_400;
+const GATES_MAX: usize = 8;
+/// For `exclude`, `overrides` and `equals`.
+const LIST_MAX: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -17,6 +22,8 @@ pub enum RuleKind {
     Threshold,
     Rate,
     Stale,
+    State,
+    Source,
     Flatline,
     Baseline,
     Iso20816,
@@ -53,7 +60,13 @@ pub struct RuleSettings {
     pub for_readings: Option<u32>,
     pub clear_after: Option<Period>,
     #[serde(rename = "while")]
-    pub gate: Option<GateSettings>,
+    pub gates: Option<OneOrMany<GateSettings>>,
+    pub when_gated: Option<WhenGated>,
+    pub exclude: Option<OneOrMany<Pattern>>,
+    pub overrides: Option<Vec<OverrideSettings>>,
+    pub message: Option<String>,
+    pub critical: Option<CriticalLimits>,
+    pub equals: Option<OneOrMany<StateValue>>,
     pub pin: Option<Period>,
     pub above: Option<f64>,
     pub below: Option<f64>,
@@ -74,13 +87,24 @@ impl RuleKind {
     fn keys(self) -> (&'static [&'static str], &'static [&'static str]) {
         match self {
             RuleKind::Bearing => (&[], &["above", "deadband"]),
-            RuleKind::Threshold => (&[], &["above", "below", "deadband"]),
-            RuleKind::Rate => (&[], &["above", "below", "deadband", "per", "over"]),
+            RuleKind::Threshold => (&[], &["above", "below", "critical", "deadband"]),
+            RuleKind::Rate => (&[], &["above", "below", "critical", "deadband", "per", "over"]),
             RuleKind::Stale => (&["after"], &[]),
+            RuleKind::State => (&["equals"], &[]),
+            RuleKind::Source => (&[], &[]),
             RuleKind::Flatline => (&["after"], &["deadband"]),
             RuleKind::Baseline => (&[], &["learn", "memory", "sigma", "direction", "deadband"]),
             RuleKind::Iso20816 => (&["group", "support"], &["deadband"]),
         }
+    }
+
+    /// Whether one reading is all that it needs, so that it can judge a sensor's latest reading again.
+    pub fn is_memoryless(self) -> bool {
+        matches!(self, RuleKind::Threshold | RuleKind::Iso20816 | RuleKind::State)
+    }
+
+    pub fn takes_text(self) -> bool {
+        matches!(self, RuleKind::State | RuleKind::Stale)
     }
 
     fn as_str(self) -> &'static str {
@@ -88,6 +112,8 @@ impl RuleKind {
             RuleKind::Threshold => "threshold",
             RuleKind::Rate => "rate",
             RuleKind::Stale => "stale",
+            RuleKind::State => "state",
+            RuleKind::Source => "source",
             RuleKind::Flatline => "flatline",
             RuleKind::Baseline => "baseline",
             RuleKind::Iso20816 => "iso20816",
@@ -97,6 +123,24 @@ impl RuleKind {
 }
 
 impl RuleSettings {
+    /// All of them must be true.
+    pub fn gates(&self) -> &[GateSettings] {
+        self.gates.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn critical(&self) -> CriticalLimits {
+        self.critical.unwrap_or_default()
+    }
+
+    pub fn excludes(&self, name: &str) -> bool {
+        self.exclude.as_deref().unwrap_or_default().iter().any(|pattern| pattern.matches(name))
+    }
+
+    /// Without the lists that choose among its sensors.
+    pub fn for_one_sensor(&self) -> RuleSettings {
+        RuleSettings { exclude: None, overrides: None, ..self.clone() }
+    }
+
     pub fn on_delay(&self) -> Duration {
         self.on_delay.unwrap_or_default().0
     }
@@ -170,20 +214,84 @@ impl RuleSettings {
         if !(1..=1024).contains(&self.pattern.0.len()) {
             problems.add("match", "match must be a sensor's name, or a pattern with *, of 1 to 1024 bytes");
         }
-        self.check_keys(problems);
-        self.check_numbers(problems);
-        if let Some(gate) = &self.gate {
-            problems.within("while", |problems| gate.check(problems));
+        let sound_before = problems.0.len();
+        self.check_limits(problems);
+        let has_sound_limits = problems.0.len() == sound_before;
+        self.check_lists(problems);
+        if let Some(template) = &self.message {
+            message::check(template, problems);
+        }
+        for (key, gate) in self.gates.iter().flat_map(|gates| gates.keyed("while")) {
+            problems.within(key, |problems| gate.check(problems));
+        }
+        if self.when_gated.is_some() && self.gates().is_empty() {
+            problems.add("when_gated", "`when_gated` needs a gate in `while`");
+        }
+        // An override would only repeat what is wrong with its rule.
+        for (index, entry) in self.overrides.iter().flatten().enumerate().filter(|_| has_sound_limits) {
+            problems.within(format!("overrides.{index}"), |problems| {
+                if entry.pattern.as_ref().is_none_or(|pattern| pattern.0.is_empty()) {
+                    problems.add("", "an override needs `match`: a sensor's name, or a pattern with *");
+                }
+                entry.check(self, problems);
+            });
         }
     }
 
-    fn check_keys(&self, problems: &mut Problems) {
+    /// All that an override can make wrong.
+    pub(super) fn check_limits(&self, problems: &mut Problems) {
+        self.check_keys(problems);
+        self.check_numbers(problems);
+        self.check_critical(problems);
+    }
+
+    fn check_lists(&self, problems: &mut Problems) {
+        for (key, length, most) in [
+            ("while", self.gates().len(), GATES_MAX),
+            ("exclude", self.exclude.as_deref().map_or(0, <[_]>::len), LIST_MAX),
+            ("overrides", self.overrides.as_deref().map_or(0, <[_]>::len), LIST_MAX),
+            ("equals", self.equals.as_deref().map_or(0, <[_]>::len), LIST_MAX),
+        ] {
+            if length > most {
+                problems.add(key, format!("`{key}` has {length} entries, and may have {most}"));
+            }
+        }
+        if self.equals.as_deref().is_some_and(<[_]>::is_empty) {
+            problems.add("equals", "`equals` is empty: list the labels, texts or numbers that raise the alert");
+        }
+    }
+
+    fn check_critical(&self, problems: &mut Problems) {
+        let Some(CriticalLimits { above, below }) = self.critical else { return };
+        if above.or(below).is_none() {
+            problems.add("critical", "`critical` needs `above`, `below` or both");
+        }
+        let limits = [below, self.below, self.above, above];
+        for (key, limit) in [("critical.above", above), ("critical.below", below)] {
+            if limit.is_some_and(|limit| !limit.is_finite()) {
+                problems.add(key, format!("`{key}` must be a finite number"));
+            }
+        }
+        if let Some(above) = above
+            && let Some(inner) = limits.into_iter().flatten().find(|limit| *limit > above)
+        {
+            problems.add("critical.above", format!("the critical limit of {above} must not lie below {inner}"));
+        } else if let Some(below) = below
+            && let Some(inner) = limits.into_iter().flatten().find(|limit| *limit < below)
+        {
+            problems.add("critical.below", format!("the critical limit of {below} must not lie above {inner}"));
+        }
+    }
+
+    pub(crate) fn check_keys(&self, problems: &mut Problems) {
         let kind = self.kind.as_str();
         let (required, optional) = self.kind.keys();
         for (key, given) in [
             ("above", self.above.is_some()),
             ("below", self.below.is_some()),
             ("deadband", self.deadband.is_some()),
+            ("critical", self.critical.is_some()),
+            ("equals", self.equals.is_some()),
             ("per", self.per.is_some()),
             ("over", self.over.is_some()),
             ("after", self.after.is_some()),
@@ -200,11 +308,15 @@ impl RuleSettings {
                 problems.add("kind", format!("a rule of kind {kind} needs `{key}`"));
             }
         }
-        if matches!(self.kind, RuleKind::Threshold | RuleKind::Rate) && self.above.or(self.below).is_none() {
+        let has_limit = self.above.or(self.below).is_some() || self.critical.is_some();
+        if matches!(self.kind, RuleKind::Threshold | RuleKind::Rate) && !has_limit {
             problems.add("kind", format!("a rule of kind {kind} needs `above`, `below` or both"));
         }
-        if self.kind == RuleKind::Stale && self.for_readings.is_some() {
-            problems.add("for_readings", "a rule of kind stale takes no `for_readings`");
+        if matches!(self.kind, RuleKind::Stale | RuleKind::Source) && self.for_readings.is_some() {
+            problems.add("for_readings", format!("a rule of kind {kind} takes no `for_readings`"));
+        }
+        if self.kind == RuleKind::Source && self.gates.is_some() {
+            problems.add("while", "a rule of kind source takes no `while`");
         }
     }
 

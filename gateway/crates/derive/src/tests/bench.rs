@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use millrace_model::settings::parse_duration;
 use millrace_model::{
-    Alert, AlertEvent, Body, Changelog, Event, Note, Quality, Reading, Reason, Selector, SensorId, SensorInfo, Span,
-    Time,
+    Alert, AlertEvent, Body, Changelog, Definition, DefinitionKind, Event, Note, Quality, Reading, Reason,
+    RuleOverride, Selector, SensorId, SensorInfo, Span, Text, Time,
 };
 
 use crate::rules::ScorePart;
-use crate::{Action, Backtest, Deriver, Moment, Refusal, Scope, Turn};
+use crate::{Action, Backtest, Deriver, Health, Moment, Origin, Refusal, Scope, SourceState, Turn};
 
 const START: Time = Time::from_secs(1_772_442_000);
 const MAX_FUTURE: Duration = Duration::from_secs(600);
@@ -28,7 +28,9 @@ pub struct Bench {
     stream: Vec<Event>,
     names: Vec<String>,
     /// By id, so that an alert's place here is the number that scripts call it by.
-    alerts: BTreeMap<u64, Alert>,
+    pub alerts: BTreeMap<u64, Alert>,
+    sources: BTreeMap<String, SourceState>,
+    origin: Origin,
     shown_kinds: Vec<String>,
     output: Vec<String>,
     rng: fastrand::Rng,
@@ -61,6 +63,8 @@ impl Bench {
             stream: Vec::new(),
             names: Vec::new(),
             alerts: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            origin: Origin::Request,
             shown_kinds: Vec::new(),
             output: Vec::new(),
             rng: fastrand::Rng::with_seed(1),
@@ -71,6 +75,7 @@ impl Bench {
 
     /// Times are seconds from the script's start. A reading is `SENSOR=VALUE`, `SENSOR=VALUE@TIME` or `SENSOR=bad`.
     /// `clock` puts the system clock so many seconds off. `recover` loses what came since `stall`, if there was one.
+    /// A value in quotes is text. `source LINK/DEVICE STATE` says how a source is, and `via` whose readings follow.
     pub fn run(&mut self, command: &str) -> Vec<String> {
         let note = |words: &[&str]| Note { by: Some("ann".into()), comment: Some(words.join(" ")) };
         match *command.split_whitespace().collect::<Vec<_>>() {
@@ -95,7 +100,13 @@ impl Bench {
             ["silence", within, length] => {
                 self.turn(|it, turn| it.silence(scope(within), parse_duration(length).unwrap(), note(&[]), turn));
             }
-            ["lift"] => self.turn(|it, turn| it.lift(it.silences().map(|it| it.id).max().unwrap_or(0), turn)),
+            ["lift"] => {
+                self.turn(|it, turn| it.lift(it.silences().map(|it| it.id).max().unwrap_or(0), note(&[]), turn));
+            }
+            ["override", rule, sensor, ref limits @ ..] => self.set_override(rule, sensor, &limits.join(" ")),
+            ["source", path, state] => self.set_source(path, state),
+            ["via", "requests"] => self.origin = Origin::Request,
+            ["via", source] => self.origin = Origin::Configured(source.into()),
             ["reset", within] => self.turn(|it, turn| it.reset_baselines(None, &scope(within), turn)),
             ["delete", sensor] => {
                 let id = self.sensor(sensor, self.next_offset());
@@ -117,6 +128,8 @@ impl Bench {
             ["restart"] => {
                 self.now.uptime = Duration::ZERO;
                 self.restore();
+                self.observe_sources();
+                self.emit(|it, turn| it.tick(turn.now, turn.next_offset, turn.events));
             }
             ["show", ref kinds @ ..] => self.shown_kinds = kinds.iter().map(ToString::to_string).collect(),
             ["alerts"] => self.output = self.alerts.values().map(summary).collect(),
@@ -141,6 +154,40 @@ impl Bench {
         std::mem::take(&mut self.output)
     }
 
+    /// Without limits, it removes the override.
+    fn set_override(&mut self, rule: &str, sensor: &str, limits: &str) {
+        let sensor = Selector::one(sensor);
+        let name = RuleOverride::name(rule, &sensor);
+        let new =
+            RuleOverride { rule: rule.into(), sensor, limits: toml::from_str(limits).unwrap(), note: Note::default() };
+        let definition = if limits.is_empty() {
+            Definition::dropped(DefinitionKind::Override, name)
+        } else if let Some(problem) = self.deriver.check_override(&new).unwrap().0.pop() {
+            return self.output.push(format!("refused: {}: {}", problem.key, problem.message));
+        } else {
+            Definition::set(DefinitionKind::Override, name, new)
+        };
+        self.admit(Changelog::Definition(Arc::new(definition)), self.next_offset());
+        self.end_message(false);
+    }
+
+    fn set_source(&mut self, path: &str, state: &str) {
+        let (link, name) = path.split_once('/').map_or((None, path), |(link, name)| (Some(link.into()), name));
+        let states = [("up", Health::Up), ("degraded", Health::Degraded), ("down", Health::Down)];
+        let health = states.iter().find(|(word, _)| *word == state).map_or(Health::Unknown, |(_, health)| *health);
+        let source =
+            SourceState { key: name.into(), name: Some(name.into()), link, health, reason: Some("why".into()) };
+        self.sources.insert(name.to_owned(), source);
+        if state == "gone" {
+            self.sources.remove(name);
+        }
+        self.observe_sources();
+    }
+
+    fn observe_sources(&mut self) {
+        self.deriver.observe_sources(&Vec::from_iter(self.sources.values().cloned()), self.now);
+    }
+
     fn run_lines(&mut self, command: &str) {
         self.output = self.run(command);
     }
@@ -162,10 +209,13 @@ impl Bench {
 
     fn message(&mut self, readings: &[&str], is_backfill: bool) {
         let message = self.next_offset();
+        self.deriver.set_origin(self.origin.clone());
         for reading in readings {
             let (sensor, value) = reading.split_once('=').unwrap();
             let (value, time) = value.split_once('@').map_or((value, self.now.arrived), |(it, at)| (it, time(at)));
+            let text = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map(Text::from);
             let (raw, quality) = match value {
+                _ if let Some(text) = &text => (Reading::fingerprint(text), Quality::Good),
                 "bad" => (0.0, Quality::Bad(Reason::Timeout)),
                 "stopped" => (0.0, Quality::Bad(Reason::Stopped)),
                 number => (number.parse().unwrap(), Quality::Good),
@@ -176,6 +226,10 @@ impl Bench {
             let reading = Reading { offset: self.next_offset(), time, raw, quality, claimed };
             self.deriver.reading(id, &reading, self.now);
             self.append(Body::Reading(id, reading), message);
+            if let Some(text) = text {
+                self.deriver.text(id, &reading, &text);
+                self.stream.last_mut().unwrap().text = Some(text);
+            }
         }
         self.end_message(is_backfill);
     }
@@ -248,6 +302,12 @@ impl Bench {
                     line +=
                         &format!(" {} {}, {:?}{shelved}: {}", alert.rule, alert.sensor, alert.severity, alert.message);
                 }
+                if let Some(why) = alert.held_reason.as_ref().filter(|_| line.contains(" held ")) {
+                    line += &format!(": {why}");
+                }
+                if let Some(behind) = alert.stands_for.as_ref().filter(|_| line.contains(" raised ")) {
+                    line += &format!(", for {}", behind.names.join(" "));
+                }
                 self.output.push(line);
             }
             Changelog::Definition(definition) if self.shown_kinds.contains(&definition.kind.to_string()) => {
@@ -310,7 +370,9 @@ impl Bench {
         let fresh = Deriver::new(self.deriver.settings().clone(), MAX_FUTURE);
         let earlier = std::mem::replace(&mut self.deriver, fresh);
         changes.values().for_each(|change| self.deriver.restore(change, self.now));
-        latest.iter().for_each(|(id, reading)| self.deriver.restore_latest(*id, reading, self.now));
+        for (id, reading) in &latest {
+            self.deriver.restore_latest(*id, reading, self.stream[reading.offset as usize - 1].text.as_ref());
+        }
         self.reconfigure();
         earlier
     }

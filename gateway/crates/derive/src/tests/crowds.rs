@@ -101,7 +101,7 @@ fn a_rule_that_panics_is_blind_until_it_judges_again() {
     let state = |plant: &Plant| plant.deriver.report(|_| true, None, plant.now).next().unwrap()[0].state;
     plant.read(0, 20.0);
     plant.turn();
-    let ruling = plant.deriver.sensors[0].watches[0].contain(Duration::ZERO, |_| panic!("a bug"));
+    let ruling = plant.deriver.sensors[0].watches[0].contain::<()>(Duration::ZERO, |_| panic!("a bug"));
     assert_eq!((ruling, state(&plant)), (None, RuleState::Blind));
     plant.read(0, 90.0);
     assert_eq!(plant.turn(), [(Transition::Raised, "s0".to_owned())]);

@@ -3,6 +3,7 @@
 
 mod bench;
 mod crowds;
+mod life;
 mod signals;
 
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::path::Path;
 use millrace_model::settings::Problems;
 use serde::Deserialize;
 
-use super::{SensorSettings, Settings};
+use super::{Plant, SensorSettings, Settings};
 use crate::rules::RuleSettings;
 
 fn settings(config: &str) -> Settings {
@@ -71,10 +72,59 @@ fn a_wrong_rule_is_refused_by_its_key() {
         ("kind = 'bearing', while = { sensor = '{machine/rpm' }", "rule.0.while.sensor: "),
         ("kind = 'bearing', while = { sensor = '*/rpm' }", "rule.0.while.sensor: "),
         ("kind = 'bearing', while = { sensor = 'rpm', above = 2, below = 1 }", "rule.0.while.below: "),
+        ("kind = 'bearing', while = [{ sensor = 'a' }, { sensor = '*' }]", "rule.0.while.1.sensor: "),
+        ("kind = 'bearing', when_gated = 'clear'", "rule.0.when_gated: "),
+        ("kind = 'threshold', above = 9, critical = { above = 8 }", "rule.0.critical.above: "),
+        ("kind = 'threshold', below = 1, critical = { below = 2 }", "rule.0.critical.below: "),
+        ("kind = 'threshold', above = 9, overrides = [{ above = 8 }]", "rule.0.overrides.0: an override needs `match`"),
+        ("kind = 'threshold', above = 9, overrides = [{ match = 'a', below = 10 }]", "rule.0.overrides.0.below: "),
+        ("kind = 'bearing', message = '{{vaule}}'", "rule.0.message: `message` has no field \"vaule\"; did you mean"),
+        ("kind = 'bearing', message = '{{value'", "rule.0.message: "),
+        ("kind = 'state'", "rule.0.kind: a rule of kind state needs `equals`"),
+        ("kind = 'state', equals = []", "rule.0.equals: "),
+        ("kind = 'source', while = { sensor = 'a' }", "rule.0.while: "),
         ("kind = 'bearing' }, { name = 'r', match = 'b', kind = 'bearing'", "rule.1.name: two rules are named \"r\""),
     ] {
         let found = problems(&settings(&format!("rule = [{{ name = 'r', match = 'a', {keys} }}]")));
         assert!(found.len() == 1 && found[0].starts_with(expected), "{keys}: {found:?}");
+    }
+}
+
+#[test]
+fn what_can_match_nothing_is_warned_of() {
+    let sensors = "sensor = [{ match = 'p/state', states = { 4 = 'tripped' }, tags = { line = '1' } },
+        { match = '*/lot', type = 'text' }]";
+    let plant = Plant {
+        sensors: ["p/state", "p/rpm", "p/lot"].map(String::from).into(),
+        tags: Vec::new(),
+        sources: vec!["p".into()],
+    };
+    let stale = "kind = 'stale', after = '1s'";
+    for (keys, expected) in [
+        (
+            format!("match = 'p/*', {stale}, while = {{ sensor = '{{machine}}/rpm' }}, message = '{{{{tags.line}}}}'"),
+            "",
+        ),
+        ("match = '*/state', kind = 'state', equals = ['tripped', 7]".to_owned(), ""),
+        (format!("match = 'q/*', {stale}"), "rule.0.match"),
+        ("match = 'p', kind = 'source'".to_owned(), ""),
+        ("match = 'p/*', kind = 'source'".to_owned(), "rule.0.match"),
+        (format!("match = '+/rpm', {stale}"), "rule.0.match"),
+        (format!("match = 'p/*', {stale}, exclude = '*'"), "rule.0.exclude"),
+        (format!("match = '*/rpm', {stale}, exclude = ['*/lot']"), "rule.0.exclude.0"),
+        (
+            format!("match = 'p/*', {stale}, overrides = [{{ match = 'q/a', after = '2s' }}]"),
+            "rule.0.overrides.0.match",
+        ),
+        (format!("match = 'p/*', {stale}, while = {{ sensor = '{{lime}}/rpm' }}"), "rule.0.while.sensor"),
+        (format!("match = 'p/*', {stale}, while = [{{ sensor = '{{machine}}/speed' }}]"), "rule.0.while.0.sensor"),
+        (format!("match = 'p/*', {stale}, message = '{{{{tags.hall}}}}'"), "rule.0.message"),
+        ("match = '*/state', kind = 'state', equals = ['triped']".to_owned(), "rule.0.equals.0"),
+        ("match = 'p/lot', kind = 'threshold', above = 1".to_owned(), "rule.0.kind"),
+    ] {
+        let mut warnings = Problems::default();
+        settings(&format!("{sensors}\nrule = [{{ name = 'r', {keys} }}]")).warn(&plant, &mut warnings);
+        assert_eq!(String::from_iter(warnings.0.iter().map(|warning| &*warning.key)), expected, "{keys}");
     }
 }
 

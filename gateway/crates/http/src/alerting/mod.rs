@@ -2,6 +2,8 @@
 
 mod actions;
 mod backtest;
+mod figures;
+mod overrides;
 mod pins;
 mod rules;
 mod silences;
@@ -22,6 +24,8 @@ use super::{Api, ApiError, Caller};
 pub(super) fn routes(routes: &mut Routes) {
     actions::routes(routes);
     backtest::routes(routes);
+    figures::routes(routes);
+    overrides::routes(routes);
     pins::routes(routes);
     rules::routes(routes);
     silences::routes(routes);

@@ -7,7 +7,7 @@ use axum::extract::State;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use millrace_derive::{Refusal, WatchRow};
-use millrace_model::quote;
+use millrace_model::{Matcher, quote};
 use millrace_net::access::Role;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -45,6 +45,7 @@ async fn rules(State(api): State<Arc<Api>>, params: Params) -> Result<Json<Rules
         let sensor = URL_SAFE_NO_PAD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
         sensor.ok_or_else(|| format!("{} is not the `next` of an answer", quote(text)))
     })?;
+    let names = Matcher::new(&selector);
     let matches = api.engine.matches(selector).await?;
     let answer = derive(&api, move |deriver, turn| {
         let chosen = |name: &String| only.as_ref().is_none_or(|only| only == name);
@@ -60,6 +61,10 @@ async fn rules(State(api): State<Arc<Api>>, params: Params) -> Result<Json<Rules
                 break;
             }
             answer.rows.append(&mut rows);
+        }
+        if answer.next.is_none() {
+            let unlisted = deriver.report_unlisted(|name| names.matches(name));
+            answer.rows.extend(unlisted.into_iter().filter(|row| chosen(&row.rule)));
         }
         Ok(answer)
     });

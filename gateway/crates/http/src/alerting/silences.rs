@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Id, derive, note};
+use crate::people::{Commented, author};
 use crate::routes::{Routes, route};
-use crate::{Api, ApiError, Caller, JsonBody};
+use crate::{Api, ApiError, Caller, JsonBody, Params};
 
 pub(super) fn routes(routes: &mut Routes) {
     route!(routes, Role::Read, silences);
@@ -30,19 +31,22 @@ enum Patterns {
     Many(Vec<String>),
 }
 
-fn scope(sensor: Option<Patterns>, tags: Option<BTreeMap<String, String>>) -> Scope {
+fn scope(sensor: Option<Patterns>, machine: Option<String>, tags: Option<BTreeMap<String, String>>) -> Scope {
     let sensor = match sensor {
         Some(Patterns::One(pattern)) => Selector::one(pattern),
         Some(Patterns::Many(patterns)) => Selector(patterns.into_iter().map(Pattern).collect()),
         None => Selector::all(),
     };
-    Scope { sensor, tags: tags.unwrap_or_default() }
+    let mut tags = tags.unwrap_or_default();
+    tags.extend(machine.map(|machine| ("machine".to_owned(), machine)));
+    Scope { sensor, tags }
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Silencing {
     sensor: Option<Patterns>,
+    machine: Option<String>,
     tags: Option<BTreeMap<String, String>>,
     /// Such as `8h`.
     #[serde(rename = "for")]
@@ -73,22 +77,29 @@ async fn silence(
     caller: Caller,
     JsonBody(body): JsonBody<Silencing>,
 ) -> Result<Json<Silence>, ApiError> {
-    let scope = scope(body.sensor, body.tags);
+    let scope = scope(body.sensor, body.machine, body.tags);
     let note = note(&caller, body.by, body.comment);
     derive(&api, move |deriver, turn| deriver.silence(scope, body.length.0, note, turn)).await.map(Json)
 }
 
 /// End a silence early
-#[utoipa::path(delete, path = "/api/v1/silences/{id}", params(("id" = u64, Path)),
+#[utoipa::path(delete, path = "/api/v1/silences/{id}", params(("id" = u64, Path), Commented),
     responses((status = 200, description = "The silence that was", body = Silence)))]
-async fn lift(State(api): State<Arc<Api>>, Id(id): Id) -> Result<Json<Silence>, ApiError> {
-    derive(&api, move |deriver, turn| deriver.lift(id, turn)).await.map(Json)
+async fn lift(
+    State(api): State<Arc<Api>>,
+    Id(id): Id,
+    caller: Caller,
+    params: Params,
+) -> Result<Json<Silence>, ApiError> {
+    let note = author(&caller, &params)?;
+    derive(&api, move |deriver, turn| deriver.lift(id, note, turn)).await.map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Resetting {
     sensor: Option<Patterns>,
+    machine: Option<String>,
     tags: Option<BTreeMap<String, String>>,
     /// Left out, every baseline rule.
     rule: Option<String>,
@@ -107,7 +118,7 @@ async fn reset_baselines(
     State(api): State<Arc<Api>>,
     JsonBody(body): JsonBody<Resetting>,
 ) -> Result<Json<Reset>, ApiError> {
-    let scope = scope(body.sensor, body.tags);
+    let scope = scope(body.sensor, body.machine, body.tags);
     let rule = body.rule;
     let reset = derive(&api, move |deriver, turn| deriver.reset_baselines(rule.as_deref(), &scope, turn)).await?;
     Ok(Json(Reset { reset }))

@@ -16,6 +16,10 @@ impl Planner<'_> {
         let TableRef { name, subqueries, as_of, alias } = table;
         let named = self.named.iter().rposition(|(known, _)| subqueries.is_empty() && known.text == name.text);
         let built_in = Relation::built_in(&name.text).filter(|_| named.is_none());
+        let built_in = built_in.filter(|it| !(it.yields_to_views() && self.catalog.contains_key(&name.text)));
+        if matches!(built_in, Some(Relation::AlertLog(_))) {
+            self.pull_only("the history of alerts belongs in a pull query: to follow alerts, read `alerts`");
+        }
         let replays = self.materialized == MaterializedTables::Replayed;
         let mut rows = match (named, built_in.clone()) {
             _ if !subqueries.is_empty() => self.subqueries(name.at, subqueries)?,

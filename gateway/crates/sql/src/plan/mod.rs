@@ -23,7 +23,7 @@ mod typing;
 
 pub use self::planner::{Catalog, Clock};
 use self::planner::{MaterializedTables, Planner};
-pub use self::schema::{Column, Relation, reading_row, set_reading};
+pub use self::schema::{AlertLog, Column, Relation, reading_row, set_reading};
 pub(crate) use self::schema::{OFFSET, PER_QUALITY, SENSOR, TIME, VALUE, is_per_sensor};
 pub use self::source::Source;
 pub(crate) use self::stage::Answers;

@@ -13,12 +13,22 @@ pub enum Relation {
     Hourly,
     Sensors,
     Alerts,
+    /// What alerts have done in the past. A view of the same name hides it.
+    AlertLog(AlertLog),
     /// A materialized view: a table made from a stream.
     View(String),
     /// The one empty row that a SELECT without FROM reads.
     Nothing,
     /// What other plans of the same pull query give.
     Derived,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AlertLog {
+    /// Every alert, closed or open.
+    History,
+    Episodes,
+    Transitions,
 }
 
 #[derive(Clone, Debug)]
@@ -99,8 +109,26 @@ const ALERTS: &[(&str, Type)] = &[
     ("acknowledged_by", Text), ("shelved_until", Time),
 ];
 
+#[rustfmt::skip]
+const ALERT_EPISODES: &[(&str, Type)] = &[
+    ("id", Integer), ("alert", Integer), ("rule", Text), ("sensor", Text), ("raised_at", Time), ("cleared_at", Time),
+    ("duration_s", Double), ("severity", Text), ("condition", Text), ("value", Double), ("unit", Text),
+    ("limit_value", Double), ("message", Text), ("shelved", Boolean), ("acknowledged_at", Time),
+    ("acknowledged_by", Text), ("response_s", Double),
+];
+
+#[rustfmt::skip]
+const ALERT_TRANSITIONS: &[(&str, Type)] = &[
+    ("offset", Integer), ("time", Time), ("transition", Text), ("alert", Integer), ("rule", Text), ("sensor", Text),
+    ("severity", Text), ("condition", Text), ("value", Double), ("message", Text), ("shelved", Boolean),
+    ("author", Text), ("comment", Text),
+];
+
 impl Relation {
-    pub const BUILT_IN: [(&str, Relation); 5] = [
+    pub const BUILT_IN: [(&str, Relation); 8] = [
+        ("alert_episodes", Relation::AlertLog(AlertLog::Episodes)),
+        ("alert_history", Relation::AlertLog(AlertLog::History)),
+        ("alert_transitions", Relation::AlertLog(AlertLog::Transitions)),
         ("alerts", Relation::Alerts),
         ("hourly", Relation::Hourly),
         ("latest", Relation::Latest),
@@ -110,6 +138,11 @@ impl Relation {
 
     pub fn built_in(name: &str) -> Option<Relation> {
         Relation::BUILT_IN.into_iter().find(|(known, _)| *known == name).map(|(_, relation)| relation)
+    }
+
+    /// Whether a view may have its name. Views of such names may be older than the table.
+    pub fn yields_to_views(&self) -> bool {
+        matches!(self, Relation::AlertLog(_))
     }
 
     pub fn shape(&self) -> Shape {
@@ -126,7 +159,9 @@ impl Relation {
             Relation::Readings | Relation::Latest => READING,
             Relation::Hourly => HOURLY,
             Relation::Sensors => &[("sensor", Text), ("unit", Text), ("tags", Tags)],
-            Relation::Alerts => ALERTS,
+            Relation::Alerts | Relation::AlertLog(AlertLog::History) => ALERTS,
+            Relation::AlertLog(AlertLog::Episodes) => ALERT_EPISODES,
+            Relation::AlertLog(AlertLog::Transitions) => ALERT_TRANSITIONS,
             Relation::View(_) | Relation::Nothing | Relation::Derived => &[],
         };
         columns.iter().map(|(name, kind)| Column::new(name, *kind)).collect()

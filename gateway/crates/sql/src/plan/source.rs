@@ -62,7 +62,7 @@ impl Source {
 
     /// Whether it is a table that is read once, before the stream, and does not change with it.
     pub fn is_fixed(&self) -> bool {
-        self.as_of.is_some() || self.relation == Relation::Derived
+        self.as_of.is_some() || matches!(self.relation, Relation::Derived | Relation::AlertLog(_))
     }
 
     /// It names at least the sensors that may pass.

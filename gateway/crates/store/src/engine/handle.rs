@@ -146,6 +146,7 @@ impl Engine {
             commits: 0.into(),
             panics: 0.into(),
             clocks,
+            status: Default::default(),
         });
         // The queue is bounded in bytes by the inlet.
         let (jobs, job_queue) = mpsc::channel();
@@ -163,6 +164,11 @@ impl Engine {
     /// What an edge needs to open inlets.
     pub fn ingest(&self) -> Ingest {
         self.ingest.clone()
+    }
+
+    /// From here on, rules and gates know how these sources are.
+    pub fn watch_sources(&self, status: millrace_status::Status) {
+        self.shared.status.get_or_init(|| status);
     }
 
     /// What an edge needs to follow the stream.

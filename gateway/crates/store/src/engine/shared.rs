@@ -2,12 +2,13 @@
 //!
 //! [`Shared`] outlasts every failure and recovery. What readers see is not here, but in [`SharedState`].
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 
 use millrace_derive::{Feature, Moment, Settings};
 use millrace_model::{Batch, catch_panic};
+use millrace_status::Status;
 use parking_lot::Mutex;
 
 use super::admission::Admission;
@@ -57,6 +58,8 @@ pub(super) struct Shared {
     /// Bugs that cost one message or call, and that the store outlived.
     pub panics: AtomicU64,
     pub clocks: Arc<dyn TimeSource>,
+    /// The sources that the rules watch, once the edges have started.
+    pub status: OnceLock<Status>,
 }
 
 impl Shared {

@@ -34,7 +34,7 @@ impl AlertQuery {
 
 impl Reader {
     /// Visits the retained transitions, newest first, that `wants` picks by the alert's id and the transition's time.
-    fn transitions(
+    pub(super) fn transitions(
         &self,
         after: Offset,
         mut wants: impl FnMut(u64, Time) -> bool,

@@ -9,6 +9,7 @@
 mod alerts;
 mod backtest;
 mod changes;
+mod episodes;
 mod event_source;
 mod events;
 mod hourly;
@@ -20,6 +21,7 @@ mod readings;
 mod rows;
 mod selection;
 mod snapshot;
+mod standing;
 mod stretches;
 mod thinning;
 mod waveform;
@@ -31,6 +33,7 @@ use std::sync::Arc;
 pub use alerts::AlertQuery;
 pub use backtest::BacktestQuery;
 pub use changes::{Change, Changes};
+pub use episodes::{Episode, TransitionRow};
 pub use events::{Cursor, EventQuery, Events, Step};
 use millrace_memory::Memory;
 use millrace_model::{
@@ -41,6 +44,7 @@ use parking_lot::MappedRwLockReadGuard;
 pub use people::Recorded;
 pub(crate) use read_snapshot::ReadSnapshot;
 pub use rows::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
+pub use standing::{AlertRow, MachineAlerts};
 pub use stretches::Stretch;
 pub use window::PastWindow;
 

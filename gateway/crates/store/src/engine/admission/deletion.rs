@@ -49,9 +49,12 @@ impl Admission {
         self.catalog.sensors[id.index()].hidden = false;
         self.catalog_change(&CatalogChange::Revival(name));
         // The deletion cleared its alerts, so the rules judge that reading anew.
-        let latest = shared_state.read().and_then(|state| state.tables.sensors.get(id.index())?.last_seen);
-        if let Some(reading) = latest {
+        let row = shared_state.read().and_then(|state| state.tables.sensors.get(id.index()).cloned());
+        if let Some((reading, text)) = row.and_then(|row| Some((row.last_seen?, row.last_text))) {
             self.deriver.reading(id, &reading, self.now);
+            if let Some(text) = text {
+                self.deriver.text(id, &reading, &text);
+            }
         }
     }
 

@@ -111,8 +111,11 @@ fn restore_deriver(tables: &Tables, settings: Arc<Settings>, max_future: Duratio
     }
     for row in live_sensors() {
         if let Some(reading) = row.latest() {
-            deriver.restore_latest(row.info.id, reading, now);
+            deriver.restore_latest(row.info.id, reading, row.last_text.as_ref());
         }
+    }
+    for row in tables.sensors.iter().filter(|row| !row.is_live()) {
+        deriver.restore_deleted(&row.info.name);
     }
     deriver
 }
@@ -358,7 +361,10 @@ impl Admission {
         self.pending.last += 1;
         match text {
             None => self.pending.frame.push_reading(id, &reading, self.now.arrived, self.message),
-            Some(text) => self.push_text(id, reading, text),
+            Some(text) => {
+                self.deriver.text(id, &reading, &text);
+                self.push_text(id, reading, text);
+            }
         }
     }
 

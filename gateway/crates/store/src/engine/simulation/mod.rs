@@ -13,6 +13,7 @@ mod repeats;
 mod script;
 mod semantics;
 mod senders;
+mod sources;
 mod storms;
 mod world;
 mod years;

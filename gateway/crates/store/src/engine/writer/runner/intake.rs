@@ -7,9 +7,11 @@
 use std::io;
 use std::ops::Range;
 
+use millrace_derive::Origin;
 use millrace_model::{Batch, Panic, Receipt, catch_panic};
 
 use super::Runner;
+use super::sources::origin_of;
 use crate::engine::admission::{Admission, AdmissionError, BatchAttempt};
 use crate::engine::inlet::{StoreError, Submission, Urgency};
 use crate::engine::shared::{Call, Job};
@@ -60,7 +62,7 @@ impl Runner {
         let Submission { batch, source, new_sensors_max, urgency, reply, reservation, .. } = submission;
         let allowed = new_sensors_max.saturating_sub(source.sensors_created());
         let mut quota = allowed;
-        let admitted = self.admit(&batch, prepared.as_ref(), &mut quota);
+        let admitted = self.admit(&batch, &origin_of(&source, batch.is_backfill), prepared.as_ref(), &mut quota);
         let in_flight = prepared.map(|prepared| prepared.in_flight);
 
         let receipt = match admitted {
@@ -80,7 +82,7 @@ impl Runner {
         };
 
         // New sensors count at once, since the source's next batch may be admitted before this one commits.
-        source.settle(&Receipt::default(), allowed - quota);
+        source.count_created(allowed - quota);
         if urgency == Urgency::Awaited {
             self.pacing.note_awaited();
         }
@@ -88,7 +90,7 @@ impl Runner {
             drop(in_flight);
             drop(reservation);
             if committed.is_ok() {
-                source.settle(&receipt, 0);
+                source.settle(&receipt);
             }
             let _ = reply.send(committed.map(|_| receipt));
         }));
@@ -96,7 +98,13 @@ impl Runner {
     }
 
     /// `quota` counts down the sensors that the batch's source may still create.
-    fn admit(&mut self, batch: &Batch, prepared: Option<&Prepared>, quota: &mut u64) -> Contained<Receipt, StoreError> {
+    fn admit(
+        &mut self,
+        batch: &Batch,
+        origin: &Origin,
+        prepared: Option<&Prepared>,
+        quota: &mut u64,
+    ) -> Contained<Receipt, StoreError> {
         let is_outdated = prepared.is_some_and(|prepared| prepared.generation != self.shared.generation());
         if self.writer.is_none() || is_outdated {
             return Ok(Err(self.refusal()));
@@ -109,12 +117,19 @@ impl Runner {
             Err(refusal) => return Ok(Err(refusal)),
         };
         self.advance(self.shared.arrival(batch));
+        self.observe_sources();
 
         let shared_state = self.shared.shared_state.clone();
         let mut left_out: Vec<(Range<usize>, AdmissionError)> = Vec::new();
         loop {
             let mut attempt = BatchAttempt { batch, waves, left_out: &left_out, quota: *quota, item: None };
-            let panic = match self.contain(|admission| admission.batch(&shared_state, &mut attempt))? {
+            let admit = |admission: &mut Admission| {
+                admission.deriver.set_origin(origin.clone());
+                let admitted = admission.batch(&shared_state, &mut attempt);
+                admission.deriver.set_origin(Origin::Unchanged);
+                admitted
+            };
+            let panic = match self.contain(admit)? {
                 Ok(admitted) => {
                     *quota = attempt.quota;
                     return Ok(admitted);

@@ -5,6 +5,7 @@
 //! is opened again from the disk.
 
 mod intake;
+mod sources;
 
 use std::io;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use millrace_derive::{Deriver, Moment};
 use millrace_model::catch_panic;
 
+use self::sources::SourceWatch;
 use crate::engine::failpoints::{self, Failpoint};
 use crate::engine::inlet::StoreError;
 use crate::engine::maintenance::{OpenError, Progress};
@@ -40,6 +42,7 @@ pub struct Runner {
     /// The moment of the last job or tick. Jobs bring the moment at which they reached the edge.
     reached: Moment,
     tick_has_panicked: bool,
+    source_watch: SourceWatch,
     // These two are uptimes.
     next_tick: Duration,
     next_recovery: Duration,
@@ -64,6 +67,7 @@ impl Runner {
             waiters: Vec::new(),
             pacing: Pacing::new(settings),
             tick_has_panicked: false,
+            source_watch: SourceWatch::default(),
             next_tick: Duration::ZERO,
             next_recovery: Duration::ZERO,
             recovery_pause: RETRY_FIRST,
@@ -150,6 +154,7 @@ impl Runner {
 
     fn tick(&mut self, moment: Moment) -> io::Result<()> {
         self.advance(moment);
+        self.observe_sources();
         let Some(writer) = &mut self.writer else { return self.recover_if_due() };
         let ticked = catch_panic(|| {
             failpoints::hit(Failpoint::Tick, || "");
@@ -190,6 +195,7 @@ impl Runner {
         let Some(writer) = &mut self.writer else { return Ok(()) };
         let committed = writer.commit(now)?;
         self.answer(Ok(committed));
+        self.source_watch.note_commit();
         self.recovery_pause = RETRY_FIRST;
 
         let fresh_hours = self.shared.shared_state.read().map_or(0, |state| state.tables.fresh_hour_count());
@@ -226,6 +232,7 @@ impl Runner {
         if earlier.is_none() {
             tracing::error!(%error, "the store has failed: nothing is acknowledged until it has recovered");
         }
+        self.source_watch.note_failure(self.shared.now().uptime, error);
         self.shared.generation.fetch_add(1, SeqCst);
         if let Some(writer) = self.writer.take() {
             self.interrupted = Some(writer.admission.deriver);
@@ -276,6 +283,7 @@ impl Runner {
         }
 
         self.writer = Some(writer);
+        self.tell_of_outage();
         shared.generation.fetch_add(1, SeqCst);
         *shared.failure.lock() = None;
         Ok(())
