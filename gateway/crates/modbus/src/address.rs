@@ -1,15 +1,16 @@
 //! Places in a device: its four tables, addresses on the wire, and the `ref` numbers that datasheets print.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use millrace_model::quote;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// One past the last address of a table.
 pub const ADDRESS_END: u32 = 1 << 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Table {
     Coil,
@@ -74,6 +75,40 @@ pub fn parse_ref(text: &str) -> Result<(Table, u16), String> {
     let table = table.ok_or_else(|| wrong("the first digit is 0 (coil), 1 (discrete), 3 (input) or 4 (holding)"))?;
     let address = text[1..].parse::<u32>().ok().and_then(|number| u16::try_from(number.checked_sub(1)?).ok());
     Ok((table, address.ok_or_else(|| wrong("after the first digit it counts from 1 to 65536"))?))
+}
+
+/// Where the keys of a point place it. An error names the key that is wrong.
+pub fn locate(
+    reference: Option<&str>,
+    table: Option<Table>,
+    address: Option<u16>,
+) -> Result<(Table, u16), (&'static str, String)> {
+    match (reference, table, address) {
+        (Some(reference), None, None) => parse_ref(reference).map_err(|error| ("ref", error)),
+        (Some(_), ..) => Err(("ref", "give `ref`, or `table` and `address`, not both".to_owned())),
+        (None, Some(table), Some(address)) => Ok((table, address)),
+        (None, None, Some(_)) => {
+            Err(("address", "an address needs a `table`: coil, discrete, input or holding".to_owned()))
+        }
+        (None, _, None) => Err(("", "a point needs a `ref`, or a `table` and an `address`".to_owned())),
+    }
+}
+
+/// What a device adds to the address of each of its points.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged, expecting = "write a number from 0 to 65535, or one for each table, as in { holding = 1200, coil = 16 }")]
+pub enum Base {
+    Everywhere(u16),
+    ByTable(BTreeMap<Table, u16>),
+}
+
+impl Base {
+    pub fn of(&self, table: Table) -> u16 {
+        match self {
+            Base::Everywhere(base) => *base,
+            Base::ByTable(bases) => bases.get(&table).copied().unwrap_or(0),
+        }
+    }
 }
 
 /// A run of registers or bits.

@@ -3,24 +3,34 @@
 //! It never waits for the store. What the store lost must be said again, or a deadband or a single bad reading would
 //! leave an old value standing.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use millrace_decode as decode;
 use millrace_model::settings::Problems;
-use millrace_model::{Batch, Hint, NewReading, Reason};
-use millrace_status::{Source, State};
-use tokio::time::Instant;
+use millrace_model::{Batch, Hint, NewReading, NewText, Reason, Reporting};
+use millrace_outbox::Outbox;
+use millrace_status::{Source, SourceKind, State, Status};
+use millrace_store::engine::{Ingest, Urgency};
+use tokio::time::{Instant, timeout};
 
 use super::LinkSettings;
 use super::cycle::Cycle;
 use super::error::PollError;
 use super::link::Link;
-use super::outbox::Outbox;
 use super::point::{Point, Value};
 use super::settings::DeviceSettings;
 
+/// A reload does not wait longer than this for a store that takes nothing.
+const RETIREMENT_WAIT_MAX: Duration = Duration::from_secs(3);
+
 pub struct Device {
     points: Vec<Point>,
+    /// For each point, the index of its exponent.
+    exponents: Vec<Option<usize>>,
+    tags: BTreeMap<String, String>,
+    interval: Duration,
     /// What was last stored for each point, where that decides what is stored next.
     stored: Vec<Option<Stored>>,
     cycle: Cycle,
@@ -43,7 +53,9 @@ impl Device {
         }
         let cycle = Cycle::new(link, settings.unit_id, &points, limits, source.clone());
         let stored = points.iter().map(|_| None).collect();
-        Device { points, stored, cycle, outbox }
+        let indexes = BTreeMap::from_iter(points.iter().enumerate().map(|(index, point)| (&point.sensor, index)));
+        let exponents = points.iter().map(|point| indexes.get(point.exponent.as_ref()?).copied()).collect();
+        Device { points, exponents, tags: settings.tags.clone(), interval: settings.interval.0, stored, cycle, outbox }
     }
 
     pub fn source(&self) -> &Arc<Source> {
@@ -86,35 +98,73 @@ impl Device {
         }
         let mut batch = Batch::new();
         let now = Instant::now();
-        for ((point, cells), stored) in self.points.iter().zip(&self.cycle.cells).zip(&mut self.stored) {
-            let value = match (all_missing.or(cells.missing), &*stored) {
+        let tags = Vec::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        for (index, point) in self.points.iter().enumerate() {
+            let value = match (all_missing.or(self.cycle.cells[index].missing), &self.stored[index]) {
                 (Some(_), Some(Stored::Missing)) => continue,
                 (Some(reason), _) => {
-                    *stored = Some(Stored::Missing);
+                    self.stored[index] = Some(Stored::Missing);
                     Value::Bad(reason)
                 }
                 (None, last) => {
-                    let value = decode::contain(|| trip(point.decode(&cells.bytes))).unwrap_or_else(|panicked| {
-                        self.outbox.source().show_rejected(&point.sensor, &cells.bytes, &panicked.to_string());
-                        batch.reject(None, panicked);
-                        Value::Bad(Reason::Corrupt)
-                    });
+                    let mut value = self.decode(index, &mut batch);
+                    if let Some(exponent) = self.exponents[index] {
+                        value = value.times_ten_to(&self.decode(exponent, &mut batch));
+                    }
                     if let (Some(deadband), Some(Stored::Value(last, at))) = (point.deadband, last)
                         && now - *at < point.heartbeat
                         && within(deadband, last, &value)
                     {
                         continue;
                     }
-                    *stored = point.deadband.map(|_| Stored::Value(value.clone(), now));
+                    self.stored[index] = point.deadband.map(|_| Stored::Value(value.clone(), now));
                     value
                 }
             };
-            add(&mut batch, point, value);
+            let reporting = Reporting {
+                on_change: point.deadband.is_some(),
+                is_text: point.is_text(),
+                poll_interval: Some(self.interval),
+            };
+            add(&mut batch, &point.sensor, value, Hint { unit: point.unit.as_deref(), tags: &tags, reporting });
         }
         if !batch.is_empty() {
             batch.received = Some(now.into_std());
             self.outbox.post(batch);
         }
+    }
+
+    /// What the last poll brought for a point, before its exponent.
+    fn decode(&self, index: usize, batch: &mut Batch) -> Value {
+        let (point, cells) = (&self.points[index], &self.cycle.cells[index]);
+        if let Some(reason) = cells.missing {
+            return Value::Bad(reason);
+        }
+        decode::contain(|| trip(point.decode(&cells.bytes))).unwrap_or_else(|panicked| {
+            self.source().show_rejected(&point.sensor, &cells.bytes, &panicked.to_string());
+            batch.reject(None, panicked);
+            Value::Bad(Reason::Corrupt)
+        })
+    }
+}
+
+/// Gives a bad reading to each point with a deadband that is among the links `before` and not among those `after`.
+///
+/// Such a point's value holds until its next reading, and none will come. Call it once the old links have stopped.
+pub async fn retire(before: &[LinkSettings], after: &[LinkSettings], ingest: &Ingest) {
+    let points = |links: &[LinkSettings]| {
+        let devices = links.iter().flat_map(|link| &link.devices);
+        Vec::from_iter(devices.flat_map(|device| device.compile(&mut Problems::default()).1))
+    };
+    let polled = BTreeSet::from_iter(points(after).into_iter().map(|point| point.sensor));
+    let mut batch = Batch::new();
+    for point in points(before).iter().filter(|point| point.deadband.is_some() && !polled.contains(&point.sensor)) {
+        add(&mut batch, &point.sensor, Value::Bad(Reason::Offline), Hint::NONE);
+    }
+    if !batch.is_empty() {
+        // Their devices may have left `/sources`, so this source is listed nowhere. It may create no sensor.
+        let inlet = ingest.inlet(Status::default().source(SourceKind::ModbusDevice, "retired"), 0);
+        drop(timeout(RETIREMENT_WAIT_MAX, inlet.submit(batch, Urgency::Awaited)).await);
     }
 }
 
@@ -126,12 +176,12 @@ fn within(deadband: f64, last: &Value, value: &Value) -> bool {
     }
 }
 
-fn add(batch: &mut Batch, point: &Point, value: Value) {
-    let hint = Hint::unit(point.unit.as_deref());
+fn add(batch: &mut Batch, sensor: &str, value: Value, hint: Hint<'_>) {
     let added = match value {
-        Value::Number(number) => batch.reading(&point.sensor, NewReading::new(None, number), hint),
-        Value::Bad(reason) => batch.reading(&point.sensor, NewReading::bad(None, reason), hint),
-        Value::Waveform(waveform) => batch.waveform(&point.sensor, *waveform, hint),
+        Value::Number(number) => batch.reading(sensor, NewReading::new(None, number), hint),
+        Value::Text(text) => batch.text(sensor, NewText::new(None, &text), hint),
+        Value::Bad(reason) => batch.reading(sensor, NewReading::bad(None, reason), hint),
+        Value::Waveform(waveform) => batch.waveform(sensor, *waveform, hint),
     };
     if let Err(error) = added {
         batch.reject(None, error);

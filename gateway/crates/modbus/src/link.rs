@@ -7,19 +7,24 @@
 //! that and a new connection are enough. (The connection alone is not: transaction numbers start again, and some
 //! converters pass a late reply to whoever is connected.) An RTU reply names only its unit and function, so there the
 //! line must also stay silent for a timeout, both after the failure and after the answer that is thrown away.
+//!
+//! A TCP reply is matched by its transaction, since some servers put a unit id of their own on every reply. Only the id
+//! of another unit on the link is refused: that may be a late reply, which a converter has given the wrong transaction.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use millrace_model::settings::Period;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_modbus::client::{Client, Context, rtu, tcp};
 use tokio_modbus::slave::SlaveContext;
-use tokio_modbus::{ProtocolError, Request, Response, Slave};
+use tokio_modbus::{ExceptionCode, ExceptionResponse, ProtocolError, Request, Response, Slave};
 
 use super::error::PollError;
-use super::wire::Wire;
+use super::warm_up::WarmUp;
+use super::wire::{RTU_STRAY_BYTES_MAX, Wire};
 use super::{Endpoint, Extent, Table};
 
 const CONNECT_TIMEOUT_MIN: Duration = Duration::from_secs(3);
@@ -27,12 +32,11 @@ const CONNECT_TIMEOUT_MIN: Duration = Duration::from_secs(3);
 const FIRST_SILENCE_MAX: Duration = Duration::from_millis(500);
 /// A line that does not fall silent within this many timeouts is given up on.
 const PATIENCE_TIMEOUTS: u32 = 4;
-/// An RS-485 driver that switches on or off can put a stray byte on each side of a frame.
-const RTU_STRAY_BYTES_MAX: usize = 2;
 const RTU_REQUEST_BYTES: usize = 8;
 /// What a reply holds besides its data. An exception is just this long.
 const RTU_ENVELOPE_BYTES: usize = 5;
 const TCP_ENVELOPE_BYTES: usize = 9;
+const ANOTHER_FUNCTION: &str = "it answers another function";
 
 /// How long an RTU request and its reply occupy a serial line.
 pub fn wire_time(endpoint: &Endpoint, extent: Extent) -> Duration {
@@ -44,7 +48,9 @@ pub struct Link {
     timeout: Duration,
     pause: Duration,
     connection: Option<Connection>,
+    units_asked: BTreeSet<u8>,
     units_in_debt: BTreeSet<u8>,
+    warm_up: WarmUp,
     /// When the last exchange ended; `None` before the first.
     idle_since: Option<Instant>,
     wasted: Duration,
@@ -54,21 +60,41 @@ struct Connection {
     wire: Wire,
     client: Context,
     has_answered: bool,
+    opened_at: Instant,
 }
 
 impl Connection {
     fn over(wire: Wire, endpoint: &Endpoint) -> Connection {
         let client = if endpoint.is_rtu() { rtu::attach(wire.clone()) } else { tcp::attach(wire.clone()) };
-        Connection { wire, client, has_answered: false }
+        Connection { wire, client, has_answered: false, opened_at: Instant::now() }
     }
 }
 
 impl Link {
     /// Opens nothing until the first read. `pause` is the least time between a reply and the next request.
     pub fn new(endpoint: Endpoint, timeout: Duration, pause: Duration) -> Link {
-        let units_in_debt = BTreeSet::new();
-        let wasted = Duration::ZERO;
-        Link { endpoint, timeout, pause, connection: None, units_in_debt, idle_since: None, wasted }
+        Link {
+            endpoint,
+            timeout,
+            pause,
+            connection: None,
+            units_asked: BTreeSet::new(),
+            units_in_debt: BTreeSet::new(),
+            warm_up: WarmUp::default(),
+            idle_since: None,
+            wasted: Duration::ZERO,
+        }
+    }
+
+    /// Whether the unit's silence may only mean that it was asked too soon after connecting.
+    pub fn may_need_warm_up(&self, unit_id: u8) -> bool {
+        self.warm_up.suspects(unit_id)
+    }
+
+    /// A serial port stays open through a timeout, so its age does not matter.
+    fn socket_age(&self) -> Duration {
+        let socket = self.connection.as_ref().filter(|_| !matches!(self.endpoint, Endpoint::Serial(_)));
+        socket.map_or(Duration::MAX, |socket| socket.opened_at.elapsed())
     }
 
     pub async fn open(&mut self) -> Result<(), PollError> {
@@ -105,6 +131,10 @@ impl Link {
 
     async fn read_once(&mut self, unit_id: u8, extent: Extent) -> Result<Vec<u8>, PollError> {
         self.open().await?;
+        let wait = self.warm_up.take_wait(unit_id, self.socket_age());
+        if !wait.is_zero() {
+            sleep(wait).await;
+        }
         let mut started = Instant::now();
         let result = async {
             if self.units_in_debt.contains(&unit_id) {
@@ -173,7 +203,14 @@ impl Link {
             // Somebody is talking out of turn, and may not have finished.
             self.await_silence(self.timeout).await?;
         }
+        let age = self.socket_age();
         let result = self.call(unit_id, extent).await;
+        match &result {
+            Ok(_) | Err(PollError::Exception(_)) => self.warm_up.note_answer(age),
+            Err(PollError::Timeout(_)) => self.warm_up.note_silence(unit_id, age),
+            Err(_) => {}
+        }
+        self.units_asked.insert(unit_id);
         self.idle_since = Some(Instant::now());
         if result.as_ref().is_err_and(PollError::is_worth_a_retry) {
             self.units_in_debt.insert(unit_id);
@@ -185,10 +222,20 @@ impl Link {
         let connection = self.connection.as_mut().ok_or_else(closed)?;
         connection.client.set_slave(Slave(unit_id));
         let allowed = self.timeout + wire_time(&self.endpoint, extent);
-        let outcome = timeout(allowed, connection.client.call(request(extent))).await;
+        connection.wire.begin_exchange(self.endpoint.is_rtu());
+        let mut call = connection.client.call(request(extent));
+        let outcome = timeout(allowed, &mut call).await;
+        connection.wire.expect_no_echo();
+        // A short reply may equal the start of its request, and have been held back as the start of an echo.
+        let outcome = outcome.or_else(|elapsed| call.now_or_never().ok_or(elapsed));
+        let answering_unit = connection.wire.answering_unit().filter(|_| !self.endpoint.is_rtu());
+        let is_own_unit_id = answering_unit.is_some_and(|unit| !self.units_asked.contains(&unit));
         let received = connection.wire.take_received_bytes();
         let reply = match outcome {
             Ok(Ok(reply)) => reply,
+            Ok(Err(tokio_modbus::Error::Protocol(ProtocolError::HeaderMismatch { result, .. }))) if is_own_unit_id => {
+                check_function(result, extent)?
+            }
             Ok(Err(tokio_modbus::Error::Protocol(error))) => return Err(mismatch(&error)),
             Ok(Err(tokio_modbus::Error::Transport(error))) => {
                 let malformed = matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof);
@@ -221,8 +268,20 @@ fn garbled(bytes: usize) -> PollError {
 fn mismatch(error: &ProtocolError) -> PollError {
     PollError::Corrupt(match error {
         ProtocolError::HeaderMismatch { .. } => "it comes from another unit, or answers another request".to_owned(),
-        ProtocolError::FunctionCodeMismatch { .. } => "it answers another function".to_owned(),
+        ProtocolError::FunctionCodeMismatch { .. } => ANOTHER_FUNCTION.to_owned(),
     })
+}
+
+/// tokio-modbus does not get to this check when the header differs.
+fn check_function(
+    reply: Result<Response, ExceptionResponse>,
+    extent: Extent,
+) -> Result<Result<Response, ExceptionCode>, PollError> {
+    let function = reply.as_ref().map_or_else(|refusal| refusal.function, Response::function_code);
+    if function != request(extent).function_code() {
+        return Err(PollError::Corrupt(ANOTHER_FUNCTION.to_owned()));
+    }
+    Ok(reply.map_err(|refusal| refusal.exception))
 }
 
 fn request(Extent { table, address, count }: Extent) -> Request<'static> {

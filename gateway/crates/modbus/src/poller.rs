@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use millrace_net::{self as net, Next, Supervisor};
+use millrace_outbox::Outbox;
 use millrace_status::{Source, SourceKind, State, Status};
 use millrace_store::engine::Ingest;
 use tokio::time::{Instant, sleep_until};
@@ -14,7 +15,6 @@ use super::backoff::{Backoff, REST_PER_WASTE};
 use super::device::Device;
 use super::error::PollError;
 use super::link::Link;
-use super::outbox::{Delivery, Outbox};
 use super::{Endpoint, LinkSettings};
 
 const REOPEN_WAIT_MIN: Duration = Duration::from_millis(250);
@@ -28,7 +28,7 @@ pub async fn run(settings: LinkSettings, ingest: Ingest, status: Status, stop: C
     let name = endpoint.to_string();
     let source = status.source(SourceKind::ModbusLink, &name);
     let device_sources = settings.devices.iter().map(|device| status.source(SourceKind::ModbusDevice, &device.name));
-    let (outboxes, deliveries): (Vec<_>, Vec<_>) = device_sources.map(|source| Outbox::open(&ingest, source)).unzip();
+    let (outboxes, deliveries): (Vec<_>, Vec<_>) = device_sources.map(|source| Outbox::open(&ingest, source, "polls_lost")).unzip();
     outboxes.iter().for_each(|outbox| outbox.source().set_link(&source));
     let poll = async {
         let sources = outboxes.iter().map(Outbox::source).chain([&source]);
@@ -36,7 +36,7 @@ pub async fn run(settings: LinkSettings, ingest: Ingest, status: Status, stop: C
         let run = async || Poller::new(&settings, &endpoint, &outboxes, &source).run().await;
         while supervisor.watch_until_stop(run()).await == Next::Restart {}
     };
-    tokio::join!(biased; poll, join_all(deliveries.into_iter().map(|delivery| deliver(delivery, &stop))));
+    tokio::join!(biased; poll, join_all(deliveries.into_iter().map(|delivery| delivery.deliver(&stop))));
     drop(source);
 
     settings.devices.iter().for_each(|device| status.remove(SourceKind::ModbusDevice, &device.name));
@@ -44,12 +44,6 @@ pub async fn run(settings: LinkSettings, ingest: Ingest, status: Status, stop: C
     if Arc::strong_count(&status.source(SourceKind::ModbusLink, &name)) == 2 {
         status.remove(SourceKind::ModbusLink, &name);
     }
-}
-
-async fn deliver(mut delivery: Delivery, stop: &CancellationToken) {
-    let mut supervisor = Supervisor::new([delivery.source().clone()], stop);
-    while supervisor.watch_until_stop(delivery.run()).await == Next::Restart {}
-    delivery.finish().await;
 }
 
 struct Poller<'a> {

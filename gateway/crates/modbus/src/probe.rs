@@ -1,15 +1,82 @@
 //! Reads a few registers once and shows every way to understand them, for whoever holds a datasheet beside it.
 
+use std::fmt;
 use std::time::Duration;
 
 use millrace_decode::point::{Format, Order, Type};
+use serde::Serialize;
 
 use super::error::PollError;
 use super::link::Link;
-use super::{Endpoint, Extent};
+use super::{Endpoint, Extent, Table};
 
-/// The report on the first of `wanted` that the device does not refuse, or what went wrong and what to try.
-pub async fn probe(endpoint: Endpoint, unit_id: u8, wanted: &[Extent], timeout: Duration) -> Result<String, String> {
+/// What a device answered. It prints as tables.
+#[derive(Clone, Debug, Serialize)]
+pub struct Probed {
+    pub url: String,
+    pub unit_id: u8,
+    pub table: Table,
+    pub cells: Vec<ProbedCell>,
+    #[serde(skip)]
+    extent: Extent,
+    #[serde(skip)]
+    bytes: Vec<u8>,
+}
+
+/// One register or bit.
+#[derive(Clone, Debug, Serialize)]
+pub struct ProbedCell {
+    #[serde(rename = "ref")]
+    pub reference: String,
+    pub address: u16,
+    pub raw: u16,
+    /// Each number that can start at this register.
+    pub values: Vec<Interpretation>,
+}
+
+/// `type` and `order` are spelt as in the config.
+#[derive(Clone, Debug, Serialize)]
+pub struct Interpretation {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub order: String,
+    pub value: f64,
+}
+
+impl Probed {
+    fn new(endpoint: &Endpoint, unit_id: u8, extent: Extent, bytes: Vec<u8>) -> Probed {
+        let table = extent.table;
+        let cells = bytes.chunks(table.cell_bytes()).enumerate().map(|(index, cell)| {
+            let address = extent.address + index as u16;
+            let raw = cell.iter().fold(0, |raw, &byte| (raw << 8) | u16::from(byte));
+            let values = if table.holds_bits() { Vec::new() } else { numbers_at(&bytes, index * cell.len()) };
+            ProbedCell { reference: table.reference(address), address, raw, values }
+        });
+        Probed { url: endpoint.to_string(), unit_id, table, cells: cells.collect(), extent, bytes }
+    }
+}
+
+impl fmt::Display for Probed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}, unit {}, {}\n{}", self.url, self.unit_id, self.extent, interpretations(self.extent, &self.bytes))
+    }
+}
+
+fn register_types() -> impl Iterator<Item = Type> {
+    Type::ALL.iter().copied().filter(|kind| kind.bytes().is_multiple_of(2))
+}
+
+fn numbers_at(bytes: &[u8], at: usize) -> Vec<Interpretation> {
+    let formats = register_types().flat_map(|kind| Order::ALL.map(|order| (kind, order)));
+    let numbers = formats.filter_map(|(kind, order)| {
+        let value = Format::plain(kind, order).value(bytes, at)?.ok()?;
+        Some(Interpretation { kind: kind.to_string(), order: order.to_string(), value })
+    });
+    numbers.collect()
+}
+
+/// Reads the first of `wanted` that the device does not refuse. An error says what went wrong and what to try.
+pub async fn probe(endpoint: Endpoint, unit_id: u8, wanted: &[Extent], timeout: Duration) -> Result<Probed, String> {
     let advice = match endpoint {
         Endpoint::Serial(_) => "check the unit id, the baud rate, the parity, and whether A and B are swapped",
         _ => "check the unit id, and whether the other end speaks tcp:// or rtu+tcp://",
@@ -18,8 +85,12 @@ pub async fn probe(endpoint: Endpoint, unit_id: u8, wanted: &[Extent], timeout: 
     let mut refusal = String::new();
     for &extent in wanted {
         let heading = format!("{endpoint}, unit {unit_id}, {extent}");
-        match link.read(unit_id, extent).await {
-            Ok(cells) => return Ok(format!("{heading}\n{}", interpretations(extent, &cells))),
+        let mut reply = link.read(unit_id, extent).await;
+        if matches!(reply, Err(PollError::Timeout(_))) && link.may_need_warm_up(unit_id) {
+            reply = link.read(unit_id, extent).await;
+        }
+        match reply {
+            Ok(bytes) => return Ok(Probed::new(&endpoint, unit_id, extent, bytes)),
             Err(error) if error.may_concern_one_point() => refusal = format!("{heading}: {error}"),
             Err(error @ PollError::Timeout(_)) => return Err(format!("{heading}: {error}; {advice}")),
             Err(error) => return Err(format!("{heading}: {error}")),
@@ -48,7 +119,7 @@ fn interpretations(extent: Extent, cells: &[u8]) -> String {
             row
         },
     );
-    for &kind in Type::ALL.iter().filter(|kind| kind.bytes() % 2 == 0) {
+    for kind in register_types() {
         let headers = Order::ALL.map(|order| format!("{kind} {order}"));
         text += &table(extent, cells, kind.bytes(), &headers, |bytes| {
             Order::ALL.map(|order| number(kind, order, bytes)).to_vec()
@@ -64,7 +135,8 @@ fn number(kind: Type, order: Order, bytes: &[u8]) -> String {
         // Beyond 2^53 a reading holds the nearest double, and so does this.
         Some(Ok(value)) if value.abs() > 2f64.powi(53) => format!("{value:e}"),
         Some(Ok(value)) => value.to_string(),
-        _ => "not finite".to_owned(),
+        _ if kind.is_float() => "not finite".to_owned(),
+        _ => "not BCD".to_owned(),
     }
 }
 

@@ -1,14 +1,15 @@
 //! The `[[modbus]]` and `[[modbus.device]]` tables, and what can be wrong with them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use millrace_decode::point::Order;
 use millrace_model::settings::{Period, Problems};
-use millrace_model::{check_name, quote};
+use millrace_model::{Meta, check_name, quote};
 use serde::Deserialize;
 
+use super::address::Base;
 use super::plan::Limits;
 use super::point::{Inherited, Point, PointSettings};
 use super::profile::{Profile, ProfileChoice};
@@ -49,6 +50,10 @@ pub struct DeviceSettings {
     #[serde(default = "seconds::<60>")]
     pub heartbeat: Period,
     pub profile: Option<ProfileChoice>,
+    pub base: Option<Base>,
+    /// For each of its sensors.
+    #[serde(default)]
+    pub tags: BTreeMap<String, String>,
     pub order: Option<Order>,
     pub registers_max: Option<u16>,
     pub bits_max: Option<u16>,
@@ -133,6 +138,9 @@ impl DeviceSettings {
         // A wrong name is reported here, and not again for every point.
         let named = check_name(&self.name).map_err(|error| problems.add("name", error.to_string()));
         check_period("interval", self.interval, Period::millis(1)..=Period::secs(30 * 86_400), problems);
+        if let Err(error) = Meta::new(None, self.tags.clone()).check() {
+            problems.add("tags", error.to_string());
+        }
         let no_profile = Profile::default();
         let profile = match self.profile.as_ref().map(|choice| &choice.content) {
             Some(Ok(profile)) => profile,
@@ -152,6 +160,7 @@ impl DeviceSettings {
         let limits = self.limits(profile, problems);
         let inherited = Inherited {
             device: if named.is_ok() { &self.name } else { "device" },
+            base: self.base.as_ref(),
             order: self.order.or(profile.order).unwrap_or_default(),
             heartbeat: self.heartbeat,
             registers_max: limits.registers_max,
@@ -167,11 +176,31 @@ impl DeviceSettings {
         let own = compile_points(&self.points, inherited, problems);
         points.retain(|point| own.iter().all(|own| own.sensor != point.sensor));
         points.extend(own);
+        self.check_exponents(profile, &points, inherited.device, problems);
         if points.iter().map(Point::memory_bytes).sum::<usize>() > POLL_BYTES_MAX {
             problems.add("", "the device's points come to more than 512 KiB a poll");
             points.clear();
         }
         (limits, points)
+    }
+
+    /// A point of the profile may take its exponent from one of the device's own, so this comes after both are known.
+    fn check_exponents(&self, profile: &Profile, points: &[Point], device: &str, problems: &mut Problems) {
+        let names = BTreeSet::from_iter(self.points.iter().chain(&profile.points).map(|point| point.name.as_str()));
+        let sound = BTreeMap::from_iter(points.iter().map(|point| (point.sensor.as_str(), point)));
+        let name_of = |sensor: &str| sensor[device.len() + 1..].to_owned();
+        for point in points {
+            let Some(exponent) = &point.exponent else { continue };
+            let fault = match sound.get(exponent.as_str()) {
+                Some(exponent) if !exponent.is_plain_number() => "is text, a waveform, or has an exponent of its own",
+                None if !names.contains(name_of(exponent).as_str()) => "is no point of this device",
+                _ => continue,
+            };
+            let name = name_of(&point.sensor);
+            let own = self.points.iter().position(|own| own.name == name);
+            let key = own.map_or("profile".to_owned(), |index| format!("points.{index}.exponent"));
+            problems.add(key, format!("{}, the exponent of {}, {fault}", quote(&name_of(exponent)), quote(&name)));
+        }
     }
 
     fn limits(&self, profile: &Profile, problems: &mut Problems) -> Limits {

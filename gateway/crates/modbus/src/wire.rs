@@ -2,6 +2,8 @@
 //!
 //! tokio-modbus takes its transport for good, and shows nothing of what it skips. So it gets a clone of this handle,
 //! and the link keeps another, to count what arrives and to listen between requests.
+//!
+//! A two-wire RS-485 adapter may hear its own request. That echo is taken out here, before anything is counted.
 
 use std::io;
 use std::pin::Pin;
@@ -17,6 +19,12 @@ use tokio_serial::SerialStream;
 
 use super::Endpoint;
 
+/// An RS-485 driver that switches on or off can put a stray byte on each side of a frame.
+pub const RTU_STRAY_BYTES_MAX: usize = 2;
+/// The transaction, the protocol, the length and the unit.
+const TCP_HEADER_BYTES: usize = 7;
+const TCP_TRANSACTION_BYTES: usize = 2;
+
 #[derive(Clone, Debug)]
 pub struct Wire(Arc<Mutex<Shared>>);
 
@@ -24,6 +32,26 @@ pub struct Wire(Arc<Mutex<Shared>>);
 struct Shared {
     stream: Stream,
     received_bytes: usize,
+    /// Of this exchange.
+    request: Vec<u8>,
+    reply_header: Vec<u8>,
+    /// What has arrived and has not been passed on.
+    held: Vec<u8>,
+    may_be_echo: bool,
+}
+
+impl Shared {
+    /// Drops the echo once it is whole, and stops looking for it once what is held cannot become one.
+    fn sift_echo(&mut self) {
+        let start = (0..=RTU_STRAY_BYTES_MAX.min(self.held.len()))
+            .find(|&start| self.held[start..].iter().zip(&self.request).all(|(held, sent)| held == sent));
+        match start.map(|start| start + self.request.len()) {
+            Some(end) if end > self.held.len() => return,
+            Some(end) => drop(self.held.drain(..end)),
+            None => {}
+        }
+        self.may_be_echo = false;
+    }
 }
 
 #[derive(Debug)]
@@ -68,7 +96,29 @@ impl Wire {
                 Stream::Serial(SerialStream::open(&port)?)
             }
         };
-        Ok(Wire(Arc::new(Mutex::new(Shared { stream, received_bytes: 0 }))))
+        let (request, reply_header, held) = Default::default();
+        let shared = Shared { stream, received_bytes: 0, request, reply_header, held, may_be_echo: false };
+        Ok(Wire(Arc::new(Mutex::new(shared))))
+    }
+
+    /// Call it before each request.
+    pub fn begin_exchange(&self, may_echo: bool) {
+        let mut shared = self.0.lock();
+        shared.request.clear();
+        shared.reply_header.clear();
+        shared.may_be_echo = may_echo;
+    }
+
+    /// Passes on whatever looked like the start of an echo.
+    pub fn expect_no_echo(&self) {
+        self.0.lock().may_be_echo = false;
+    }
+
+    /// The unit that a TCP reply names, if it carries the number of the request's transaction.
+    pub fn answering_unit(&self) -> Option<u8> {
+        let shared = self.0.lock();
+        let is_same = shared.reply_header.get(..TCP_TRANSACTION_BYTES) == shared.request.get(..TCP_TRANSACTION_BYTES);
+        shared.reply_header.get(TCP_HEADER_BYTES - 1).copied().filter(|_| is_same)
     }
 
     /// How many bytes arrived since the last call.
@@ -96,22 +146,35 @@ impl Wire {
 
 impl AsyncRead for Wire {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let mut shared = self.0.lock();
-        let before = buffer.filled().len();
-        ready!(shared.stream.pinned().poll_read(context, buffer))?;
-        let bytes = buffer.filled().len() - before;
+        let shared = &mut *self.0.lock();
+        while shared.held.is_empty() || shared.may_be_echo {
+            let mut space = [0; 512];
+            let mut arrived = ReadBuf::new(&mut space);
+            ready!(shared.stream.pinned().poll_read(context, &mut arrived))?;
+            if arrived.filled().is_empty() {
+                // Left to tokio-modbus, the end of the stream is reported as whatever `errno` last held.
+                return Poll::Ready(Err(io::Error::new(io::ErrorKind::ConnectionAborted, "the other end closed it")));
+            }
+            shared.held.extend_from_slice(arrived.filled());
+            if shared.may_be_echo {
+                shared.sift_echo();
+            }
+        }
+        let bytes = shared.held.len().min(buffer.remaining());
+        buffer.put_slice(&shared.held[..bytes]);
         shared.received_bytes += bytes;
-        // Left to tokio-modbus, the end of the stream is reported as whatever `errno` last held.
-        Poll::Ready(match bytes {
-            0 => Err(io::Error::new(io::ErrorKind::ConnectionAborted, "the other end closed it")),
-            _ => Ok(()),
-        })
+        let header_lacks = TCP_HEADER_BYTES - shared.reply_header.len();
+        shared.reply_header.extend(shared.held.drain(..bytes).take(header_lacks));
+        Poll::Ready(Ok(()))
     }
 }
 
 impl AsyncWrite for Wire {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.0.lock().stream.pinned().poll_write(context, bytes)
+        let mut shared = self.0.lock();
+        let written = ready!(shared.stream.pinned().poll_write(context, bytes))?;
+        shared.request.extend_from_slice(&bytes[..written]);
+        Poll::Ready(Ok(written))
     }
 
     /// Nothing is buffered here, and flushing a serial port would block the thread until the last bit had left.

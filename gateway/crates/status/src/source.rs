@@ -27,6 +27,8 @@ pub enum SourceKind {
     MqttSubscription,
     ModbusLink,
     ModbusDevice,
+    ModbusServer,
+    OpcuaServer,
     HttpListener,
     Http,
     View,

@@ -3,6 +3,7 @@
 //! The steps are fixed: put the bytes in order, test `invalid` on the raw bits, mask and shift, then scale and bias.
 //! Where the bytes come from, and which of them belong to a point, is the caller's business.
 
+mod encode;
 mod scaling;
 mod settings;
 #[cfg(test)]
@@ -10,7 +11,7 @@ mod tests;
 mod types;
 
 use millrace_model::{NewReading, Reason, Time};
-pub(crate) use scaling::Scaling;
+pub use scaling::Scaling;
 pub use settings::{Code, FormatSettings, PointSettings};
 use types::Class;
 pub use types::{Order, Type};
@@ -38,6 +39,20 @@ impl Field {
         let at_top = raw << (64 - self.lowest - self.width);
         if self.signed { (at_top as i64 >> (64 - self.width)).into() } else { (at_top >> (64 - self.width)).into() }
     }
+
+    fn sign_and_magnitude(self, raw: u64) -> i128 {
+        let bits = self.extract(raw);
+        let sign = 1 << (self.width - 1);
+        // A single bit reads 0 or 1, whatever the type.
+        if bits & sign == 0 || self.width == 1 { bits } else { sign - bits }
+    }
+
+    /// `None` if four of the bits are no decimal digit.
+    fn decimal_digits(self, raw: u64) -> Option<i128> {
+        let bits = self.extract(raw);
+        let mut digits = (0..self.width.div_ceil(4)).rev().map(|place| (bits >> (4 * place)) & 0xF);
+        digits.try_fold(0, |number, digit| (digit < 10).then_some(number * 10 + digit))
+    }
 }
 
 impl Format {
@@ -61,6 +76,11 @@ impl Format {
             Class::Float => self.scaling.apply(self.kind.float_from_bits(raw)),
             Class::Bool => self.scaling.apply_integer((self.field.extract(raw) != 0).into()),
             Class::Signed | Class::Unsigned => self.scaling.apply_integer(self.field.extract(raw)),
+            Class::SignMagnitude => self.scaling.apply_integer(self.field.sign_and_magnitude(raw)),
+            Class::Bcd => match self.field.decimal_digits(raw) {
+                Some(number) => self.scaling.apply_integer(number),
+                None => return Some(Err(Reason::Invalid)),
+            },
         };
         #[cfg(test)]
         super::panics::trip(value);

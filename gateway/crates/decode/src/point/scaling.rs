@@ -38,6 +38,11 @@ impl Scaling {
         }
     }
 
+    /// The raw number that gives `value`.
+    pub(super) fn invert(&self, value: f64) -> f64 {
+        (value - self.bias) / self.scale
+    }
+
     /// `raw` has at most 64 bits.
     pub(super) fn apply_integer(&self, raw: i128) -> f64 {
         if let Some(decimal) = self.decimal {

@@ -11,6 +11,10 @@ pub(super) enum Class {
     Unsigned,
     Signed,
     Float,
+    /// A decimal digit in every four bits.
+    Bcd,
+    /// The top bit is the sign, and the rest the magnitude.
+    SignMagnitude,
 }
 
 macro_rules! types {
@@ -49,6 +53,14 @@ types! {
     U64 "u64" Unsigned 8,
     I64 "i64" Signed 8,
     F64 "f64" Float 8,
+    Bcd8 "bcd8" Bcd 1,
+    Bcd16 "bcd16" Bcd 2,
+    Bcd32 "bcd32" Bcd 4,
+    Bcd48 "bcd48" Bcd 6,
+    Bcd64 "bcd64" Bcd 8,
+    Sm16 "sm16" SignMagnitude 2,
+    Sm32 "sm32" SignMagnitude 4,
+    Sm64 "sm64" SignMagnitude 8,
 }
 
 impl Type {

@@ -2,18 +2,19 @@
 //!
 //! Its type, order and scale are declared, checked and applied in [`millrace_decode::point`], as for every point.
 
+use encoding_rs::{Encoding, UTF_8};
 use millrace_decode::point::{Order, Type};
 use millrace_model::settings::{Period, Problems};
-use millrace_model::{Samples, check_name};
+use millrace_model::{Samples, check_name, quote};
 use serde::Deserialize;
 
-use super::{Point, Waveform};
-use crate::address::ADDRESS_END;
-use crate::{Table, parse_ref};
+use super::{Point, TextFormat, Waveform};
+use crate::Table;
+use crate::address::{ADDRESS_END, Base, locate};
 
 millrace_decode::point_settings! {
     /// Without a `type`, a register is a `u16` and a coil or discrete input a `bool`.
-    pub struct PointSettings with type Option<Type> {
+    pub struct PointSettings with type Option<Kind> {
         pub table: Option<Table>,
         pub address: Option<u16>,
         #[serde(rename = "ref")]
@@ -25,6 +26,35 @@ millrace_decode::point_settings! {
         /// Makes it a waveform of this many values in a row.
         pub samples: Option<u32>,
         pub sample_rate_hz: Option<f64>,
+        /// The length of a text.
+        pub registers: Option<u16>,
+        pub encoding: Option<String>,
+        /// The name of the point whose value is this one's power of ten.
+        pub exponent: Option<String>,
+    }
+}
+
+/// A point's `type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Kind {
+    Number(Type),
+    Text,
+}
+
+impl TryFrom<String> for Kind {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Kind, String> {
+        match Type::ALL.iter().find(|kind| kind.to_string() == name) {
+            Some(&kind) => Ok(Kind::Number(kind)),
+            None if name == "text" => Ok(Kind::Text),
+            None => {
+                // In serde's words, which the config's reader turns into a suggestion.
+                let known = String::from_iter(Type::ALL.iter().map(|kind| format!("`{kind}`, ")));
+                Err(format!("unknown variant `{name}`, expected one of {known}`text`"))
+            }
+        }
     }
 }
 
@@ -39,6 +69,7 @@ pub enum Half {
 #[derive(Clone, Copy)]
 pub struct Inherited<'a> {
     pub device: &'a str,
+    pub base: Option<&'a Base>,
     pub order: Order,
     pub heartbeat: Period,
     pub registers_max: u16,
@@ -55,7 +86,7 @@ impl PointSettings {
         self.check_unit(problems);
         self.check_deadband(problems);
         let waveform = self.waveform(problems);
-        let (table, address) = match self.location() {
+        let (table, address) = match locate(self.reference.as_deref(), self.table, self.address) {
             Ok(location) => location,
             Err((key, error)) => {
                 problems.add(key, error);
@@ -71,14 +102,18 @@ impl PointSettings {
         let order = format.order;
         let format = format.compile(problems);
 
-        let value_cells = kind.bytes().div_ceil(2) as u16;
+        let text = self.text(table, order, problems);
+
+        let value_cells = self.registers.filter(|_| text.is_some()).unwrap_or(kind.bytes().div_ceil(2) as u16);
         let values = self.samples.unwrap_or(1);
-        if u64::from(address) + u64::from(value_cells) * u64::from(values) > u64::from(ADDRESS_END) {
+        let address = u64::from(address) + u64::from(inherited.base.map_or(0, |base| base.of(table)));
+        if address + u64::from(value_cells) * u64::from(values) > u64::from(ADDRESS_END) {
             problems.add("", format!("from address {address}, the point runs past the last address, 65535"));
         }
         if value_cells > inherited.registers_max {
             let most = inherited.registers_max;
-            problems.add("type", format!("{kind} takes {value_cells} registers, and `registers_max` is {most}"));
+            let (key, what) = if text.is_some() { ("registers", "the text".to_owned()) } else { ("type", kind.to_string()) };
+            problems.add(key, format!("{what} takes {value_cells} registers, and `registers_max` is {most}"));
         }
         let in_register = kind.bytes() == 1 && !table.holds_bits();
         let is_second_byte = in_register && (self.byte == Some(Half::High)) == order.swaps_bytes();
@@ -86,38 +121,71 @@ impl PointSettings {
             sensor,
             unit: self.unit.clone(),
             table,
-            address,
+            address: address as u16,
             value_cells,
             values,
             deadband: self.deadband,
             heartbeat: self.heartbeat.unwrap_or(inherited.heartbeat).0,
+            exponent: self.exponent.as_ref().map(|name| format!("{}/{name}", inherited.device)),
             format,
+            text,
             first_byte: usize::from(is_second_byte),
             waveform,
         };
         (problems.0.len() == known_problems).then_some(point)
     }
 
-    /// An error names the key that is wrong.
-    fn location(&self) -> Result<(Table, u16), (&'static str, String)> {
-        match (&self.reference, self.table, self.address) {
-            (Some(reference), None, None) => parse_ref(reference).map_err(|error| ("ref", error)),
-            (Some(_), ..) => Err(("ref", "give `ref`, or `table` and `address`, not both".to_owned())),
-            (None, Some(table), Some(address)) => Ok((table, address)),
-            (None, None, Some(_)) => {
-                Err(("address", "an address needs a `table`: coil, discrete, input or holding".to_owned()))
-            }
-            (None, _, None) => Err(("", "a point needs a `ref`, or a `table` and an `address`".to_owned())),
+    fn number_type(&self) -> Option<Type> {
+        match self.kind? {
+            Kind::Number(kind) => Some(kind),
+            Kind::Text => None,
         }
+    }
+
+    fn text(&self, table: Table, order: Order, problems: &mut Problems) -> Option<TextFormat> {
+        if self.kind != Some(Kind::Text) {
+            if self.registers.is_some() || self.encoding.is_some() {
+                problems.add("", "`registers` and `encoding` go with the type text");
+            }
+            return None;
+        }
+        if table.holds_bits() {
+            problems.add("type", format!("the {table} table holds single bits: text needs registers"));
+        }
+        if self.registers.unwrap_or(0) == 0 {
+            problems.add("registers", "text needs its length in `registers`, of two characters each");
+        }
+        let keys_of_numbers = [
+            ("bit", self.bit.is_some()),
+            ("bits", self.bits.is_some()),
+            ("invalid", !self.invalid.is_empty()),
+            ("scale", self.scale.is_some()),
+            ("bias", self.bias.is_some()),
+            ("exponent", self.exponent.is_some()),
+            ("samples", self.samples.is_some()),
+        ];
+        for (key, _) in keys_of_numbers.into_iter().filter(|(_, is_set)| *is_set) {
+            problems.add(key, format!("`{key}` is for numbers, and the point's type is text"));
+        }
+        if self.deadband.is_some_and(|deadband| deadband > 0.0) {
+            problems.add("deadband", "the deadband of text can only be 0, which stores every change");
+        }
+        let label = self.encoding.as_deref().unwrap_or(UTF_8.name());
+        let encoding = Encoding::for_label(label.as_bytes()).filter(|encoding| encoding.is_ascii_compatible());
+        if encoding.is_none() {
+            let examples = "utf-8, windows-1252 or shift_jis";
+            problems.add("encoding", format!("{} is no encoding that extends ASCII, as {examples} do", quote(label)));
+        }
+        Some(TextFormat { encoding: encoding?, swaps_bytes: order.swaps_bytes() })
     }
 
     /// The type to decode, given where the point lies.
     fn kind_in(&self, table: Table, problems: &mut Problems) -> Type {
-        if self.byte.is_some() && !matches!(self.kind, Some(Type::U8 | Type::I8)) {
-            problems.add("byte", "`byte` picks half of a register, and goes with the types u8 and i8");
+        if self.byte.is_some() && !matches!(self.number_type(), Some(Type::U8 | Type::I8 | Type::Bcd8)) {
+            problems.add("byte", "`byte` picks half of a register, and goes with the types u8, i8 and bcd8");
         }
         if table.holds_bits() {
-            if let Some(kind) = self.kind.filter(|&kind| kind != Type::Bool) {
+            if let Some(kind) = self.number_type().filter(|&kind| kind != Type::Bool) {
                 problems.add("type", format!("the {table} table holds single bits: its type is bool, not {kind}"));
             }
             if self.bit.is_some() || self.bits.is_some() || self.samples.is_some() {
@@ -128,7 +196,7 @@ impl PointSettings {
             }
             return Type::Bool;
         }
-        match self.kind.unwrap_or(Type::U16) {
+        match self.number_type().unwrap_or(Type::U16) {
             Type::Bool if self.bit.is_some() => Type::U16,
             Type::Bool => {
                 problems.add("type", "a bool in a register needs its `bit`, from 0 to 15");
@@ -172,7 +240,10 @@ impl PointSettings {
             problems
                 .add("bias", "a waveform takes a scale and no bias; its features are computed with the mean removed");
         }
-        if self.kind.is_some_and(|kind| kind.bytes() == 1) {
+        if self.exponent.is_some() {
+            problems.add("exponent", "a waveform takes a fixed `scale`, and no exponent");
+        }
+        if self.number_type().is_some_and(|kind| kind.bytes() == 1) {
             problems.add("type", "a waveform's samples are whole registers: 16 bits or more");
         }
         let waveform = Waveform { sample_rate_hz, scale: self.scale.unwrap_or(1.0) };

@@ -49,6 +49,10 @@ pub struct State {
     held: Vec<u8>,
     pub requests: Vec<(Instant, Asked)>,
     pub connections: usize,
+    /// How long a new connection is deaf.
+    pub warm_up: Duration,
+    /// If set, each request comes back after these stray bytes, a byte at a time.
+    pub echo: Option<Vec<u8>>,
 }
 
 pub struct Bus {
@@ -129,15 +133,24 @@ impl State {
     }
 }
 
-fn crc(bytes: &[u8]) -> [u8; 2] {
+pub fn crc(bytes: &[u8]) -> [u8; 2] {
     let shift = |crc: u16, _| if crc & 1 == 1 { crc >> 1 ^ 0xA001 } else { crc >> 1 };
     bytes.iter().fold(0xFFFF, |crc, &byte| (0..8).fold(crc ^ u16::from(byte), shift)).to_le_bytes()
 }
 
 async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, rtu: bool, state: Arc<Mutex<State>>) -> io::Result<()> {
     let mut request = vec![0; if rtu { 8 } else { 12 }];
+    let connected_at = Instant::now();
     loop {
         stream.read_exact(&mut request).await?;
+        if connected_at.elapsed() < state.lock().warm_up {
+            continue;
+        }
+        let echo = state.lock().echo.as_ref().map(|stray| [stray.as_slice(), &request].concat());
+        for byte in echo.unwrap_or_default() {
+            stream.write_all(&[byte]).await?;
+            tokio::task::yield_now().await;
+        }
         let body = if rtu { &request[..6] } else { &request[6..] };
         let word = |at: usize| u16::from_be_bytes([body[at], body[at + 1]]);
         let seal = |reply: Vec<u8>| match rtu {

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use millrace_model::{Batch, Hint, NewReading};
+use millrace_outbox::Outbox;
 use millrace_status::{Source, SourceKind, State, Status};
 use millrace_store::engine::{Ingest, StoreError, Submission};
 use parking_lot::Mutex;
@@ -12,7 +13,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::bus::{Bus, Transport};
 use super::{checked, device, parse, until};
-use crate::outbox::Outbox;
 
 /// Polls a device `d`, with `write` as the writer.
 async fn poll_into(write: impl Fn(Submission) + Send + Sync + 'static) -> (Bus, Arc<Source>) {
@@ -79,14 +79,14 @@ async fn a_panic_on_the_way_to_the_writer_is_shown_and_costs_no_poll() {
 async fn a_store_that_stays_away_costs_the_oldest_polls_and_they_are_counted() {
     let ingest = Ingest::new(|submission| drop(submission.reply.send(Err(StoreError::Full("full".to_owned())))));
     let source = Status::default().source(SourceKind::ModbusDevice, "d");
-    let (outbox, mut delivery) = Outbox::open(&ingest, source.clone());
+    let (outbox, delivery) = Outbox::open(&ingest, source.clone(), "polls_lost");
     let mut batch = Batch::new();
     for point in 0..5000 {
         batch.reading(&format!("d/{point:0>100}"), NewReading::new(None, 1.0), Hint::NONE).unwrap();
     }
     let fitting = (4 << 20) / (batch.memory_bytes() as u64 + 512);
     (0..fitting + 3).for_each(|_| outbox.post(batch.clone()));
-    tokio::spawn(async move { delivery.run().await });
+    tokio::spawn(async move { delivery.deliver(&CancellationToken::new()).await });
     until("three are lost", || counter(&source, "polls_lost") >= 3).await;
     assert!(counter(&source, "polls_lost") < fitting + 3);
     assert!(outbox.take_loss());

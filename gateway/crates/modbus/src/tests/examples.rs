@@ -79,3 +79,15 @@ async fn meters_behind_a_converter_share_a_profile_file() {
     assert_shows(&gateway, "cooling/supply", &[("flow", 12.5), ("total", 4_294_967.301), ("temp", 21.5)]).await;
     assert_shows(&gateway, "cooling/return", &[("flow", -12.5), ("temp", 21.5)]).await;
 }
+
+#[tokio::test]
+async fn twelve_pumps_of_one_plc_share_a_profile_at_their_own_bases() {
+    let bus = Bus::start(Transport::Tcp).await;
+    for pump in 0..12 {
+        bus.set(1, 3, pump * 100, &[0x5037, 0x2D41 + pump, 0, 0, 0, 0, 0, 0, 0x0001, 0x2345, 0x8000 + 25, 6505, 0xFFFF, 1]);
+    }
+    let gateway = start("pump-station.toml", &bus);
+    assert_shows(&gateway, "pump-12", &[("hours", 12_345.0), ("temp", -2.5), ("power", 650.5), ("running", 1.0)]).await;
+    assert_eq!(gateway.values("pump-12/serial"), [Value::Text("P7-L".into())]);
+    assert_eq!(bus.asked(), (0..12).map(|pump| (1, 3, pump * 100, 14)).collect::<BTreeSet<_>>());
+}

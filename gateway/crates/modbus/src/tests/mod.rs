@@ -4,11 +4,14 @@
 //! however many there are.
 
 mod bus;
+mod commissioning;
 mod delivery;
 mod examples;
 mod planning;
 mod polling;
+mod quirks;
 mod replies;
+mod server;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -86,6 +89,7 @@ impl Gateway {
         for item in self.submissions.lock().iter().flat_map(|submission| submission.batch.items()) {
             histories.entry(item.sensor().to_owned()).or_default().push(match item.reading() {
                 Some(reading) => reading.quality.reason().map_or(Value::Number(reading.value), Value::Bad),
+                None if item.new_text().is_some() => Value::Text(item.new_text().unwrap().text.to_owned()),
                 None => Value::Waveform(Box::new(item.waveform().unwrap().clone())),
             });
         }

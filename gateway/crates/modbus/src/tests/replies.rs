@@ -50,6 +50,9 @@ async fn a_bent_reply_is_a_fault_and_the_next_is_read_rightly() {
     let cases = transports().flat_map(|transport| bends.map(|(name, bend)| (transport, name, bend)));
     join_all(cases.map(|(transport, name, bend)| async move {
         let (bus, mut link) = two_registers(transport, SHORT).await;
+        // On TCP, only a unit that the link polls is another unit.
+        bus.set(2, 3, 7, &[9]);
+        while link.read(2, holding(7, 1)).await.is_err() {}
         bus.script(move |asked, reply| if asked.2 == 0 { bend(reply) } else { Act::Send(reply) });
         let result = link.read(1, holding(0, 1)).await;
         assert!(
@@ -141,6 +144,11 @@ async fn probe_shows_the_hex_and_every_reading_of_it() {
     let bus = Bus::start(Transport::Tcp).await;
     bus.set(7, 3, 5200, &[0xE979, 0x42F6]);
     let report = probe(bus.url.parse().unwrap(), 7, &[holding(5200, 4), holding(5200, 2)], AMPLE).await.unwrap();
+    let first = &serde_json::to_value(&report).unwrap()["cells"][0];
+    let float = serde_json::json!({"type": "f32", "order": "CDAB", "value": f64::from(123.456f32)});
+    assert!(first["ref"] == "45201" && first["raw"] == 0xE979, "{first}");
+    assert!(first["values"].as_array().unwrap().contains(&float), "{first}");
+    let report = report.to_string();
     let rows: Vec<Vec<&str>> = report.lines().map(|line| line.split_whitespace().collect()).collect();
     assert!(rows.iter().any(|row| row.starts_with(&["45202", "5201", "42F6"])), "{report}");
     assert!(rows.contains(&vec!["45201", "5200", "-5767", "-5767", "31209", "31209"]), "{report}");

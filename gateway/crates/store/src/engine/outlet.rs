@@ -29,6 +29,11 @@ impl Outlet {
         self.shared.health()
     }
 
+    /// Rises several times a second unless the writer's thread is stuck.
+    pub fn heartbeat(&self) -> u64 {
+        self.shared.heartbeat.load(std::sync::atomic::Ordering::SeqCst)
+    }
+
     /// The durable named offsets of uplinks and notifiers.
     pub fn cursors(&self) -> Result<Cursors, StoreError> {
         if let Some(state) = self.shared.shared_state.read() {
