@@ -22,6 +22,8 @@ pub use millrace_mqtt as mqtt;
 pub use millrace_net as net;
 pub use millrace_net::access;
 pub use millrace_notify as notify;
+#[cfg(feature = "opcua")]
+pub use millrace_opcua as opcua;
 pub use millrace_sql as sql;
 pub use millrace_status as status;
 pub use millrace_store::{disk, engine, query, stream, tables};

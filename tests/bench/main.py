@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 
 import alarms
+import devices
 import ingest
 import latency
 import memory
@@ -14,6 +15,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "mqtt": ingest.mqtt,
     "scalars": ingest.scalars,
     "peers": ingest.peers,
+    "opcua": devices.opcua,
     "latency": latency.latency,
     "slow-disk": latency.slow_disk,
     "history": storage.history,

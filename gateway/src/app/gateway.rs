@@ -40,6 +40,9 @@ pub(super) struct Gateway {
     http: Task,
     mqtt: Mqtt,
     modbus: EntryTasks<LinkSettings>,
+    modbus_server: modbus::Server,
+    #[cfg(feature = "opcua")]
+    opcua: EntryTasks<millrace_opcua::ServerSettings>,
     notifiers: EntryTasks<NotifySettings>,
     heartbeat: EntryTasks<HeartbeatSettings>,
     uplinks: EntryTasks<UplinkSettings>,
@@ -50,6 +53,8 @@ impl Gateway {
         // Before the store, whose recovery may take a while, so that a port in use is told at once.
         let listener = net::listen("HTTP", config.http.listen)?;
         let setup = http::Setup::new(&config.http)?;
+        let modbus_server = modbus::Server::default();
+        let modbus_binding = modbus_server.bind(config.modbus_server.as_ref())?;
         let http_address = listener.local_addr().map_err(|error| error.to_string())?;
         let folder = config.data_dir.0.clone();
         let store = config.store.clone();
@@ -81,10 +86,14 @@ impl Gateway {
             http,
             mqtt,
             modbus: EntryTasks::default(),
+            modbus_server,
+            #[cfg(feature = "opcua")]
+            opcua: EntryTasks::default(),
             notifiers: EntryTasks::default(),
             heartbeat: EntryTasks::default(),
             uplinks: EntryTasks::default(),
         };
+        gateway.modbus_server.apply(modbus_binding, &gateway.engine.outlet(), &gateway.status).await;
         gateway.reconcile_entries().await;
         gateway.engine.watch_sources(gateway.status.clone());
         Ok(gateway)
@@ -118,6 +127,14 @@ impl Gateway {
         let poll =
             |link: &LinkSettings| Task::spawn(|stop| modbus::run(link.clone(), engine.ingest(), status.clone(), stop));
         self.modbus.reconcile(&config.modbus, poll).await;
+        #[cfg(feature = "opcua")]
+        {
+            let subscribe = |server: &millrace_opcua::ServerSettings| {
+                let (folder, reader) = (config.data_dir.0.join(millrace_opcua::FOLDER), engine.outlet().reader());
+                Task::spawn(|stop| millrace_opcua::run(server.clone(), folder, engine.ingest(), reader, status.clone(), stop))
+            };
+            self.opcua.reconcile(&config.opcua, subscribe).await;
+        }
 
         let send = |entry: &NotifySettings| {
             Task::spawn(|stop| notify::run(entry.clone(), engine.outlet(), status.clone(), stop))
@@ -146,6 +163,7 @@ impl Gateway {
             return Err(format!("a change to {key} needs a restart"));
         }
         let setup = http::Setup::new(&config.http)?;
+        let modbus_binding = self.modbus_server.bind(config.modbus_server.as_ref())?;
         // A broker that moves onto the network must find the tokens in force, and one that leaves it must be gone first.
         if old.token.is_empty() && old.mqtt.listen != config.mqtt.listen {
             self.access.replace(&config.token);
@@ -163,17 +181,22 @@ impl Gateway {
         if let Err(error) = self.engine.audit(super::audit::reload_record(old, &config, author)).await {
             tracing::warn!("the reload is missing from the audit trail: {error}");
         }
-        self.config = config;
+        let old = std::mem::replace(&mut self.config, config);
+        self.modbus_server.apply(modbus_binding, &self.engine.outlet(), &self.status).await;
         self.reconcile_entries().await;
+        modbus::retire(&old.modbus, &self.config.modbus, &self.engine.ingest()).await;
         Ok(())
     }
 
     /// The edges go first, while the writer can still acknowledge what they have taken.
-    pub async fn stop(self) -> Result<(), String> {
+    pub async fn stop(mut self) -> Result<(), String> {
+        #[cfg(feature = "opcua")]
+        self.opcua.stop().await;
         tokio::join!(
             self.http.stop(),
             self.mqtt.stop(),
             self.modbus.stop(),
+            self.modbus_server.stop(),
             self.notifiers.stop(),
             self.uplinks.stop(),
             self.heartbeat.stop()

@@ -152,9 +152,10 @@ fn filter(wanted: &str) -> Targets {
     let filter = filter.unwrap_or_default();
     let level = filter.default_level().unwrap_or(LevelFilter::INFO);
     let filter = Targets::from_iter(filter.iter().map(|(module, level)| (target_of(module), level)));
-    // tokio-modbus logs a line for each byte of a corrupt frame, and rskafka one for each attempt to connect.
-    // The poller and the uplink report the same faults, rate-limited.
-    filter.with_default(level).with_targets(["tokio_modbus::codec", "rskafka"].map(|quiet| (quiet, LevelFilter::OFF)))
+    // tokio-modbus logs a line for each byte of a corrupt frame, and rskafka and async-opcua one for each attempt to
+    // connect. The edges report the same faults, rate-limited.
+    let quiet = ["tokio_modbus::codec", "rskafka", "opcua"];
+    filter.with_default(level).with_targets(quiet.map(|quiet| (quiet, LevelFilter::OFF)))
 }
 
 #[cfg(test)]

@@ -30,6 +30,7 @@ impl Check {
         if let (Some(topic), Some(file)) = (&self.topic, &self.payload_file) {
             return dry_run(&config, topic, file);
         }
+        config.included.iter().try_for_each(|file| writeln!(std::io::stdout(), "Includes {}", file.display()))?;
         config.modbus.iter().try_for_each(|link| write!(std::io::stdout(), "{}", modbus::describe(link)))?;
         config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(writeln!(std::io::stdout(), "{} is valid", self.config.display())?)

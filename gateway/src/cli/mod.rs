@@ -40,7 +40,7 @@ enum Command {
     Backtest(backtest::Backtest),
     /// Check a config file, and show what it would do
     Check(check::Check),
-    /// Read Modbus registers once, and show them as every type in every byte order
+    /// Read Modbus registers as every type in every byte order, or browse an OPC UA server
     Probe(probe::Probe),
     /// Store a file of readings or a recording in a running gateway
     Import(import::Import),

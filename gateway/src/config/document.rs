@@ -75,6 +75,11 @@ impl<'a> Document<'a> {
         }
     }
 
+    /// Where a key such as `modbus.2` is written, or else the nearest table above it.
+    pub fn position_of(&self, key: &str) -> usize {
+        self.descend(&Vec::from_iter(key.split('.'))).last().map_or(0, |node| node.span().start)
+    }
+
     /// The root, then the node at each step of the path for as long as there is one.
     fn descend(&self, path: &[impl AsRef<str>]) -> Vec<&Node<'a>> {
         let mut steps = path.iter().map(AsRef::as_ref);

@@ -5,6 +5,7 @@
 mod document;
 mod expand;
 mod file;
+mod include;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ mod warnings;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-pub use file::{ConfigError, read_file};
+pub use file::{ConfigError, Origins, read_file};
 use millrace_decode::calendar::Zone;
 use millrace_derive::rules::RuleSettings;
 use millrace_derive::{self as derive, SensorSettings};
@@ -32,6 +33,11 @@ use serde::Deserialize;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub data_dir: DataDir,
+    /// Patterns of further files, which have been read into the other fields.
+    pub include: Vec<String>,
+    /// The files that they matched.
+    #[serde(skip)]
+    pub included: Vec<PathBuf>,
     /// Lets listeners face the network although there are no tokens.
     pub allow_anonymous: bool,
     /// The plant's, for calendar buckets, mail and reports.
@@ -40,6 +46,9 @@ pub struct Config {
     pub http: HttpSettings,
     pub mqtt: MqttSettings,
     pub modbus: Vec<LinkSettings>,
+    pub modbus_server: Option<modbus::ServerSettings>,
+    #[cfg(feature = "opcua")]
+    pub opcua: Vec<millrace_opcua::ServerSettings>,
     pub sensor: Vec<SensorSettings>,
     pub rule: Vec<RuleSettings>,
     pub notify: Vec<NotifySettings>,
@@ -79,14 +88,14 @@ impl Config {
     /// Without a file, every setting has its default.
     pub fn load(path: Option<&Path>, overrides: &Overrides) -> Result<Config, ConfigError> {
         match path {
-            Some(path) => read_file(path, |config: &mut Config, base, found| config.finish(base, overrides, found)),
+            Some(path) => read_file(path, |config: &mut Config, origins, found| config.finish(origins, overrides, found)),
             None => Config::from_text("", overrides),
         }
     }
 
     /// A config that is no file. It sees no environment variables, and its paths start at the working folder.
     pub fn from_text(text: &str, overrides: &Overrides) -> Result<Config, ConfigError> {
-        let finish = |config: &mut Config, base: &Path, found: &mut Problems| config.finish(base, overrides, found);
+        let finish = |config: &mut Config, origins: &Origins<'_>, found: &mut Problems| config.finish(origins, overrides, found);
         file::parse(text, Path::new("millrace.toml"), &|_| None, finish)
     }
 
@@ -98,8 +107,9 @@ impl Config {
         }
     }
 
-    fn finish(&mut self, base: &Path, overrides: &Overrides, problems: &mut Problems) {
-        self.resolve_paths(base);
+    fn finish(&mut self, origins: &Origins<'_>, overrides: &Overrides, problems: &mut Problems) {
+        self.included = origins.included();
+        self.resolve_paths(origins);
         if let Some(folder) = &overrides.data_dir {
             self.data_dir.0.clone_from(folder);
         }
@@ -109,14 +119,27 @@ impl Config {
         self.check(problems);
     }
 
-    fn resolve_paths(&mut self, base: &Path) {
-        self.data_dir.0 = base.join(&self.data_dir.0);
-        self.http.resolve_paths(base);
-        self.notify.iter_mut().for_each(|notify| notify.resolve_paths(base));
-        self.heartbeat.iter_mut().for_each(|heartbeat| heartbeat.resolve_paths(base));
-        self.mqtt.resolve_paths(base);
-        self.uplink.iter_mut().for_each(|uplink| uplink.resolve_paths(base));
-        self.modbus.iter_mut().for_each(|link| link.resolve_paths(base));
+    /// Each relative path starts at the file that it is written in.
+    fn resolve_paths(&mut self, origins: &Origins<'_>) {
+        fn each<T>(entries: &mut [T], key: &str, origins: &Origins<'_>, resolve: impl Fn(&mut T, &Path)) {
+            for (index, entry) in entries.iter_mut().enumerate() {
+                resolve(entry, origins.folder(&format!("{key}.{index}")));
+            }
+        }
+        self.data_dir.0 = origins.folder("data_dir").join(&self.data_dir.0);
+        self.http.resolve_paths(origins.folder("http.tls"));
+        each(&mut self.notify, "notify", origins, NotifySettings::resolve_paths);
+        self.heartbeat.iter_mut().for_each(|heartbeat| heartbeat.resolve_paths(origins.folder("heartbeat.tls")));
+        // These are made absolute, so that the rest of `[mqtt]`, which may lie in another file, leaves them alone.
+        each(&mut self.mqtt.subscribe, "mqtt.subscribe", origins, |subscribe, folder| {
+            let folder = std::path::absolute(folder.join(".")).unwrap_or_else(|_| folder.to_owned());
+            subscribe.tls.iter_mut().for_each(|tls| tls.resolve_paths(&folder));
+        });
+        self.mqtt.resolve_paths(origins.folder("mqtt.tls"));
+        each(&mut self.uplink, "uplink", origins, UplinkSettings::resolve_paths);
+        each(&mut self.modbus, "modbus", origins, LinkSettings::resolve_paths);
+        #[cfg(feature = "opcua")]
+        each(&mut self.opcua, "opcua", origins, millrace_opcua::ServerSettings::resolve_paths);
     }
 
     fn check(&self, problems: &mut Problems) {
@@ -125,6 +148,9 @@ impl Config {
         problems.within("mqtt", |problems| self.mqtt.check(problems));
         problems.within("token", |problems| millrace_mqtt::check_topic_rights(&self.token, problems));
         problems.within("modbus", |problems| modbus::check(&self.modbus, problems));
+        problems.within("modbus_server", |problems| self.modbus_server.iter().for_each(|server| server.check(problems)));
+        #[cfg(feature = "opcua")]
+        problems.within("opcua", |problems| millrace_opcua::check(&self.opcua, problems));
         self.derive().check(problems);
         problems.within("notify", |problems| NotifySettings::check_all(&self.notify, problems));
         problems.within("heartbeat", |problems| self.heartbeat.iter().for_each(|beat| beat.check(problems)));

@@ -1,9 +1,10 @@
 //! Shows what is wrong with a config file the way a compiler would, and keeps its secrets out of sight.
 
 use std::ops::Range;
-use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use super::include::{SourceFile, Sources};
 
 /// Sections in which a value may be a credential even under a misspelt key.
 const PRIVATE_SECTIONS: [&str; 5] = ["token", "notify", "heartbeat", "uplink", "mqtt.subscribe"];
@@ -19,9 +20,9 @@ struct Finding {
     message: String,
 }
 
-/// The findings on one file.
+/// The findings on one config's files.
 pub(super) struct Report<'a> {
-    text: &'a str,
+    sources: &'a Sources,
     findings: Vec<Finding>,
     /// Texts that no message may hold, each with what to show instead.
     hidden: Vec<(String, String)>,
@@ -30,8 +31,13 @@ pub(super) struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(text: &'a str) -> Report<'a> {
-        Report { text, findings: Vec::new(), hidden: Vec::new(), private: private_values(text) }
+    pub fn new(sources: &'a Sources) -> Report<'a> {
+        let private = sources.files().iter().flat_map(private_values).collect();
+        Report { sources, findings: Vec::new(), hidden: Vec::new(), private }
+    }
+
+    pub fn path_at(&self, position: usize) -> String {
+        self.sources.at(position).path.display().to_string()
     }
 
     pub fn add(&mut self, span: Option<Range<usize>>, message: impl Into<String>) {
@@ -53,38 +59,40 @@ impl<'a> Report<'a> {
         }
     }
 
-    pub fn render(mut self, path: &Path) -> String {
+    pub fn render(mut self) -> String {
         self.findings.sort_by_key(|finding| finding.span.as_ref().map_or(usize::MAX, |span| span.start));
         self.hidden.sort_by_key(|(text, _)| std::cmp::Reverse(text.len()));
-        let path = path.display().to_string();
-        let shown: Vec<String> = self.findings.iter().map(|finding| self.show(finding, &path)).collect();
+        let shown: Vec<String> = self.findings.iter().map(|finding| self.show(finding)).collect();
         shown.join("\n\n")
     }
 
-    fn show(&self, finding: &Finding, path: &str) -> String {
+    fn show(&self, finding: &Finding) -> String {
         let message = self.hidden.iter().fold(finding.message.clone(), |message, (text, to)| message.replace(text, to));
         let group = Group::with_title(Level::ERROR.primary_title(message));
         let Some(span) = &finding.span else { return Renderer::plain().render(&[group]) };
-        let before = &self.text[..self.text.floor_char_boundary(span.start)];
+        let SourceFile { path, text, start: file_start } = self.sources.at(span.start);
+        let span = span.start - file_start..span.end - file_start;
+        let before = &text[..text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |at| at + 1);
-        let whole = self.text[start..].lines().next().unwrap_or_default();
-        let line = match self.private.iter().find(|value| (start..=start + whole.len()).contains(&value.start)) {
-            Some(value) => format!("{} …", &self.text[start..value.start]),
+        let whole = text[start..].lines().next().unwrap_or_default();
+        let positions = file_start + start..=file_start + start + whole.len();
+        let line = match self.private.iter().find(|value| positions.contains(&value.start)) {
+            Some(value) => format!("{} …", &text[start..value.start - file_start]),
             None => whole.to_owned(),
         };
         let marked = line.floor_char_boundary((before.len() - start).min(line.len().saturating_sub(1)))
             ..line.ceil_char_boundary(span.end.max(before.len()) - start);
-        let snippet = Snippet::source(line).path(path).line_start(before.matches('\n').count() + 1);
+        let snippet = Snippet::source(line).path(path.display().to_string()).line_start(before.matches('\n').count() + 1);
         Renderer::plain().render(&[group.element(snippet.annotation(AnnotationKind::Primary.span(marked)))])
     }
 }
 
 /// Judged by the look of each line, since a file with syntax errors has no reliable structure.
-fn private_values(text: &str) -> Vec<Range<usize>> {
+fn private_values(file: &SourceFile) -> Vec<Range<usize>> {
     let mut values = Vec::new();
-    let mut start = 0;
+    let mut start = file.start;
     let mut in_private_section = false;
-    for line in text.split_inclusive('\n') {
+    for line in file.text.split_inclusive('\n') {
         let lower = line.trim().to_ascii_lowercase();
         let key = line.split_once('=').map(|(key, _)| key);
         let is_header = lower.starts_with('[') && key.is_none();

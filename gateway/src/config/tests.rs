@@ -3,7 +3,7 @@ use super::*;
 fn parse(text: &str) -> Result<Config, String> {
     let environment = |name: &str| (name == "WORD").then(|| "from-the-environment".to_owned());
     let finish =
-        |config: &mut Config, base: &Path, found: &mut Problems| config.finish(base, &Overrides::default(), found);
+        |config: &mut Config, origins: &Origins<'_>, found: &mut Problems| config.finish(origins, &Overrides::default(), found);
     file::parse(text, Path::new("/etc/site/m.toml"), &environment, finish).map_err(|error| error.to_string())
 }
 
@@ -130,4 +130,52 @@ fn a_mangled_file_never_panics() {
 fn what_a_word_processor_put_in_is_named() {
     assert!(errors("data_dir = \"a\"\u{a0}\n")[0].1.contains("no-break"));
     assert!(errors("data_dir = “a”\n")[0].1.contains("curly quote"));
+}
+
+/// Loads the first of the files, from a folder whose name would be a pattern.
+fn load_files(files: &[(&str, &str)]) -> Result<Config, String> {
+    let folder = tempfile::Builder::new().prefix("site[1]").tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+    Config::load(Some(&folder.path().join(files[0].0)), &Overrides::default()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn included_files_add_up_in_order_of_name_and_keep_their_own_folders() {
+    let link = |name: &str| format!("[[modbus]]\nurl = 'tcp://h'\ndevice = [{{ name = '{name}', profile = 'map' }}]\n");
+    let main = format!("include = ['d/*.toml', '*.toml', 'd/1.toml', 'none/*']\n[http]\nhosts = ['a']\n{}", link("main"));
+    let config = load_files(&[
+        ("m.toml", &main),
+        ("map", "points = [{ name = 'outer', ref = '40001' }]"),
+        ("d/map", "points = [{ name = 'inner', ref = '40001' }]"),
+        ("d/2.toml", &link("two")),
+        ("d/1.toml", &format!("[http]\nconnections_max = 7\n{}", link("one"))),
+        ("d/.#1.toml", "an editor's lock"),
+    ])
+    .unwrap();
+    let plans = Vec::from_iter(config.modbus.iter().map(modbus::describe));
+    assert_eq!((plans.len(), config.included.len(), config.http.connections_max), (3, 2, 7));
+    for (plan, words) in plans.iter().zip([["main", "outer"], ["one", "inner"], ["two", "inner"]]) {
+        assert!(words.iter().all(|word| plan.contains(word)), "{plan}");
+    }
+}
+
+#[test]
+fn a_mistake_in_an_included_file_is_shown_there_and_keeps_its_secrets() {
+    for (included, words) in [
+        ("\n[[rule]]\nname = \n", "b.toml:3"),
+        ("\n\n[http]\nconnections_max = 0", "b.toml:4"),
+        ("\n[http]\nhosts = ['b']", "`hosts` is set already, in "),
+        ("include = ['c.toml']", "only the main file"),
+        ("[[token]]\nname = 'a'\nrole = 'read'\nsekrit = 'hunter22'", "b.toml:4"),
+        ("[[token]]\nname = 'a'\nrole = 'read'\nsecret = '${UNSET_IN_THIS_TEST}'", "b.toml:4"),
+    ] {
+        let report = load_files(&[("a.toml", "include = ['b.toml']\n[http]\nhosts = ['a']"), ("b.toml", included)]).unwrap_err();
+        assert!(report.contains(words) && !report.contains("hunter22"), "{report}");
+    }
+    let report = load_files(&[("a.toml", "\ninclude = ['missing.toml']")]).unwrap_err();
+    assert!(report.contains("cannot read") && report.contains("a.toml:2"), "{report}");
 }

@@ -1,0 +1,35 @@
+"""Starts and steers the asyncua server of opcua_server.py, in a process of its own."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from rig import HOST, end, spare_port
+
+
+class Plc:
+    def __init__(self, *security: Path) -> None:
+        self.port, self.security = spare_port(), security
+        self.url = f"opc.tcp://{HOST}:{self.port}"
+
+    def start(self) -> "Plc":
+        program = [sys.executable, str(Path(__file__).with_name("opcua_server.py")), str(self.port)]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen([*program, *self.security], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+        self._await_answer()
+        return self
+
+    def do(self, action: str, *arguments: object, **options: object) -> None:
+        """Calls that method of the server's `Plant`."""
+        assert self.process.stdin
+        self.process.stdin.write(json.dumps([action, arguments, options]).encode() + b"\n")
+        self.process.stdin.flush()
+        self._await_answer()
+
+    def _await_answer(self) -> None:
+        assert self.process.stdout and self.process.stdout.readline(), "the OPC UA server has ended"
+
+    def kill(self) -> None:
+        with self.process:
+            end(self.process)
