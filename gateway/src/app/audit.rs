@@ -14,6 +14,9 @@ pub(super) fn reload_record(old: &Config, new: &Config, author: Note) -> AuditRe
         ("http", old.http != new.http),
         ("mqtt", old.mqtt != new.mqtt),
         ("modbus", old.modbus != new.modbus),
+        ("modbus_server", old.modbus_server != new.modbus_server),
+        #[cfg(feature = "opcua")]
+        ("opcua", old.opcua != new.opcua),
         ("sensor", old.sensor != new.sensor),
         ("rule", old.rule != new.rule),
         ("notify", old.notify != new.notify),

@@ -144,9 +144,8 @@ async fn find(connection: &Connection, start: &str, namespaces: &NamespaceMap) -
     }
     // The way to `Objects` is fixed, and may be left out.
     let mut place = Place { id: ObjectId::ObjectsFolder.into(), path: String::new(), is_variable: false };
-    let mut names = start.split('/').filter(|name| !name.is_empty()).peekable();
-    names.next_if_eq(&"Objects");
-    for name in Vec::from_iter(names) {
+    let names = Vec::from_iter(start.split('/').filter(|name| !name.is_empty()));
+    for &name in names.strip_prefix(&["Objects"]).unwrap_or(&names) {
         let children = match children(connection, std::slice::from_ref(&place)).await?.remove(0) {
             Ok(children) => children,
             Err(status) => return Ok(Err(status.to_string())),

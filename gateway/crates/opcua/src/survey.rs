@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use opcua::client::UARequest;
 use opcua::client::services::{CreateMonitoredItems, DeleteMonitoredItems};
 use opcua::types::{
@@ -117,7 +118,8 @@ impl Survey<'_> {
         let (session, subscription_id) = (&*self.connection.session, self.subscription_id);
         let create = |items: Vec<MonitoredItemCreateRequest>| async move {
             let request = CreateMonitoredItems::new(subscription_id, session).timestamps_to_return(TimestampsToReturn::Both);
-            Ok(request.items_to_create(items).send(session.channel()).await?.results)
+            // Unboxed, the compiler cannot prove that this future is `Send`.
+            Ok(request.items_to_create(items).send(session.channel()).boxed().await?.results)
         };
         let created = self.connection.ask_all(&requests, create).await?;
 
