@@ -40,7 +40,7 @@ class Server(Case):
     def config(self, points: str = POINTS, keys: str = "") -> str:
         return f'{RULES}[modbus_server]\nlisten = "{HOST}:{self.port}"\n{keys}\npoints = [{points}]\n'
 
-    def write(self, sensor: str, value: float | None) -> None:
+    def write(self, sensor: str, value: float) -> None:
         self.edge.api("POST", "readings", {"sensor": sensor, "value": value})
 
     def as_float(self, registers: list[int]) -> float:
@@ -63,7 +63,7 @@ class Server(Case):
         self.write("a/temp", -4000)
         self.assertEqual(self.plc.read_input_registers(2, count=4).registers, invalid[2:])
         self.assertFalse(self.plc.read_discrete_inputs(0).bits[0])
-        self.write("a/temp", None)
+        self.write("a/temp", math.nan)
         self.assertEqual(self.plc.read_input_registers(0, count=6).registers, invalid)
         self.assertFalse(self.plc.read_coils(0).bits[0])
 

@@ -131,7 +131,9 @@ impl Gateway {
         {
             let subscribe = |server: &millrace_opcua::ServerSettings| {
                 let (folder, reader) = (config.data_dir.0.join(millrace_opcua::FOLDER), engine.outlet().reader());
-                Task::spawn(|stop| millrace_opcua::run(server.clone(), folder, engine.ingest(), reader, status.clone(), stop))
+                Task::spawn(|stop| {
+                    millrace_opcua::run(server.clone(), folder, engine.ingest(), reader, status.clone(), stop)
+                })
             };
             self.opcua.reconcile(&config.opcua, subscribe).await;
         }

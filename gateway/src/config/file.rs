@@ -104,12 +104,18 @@ pub(super) fn parse<T: DeserializeOwned>(
     }
     // The tree takes a kilobyte for each table, and reading uses it up. Only a mistake or an include needs a second one.
     let mut document = LazyCell::new(|| {
-        Document::new(tree(&sources, environment, &mut Report::new(&sources)).expect("the same text has been parsed before"))
+        Document::new(
+            tree(&sources, environment, &mut Report::new(&sources)).expect("the same text has been parsed before"),
+        )
     });
     let first_try = first_tree.and_then(|tree| serde_path_to_error::deserialize(ValueDeserializer::from(tree)).ok());
     if let Some(mut settings) = first_try.or_else(|| document.read(&mut report)) {
         let mut problems = Problems::default();
-        finish(&mut settings, &Origins { sources: &sources, position_of: &|key| document.position_of(key) }, &mut problems);
+        finish(
+            &mut settings,
+            &Origins { sources: &sources, position_of: &|key| document.position_of(key) },
+            &mut problems,
+        );
         for problem in problems.0 {
             document.report_problem(problem, &mut report);
         }
@@ -141,7 +147,11 @@ fn gather(text: &str, path: &Path, environment: Environment<'_>) -> (Sources, Ve
 }
 
 /// All files as one tree, with the variables put in. `None` after a syntax error.
-fn tree<'a>(sources: &'a Sources, environment: Environment<'_>, report: &mut Report<'_>) -> Option<Spanned<DeValue<'a>>> {
+fn tree<'a>(
+    sources: &'a Sources,
+    environment: Environment<'_>,
+    report: &mut Report<'_>,
+) -> Option<Spanned<DeValue<'a>>> {
     let mut root = DeTable::new();
     let mut is_sound = true;
     for file in sources.files() {

@@ -75,7 +75,8 @@ fn matching(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
         return Ok(vec![folder.join(pattern)]);
     }
     let whole = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
-    let found = glob::glob(&whole.to_string_lossy()).map_err(|error| format!("{} is no pattern: {}", quote(pattern), error.msg))?;
+    let found = glob::glob(&whole.to_string_lossy())
+        .map_err(|error| format!("{} is no pattern: {}", quote(pattern), error.msg))?;
     let mut paths = found.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
     // As in a shell, which spares the lock and swap files of editors.
     let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));

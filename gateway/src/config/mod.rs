@@ -88,14 +88,17 @@ impl Config {
     /// Without a file, every setting has its default.
     pub fn load(path: Option<&Path>, overrides: &Overrides) -> Result<Config, ConfigError> {
         match path {
-            Some(path) => read_file(path, |config: &mut Config, origins, found| config.finish(origins, overrides, found)),
+            Some(path) => {
+                read_file(path, |config: &mut Config, origins, found| config.finish(origins, overrides, found))
+            }
             None => Config::from_text("", overrides),
         }
     }
 
     /// A config that is no file. It sees no environment variables, and its paths start at the working folder.
     pub fn from_text(text: &str, overrides: &Overrides) -> Result<Config, ConfigError> {
-        let finish = |config: &mut Config, origins: &Origins<'_>, found: &mut Problems| config.finish(origins, overrides, found);
+        let finish =
+            |config: &mut Config, origins: &Origins<'_>, found: &mut Problems| config.finish(origins, overrides, found);
         file::parse(text, Path::new("millrace.toml"), &|_| None, finish)
     }
 
@@ -148,7 +151,8 @@ impl Config {
         problems.within("mqtt", |problems| self.mqtt.check(problems));
         problems.within("token", |problems| millrace_mqtt::check_topic_rights(&self.token, problems));
         problems.within("modbus", |problems| modbus::check(&self.modbus, problems));
-        problems.within("modbus_server", |problems| self.modbus_server.iter().for_each(|server| server.check(problems)));
+        problems
+            .within("modbus_server", |problems| self.modbus_server.iter().for_each(|server| server.check(problems)));
         #[cfg(feature = "opcua")]
         problems.within("opcua", |problems| millrace_opcua::check(&self.opcua, problems));
         self.derive().check(problems);

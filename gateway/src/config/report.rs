@@ -82,7 +82,8 @@ impl<'a> Report<'a> {
         };
         let marked = line.floor_char_boundary((before.len() - start).min(line.len().saturating_sub(1)))
             ..line.ceil_char_boundary(span.end.max(before.len()) - start);
-        let snippet = Snippet::source(line).path(path.display().to_string()).line_start(before.matches('\n').count() + 1);
+        let snippet =
+            Snippet::source(line).path(path.display().to_string()).line_start(before.matches('\n').count() + 1);
         Renderer::plain().render(&[group.element(snippet.annotation(AnnotationKind::Primary.span(marked)))])
     }
 }

@@ -2,8 +2,9 @@ use super::*;
 
 fn parse(text: &str) -> Result<Config, String> {
     let environment = |name: &str| (name == "WORD").then(|| "from-the-environment".to_owned());
-    let finish =
-        |config: &mut Config, origins: &Origins<'_>, found: &mut Problems| config.finish(origins, &Overrides::default(), found);
+    let finish = |config: &mut Config, origins: &Origins<'_>, found: &mut Problems| {
+        config.finish(origins, &Overrides::default(), found)
+    };
     file::parse(text, Path::new("/etc/site/m.toml"), &environment, finish).map_err(|error| error.to_string())
 }
 
@@ -146,7 +147,8 @@ fn load_files(files: &[(&str, &str)]) -> Result<Config, String> {
 #[test]
 fn included_files_add_up_in_order_of_name_and_keep_their_own_folders() {
     let link = |name: &str| format!("[[modbus]]\nurl = 'tcp://h'\ndevice = [{{ name = '{name}', profile = 'map' }}]\n");
-    let main = format!("include = ['d/*.toml', '*.toml', 'd/1.toml', 'none/*']\n[http]\nhosts = ['a']\n{}", link("main"));
+    let main =
+        format!("include = ['d/*.toml', '*.toml', 'd/1.toml', 'none/*']\n[http]\nhosts = ['a']\n{}", link("main"));
     let config = load_files(&[
         ("m.toml", &main),
         ("map", "points = [{ name = 'outer', ref = '40001' }]"),
@@ -173,7 +175,8 @@ fn a_mistake_in_an_included_file_is_shown_there_and_keeps_its_secrets() {
         ("[[token]]\nname = 'a'\nrole = 'read'\nsekrit = 'hunter22'", "b.toml:4"),
         ("[[token]]\nname = 'a'\nrole = 'read'\nsecret = '${UNSET_IN_THIS_TEST}'", "b.toml:4"),
     ] {
-        let report = load_files(&[("a.toml", "include = ['b.toml']\n[http]\nhosts = ['a']"), ("b.toml", included)]).unwrap_err();
+        let report =
+            load_files(&[("a.toml", "include = ['b.toml']\n[http]\nhosts = ['a']"), ("b.toml", included)]).unwrap_err();
         assert!(report.contains(words) && !report.contains("hunter22"), "{report}");
     }
     let report = load_files(&[("a.toml", "\ninclude = ['missing.toml']")]).unwrap_err();

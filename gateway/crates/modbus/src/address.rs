@@ -96,7 +96,10 @@ pub fn locate(
 
 /// What a device adds to the address of each of its points.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(untagged, expecting = "write a number from 0 to 65535, or one for each table, as in { holding = 1200, coil = 16 }")]
+#[serde(
+    untagged,
+    expecting = "write a number from 0 to 65535, or one for each table, as in { holding = 1200, coil = 16 }"
+)]
 pub enum Base {
     Everywhere(u16),
     ByTable(BTreeMap<Table, u16>),

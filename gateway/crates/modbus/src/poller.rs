@@ -28,7 +28,8 @@ pub async fn run(settings: LinkSettings, ingest: Ingest, status: Status, stop: C
     let name = endpoint.to_string();
     let source = status.source(SourceKind::ModbusLink, &name);
     let device_sources = settings.devices.iter().map(|device| status.source(SourceKind::ModbusDevice, &device.name));
-    let (outboxes, deliveries): (Vec<_>, Vec<_>) = device_sources.map(|source| Outbox::open(&ingest, source, "polls_lost")).unzip();
+    let (outboxes, deliveries): (Vec<_>, Vec<_>) =
+        device_sources.map(|source| Outbox::open(&ingest, source, "polls_lost")).unzip();
     outboxes.iter().for_each(|outbox| outbox.source().set_link(&source));
     let poll = async {
         let sources = outboxes.iter().map(Outbox::source).chain([&source]);

@@ -58,7 +58,14 @@ impl Probed {
 
 impl fmt::Display for Probed {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}, unit {}, {}\n{}", self.url, self.unit_id, self.extent, interpretations(self.extent, &self.bytes))
+        write!(
+            out,
+            "{}, unit {}, {}\n{}",
+            self.url,
+            self.unit_id,
+            self.extent,
+            interpretations(self.extent, &self.bytes)
+        )
     }
 }
 

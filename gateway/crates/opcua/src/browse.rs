@@ -133,7 +133,11 @@ fn is_of_the_plant(parent: &Place, child: &ReferenceDescription) -> bool {
 }
 
 /// The inner error says why the server has no such place.
-async fn find(connection: &Connection, start: &str, namespaces: &NamespaceMap) -> Result<Result<Place, String>, ClientError> {
+async fn find(
+    connection: &Connection,
+    start: &str,
+    namespaces: &NamespaceMap,
+) -> Result<Result<Place, String>, ClientError> {
     if let Ok(id) = parse_node_id(start) {
         let Some(id) = resolve(&id, namespaces) else { return Ok(Err("the server has no such namespace".to_owned())) };
         let name = connection.read(std::slice::from_ref(&id), AttributeId::BrowseName).await?.remove(0).value;
@@ -164,7 +168,8 @@ type Children = Result<Vec<ReferenceDescription>, StatusCode>;
 /// The objects and variables right below each parent, in order of name.
 async fn children(connection: &Connection, parents: &[Place]) -> Result<Vec<Children>, ClientError> {
     let session = &*connection.session;
-    let browse = |wanted: Vec<BrowseDescription>| async move { session.browse(&wanted, REFERENCES_PER_ANSWER, None).await };
+    let browse =
+        |wanted: Vec<BrowseDescription>| async move { session.browse(&wanted, REFERENCES_PER_ANSWER, None).await };
     let wanted = Vec::from_iter(parents.iter().map(|parent| BrowseDescription {
         node_id: parent.id.clone(),
         browse_direction: BrowseDirection::Forward,
@@ -215,9 +220,12 @@ pub async fn units(connection: &Connection, ids: &[NodeId]) -> Result<Vec<Option
         target_name: QualifiedName::new(0, "EngineeringUnits"),
     };
     let relative_path = RelativePath { elements: Some(vec![step]) };
-    let paths = Vec::from_iter(ids.iter().map(|id| BrowsePath { starting_node: id.clone(), relative_path: relative_path.clone() }));
+    let paths = Vec::from_iter(
+        ids.iter().map(|id| BrowsePath { starting_node: id.clone(), relative_path: relative_path.clone() }),
+    );
     let session = &*connection.session;
-    let found = connection.ask_all(&paths, |paths| async move { session.translate_browse_paths_to_node_ids(&paths).await });
+    let found =
+        connection.ask_all(&paths, |paths| async move { session.translate_browse_paths_to_node_ids(&paths).await });
     let found = match found.await {
         Err(error) if error.code() == Some(SubStatusCode::BadServiceUnsupported) => Vec::new(),
         found => found?,
@@ -238,7 +246,9 @@ pub async fn units(connection: &Connection, ids: &[NodeId]) -> Result<Vec<Option
     let mut units = vec![None; ids.len()];
     for (index, value) in owners.into_iter().zip(values) {
         let unit = match value.value {
-            Some(Variant::ExtensionObject(object)) => object.into_inner_as::<EUInformation>().map(|unit| unit.display_name.text),
+            Some(Variant::ExtensionObject(object)) => {
+                object.into_inner_as::<EUInformation>().map(|unit| unit.display_name.text)
+            }
             Some(Variant::String(unit)) => Some(unit),
             _ => None,
         };

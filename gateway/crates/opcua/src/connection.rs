@@ -9,7 +9,8 @@ use futures_util::{Stream, StreamExt};
 use opcua::client::{Client, ClientBuilder, IdentityToken, Session, SessionActivity, SessionPollResult};
 use opcua::crypto::SecurityPolicy;
 use opcua::types::{
-    AttributeId, DataValue, EndpointDescription, Error, NodeId, ReadValueId, StatusCode, SubStatusCode, TimestampsToReturn,
+    AttributeId, DataValue, EndpointDescription, Error, NodeId, ReadValueId, StatusCode, SubStatusCode,
+    TimestampsToReturn,
 };
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -54,7 +55,13 @@ impl Connector {
         let endpoint = security::choose(settings, &offered)?;
         let password = settings.password.as_ref().map_or("", |password| password.expose());
         let login = settings.username.as_ref().map(|username| IdentityToken::new_user_name(username, password));
-        Ok(Connector { client, endpoint, login: login.unwrap_or(IdentityToken::Anonymous), timeout: settings.timeout.0, offered })
+        Ok(Connector {
+            client,
+            endpoint,
+            login: login.unwrap_or(IdentityToken::Anonymous),
+            timeout: settings.timeout.0,
+            offered,
+        })
     }
 
     pub async fn connect(&self) -> Result<Connection, ClientError> {
@@ -200,9 +207,13 @@ impl Connection {
             let count = count_max.min(operations.len() - results.len());
             match self.ask(request(operations[results.len()..][..count].to_vec())).await {
                 Ok(answers) if answers.len() == count => results.extend(answers),
-                Ok(_) => return Err(ClientError::status(StatusCode::BadUnknownResponse, "too few or too many results")),
+                Ok(_) => {
+                    return Err(ClientError::status(StatusCode::BadUnknownResponse, "too few or too many results"));
+                }
                 Err(error) => match error.code() {
-                    Some(BadTooManyOperations | BadRequestTooLarge | BadResponseTooLarge) if count > 1 => count_max = count / 2,
+                    Some(BadTooManyOperations | BadRequestTooLarge | BadResponseTooLarge) if count > 1 => {
+                        count_max = count / 2
+                    }
                     _ => return Err(error),
                 },
             }

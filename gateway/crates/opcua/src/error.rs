@@ -7,7 +7,9 @@ use opcua::types::{StatusCode, SubStatusCode};
 pub enum ClientError {
     #[error("{}{}{}", .status.sub_code().name(), .detail, advice(*.status))]
     Status { status: StatusCode, detail: String },
-    #[error("the server's certificate is not trusted: if the server itself shows the thumbprint {thumbprint}, add that to `trust`")]
+    #[error(
+        "the server's certificate is not trusted: if the server itself shows the thumbprint {thumbprint}, add that to `trust`"
+    )]
     Untrusted { thumbprint: String },
     #[error("the server does not offer {wanted}; it offers {offered}")]
     NoEndpoint { wanted: String, offered: String },
@@ -49,7 +51,9 @@ impl From<opcua::types::Error> for ClientError {
 fn advice(status: StatusCode) -> &'static str {
     use SubStatusCode as Code;
     match status.sub_code() {
-        Code::BadSecurityChecksFailed | Code::BadCertificateUntrusted => "; the server must trust the gateway's certificate",
+        Code::BadSecurityChecksFailed | Code::BadCertificateUntrusted => {
+            "; the server must trust the gateway's certificate"
+        }
         Code::BadCertificateUriInvalid => "; `application_uri` must be the URI in the gateway's certificate",
         Code::BadUserAccessDenied | Code::BadIdentityTokenRejected | Code::BadIdentityTokenInvalid => {
             "; check `username` and `password`"

@@ -133,7 +133,8 @@ impl Message<'_> {
 
     fn push(&mut self, node: &mut Node, value: Value, time: Option<Time>) {
         if let Value::Number(..) | Value::Text(..) = value {
-            node.reporting = Reporting { on_change: true, is_text: matches!(value, Value::Text(..)), poll_interval: None };
+            node.reporting =
+                Reporting { on_change: true, is_text: matches!(value, Value::Text(..)), poll_interval: None };
         }
         let dated = time.filter(|&time| time >= Time::DEVICE_CLOCK_MIN).unwrap_or(self.now.plus(STEP));
         let is_block = matches!(value, Value::Waveform(_));
@@ -141,8 +142,12 @@ impl Message<'_> {
         node.last = (!is_block).then(|| value.clone());
         let hint = Hint { unit: node.unit.as_deref(), tags: &self.tags, reporting: node.reporting };
         let added = match value {
-            Value::Number(value, quality) => self.batch.reading(&node.sensor, NewReading { time, value, quality }, hint),
-            Value::Text(text, quality) => self.batch.text(&node.sensor, NewText { quality, ..NewText::new(time, &text) }, hint),
+            Value::Number(value, quality) => {
+                self.batch.reading(&node.sensor, NewReading { time, value, quality }, hint)
+            }
+            Value::Text(text, quality) => {
+                self.batch.text(&node.sensor, NewText { quality, ..NewText::new(time, &text) }, hint)
+            }
             Value::Waveform(block) => self.batch.waveform(&node.sensor, *block, hint),
             Value::Bad(reason) => self.batch.reading(&node.sensor, NewReading::bad(time, reason), hint),
         };

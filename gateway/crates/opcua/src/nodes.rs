@@ -3,7 +3,7 @@
 //! A node's index is its handle in the subscription, so nodes are forgotten only between sessions. Since a value holds
 //! until the next, each way in which a node can fall silent ends in a bad reading here.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,11 +14,11 @@ use millrace_status::{Source, State};
 use millrace_store::query::Reader;
 use opcua::types::{MonitoredItemNotification, NamespaceMap, NodeId, StatusCode, SubStatusCode};
 
+use crate::ServerSettings;
 use crate::browse::{Walk, resolve};
 use crate::node::{Listed, Message, Node, Standing};
 use crate::settings::{NODES_MAX, parse_node_id};
 use crate::value::{self, Shape, Value};
-use crate::{ClientError, ServerSettings};
 
 /// Those that are gone included.
 const REMEMBERED_MAX: usize = 2 * NODES_MAX;
@@ -98,12 +98,14 @@ impl Nodes {
         self.has_recalled = true;
         for row in latest.rows {
             let reporting = row.sensor.meta.reporting;
+            let is_bad = row.reading.quality.is_bad();
             let is_known = self.by_sensor.contains_key(&row.sensor.name);
             let was_subscribed = reporting.on_change && reporting.poll_interval.is_none() && !row.sensor.feature;
-            if is_known || (was_subscribed && self.all.len() < REMEMBERED_MAX) {
+            // Those that are bad already may be long gone, and must leave room for the nodes of today.
+            let has_room = self.all.len() < if is_bad { NODES_MAX } else { REMEMBERED_MAX };
+            if is_known || (was_subscribed && has_room) {
                 let index = self.index_of(&row.sensor.name);
-                let quality = row.reading.quality;
-                self.all[index].recall(row.reading.time, quality.reason().filter(|_| quality.is_bad()));
+                self.all[index].recall(row.reading.time, row.reading.quality.reason().filter(|_| is_bad));
             }
         }
     }
@@ -171,7 +173,8 @@ impl Nodes {
         self.say(|message, nodes, source| {
             for &(index, status) in refused {
                 let node = &mut nodes[index];
-                let is_closed = matches!(status.sub_code(), SubStatusCode::BadNotReadable | SubStatusCode::BadUserAccessDenied);
+                let is_closed =
+                    matches!(status.sub_code(), SubStatusCode::BadNotReadable | SubStatusCode::BadUserAccessDenied);
                 if is_closed && node.listed.is_none() {
                     reject(node, &format!("the server does not let it be read: {status}"), message, source);
                     continue;
@@ -205,10 +208,10 @@ impl Nodes {
     }
 
     /// Gives each node the id that it has on the server: the listed ones by the namespaces, the others by the walk.
-    pub fn place(&mut self, namespaces: &NamespaceMap, walk: Walk) -> Result<(), ClientError> {
+    pub fn place(&mut self, namespaces: &NamespaceMap, walk: Walk) {
         let resolved = |node: &Node| resolve(&node.listed.as_ref()?.id, namespaces);
         let mut ids = Vec::from_iter(self.all.iter().map(resolved));
-        let listed_ids: std::collections::HashSet<NodeId> = ids.iter().flatten().cloned().collect();
+        let listed_ids: HashSet<NodeId> = ids.iter().flatten().cloned().collect();
         let mut problems = walk.problems;
         for place in walk.places.into_iter().filter(|place| place.is_variable && !listed_ids.contains(&place.id)) {
             let name = place.path.replace(|letter: char| letter.is_control() || letter == '*', "_");
@@ -218,9 +221,8 @@ impl Nodes {
                 continue;
             }
             if self.all.len() >= REMEMBERED_MAX && !self.by_sensor.contains_key(sensor.as_str()) {
-                // Ending the session forgets those that are gone. These are, and the next walk brings back the rest.
-                self.all.iter_mut().filter(|node| node.listed.is_none()).for_each(|node| node.standing = Standing::Gone);
-                return Err(ClientError::Setup(format!("more than {REMEMBERED_MAX} nodes have come and gone")));
+                problems.push(format!("{} is not read in this session: too many nodes have come and gone", place.id));
+                continue;
             }
             let index = self.index_of(&sensor);
             ids.resize(self.all.len(), None);
@@ -237,7 +239,6 @@ impl Nodes {
                 move_to(node, id, message, source);
             }
         });
-        Ok(())
     }
 
     /// Takes the units that the server gives the nodes.
@@ -280,7 +281,9 @@ fn take_change(node: &mut Node, change: &MonitoredItemNotification, message: &mu
     let time = value::time(&change.value);
     match node.shape.read(&change.value) {
         Ok(Value::Bad(Reason::Null)) => mark_bad(node, Reason::Null, "it has no value", time, message, source),
-        Ok(Value::Bad(Reason::Invalid)) => mark_bad(node, Reason::Invalid, "its text is over 1 KiB", time, message, source),
+        Ok(Value::Bad(Reason::Invalid)) => {
+            mark_bad(node, Reason::Invalid, "its text is over 1 KiB", time, message, source)
+        }
         Ok(Value::Bad(reason)) => mark_bad(node, reason, status, time, message, source),
         Ok(value) => message.add(node, value, time),
         Err(why) => reject(node, &why, message, source),

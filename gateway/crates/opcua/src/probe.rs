@@ -78,9 +78,13 @@ pub async fn probe(settings: &ServerSettings, folder: &Path, query: &ProbeQuery)
 }
 
 /// The walk, and the ids and units of its variables.
-async fn explore(connection: &Connection, query: &ProbeQuery) -> Result<(Walk, Vec<NodeId>, Vec<Option<String>>), ClientError> {
+async fn explore(
+    connection: &Connection,
+    query: &ProbeQuery,
+) -> Result<(Walk, Vec<NodeId>, Vec<Option<String>>), ClientError> {
     let namespaces = browse::namespaces(connection).await?;
-    let reach = Reach { depth: query.depth.unwrap_or(DEPTH_MAX).min(DEPTH_MAX), variables: query.variables_max.min(NODES_MAX) };
+    let reach =
+        Reach { depth: query.depth.unwrap_or(DEPTH_MAX).min(DEPTH_MAX), variables: query.variables_max.min(NODES_MAX) };
     let mut walk = browse::walk(connection, std::slice::from_ref(&query.start), &namespaces, reach).await?;
     if walk.places.is_empty() {
         return Err(ClientError::Setup(walk.problems.join("; ")));
@@ -118,7 +122,8 @@ impl ListedNode {
         let remark = self.remark.as_ref().map(|remark| format!("({remark})"));
         let value = Vec::from_iter([value, self.unit.clone(), remark].into_iter().flatten()).join(" ");
         let path = if self.is_variable { self.path.clone() } else { format!("{}/", self.path) };
-        [path, self.id.clone(), self.kind.clone().unwrap_or_default(), value].map(|cell| millrace_model::text::cleaned(&cell).into_owned())
+        [path, self.id.clone(), self.kind.clone().unwrap_or_default(), value]
+            .map(|cell| millrace_model::text::cleaned(&cell).into_owned())
     }
 }
 

@@ -97,7 +97,8 @@ pub fn check(settings: &ServerSettings, problems: &mut Problems) {
 }
 
 fn read_certificate(path: &Path) -> Result<X509, String> {
-    CertificateStore::read_cert(path).map_err(|_| format!("cannot read {} as a .der or .pem certificate", path.display()))
+    CertificateStore::read_cert(path)
+        .map_err(|_| format!("cannot read {} as a .der or .pem certificate", path.display()))
 }
 
 /// SHA-1, which servers show, or SHA-256. Colons and spaces between the digits do not matter.
@@ -148,14 +149,17 @@ pub fn choose(settings: &ServerSettings, offered: &[EndpointDescription]) -> Res
         None => (UserTokenType::Anonymous, "anonymous"),
     };
     let fits = |endpoint: &&EndpointDescription| {
-        endpoint.security_policy_uri.as_ref() == policy.to_uri() && endpoint.security_mode == mode && takes(endpoint, login)
+        endpoint.security_policy_uri.as_ref() == policy.to_uri()
+            && endpoint.security_mode == mode
+            && takes(endpoint, login)
     };
     let endpoint = offered.iter().find(fits).ok_or_else(|| ClientError::NoEndpoint {
         wanted: format!("{} ({login_name})", describe_security(policy, mode)),
         offered: Vec::from_iter(offered.iter().map(describe)).join(", "),
     })?;
     if policy != SecurityPolicy::None {
-        let digests = [&SHA1_FOR_LEGACY_USE_ONLY, &SHA256].map(|kind| digest(kind, endpoint.server_certificate.as_ref()));
+        let digests =
+            [&SHA1_FOR_LEGACY_USE_ONLY, &SHA256].map(|kind| digest(kind, endpoint.server_certificate.as_ref()));
         let mut trusted = settings.trust.iter().filter_map(|entry| trusted_thumbprint(entry).ok());
         if !trusted.any(|trusted| digests.iter().any(|digest| digest.as_ref() == trusted)) {
             return Err(ClientError::Untrusted { thumbprint: thumbprint(endpoint).unwrap_or_default() });

@@ -129,7 +129,9 @@ impl ServerSettings {
         let url = Url::parse(&self.url).ok().filter(|url| url.scheme() == "opc.tcp" && url.has_host());
         match url {
             None => problems.add("url", "this is not an OPC UA URL: write opc.tcp://HOST:4840"),
-            Some(url) if url.authority().contains('@') => problems.add("url", "put the login into `username` and `password`"),
+            Some(url) if url.authority().contains('@') => {
+                problems.add("url", "put the login into `username` and `password`")
+            }
             Some(_) => {}
         }
         for (key, period, least, most) in [
@@ -199,7 +201,8 @@ impl NodeSettings {
         if self.bias.is_some() || self.deadband.is_some() || self.index.is_some() {
             problems.add("sample_rate_hz", "a waveform takes no `bias`, `deadband` or `index`");
         }
-        let block = NewWaveform { time: None, counter: None, sample_rate_hz, scale: 1.0, samples: Samples::Int(vec![0]) };
+        let block =
+            NewWaveform { time: None, counter: None, sample_rate_hz, scale: 1.0, samples: Samples::Int(vec![0]) };
         if let Err(error) = block.check() {
             problems.add("sample_rate_hz", error.to_string());
         }

@@ -158,9 +158,14 @@ impl Subscriber {
         connection.ask(request.send(connection.session.channel())).await
     }
 
-    async fn receive(&self, connection: &Connection, subscription: &CreateSubscriptionResponse) -> Result<Infallible, ClientError> {
+    async fn receive(
+        &self,
+        connection: &Connection,
+        subscription: &CreateSubscriptionResponse,
+    ) -> Result<Infallible, ClientError> {
         // A server may count its keep-alive intervals from one more than we do.
-        let quiet_ms = subscription.revised_publishing_interval * (f64::from(subscription.revised_max_keep_alive_count) + 2.0);
+        let quiet_ms =
+            subscription.revised_publishing_interval * (f64::from(subscription.revised_max_keep_alive_count) + 2.0);
         let quiet = Duration::try_from_secs_f64(quiet_ms / 1e3).unwrap_or(SILENCE_MAX).min(SILENCE_MAX);
         let patience = quiet.max(KEEP_ALIVE) * 2 + self.settings.timeout.0;
         let mut unacknowledged = None;
@@ -177,7 +182,11 @@ impl Subscriber {
             let mut end = None;
             for part in parts {
                 end = part.inner_as::<StatusChangeNotification>().map(|change| change.status).or(end);
-                changes.extend(part.into_inner_as::<DataChangeNotification>().and_then(|part| part.monitored_items).unwrap_or_default());
+                changes.extend(
+                    part.into_inner_as::<DataChangeNotification>()
+                        .and_then(|part| part.monitored_items)
+                        .unwrap_or_default(),
+                );
             }
             self.nodes.lock().notify(&changes);
             if let Some(status) = end {

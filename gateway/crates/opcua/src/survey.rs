@@ -66,14 +66,15 @@ impl Survey<'_> {
         let namespaces = browse::namespaces(self.connection).await?;
         let reach = Reach { depth: DEPTH_MAX, variables: NODES_MAX - self.settings.nodes.len() };
         let walk = browse::walk(self.connection, &self.settings.browse, &namespaces, reach).await?;
-        self.nodes.lock().place(&namespaces, walk)?;
+        self.nodes.lock().place(&namespaces, walk);
 
         // The walk has shown which of its own nodes still exist. The listed ones are asked.
         let is_listed = |node: &Node| node.listed.is_some() && node.standing == Standing::Monitored;
         let (indexes, ids) = self.nodes.lock().select(is_listed);
         let classes = self.connection.read(&ids, AttributeId::NodeClass).await?;
         let statuses = indexes.into_iter().zip(classes).filter_map(|(index, class)| Some((index, class.status?)));
-        let vanished = Vec::from_iter(statuses.filter(|(_, status)| status.sub_code() == SubStatusCode::BadNodeIdUnknown));
+        let vanished =
+            Vec::from_iter(statuses.filter(|(_, status)| status.sub_code() == SubStatusCode::BadNodeIdUnknown));
         self.nodes.lock().refuse(&vanished);
 
         let is_surveyed = self.nodes.lock().is_surveyed;
@@ -92,7 +93,10 @@ impl Survey<'_> {
         }
         let (session, subscription_id) = (&*self.connection.session, self.subscription_id);
         let delete = |items: Vec<u32>| async move {
-            let answer = DeleteMonitoredItems::new(subscription_id, session).items_to_delete(items).send(session.channel()).await?;
+            let answer = DeleteMonitoredItems::new(subscription_id, session)
+                .items_to_delete(items)
+                .send(session.channel())
+                .await?;
             Ok(answer.results.unwrap_or_default())
         };
         self.connection.ask_all(&items, delete).await.map(drop)
@@ -117,7 +121,8 @@ impl Survey<'_> {
         }
         let (session, subscription_id) = (&*self.connection.session, self.subscription_id);
         let create = |items: Vec<MonitoredItemCreateRequest>| async move {
-            let request = CreateMonitoredItems::new(subscription_id, session).timestamps_to_return(TimestampsToReturn::Both);
+            let request =
+                CreateMonitoredItems::new(subscription_id, session).timestamps_to_return(TimestampsToReturn::Both);
             // Unboxed, the compiler cannot prove that this future is `Send`.
             Ok(request.items_to_create(items).send(session.channel()).boxed().await?.results)
         };
@@ -149,7 +154,11 @@ impl Survey<'_> {
         let deadband = node.listed.as_ref().and_then(|listed| listed.deadband).filter(|&deadband| deadband > 0.0);
         let filter = deadband.map_or_else(ExtensionObject::null, |deadband_value| {
             let deadband_type = DeadbandType::Absolute as u32;
-            ExtensionObject::new(DataChangeFilter { trigger: DataChangeTrigger::StatusValue, deadband_type, deadband_value })
+            ExtensionObject::new(DataChangeFilter {
+                trigger: DataChangeTrigger::StatusValue,
+                deadband_type,
+                deadband_value,
+            })
         });
         MonitoredItemCreateRequest {
             item_to_monitor: ReadValueId::new(id, AttributeId::Value),

@@ -5,7 +5,9 @@ use std::time::Duration;
 use millrace_model::settings::Problems;
 use millrace_model::{Batch, Quality, Reason, Samples, Time};
 use opcua::crypto::SecurityPolicy;
-use opcua::types::{DataValue, DateTime, EndpointDescription, MessageSecurityMode, StatusCode, UserTokenPolicy, Variant};
+use opcua::types::{
+    DataValue, DateTime, EndpointDescription, MessageSecurityMode, StatusCode, UserTokenPolicy, Variant,
+};
 
 use crate::node::{Message, Node};
 use crate::settings::NodeSettings;
@@ -62,11 +64,19 @@ fn only_a_trusted_endpoint_of_the_wanted_security_is_chosen_and_at_the_configure
     for thumbprint in [sha1, sha256] {
         let settings = server(&format!("trust=['{thumbprint}']"));
         let chosen = security::choose(&settings, &offered).unwrap();
-        assert_eq!((chosen.security_mode, chosen.endpoint_url.as_ref()), (MessageSecurityMode::SignAndEncrypt, &*settings.url));
+        assert_eq!(
+            (chosen.security_mode, chosen.endpoint_url.as_ref()),
+            (MessageSecurityMode::SignAndEncrypt, &*settings.url)
+        );
         assert!(matches!(security::choose(&settings, &offered[..1]), Err(ClientError::NoEndpoint { .. })));
     }
     let other = server(&format!("trust=['{}']", sha1.replace('a', "b")));
-    assert!(security::choose(&other, &offered).unwrap_err().to_string().contains("A9993E364706816ABA3E25717850C26C9CD0D89D"));
+    assert!(
+        security::choose(&other, &offered)
+            .unwrap_err()
+            .to_string()
+            .contains("A9993E364706816ABA3E25717850C26C9CD0D89D")
+    );
     assert_eq!(server("username='me'").policy(), SecurityPolicy::Basic256Sha256);
 }
 
@@ -94,7 +104,9 @@ fn a_value_is_never_better_than_its_status() {
 fn an_array_is_a_waveform_or_an_element_or_is_explained() {
     let array = data(vec![3i16, -4], StatusCode::Good);
     let read = |node: NodeSettings| Shape::of(&NodeSettings { scale: Some(0.1), ..node }).read(&array);
-    let Ok(Value::Waveform(block)) = read(NodeSettings { sample_rate_hz: Some(8.0), ..Default::default() }) else { panic!() };
+    let Ok(Value::Waveform(block)) = read(NodeSettings { sample_rate_hz: Some(8.0), ..Default::default() }) else {
+        panic!()
+    };
     assert_eq!((block.samples, block.scale), (Samples::Int(vec![3, -4]), 0.1));
     assert_eq!(read(NodeSettings { index: Some(0), ..Default::default() }), Ok(Value::Number(0.3, Quality::Good)));
     assert!(read(NodeSettings { index: Some(2), ..Default::default() }).is_err());

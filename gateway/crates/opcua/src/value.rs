@@ -81,7 +81,9 @@ impl Shape {
             Variant::DateTime(moment) => moment.to_rfc3339(),
             Variant::Guid(guid) => guid.to_string(),
             Variant::NodeId(id) => id.to_string(),
-            Variant::ExtensionObject(_) => return Err("a structure is not read, only the variables below it".to_owned()),
+            Variant::ExtensionObject(_) => {
+                return Err("a structure is not read, only the variables below it".to_owned());
+            }
             _ => return Err("it is neither a number nor text".to_owned()),
         };
         Ok(if text.len() > Reading::TEXT_BYTES_MAX { Value::Bad(Reason::Invalid) } else { Value::Text(text, quality) })
@@ -114,9 +116,13 @@ pub fn quality(status: StatusCode) -> Quality {
     match (status.bits() >> 30, status.sub_code()) {
         (0, _) => Quality::Good,
         (1, _) => Quality::Uncertain(Reason::Status),
-        (_, Code::BadNodeIdUnknown | Code::BadNodeIdInvalid | Code::BadAttributeIdInvalid) => Quality::Bad(Reason::Refused),
+        (_, Code::BadNodeIdUnknown | Code::BadNodeIdInvalid | Code::BadAttributeIdInvalid) => {
+            Quality::Bad(Reason::Refused)
+        }
         (_, Code::BadNotReadable | Code::BadUserAccessDenied) => Quality::Bad(Reason::Refused),
-        (_, Code::BadNoCommunication | Code::BadNotConnected | Code::BadCommunicationError) => Quality::Bad(Reason::Offline),
+        (_, Code::BadNoCommunication | Code::BadNotConnected | Code::BadCommunicationError) => {
+            Quality::Bad(Reason::Offline)
+        }
         _ => Quality::Bad(Reason::Status),
     }
 }

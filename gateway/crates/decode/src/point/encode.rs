@@ -27,7 +27,9 @@ impl Format {
             Class::Bool => Some(i128::from(number != 0.0)),
             Class::Unsigned => (0..2 * sign).contains(&whole).then_some(whole),
             Class::Signed => (-sign..sign).contains(&whole).then_some(whole),
-            Class::SignMagnitude => (1 - sign..sign).contains(&whole).then(|| if whole < 0 { sign - whole } else { whole }),
+            Class::SignMagnitude => {
+                (1 - sign..sign).contains(&whole).then(|| if whole < 0 { sign - whole } else { whole })
+            }
             // Decimal digits, read as hex, are BCD.
             Class::Bcd => i128::from_str_radix(&whole.to_string(), 16).ok().filter(|bits| (0..2 * sign).contains(bits)),
         };

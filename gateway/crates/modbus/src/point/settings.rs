@@ -112,7 +112,8 @@ impl PointSettings {
         }
         if value_cells > inherited.registers_max {
             let most = inherited.registers_max;
-            let (key, what) = if text.is_some() { ("registers", "the text".to_owned()) } else { ("type", kind.to_string()) };
+            let (key, what) =
+                if text.is_some() { ("registers", "the text".to_owned()) } else { ("type", kind.to_string()) };
             problems.add(key, format!("{what} takes {value_cells} registers, and `registers_max` is {most}"));
         }
         let in_register = kind.bytes() == 1 && !table.holds_bits();

@@ -54,7 +54,11 @@ impl Clients {
 struct Refusal(ExceptionCode, String);
 
 impl Client {
-    pub(super) fn admit(socket: TcpStream, address: IpAddr, shared: &Arc<Shared>) -> io::Result<(Arc<Client>, TcpStream)> {
+    pub(super) fn admit(
+        socket: TcpStream,
+        address: IpAddr,
+        shared: &Arc<Shared>,
+    ) -> io::Result<(Arc<Client>, TcpStream)> {
         if !shared.settings.read().allows(address) {
             shared.source.count("refused_clients", 1);
             return Err(io::Error::other(format!("the client {address} is not in `allow`")));
@@ -86,7 +90,8 @@ impl Service for Client {
         let source = shared.source.clone();
         // Many bits against a flood of alerts take long enough to hold up other edges.
         let answered = spawn_blocking(move || answer(&request, &shared)).map(move |answer| {
-            let answer = answer.unwrap_or_else(|panic| Err(Refusal(ExceptionCode::ServerDeviceFailure, panic.to_string())));
+            let answer =
+                answer.unwrap_or_else(|panic| Err(Refusal(ExceptionCode::ServerDeviceFailure, panic.to_string())));
             source.saw(1, 0);
             answer.map_err(|Refusal(code, why)| {
                 source.count("exceptions", 1);

@@ -105,7 +105,8 @@ fn selector(points: &[ServedPoint], pattern: impl Fn(&Content) -> Option<Pattern
 }
 
 fn active_alerts(points: &[ServedPoint], reader: &Reader) -> Queried<Vec<Alert>> {
-    let watched = |content: &Content| if let Content::Alert(filter) = content { Some(filter.sensors.clone()) } else { None };
+    let watched =
+        |content: &Content| if let Content::Alert(filter) = content { Some(filter.sensors.clone()) } else { None };
     let Some(selector) = selector(points, watched) else { return Ok(Vec::new()) };
     let query = AlertQuery { selector, ..AlertQuery::default() };
     let mut pages = Pages::new(|page| reader.alerts(&query, page));
@@ -118,7 +119,8 @@ fn active_alerts(points: &[ServedPoint], reader: &Reader) -> Queried<Vec<Alert>>
 
 /// Of the sensors whose latest reading is a number that is neither bad nor silent.
 fn good_values(points: &[ServedPoint], reader: &Reader) -> Queried<HashMap<String, f64>> {
-    let named = |content: &Content| if let Content::Sensor(name) = content { Some(Pattern(name.clone())) } else { None };
+    let named =
+        |content: &Content| if let Content::Sensor(name) = content { Some(Pattern(name.clone())) } else { None };
     let Some(selector) = selector(points, named) else { return Ok(HashMap::new()) };
     let rows = reader.latest(&selector)?.rows.into_iter().filter(|row| !row.silent);
     Ok(rows.filter_map(|row| Some((row.sensor.name.to_string(), row.reading.value()?))).collect())

@@ -69,7 +69,8 @@ impl TryFrom<String> for Network {
 
     fn try_from(text: String) -> Result<Network, String> {
         let wrong = || format!("{} is neither an IP address nor a range such as 192.0.2.0/24", quote(&text));
-        let (address, prefix) = text.split_once('/').map_or((&*text, None), |(address, prefix)| (address, Some(prefix)));
+        let (address, prefix) =
+            text.split_once('/').map_or((&*text, None), |(address, prefix)| (address, Some(prefix)));
         let address: IpAddr = address.parse().map_err(|_| wrong())?;
         let bits: u32 = if address.is_ipv4() { 32 } else { 128 };
         let prefix = prefix.map_or(Ok(bits), str::parse).map_err(|_| wrong())?;
@@ -95,7 +96,10 @@ impl ServerSettings {
             problems.add("listen", format!("{} would let anyone on the network read: {remedy}", self.listen));
         }
         if !(1..=POINTS_MAX).contains(&self.points.len()) {
-            problems.add("points", format!("the server has {} points, and needs from 1 to {POINTS_MAX}", self.points.len()));
+            problems.add(
+                "points",
+                format!("the server has {} points, and needs from 1 to {POINTS_MAX}", self.points.len()),
+            );
         }
         self.compile(problems);
     }
@@ -181,10 +185,13 @@ impl PointSettings {
             }
         } else if !kind.bytes().is_multiple_of(2) {
             problems.add("type", format!("{kind} is no whole number of registers"));
-        } else if matches!(content, Content::Heartbeat) && !matches!(kind, Type::U16 | Type::I16 | Type::U32 | Type::I32) {
+        } else if matches!(content, Content::Heartbeat)
+            && !matches!(kind, Type::U16 | Type::I16 | Type::U32 | Type::I32)
+        {
             problems.add("type", "a heartbeat in registers is u16, i16, u32 or i32");
         }
         let order = self.order.unwrap_or(order);
-        FormatSettings { kind, order, bit: None, bits: None, invalid, scale: self.scale, bias: self.bias }.compile(problems)
+        FormatSettings { kind, order, bit: None, bits: None, invalid, scale: self.scale, bias: self.bias }
+            .compile(problems)
     }
 }

@@ -84,7 +84,12 @@ async fn meters_behind_a_converter_share_a_profile_file() {
 async fn twelve_pumps_of_one_plc_share_a_profile_at_their_own_bases() {
     let bus = Bus::start(Transport::Tcp).await;
     for pump in 0..12 {
-        bus.set(1, 3, pump * 100, &[0x5037, 0x2D41 + pump, 0, 0, 0, 0, 0, 0, 0x0001, 0x2345, 0x8000 + 25, 6505, 0xFFFF, 1]);
+        bus.set(
+            1,
+            3,
+            pump * 100,
+            &[0x5037, 0x2D41 + pump, 0, 0, 0, 0, 0, 0, 0x0001, 0x2345, 0x8000 + 25, 6505, 0xFFFF, 1],
+        );
     }
     let gateway = start("pump-station.toml", &bus);
     assert_shows(&gateway, "pump-12", &[("hours", 12_345.0), ("temp", -2.5), ("power", 650.5), ("running", 1.0)]).await;

@@ -57,7 +57,8 @@ async fn an_echo_is_no_reply_even_where_it_would_pass_for_one() {
 #[tokio::test]
 async fn a_reply_that_equals_the_start_of_its_request_is_read() {
     let mut pairs = (1..=247).flat_map(|unit| (0..=255).map(move |low| (unit, low)));
-    let (unit, low) = pairs.find(|&(unit, low)| crc(&[unit, 3, 2, low, 0]) == [1, crc(&[unit, 3, 2, low, 0, 1])[0]]).unwrap();
+    let (unit, low) =
+        pairs.find(|&(unit, low)| crc(&[unit, 3, 2, low, 0]) == [1, crc(&[unit, 3, 2, low, 0, 1])[0]]).unwrap();
     let address = u16::from_be_bytes([2, low]);
     let bus = Bus::start(Transport::RtuOverTcp).await;
     bus.set(unit, 3, address, &[u16::from_be_bytes([low, 0])]);
