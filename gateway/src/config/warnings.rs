@@ -31,6 +31,25 @@ impl Config {
         sources.extend(self.uplink.iter().map(|uplink| uplink.name.clone()));
         sources.extend(self.notify.iter().map(NotifySettings::label));
         sources.extend(self.heartbeat.iter().map(|_| HeartbeatSettings::LABEL.to_owned()));
-        Plant { sensors, tags: Vec::new(), sources }
+        sources.extend(self.modbus_server.iter().map(modbus::ServerSettings::label));
+        let tags = devices().flat_map(|device| device.tags.keys().cloned()).collect();
+        let plant = Plant { sensors, tags, sources };
+        #[cfg(feature = "opcua")]
+        let plant = self.with_opcua(plant, only_polls);
+        plant
+    }
+
+    #[cfg(feature = "opcua")]
+    fn with_opcua(&self, mut plant: Plant, only_polls: bool) -> Plant {
+        for server in &self.opcua {
+            plant.sources.push(server.name.clone());
+            plant.tags.extend(server.tags.keys().cloned());
+            plant.sensors.extend(server.nodes.iter().map(|node| format!("{}/{}", server.name, node.name)));
+        }
+        // What browsing will find is not known.
+        if !only_polls || self.opcua.iter().any(|server| !server.browse.is_empty()) {
+            plant.sensors.clear();
+        }
+        plant
     }
 }

@@ -265,8 +265,16 @@ impl Nodes {
         source.gauge("nodes_bad", bad);
         source.gauge("nodes_missing", missing);
         source.gauge("nodes_skipped", count(&|node| node.standing == Standing::Skipped));
-        let is_whole = missing == 0 && !self.is_incomplete && bad < monitored;
-        source.set_state(if is_whole { State::Up } else { State::Degraded });
+        if missing > 0 || self.is_incomplete {
+            // The last error says which node or path it is.
+            source.set_state(State::Degraded);
+        } else if monitored == 0 {
+            source.degrade("browsing finds no variable that a sensor can hold");
+        } else if bad == monitored {
+            source.degrade("it answers, but no node has a good value");
+        } else {
+            source.set_state(State::Up);
+        }
     }
 }
 

@@ -65,7 +65,7 @@ impl Server {
         let map = Arc::new(settings.compile(&mut Problems::default()));
         if let Some(listener) = binding.listener {
             self.stop().await;
-            let name = format!("modbus://{}", listener.local_addr().unwrap_or(settings.listen));
+            let name = settings.label();
             let shared = Arc::new(Shared {
                 settings: RwLock::new(settings),
                 map: RwLock::new(map),

@@ -104,6 +104,11 @@ impl ServerSettings {
         self.compile(problems);
     }
 
+    /// Its name in `/sources`.
+    pub fn label(&self) -> String {
+        format!("modbus://{}", self.listen)
+    }
+
     pub(crate) fn allows(&self, client: IpAddr) -> bool {
         if self.allow.is_empty() {
             return client.to_canonical().is_loopback();
