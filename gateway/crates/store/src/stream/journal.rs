@@ -303,8 +303,8 @@ mod tests {
             assert!(!saved.is_damaged);
             assert!([&durable, &attempted].contains(&&fillers(&saved)));
             durable = fillers(&saved);
-            disk.fail(random.u64(..40), WriteFault::Once);
-            loop {
+            disk.fail(random.u64(1..40), WriteFault::Once);
+            while !disk.has_failed() {
                 attempted = durable.clone();
                 attempted.retain(|_| random.u8(..10) > 0);
                 let number = random.u64(..20);
