@@ -8,6 +8,7 @@ import devices
 import ingest
 import latency
 import memory
+import resample
 import sql
 import storage
 
@@ -22,6 +23,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "ring": storage.ring,
     "waveforms": storage.waveforms,
     "wear": storage.wear,
+    "resample": resample.resample,
     "sql": sql.sql,
     "delays": alarms.delays,
     "memory": memory.memory,

@@ -202,7 +202,20 @@ def memory() -> None:
         alone("200 stalled feeds", [feeds], fill),
         alone("90,000 stale sensors, 8 pages", [pages], lambda gateway: add_sensors(gateway, 90_000)),
     ]
-    everything = [year, lines, packed_lines, message, chart, chart, stalled(CHART, 4), query, query, feeds, pages, hours]
+    everything = [
+        year,
+        lines,
+        packed_lines,
+        message,
+        chart,
+        chart,
+        stalled(CHART, 4),
+        query,
+        query,
+        feeds,
+        pages,
+        hours,
+    ]
     peaks.append(mixed("all at once", everything, 0))
     peaks.append(mixed("all at once, 90,000 stale sensors", everything, 90_000))
     if max(peaks) > RESIDENT_MIB_MAX or idle_mb > IDLE_MB_MAX:

@@ -128,5 +128,8 @@ def wear() -> None:
                 load(target, count=120 * rate, sensors=20, clients=20, rate=rate)
                 days = (time.monotonic() - started) / 86_400
                 written = {key: metric(gateway, name) - before[key] for key, name in counters.items()}
-                show(f"MQTT {title}, {syncs} syncs/s", **{f"{key}_gb_per_day": written[key] / days / 1e9 for key in written})
+                show(
+                    f"MQTT {title}, {syncs} syncs/s",
+                    **{f"{key}_gb_per_day": written[key] / days / 1e9 for key in written},
+                )
         device.shutdown()

@@ -6,6 +6,7 @@ import wave
 from datetime import UTC, datetime
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 from rig import Case, millrace
 
@@ -30,6 +31,26 @@ class Files(Case):
         self.assertEqual(table["time"][count - 1].value, START * 10**9 + count - 1)
         last = table.select(["sensor", "quality", "unit", "reason"]).slice(count).to_pylist()
         self.assertEqual(last, [{"sensor": "Öl", "quality": "bad", "unit": "°C", "reason": "not_finite"}])
+
+    def test_arrow_reads_text_states_and_resampled_rows(self):
+        config = '[[sensor]]\nmatch = "lot"\ntype = "text"\n[[sensor]]\nmatch = "run"\nstates = { 1 = "on" }\n'
+        gateway, folder = self.gateway(config), self.folder()
+        gateway.api("POST", "readings", {"sensor": "lot", "time": START, "value": "007"})
+        gateway.api("POST", "readings", {"sensor": "run", "time": START + 0.25, "value": 1})
+
+        def exported(name, *flags):
+            self.succeed(gateway, "export", "-o", folder / name, *flags)
+            return (pq.read_table if name.endswith("parquet") else pyarrow.csv.read_csv)(folder / name)
+
+        table = exported("a.parquet")
+        self.assertEqual(table.select(["text", "state"]).to_pydict(), {"text": ["007", None], "state": [None, "on"]})
+        self.assertEqual(exported("a.csv")["time"].to_pylist(), table["time"].to_pylist())
+        self.assertEqual({len(line.split(",")[1]) for line in (folder / "a.csv").read_text().splitlines()[1:]}, {30})
+        buckets = ("--from", START, "--to", START + 120, "--every", "1m")
+        self.assertEqual(exported("long.parquet", *buckets)["on_s"].to_pylist(), [None, None, 59.75, 60])
+        for name in ("wide.parquet", "wide.csv"):
+            wide = exported(name, *buckets, "--wide", "covered_s")
+            self.assertEqual(wide.drop_columns("time").to_pydict(), {"lot": [60, 60], "run": [59.75, 60]})
 
     def test_a_wide_table_from_arrow_is_imported_in_every_kind_of_timestamp(self):
         gateway, file = self.gateway(), self.folder() / "wide.parquet"

@@ -55,7 +55,7 @@ fn a_row_holds_what_applies_and_no_more() {
     let (time, offset) = ("2026-03-02T09:15:00.25Z", &good.ok()["offset"]);
     assert_eq!(
         rows[0],
-        json!({"sensor": "a", "time": time, "value": 1.5, "quality": "good", "offset": offset, "unit": "°C"})
+        json!({"sensor": "a", "time": time, "value": 1.5, "quality": "good", "offset": offset, "unit": "°C", "silent": true})
     );
     assert_eq!(
         json!([rows[1]["quality"], rows[1]["reason"], rows[1]["claimed_time"]]),
@@ -74,7 +74,7 @@ fn pages_join_up_and_csv_is_whole() {
     let csv = gateway.get("readings?format=csv&limit=5").text();
     let mut lines = csv.lines();
     assert!(lines.next().unwrap().starts_with("sensor,time,value,quality,offset"));
-    assert!(lines.next().unwrap().starts_with("\"'=a,\"\"1\"\"\",2026-03-02T09:00:00Z,1"));
+    assert!(lines.next().unwrap().starts_with("\"'=a,\"\"1\"\"\",2026-03-02T09:00:00.000000000Z,1"));
     assert_eq!(lines.count(), 24_999);
 }
 

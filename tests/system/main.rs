@@ -13,6 +13,7 @@ mod faults;
 mod feeds;
 mod files;
 mod formats;
+mod history;
 mod ingest;
 mod limits;
 mod manual;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use millrace_decode::{self as decode, Message, topic};
 use millrace_modbus as modbus;
-use millrace_model::{Batch, MESSAGE_BYTES_MAX, Time, quote};
+use millrace_model::{Batch, MESSAGE_BYTES_MAX, Otherwise, SensorType, Time, quote};
 
 use super::Failure;
 use crate::config::{Config, Overrides};
@@ -56,7 +56,12 @@ fn dry_run(config: &Config, topic: &str, file: &Path) -> Result<(), Failure> {
     if let Some(time) = times.find(|time| !plausible.contains(time)) {
         eprintln!("note: {time} is taken for a wrong clock: the reading would be kept under its arrival, as uncertain");
     }
-    match outcome.rejection {
+    let settings = config.derive();
+    let untaken = batch.items().find_map(|item| match item.new_text()?.otherwise {
+        Otherwise::Reject { why, .. } if settings.sensor_type(item.sensor()) != Some(SensorType::Text) => Some(why),
+        _ => None,
+    });
+    match outcome.rejection.or(untaken.map(str::to_owned)) {
         Some(why) => return Err(Failure::Other(why)),
         None if batch.is_empty() => eprintln!("note: it gives no reading"),
         None => {}

@@ -135,6 +135,9 @@ impl Decoder {
         }
         // Once for all maps, so that broken JSON is one rejection.
         if reads_json {
+            let words = json::bare_words(payload).filter(|_| matching().any(Map::reads_bare_value));
+            let quoted = words.map(|(words, _)| serde_json::Value::from(words).to_string());
+            let payload = quoted.as_ref().map_or(payload, String::as_bytes);
             json::for_each_document(payload, sink, |document, sink| {
                 for map in matching().filter(|map| matches!(map.reads, Reads::Json)) {
                     map.apply(message, Some(document), &mut name, sink);

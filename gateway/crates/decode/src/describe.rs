@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use millrace_model::{Batch, Item, NewWaveform, Time, quote};
+use millrace_model::{Batch, Item, NewWaveform, Otherwise, Time, quote};
 
 const SAMPLES_SHOWN: usize = 6;
 
@@ -27,6 +27,9 @@ fn item(item: Item<'_>) -> String {
         }
     } else if let Some(new) = item.new_text() {
         let _ = write!(text, "{}{}, if its type is text", quote(new.text), at(new.time));
+        if let Otherwise::Reject { why, .. } = new.otherwise {
+            let _ = write!(text, "; else rejected: {why}");
+        }
     } else if let Some(NewWaveform { time, counter, sample_rate_hz, scale, samples }) = item.waveform() {
         let mut shown = Vec::new();
         samples.for_each(|sample| shown.extend((shown.len() < SAMPLES_SHOWN).then(|| number(sample))));

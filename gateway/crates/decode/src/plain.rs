@@ -1,8 +1,10 @@
-//! The default mapping: binary frames, a bare number, or JSON that names its own time, sensor and unit.
+//! The default mapping: binary frames, a bare number or word, or JSON that names its own time, sensor and unit.
+//!
+//! All text is offered, since only the store knows which sensors are of type text.
 
 use std::borrow::Cow;
 
-use millrace_model::{Counter, Hint, NewReading, NewWaveform, Quality, Reason, Time, quote};
+use millrace_model::{Counter, Hint, NewReading, NewText, NewWaveform, Quality, Reason, Time, quote};
 
 use super::epoch;
 use super::json::{self, Gather, Json, Kind};
@@ -14,6 +16,11 @@ pub(super) const UNNAMED: &str =
 pub(super) fn decode(payload: &[u8], topic: Option<&str>, sink: &mut Sink<'_>) {
     if millrace_shim::frame::is_frame(payload) {
         return super::frame::decode(payload, topic, sink);
+    }
+    if let Some(sensor) = topic
+        && let Some((words, why)) = json::bare_words(payload)
+    {
+        return sink.text_or_reject(sensor, NewText::new(None, words), &why, Hint::NONE);
     }
     json::for_each_document(payload, sink, |document, sink| {
         if document.kind() != Kind::Array {
@@ -37,11 +44,7 @@ pub(super) fn decode(payload: &[u8], topic: Option<&str>, sink: &mut Sink<'_>) {
 
 fn record(record: Json<'_>, topic: Option<&str>, sink: &mut Sink<'_>) -> Result<(), String> {
     if record.kind() != Kind::Object {
-        if record.kind() != Kind::Null {
-            let value = record.number().ok_or_else(|| format!("{} is not a number", record.quoted()))?;
-            sink.reading(topic.ok_or(UNNAMED)?, NewReading::new(None, value), Hint::NONE);
-        }
-        return Ok(());
+        return if record.kind() == Kind::Null { Ok(()) } else { bare_value(record, topic, sink) };
     }
     let fields = Fields::of(record);
     let sensor = fields.sensor.as_deref().or(topic).ok_or(UNNAMED)?;
@@ -52,9 +55,24 @@ fn record(record: Json<'_>, topic: Option<&str>, sink: &mut Sink<'_>) -> Result<
         return Ok(());
     }
     let quality = fields.quality.unwrap_or_default();
-    fields.for_each_number(sensor, |sensor, value, is_main| {
-        sink.reading(sensor, NewReading { time, value, quality }, if is_main { hint } else { Hint::NONE });
+    fields.for_each_value(sensor, |sensor, Found { number, text, is_main }| {
+        let reading = number.map(|value| NewReading { time, value, quality });
+        let text = text.map(|text| NewText { quality, ..NewText::new(time, text) });
+        sink.reading_or_text(sensor, reading, text, if is_main { hint } else { Hint::NONE });
     })
+}
+
+fn bare_value(value: Json<'_>, topic: Option<&str>, sink: &mut Sink<'_>) -> Result<(), String> {
+    let spelling = value.bare_spelling();
+    let text = spelling.as_deref().map(|text| NewText::new(None, text));
+    if let Some(number) = value.number() {
+        sink.reading_or_text(topic.ok_or(UNNAMED)?, Some(NewReading::new(None, number)), text, Hint::NONE);
+        return Ok(());
+    }
+    let why = format!("{} is not a number", value.quoted());
+    let Some((sensor, text)) = topic.zip(text) else { return Err(why) };
+    sink.text_or_reject(sensor, text, &why, Hint::NONE);
+    Ok(())
 }
 
 pub(super) fn time(value: Json<'_>) -> Result<Time, String> {
@@ -70,6 +88,14 @@ pub(super) fn time(value: Json<'_>) -> Result<Time, String> {
 
 const TIME_KEYS: [&str; 3] = ["time", "ts", "timestamp"];
 
+/// One value of a record. A string that spells a number is both.
+pub(super) struct Found<'a> {
+    pub number: Option<f64>,
+    pub text: Option<&'a str>,
+    /// It belongs to the record's sensor itself, and not to a name below it.
+    pub is_main: bool,
+}
+
 /// The members of a record that mean something by their name.
 #[derive(Default)]
 pub(super) struct Fields<'a> {
@@ -79,6 +105,8 @@ pub(super) struct Fields<'a> {
     pub unit: Option<Cow<'a, str>>,
     pub quality: Option<Quality>,
     value: Option<Json<'a>>,
+    /// What stands in for a missing value in a record that names its sensor, as in the API's rows.
+    text: Option<Json<'a>>,
     samples: Option<Json<'a>>,
     has_others: bool,
     /// Values that a map has used for something else, and that are therefore no readings.
@@ -101,6 +129,10 @@ impl<'a> Fields<'a> {
                 ("unit", Kind::Text) => fields.unit = member.text(),
                 ("quality", Kind::Text) if member.number().is_none() => quality = member.text(),
                 ("reason", Kind::Text) if member.number().is_none() => reason = member.text(),
+                ("text", Kind::Text) => {
+                    fields.text = Some(member);
+                    fields.has_others = true;
+                }
                 (key, _) => match TIME_KEYS.iter().position(|name| *name == key) {
                     Some(rank) => times[rank] = member.non_null(),
                     None => fields.has_others = true,
@@ -110,12 +142,20 @@ impl<'a> Fields<'a> {
         // The API's row for an evicted block: its rate and count are no readings.
         fields.has_others &= !(lacks_samples && record.members().any(|(key, _)| key == "sample_rate_hz"));
         fields.time = times.into_iter().flatten().next();
-        fields.quality = quality.and_then(|word| quality_from_words(&word, reason.as_deref().unwrap_or_default()));
+        fields.quality = quality.as_deref().and_then(|word| quality_from_words(word, reason.as_deref().unwrap_or_default()));
+        // Words that are no quality of ours are text like any other.
+        fields.has_others |= fields.quality.is_none() && (quality.is_some() || reason.is_some());
+        let lacks_value = fields.sensor.is_some() && fields.value.and_then(Json::non_null).is_none();
+        fields.text = fields.text.filter(|_| lacks_value);
         fields
     }
 
     fn members(&self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
         self.record.into_iter().flat_map(Json::members)
+    }
+
+    fn has_offset(&self) -> bool {
+        self.members().any(|(key, _)| key == "offset")
     }
 
     pub fn waveform(&self, time: Option<Time>) -> Result<Option<NewWaveform>, String> {
@@ -135,13 +175,12 @@ impl<'a> Fields<'a> {
         }))
     }
 
-    /// Visits `value` as `sensor` itself, which the last argument tells, and every other number under its path.
-    pub fn for_each_number(&self, sensor: &str, mut visit: impl FnMut(&str, f64, bool)) -> Result<(), String> {
+    /// Visits `value` as `sensor` itself, and every other number and string under its path.
+    pub fn for_each_value(&self, sensor: &str, mut visit: impl FnMut(&str, Found<'_>)) -> Result<(), String> {
         let is_bad = self.quality.is_some_and(Quality::is_bad);
         let value = self.value.and_then(|value| value.number().or(is_bad.then_some(0.0)));
-        if let Some(value) = value {
-            visit(sensor, value, true);
-        }
+        let text = self.text.or(self.value).and_then(Json::spelling);
+        visit(sensor, Found { number: value, text: text.as_deref(), is_main: true });
         if !self.has_others {
             return Ok(());
         }
@@ -154,7 +193,11 @@ impl<'a> Fields<'a> {
                 "value" => self.value.is_some(),
                 "sensor" => self.sensor.is_some(),
                 "unit" => member.kind() == Kind::Text,
+                "text" => self.text.is_some(),
+                "quality" | "reason" => self.quality.is_some() && member.number().is_none(),
                 "offset" | "stream_id" | "arrived" | "claimed_time" => is_row,
+                "kind" | "gateway" | "state" => is_row && member.kind() == Kind::Text && self.has_offset(),
+                "silent" => is_row && self.has_offset(),
                 key => TIME_KEYS.contains(&key),
             };
             if !is_known {
@@ -177,7 +220,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn member(&mut self, key: &str, value: Json<'_>, visit: &mut impl FnMut(&str, f64, bool)) {
+    fn member(&mut self, key: &str, value: Json<'_>, visit: &mut impl FnMut(&str, Found<'_>)) {
         let parent_bytes = self.name.len();
         self.name.push('/');
         self.name.push_str(key);
@@ -189,11 +232,11 @@ impl Walk<'_> {
                     self.array = Some(quote(key));
                 }
             }
+            _ if self.spent.iter().any(|spent| spent.is(value)) => {}
             _ => {
-                if let Some(number) = value.number().filter(|_| !self.spent.iter().any(|spent| spent.is(value))) {
-                    self.found = true;
-                    visit(&self.name, number, false);
-                }
+                let number = value.number();
+                self.found |= number.is_some();
+                visit(&self.name, Found { number, text: value.spelling().as_deref(), is_main: false });
             }
         }
         self.name.truncate(parent_bytes);

@@ -1,8 +1,8 @@
-//! SenML (RFC 8428) in its JSON form. A record's sensor is `bn` + `n`; text and data values give no reading.
+//! SenML (RFC 8428) in its JSON form. A record's sensor is `bn` + `n`; data values give no reading.
 
 use std::borrow::Cow;
 
-use millrace_model::{Hint, NewReading, Time, quote};
+use millrace_model::{Hint, NewReading, NewText, Time, quote};
 
 use super::Message;
 use super::json::{self, Json, Kind};
@@ -41,6 +41,9 @@ pub(super) fn decode(message: Message<'_>, prefix: &str, sink: &mut Sink<'_>) {
                     let unit = record.unit.as_deref().or(base.unit.as_deref());
                     sink.reading(&name, NewReading::new(time, value), Hint::unit(unit));
                 }
+                if let Some(text) = &record.text {
+                    sink.text(&name, NewText::new(time, text), Hint::NONE);
+                }
                 if let Some(sum) = record.sum {
                     name.push_str("/sum");
                     sink.reading(&name, NewReading::new(time, sum), Hint::NONE);
@@ -66,6 +69,7 @@ struct Record<'a> {
     time_ns: i64,
     unit: Option<Cow<'a, str>>,
     value: Option<f64>,
+    text: Option<Cow<'a, str>>,
     sum: Option<f64>,
 }
 
@@ -97,6 +101,7 @@ impl<'a> Record<'a> {
                 "t" => record.time_ns = nanos()?,
                 "u" => record.unit = Some(text()?),
                 "v" => record.value = Some(number()?),
+                "vs" => record.text = member.text(),
                 "vb" => boolean = Some(number()?),
                 "s" => record.sum = Some(number()?),
                 _ if key.ends_with('_') => return Err(format!("{} must be understood, and is not", quote(&key))),

@@ -38,6 +38,22 @@ impl<'a> Sink<'a> {
         self.add_item(text.time, |batch| batch.text(clipped(sensor), text, hint));
     }
 
+    /// Adds what a sensor of numbers gets, and offers the text that it was written as to a sensor of type text.
+    #[inline]
+    pub fn reading_or_text(&mut self, sensor: &str, reading: Option<NewReading>, text: Option<NewText<'_>>, hint: Hint<'_>) {
+        match (reading, text) {
+            (Some(reading), None) => self.reading(sensor, reading, hint),
+            (Some(reading), Some(text)) => self.text(sensor, NewText { otherwise: Otherwise::Reading(reading), ..text }, hint),
+            (None, Some(text)) => self.text(sensor, text, hint),
+            (None, None) => {}
+        }
+    }
+
+    /// Offers text where a number was expected. For a sensor of numbers, the store rejects it with `why`.
+    pub fn text_or_reject(&mut self, sensor: &str, text: NewText<'_>, why: &str, hint: Hint<'_>) {
+        self.text(sensor, NewText { otherwise: Otherwise::Reject { line: self.line, why }, ..text }, hint);
+    }
+
     /// Lets `add` put the reading into the batch, if its time is acceptable.
     #[inline]
     pub fn add_reading(&mut self, reading: NewReading, add: impl FnOnce(&mut Batch) -> Result<(), ItemError>) {

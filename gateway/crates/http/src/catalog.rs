@@ -39,7 +39,7 @@ async fn sensors(State(api): State<Arc<Api>>, params: Params) -> Result<Response
     respond(&api, &api.lookups, &params, move |reader, page| reader.sensors(&selector, page)).await
 }
 
-/// Set the unit and tags of sensors, and create those named without `*`
+/// Describe sensors, and create those named without `*`
 ///
 /// The config beats this, and this beats what payloads say.
 #[utoipa::path(put, path = "/api/v1/sensors", request_body = Meta,

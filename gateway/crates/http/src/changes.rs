@@ -13,9 +13,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use millrace_model::{Offset, Span, Time};
 use millrace_net::access::Role;
 use millrace_store::follow::{AlertFeed, CatalogFeed, HourlyFeed, LatestFeed, Pages, TableFeed, TableUpdate};
-use millrace_store::query::{Answer, Changes, Page, Reader};
+use millrace_store::query::{Answer, Changes, Page, Reader, SilenceJudge};
 use serde::Serialize;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::budget::{Allowance, RequestBudget, with_reservation};
 use super::encoder::{MemoryCost, RowEncoder};
@@ -75,7 +75,7 @@ where
         reader: api.reader.clone(),
         budget: api.budget.clone(),
         workers: workers.clone(),
-        sent_up_to: None,
+        sent: None,
         not_before: Instant::now(),
     };
     // Read before the response starts, so that a refusal has its own status.
@@ -89,6 +89,13 @@ where
 
 type Text = BoxStream<'static, Result<Bytes, ApiError>>;
 
+/// What a client's copy of a table reflects.
+#[derive(Clone)]
+pub(super) struct Sent {
+    pub offset: Offset,
+    pub judge: SilenceJudge,
+}
+
 /// One client's feed.
 struct Subscription<F> {
     feed: Arc<F>,
@@ -96,15 +103,20 @@ struct Subscription<F> {
     budget: RequestBudget,
     workers: Workers,
     /// `None` until the client has the table.
-    sent_up_to: Option<Offset>,
+    sent: Option<Sent>,
     not_before: Instant,
 }
 
 impl<F: TableFeed<Key: Serialize, Row: MemoryCost>> Subscription<F> {
-    /// Waits until the stream has moved, and reads what that changed.
+    /// Waits until the stream has moved or rows may have aged, and reads what has changed.
     async fn next(&mut self) -> Result<Text, ApiError> {
         sleep_until(self.not_before).await;
-        self.reader.moved_past(self.sent_up_to.unwrap_or_default()).await;
+        let moved = self.reader.moved_past(self.sent.as_ref().map_or(0, |sent| sent.offset));
+        if F::AGES {
+            let _ = timeout(INTERVAL_MAX, moved).await;
+        } else {
+            moved.await;
+        }
         let started = Instant::now();
         let text = self.read().await?;
         // A feed that is costly to work out rests longer, so that many of them cannot take a core.
@@ -116,12 +128,13 @@ impl<F: TableFeed<Key: Serialize, Row: MemoryCost>> Subscription<F> {
     async fn read(&mut self) -> Result<Text, ApiError> {
         let feed = self.feed.clone();
         let reader = self.reader.clone();
-        let since = self.sent_up_to;
-        let job = move |allowance: &mut Allowance| read_update(&*feed, &reader, since, allowance);
-        let ((update, offset), reservation) = self.budget.produce(&self.workers, job).await?;
-        self.sent_up_to = Some(offset);
+        let sent = self.sent.clone();
+        let job = move |allowance: &mut Allowance| read_update(&*feed, &reader, sent.as_ref(), allowance);
+        let ((update, sent), reservation) = self.budget.produce(&self.workers, job).await?;
+        self.sent = Some(sent);
         Ok(match update {
             Update::Whole(encoder) => encoder.into_chunks(reservation).boxed(),
+            Update::Changes(text) if text.is_empty() => stream::empty().boxed(),
             Update::Changes(text) => stream::iter([Ok(with_reservation(text, reservation))]).boxed(),
         })
     }
@@ -133,32 +146,36 @@ enum Update<R> {
     Changes(Vec<u8>),
 }
 
-/// Returns the update with the offset that it reflects.
+/// Returns the update with what it reflects.
 fn read_update<F: TableFeed<Key: Serialize, Row: MemoryCost>>(
     feed: &F,
     reader: &Reader,
-    mut since: Option<Offset>,
+    sent: Option<&Sent>,
     allowance: &mut Allowance,
-) -> Result<(Update<F::Row>, Offset), ApiError> {
+) -> Result<(Update<F::Row>, Sent), ApiError> {
+    let mut since = sent.map(|sent| sent.offset);
+    let judge = reader.silence_judge(Time::now());
+    // Read first, so that a newer row of the same key comes after it.
+    let aged = sent.map(|sent| feed.aged(reader, &sent.judge, &judge)).transpose()?.unwrap_or_default();
     if let Some(offset) = since {
         match feed.changes_max(reader, offset)? {
-            count @ ..=CHANGES_MAX => allowance.need(count * CHANGE_BYTES)?,
+            count @ ..=CHANGES_MAX => allowance.need((count + aged.len()) * CHANGE_BYTES)?,
             _ => since = None,
         }
     }
     match feed.update(reader, since)? {
         TableUpdate::Changes(Changes { offset, changes }) => {
             let mut frames = Frames::default();
-            for change in changes {
+            for change in aged.into_iter().chain(changes) {
                 frames.event("change", Some(offset), &change);
             }
-            Ok((Update::Changes(frames.settle(allowance)?), offset))
+            Ok((Update::Changes(frames.settle(allowance)?), Sent { offset, judge }))
         }
         TableUpdate::Whole(pages) => {
             let table = join_pages(pages, allowance)?;
             let offset = table.offset;
             let encoder = RowEncoder::json(&format!("id: {offset}\nevent: snapshot\ndata: "), table, "\n\n")?;
-            Ok((Update::Whole(encoder.settle(allowance)?), offset))
+            Ok((Update::Whole(encoder.settle(allowance)?), Sent { offset, judge }))
         }
     }
 }

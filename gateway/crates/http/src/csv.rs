@@ -1,8 +1,11 @@
 //! Rows as CSV that a spreadsheet cannot mistake for formulas, nor a terminal for commands.
+//!
+//! All times have one width, since programs that read a column guess its format from the first cell.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use millrace_model::Alert;
+use millrace_model::{Alert, Time};
 use millrace_model::text::{looks_like_formula, printable, printable_json};
 use millrace_store::query::{CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 use serde::Serialize;
@@ -10,29 +13,43 @@ use serde_json::Value;
 
 use super::ApiError;
 
-type Writer = csv::Writer<Vec<u8>>;
+/// Of the rows that are written by way of their JSON.
+const TIME_COLUMNS: [&str; 5] = ["time", "arrived", "raised_at", "cleared_at", "shelved_until"];
+
+pub(super) type Writer = csv::Writer<Vec<u8>>;
 
 /// A row of a table answer.
 pub trait Row: Serialize + Send + 'static {
     /// The header of its CSV.
     const COLUMNS: &[&str];
 
+    /// Columns after those, which all rows of one answer share.
+    fn more_columns(&self) -> &[Arc<str>] {
+        &[]
+    }
+
     /// Unless a row knows a quicker way, the columns are picked from its JSON. What is nested stays JSON.
     fn write_csv(&self, out: &mut Writer) -> csv::Result<()> {
         let row = serde_json::to_value(self).map_err(std::io::Error::from)?;
         out.write_record(Self::COLUMNS.iter().map(|&column| match &row[column] {
             Value::Null => String::new(),
+            Value::String(text) if TIME_COLUMNS.contains(&column) && let Ok(time) = text.parse::<Time>() => time.at_full_width(),
             Value::String(text) => guard(text).into_owned(),
             other => printable_json(&other.to_string()).into_owned(),
         }))
     }
 }
 
-pub(super) fn encode<R: Row>(rows: &[R], with_header: bool) -> Result<Vec<u8>, ApiError> {
+pub(super) fn header<R: Row>(first: Option<&R>) -> Result<Vec<u8>, ApiError> {
+    let more = first.map_or(&[][..], R::more_columns).iter().map(|name| &**name);
+    let mut out = Writer::from_writer(Vec::new());
+    let names = R::COLUMNS.iter().copied().chain(more).map(|name| guard(name).into_owned());
+    out.write_record(names).map_err(ApiError::internal)?;
+    out.into_inner().map_err(ApiError::internal)
+}
+
+pub(super) fn encode<R: Row>(rows: &[R]) -> Result<Vec<u8>, ApiError> {
     let mut out = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
-    if with_header {
-        out.write_record(R::COLUMNS).map_err(ApiError::internal)?;
-    }
     rows.iter().try_for_each(|row| row.write_csv(&mut out)).map_err(ApiError::internal)?;
     out.into_inner().map_err(ApiError::internal)
 }
@@ -45,15 +62,26 @@ pub fn guard(text: &str) -> Cow<'_, str> {
 }
 
 impl Row for ReadingRow {
-    const COLUMNS: &[&str] = &["sensor", "time", "value", "quality", "offset", "unit", "reason", "claimed_time"];
+    #[rustfmt::skip]
+    const COLUMNS: &[&str] = &[
+        "sensor", "time", "value", "quality", "offset", "unit", "reason", "claimed_time", "text", "state", "silent",
+    ];
 
     fn write_csv(&self, out: &mut Writer) -> csv::Result<()> {
-        let name = guard(&self.sensor.name);
-        let unit = self.sensor.meta.unit.as_deref().map(guard);
-        let reading = &self.reading;
-        let quality = reading.quality.as_str();
-        let reason = reading.quality.reason().map(|reason| reason.as_str());
-        out.serialize((name, reading.time, reading.value(), quality, reading.offset, unit, reason, reading.claimed))
+        let ReadingRow { sensor, reading, text, silent } = self;
+        out.serialize((
+            guard(&sensor.name),
+            reading.time.at_full_width(),
+            reading.value(),
+            reading.quality.as_str(),
+            reading.offset,
+            sensor.unit_at(reading.offset).map(guard),
+            reading.quality.reason().map(|reason| reason.as_str()),
+            reading.claimed.map(Time::at_full_width),
+            text.as_deref().map(guard),
+            sensor.state(reading).map(|label| guard(label)),
+            silent.then_some(true),
+        ))
     }
 }
 
@@ -61,12 +89,16 @@ impl Row for HourlyRow {
     const COLUMNS: &[&str] = &["sensor", "hour", "max", "max_time", "min", "mean", "count"];
 
     fn write_csv(&self, out: &mut Writer) -> csv::Result<()> {
-        out.serialize((guard(&self.sensor), self.hour, self.max, self.max_time, self.min, self.mean, self.count))
+        let [hour, max_time] = [self.hour, self.max_time].map(Time::at_full_width);
+        out.serialize((guard(&self.sensor), hour, self.max, max_time, self.min, self.mean, self.count))
     }
 }
 
+#[rustfmt::skip]
 impl Row for CatalogRow {
-    const COLUMNS: &[&str] = &["sensor", "unit", "tags"];
+    const COLUMNS: &[&str] = &[
+        "sensor", "unit", "tags", "machine", "type", "description", "states", "on_change", "counter_max", "silent_after",
+    ];
 }
 
 impl Row for WaveformRow {
@@ -85,7 +117,7 @@ impl Row for Alert {
 impl Row for EventRow {
     const COLUMNS: &[&str] = &[
         "offset", "kind", "arrived", "sensor", "time", "value", "quality", "unit", "reason", "sample_rate_hz", "scale",
-        "count", "tags", "transition", "id", "rule", "severity", "message", "defines", "name", "body",
+        "count", "tags", "transition", "id", "rule", "severity", "message", "defines", "name", "body", "text", "state",
     ];
 }
 
@@ -121,14 +153,14 @@ mod tests {
             const COLUMNS: &[&str] = &["unit", "tags"];
         }
         let row = Stored { unit: "\x1b[2J\u{9b}", tags: serde_json::json!({"k\x07": "\u{9b}\x7f"}) };
-        let text = String::from_utf8(encode(&[row], false).unwrap()).unwrap();
+        let text = String::from_utf8(encode(&[row]).unwrap()).unwrap();
         assert_eq!(text.strip_suffix('\n'), Some(r#" [2J ,"{""k\u0007"":""\u009b\u007f""}""#));
     }
 
     #[test]
     fn text_is_guarded_and_a_negative_number_is_not() {
         let alert = Alert { sensor: "@a".into(), value: Some(-5.0), message: "one,\ntwo".into(), ..Alert::default() };
-        let text = String::from_utf8(encode(&[alert], false).unwrap()).unwrap();
+        let text = String::from_utf8(encode(&[alert]).unwrap()).unwrap();
         assert!(text.starts_with("0,,'@a,warning,") && text.contains(",-5.0,\"one,\ntwo\","), "{text}");
     }
 }

@@ -1,6 +1,8 @@
 //! Rows on their way to a client. Their text is several times their size, so it is made a chunk at a time, as the
 //! client takes it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
 use millrace_memory::Reservation;
@@ -12,7 +14,6 @@ use super::budget::{Allowance, with_reservation};
 use super::csv::{self, Row};
 
 const CHUNK_BYTES: usize = 128 << 10;
-const ROWS_PER_STEP: usize = 64;
 /// The chunks in the socket's buffer, and the state of gzip.
 const SENDING_BYTES: usize = 512 << 10;
 
@@ -20,6 +21,8 @@ const SENDING_BYTES: usize = 512 << 10;
 pub trait MemoryCost: Row {
     /// Rows of any size are turned into text all at once, away from the threads that serve connections.
     const MAY_BE_HUGE: bool = false;
+    /// So many are turned into text before the chunk's size is looked at.
+    const ROWS_PER_STEP: usize = 64;
 
     /// What a query holds while it gathers a page of that many rows.
     fn working_bytes(rows: usize) -> usize
@@ -35,7 +38,13 @@ pub trait MemoryCost: Row {
     }
 }
 
-impl MemoryCost for ReadingRow {}
+impl MemoryCost for ReadingRow {
+    fn heap_bytes(&self) -> usize {
+        // Rows with the same text share it.
+        self.text.as_ref().map_or(0, |text| text.len().div_ceil(Arc::strong_count(text)))
+    }
+}
+
 impl MemoryCost for HourlyRow {}
 impl MemoryCost for CatalogRow {}
 
@@ -53,7 +62,8 @@ impl MemoryCost for Alert {
 impl MemoryCost for EventRow {
     fn heap_bytes(&self) -> usize {
         match &self.event.body {
-            Body::Reading(..) | Body::Change(Changelog::Tombstone(_)) => 0,
+            Body::Reading(..) => self.event.text.as_ref().map_or(0, |text| text.len()),
+            Body::Change(Changelog::Tombstone(_)) => 0,
             Body::Waveform(..) => 128,
             Body::Change(_) => 640,
         }
@@ -106,7 +116,7 @@ impl<R: MemoryCost> RowEncoder<R> {
     }
 
     pub fn csv(rows: Vec<R>, with_header: bool) -> Result<RowEncoder<R>, ApiError> {
-        let text = csv::encode::<R>(&[], with_header)?;
+        let text = if with_header { csv::header(rows.first())? } else { Vec::new() };
         Ok(RowEncoder { format: Format::Csv, text, rows: trimmed(rows), has_begun: false, ending: Vec::new() })
     }
 
@@ -127,10 +137,10 @@ impl<R: MemoryCost> RowEncoder<R> {
 
     fn fill(&mut self, bytes: usize) -> Result<(), ApiError> {
         while !self.is_whole() && self.text.len() < bytes {
-            let count = self.rows.len().min(ROWS_PER_STEP);
+            let count = self.rows.len().min(R::ROWS_PER_STEP);
             let rows = &self.rows.as_slice()[..count];
             match self.format {
-                Format::Csv => self.text.append(&mut csv::encode(rows, false)?),
+                Format::Csv => self.text.append(&mut csv::encode(rows)?),
                 Format::Json => {
                     for row in rows {
                         if self.has_begun {

@@ -33,6 +33,7 @@ mod overview;
 mod params;
 mod people;
 mod read;
+mod resample;
 mod routes;
 mod schemas;
 mod server;

@@ -17,7 +17,7 @@ use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use super::budget::{Allowance, with_reservation};
-use super::changes::CHANGE_BYTES;
+use super::changes::{CHANGE_BYTES, Sent};
 use super::routes::{Routes, route};
 use super::sse::{self, Frames};
 use super::{Api, ApiError, Caller, Params, SensorFilter};
@@ -49,21 +49,23 @@ struct Update {
 ///
 /// Sends `snapshot`, then `changes` every 0.4 to 2.4 s. Both hold `{stream_id, offset, now, failure, rules_version,
 /// latest, sensors, alerts}`, each table being a list of `{key, row}`, where a null row is a deletion.
+/// A row of `latest` is sent again when it falls silent.
 #[utoipa::path(get, path = "/api/v1/overview/stream", params(SensorFilter),
     responses((status = 200, description = "An event's id is its offset", content_type = "text/event-stream")))]
 async fn overview(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Response, ApiError> {
     let selector = params.selector()?;
-    let (snapshot, offset) = step(&api, &selector, None).await?;
-    let changes = stream::try_unfold((api.clone(), selector, offset), async |(api, selector, since)| {
+    let (snapshot, sent) = step(&api, &selector, None).await?;
+    let changes = stream::try_unfold((api.clone(), selector, sent), async |(api, selector, sent)| {
         sleep(REST).await;
-        let _ = timeout(QUIET_MAX, api.reader.moved_past(since)).await;
-        let (frames, offset) = step(&api, &selector, Some(since)).await?;
-        Ok(Some((frames, (api, selector, offset))))
+        let _ = timeout(QUIET_MAX, api.reader.moved_past(sent.offset)).await;
+        let (frames, sent) = step(&api, &selector, Some(sent)).await?;
+        Ok(Some((frames, (api, selector, sent))))
     });
     Ok(sse::respond_counted(&api, &caller, stream::iter([Ok(snapshot)]).chain(changes)))
 }
 
-async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(Bytes, Offset), ApiError> {
+async fn step(api: &Api, selector: &Selector, sent: Option<Sent>) -> Result<(Bytes, Sent), ApiError> {
+    let since = sent.as_ref().map(|sent| sent.offset);
     let reader = api.reader.clone();
     let latest_feed = LatestFeed(selector.clone());
     let catalog_feed = CatalogFeed(selector.clone());
@@ -72,7 +74,10 @@ async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(
     let work = move |allowance: &mut Allowance| {
         // For the two tables that are in memory, the changes since the stream's start are the table whole.
         let after = since.unwrap_or(0);
-        allowance.need(latest_feed.changes_max(&reader, after)? * CHANGE_BYTES)?;
+        let judge = reader.silence_judge(Time::now());
+        let aged = sent.as_ref().map(|sent| latest_feed.aged(&reader, &sent.judge, &judge)).transpose()?;
+        let aged = aged.unwrap_or_default();
+        allowance.need((latest_feed.changes_max(&reader, after)? + aged.len()) * CHANGE_BYTES)?;
         // Tables read later may be newer than this offset. What changed meanwhile is sent again.
         let latest = latest_feed.changes(&reader, after)?;
         let update = Update {
@@ -81,16 +86,16 @@ async fn step(api: &Api, selector: &Selector, since: Option<Offset>) -> Result<(
             now: Time::now(),
             failure: failure.clone(),
             rules_version: reader.rules_version()?,
-            latest: latest.changes,
+            latest: aged.into_iter().chain(latest.changes).collect(),
             sensors: catalog_feed.changes(&reader, after)?.changes,
             alerts: as_changes(alert_feed.update(&reader, since)?)?,
         };
         let mut frames = Frames::default();
         frames.event(if since.is_some() { "changes" } else { "snapshot" }, Some(update.offset), &update);
-        Ok((frames.settle(allowance)?, update.offset))
+        Ok((frames.settle(allowance)?, Sent { offset: update.offset, judge }))
     };
-    let ((text, offset), reservation) = api.budget.produce(&api.lookups, work).await?;
-    Ok((with_reservation(text, reservation), offset))
+    let ((text, sent), reservation) = api.budget.produce(&api.lookups, work).await?;
+    Ok((with_reservation(text, reservation), sent))
 }
 
 fn as_changes(alerts: TableUpdate<u64, Alert>) -> Queried<Vec<Change<u64, Alert>>> {

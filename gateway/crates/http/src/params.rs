@@ -59,6 +59,11 @@ impl Params {
         Params { pairs, now: Time::now() }
     }
 
+    /// What `now` means in this request.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.pairs.iter().map(|(name, _)| name.as_str())
     }

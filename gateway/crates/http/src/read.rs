@@ -46,7 +46,8 @@ async fn snapshot(State(api): State<Arc<Api>>, params: Params) -> Result<Respons
     if at.is_none() && offset.is_none() {
         return Err(ApiError::bad_parameter("at", "give it, or `offset`, or both"));
     }
-    respond(&api, &api.scans, &params, move |reader, _| reader.snapshot(&selector, at, offset)).await
+    let now = params.now();
+    respond(&api, &api.scans, &params, move |reader, _| reader.snapshot_with_silence(&selector, at, offset, now)).await
 }
 
 /// Maximum, minimum, mean and count for each UTC hour that starts in the range

@@ -51,6 +51,7 @@ pub(super) fn all() -> Routes {
     super::overview::routes(&mut routes);
     super::people::routes(&mut routes);
     super::read::routes(&mut routes);
+    super::resample::routes(&mut routes);
     super::sql::routes(&mut routes);
     super::topics::routes(&mut routes);
     super::write::routes(&mut routes);

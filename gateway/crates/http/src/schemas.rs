@@ -35,7 +35,7 @@ pub enum Quality {
 pub struct Reading {
     sensor: String,
     time: Time,
-    /// Null if the quality is bad.
+    /// Null if the quality is bad, and for text.
     #[schema(required)]
     value: Option<f64>,
     quality: Quality,
@@ -45,6 +45,44 @@ pub struct Reading {
     reason: Option<String>,
     /// What a wrong device clock said.
     claimed_time: Option<Time>,
+    /// Of a sensor of type text.
+    text: Option<String>,
+    /// The value's label among the sensor's `states`.
+    state: Option<String>,
+    /// In `latest` and a snapshot: true if the reading is older than it should be.
+    silent: Option<bool>,
+}
+
+#[derive(ToSchema)]
+pub struct Bucket {
+    sensor: String,
+    /// The bucket's start.
+    time: Time,
+    /// This and the next five are of its readings that are not bad.
+    count: Option<u64>,
+    min: Option<f64>,
+    max: Option<f64>,
+    mean: Option<f64>,
+    first: Option<f64>,
+    last: Option<f64>,
+    /// This and the next two were in force at its start.
+    value: Option<f64>,
+    text: Option<String>,
+    state: Option<String>,
+    /// Seconds for which a value was in force.
+    covered_s: Option<f64>,
+    /// The mean over those seconds.
+    time_avg: Option<f64>,
+    /// Seconds for which it was not 0.
+    on_s: Option<f64>,
+    /// Steps from 0 to something else.
+    starts: Option<u64>,
+    /// The sum of its steps. A fall is a wrap with `counter_max`, else a restart from 0.
+    increase: Option<f64>,
+    /// Null also if it changes within the bucket.
+    unit: Option<String>,
+    /// `readings`; or, where retention has taken some, `hourly` or `incomplete`, with null for what is not known.
+    basis: String,
 }
 
 #[derive(ToSchema)]
@@ -82,6 +120,18 @@ pub struct Sensor {
     sensor: String,
     unit: Option<String>,
     tags: BTreeMap<String, String>,
+    /// Its `machine` tag, else its name up to the first `/`.
+    machine: String,
+    /// `text`, or absent for numbers.
+    #[schema(rename = "type")]
+    kind: Option<String>,
+    description: Option<String>,
+    /// The labels of whole values.
+    states: Option<BTreeMap<String, String>>,
+    /// True if it reports only changes.
+    on_change: Option<bool>,
+    counter_max: Option<u64>,
+    silent_after: Option<String>,
     /// True if the gateway computes it from a waveform.
     feature: Option<bool>,
 }

@@ -94,9 +94,10 @@ fn encode(api: &Api, table: &Table, delivery: &Delivery, with_header: bool) -> R
     }
     delivery.admit_gaps(&table.answer)?;
     let header = with_header.then(|| table.columns.iter().map(|(name, _)| csv::guard(name).into_owned()).collect());
-    let cell = |value: &sql::Value| match value.as_str() {
-        Some(text) => csv::guard(text).into_owned(),
-        None => printable_json(&value.to_string()).into_owned(),
+    let cell = |value: &sql::Value| match value {
+        sql::Value::Text(text) => csv::guard(text).into_owned(),
+        sql::Value::Time(time) => time.at_full_width(),
+        _ => printable_json(&value.to_string()).into_owned(),
     };
     let mut out = ::csv::Writer::from_writer(Vec::new());
     for record in header.into_iter().chain(table.answer.rows.iter().map(|row| Vec::from_iter(row.iter().map(cell)))) {

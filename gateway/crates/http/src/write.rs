@@ -194,7 +194,12 @@ async fn store(
     let unreadable = batch.receipt.errors.len();
     let ticket = inlet.submit_reserved(batch, reservation).await;
     let receipt = ticket.await?;
-    if let Some(refused) = receipt.errors.get(unreadable) {
+    let untaken = receipt.untaken_text.as_deref().and_then(|text| Some((&text.text, text.rejection.as_ref()?)));
+    if let Some((text, reason)) = untaken {
+        source.show_rejected(&topic, text.as_bytes(), reason);
+    }
+    let mut refused = receipt.errors.iter().skip(unreadable);
+    if let Some(refused) = refused.find(|error| untaken.is_none_or(|(_, reason)| *reason != error.message)) {
         source.error(format!("{topic}: {}", refused.message));
     }
     Ok(receipt)

@@ -8,6 +8,7 @@
 mod accumulator;
 mod alert;
 mod batch;
+mod buckets;
 mod catalog_change;
 pub mod codec;
 mod definition;
@@ -34,6 +35,7 @@ pub use alert::{
     Alert, AlertEvent, BearingFault, Condition, Evidence, Note, NoteTooLong, Remark, Severity, StandsFor, Transition,
 };
 pub use batch::{Batch, Item, ItemError, NewReading, NewText, Otherwise, Receipt, Rejection, UntakenText};
+pub use buckets::{BucketError, Buckets, Every};
 pub use catalog_change::CatalogChange;
 pub use definition::{Definition, DefinitionError, DefinitionKind};
 pub use event::{Body, Changelog, Event, Gap, Kind, Kinds, Offset, StreamId};

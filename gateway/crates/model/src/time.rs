@@ -112,6 +112,11 @@ impl Time {
         Time(i64::from(hour).saturating_mul(Self::HOUR_NS))
     }
 
+    /// RFC 3339 with all nine decimals. Programs that read a column guess its format from the first cell.
+    pub fn at_full_width(self) -> String {
+        format!("{:.9}", self.timestamp())
+    }
+
     pub fn timestamp(self) -> jiff::Timestamp {
         // jiff spans ±9999 years, so every `Time` fits.
         jiff::Timestamp::from_nanosecond(self.0.into()).unwrap_or_default()
@@ -243,6 +248,13 @@ mod tests {
             "1.77244200025e9",
         ] {
             assert_eq!(text.parse::<Time>().unwrap().to_string(), "2026-03-02T09:00:00.25Z", "{text}");
+        }
+    }
+
+    #[test]
+    fn full_width_is_one_width_and_reads_back() {
+        for time in [Time(0), Time(1), Time(1_772_442_000_250_000_000), Time::MIN, Time::MAX] {
+            assert_eq!((time.at_full_width().len(), time.at_full_width().parse()), (30, Ok(time)));
         }
     }
 

@@ -198,7 +198,12 @@ impl Future for Storing {
             None => ("", &[][..]),
         };
         for error in receipt.errors.iter().take(SHOWN_MAX) {
-            self.source.show_rejected(topic, payload, &error.message);
+            // Of several messages, only one that was text for a sensor of numbers can still be told.
+            let text = receipt.untaken_text.as_deref().filter(|text| text.rejection.as_ref() == Some(&error.message));
+            match text.filter(|_| self.lone.is_none()) {
+                Some(text) => self.source.show_rejected(&text.sensor, text.text.as_bytes(), &error.message),
+                None => self.source.show_rejected(topic, payload, &error.message),
+            }
         }
         Poll::Ready(Ok(()))
     }

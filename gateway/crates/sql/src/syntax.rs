@@ -79,12 +79,14 @@ pub struct Select {
     /// OFFSET, which has nothing to do with an offset in the stream.
     pub skip: u64,
     pub emit: Option<Emit>,
+    /// Of the built-in tables, if it is a stored view's. Left out, that of the query around it, or the newest.
+    pub edition: Option<u64>,
 }
 
 impl Select {
     /// `SELECT * FROM name`.
     pub fn all_of(name: Name) -> Select {
-        let from = Some(TableRef { name, subqueries: Vec::new(), as_of: None, alias: None });
+        let from = Some(TableRef { name, subqueries: Vec::new(), arguments: Vec::new(), as_of: None, alias: None });
         Select { items: vec![SelectItem::All(0, None)], from, ..Select::default() }
     }
 
@@ -141,13 +143,15 @@ pub struct TableRef {
     pub name: Name,
     /// None for a name, one for a subquery, and more for UNION ALL.
     pub subqueries: Vec<Select>,
+    /// Of a table function.
+    pub arguments: Vec<Terms>,
     pub as_of: Option<Terms>,
     pub alias: Option<String>,
 }
 
 impl TableRef {
     pub fn of_subqueries(at: usize, subqueries: Vec<Select>) -> TableRef {
-        TableRef { name: Name { text: "subquery".to_owned(), at }, subqueries, as_of: None, alias: None }
+        TableRef { name: Name { text: "subquery".to_owned(), at }, subqueries, arguments: Vec::new(), as_of: None, alias: None }
     }
 }
 

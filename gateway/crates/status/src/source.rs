@@ -261,11 +261,8 @@ impl Source {
 
     /// The writer's account of a batch from this source.
     pub fn settle(&self, receipt: &Receipt) {
-        if let Some(UntakenText { sensor, text, rejection }) = receipt.untaken_text.as_deref() {
+        if let Some(UntakenText { sensor, text, .. }) = receipt.untaken_text.as_deref() {
             self.count("text_ignored", receipt.text_ignored);
-            if let Some(reason) = rejection {
-                self.show_rejected(sensor, text.as_bytes(), reason);
-            }
             let (sensor, text) = (excerpt(sensor.as_bytes()), excerpt(text.as_bytes()));
             self.report.lock().ignored_text = Some(IgnoredText { time: Time::now(), sensor, text });
         }

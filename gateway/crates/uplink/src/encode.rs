@@ -67,7 +67,10 @@ impl Encoder {
         fill(record, |sensor, out| match (&self.lines, body) {
             (None, Body::Waveform(..)) => self.json(&With { row, more: SampleField { samples } }, out),
             (None, _) => self.json(row, out),
-            (Some(lines), Body::Reading(_, reading)) => lines.reading(sensor, reading, out),
+            (Some(lines), Body::Reading(_, reading)) => {
+                let state = row.sensor.as_ref().and_then(|info| info.state(reading));
+                lines.reading(sensor, reading, (row.event.text.as_ref(), state), out)
+            }
             (Some(lines), Body::Waveform(_, block)) => {
                 lines.waveform(sensor, (block, samples.ok_or("its samples have been evicted")?), MESSAGE_BYTES_MAX, out)
             }

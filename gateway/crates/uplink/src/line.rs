@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use millrace_model::{Alert, AlertEvent, Quality, Reading, Samples, Time, WaveBlock, quote};
+use millrace_model::{Alert, AlertEvent, Quality, Reading, Samples, Text, Time, WaveBlock, quote};
 use millrace_store::query::HourlyRow;
 
 /// Line protocol has no escape for a backslash in a name, and takes a line that starts with `#` for a comment.
@@ -49,6 +49,12 @@ fn number(key: &str, value: f64, out: &mut Vec<u8>) {
     let _ = serde_json::to_writer(out, &value);
 }
 
+/// A control character becomes a space, so that a record stays one line.
+fn string(key: &str, text: &str, out: &mut Vec<u8>) {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ");
+    let _ = write!(out, "{key}\"{escaped}\"");
+}
+
 fn end(time: Time, out: &mut Vec<u8>) {
     out.push(b' ');
     out.extend_from_slice(itoa::Buffer::new().format(time.0).as_bytes());
@@ -71,13 +77,24 @@ impl Lines {
         Ok(())
     }
 
-    pub fn reading(&self, sensor: &str, reading: &Reading, out: &mut Vec<u8>) -> Result<(), String> {
+    pub fn reading(
+        &self,
+        sensor: &str,
+        reading: &Reading,
+        (text, state): (Option<&Text>, Option<&Text>),
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
         self.series(sensor, "", out)?;
         if let Some(value) = reading.value() {
             number("value=", value, out);
+        } else if reading.is_text() {
+            string("value=", text.ok_or("damage has taken its text")?, out);
+        }
+        if let Some(label) = state {
+            string(",state=", label, out);
         }
         if let Quality::Uncertain(reason) | Quality::Bad(reason) = reading.quality {
-            out.extend(reading.value().map(|_| b','));
+            out.extend((!reading.quality.is_bad()).then_some(b','));
             let _ = write!(out, "quality=\"{}\",reason=\"{}\"", reading.quality.as_str(), reason.as_str());
         }
         end(reading.time, out);
@@ -124,12 +141,9 @@ impl Lines {
         tags.extend([("rule", &*alert.rule), ("sensor", sensor), ("severity", &severity), ("transition", &transition)]);
         out.extend_from_slice(b"millrace_alert");
         out.extend(tag_set(&tags)?);
-        let message = alert.message.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ");
         let Alert { id, active, acknowledged, shelved, .. } = alert;
-        let _ = write!(
-            out,
-            " id={id}i,active={active},acknowledged={acknowledged},shelved={shelved},message=\"{message}\""
-        );
+        let _ = write!(out, " id={id}i,active={active},acknowledged={acknowledged},shelved={shelved}");
+        string(",message=", &alert.message, out);
         if let Some(value) = alert.value.filter(|value| value.is_finite()) {
             number(",value=", value, out);
         }

@@ -14,7 +14,7 @@ use crate::error::SqlResult;
 use crate::materialized::MaterializedView;
 use crate::shared::Shared;
 
-/// The `kind` of a view's definition events. Their body is `{"sql": "CREATE …"}`.
+/// The `kind` of a view's definition events. Their body is `{"sql": "CREATE …", "edition": 2}`.
 pub(super) const KIND: DefinitionKind = DefinitionKind::View;
 /// Raise it when the stored form of rows or state changes: each view is then rebuilt.
 const STORED_FORMAT: u32 = 1;
@@ -66,7 +66,11 @@ impl Definitions {
             let text = definition.body.as_ref().and_then(|body| body["sql"].as_str()).unwrap_or_default();
             new.statements.insert(definition.name.clone(), (*offset, text.to_owned()));
             match sql::parse_stored(text) {
-                Ok(Statement::Create(view)) => drop(new.catalog.insert(definition.name.clone(), *view)),
+                Ok(Statement::Create(mut view)) => {
+                    let edition = definition.body.as_ref().and_then(|body| body["edition"].as_u64());
+                    view.select.edition = edition.or(Some(sql::FIRST_EDITION));
+                    new.catalog.insert(definition.name.clone(), *view);
+                }
                 _ => tracing::warn!(view = definition.name, "its definition cannot be read: replace it or drop it"),
             }
         }

@@ -71,8 +71,8 @@ fn refuse_built_in(name: &Name) -> Result<(), StatementError> {
 }
 
 impl Views {
-    async fn define(&self, name: &Name, text: Option<&str>, author: Note) -> SqlResult<Offset> {
-        let body = text.map(|text| json!({"sql": text}));
+    async fn define(&self, name: &Name, text: Option<&str>, edition: Option<u64>, author: Note) -> SqlResult<Offset> {
+        let body = text.map(|text| json!({"sql": text, "edition": edition}));
         let definition = Definition { kind: KIND, name: name.text.clone(), body };
         let record = AuditRecord::new(AuditAction::View, &name.text, author);
         Ok(self.shared.engine.define_audited(definition, record).await?)
@@ -86,11 +86,12 @@ impl Views {
     /// Answers once the view has caught up. If it meets a limit on the way, what stood before is put back.
     pub async fn create(
         &self,
-        view: Create,
+        mut view: Create,
         text: &str,
         author: Note,
         cancel: &CancellationToken,
     ) -> Result<Table, SqlError> {
+        view.select.edition = Some(sql::EDITION);
         let name = view.name.clone();
         let text = text.trim();
         let defining = self.defining.lock().await;
@@ -113,7 +114,7 @@ impl Views {
             let mut catalog = before.catalog.clone();
             catalog.insert(name.text.clone(), view.clone());
             blocking(move || check_catalog(&view, &catalog)).await?;
-            self.define(&name, Some(text), author.clone()).await?;
+            self.define(&name, Some(text), Some(sql::EDITION), author.clone()).await?;
         }
         let after = self.definitions()?;
         let offset = self.shared.reader.offset()?;
@@ -128,7 +129,8 @@ impl Views {
             let _defining = self.defining.lock().await;
             let still_stands = self.definitions()?.statements == after.statements;
             if matches!(caught_up, Err(SqlError::Limit(_))) && outcome != "unchanged" && still_stands {
-                self.define(&name, earlier, author).await?;
+                let edition = before.catalog.get(&name.text).and_then(|view| view.select.edition);
+                self.define(&name, earlier, edition, author).await?;
             }
             caught_up?;
         }
@@ -160,7 +162,7 @@ impl Views {
         } else if let Some(reader) = catalog.values().find(reads_it) {
             return refusal(format!("`{}` reads `{}`: drop that first", reader.name.text, name.text));
         }
-        self.define(name, None, author).await?;
+        self.define(name, None, None, author).await?;
         publish::forget_cursor(&self.shared, &name.text).await?;
         // Stops the view before the answer goes out.
         self.definitions()?;

@@ -5,12 +5,13 @@
 //! Only a pull query's join with each reading's own row of the catalog does without that copy.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use millrace_model::{
     Body, CatalogChange, Changelog, Event, Kind, Kinds, Matcher, Offset, Pattern, Reading, Selector, SensorId,
-    SensorInfo, SensorMap, Span, Time, ValueRange,
+    SensorInfo, SensorMap, Span, Text, Time, ValueRange,
 };
-use millrace_sql::{Allowance, Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_reading};
+use millrace_sql::{Allowance, Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_labels, set_reading};
 use millrace_store::query::{Queried, QueryError, Reader, Stretch};
 use millrace_store::tables::Tables;
 
@@ -38,7 +39,7 @@ pub(super) struct StreamInput {
     /// Of each source.
     selectors: Vec<Selector>,
     /// By number, a row to fill in for each sensor whose readings matter.
-    rows: SensorMap<Row>,
+    rows: SensorMap<(Arc<SensorInfo>, Row)>,
     /// The first sensor number that has not been considered for `rows`.
     next_sensor: usize,
     /// The private copy, if the plan reads tables.
@@ -47,6 +48,17 @@ pub(super) struct StreamInput {
     needs_tables: bool,
     /// For `rows` and `tables`.
     allowance: Allowance,
+}
+
+/// Cuts a sensor's readings where their unit or state changes.
+fn runs_alike<'a>(sensor: &'a SensorInfo, mut readings: &'a [Reading]) -> impl Iterator<Item = &'a [Reading]> {
+    let may_change = sensor.unit_changes.is_some() || sensor.meta.states.is_some();
+    let labels = |reading: &Reading| (sensor.unit_at(reading.offset), sensor.state(reading));
+    std::iter::from_fn(move || {
+        let first = labels(readings.first()?);
+        let change = may_change.then(|| readings.iter().position(|reading| labels(reading) != first)).flatten();
+        readings.split_off(..change.unwrap_or(readings.len()))
+    })
 }
 
 impl StreamInput {
@@ -155,21 +167,21 @@ impl StreamInput {
         let StreamInput { flow, catalog_history, selectors, .. } = self;
         let wanted_values = flow.wanted_values();
         let now = Time::now();
-        let mut feed = |sensor: &SensorInfo, run: &[Reading]| {
-            let Some(history) = catalog_history.as_ref() else { return flow.feed_run(sensor, run, now, out) };
+        let mut feed = |sensor: &SensorInfo, run: &[Reading], text: Option<&Text>| {
+            let Some(history) = catalog_history.as_ref() else { return flow.feed_run(sensor, run, text, now, out) };
             for (version, piece) in history.pieces(sensor, run) {
                 // A reading brings its sensor back if that was deleted, so it always finds a row.
                 let entry = sensor_entry(version, true);
                 for index in (0..plan.sources.len()).rev().filter(|&index| plan.sources[index].is_of_own_sensor) {
                     feed_entry(flow, index, &entry, out)?;
                 }
-                flow.feed_run(sensor, piece, now, out)?;
+                flow.feed_run(sensor, piece, text, now, out)?;
             }
             Ok(())
         };
         let wants_values = |values: &ValueRange| wanted_values.range().overlaps(values);
-        Ok(reader.runs((&selectors[source], plan.sources[source].span), range, &wants_values, |sensor, run| {
-            *fed = feed(sensor, run);
+        Ok(reader.runs((&selectors[source], plan.sources[source].span), range, &wants_values, |sensor, readings, text| {
+            *fed = runs_alike(sensor, readings).try_for_each(|run| feed(sensor, run, text));
             if fed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?)
     }
@@ -223,7 +235,7 @@ impl StreamInput {
         self.next_sensor = newest.id.index() + 1;
         let matchers = Vec::from_iter(of_readings.map(|(_, selector)| Matcher::new(selector)));
         for sensor in sensors.iter().filter(|sensor| matchers.iter().any(|matcher| matcher.matches(&sensor.name))) {
-            self.rows.insert(sensor.id.index(), reading_row(sensor));
+            self.rows.insert(sensor.id.index(), (sensor.clone(), reading_row(sensor)));
         }
         Ok(())
     }
@@ -252,15 +264,16 @@ impl StreamInput {
     fn feed_sensor(&mut self, tables: &Tables, id: SensorId, out: &mut Output) -> Result<(), Halt> {
         let row = &tables.sensors[id.index()];
         self.feed_table(&Relation::Sensors, || sensor_entry(&row.info, row.is_live()), out)?;
-        self.feed_table(&Relation::Latest, || latest_entry(&row.info, row.latest()), out)
+        self.feed_table(&Relation::Latest, || latest_entry(&row.info, row.latest(), row.last_text.as_ref()), out)
     }
 
     fn event(&mut self, reader: &Reader, event: &Event, out: &mut Output) -> Result<(), Halt> {
         match (&event.body, event.body.sensor().and_then(|id| self.rows.get_mut(id.index()))) {
             (Body::Reading(..), None) => return Ok(()),
-            // A reading shows its sensor's unit as the catalog has it now.
+            // A reading shows its sensor's unit and states as the catalog has it now.
             (Body::Change(Changelog::Sensor(info)), Some(row)) => {
-                *row = reading_row(reader.sensor_by_id(info.id).ok().flatten().as_ref().unwrap_or(info));
+                let sensor = reader.sensor_by_id(info.id).ok().flatten().unwrap_or_else(|| info.clone());
+                *row = (sensor.clone(), reading_row(&sensor));
             }
             (Body::Change(Changelog::Definition(definition)), _) => {
                 if let Ok(Some(CatalogChange::Purge(sensors))) = CatalogChange::read(definition) {
@@ -277,7 +290,7 @@ impl StreamInput {
             fed?;
         }
         match &event.body {
-            Body::Reading(id, reading) => self.feed_reading(*id, reading, event.arrived, out),
+            Body::Reading(id, reading) => self.feed_reading(*id, reading, event, out),
             _ => Ok(()),
         }
     }
@@ -289,7 +302,7 @@ impl StreamInput {
         match &event.body {
             Body::Reading(id, _) if was_live => {
                 let row = &tables.sensors[id.index()];
-                self.feed_table(&Relation::Latest, || latest_entry(&row.info, row.latest()), out)
+                self.feed_table(&Relation::Latest, || latest_entry(&row.info, row.latest(), row.last_text.as_ref()), out)
             }
             Body::Change(Changelog::Alert(event)) => {
                 self.feed_table(&Relation::Alerts, || alert_entry(&event.alert), out)
@@ -304,10 +317,11 @@ impl StreamInput {
         }
     }
 
-    fn feed_reading(&mut self, id: SensorId, reading: &Reading, arrived: Time, out: &mut Output) -> Result<(), Halt> {
-        let Some(row) = self.rows.get_mut(id.index()) else { return Ok(()) };
+    fn feed_reading(&mut self, id: SensorId, reading: &Reading, event: &Event, out: &mut Output) -> Result<(), Halt> {
+        let Some((sensor, row)) = self.rows.get_mut(id.index()) else { return Ok(()) };
+        set_labels(row, sensor, reading, event.text.as_ref());
         set_reading(row, reading);
-        let stamp = &Stamp { sensor: row[0].clone(), time: reading.time, offset: reading.offset, arrived };
+        let stamp = &Stamp { sensor: row[0].clone(), time: reading.time, offset: reading.offset, arrived: event.arrived };
         for index in (0..self.selectors.len()).rev() {
             if self.flow.plan().sources[index].relation == Relation::Readings {
                 self.flow.feed(index, Record { key: &[], row: Some(row), stamp }, out)?;

@@ -3,18 +3,19 @@
 //! A built-in table comes from the store's [`TableFeed`], and a materialized view from a subscription to it. A table
 //! as it was at an earlier time has no changes.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use millrace_model::{Offset, Span, Time};
-use millrace_sql::{AlertLog, Flow, Output, Relation, Row, Source, Value};
+use millrace_model::{Matcher, Offset, Selector, Span, Time};
+use millrace_sql::{AlertLog, Flow, Output, Relation, Resampling, Row, Source, Value};
 use millrace_store::follow::{AlertFeed, CatalogFeed, HourlyFeed, LatestFeed, Pages, TableFeed};
-use millrace_store::query::{AlertQuery, Changes};
+use millrace_store::query::{AlertQuery, Changes, ResampleQuery, Resampler};
 
 use crate::alert_log::{episode_entry, history_entry, transition_entry};
 use crate::catalog::Definitions;
 use crate::error::{SqlError, SqlResult};
 use crate::materialized::{MaterializedView, Subscription};
-use crate::rows::{Entry, alert_entry, catalog_entry, feed_entry, hour_entry, reading_entry, sensor_entry};
+use crate::rows::{Entry, alert_entry, bucket_entry, catalog_entry, feed_entry, hour_entry, reading_entry, sensor_entry};
 use crate::shared::Shared;
 use crate::table::Losses;
 
@@ -79,6 +80,12 @@ impl TableInput<'_, '_> {
                 let span = Span { min: span.min, max: span.max.min(whole_hours.max) };
                 self.pages(HourlyFeed { selector, span }.whole(reader), hour_entry)?
             }
+            (Relation::Resample, _) => {
+                if let Some(resampling) = &source.resampling {
+                    self.resampled(resampling, &selector)?;
+                }
+                offset
+            }
             (Relation::View(name), _) => {
                 let missing = || SqlError::Busy(format!("`{name}` is not kept"));
                 let view = definitions.materialized.get(name).ok_or_else(missing)?;
@@ -107,6 +114,39 @@ impl TableInput<'_, '_> {
             }
         }
         Ok(pages.offset())
+    }
+
+    /// Feeds each bucket as it ends. The sensors that `narrowed` leaves out would not pass the conditions.
+    fn resampled(&mut self, resampling: &Resampling, narrowed: &Selector) -> SqlResult {
+        let Resampling { selector, from, to, every, timezone, hold, now } = resampling.clone();
+        let query = ResampleQuery { selector, from, to, every, timezone, hold, now };
+        let mut resampler = self.shared.reader.resampler(&query)?;
+        let mut allowance = self.flow.another_allowance();
+        allowance.cover(Resampler::WORKING_BYTES)?;
+        let narrowed = Matcher::new(narrowed);
+        let wanted = resampler.sensors().enumerate().filter(|(_, sensor)| narrowed.matches(&sensor.name));
+        for index in Vec::from_iter(wanted.map(|(index, _)| index)) {
+            let mut fed = Ok(());
+            resampler.visit(index, 0..u64::MAX, |row| {
+                fed = self.flow.interrupted();
+                if fed.is_ok() {
+                    fed = feed_entry(self.flow, self.index, &bucket_entry(&row), self.out);
+                }
+                if fed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            })?;
+            // The flow also stops once it has all that LIMIT asks for, and those rows need their losses too.
+            if fed.is_err() {
+                self.add_losses_of(&resampler);
+            }
+            fed?;
+        }
+        self.add_losses_of(&resampler);
+        Ok(())
+    }
+
+    fn add_losses_of(&mut self, resampler: &Resampler) {
+        let answer = resampler.answer::<()>(Vec::new());
+        self.losses.add(answer.complete_from, &answer.gaps);
     }
 
     fn whole_view(

@@ -1,4 +1,4 @@
-//! `millrace export`: readings or waveforms from a running gateway into a file, in constant memory.
+//! `millrace export`: readings, resampled rows or waveforms from a running gateway into a file, in constant memory.
 
 mod pages;
 mod parquet;
@@ -8,7 +8,8 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use millrace_model::text::printable_json;
-use millrace_model::{Time, TimeError};
+use millrace_model::{Every, Time, TimeError};
+use millrace_store::query::ResampleColumn;
 use pages::Query;
 use serde_json::value::RawValue;
 
@@ -34,6 +35,18 @@ pub struct Export {
     /// With JSON Lines: blocks of samples instead of readings
     #[arg(long)]
     waveforms: bool,
+    /// Resample: a row for every sensor and bucket of this length, such as 1m, 8h, 1d or 1mo
+    #[arg(long, value_name = "LENGTH", requires = "from", conflicts_with = "waveforms")]
+    every: Option<Every>,
+    /// With --every: one row a bucket, with this column of each sensor, such as time_avg
+    #[arg(long, value_name = "COLUMN", requires = "every")]
+    wide: Option<ResampleColumn>,
+    /// With --every: the zone in which days and months are counted; left out, the plant's
+    #[arg(long, value_name = "ZONE", requires = "every", allow_hyphen_values = true)]
+    timezone: Option<String>,
+    /// With --every: the longest that a reading holds; left out, until the next
+    #[arg(long, value_name = "LENGTH", requires = "every")]
+    hold: Option<String>,
     /// Export what is left of a range that crosses damaged data
     #[arg(long)]
     allow_gaps: bool,
@@ -67,6 +80,9 @@ impl Export {
         if self.waveforms && !matches!(format, Format::Jsonl | Format::Wav) {
             return Err(Failure::usage("--waveforms needs --format jsonl or wav"));
         }
+        if self.every.is_some() && format == Format::Wav {
+            return Err(Failure::usage("--every needs --format csv, jsonl or parquet"));
+        }
         match output {
             Some(path) => replace_file(path, 0o666, |file| self.write(format, file)),
             None if matches!(format, Format::Parquet | Format::Wav) && io::stdout().is_terminal() => {
@@ -80,15 +96,21 @@ impl Export {
     }
 
     fn write(&self, format: Format, out: impl Write + Send) -> Result<(), Failure> {
-        let times = [("from", self.from), ("to", self.to)]
-            .into_iter()
-            .filter_map(|(name, time)| Some((name, time?.to_string())));
-        let parameters = self.sensor.iter().map(|sensor| ("sensor", sensor.clone())).chain(times).collect();
+        let options = [
+            ("from", self.from.map(|time| time.to_string())),
+            ("to", self.to.map(|time| time.to_string())),
+            ("every", self.every.map(|every| every.to_string())),
+            ("wide", self.wide.map(|column| column.name.to_owned())),
+            ("timezone", self.timezone.clone()),
+            ("hold", self.hold.clone()),
+        ];
+        let given = options.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        let parameters = self.sensor.iter().map(|sensor| ("sensor", sensor.clone())).chain(given).collect();
         let bar = bytes_bar("exporting", None);
         if self.output.is_none() && io::stdout().is_terminal() {
             bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
         }
-        let query = Query { client: self.remote.client()?, parameters, allows_gaps: self.allow_gaps, bar };
+        let query = Query { client: self.remote.client()?, parameters, resamples: self.every.is_some(), allows_gaps: self.allow_gaps, bar };
         let mut out = BufWriter::new(out);
         match format {
             Format::Csv => query.csv(&mut out)?,
@@ -96,6 +118,7 @@ impl Export {
                 let write = |row: Box<RawValue>| Ok(writeln!(out, "{}", printable_json(row.get()))?);
                 if self.waveforms { query.waveforms(write) } else { query.readings(write) }?
             }
+            Format::Parquet if query.resamples => parquet::export_resampled(&query, self.wide, &mut out)?,
             Format::Parquet => parquet::export(&query, &mut out)?,
             Format::Wav => wave::export(&query, self.output.as_deref().and_then(Path::parent), &mut out)?,
         }

@@ -16,6 +16,8 @@ const BLOCKS_PER_PAGE: &str = "1000";
 pub struct Query {
     pub client: Client,
     pub parameters: Vec<(&'static str, String)>,
+    /// Whether its readings come in buckets.
+    pub resamples: bool,
     pub allows_gaps: bool,
     pub bar: ProgressBar,
 }
@@ -34,6 +36,10 @@ impl Query {
         self.bar.suspend(|| eprintln!("note: {text}"));
     }
 
+    fn path(&self) -> &'static str {
+        if self.resamples { "api/v1/resample" } else { "api/v1/readings" }
+    }
+
     fn get(&self, path: &str, more: &[(&str, &str)]) -> Result<Answer, Failure> {
         let own = self.parameters.iter().map(|(name, value)| (*name, value.as_str()));
         self.client.get(path, &Vec::from_iter(own.chain(more.iter().copied())))
@@ -42,7 +48,7 @@ impl Query {
     /// The gateway writes CSV itself, in one answer.
     pub fn csv(&self, out: &mut impl Write) -> Result<(), Failure> {
         let answer =
-            self.get("api/v1/readings", &[("format", "csv"), ("allow_gaps", &self.allows_gaps.to_string())])?;
+            self.get(self.path(), &[("format", "csv"), ("allow_gaps", &self.allows_gaps.to_string())])?;
         self.note_losses(answer.header("millrace-complete-from"), answer.header("millrace-gaps").is_some());
         let copied = io::copy(&mut self.bar.wrap_read(answer.into_reader()), out);
         copied.map_err(|why| format!("the export broke off: {why}"))?;
@@ -53,7 +59,7 @@ impl Query {
         &self,
         visit: impl FnMut(Row) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        self.rows("api/v1/readings", READINGS_PER_PAGE, visit)
+        self.rows(self.path(), READINGS_PER_PAGE, visit)
     }
 
     pub fn waveforms<Row: DeserializeOwned>(
@@ -95,7 +101,8 @@ impl Query {
 
     fn note_losses(&self, complete_from: Option<&str>, is_damaged: bool) {
         if let Some(time) = complete_from {
-            self.note(&format!("retention has taken older data: the export is complete from {time}"));
+            let before = if self.resamples { ", and before it has only what hourly rows give" } else { "" };
+            self.note(&format!("retention has taken older data: the export is complete from {time}{before}"));
         }
         if is_damaged {
             self.note("the range crosses damaged data, which the export lacks: `millrace verify` shows where");

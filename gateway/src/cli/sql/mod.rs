@@ -57,6 +57,8 @@ impl<'de> Deserialize<'de> for Cells {
 #[derive(Deserialize)]
 struct Column {
     name: String,
+    #[serde(rename = "type")]
+    kind: String,
 }
 
 #[derive(Deserialize)]

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use console::measure_text_width;
 use millrace_http::guard_cell;
+use millrace_model::Time;
 use millrace_model::text::printable_json;
 use serde::Deserialize;
 use serde_json::Value;
@@ -92,7 +93,10 @@ impl Printer {
         self.write(out)
     }
 
-    pub fn page(&mut self, page: Page) -> Result<(), Failure> {
+    pub fn page(&mut self, mut page: Page) -> Result<(), Failure> {
+        if self.format == Format::Csv {
+            widen_times(&mut page);
+        }
         let before = self.rows;
         let is_last = page.next.is_none();
         self.rows += page.rows.len();
@@ -146,6 +150,17 @@ impl Printer {
             _ => {
                 let row: Cells = serde_json::from_str(data).map_err(unreadable)?;
                 self.lines(row.0.iter().map(|(name, _)| name.clone()).collect(), &[row])
+            }
+        }
+    }
+}
+
+/// As in the gateway's own CSV.
+fn widen_times(page: &mut Page) {
+    for Cells(row) in &mut page.rows {
+        for ((_, cell), _) in row.iter_mut().zip(&page.columns).filter(|(_, column)| column.kind == "timestamp") {
+            if let Some(time) = cell.as_str().and_then(|text| text.parse::<Time>().ok()) {
+                *cell = time.at_full_width().into();
             }
         }
     }

@@ -14,7 +14,7 @@ use millrace_model::quote;
 pub(super) use pointer::Pointer;
 pub(super) use samples::Gather;
 pub use scan::is_indented;
-pub(super) use scan::{for_each_document, single_document};
+pub(super) use scan::{bare_words, for_each_document, single_document};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -78,6 +78,27 @@ impl<'a> Json<'a> {
             Kind::Text => unquote(self.0).trim().parse().ok(),
             _ => None,
         }
+    }
+
+    /// What a sensor of type text keeps, where its number would not say the same: a string, or a long run of digits.
+    #[inline]
+    pub fn spelling(self) -> Option<Cow<'a, str>> {
+        const EXACT_DIGITS_MAX: usize = 15;
+        match self.kind() {
+            Kind::Text => Some(unquote(self.0)),
+            Kind::Number if self.0.len() > EXACT_DIGITS_MAX && self.0.bytes().all(|byte| byte.is_ascii_digit()) => self.text(),
+            _ => None,
+        }
+    }
+
+    /// As [`Json::spelling`], for a whole payload, which has no quotes to tell `004711` or `1.10` from a number.
+    pub fn bare_spelling(self) -> Option<Cow<'a, str>> {
+        let is_shortest = match self.0.as_bytes() {
+            [b'0', b'0'..=b'9', ..] | [b'.', ..] | [.., b'.'] => false,
+            [.., b'0'] if self.0.contains('.') => false,
+            all => all.iter().all(|byte| byte.is_ascii_digit() || matches!(byte, b'.' | b'-')),
+        };
+        self.spelling().or_else(|| self.text().filter(|_| !is_shortest))
     }
 
     /// An object's keys and values; nothing for any other kind.

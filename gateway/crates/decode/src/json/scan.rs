@@ -48,6 +48,23 @@ pub fn is_indented(text: &[u8]) -> bool {
     first_line == b"{" || first_line.starts_with(b"[") && !first_line.ends_with(b"]")
 }
 
+/// A payload of one line that is not JSON and does not set out to be, such as `LOT-17`, and why it is no number.
+pub fn bare_words(payload: &[u8]) -> Option<(&str, String)> {
+    let line = payload.trim_ascii();
+    let opens_json = match line {
+        [b'[', rest @ ..] => rest.trim_ascii_start().first().is_none_or(|next| b"{[\"-0123456789]".contains(next)),
+        _ => line.first().is_none_or(|first| *first == b'{'),
+    };
+    if opens_json || line.contains(&b'\n') {
+        return None;
+    }
+    let text = sink::text(line).ok()?.trim_ascii();
+    let mut scanner = Scanner { text, at: 0 };
+    scanner.peek().filter(|first| *first != b'{')?;
+    let expected = scanner.document().err()?;
+    Some((text, scanner.complaint(expected)))
+}
+
 pub fn single_document(text: &str) -> Option<Json<'_>> {
     let mut scanner = Scanner { text, at: 0 };
     scanner.peek()?;

@@ -125,8 +125,8 @@ impl<'a> Cursor<'a> {
         Some(word).filter(|word| !word.is_empty())
     }
 
-    /// A string may span lines.
-    pub fn skip_string(&mut self) -> Result<(), &'static str> {
+    /// From after its opening quote. It may span lines. A backslash escapes a quote or itself, and otherwise stays.
+    pub fn string(&mut self) -> Result<Cow<'a, str>, &'static str> {
         let rest = self.rest();
         let mut length = 0;
         loop {
@@ -142,7 +142,11 @@ impl<'a> Cursor<'a> {
             return Err("a string has no closing quote");
         }
         self.line += count_lines(&rest[..length]);
+        let inside = &self.text[self.at..][..length - 1];
         self.at += length;
-        Ok(())
+        if !inside.contains('\\') {
+            return Ok(inside.into());
+        }
+        Ok(Vec::from_iter(inside.split("\\\\").map(|piece| piece.replace("\\\"", "\""))).join("\\").into())
     }
 }

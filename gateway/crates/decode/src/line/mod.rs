@@ -1,6 +1,6 @@
 //! InfluxDB's line protocol. A line stands or falls as one, and the others go on.
 //!
-//! `vib,asset=p7 rms=2.4,value=1` gives `vib/asset=p7/rms` and `vib/asset=p7`. String fields give no reading.
+//! `vib,asset=p7 rms=2.4,value=1` gives `vib/asset=p7/rms` and `vib/asset=p7`. A string field is offered as text.
 
 mod cursor;
 mod shapes;
@@ -8,7 +8,7 @@ mod shapes;
 use std::borrow::Cow;
 
 use cursor::Cursor;
-use millrace_model::{Hint, Meta, NewReading, Time, quote};
+use millrace_model::{Hint, Meta, NewReading, NewText, Time, quote};
 use shapes::Shapes;
 
 use super::epoch::Precision;
@@ -45,7 +45,7 @@ fn read_lines(payload: &[u8], prefix: &str, precision: Option<Precision>, shapes
                         parsed.emit(prefix, time, sink);
                         let items = sink.items_since(mark);
                         let may_recur = prefix.is_empty() || cursor.at + 1 < text.len();
-                        if may_recur && !parsed.has_string && items.len() == parsed.fields.len() {
+                        if may_recur && parsed.strings.is_empty() && items.len() == parsed.fields.len() {
                             shapes.learn(rest, parsed.fields.iter().map(|field| field.lead).zip(items));
                         }
                     }
@@ -71,7 +71,8 @@ struct Line<'a> {
     measurement: Cow<'a, str>,
     tags: Vec<(Cow<'a, str>, Cow<'a, str>)>,
     fields: Vec<Field<'a>>,
-    has_string: bool,
+    /// The string fields, each by its key.
+    strings: Vec<(Cow<'a, str>, Cow<'a, str>)>,
     sensor: String,
 }
 
@@ -80,7 +81,7 @@ impl<'a> Line<'a> {
         let mut lead_start = cursor.at;
         self.tags.clear();
         self.fields.clear();
-        self.has_string = false;
+        self.strings.clear();
         self.measurement = cursor.word(false).ok_or("the measurement is missing")?;
         while cursor.eat(b',') {
             let key = cursor.word(true).filter(|_| cursor.eat(b'='));
@@ -98,8 +99,7 @@ impl<'a> Line<'a> {
         loop {
             let key = cursor.word(true).filter(|_| cursor.eat(b'=')).ok_or("expected a field, as key=value")?;
             if cursor.eat(b'"') {
-                cursor.skip_string()?;
-                self.has_string = true;
+                self.strings.push((key, cursor.string()?));
             } else {
                 let lead = &cursor.text.as_bytes()[lead_start..cursor.at];
                 self.fields.push(Field { lead, key, value: cursor.value()? });
@@ -137,13 +137,20 @@ impl<'a> Line<'a> {
         }
         let series_bytes = sensor.len();
         let hint = Hint { tags: &tags[..self.tags.len()], ..Hint::NONE };
-        for Field { key, value, .. } in &self.fields {
+        let name_field = |sensor: &mut String, key: &str| {
             sensor.truncate(series_bytes);
             if key != "value" {
                 sensor.push('/');
                 sensor.push_str(key);
             }
+        };
+        for Field { key, value, .. } in &self.fields {
+            name_field(sensor, key);
             sink.reading(sensor, NewReading::new(time, *value), hint);
+        }
+        for (key, text) in &self.strings {
+            name_field(sensor, key);
+            sink.text(sensor, NewText::new(time, text), hint);
         }
     }
 }

@@ -10,14 +10,14 @@ use super::settings::{Encoding, Literal};
 use super::template::{Place, Scope};
 use super::{Amount, Map, Reads, SampleSource, Status, Wave};
 use crate::json::{Gather, Json, Kind};
-use crate::plain::{self, Fields};
+use crate::plain::{self, Fields, Found};
 use crate::point::{Format, Scaling};
 use crate::sink::{self, Sink};
 
 const RATE_SUFFIXES: [(&str, f64); 4] = [("khz", 1e3), ("hz", 1.0), ("ksps", 1e3), ("sps", 1.0)];
 
 impl Map {
-    /// A single value, or every number in an object. Without a `place`, the default mapping fills in for the map.
+    /// A single value, or every number and string in an object. Without a `place`, the default mapping fills in for the map.
     pub(super) fn values(
         &self,
         value: Json<'_>,
@@ -52,11 +52,17 @@ impl Map {
             waveform.scale = convert(waveform.scale).unwrap_or(waveform.scale);
             sink.waveform(name, waveform, hint(true));
         } else if value.kind() == Kind::Object {
-            fields.for_each_number(name, |sensor, raw, is_main| {
-                sink.reading(sensor, context.reading(convert(raw)), hint(is_main));
+            fields.for_each_value(name, |sensor, Found { number, text, is_main }| {
+                let read = number.map(convert);
+                // A code for "invalid" is no text either.
+                let text = text.filter(|_| !matches!(read, Some(Err(_)))).map(|text| context.text(text));
+                sink.reading_or_text(sensor, read.map(|read| context.reading(read)), text, hint(is_main));
             })?;
         } else {
             let word = || self.settings.words.get(&*value.text()?).copied();
+            let is_payload = scope.root.is_some_and(|root| root.is(value));
+            let spelling = if is_payload { value.bare_spelling() } else { value.spelling() };
+            let text = spelling.as_deref().map(|text| context.text(text));
             let read = match word().or_else(|| value.number()) {
                 _ if self.settings.invalid.iter().any(|code| code.equals(value)) => Err(Reason::Invalid),
                 Some(raw) => convert(raw),
@@ -64,10 +70,13 @@ impl Map {
                 None => {
                     let advice =
                         if value.kind() == Kind::Array { ": an array takes `records` or `samples`" } else { "" };
-                    return Err(format!("the value of {} is {}, not a number{advice}", quote(name), value.quoted()));
+                    let why = format!("the value of {} is {}, not a number{advice}", quote(name), value.quoted());
+                    let Some(text) = text else { return Err(why) };
+                    sink.text_or_reject(name, text, &super::in_record(scope, why), hint(true));
+                    return Ok(());
                 }
             };
-            sink.reading(name, context.reading(read), hint(true));
+            sink.reading_or_text(name, Some(context.reading(read)), text.filter(|_| read.is_ok()), hint(true));
         }
         Ok(())
     }

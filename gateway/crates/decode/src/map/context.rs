@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use millrace_model::{NewReading, Quality, Reason, Time};
+use millrace_model::{NewReading, NewText, Quality, Reason, Time};
 
 use super::settings::Literal;
 use super::template::{Place, Scope, Template};
@@ -34,6 +34,10 @@ impl Context<'_> {
             Ok(value) => NewReading { time: self.time, value, quality: self.quality },
             Err(reason) => NewReading::bad(self.time, reason),
         }
+    }
+
+    pub fn text<'t>(&self, text: &'t str) -> NewText<'t> {
+        NewText { quality: self.quality, ..NewText::new(self.time, text) }
     }
 
     /// Keeps the worse of the two.

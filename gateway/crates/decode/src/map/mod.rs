@@ -86,7 +86,17 @@ enum Status {
     Point(usize),
 }
 
+/// Says which of several records is at fault.
+fn in_record(scope: &Scope<'_>, why: String) -> String {
+    if scope.key.is_empty() { why } else { format!("record {}: {why}", quote(scope.key)) }
+}
+
 impl Map {
+    /// Whether it takes the whole payload for one value, so that this may be words without quotes.
+    pub fn reads_bare_value(&self) -> bool {
+        matches!(self.content, Content::Values(None)) && self.records.is_none() && self.when.is_empty()
+    }
+
     pub fn matches(&self, topic: &str) -> bool {
         topic::matches(&self.filter, topic)
     }
@@ -119,10 +129,7 @@ impl Map {
     pub fn apply(&self, message: Message<'_>, root: Option<Json<'_>>, name: &mut String, sink: &mut Sink<'_>) {
         let whole = Scope::whole(message, root);
         let mut read = |scope: Scope<'_>, sink: &mut Sink<'_>| {
-            sink.attempt(|sink| match self.record(&scope, name, sink) {
-                Err(why) if !scope.key.is_empty() => Err(format!("record {}: {why}", quote(scope.key))),
-                read => read,
-            });
+            sink.attempt(|sink| self.record(&scope, name, sink).map_err(|why| in_record(&scope, why)));
         };
         let list = match &self.records {
             Some(records) => records.find(&whole),

@@ -34,7 +34,7 @@ fn seconds(time: Time) -> String {
 
 fn found(batch: &Batch) -> Vec<Fact> {
     assert_eq!(batch.receipt.errors, []);
-    let readings = batch.items().map(|item| (item.sensor(), item.reading().unwrap()));
+    let readings = batch.items().filter_map(|item| Some((item.sensor(), item.reading()?)));
     readings.map(|(sensor, reading)| (sensor.to_owned(), reading.time.unwrap(), reading.value)).collect()
 }
 

@@ -29,7 +29,7 @@ pub use limits::Limits;
 pub(crate) use open_alerts::{Finding, OpenAlerts, Ruling, pair_key, split_key};
 pub use overrides::OverrideSettings;
 pub(crate) use scores::ScorePart;
-pub(crate) use settings::RuleKind;
+pub use settings::RuleKind;
 pub use settings::RuleSettings;
 pub(crate) use state::StateValue;
 pub(crate) use words::duration;

@@ -39,7 +39,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use millrace_model::codec::{Decoded, Input};
-use millrace_model::{Reading, SensorInfo, Time};
+use millrace_model::{Reading, SensorInfo, Text, Time};
 
 pub use self::downstream::Mode;
 use self::downstream::{Context, Downstream};
@@ -51,7 +51,7 @@ pub use self::run::WantedValues;
 use crate::allowance::Allowance;
 use crate::error::Halt;
 use crate::expr::all_hold;
-use crate::plan::{Edge, Operator, Plan, SENSOR, Side, Step, reading_row};
+use crate::plan::{Edge, Operator, Plan, SENSOR, Side, Step, reading_row, set_labels};
 use crate::stored::Stored;
 
 pub struct Flow {
@@ -124,6 +124,7 @@ impl Flow {
         let Flow { plan, states, context, .. } = self;
         let source = &plan.sources[source];
         let step = &plan.steps[source.step];
+        let record = Record { row: record.row.map(|row| &row[..source.width.min(row.len())]), ..record };
         let passes = record.row.is_none_or(|row| all_hold(&source.conditions, row, &mut context.stack));
         let mut pipeline = Pipeline { to: step.to, steps: &plan.steps, states, context, out };
         if passes {
@@ -139,18 +140,24 @@ impl Flow {
     }
 
     /// For a plan that [takes columns](Plan::column_source): readings of one sensor, within the source's span.
+    /// They have the same unit, state and text.
     ///
     /// Columns do not say when a reading arrived, so `now` stands in for that.
     pub fn feed_run(
         &mut self,
         sensor: &SensorInfo,
         readings: &[Reading],
+        text: Option<&Text>,
         now: Time,
         out: &mut Output<'_>,
     ) -> Result<(), Halt> {
         let Flow { plan, states, context, passed, wanted_values, .. } = self;
         let source = &plan.sources[plan.column_source().expect("the plan takes columns")];
         let mut row = reading_row(sensor);
+        if let Some(first) = readings.first() {
+            set_labels(&mut row, sensor, first, text);
+        }
+        row.truncate(source.width);
         if !all_hold(&source.per_sensor, &row, &mut context.stack) {
             return Ok(());
         }

@@ -155,8 +155,15 @@ fn table_ref(tokens: &mut Tokens<'_>) -> Result<TableRef, StatementError> {
         TableRef::of_subqueries(at, vec![subquery(tokens)?])
     } else {
         let name = tokens.name("the name of a stream or table")?;
-        TableRef { name, subqueries: Vec::new(), as_of: None, alias: None }
+        TableRef { name, subqueries: Vec::new(), arguments: Vec::new(), as_of: None, alias: None }
     };
+
+    let mut arguments = Vec::new();
+    if table.subqueries.is_empty() && tokens.sees(0, "(") {
+        tokens.skip(1);
+        arguments = tokens.list(expression)?;
+        tokens.expect(")")?;
+    }
 
     // The alias may stand on either side of FOR SYSTEM_TIME.
     let mut as_of = tokens.clause("for system_time as of", expression)?;
@@ -164,7 +171,7 @@ fn table_ref(tokens: &mut Tokens<'_>) -> Result<TableRef, StatementError> {
     if as_of.is_none() {
         as_of = tokens.clause("for system_time as of", expression)?;
     }
-    Ok(TableRef { alias, as_of, ..table })
+    Ok(TableRef { arguments, alias, as_of, ..table })
 }
 
 /// `None` if no join comes next.

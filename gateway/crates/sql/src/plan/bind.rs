@@ -82,7 +82,10 @@ impl<'a> Scope<'a> {
     fn find(&self, at: usize, table: Option<&str>, name: &str) -> Result<BoundExpr, StatementError> {
         let columns = self.of_table(at, table)?;
         let alias = self.aliases.iter().find(|(alias, _)| table.is_none() && alias == name);
-        let named = Vec::from_iter(columns.iter().filter(|(_, column)| column.name == name));
+        let mut named = Vec::from_iter(columns.iter().filter(|(_, column)| column.name == name));
+        if alias.is_some() || named.iter().any(|(_, column)| !column.yields()) {
+            named.retain(|(_, column)| !column.yields());
+        }
         match (&named[..], alias) {
             ([(index, column)], _) => Ok(BoundExpr::column(at, *index, column.kind)),
             ([(_, a), (_, b), ..], _) => Err(StatementError::new(

@@ -2,7 +2,7 @@
 
 use super::bind::Scope;
 use super::planner::{MaterializedTables, Planner, Subplan};
-use super::schema::{Column, HOURLY_AS_QUERY, Relation, SourceColumn, TIME, is_per_sensor};
+use super::schema::{Column, HOURLY_AS_QUERY, Relation, SENSOR, SourceColumn, TIME};
 use super::source::Source;
 use super::steps::Operator;
 use crate::error::StatementError;
@@ -13,7 +13,7 @@ use crate::syntax::{Name, Select, Shape, Statement, TableRef};
 
 impl Planner<'_> {
     pub(super) fn table_ref(&mut self, table: &TableRef) -> Result<Subplan, StatementError> {
-        let TableRef { name, subqueries, as_of, alias } = table;
+        let TableRef { name, subqueries, arguments, as_of, alias } = table;
         let named = self.named.iter().rposition(|(known, _)| subqueries.is_empty() && known.text == name.text);
         let built_in = Relation::built_in(&name.text).filter(|_| named.is_none());
         let built_in = built_in.filter(|it| !(it.yields_to_views() && self.catalog.contains_key(&name.text)));
@@ -23,6 +23,7 @@ impl Planner<'_> {
         let replays = self.materialized == MaterializedTables::Replayed;
         let mut rows = match (named, built_in.clone()) {
             _ if !subqueries.is_empty() => self.subqueries(name.at, subqueries)?,
+            _ if !arguments.is_empty() => self.table_function(name, arguments)?,
             (Some(index), _) => self.named_query(name.at, index)?,
             (None, Some(Relation::Hourly)) if replays && as_of.is_none() => {
                 let Statement::Select(select) = parse(HOURLY_AS_QUERY)? else { unreachable!("it is a SELECT") };
@@ -62,6 +63,11 @@ impl Planner<'_> {
         let shape = relation.shape();
         let holds_readings = relation.holds_readings();
         let mut source = Source::new(relation, step);
+        // The rows of other queries have what those selected.
+        if !matches!(source.relation, Relation::View(_) | Relation::Derived) {
+            columns.retain(|column| column.edition <= self.edition);
+        }
+        source.width = columns.len();
         source.sensor_column = columns.iter().position(|column| column.name == "sensor");
         source.time_column = match source.relation {
             Relation::Readings | Relation::Hourly => Some(TIME),
@@ -72,7 +78,7 @@ impl Planner<'_> {
         self.plan.sources.push(source);
         for (index, column) in columns.iter_mut().enumerate() {
             column.origin = Some(SourceColumn { source: source_index, column: index });
-            column.varies = holds_readings && !is_per_sensor(index);
+            column.varies = holds_readings && index != SENSOR;
         }
         Ok(Subplan { last_step: step, first_source: source_index, shape, columns, windowed: false })
     }
@@ -112,7 +118,10 @@ impl Planner<'_> {
             return Err(StatementError::new(at, message));
         }
         self.nesting += 1;
+        let outer_edition = self.edition;
+        self.edition = select.edition.unwrap_or(outer_edition);
         let rows = self.select(select);
+        self.edition = outer_edition;
         self.nesting -= 1;
         rows
     }

@@ -14,6 +14,7 @@ mod join;
 mod narrow;
 mod over;
 mod planner;
+mod resample;
 mod schema;
 mod select;
 mod source;
@@ -23,7 +24,8 @@ mod typing;
 
 pub use self::planner::{Catalog, Clock};
 use self::planner::{MaterializedTables, Planner};
-pub use self::schema::{AlertLog, Column, Relation, reading_row, set_reading};
+pub use self::resample::Resampling;
+pub use self::schema::{AlertLog, Column, EDITION, FIRST_EDITION, Relation, reading_row, set_labels, set_reading};
 pub(crate) use self::schema::{OFFSET, PER_QUALITY, SENSOR, TIME, VALUE, is_per_sensor};
 pub use self::source::Source;
 pub(crate) use self::stage::Answers;
@@ -62,6 +64,7 @@ fn build<'a>(
 ) -> Result<Planner<'a>, StatementError> {
     let attempt = |materialized| {
         let mut planner = Planner::new(catalog, clock.clone(), materialized, answers.cloned());
+        planner.edition = select.edition.unwrap_or(EDITION);
         let output = planner.select(select)?;
         planner.plan.give(output);
         planner.plan.take_order_of(select);

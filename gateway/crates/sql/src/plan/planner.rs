@@ -9,7 +9,7 @@ use std::sync::Arc;
 use jiff::fmt::temporal::DateTimePrinter;
 use millrace_model::{Time, TimeZone};
 
-use super::schema::{Column, Relation, SENSOR};
+use super::schema::{Column, EDITION, Relation, SENSOR};
 use super::stage::Answers;
 use super::steps::{Edge, Operator, Plan, Side, Step};
 use crate::error::StatementError;
@@ -81,6 +81,8 @@ pub(super) struct Planner<'a> {
     pub answers: Answers,
     /// The first subquery that must run before the plan is of use, and where it was written.
     pub unanswered: Option<(usize, Subquery, Plan)>,
+    /// Of the built-in tables, as the SELECT that is being planned knows them.
+    pub edition: u64,
     budget_left: usize,
 }
 
@@ -99,6 +101,7 @@ impl Planner<'_> {
             materialized,
             plan: Plan::default(),
             nesting: 0,
+            edition: EDITION,
             named: Vec::new(),
             named_tables_read: 0,
             outer_columns: Vec::new(),

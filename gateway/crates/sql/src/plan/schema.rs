@@ -1,10 +1,19 @@
 //! The built-in stream and tables, and their columns.
+//!
+//! A column that a later edition of the tables added must not change what a statement meant before. So it comes after
+//! the others, yields its name to any alias or other column, and does not exist for a view of an earlier edition.
+
+use std::sync::Arc;
 
 use millrace_model::{Pattern, Quality, Reading, SensorInfo};
 
 use crate::syntax::Shape;
 use crate::value::Type::{self, Boolean, Double, Integer, Tags, Text, Time};
 use crate::value::{Row, Value};
+
+/// Of the built-in tables. A view is stored with the edition that it was written for.
+pub const EDITION: u64 = 2;
+pub const FIRST_EDITION: u64 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Relation {
@@ -15,6 +24,8 @@ pub enum Relation {
     Alerts,
     /// What alerts have done in the past. A view of the same name hides it.
     AlertLog(AlertLog),
+    /// The rows of `resample(…)`.
+    Resample,
     /// A materialized view: a table made from a stream.
     View(String),
     /// The one empty row that a SELECT without FROM reads.
@@ -44,6 +55,8 @@ pub struct Column {
     pub(super) starts_window: bool,
     /// Whether it may differ from one reading of a sensor to the next.
     pub(super) varies: bool,
+    /// That of the built-in tables which added it.
+    pub(super) edition: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +76,13 @@ impl Column {
             origin: None,
             starts_window: false,
             varies: false,
+            edition: FIRST_EDITION,
         }
+    }
+
+    /// Whether it gives its name up to an alias, or to a column that does not.
+    pub(super) fn yields(&self) -> bool {
+        self.edition > FIRST_EDITION
     }
 }
 
@@ -72,6 +91,7 @@ const READING: &[(&str, Type)] = &[
     ("sensor", Text), ("time", Time), ("value", Double), ("quality", Text), ("offset", Integer), ("unit", Text),
     ("reason", Text), ("claimed_time", Time),
 ];
+const READING_ADDED: &[(&str, Type)] = &[("text", Text), ("state", Text)];
 pub(crate) const SENSOR: usize = 0;
 /// Also where `hourly` has its hour.
 pub(crate) const TIME: usize = 1;
@@ -81,10 +101,12 @@ pub(crate) const OFFSET: usize = 4;
 const UNIT: usize = 5;
 const REASON: usize = 6;
 const CLAIMED_TIME: usize = 7;
+const TEXT: usize = 8;
+const STATE: usize = 9;
 /// The columns of a reading that its quality settles.
 pub(crate) const PER_QUALITY: [usize; 2] = [QUALITY, REASON];
-/// The columns of a reading that are the same for all of a sensor's.
-const PER_SENSOR: [usize; 2] = [SENSOR, UNIT];
+/// The columns of a reading that are the same for all of one run. A sensor's readings are cut where one changes.
+const PER_SENSOR: [usize; 4] = [SENSOR, UNIT, TEXT, STATE];
 
 /// Whether a column is the same throughout a run of readings. So are those that a join has put behind a reading's own.
 pub(crate) fn is_per_sensor(column: usize) -> bool {
@@ -122,6 +144,13 @@ const ALERT_TRANSITIONS: &[(&str, Type)] = &[
     ("offset", Integer), ("time", Time), ("transition", Text), ("alert", Integer), ("rule", Text), ("sensor", Text),
     ("severity", Text), ("condition", Text), ("value", Double), ("message", Text), ("shelved", Boolean),
     ("author", Text), ("comment", Text),
+];
+
+#[rustfmt::skip]
+const RESAMPLE: &[(&str, Type)] = &[
+    ("sensor", Text), ("time", Time), ("count", Integer), ("min", Double), ("max", Double), ("mean", Double),
+    ("first", Double), ("last", Double), ("value", Double), ("text", Text), ("state", Text), ("covered_s", Double),
+    ("time_avg", Double), ("on_s", Double), ("starts", Integer), ("increase", Double), ("unit", Text), ("basis", Text),
 ];
 
 impl Relation {
@@ -162,19 +191,43 @@ impl Relation {
             Relation::Alerts | Relation::AlertLog(AlertLog::History) => ALERTS,
             Relation::AlertLog(AlertLog::Episodes) => ALERT_EPISODES,
             Relation::AlertLog(AlertLog::Transitions) => ALERT_TRANSITIONS,
+            Relation::Resample => RESAMPLE,
             Relation::View(_) | Relation::Nothing | Relation::Derived => &[],
         };
-        columns.iter().map(|(name, kind)| Column::new(name, *kind)).collect()
+        let added = self.added_columns().iter().map(|(name, kind)| Column { edition: 2, ..Column::new(name, *kind) });
+        columns.iter().map(|(name, kind)| Column::new(name, *kind)).chain(added).collect()
+    }
+
+    /// Those of the second edition.
+    fn added_columns(&self) -> &'static [(&'static str, Type)] {
+        match self {
+            Relation::Readings | Relation::Latest => READING_ADDED,
+            Relation::Sensors => &[("machine", Text), ("type", Text), ("description", Text)],
+            _ => &[],
+        }
     }
 }
 
-/// A row of `readings` or `latest`, for [`set_reading`] to fill in.
+/// A row of `readings` or `latest`, for [`set_labels`] and [`set_reading`] to fill in.
 pub fn reading_row(sensor: &SensorInfo) -> Row {
-    let mut row = vec![Value::Null; READING.len()];
+    let mut row = vec![Value::Null; READING.len() + READING_ADDED.len()];
     row[SENSOR] = Value::Text(sensor.name.clone());
     row[QUALITY] = Value::text(Quality::Good.as_str());
     row[UNIT] = sensor.meta.unit.as_ref().map(Value::text).into();
     row
+}
+
+/// Sets the unit, the text and the state, which seldom differ from one reading to the next.
+#[inline]
+pub fn set_labels(row: &mut [Value], sensor: &SensorInfo, reading: &Reading, text: Option<&Arc<str>>) {
+    if sensor.unit_changes.is_some() && row[UNIT].as_str() != sensor.unit_at(reading.offset) {
+        row[UNIT] = sensor.unit_at(reading.offset).map(Value::text).into();
+    }
+    for (column, label) in [(TEXT, text), (STATE, sensor.state(reading))] {
+        if label.is_some() || !row[column].is_null() {
+            row[column] = label.cloned().map(Value::Text).into();
+        }
+    }
 }
 
 #[inline]

@@ -7,7 +7,7 @@ use millrace_model::Pattern;
 
 use super::bind::{BoundExpr, Scope};
 use super::planner::{KEY_COST, Planner, Subplan};
-use super::schema::{Column, Relation};
+use super::schema::{Column, FIRST_EDITION, Relation};
 use super::steps::Operator;
 use crate::error::StatementError;
 use crate::expr::{Expr, Op, parts, split};
@@ -116,6 +116,8 @@ impl Planner<'_> {
         let mut items = Items::new();
         // For each item that takes its name from a column, that column's table.
         let mut tables = Vec::new();
+        // Where `*` has put a column that yields.
+        let mut yielding = Vec::new();
         for item in &select.items {
             match item {
                 SelectItem::All(at, _) if columns.is_empty() => {
@@ -123,6 +125,7 @@ impl Planner<'_> {
                 }
                 SelectItem::All(at, table) => {
                     for (index, column) in scope.of_table(*at, table.as_deref())? {
+                        yielding.extend(column.yields().then_some(items.len()));
                         items.push((column.name.clone(), BoundExpr::column(*at, index, column.kind)));
                         tables.push(Some(column.table.as_str()));
                     }
@@ -140,6 +143,14 @@ impl Planner<'_> {
             }
             if items.len() > COLUMNS_MAX {
                 return Err(StatementError::new(select.at, format!("a query may give {COLUMNS_MAX} columns")));
+            }
+        }
+        let keeps_name = |index: usize| !yielding.contains(&index);
+        let taken = Vec::from_iter((0..items.len()).filter(|&index| keeps_name(index)).map(|index| items[index].0.clone()));
+        for &index in yielding.iter().rev() {
+            if taken.contains(&items[index].0) {
+                items.remove(index);
+                tables.remove(index);
             }
         }
         make_names_unique(&mut items, &tables)?;
@@ -216,7 +227,8 @@ fn make_names_unique(items: &mut Items, tables: &[Option<&str>]) -> Result<(), S
 fn output_column(name: &str, item: &BoundExpr, input: &[Column]) -> Column {
     let plain = item.expr.as_column().map_or_else(|| Column::new(name, item.kind), |index| input[index].clone());
     let varies = item.expr.columns().any(|index| input[index].varies);
-    Column { name: name.to_owned(), kind: item.kind, pattern: pattern(&item.expr, input), varies, ..plain }
+    let edition = if plain.name == name { plain.edition } else { FIRST_EDITION };
+    Column { name: name.to_owned(), kind: item.kind, pattern: pattern(&item.expr, input), varies, edition, ..plain }
 }
 
 /// What is certain about the text that an expression gives: its literal parts, with `*` for the rest.

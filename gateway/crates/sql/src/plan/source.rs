@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use millrace_model::{Pattern, Selector, Span, Time, ValueRange};
 
+use super::resample::Resampling;
 use super::schema::{Relation, VALUE, is_per_sensor};
 use super::steps::Plan;
 use crate::expr::{Comparison, Expr, Op, parts, split};
@@ -14,6 +15,10 @@ use crate::value::{Type, Value};
 pub struct Source {
     pub relation: Relation,
     pub as_of: Option<Time>,
+    /// Of [`Relation::Resample`].
+    pub resampling: Option<Resampling>,
+    /// How many columns of its rows the plan knows. A view of an earlier edition knows fewer than there are.
+    pub(crate) width: usize,
     /// No row outside it passes: by `time`, `hour`, or a view's `windowstart`.
     pub span: Span,
     /// Of `sensors`: whether each reading looks up only its own sensor's row.
@@ -40,6 +45,8 @@ impl Source {
         Source {
             relation,
             as_of: None,
+            resampling: None,
+            width: 0,
             span: Span::ALL,
             is_of_own_sensor: false,
             values: ValueRange::ALL,
@@ -62,7 +69,7 @@ impl Source {
 
     /// Whether it is a table that is read once, before the stream, and does not change with it.
     pub fn is_fixed(&self) -> bool {
-        self.as_of.is_some() || matches!(self.relation, Relation::Derived | Relation::AlertLog(_))
+        self.as_of.is_some() || matches!(self.relation, Relation::Derived | Relation::AlertLog(_) | Relation::Resample)
     }
 
     /// It names at least the sensors that may pass.

@@ -1,6 +1,7 @@
 //! Tests that go through the crate's exports alone, and what they share.
 
 mod clocks;
+mod editions;
 mod scripts;
 mod stored;
 mod vectorized;

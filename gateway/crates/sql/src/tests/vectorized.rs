@@ -63,7 +63,7 @@ fn answer(sql: &str, readings: &[Reading], in_runs: bool) -> Vec<Value> {
         Ok(())
     };
     if in_runs {
-        flow.feed_run(&sensor_named("a"), readings, Time(0), out).unwrap();
+        flow.feed_run(&sensor_named("a"), readings, None, Time(0), out).unwrap();
     } else {
         for reading in readings {
             let (row, stamp) = stream_row("a", reading, Time(0));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use millrace_model::{Alert, Offset, Selector, Span, Time};
 
 use super::pages::Pages;
-use crate::query::{AlertQuery, Answer, CatalogRow, Changes, HourlyRow, Page, Queried, QueryError, Reader, ReadingRow};
+use crate::query::{AlertQuery, Answer, CatalogRow, Change, Changes, HourlyRow, Page, Queried, QueryError, Reader, ReadingRow, SilenceJudge};
 
 /// What brings a consumer's copy of a table up to date.
 pub enum TableUpdate<K, R> {
@@ -26,6 +26,14 @@ pub trait TableFeed: Clone + Send + Sync + 'static {
 
     /// Fails with [`QueryError::Evicted`] if it can no longer be told which rows have changed.
     fn changes(&self, reader: &Reader, since: Offset) -> Queried<Changes<Self::Key, Self::Row>>;
+
+    /// Whether rows change merely because time passes, so that a consumer asks for [`TableFeed::aged`] now and then.
+    const AGES: bool = false;
+
+    /// The rows that differ between two moments, though no event has changed them. From memory.
+    fn aged(&self, _: &Reader, _: &SilenceJudge, _: &SilenceJudge) -> Queried<Vec<Change<Self::Key, Self::Row>>> {
+        Ok(Vec::new())
+    }
 
     /// The most rows that one sensor or alert has.
     fn rows_per_subject(&self) -> u64 {
@@ -68,6 +76,17 @@ impl TableFeed for LatestFeed {
 
     fn changes(&self, reader: &Reader, since: Offset) -> Queried<Changes<Self::Key, ReadingRow>> {
         reader.latest_changes(&self.0, since)
+    }
+
+    const AGES: bool = true;
+
+    fn aged(
+        &self,
+        reader: &Reader,
+        earlier: &SilenceJudge,
+        later: &SilenceJudge,
+    ) -> Queried<Vec<Change<Self::Key, ReadingRow>>> {
+        reader.silence_changes(&self.0, earlier, later)
     }
 }
 

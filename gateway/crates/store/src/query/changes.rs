@@ -11,6 +11,7 @@ use millrace_model::{Alert, Offset, Reading, Selector, SensorId, Span, Time};
 use serde::Serialize;
 
 use super::hourly::hours_within;
+use super::silence::unjudged;
 use super::{CatalogRow, HourlyRow, Queried, Reader, ReadingRow, check_retained};
 use crate::stream::{Extent, Visitor};
 use crate::tables::{HourKey, Hourly, SensorRow};
@@ -78,11 +79,13 @@ impl Reader {
 
     /// From memory.
     pub fn latest_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<Arc<str>, ReadingRow>> {
-        self.sensor_changes(selector, since, |row| {
-            let latest = ReadingRow::latest(row)?;
+        let Changes { offset, changes } = self.sensor_changes(selector, since, |row| {
             // The row shows the unit too, so a change in the catalog changes it.
-            Some((latest.reading.offset.max(row.catalog_offset()), latest))
-        })
+            Some((row.latest()?.offset.max(row.catalog_offset()), unjudged(row)?))
+        })?;
+        let judge = self.silence_judge(Time::now());
+        let judged = |Change { key, row }| Change { key, row: Option::map(row, |row| judge.judged(row)) };
+        Ok(Changes { offset, changes: changes.into_iter().map(judged).collect() })
     }
 
     /// From memory.

@@ -18,8 +18,10 @@ mod past_tables;
 mod people;
 mod read_snapshot;
 mod readings;
+mod resample;
 mod rows;
 mod selection;
+mod silence;
 mod snapshot;
 mod standing;
 mod stretches;
@@ -43,6 +45,8 @@ pub use paging::{Page, PageToken};
 use parking_lot::MappedRwLockReadGuard;
 pub use people::Recorded;
 pub(crate) use read_snapshot::ReadSnapshot;
+pub use resample::{Basis, BucketRow, Cell, CellType, ResampleColumn, ResampleQuery, Resampler, WideRow};
+pub use silence::SilenceJudge;
 pub use rows::{Answer, CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 pub use standing::{AlertRow, MachineAlerts};
 pub use stretches::Stretch;
@@ -171,15 +175,20 @@ impl Reader {
         Ok(answer)
     }
 
-    /// Each sensor's latest reading. From memory.
+    /// Each sensor's latest reading, and whether it is silent at present. From memory.
     pub fn latest(&self, selector: &Selector) -> Queried<Answer<ReadingRow>> {
         let selection = self.select(selector)?;
         let state = self.state()?;
-        let rows = selection.rows_from(&state.tables, "").filter_map(ReadingRow::latest);
-        let mut answer = Answer::new(&state, rows.collect::<Vec<_>>());
+        let rows = Vec::from_iter(selection.rows_from(&state.tables, "").filter_map(silence::unjudged));
+        let mut answer = Answer::new(&state, Vec::new());
+        let gaps = state.gaps();
+        drop(state);
+
+        let judge = self.silence_judge(Time::now());
+        answer.rows = rows.into_iter().map(|row| judge.judged(row)).collect();
         // Damage before the oldest of these cannot have taken a later reading.
         let oldest = answer.rows.iter().map(|row| row.reading.time).min();
-        answer.add_gaps(state.gaps(), Span::between(oldest, None));
+        answer.add_gaps(gaps, Span::between(oldest, None));
         Ok(answer)
     }
 }

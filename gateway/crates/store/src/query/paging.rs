@@ -81,6 +81,10 @@ impl Page {
         self.limit
     }
 
+    pub(super) fn token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+
     /// `None` for the first page.
     pub(super) fn start(&self) -> Queried<Option<PageStart>> {
         self.token.as_deref().map(PageStart::from_token).transpose()

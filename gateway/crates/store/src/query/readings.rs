@@ -26,6 +26,12 @@ impl<T: Entry> First<T> {
         First { span: Span { min: span.min.max(after.0), ..span }, after, up_to, count, entries: Vec::new() }
     }
 
+    /// Gathers into the memory of an earlier result.
+    pub fn reuse(&mut self, mut entries: Vec<T>) {
+        entries.clear();
+        self.entries = entries;
+    }
+
     fn trim(&mut self) {
         self.entries.sort_by_key(|entry| (entry.time(), entry.offset()));
         self.entries.dedup_by_key(|entry| entry.offset());

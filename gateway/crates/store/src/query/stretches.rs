@@ -6,7 +6,7 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use millrace_model::{Event, Gap, Kinds, Offset, Reading, Selector, SensorId, SensorInfo, Span, Time, ValueRange};
+use millrace_model::{Event, Gap, Kinds, Offset, Reading, Selector, SensorId, SensorInfo, Span, Text, Time, ValueRange};
 
 use super::event_source::Pruning;
 use super::{Queried, QueryError, Reader, check_retained};
@@ -54,14 +54,15 @@ impl Visitor<Reading> for Run<'_> {
 impl Reader {
     /// Visits the readings in `span` that the next part holds above `after` and up to `up_to`, sensor by sensor.
     ///
-    /// Each sensor's come in offset order. Nothing has been visited if the error is [`QueryError::Evicted`].
+    /// Each sensor's come in offset order, and a run's readings have the same text or none.
+    /// Nothing has been visited if the error is [`QueryError::Evicted`].
     /// Readings may be left out if their values lie in a range that `wants_values` declines.
     pub fn runs(
         &self,
         (selector, span): (&Selector, Span),
         (after, up_to): (Offset, Offset),
         wants_values: &dyn Fn(&ValueRange) -> bool,
-        mut visit: impl FnMut(&SensorInfo, &[Reading]) -> ControlFlow<()>,
+        mut visit: impl FnMut(&SensorInfo, &[Reading], Option<&Text>) -> ControlFlow<()>,
     ) -> Queried<Stretch> {
         let selection = self.select(selector)?;
         let state = self.state()?;
@@ -97,7 +98,8 @@ impl Reader {
                     );
                     run.after = newest.offset;
                     visited = true;
-                    if visit(sensor, &run.readings).is_break() {
+                    let mut visit = |readings: &[Reading], text: Option<&Text>| visit(sensor, readings, text);
+                    if scanner.split_by_text(part, sensor.id, &run.readings, &mut visit)?.is_break() {
                         break 'sensors;
                     }
                     if run.readings.len() < RUN_READINGS {

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::ControlFlow;
 
 use millrace_model::codec::{Decoded, Input, Put};
 use millrace_model::{Gap, Offset, Reading, SensorId, Span, Text};
@@ -108,6 +109,31 @@ impl Scanner {
             self.note(Gap::new(reading.offset, reading.offset, Span::at(reading.time)));
         }
         Ok(text)
+    }
+
+    /// Visits readings of this part in stretches that have the same text, or none.
+    pub fn split_by_text(
+        &mut self,
+        part: Part<'_>,
+        sensor: SensorId,
+        readings: &[Reading],
+        visit: &mut impl FnMut(&[Reading], Option<&Text>) -> ControlFlow<()>,
+    ) -> io::Result<ControlFlow<()>> {
+        let has_texts = match part {
+            Part::Head(head) => !head.read().texts.changes.is_empty(),
+            Part::Sealed(segment) => !segment.texts.is_empty(),
+        };
+        if !has_texts {
+            return Ok(visit(readings, None));
+        }
+        let fingerprint = |reading: &Reading| reading.is_text().then(|| reading.raw.to_bits());
+        for alike in readings.chunk_by(|a, b| fingerprint(a) == fingerprint(b)) {
+            let text = if alike[0].is_text() { self.text_in(part, sensor, &alike[0])? } else { None };
+            if visit(alike, text.as_ref()).is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 
     fn sealed_text(&mut self, segment: &Segment, key: TextKey) -> io::Result<Option<Text>> {

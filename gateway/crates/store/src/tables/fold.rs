@@ -105,7 +105,13 @@ impl Tables {
             if text.is_some() || row.last_seen.is_some_and(|last| last.is_text()) {
                 row.last_text = text.cloned();
             }
+            if let Some(before) = &row.last_seen {
+                row.pauses.add_newest(before.time, reading.time);
+            }
             row.last_seen = Some(*reading);
+        } else if reading.time < row.times.span.min {
+            // A file may list its newest rows first.
+            row.pauses.add_oldest(reading.time, row.times.span.min);
         }
         row.times.include(reading.time);
         if let Some(claimed) = reading.claimed {

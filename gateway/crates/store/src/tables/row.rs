@@ -9,6 +9,7 @@ use millrace_model::codec::{Decoded, Input, Put};
 use millrace_model::{Offset, Reading, SensorId, SensorInfo, Span, Text, Time, UnitChange};
 
 use super::coverage::Coverage;
+use super::pauses::Pauses;
 use crate::stream::{Entry, get_sensor, put_sensor};
 
 /// A deletion, or the revival that takes one back.
@@ -33,6 +34,8 @@ pub struct SensorRow {
     pub tombstones: Vec<Tombstone>,
     /// Of every reading ever folded.
     pub times: Coverage,
+    /// The last few before `last_seen`.
+    pub pauses: Pauses,
     /// Of the times that its device claimed and that were not believed.
     pub claims: Span,
     /// Of the last event that touched the row.
@@ -51,6 +54,7 @@ impl SensorRow {
             last_text: None,
             tombstones: Vec::new(),
             times: Coverage::default(),
+            pauses: Pauses::default(),
             claims: Span::EMPTY,
             changed: 0,
         }
@@ -136,7 +140,7 @@ impl SensorRow {
         out.span(self.claims, Time(0));
         // A row without any of what follows reads as it did before format 3.
         let is_revived = self.tombstones.iter().any(|tombstone| tombstone.hides_up_to != tombstone.offset);
-        if !is_revived && self.last_text.is_none() && self.info.unit_changes.is_none() {
+        if !is_revived && self.last_text.is_none() && self.info.unit_changes.is_none() && self.pauses.is_empty() {
             return;
         }
         for tombstone in &self.tombstones {
@@ -152,6 +156,7 @@ impl SensorRow {
             out.varint(change.offset);
             out.blob(change.before.as_deref().unwrap_or_default().as_bytes());
         }
+        self.pauses.put(out);
     }
 
     pub(super) fn get(input: &mut Input<'_>) -> Decoded<SensorRow> {
@@ -167,6 +172,7 @@ impl SensorRow {
             last_text: None,
             tombstones: input.list(tombstone)?,
             times: Coverage::get(input)?,
+            pauses: Pauses::default(),
             claims: input.span(Time(0))?,
         };
         if !input.is_empty() {
@@ -181,6 +187,7 @@ impl SensorRow {
                 Ok(UnitChange { offset, before: Some(input.text()?).filter(|unit| !unit.is_empty()).map(Text::from) })
             })?;
             Arc::make_mut(&mut row.info).unit_changes = (!unit_changes.is_empty()).then(|| unit_changes.into());
+            row.pauses = Pauses::get(input)?;
         }
         Ok(row)
     }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use millrace_model::{
-    Alert, Body, Changelog, Gap, Kinds, Offset, Quality, Reading, Reason, Samples, Selector, Span, Time, WaveBlock,
+    Alert, Body, Changelog, Gap, Kinds, Offset, Quality, Reading, Reason, Samples, Selector, Span, Text, Time, WaveBlock,
 };
 
 use super::world::{World, at, everything};
-use crate::query::{AlertQuery, Answer, EventRow, Page, Queried};
+use crate::query::{AlertQuery, Answer, EventRow, Page, Queried, ReadingRow};
 use crate::stream::each_record;
 
 pub type Checked = Result<(), String>;
@@ -36,6 +36,18 @@ fn paged<R>(limit: usize, ask: impl Fn(&Page) -> Queried<Answer<R>>) -> Result<V
             return Ok(rows);
         }
     }
+}
+
+/// A row's text must be the one that its fingerprint was made from, which the model holds to what was sent.
+fn check_texts<'a>(what: &str, rows: impl IntoIterator<Item = (&'a Reading, &'a Option<Text>)>) -> Checked {
+    rows.into_iter().try_for_each(|(reading, text)| {
+        let fingerprint = text.as_deref().map(|text| Reading::fingerprint(text).to_bits());
+        same(&format!("{what}: {text:?} at {}", reading.offset), fingerprint, reading.is_text().then(|| reading.raw.to_bits()))
+    })
+}
+
+fn with_text(row: &ReadingRow) -> (&Reading, &Option<Text>) {
+    (&row.reading, &row.text)
 }
 
 #[derive(Default)]
@@ -129,12 +141,22 @@ impl Model {
         let retained = self.events.iter().map(|row| &row.event).filter(|event| event.offset > evicted);
         same("events", events.iter().map(|row| &row.event).collect::<Vec<_>>(), retained.collect())?;
 
+        let readings = events.iter().filter_map(|row| match &row.event.body {
+            Body::Reading(_, reading) => Some((reading, &row.event.text)),
+            _ => None,
+        });
+        check_texts("events", readings)?;
+
         let all_readings = paged(limit * 3, |page| reader.readings(all, Span::ALL, page))?;
         let mut wanted: Vec<_> = self.readings().filter(|(_, reading)| reading.offset > evicted).collect();
         wanted.sort_by_key(|(name, reading)| (*name, reading.time, reading.offset));
         same("history", all_readings.iter().map(|row| (&*row.sensor.name, row.reading)).collect(), wanted)?;
 
-        let latest = reader.latest(all).unwrap().rows.into_iter().map(|row| (row.sensor.name.to_string(), row.reading));
+        check_texts("history", all_readings.iter().map(with_text))?;
+
+        let latest = reader.latest(all).unwrap().rows;
+        check_texts("latest", latest.iter().map(with_text))?;
+        let latest = latest.into_iter().map(|row| (row.sensor.name.to_string(), row.reading));
         same("latest", latest.collect(), self.snapshot(Time::MAX, Offset::MAX))?;
         (0..3).try_for_each(|_| self.check_snapshot(world, evicted, random))?;
         self.check_hourly(world, limit)?;
@@ -170,6 +192,7 @@ impl Model {
             same("an unknown sensor has lost a reading", has_lost, true)?;
             wanted.remove(&*name);
         }
+        check_texts("snapshot", answer.rows.iter().map(with_text))?;
         let got = answer.rows.into_iter().map(|row| (row.sensor.name.to_string(), row.reading));
         same(&format!("snapshot at {at:?}, offset {offset:?}"), got.collect(), wanted)
     }
@@ -188,7 +211,7 @@ impl Model {
         let mut hours = BTreeMap::<(&str, Time), Vec<Reading>>::new();
         let is_whole = |time: Time| time >= complete_from && !skipped.contains(time);
         for (name, reading) in
-            self.readings().filter(|(_, reading)| !reading.quality.is_bad() && is_whole(reading.time))
+            self.readings().filter(|(_, reading)| reading.value().is_some() && is_whole(reading.time))
         {
             hours.entry((name, Time::from_hour(reading.time.hour()))).or_default().push(reading);
         }

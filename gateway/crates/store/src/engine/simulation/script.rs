@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use millrace_model::{
-    Batch, Body, Definition, DefinitionKind, Hint, Kinds, Meta, NewReading, NewWaveform, Offset, Reason, Selector,
+    Batch, Body, Definition, DefinitionKind, Hint, Kinds, Meta, NewReading, NewText, NewWaveform, Offset, Reading, Reason, Reporting, Selector,
     Span, Time,
 };
 
@@ -18,7 +18,9 @@ use crate::engine::clock::whole_millis;
 use crate::engine::{Limits, StoreSettings, Urgency};
 use crate::query::{EventQuery, EventRow};
 
-const SENSORS: [&str; 6] = ["a/temp", "b/temp", "c", "d", "e", "f"];
+const SENSORS: [&str; 6] = ["a/temp", "b/temp", "c", "d", "e", "lot"];
+/// The one that is of type text.
+const LOT: &str = SENSORS[5];
 pub const FAULTS: [WriteFault; 4] = [WriteFault::Dead, WriteFault::Once, WriteFault::Dead, WriteFault::Full];
 const CURSOR: &str = "uplink";
 
@@ -40,7 +42,7 @@ pub struct Run {
 fn given(row: &EventRow) -> Option<Sent> {
     let Body::Reading(_, reading) = row.event.body else { return None };
     let name = row.sensor_name().filter(|name| SENSORS.contains(name))?;
-    Some((name.to_owned(), reading.claimed.unwrap_or(reading.time), reading.value().map(f64::to_bits)))
+    Some((name.to_owned(), reading.claimed.unwrap_or(reading.time), (!reading.quality.is_bad()).then_some(reading.raw.to_bits())))
 }
 
 impl Run {
@@ -227,8 +229,16 @@ impl Run {
         let retained: Vec<Sent> = retained.filter_map(given).collect();
         for _ in 0..self.script.usize(1..14) {
             let (sensor, reading) = self.reading();
-            batch.reading(sensor, reading, Hint::NONE).unwrap();
-            let bits = (!reading.quality.is_bad()).then_some(reading.value.to_bits());
+            let raw = if sensor == LOT {
+                let text = format!("LOT-{}", reading.value as u8 % 3);
+                let hint = Hint { reporting: Reporting { is_text: true, ..Reporting::UNKNOWN }, ..Hint::NONE };
+                batch.text(sensor, NewText { quality: reading.quality, ..NewText::new(reading.time, &text) }, hint).unwrap();
+                Reading::fingerprint(&text)
+            } else {
+                batch.reading(sensor, reading, Hint::NONE).unwrap();
+                reading.value
+            };
+            let bits = (!reading.quality.is_bad()).then_some(raw.to_bits());
             let sent = (sensor.to_owned(), reading.time.unwrap(), bits);
             if retained.contains(&sent) || self.senders.has_sent(&sent) || expected.new.contains(&sent) {
                 expected.repeats += 1
