@@ -71,8 +71,12 @@ fn exported_text_is_imported_as_it_was() {
 fn text_that_no_sensor_takes_is_counted_and_shown() {
     let gateway = Gateway::run("");
     gateway.post("readings?sensor=a", &json!({"flow": 1, "operator": "Ann"})).ok();
-    let source = || gateway.rows("sources").into_iter().find(|source| source["counters"]["text_ignored"].is_u64()).unwrap();
-    assert_eq!(json!([source()["ignored_text"]["sensor"], source()["ignored_text"]["text"]]), json!(["a/operator", "Ann"]));
+    let source =
+        || gateway.rows("sources").into_iter().find(|source| source["counters"]["text_ignored"].is_u64()).unwrap();
+    assert_eq!(
+        json!([source()["ignored_text"]["sensor"], source()["ignored_text"]["text"]]),
+        json!(["a/operator", "Ann"])
+    );
     assert_eq!(gateway.send("POST", "readings?sensor=a", "teatime").status, 422);
     assert_eq!(source()["counters"]["text_ignored"], 2);
     assert_eq!(column(source()["rejected_payloads"].as_array().unwrap(), "payload"), json!(["teatime"]));
@@ -87,7 +91,8 @@ fn sql_sees_each_readings_own_state_and_unit_and_new_columns_yield() {
         let reading = |at: i64| json!({"sensor": "a/state", "time": T0 + at, "value": at / 20, "unit": unit});
         gateway.post("readings", &Value::from_iter((start..start + 30).map(reading))).ok();
     }
-    let groups = [(None, "bar", 20), (Some("running"), "bar", 10), (Some("running"), "psi", 10), (Some("stopped"), "psi", 20)];
+    let groups =
+        [(None, "bar", 20), (Some("running"), "bar", 10), (Some("running"), "psi", 10), (Some("stopped"), "psi", 20)];
     let groups = Value::from_iter(groups.map(|(state, unit, n)| json!({"state": state, "unit": unit, "n": n})));
     assert_eq!(sql(&gateway, "SELECT * FROM states ORDER BY 1, 2"), groups);
     assert_eq!(sql(&gateway, "SELECT state, unit, count(*) AS n FROM readings GROUP BY 1, 2 ORDER BY 1, 2"), groups);
@@ -130,8 +135,15 @@ fn the_route_sql_and_an_export_give_the_same_buckets() {
     let line = |hour, starts| format!("2026-03-02T{hour}:00:00.000000000Z,0,{starts}\n");
     assert_eq!(wide, ["time,'=b,a/state\n".to_owned(), line("09", 0), line("10", 1), line("11", 0)].concat());
 
-    let spring = |zone| format!("SELECT max(on_s) AS s FROM resample('a/*', '2026-03-28T23:00:00Z', '2026-03-29T23:00:00Z', '1d'{zone})");
-    assert_eq!([spring(""), spring(", '+01:00'")].map(|text| sql(&gateway, &text)[0]["s"].take()), [82_800.0, 86_400.0]);
+    let spring = |zone| {
+        format!(
+            "SELECT max(on_s) AS s FROM resample('a/*', '2026-03-28T23:00:00Z', '2026-03-29T23:00:00Z', '1d'{zone})"
+        )
+    };
+    assert_eq!(
+        [spring(""), spring(", '+01:00'")].map(|text| sql(&gateway, &text)[0]["s"].take()),
+        [82_800.0, 86_400.0]
+    );
 }
 
 #[test]

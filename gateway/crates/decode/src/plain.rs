@@ -142,7 +142,8 @@ impl<'a> Fields<'a> {
         // The API's row for an evicted block: its rate and count are no readings.
         fields.has_others &= !(lacks_samples && record.members().any(|(key, _)| key == "sample_rate_hz"));
         fields.time = times.into_iter().flatten().next();
-        fields.quality = quality.as_deref().and_then(|word| quality_from_words(word, reason.as_deref().unwrap_or_default()));
+        fields.quality =
+            quality.as_deref().and_then(|word| quality_from_words(word, reason.as_deref().unwrap_or_default()));
         // Words that are no quality of ours are text like any other.
         fields.has_others |= fields.quality.is_none() && (quality.is_some() || reason.is_some());
         let lacks_value = fields.sensor.is_some() && fields.value.and_then(Json::non_null).is_none();

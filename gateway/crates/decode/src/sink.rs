@@ -40,10 +40,18 @@ impl<'a> Sink<'a> {
 
     /// Adds what a sensor of numbers gets, and offers the text that it was written as to a sensor of type text.
     #[inline]
-    pub fn reading_or_text(&mut self, sensor: &str, reading: Option<NewReading>, text: Option<NewText<'_>>, hint: Hint<'_>) {
+    pub fn reading_or_text(
+        &mut self,
+        sensor: &str,
+        reading: Option<NewReading>,
+        text: Option<NewText<'_>>,
+        hint: Hint<'_>,
+    ) {
         match (reading, text) {
             (Some(reading), None) => self.reading(sensor, reading, hint),
-            (Some(reading), Some(text)) => self.text(sensor, NewText { otherwise: Otherwise::Reading(reading), ..text }, hint),
+            (Some(reading), Some(text)) => {
+                self.text(sensor, NewText { otherwise: Otherwise::Reading(reading), ..text }, hint)
+            }
             (None, Some(text)) => self.text(sensor, text, hint),
             (None, None) => {}
         }

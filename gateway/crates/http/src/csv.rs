@@ -5,8 +5,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use millrace_model::{Alert, Time};
 use millrace_model::text::{looks_like_formula, printable, printable_json};
+use millrace_model::{Alert, Time};
 use millrace_store::query::{CatalogRow, EventRow, HourlyRow, ReadingRow, WaveformRow};
 use serde::Serialize;
 use serde_json::Value;
@@ -33,7 +33,12 @@ pub trait Row: Serialize + Send + 'static {
         let row = serde_json::to_value(self).map_err(std::io::Error::from)?;
         out.write_record(Self::COLUMNS.iter().map(|&column| match &row[column] {
             Value::Null => String::new(),
-            Value::String(text) if TIME_COLUMNS.contains(&column) && let Ok(time) = text.parse::<Time>() => time.at_full_width(),
+            Value::String(text)
+                if TIME_COLUMNS.contains(&column)
+                    && let Ok(time) = text.parse::<Time>() =>
+            {
+                time.at_full_width()
+            }
             Value::String(text) => guard(text).into_owned(),
             other => printable_json(&other.to_string()).into_owned(),
         }))

@@ -22,7 +22,9 @@ pub enum Every {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BucketError {
-    #[error("{0} is not a bucket's length: write one above zero and up to 100 years, as in 10s, 15m, 8h, 1d, 1w or 1mo")]
+    #[error(
+        "{0} is not a bucket's length: write one above zero and up to 100 years, as in 10s, 15m, 8h, 1d, 1w or 1mo"
+    )]
     Length(String),
     #[error("the range is reversed: {from} is later than {to}")]
     Reversed { from: Time, to: Time },
@@ -77,7 +79,8 @@ impl Buckets {
         if from > to {
             return Err(BucketError::Reversed { from, to });
         }
-        let mut buckets = Buckets { from: from.timestamp().to_zoned_datetime(zone), to, every, count: Buckets::COUNT_MAX };
+        let mut buckets =
+            Buckets { from: from.timestamp().to_zoned_datetime(zone), to, every, count: Buckets::COUNT_MAX };
         if buckets.start(Buckets::COUNT_MAX) < to {
             return Err(BucketError::TooMany);
         }

@@ -39,7 +39,10 @@ pub use limits::STATEMENT_BYTES_MAX;
 /// For [`stored_fields`].
 pub use millrace_model::codec;
 pub use parse::{parse, parse_stored, statement_end};
-pub use plan::{AlertLog, Catalog, Clock, Column, EDITION, FIRST_EDITION, Plan, Relation, Resampling, Source, plan, reading_row, set_labels, set_reading};
+pub use plan::{
+    AlertLog, Catalog, Clock, Column, EDITION, FIRST_EDITION, Plan, Relation, Resampling, Source, plan, reading_row,
+    set_labels, set_reading,
+};
 pub use pull::{Inputs, Pull};
 pub use stored::Stored;
 pub use syntax::{Create, Name, Select, Shape, Statement};

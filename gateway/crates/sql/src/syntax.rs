@@ -151,7 +151,13 @@ pub struct TableRef {
 
 impl TableRef {
     pub fn of_subqueries(at: usize, subqueries: Vec<Select>) -> TableRef {
-        TableRef { name: Name { text: "subquery".to_owned(), at }, subqueries, arguments: Vec::new(), as_of: None, alias: None }
+        TableRef {
+            name: Name { text: "subquery".to_owned(), at },
+            subqueries,
+            arguments: Vec::new(),
+            as_of: None,
+            alias: None,
+        }
     }
 }
 

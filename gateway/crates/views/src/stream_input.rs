@@ -180,10 +180,15 @@ impl StreamInput {
             Ok(())
         };
         let wants_values = |values: &ValueRange| wanted_values.range().overlaps(values);
-        Ok(reader.runs((&selectors[source], plan.sources[source].span), range, &wants_values, |sensor, readings, text| {
-            *fed = runs_alike(sensor, readings).try_for_each(|run| feed(sensor, run, text));
-            if fed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?)
+        Ok(reader.runs(
+            (&selectors[source], plan.sources[source].span),
+            range,
+            &wants_values,
+            |sensor, readings, text| {
+                *fed = runs_alike(sensor, readings).try_for_each(|run| feed(sensor, run, text));
+                if fed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            },
+        )?)
     }
 
     /// As [`StreamInput::read_columns`].
@@ -302,7 +307,11 @@ impl StreamInput {
         match &event.body {
             Body::Reading(id, _) if was_live => {
                 let row = &tables.sensors[id.index()];
-                self.feed_table(&Relation::Latest, || latest_entry(&row.info, row.latest(), row.last_text.as_ref()), out)
+                self.feed_table(
+                    &Relation::Latest,
+                    || latest_entry(&row.info, row.latest(), row.last_text.as_ref()),
+                    out,
+                )
             }
             Body::Change(Changelog::Alert(event)) => {
                 self.feed_table(&Relation::Alerts, || alert_entry(&event.alert), out)
@@ -321,7 +330,8 @@ impl StreamInput {
         let Some((sensor, row)) = self.rows.get_mut(id.index()) else { return Ok(()) };
         set_labels(row, sensor, reading, event.text.as_ref());
         set_reading(row, reading);
-        let stamp = &Stamp { sensor: row[0].clone(), time: reading.time, offset: reading.offset, arrived: event.arrived };
+        let stamp =
+            &Stamp { sensor: row[0].clone(), time: reading.time, offset: reading.offset, arrived: event.arrived };
         for index in (0..self.selectors.len()).rev() {
             if self.flow.plan().sources[index].relation == Relation::Readings {
                 self.flow.feed(index, Record { key: &[], row: Some(row), stamp }, out)?;

@@ -15,7 +15,9 @@ use crate::alert_log::{episode_entry, history_entry, transition_entry};
 use crate::catalog::Definitions;
 use crate::error::{SqlError, SqlResult};
 use crate::materialized::{MaterializedView, Subscription};
-use crate::rows::{Entry, alert_entry, bucket_entry, catalog_entry, feed_entry, hour_entry, reading_entry, sensor_entry};
+use crate::rows::{
+    Entry, alert_entry, bucket_entry, catalog_entry, feed_entry, hour_entry, reading_entry, sensor_entry,
+};
 use crate::shared::Shared;
 use crate::table::Losses;
 

@@ -110,7 +110,13 @@ impl Export {
         if self.output.is_none() && io::stdout().is_terminal() {
             bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
         }
-        let query = Query { client: self.remote.client()?, parameters, resamples: self.every.is_some(), allows_gaps: self.allow_gaps, bar };
+        let query = Query {
+            client: self.remote.client()?,
+            parameters,
+            resamples: self.every.is_some(),
+            allows_gaps: self.allow_gaps,
+            bar,
+        };
         let mut out = BufWriter::new(out);
         match format {
             Format::Csv => query.csv(&mut out)?,

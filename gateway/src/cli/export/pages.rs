@@ -47,8 +47,7 @@ impl Query {
 
     /// The gateway writes CSV itself, in one answer.
     pub fn csv(&self, out: &mut impl Write) -> Result<(), Failure> {
-        let answer =
-            self.get(self.path(), &[("format", "csv"), ("allow_gaps", &self.allows_gaps.to_string())])?;
+        let answer = self.get(self.path(), &[("format", "csv"), ("allow_gaps", &self.allows_gaps.to_string())])?;
         self.note_losses(answer.header("millrace-complete-from"), answer.header("millrace-gaps").is_some());
         let copied = io::copy(&mut self.bar.wrap_read(answer.into_reader()), out);
         copied.map_err(|why| format!("the export broke off: {why}"))?;

@@ -43,9 +43,12 @@ pub fn export(query: &Query, out: impl Write + Send) -> Result<(), Failure> {
 
 pub fn export_resampled(query: &Query, wide: Option<ResampleColumn>, out: impl Write + Send) -> Result<(), Failure> {
     write(query, out, |first_row| match wide {
-        None => ResampleColumn::ALL.iter().map(|it| Column::new(it.name, it.kind, REQUIRED.contains(&it.name))).collect(),
+        None => {
+            ResampleColumn::ALL.iter().map(|it| Column::new(it.name, it.kind, REQUIRED.contains(&it.name))).collect()
+        }
         Some(shown) => {
-            let sensors = first_row.keys().filter(|name| *name != "time").map(|name| Column::new(name, shown.kind, false));
+            let sensors =
+                first_row.keys().filter(|name| *name != "time").map(|name| Column::new(name, shown.kind, false));
             std::iter::once(Column::new("time", CellType::Time, true)).chain(sensors).collect()
         }
     })
@@ -81,7 +84,15 @@ struct Column {
 impl Column {
     fn new(name: &str, kind: CellType, is_required: bool) -> Column {
         let name = name.to_owned();
-        Column { name, kind, is_required, levels: Vec::new(), integers: Vec::new(), numbers: Vec::new(), texts: Vec::new() }
+        Column {
+            name,
+            kind,
+            is_required,
+            levels: Vec::new(),
+            integers: Vec::new(),
+            numbers: Vec::new(),
+            texts: Vec::new(),
+        }
     }
 
     fn field(&self) -> Result<Arc<Type>, ParquetError> {
@@ -100,7 +111,9 @@ impl Column {
         self.levels.push(i16::from(!cell.is_null()));
         let pushed = match self.kind {
             _ if cell.is_null() => (!self.is_required).then_some(()),
-            CellType::Time => cell.as_str().and_then(|text| text.parse().ok()).map(|Time(nanos)| self.integers.push(nanos)),
+            CellType::Time => {
+                cell.as_str().and_then(|text| text.parse().ok()).map(|Time(nanos)| self.integers.push(nanos))
+            }
             CellType::Count => cell.as_i64().map(|count| self.integers.push(count)),
             CellType::Number => cell.as_f64().map(|number| self.numbers.push(number)),
             CellType::Text => cell.as_str().map(|text| self.texts.push(text.into())),
@@ -159,7 +172,8 @@ impl<W: Write + Send> File<W> {
         (self.cells, self.text_bytes) = (0, 0);
         let mut group = self.writer.next_row_group()?;
         for column in &mut self.columns {
-            let out = group.next_column()?.ok_or_else(|| ParquetError::General("the schema is too short".to_owned()))?;
+            let out =
+                group.next_column()?.ok_or_else(|| ParquetError::General("the schema is too short".to_owned()))?;
             column.drain_into(out)?;
         }
         group.close().map(drop)

@@ -86,7 +86,9 @@ impl<'a> Json<'a> {
         const EXACT_DIGITS_MAX: usize = 15;
         match self.kind() {
             Kind::Text => Some(unquote(self.0)),
-            Kind::Number if self.0.len() > EXACT_DIGITS_MAX && self.0.bytes().all(|byte| byte.is_ascii_digit()) => self.text(),
+            Kind::Number if self.0.len() > EXACT_DIGITS_MAX && self.0.bytes().all(|byte| byte.is_ascii_digit()) => {
+                self.text()
+            }
             _ => None,
         }
     }

@@ -67,7 +67,8 @@ impl Planner<'_> {
 
 /// Reads an argument that is text in quotes.
 fn parsed<T>((at, value): &(usize, Value), parse: impl Fn(&str) -> Result<T, String>) -> Result<T, StatementError> {
-    let text = value.as_str().ok_or_else(|| "resample takes text in quotes here, such as 'pump-*/rpm' or '1h'".to_owned());
+    let text =
+        value.as_str().ok_or_else(|| "resample takes text in quotes here, such as 'pump-*/rpm' or '1h'".to_owned());
     text.and_then(parse).map_err(|why| StatementError::new(*at, why))
 }
 

@@ -146,7 +146,8 @@ impl Planner<'_> {
             }
         }
         let keeps_name = |index: usize| !yielding.contains(&index);
-        let taken = Vec::from_iter((0..items.len()).filter(|&index| keeps_name(index)).map(|index| items[index].0.clone()));
+        let taken =
+            Vec::from_iter((0..items.len()).filter(|&index| keeps_name(index)).map(|index| items[index].0.clone()));
         for &index in yielding.iter().rev() {
             if taken.contains(&items[index].0) {
                 items.remove(index);

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use millrace_model::{Alert, Offset, Selector, Span, Time};
 
 use super::pages::Pages;
-use crate::query::{AlertQuery, Answer, CatalogRow, Change, Changes, HourlyRow, Page, Queried, QueryError, Reader, ReadingRow, SilenceJudge};
+use crate::query::{
+    AlertQuery, Answer, CatalogRow, Change, Changes, HourlyRow, Page, Queried, QueryError, Reader, ReadingRow,
+    SilenceJudge,
+};
 
 /// What brings a consumer's copy of a table up to date.
 pub enum TableUpdate<K, R> {

@@ -6,7 +6,9 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use millrace_model::{Event, Gap, Kinds, Offset, Reading, Selector, SensorId, SensorInfo, Span, Text, Time, ValueRange};
+use millrace_model::{
+    Event, Gap, Kinds, Offset, Reading, Selector, SensorId, SensorInfo, Span, Text, Time, ValueRange,
+};
 
 use super::event_source::Pruning;
 use super::{Queried, QueryError, Reader, check_retained};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use millrace_model::{
-    Alert, Body, Changelog, Gap, Kinds, Offset, Quality, Reading, Reason, Samples, Selector, Span, Text, Time, WaveBlock,
+    Alert, Body, Changelog, Gap, Kinds, Offset, Quality, Reading, Reason, Samples, Selector, Span, Text, Time,
+    WaveBlock,
 };
 
 use super::world::{World, at, everything};
@@ -42,7 +43,11 @@ fn paged<R>(limit: usize, ask: impl Fn(&Page) -> Queried<Answer<R>>) -> Result<V
 fn check_texts<'a>(what: &str, rows: impl IntoIterator<Item = (&'a Reading, &'a Option<Text>)>) -> Checked {
     rows.into_iter().try_for_each(|(reading, text)| {
         let fingerprint = text.as_deref().map(|text| Reading::fingerprint(text).to_bits());
-        same(&format!("{what}: {text:?} at {}", reading.offset), fingerprint, reading.is_text().then(|| reading.raw.to_bits()))
+        same(
+            &format!("{what}: {text:?} at {}", reading.offset),
+            fingerprint,
+            reading.is_text().then(|| reading.raw.to_bits()),
+        )
     })
 }
 

@@ -77,7 +77,8 @@ impl Sent {
         let seconds = Vec::from_iter((start..end).filter_map(in_force));
         let held = Vec::from_iter(seconds.iter().filter_map(|content| number(content)));
         let numbers = Vec::from_iter(own.iter().filter_map(|(second, content)| Some((*second, number(content)?))));
-        let steps = numbers.windows(2).filter(|pair| (start..end).contains(&pair[1].0)).map(|pair| (pair[0].1, pair[1].1));
+        let steps =
+            numbers.windows(2).filter(|pair| (start..end).contains(&pair[1].0)).map(|pair| (pair[0].1, pair[1].1));
         let gain = |(before, after): (f64, f64)| match sensor {
             _ if after >= before => after - before,
             "wraps" => (after - before).rem_euclid(COUNTER_MAX + 1.0),
@@ -98,7 +99,8 @@ impl Sent {
             covered_s: Some(seconds.len() as f64),
             time_avg: mean(&held),
             on_s: is_numeric.then(|| held.iter().filter(|value| **value != 0.0).count() as f64),
-            starts: is_numeric.then(|| steps.clone().filter(|(before, after)| *before == 0.0 && *after != 0.0).count() as u64),
+            starts: is_numeric
+                .then(|| steps.clone().filter(|(before, after)| *before == 0.0 && *after != 0.0).count() as u64),
             increase: is_numeric.then(|| steps.map(gain).sum()),
             ..BucketRow::default()
         }
@@ -107,7 +109,15 @@ impl Sent {
 
 fn query(from: i64, to: i64, every: i64) -> ResampleQuery {
     let every = Every::Fixed(Duration::from_secs(every as u64));
-    ResampleQuery { selector: Selector::all(), from: at(from), to: at(to), every, timezone: None, hold: None, now: Time::MAX }
+    ResampleQuery {
+        selector: Selector::all(),
+        from: at(from),
+        to: at(to),
+        every,
+        timezone: None,
+        hold: None,
+        now: Time::MAX,
+    }
 }
 
 fn paged<R>(limit: usize, ask: impl Fn(&Page) -> Queried<Answer<R>>) -> Vec<R> {
@@ -147,12 +157,17 @@ fn compare(world: &World, sent: &Sent, random: &mut fastrand::Rng, seed: u64) ->
     assert_eq!(rows.len(), sensors.len() * starts.len(), "seed {seed}");
     let buckets = sensors.iter().flat_map(|sensor| starts.iter().map(move |&start| (sensor, start)));
     for (got, (sensor, start)) in rows.iter().zip(buckets) {
-        assert_agrees(got, &sent.row(sensor, (start, to.min(start + every)), &query), &format!("seed {seed}: {query:?}"));
+        assert_agrees(
+            got,
+            &sent.row(sensor, (start, to.min(start + every)), &query),
+            &format!("seed {seed}: {query:?}"),
+        );
     }
 
     let shown = "time_avg".parse().unwrap();
     let wide = paged(limit, |page| world.reader.resample_wide(&query, shown, page));
-    let by_sensor = (0..sensors.len()).flat_map(|column| wide.iter().map(move |row| (row.time, row.cells[column].clone())));
+    let by_sensor =
+        (0..sensors.len()).flat_map(|column| wide.iter().map(move |row| (row.time, row.cells[column].clone())));
     assert!(by_sensor.eq(rows.iter().map(|row| (row.time, shown.of(row)))), "seed {seed}");
     rows.iter().map(|row| row.basis).collect()
 }

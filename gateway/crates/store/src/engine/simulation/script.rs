@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use millrace_model::{
-    Batch, Body, Definition, DefinitionKind, Hint, Kinds, Meta, NewReading, NewText, NewWaveform, Offset, Reading, Reason, Reporting, Selector,
-    Span, Time,
+    Batch, Body, Definition, DefinitionKind, Hint, Kinds, Meta, NewReading, NewText, NewWaveform, Offset, Reading,
+    Reason, Reporting, Selector, Span, Time,
 };
 
 use super::model::{Checked, Model, UNANSWERED, same, unanswered};
@@ -42,7 +42,11 @@ pub struct Run {
 fn given(row: &EventRow) -> Option<Sent> {
     let Body::Reading(_, reading) = row.event.body else { return None };
     let name = row.sensor_name().filter(|name| SENSORS.contains(name))?;
-    Some((name.to_owned(), reading.claimed.unwrap_or(reading.time), (!reading.quality.is_bad()).then_some(reading.raw.to_bits())))
+    Some((
+        name.to_owned(),
+        reading.claimed.unwrap_or(reading.time),
+        (!reading.quality.is_bad()).then_some(reading.raw.to_bits()),
+    ))
 }
 
 impl Run {
@@ -232,7 +236,9 @@ impl Run {
             let raw = if sensor == LOT {
                 let text = format!("LOT-{}", reading.value as u8 % 3);
                 let hint = Hint { reporting: Reporting { is_text: true, ..Reporting::UNKNOWN }, ..Hint::NONE };
-                batch.text(sensor, NewText { quality: reading.quality, ..NewText::new(reading.time, &text) }, hint).unwrap();
+                batch
+                    .text(sensor, NewText { quality: reading.quality, ..NewText::new(reading.time, &text) }, hint)
+                    .unwrap();
                 Reading::fingerprint(&text)
             } else {
                 batch.reading(sensor, reading, Hint::NONE).unwrap();

@@ -45,7 +45,10 @@ fn each_limit_yields_to_the_one_before_it() {
         assert_eq!((is_silent(limit), is_silent(limit + 1)), (false, true), "{sensor}");
         let judges = [limit, limit + 1].map(|second| world.reader.silence_judge(at(second)));
         let changes = world.reader.silence_changes(&Selector::all(), &judges[0], &judges[1]).unwrap();
-        assert_eq!(Vec::from_iter(changes.iter().map(|it| (&*it.key, it.row.as_ref().unwrap().silent))), [(sensor, true)]);
+        assert_eq!(
+            Vec::from_iter(changes.iter().map(|it| (&*it.key, it.row.as_ref().unwrap().silent))),
+            [(sensor, true)]
+        );
     }
     assert_eq!(silent(&world, Some(at(1 << 23)), None), "once polled quick ruled-bit slow told");
 }
