@@ -144,9 +144,11 @@ fn each_episode_keeps_its_own_times_severity_and_value() {
 
 #[test]
 fn a_sender_whose_messages_give_no_reading_is_degraded_and_says_why() {
-    let gateway = Gateway::run("");
+    let gateway = Gateway::run("mqtt = { ignore = ['chat'] }");
     let mut device = gateway.device();
     let client = || gateway.rows("sources").into_iter().find(|row| row["kind"] == "mqtt_client").unwrap();
+    device.publish("chat", "hello");
+    assert_eq!(client()["state"], "up");
     device.publish("a/temp", "{broken");
     assert_eq!(client()["state"], "degraded");
     assert!(client()["last_error"].as_str().unwrap().starts_with("its messages give no reading: "));

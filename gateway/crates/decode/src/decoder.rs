@@ -85,6 +85,11 @@ impl Decoder {
         self.ignore.iter().any(|filter| topic::matches(filter, topic))
     }
 
+    /// Whether nothing is amiss if the message gives no reading: it is ignored, empty or replayed, or Sparkplug's own.
+    pub fn may_give_nothing(&self, Message { topic, payload, replayed, .. }: Message<'_>) -> bool {
+        replayed || payload.is_empty() || topic.starts_with(sparkplug::NAMESPACE) || self.ignores(topic)
+    }
+
     /// Appends one message to the batch, and counts its rejections there.
     pub fn decode(&self, message: Message<'_>, batch: &mut Batch) -> Outcome {
         let Message { topic, payload, .. } = message;

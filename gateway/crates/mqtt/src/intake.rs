@@ -47,6 +47,8 @@ pub struct Intake {
     now: Time,
     batch: Batch,
     messages: u64,
+    /// Those that were not meant to give a reading.
+    excused: u64,
     bytes: u64,
     /// The first message's topic and the start of its payload.
     first: (String, Vec<u8>),
@@ -62,6 +64,7 @@ impl Intake {
             now,
             batch: Batch::default(),
             messages: 0,
+            excused: 0,
             bytes: 0,
             first: Default::default(),
             replies: Vec::new(),
@@ -93,7 +96,11 @@ impl Intake {
             self.first = (topic.to_owned(), payload[..payload.len().min(EXCERPT_BYTES)].to_vec());
         }
         self.count(payload.len());
-        let outcome = self.mapping.decoder.decode(Message { topic, payload, replayed, now: self.now }, &mut self.batch);
+        let message = Message { topic, payload, replayed, now: self.now };
+        let items_before = self.batch.len();
+        let outcome = self.mapping.decoder.decode(message, &mut self.batch);
+        let gave_nothing = self.batch.len() == items_before && outcome.rejection.is_none();
+        self.excused += u64::from(gave_nothing && self.mapping.decoder.may_give_nothing(message));
         self.batch.end_message();
         if let Some(reason) = outcome.rejection {
             self.source.show_rejected(topic, payload, &reason);
@@ -163,6 +170,7 @@ impl Intake {
         room: Option<Reservation>,
     ) -> Storing {
         self.batch.received = Some(received);
+        self.source.excuse(self.excused);
         self.source.saw(self.messages, self.bytes);
         // These were listed with their payloads. Any in the writer's receipt are then the writer's own.
         self.batch.receipt.errors.clear();

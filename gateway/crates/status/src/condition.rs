@@ -32,6 +32,8 @@ pub(super) struct Condition {
     pub link: Option<Arc<str>>,
     /// How many messages it had had when the last of them gave a reading.
     last_fruitful: Option<u64>,
+    /// The messages that were not meant to give a reading, and are left out of that count.
+    pub excused: u64,
     is_barren: bool,
     /// The number of its last change.
     pub changed: u64,
@@ -62,10 +64,12 @@ impl Condition {
 
     /// `messages` counts all that it has had. Returns whether they give no reading.
     pub fn note_messages(&mut self, messages: u64, gave_reading: bool) -> bool {
+        let messages = messages.saturating_sub(self.excused);
         if gave_reading {
             self.last_fruitful = Some(messages);
         }
-        self.is_barren = self.last_fruitful.is_none_or(|last| messages.saturating_sub(last) >= BARREN_MESSAGES_MIN);
+        self.is_barren =
+            self.last_fruitful.map_or(messages > 0, |last| messages.saturating_sub(last) >= BARREN_MESSAGES_MIN);
         self.is_barren
     }
 }

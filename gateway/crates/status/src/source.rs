@@ -301,6 +301,13 @@ impl Source {
         report.last_error_at = Some(Time::now());
     }
 
+    /// So many of its messages were not meant to give a reading, and do not make it degraded.
+    pub fn excuse(&self, messages: u64) {
+        if messages > 0 {
+            self.condition.lock().excused += messages;
+        }
+    }
+
     pub fn count_created(&self, sensors: u64) {
         self.report.lock().counters.sensors_created += sensors;
     }
