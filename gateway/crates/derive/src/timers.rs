@@ -220,7 +220,7 @@ impl Deriver {
     }
 
     /// Keeps a mark in the stream while the watch is waiting. Gives the uptime at which to drop one that lingers.
-    fn keep_mark(&mut self, id: SensorId, index: usize, turn: &mut Turn<'_>) -> Option<Duration> {
+    pub(super) fn keep_mark(&mut self, id: SensorId, index: usize, turn: &mut Turn<'_>) -> Option<Duration> {
         let Sensor { info: Some(info), watches, is_history, .. } = &mut self.sensors[id.index()] else { return None };
         let watch = &mut watches[index];
         let seconds = u32::try_from(turn.now.uptime.as_secs()).unwrap_or(u32::MAX);

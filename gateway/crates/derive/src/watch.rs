@@ -101,6 +101,11 @@ impl Deriver {
                 self.complete_delay(id, index, turn);
             }
             let has_ruled = self.judge_one(id, index, placed, is_gated, turn);
+            let watch = &self.sensors[id.index()].watches[index];
+            if watch.is_waiting() && watch.mark != Mark::Needed {
+                // It commits with its reading, however full the turn is.
+                self.keep_mark(id, index, turn);
+            }
 
             let watch = &mut self.sensors[id.index()].watches[index];
             watch.recheck = None;
