@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use crate::{HOT, column, table};
 
-fn import(gateway: &Gateway, file: &str, flags: &[&str]) -> Finished {
+pub fn import(gateway: &Gateway, file: &str, flags: &[&str]) -> Finished {
     millrace(&[&["import", file, "--url", &gateway.url], flags].concat())
 }
 
-fn import_text(gateway: &Gateway, text: &str, flags: &[&str]) -> Finished {
+pub fn import_text(gateway: &Gateway, text: &str, flags: &[&str]) -> Finished {
     fs::write(gateway.path("input"), text).unwrap();
     import(gateway, &gateway.path("input"), flags)
 }

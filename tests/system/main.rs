@@ -14,6 +14,7 @@ mod feeds;
 mod files;
 mod formats;
 mod history;
+mod imports;
 mod ingest;
 mod limits;
 mod manual;

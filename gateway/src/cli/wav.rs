@@ -51,20 +51,26 @@ impl Header {
             file.seek(SeekFrom::Start(start))?;
             file.by_ref().take(count).read_to_end(&mut bytes).map(|_| bytes)
         };
-        if !matches!(&bytes_at(0, 12)?[..], [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'A', b'V', b'E']) {
+        let opening = bytes_at(0, 12)?;
+        if !matches!((opening.get(..4), opening.get(8..)), (Some(b"RIFF" | b"RF64" | b"BW64"), Some(b"WAVE"))) {
             return Err(invalid("this is not a little-endian RIFF WAVE file"));
         }
         let mut format = None;
         let mut data = None;
         let mut notes = None;
         let mut origination = None;
+        let mut long_data_bytes = None;
         let mut at = 12;
         while let [a, b, c, d, s0, s1, s2, s3] = bytes_at(at, 8)?[..] {
             let start = at + 8;
             let mut size = u64::from(u32::from_le_bytes([s0, s1, s2, s3]));
             match &[a, b, c, d] {
                 b"fmt " => format = Some(read_format(&bytes_at(start, size.min(40))?)?),
+                // RF64 keeps here the sizes that 32 bits cannot hold.
+                b"ds64" => long_data_bytes = bytes_at(start + 8, 8)?.try_into().ok().map(u64::from_le_bytes),
                 b"data" if data.is_none() => {
+                    size =
+                        long_data_bytes.filter(|_| size == u64::from(u32::MAX)).map_or(size, |long| long.min(1 << 60));
                     // A recorder that streams, or lost power, never wrote the size.
                     size = if size == 0 || size == u64::from(u32::MAX) { file_bytes - start } else { size };
                     data = Some((start, size));
@@ -78,7 +84,7 @@ impl Header {
                 [0, 0, 0, 0] => break,
                 _ => {}
             }
-            at = start + size + size % 2;
+            at = (start + size + size % 2).min(file_bytes);
         }
         let (kind, channels, sample_rate_hz) = format.ok_or_else(|| invalid("the WAV file has no `fmt` chunk"))?;
         let (data_start, declared_bytes) = data.ok_or_else(|| invalid("the WAV file has no samples"))?;

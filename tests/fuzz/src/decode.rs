@@ -2,9 +2,11 @@
 //!
 //! `cargo fuzz` runs these with coverage; the decoders' own tests include this file and run them on seeded mutations.
 
+use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use millrace_decode::calendar::Style;
+use millrace_decode::recording::{Recording, Take, lvm, uff};
 use millrace_decode::text::Lines;
 use millrace_decode::{self as decode, Decoder, MapSettings, Message, csv};
 use millrace_model::settings::Problems;
@@ -108,15 +110,43 @@ pub fn sparkplug(data: &[u8]) {
     }
 }
 
+/// Reads a file as `millrace import` does. `format` is `csv`, `json`, `lvm` or `uff`.
+pub fn import(format: &str, options: csv::Options, file: &[u8], take: Take<'_>) -> Result<(), String> {
+    let open = || Ok(file);
+    let recording = options.recording.clone().unwrap_or_default();
+    let read = match format {
+        "lvm" => return lvm::read(file, None, &options.style, &recording, take),
+        "uff" => return uff::read(open, None, &options.style, &recording, take),
+        "json" => {
+            let records = csv::JsonRecords::new(open, None).map_err(|why| why.to_string())?;
+            csv::Table::open(records.ok_or("these are payloads, and no table")?, options)?.read(take)
+        }
+        _ => csv::Table::open(csv::Delimited::new(open, &options)?, options)?.read(take),
+    };
+    read.map(drop).map_err(|why| why.to_string())
+}
+
+/// A table as an HTTP body, and as a file in each format that is text.
 pub fn table(data: &[u8]) {
     let style = Style { zone: "Europe/Berlin".parse().ok(), ..Style::default() };
     let (options, mut batch) = (csv::Options { sensor: "t".to_owned(), style, ..Default::default() }, Batch::new());
-    let rejection = decode::csv_table(data, options, NOW, &mut batch);
+    let rejection = decode::csv_table(data, options.clone(), NOW, &mut batch);
     let times = Time::DEVICE_CLOCK_MIN..=NOW;
-    assert!(
-        batch.items().all(|item| item.reading().and_then(|one| one.time).is_some_and(|time| times.contains(&time)))
-    );
+    for item in batch.items() {
+        let time = item.new_text().map_or_else(|| item.reading().and_then(|one| one.time), |text| text.time);
+        assert!(time.is_some_and(|time| times.contains(&time)));
+    }
     check(&batch, rejection);
+    let rate_hz = data.len().is_multiple_of(2).then_some(1000.0);
+    let recording = Recording { sensor: Some("t".to_owned()), start: Some(NOW), rate_hz, ..Recording::default() };
+    for format in ["csv", "json", "lvm", "uff"] {
+        let options = csv::Options { recording: Some(recording.clone()), ..options.clone() };
+        let outcome = import(format, options, data, &mut |_, batch| {
+            check(batch, batch.receipt.errors.first().map(|error| error.message.clone()));
+            ControlFlow::Continue(())
+        });
+        outcome.unwrap_or_else(|why| assert_no_panic(&why));
+    }
     let mut lines = Lines::new(data, None, 16).unwrap();
     while let Some(line) = lines.next_line().unwrap() {
         assert!(line.bytes.is_none_or(|bytes| bytes.len() <= 16 && !bytes.contains(&b'\n')));

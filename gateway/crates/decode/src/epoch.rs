@@ -14,6 +14,12 @@ pub struct Precision {
     unit_ns: i64,
 }
 
+impl Precision {
+    pub(super) fn seconds(self) -> f64 {
+        self.unit_ns as f64 / 1e9
+    }
+}
+
 impl FromStr for Precision {
     type Err = String;
 

@@ -22,6 +22,8 @@ mod packed;
 mod panics;
 mod plain;
 pub mod point;
+mod pubsub;
+pub mod recording;
 mod restamp;
 mod senml;
 mod sink;

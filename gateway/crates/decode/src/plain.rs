@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use millrace_model::{Counter, Hint, NewReading, NewText, NewWaveform, Quality, Reason, Time, quote};
+use millrace_model::{Counter, Hint, NewReading, NewText, NewWaveform, Otherwise, Quality, Reason, Time, quote};
 
 use super::epoch;
 use super::json::{self, Gather, Json, Kind};
@@ -48,6 +48,10 @@ fn record(record: Json<'_>, topic: Option<&str>, sink: &mut Sink<'_>) -> Result<
     }
     let fields = Fields::of(record);
     let sensor = fields.sensor.as_deref().or(topic).ok_or(UNNAMED)?;
+    if let Some(messages) = fields.has_list.then(|| super::pubsub::messages(record)).flatten() {
+        super::pubsub::decode(messages, sensor, sink);
+        return Ok(());
+    }
     let time = fields.time.map(time).transpose()?;
     let hint = Hint::unit(fields.unit.as_deref());
     if let Some(waveform) = fields.waveform(time)? {
@@ -55,11 +59,25 @@ fn record(record: Json<'_>, topic: Option<&str>, sink: &mut Sink<'_>) -> Result<
         return Ok(());
     }
     let quality = fields.quality.unwrap_or_default();
-    fields.for_each_value(sensor, |sensor, Found { number, text, is_main }| {
+    if sink.backfill_until.is_some()
+        && let Some((text, otherwise)) = fields.text_and_otherwise()
+    {
+        let why = otherwise.text().unwrap_or_default();
+        let otherwise = match otherwise.number().filter(|_| otherwise.kind() == Kind::Number) {
+            Some(value) => Otherwise::Reading(NewReading { time, value, quality }),
+            None if otherwise.kind() == Kind::Null => Otherwise::Reading(NewReading::bad(time, Reason::Invalid)),
+            None => Otherwise::Reject { line: sink.line, why: &why },
+        };
+        sink.text(sensor, NewText { time, text: &text, quality, otherwise }, hint);
+        return Ok(());
+    }
+    let unread = fields.for_each_value(sensor, |sensor, Found { number, text, is_main }| {
         let reading = number.map(|value| NewReading { time, value, quality });
         let text = text.map(|text| NewText { quality, ..NewText::new(time, text) });
         sink.reading_or_text(sensor, reading, text, if is_main { hint } else { Hint::NONE });
-    })
+    })?;
+    unread.into_iter().for_each(|why| sink.reject(why));
+    Ok(())
 }
 
 fn bare_value(value: Json<'_>, topic: Option<&str>, sink: &mut Sink<'_>) -> Result<(), String> {
@@ -86,7 +104,22 @@ pub(super) fn time(value: Json<'_>) -> Result<Time, String> {
     })
 }
 
-const TIME_KEYS: [&str; 3] = ["time", "ts", "timestamp"];
+pub(super) const TIME_KEYS: [&str; 3] = ["time", "ts", "timestamp"];
+/// From 2015 to 2100. Under a key such as `Time`, a number outside is more likely a count or a duration.
+const PLAUSIBLE: std::ops::Range<Time> = Time::from_secs(1_420_070_400)..Time::from_secs(4_102_444_800);
+const PHASES_MAX: usize = 8;
+
+fn is_time_key(key: &str) -> bool {
+    TIME_KEYS.iter().any(|name| name.eq_ignore_ascii_case(key))
+}
+
+/// Whether it is a short array of numbers, such as a meter's phases.
+pub(super) fn is_phases(array: Json<'_>) -> bool {
+    let is_number = |item: Json<'_>| matches!(item.kind(), Kind::Number | Kind::Bool);
+    array.items().nth(PHASES_MAX).is_none()
+        && array.items().any(is_number)
+        && array.items().all(|item| is_number(item) || item.kind() == Kind::Null)
+}
 
 /// One value of a record. A string that spells a number is both.
 pub(super) struct Found<'a> {
@@ -102,6 +135,8 @@ pub(super) struct Fields<'a> {
     record: Option<Json<'a>>,
     pub sensor: Option<Cow<'a, str>>,
     pub time: Option<Json<'a>>,
+    /// Whether the time's key has capitals, so that it counts only because [`time`] reads it.
+    pub is_time_inferred: bool,
     pub unit: Option<Cow<'a, str>>,
     pub quality: Option<Quality>,
     value: Option<Json<'a>>,
@@ -109,6 +144,9 @@ pub(super) struct Fields<'a> {
     text: Option<Json<'a>>,
     samples: Option<Json<'a>>,
     has_others: bool,
+    has_list: bool,
+    /// Whether a map has picked the object, so that even an array alone in it is meant to be read.
+    pub is_picked: bool,
     /// Values that a map has used for something else, and that are therefore no readings.
     pub spent: &'a [Json<'a>],
 }
@@ -120,6 +158,7 @@ impl<'a> Fields<'a> {
         let mut quality = None;
         let mut reason = None;
         let mut lacks_samples = false;
+        let mut inferred_time = None;
         for (key, member) in record.members() {
             match (&*key, member.kind()) {
                 ("samples", Kind::Array) => fields.samples = Some(member),
@@ -135,13 +174,22 @@ impl<'a> Fields<'a> {
                 }
                 (key, _) => match TIME_KEYS.iter().position(|name| *name == key) {
                     Some(rank) => times[rank] = member.non_null(),
-                    None => fields.has_others = true,
+                    None => {
+                        fields.has_others = true;
+                        fields.has_list |= key == "Messages";
+                        let is_plausible = || time(member).is_ok_and(|time| PLAUSIBLE.contains(&time));
+                        if inferred_time.is_none() && is_time_key(key) && is_plausible() {
+                            inferred_time = Some(member);
+                        }
+                    }
                 },
             }
         }
         // The API's row for an evicted block: its rate and count are no readings.
         fields.has_others &= !(lacks_samples && record.members().any(|(key, _)| key == "sample_rate_hz"));
         fields.time = times.into_iter().flatten().next();
+        fields.is_time_inferred = fields.time.is_none() && inferred_time.is_some();
+        fields.time = fields.time.or(inferred_time);
         fields.quality =
             quality.as_deref().and_then(|word| quality_from_words(word, reason.as_deref().unwrap_or_default()));
         // Words that are no quality of ours are text like any other.
@@ -153,6 +201,13 @@ impl<'a> Fields<'a> {
 
     fn members(&self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
         self.record.into_iter().flat_map(Json::members)
+    }
+
+    /// In history, `otherwise` says what a sensor of numbers gets for the text: a number, null for a bad reading,
+    /// or the reason to reject it.
+    fn text_and_otherwise(&self) -> Option<(Cow<'a, str>, Json<'a>)> {
+        let text = self.text?.text()?;
+        Some((text, self.members().find(|(key, _)| key == "otherwise")?.1))
     }
 
     fn has_offset(&self) -> bool {
@@ -177,18 +232,30 @@ impl<'a> Fields<'a> {
     }
 
     /// Visits `value` as `sensor` itself, and every other number and string under its path.
-    pub fn for_each_value(&self, sensor: &str, mut visit: impl FnMut(&str, Found<'_>)) -> Result<(), String> {
+    ///
+    /// What was visited stands if it gives a reason for a rejection, which is for a list of records beside it.
+    pub fn for_each_value(
+        &self,
+        sensor: &str,
+        mut visit: impl FnMut(&str, Found<'_>),
+    ) -> Result<Option<String>, String> {
         let is_bad = self.quality.is_some_and(Quality::is_bad);
         let value = self.value.and_then(|value| value.number().or(is_bad.then_some(0.0)));
         let text = self.text.or(self.value).and_then(Json::spelling);
         visit(sensor, Found { number: value, text: text.as_deref(), is_main: true });
         if !self.has_others {
-            return Ok(());
+            return Ok(None);
         }
         // A row that a gateway wrote carries its place in that gateway's stream, which is no measurement.
         let is_row = self.sensor.is_some() && self.quality.is_some() && self.value.is_some();
-        let mut walk =
-            Walk { name: clipped(sensor).to_owned(), spent: self.spent, found: value.is_some(), array: None };
+        let mut walk = Walk {
+            name: clipped(sensor).to_owned(),
+            spent: self.spent,
+            null_is_bad: is_bad && self.value.is_none(),
+            found: value.is_some(),
+            array: None,
+        };
+        let mut records = None;
         for (key, member) in self.members() {
             let is_known = match &*key {
                 "value" => self.value.is_some(),
@@ -199,15 +266,22 @@ impl<'a> Fields<'a> {
                 "offset" | "stream_id" | "arrived" | "claimed_time" => is_row,
                 "kind" | "gateway" | "state" => is_row && member.kind() == Kind::Text && self.has_offset(),
                 "silent" => is_row && self.has_offset(),
-                key => TIME_KEYS.contains(&key),
+                key => TIME_KEYS.contains(&key) || self.time.is_some_and(|time| time.is(member)),
             };
-            if !is_known {
+            if member.kind() == Kind::Array && !self.is_picked && self.members().nth(1).is_none() {
+                walk.pass_over(&key, member);
+            } else if !is_known {
+                let is_reading = |item: Json<'_>| {
+                    item.members().any(|(key, _)| is_time_key(&key) || key.eq_ignore_ascii_case("value"))
+                };
+                records = records.or_else(|| member.items().next().is_some_and(is_reading).then(|| quote(&key)));
                 walk.member(&key, member, &mut visit);
             }
         }
+        let complain = |name: String| format!("{name} is an array, which takes a [[mqtt.map]] to read");
         match walk.array {
-            Some(name) if !walk.found => Err(format!("{name} is an array, which takes a [[mqtt.map]] to read")),
-            _ => Ok(()),
+            Some(name) if !walk.found => Err(complain(name)),
+            _ => Ok(records.map(complain)),
         }
     }
 }
@@ -215,6 +289,8 @@ impl<'a> Fields<'a> {
 struct Walk<'a> {
     name: String,
     spent: &'a [Json<'a>],
+    /// Beside a bad quality, a null is a bad reading.
+    null_is_bad: bool,
     found: bool,
     /// The first array of data that was passed over.
     array: Option<String>,
@@ -227,20 +303,25 @@ impl Walk<'_> {
         self.name.push_str(key);
         match value.kind() {
             Kind::Object => value.members().for_each(|(key, member)| self.member(&key, member, visit)),
-            Kind::Array => {
-                let holds_data = value.items().next().is_some_and(|first| first.kind() != Kind::Text);
-                if holds_data && self.array.is_none() {
-                    self.array = Some(quote(key));
-                }
+            Kind::Array if is_phases(value) => {
+                value.items().zip(1..).for_each(|(item, number)| self.member(&number.to_string(), item, visit));
             }
+            Kind::Array => self.pass_over(key, value),
             _ if self.spent.iter().any(|spent| spent.is(value)) => {}
             _ => {
-                let number = value.number();
+                let number = value.number().or((self.null_is_bad && value.kind() == Kind::Null).then_some(0.0));
                 self.found |= number.is_some();
                 visit(&self.name, Found { number, text: value.spelling().as_deref(), is_main: false });
             }
         }
         self.name.truncate(parent_bytes);
+    }
+
+    fn pass_over(&mut self, key: &str, array: Json<'_>) {
+        let holds_data = array.items().next().is_some_and(|first| first.kind() != Kind::Text);
+        if holds_data && self.array.is_none() {
+            self.array = Some(quote(key));
+        }
     }
 }
 
@@ -255,15 +336,19 @@ pub(super) fn counter(boot: Option<Json<'_>>, sample_index: Option<Json<'_>>) ->
     Ok(Some(Counter { boot, sample_index }))
 }
 
-/// A row's `quality` and `reason` as the API writes them. A reason that is not ours becomes `status`.
+/// A `quality` and `reason` as the API writes them, or a word of OPC's such as `Bad_NotConnected`.
+///
+/// A reason that is not ours becomes `status`.
 pub(super) fn quality_from_words(quality: &str, reason: &str) -> Option<Quality> {
     let known = || (1..0x80).map_while(|code| Quality::from_code(code)?.reason());
     let reason = || known().find(|known| known.as_str().eq_ignore_ascii_case(reason)).unwrap_or(Reason::Status);
-    if quality.eq_ignore_ascii_case("good") {
+    let quality = quality.strip_prefix("OPC_QUALITY_").unwrap_or(quality);
+    let starts_with = |word: &str| quality.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    if starts_with("good") || quality.eq_ignore_ascii_case("ok") {
         Some(Quality::Good)
-    } else if quality.eq_ignore_ascii_case("uncertain") {
+    } else if ["uncertain", "questionable", "doubtful"].into_iter().any(starts_with) {
         Some(Quality::Uncertain(reason()))
     } else {
-        quality.eq_ignore_ascii_case("bad").then(|| Quality::Bad(reason()))
+        starts_with("bad").then(|| Quality::Bad(reason()))
     }
 }

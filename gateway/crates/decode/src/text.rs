@@ -73,6 +73,13 @@ impl<R: Read> Lines<R> {
         Ok(&self.buffer[self.start..])
     }
 
+    /// The next bytes, whatever they are, and fewer only at the end.
+    pub fn take(&mut self, bytes: usize) -> io::Result<&[u8]> {
+        let count = self.peek(bytes)?.len().min(bytes);
+        self.start += count;
+        Ok(&self.buffer[self.start - count..self.start])
+    }
+
     /// A line ends with LF, CR LF, CR CR LF or CR.
     pub fn next_line(&mut self) -> io::Result<Option<Line<'_>>> {
         let mut searched = 0;

@@ -45,6 +45,12 @@ pub(super) fn routes(routes: &mut Routes) {
         ("time_unit" = Option<String>, Query, description = "For CSV: the unit of epoch numbers"),
         ("delimiter" = Option<String>, Query, description = "For CSV: one character, or `tab`"),
         ("decimal" = Option<String>, Query, description = "For CSV: `point` or `comma`"),
+        ("header_row" = Option<u64>, Query, description = "For CSV: the line of the titles, or 0"),
+        ("time_column" = Option<Vec<String>>, Query, description = "For CSV: a column's title, or its number from 1"),
+        ("name_column" = Option<Vec<String>>, Query, description = "For CSV: a part of the sensor's name, or `none`"),
+        ("value_column" = Option<Vec<String>>, Query, description = "For CSV: the only columns of values to read"),
+        ("quality_column" = Option<String>, Query, description = "For CSV: the column of qualities, or `none`"),
+        ("good_quality" = Option<Vec<String>>, Query, description = "For CSV: the quality codes that mean good"),
         ("encoding" = Option<String>, Query, description = "For CSV: a label such as windows-1250"),
     ),
     request_body(description = "A number, JSON, JSON Lines, binary frames or CSV, up to 16 MiB; may be gzipped",
@@ -94,13 +100,24 @@ fn table_options(params: &Params) -> Result<csv::Options, ApiError> {
         epoch_unit: params.parse("time_unit", str::parse)?,
         format: params.text("time_format")?.map(str::to_owned),
     };
+    let all = |name| params.all(name).map(str::to_owned).collect();
+    let choices = csv::Choices {
+        time_column: all("time_column"),
+        name_column: all("name_column"),
+        value_column: all("value_column"),
+        quality_column: params.text("quality_column")?.map(str::to_owned),
+        good_quality: params.all("good_quality").flat_map(|codes| codes.split(',')).map(str::to_owned).collect(),
+        header_row: params.parse("header_row", str::parse)?,
+    };
     Ok(csv::Options {
         sensor: params.text("sensor")?.unwrap_or_default().to_owned(),
         style,
         delimiter: params.parse("delimiter", str::parse)?,
         decimal: params.choice("decimal", &[("point", DecimalMark::Point), ("comma", DecimalMark::Comma)])?,
         encoding: params.parse("encoding", decode::text::encoding)?,
+        choices,
         asked_by: csv::Asker::Request,
+        ..csv::Options::default()
     })
 }
 

@@ -1,43 +1,31 @@
-//! JSON Lines, which the gateway reads as it reads any payload. Only local times are settled here.
+//! JSON Lines. Flat records are a table like any other. A file with waveforms or lists goes to the gateway as the
+//! payloads that it is, and only its local times are settled here.
 
-use std::io;
+use std::ops::ControlFlow;
 
-use millrace_decode::text::{Lines, legacy_text};
-use millrace_decode::{is_indented_json, with_exact_times};
-use millrace_model::MESSAGE_BYTES_MAX;
+use millrace_decode::csv::{Choices, JsonRecords, json_texts};
+use millrace_decode::with_exact_times;
 
-use super::{Import, Input, Upload};
+use super::{Import, Input, Upload, table};
 use crate::cli::Failure;
 
-/// So that a line fits into one request beside those before it.
-const LINE_BYTES_MAX: usize = MESSAGE_BYTES_MAX - (2 << 20);
-
-pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<(), Failure> {
-    let unreadable = |why: io::Error| input.failure(why);
-    let mut lines =
-        Lines::new(input.rewound().map_err(unreadable)?, flags.encoding, LINE_BYTES_MAX).map_err(unreadable)?;
+pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload<'_>) -> Result<(), Failure> {
+    let unreadable = |why| input.failure(why);
+    if let Some(records) = JsonRecords::new(|| input.rewound(), flags.encoding).map_err(unreadable)? {
+        return table::import(records, flags, input, upload);
+    } else if flags.choices != Choices::default() || flags.is_recording() {
+        return Err(input.failure("it holds waveforms or lists, and is no table whose columns a flag could name"));
+    }
     let style = flags.style();
-    let head = lines.peek(4096).map_err(unreadable)?;
-    if head.contains(&b'\n') && is_indented_json(head) {
-        let document = lines.peek(LINE_BYTES_MAX + 1).map_err(unreadable)?;
-        if document.len() > LINE_BYTES_MAX {
-            return Err(
-                input.failure("one JSON document may reach 14 MiB: write a record on each line, as `jq -c '.[]'` does")
-            );
+    json_texts(input.rewound().map_err(unreadable)?, flags.encoding, |line, text| {
+        let text = text.ok_or_else(|| "the line is longer than 14 MiB".to_owned());
+        match text.and_then(|text| with_exact_times(text, &style)) {
+            Ok(text) => upload.payload(line, &text, flags.sensor.as_deref()),
+            Err(why) => {
+                upload.reject(Some(line), why);
+                ControlFlow::Continue(())
+            }
         }
-        let document = legacy_text(document);
-        return upload.whole(with_exact_times(&document, &style).map_err(|why| input.failure(why))?.as_bytes());
-    }
-    while let Some(line) = lines.next_line().map_err(unreadable)? {
-        let Some(text) = line.bytes.map(legacy_text) else {
-            upload.reject(Some(line.number), "the line is longer than 14 MiB".to_owned());
-            continue;
-        };
-        match with_exact_times(text.trim_matches(['\u{feff}', '\u{1a}', ' ', '\t']), &style) {
-            Ok(text) if text.is_empty() => {}
-            Ok(text) => upload.line(line.number, |out| out.extend(text.as_bytes()))?,
-            Err(why) => upload.reject(Some(line.number), why),
-        }
-    }
-    Ok(())
+    })
+    .map_err(unreadable)
 }

@@ -1,46 +1,31 @@
-//! CSV and TSV. They are read here and not by the gateway, since only a whole file shows how it is written.
+//! A table in any format. It is read here and not by the gateway, since only a whole file shows how it is written.
 
-use std::io::Write;
-
-use millrace_decode::csv::{Asker, Options, Table};
-use millrace_model::{Batch, Item, NewReading, quote};
+use millrace_decode::csv::{Delimited, Source, Table};
 
 use super::{Import, Input, Upload};
 use crate::cli::Failure;
 
-pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<(), Failure> {
-    let Import { delimiter, decimal, encoding, .. } = *flags;
-    let sensor = flags.sensor.clone().unwrap_or_default();
-    let options = Options { sensor, style: flags.style(), delimiter, decimal, encoding, asked_by: Asker::Command };
-    let mut table = Table::open(|| input.rewound(), options).map_err(|why| input.failure(why))?;
-    for name in table.text_columns() {
-        input.note(&format!("note: the column {} holds text, which gives no readings", quote(name)));
-    }
-    let mut row = Batch::new();
-    while let Some(line) = table.read_row(&mut row).map_err(|why| input.failure(why))? {
-        for (item, reading) in row.items().filter_map(|item| Some((item, item.reading()?))) {
-            // Writing to memory cannot fail.
-            upload.line(line, |out| drop(write_reading(out, item, reading)))?;
-        }
-        upload.reject_all(std::mem::take(&mut row.receipt));
-        row.truncate(0);
-    }
-    Ok(())
+pub fn import_text(flags: &Import, input: &Input<'_>, upload: &mut Upload<'_>) -> Result<(), Failure> {
+    let source = Delimited::new(|| input.rewound(), &flags.table_options(input));
+    import(source.map_err(|why| input.failure(why))?, flags, input, upload)
 }
 
-fn write_reading(out: &mut Vec<u8>, item: Item<'_>, reading: NewReading) -> std::io::Result<()> {
-    out.extend(b"{\"sensor\":");
-    serde_json::to_writer(&mut *out, item.sensor())?;
-    out.extend(b",\"time\":");
-    serde_json::to_writer(&mut *out, &reading.time.map(|time| time.0))?;
-    out.extend(b",\"value\":");
-    serde_json::to_writer(&mut *out, &reading.value)?;
-    if let Some(unit) = item.text().hint().split_terminator('\0').next() {
-        out.extend(b",\"unit\":");
-        serde_json::to_writer(&mut *out, unit)?;
+pub fn import(source: impl Source, flags: &Import, input: &Input<'_>, upload: &mut Upload<'_>) -> Result<(), Failure> {
+    let table = Table::open(source, flags.table_options(input)).map_err(|why| input.failure(why))?;
+    if flags.is_recording() && !table.is_samples() {
+        return Err(Failure::usage("--rate, --start, --scale and --unit are for samples, and these rows have dates"));
     }
-    if let Some(reason) = reading.quality.reason() {
-        write!(out, ",\"quality\":\"{}\",\"reason\":\"{}\"", reading.quality.as_str(), reason.as_str())?;
+    let summary = table.summary();
+    for (column, role) in summary.columns {
+        upload.preview(format!("column {column}: {role}"));
     }
-    out.write_all(b"}")
+    for note in summary.notes {
+        input.note(&format!("note: {note}"));
+    }
+    let closing_line =
+        table.read(&mut |line, batch| upload.batch(Some(line), batch)).map_err(|why| input.failure(why))?;
+    if let Some(line) = closing_line {
+        input.note(&format!("note: from {} {line} on, what stands under the table is passed over", upload.line_word()));
+    }
+    Ok(())
 }

@@ -5,17 +5,14 @@ use std::time::{Duration, SystemTime};
 
 use millrace_decode::calendar::Style;
 use millrace_decode::point::{Format, Order, Type};
-use millrace_model::{Samples, Time};
-use millrace_shim::frame::{self, Block};
+use millrace_decode::recording::block_samples;
+use millrace_model::{Batch, Hint, NewWaveform, Samples, Time};
 
 use super::{Import, Input, Upload};
 use crate::cli::Failure;
 use crate::cli::wav::{Header, Notes};
 
-/// Blocks are a second long, unless that is more than this in all channels together.
-const BLOCK_SAMPLES_MAX: u64 = 1 << 19;
-
-pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<(), Failure> {
+pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload<'_>) -> Result<(), Failure> {
     let mut file = input.rewound()?;
     let mut header = Header::read(&mut file).map_err(|why| input.failure(why))?;
     let width = header.kind.bytes();
@@ -26,20 +23,21 @@ pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<
         let counts = || notes.blocks.iter().map(|&(_, count)| u64::from(count));
         channels == 1 && counts().sum::<u64>() == count && counts().all(|count| count <= Samples::COUNT_MAX as u64)
     };
-    let notes = match header.notes.take().filter(fits) {
+    let notes = match header.notes.take().filter(|notes| flags.rate.is_none() && fits(notes)) {
         Some(notes) => notes,
         None => plain_notes(&header, count, flags, input)?,
     };
     let shift_ns =
         flags.start.zip(notes.blocks.first()).map_or(0, |(start, (first, _))| start.0.saturating_sub(first.0));
     let sensor = flags.sensor.as_ref().unwrap_or(&notes.sensor);
-    let unit = flags.unit.as_deref().or(notes.unit.as_deref()).unwrap_or_default();
+    let unit = flags.unit.as_deref().or(notes.unit.as_deref());
     let format = Format::plain(header.kind, Order::Dcba);
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(header.data_start))?;
     for &(time, count) in &notes.blocks {
         bytes.resize(count as usize * width * channels, 0);
         file.read_exact(&mut bytes).map_err(|why| input.failure(why))?;
+        let mut batch = Batch::new();
         for channel in 0..channels {
             let name = if channels == 1 { sensor.clone() } else { format!("{sensor}/{}", channel + 1) };
             let own: Vec<u8> = bytes.chunks(width).skip(channel).step_by(channels).flatten().copied().collect();
@@ -47,15 +45,17 @@ pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<
             if let (Samples::Int(samples), Type::U8) = (&mut samples, header.kind) {
                 samples.iter_mut().for_each(|sample| *sample -= 128);
             }
-            let block = Block {
-                sensor: &name,
-                unit,
-                time_ns: Some(time.0.saturating_add(shift_ns)),
+            let waveform = NewWaveform {
+                time: Some(Time(time.0.saturating_add(shift_ns))),
                 counter: None,
                 sample_rate_hz: notes.sample_rate_hz,
                 scale: flags.scale.unwrap_or(notes.scale),
+                samples,
             };
-            send(&block, &samples, upload)?;
+            batch.waveform(&name, waveform, Hint::unit(unit)).map_err(|why| input.failure(why))?;
+        }
+        if upload.batch(None, &batch).is_break() {
+            break;
         }
     }
     if header.is_cut_short {
@@ -66,8 +66,10 @@ pub fn import(flags: &Import, input: &Input<'_>, upload: &mut Upload) -> Result<
 
 /// For a file that another program wrote.
 fn plain_notes(header: &Header, count: u64, flags: &Import, input: &Input<'_>) -> Result<Notes, Failure> {
-    let rate = u64::from(header.sample_rate_hz);
-    let length = |samples: u64| Duration::from_nanos(samples * 1_000_000_000 / rate);
+    let rate = flags.rate.unwrap_or(header.sample_rate_hz.into());
+    // In whole numbers, so that a file gives the same times whenever it is imported.
+    let length =
+        |samples: u64| Duration::from_nanos_u128(u128::from(samples) * 10u128.pow(15) / (rate * 1e6).round() as u128);
     let start = match (flags.start, &header.origination) {
         (Some(start), _) => start,
         (None, Some(local)) => {
@@ -84,32 +86,9 @@ fn plain_notes(header: &Header, count: u64, flags: &Import, input: &Input<'_>) -
         }
         (None, None) => return Err(input.failure("nothing says when this was recorded: give --start")),
     };
-    let stem = input.path.file_stem().filter(|_| input.path.is_file()).map(|stem| stem.to_string_lossy().into_owned());
     let sensor =
-        flags.sensor.clone().or(stem).ok_or_else(|| input.failure("nothing names the sensor: give --sensor"))?;
-    let step = rate.max(1024).min(BLOCK_SAMPLES_MAX / header.channels as u64);
+        flags.recording(input).sensor.ok_or_else(|| input.failure("nothing names the sensor: give --sensor"))?;
+    let step = block_samples(rate, header.channels) as u64;
     let blocks = (0..count).step_by(step as usize).map(|at| (start.plus(length(at)), step.min(count - at) as u32));
-    Ok(Notes { sensor, unit: None, scale: 1.0, sample_rate_hz: rate as f64, blocks: blocks.collect() })
-}
-
-fn send(block: &Block<'_>, samples: &Samples, upload: &mut Upload) -> Result<(), Failure> {
-    let mut buffer = vec![0; 1024 + samples.len() * 4];
-    let is_short = |sample: &i32| i16::try_from(*sample).is_ok();
-    let frame = match samples {
-        Samples::Int(all) if all.iter().all(is_short) => {
-            frame::encode_waveform(&mut buffer, block, all.iter().map(|&sample| sample as i16))
-        }
-        Samples::Int(all) => frame::encode_waveform(&mut buffer, block, all.iter().copied()),
-        Samples::F32(all) => frame::encode_waveform(&mut buffer, block, all.iter().copied()),
-        // Frames have no 64-bit samples. `{:?}` keeps every digit, and writes NaN as the gateway reads it.
-        Samples::F64(all) => {
-            let Block { sensor, unit, time_ns, sample_rate_hz, scale, .. } = *block;
-            let sensor = serde_json::Value::from(sensor);
-            let unit = serde_json::Value::from(unit);
-            let time = Time(time_ns.unwrap_or(0));
-            let head = format!(r#""sensor":{sensor},"unit":{unit},"time":"{time}","sample_rate_hz":{sample_rate_hz}"#);
-            return upload.whole(format!("{{{head},\"scale\":{scale},\"samples\":{all:?}}}").as_bytes());
-        }
-    };
-    upload.whole(frame.map_err(Failure::other)?)
+    Ok(Notes { sensor, unit: None, scale: 1.0, sample_rate_hz: rate, blocks: blocks.collect() })
 }

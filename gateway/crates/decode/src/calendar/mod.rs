@@ -80,6 +80,14 @@ pub(super) enum Resolved {
     Skipped(Time),
 }
 
+impl Resolved {
+    pub(super) fn earliest(self) -> Time {
+        match self {
+            Resolved::Exact(time) | Resolved::Skipped(time) | Resolved::Twice { first: time, .. } => time,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ReadTimeError {
     NotATime,
@@ -141,11 +149,30 @@ impl Style {
                 },
                 None => match text.parse::<jiff::Timestamp>() {
                     Ok(stamp) => return Ok(Resolved::Exact(stamp.into())),
-                    Err(_) => spelling::parse(text, self.date_order)?,
+                    Err(_) => match spelling::parse(text, self.date_order) {
+                        Err(ReadTimeError::NotATime) => return self.read_abbreviated(text),
+                        written => written?,
+                    },
                 },
             },
         };
         self.place(written)
+    }
+
+    /// `EST` and `CST` each mean several zones, so they are believed only as the given zone's own name for that time.
+    fn read_abbreviated(&self, text: &str) -> Result<Resolved, ReadTimeError> {
+        let is_abbreviation = |word: &str| {
+            (3..=4).contains(&word.len()) && word.ends_with('T') && word.bytes().all(|byte| byte.is_ascii_uppercase())
+        };
+        let split = text.rsplit_once(' ').filter(|(local, word)| is_abbreviation(word) && local.contains(':'));
+        let (local, abbreviation) = split.ok_or(ReadTimeError::NotATime)?;
+        let instants = match self.place(spelling::parse(local, self.date_order)?)? {
+            Resolved::Twice { first, second } => [first, second],
+            other => [other.earliest(); 2],
+        };
+        let zone = self.zone.as_ref().ok_or(ReadTimeError::NeedsZone)?;
+        let is_called = |time: &Time| zone.0.to_offset_info(time.timestamp()).abbreviation() == abbreviation;
+        instants.into_iter().find(is_called).map(Resolved::Exact).ok_or(ReadTimeError::NotATime)
     }
 
     /// For a command that has only this one time to go by. An error names the flag that would settle it.

@@ -38,6 +38,12 @@ pub(super) fn parse(text: &str, order: Option<DateOrder>) -> Result<Written, Rea
         return Ok((date(day, None, order)?.to_datetime(clock), offset));
     };
     let day = text[..colon].trim_end_matches(|c: char| c.is_ascii_digit());
+    // Meters end their day at 24:00.
+    if let Some(minutes) = text[day.len()..].strip_prefix("24:") {
+        let (midnight, offset) = parse(&format!("{day}00:{minutes}"), order)?;
+        let next = midnight.tomorrow().ok().filter(|_| midnight.time() == Time::midnight());
+        return Ok((next.ok_or(ReadTimeError::NotATime)?, offset));
+    }
     let (clock, rest) = time_of_day(&text[day.len()..]).ok_or(ReadTimeError::NotATime)?;
     // `date` and `ctime` put the year last, and a few loggers the whole date.
     let (day, rest, year) = match rest.rsplit_once(' ').unwrap_or(("", rest)) {
@@ -84,8 +90,8 @@ fn time_of_day(text: &str) -> Option<(Time, &str)> {
     }
     let mut hour = number(hour)?;
     let mut rest = rest.trim_start();
-    for (word, add) in [("am", 0), ("a.m.", 0), ("pm", 12), ("p.m.", 12)] {
-        if let Some(after) = strip_word(rest, word).filter(|_| hour <= 12) {
+    for (word, add) in [("am", 0), ("a.m.", 0), ("pm", 12), ("p.m.", 12), ("a", 0), ("p", 12)] {
+        if let Some(after) = strip_word(rest, word).filter(|after| hour <= 12 && (word.len() > 1 || after.is_empty())) {
             hour = hour % 12 + add;
             rest = after;
         }

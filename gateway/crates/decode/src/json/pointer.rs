@@ -25,11 +25,15 @@ impl Pointer {
 
     /// What it points to, unless that is absent or null.
     pub fn find<'a>(&self, root: Json<'a>) -> Option<Json<'a>> {
+        self.follow(root)?.non_null()
+    }
+
+    pub fn follow<'a>(&self, root: Json<'a>) -> Option<Json<'a>> {
         let step = |value: Json<'a>, key: &String| match value.kind() {
             Kind::Array => value.items().nth(key.parse().ok()?),
             _ => value.members().find(|(name, _)| name == key).map(|(_, member)| member),
         };
-        self.keys.iter().try_fold(root, step)?.non_null()
+        self.keys.iter().try_fold(root, step)
     }
 }
 

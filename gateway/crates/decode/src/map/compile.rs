@@ -103,7 +103,10 @@ fn fixed_rate(settings: &MapSettings, problems: &mut Problems) -> Option<f64> {
 /// A key that would have no effect is an error, and so is one without its partner.
 fn check_keys(settings: &MapSettings, problems: &mut Problems) {
     let (kind, allowed): (&str, &[&str]) = match settings.format {
-        PayloadFormat::Csv => ("CSV", &[TIME_KEYS, "sensor delimiter decimal"]),
+        PayloadFormat::Csv => {
+            let columns = "header_row time_column name_column value_column quality_column good_quality";
+            ("CSV", &[TIME_KEYS, "sensor delimiter decimal", columns])
+        }
         PayloadFormat::Senml => ("SenML", &["sensor"]),
         PayloadFormat::Line => ("line protocol", &["sensor time_unit"]),
         PayloadFormat::Sparkplug => ("Sparkplug", &["sample_rate_hz"]),

@@ -30,8 +30,15 @@ impl Map {
         let spent = if value.kind() == Kind::Object { spent() } else { Vec::new() };
         let mut fields = Fields::of(value);
         fields.spent = &spent;
+        fields.is_picked = place.is_some();
+        if fields.is_time_inferred && (place.is_some() || self.time.is_some()) {
+            fields.time = None;
+        }
         let silent = Fields::default();
         let context = self.context(scope, if place.is_none() { &fields } else { &silent }, name)?;
+        if context.quality.is_bad() {
+            fields.quality = Some(context.quality);
+        }
         let scaling = match &self.scale {
             Some(scale @ Amount::At(_)) => {
                 Scaling::new(scale.read("scale", &[], scope)?, self.settings.bias.unwrap_or(0.0))
@@ -52,8 +59,13 @@ impl Map {
             waveform.scale = convert(waveform.scale).unwrap_or(waveform.scale);
             sink.waveform(name, waveform, hint(true));
         } else if value.kind() == Kind::Object {
+            // A list of records beside the values is left to another map.
             fields.for_each_value(name, |sensor, Found { number, text, is_main }| {
-                let read = number.map(convert);
+                let is_invalid = |code: &Literal| matches!(code, Literal::Text(code) if Some(&**code) == text);
+                let read = match self.settings.invalid.iter().any(is_invalid) {
+                    true => Some(Err(Reason::Invalid)),
+                    false => text.and_then(|text| self.settings.words.get(text).copied()).or(number).map(convert),
+                };
                 // A code for "invalid" is no text either.
                 let text = text.filter(|_| !matches!(read, Some(Err(_)))).map(|text| context.text(text));
                 sink.reading_or_text(sensor, read.map(|read| context.reading(read)), text, hint(is_main));

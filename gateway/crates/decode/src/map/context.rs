@@ -11,7 +11,7 @@ use super::units::Conversion;
 use super::{Amount, Map, Status};
 use crate::calendar::{Asker, Resolved};
 use crate::json::Json;
-use crate::plain::Fields;
+use crate::plain::{self, Fields};
 
 /// A local time that came twice is taken as live if it is this near its arrival.
 const LIVE_WITHIN: Duration = Duration::from_secs(30 * 60);
@@ -68,7 +68,10 @@ impl Map {
         let tags = self.tags.iter().filter_map(|(key, value)| Some((&**key, value.render(scope).ok()?))).collect();
         let mut context = Context { time: None, quality: own.quality.unwrap_or_default(), unit, conversion, tags };
         if let Some(time) = self.time.as_ref().map_or(own.time, |place| place.find(scope)) {
-            let (time, quality) = self.read_time(time, scope.message.now)?;
+            let (time, quality) = match own.is_time_inferred && self.time.is_none() {
+                true => (plain::time(time)?, Quality::Good),
+                false => self.read_time(time, scope.message.now)?,
+            };
             context.time = Some(time);
             context.lower_quality(quality);
         }
@@ -79,6 +82,12 @@ impl Map {
             });
         }
         Ok(context)
+    }
+
+    /// Whether the record has a status, and it is a bad one.
+    pub(super) fn has_bad_status(&self, scope: &Scope<'_>) -> bool {
+        let status = if let Some(Status::At(place)) = &self.status { place.find(scope) } else { None };
+        status.is_some_and(|status| self.judge(|code| code.equals(status)).is_bad())
     }
 
     pub(super) fn judge(&self, is_status: impl Fn(&Literal) -> bool) -> Quality {

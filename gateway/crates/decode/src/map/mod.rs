@@ -114,14 +114,23 @@ impl Map {
     pub fn csv_options(&self, message: Message<'_>) -> csv::Options {
         let mut sensor = message.topic.to_owned();
         self.prefix(message, &mut sensor);
-        let MapSettings { delimiter, decimal, .. } = self.settings;
+        let MapSettings { delimiter, decimal, header_row, .. } = self.settings;
+        let choices = csv::Choices {
+            time_column: self.settings.time_column.clone(),
+            name_column: self.settings.name_column.clone(),
+            value_column: self.settings.value_column.clone(),
+            quality_column: self.settings.quality_column.clone(),
+            good_quality: self.settings.good_quality.clone(),
+            header_row,
+        };
         csv::Options {
             sensor,
             style: self.style.clone(),
             delimiter,
             decimal,
-            encoding: None,
+            choices,
             asked_by: csv::Asker::Map,
+            ..csv::Options::default()
         }
     }
 
@@ -178,7 +187,14 @@ impl Map {
         match &self.content {
             Content::Values(place) => match find(place).and_then(Json::non_null) {
                 Some(value) => self.values(value, place.as_ref(), scope, name, sink),
-                None => Ok(()),
+                // A record without the value may be another map's, but a null is this sensor saying that it has none.
+                None => {
+                    match place.as_ref().and_then(|place| place.find_null(scope)).filter(|_| self.has_bad_status(scope))
+                    {
+                        Some(null) => self.values(null, place.as_ref(), scope, name, sink),
+                        None => Ok(()),
+                    }
+                }
             },
             Content::Points(place, formats) => match self.bytes(find(place), scope)? {
                 Some(bytes) => self.points(&bytes, formats, scope, name, sink),

@@ -62,6 +62,16 @@ pub struct MapSettings {
 
     pub delimiter: Option<Delimiter>,
     pub decimal: Option<DecimalMark>,
+    pub header_row: Option<u64>,
+    #[serde(default)]
+    pub time_column: Vec<String>,
+    #[serde(default)]
+    pub name_column: Vec<String>,
+    #[serde(default)]
+    pub value_column: Vec<String>,
+    pub quality_column: Option<String>,
+    #[serde(default)]
+    pub good_quality: Vec<String>,
 }
 
 impl MapSettings {
@@ -78,8 +88,9 @@ impl MapSettings {
         }
         let keys = given!(
             sensor records value scale bias unit from_unit time time_unit time_format timezone date_order status
-            encoding order samples sample_rate_hz sample_type first_byte boot sample_index delimiter decimal;
-            when words invalid tags good uncertain points
+            encoding order samples sample_rate_hz sample_type first_byte boot sample_index delimiter decimal
+            header_row quality_column;
+            when words invalid tags good uncertain points time_column name_column value_column good_quality
         );
         keys.into_iter().filter_map(|(key, is_given)| is_given.then_some(key))
     }

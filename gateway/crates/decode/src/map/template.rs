@@ -47,6 +47,12 @@ impl Place {
         }
     }
 
+    /// The null that it points to, if it does. The envelope keeps none.
+    pub fn find_null<'a>(&self, scope: &Scope<'a>) -> Option<Json<'a>> {
+        let start = if self.from_root { scope.root.filter(|_| scope.envelope.is_none()) } else { scope.record };
+        self.pointer.follow(start?).filter(|found| found.non_null().is_none())
+    }
+
     /// For [`Scope::envelope`]: a `$` pointer's value, unless it is too long to read again for every record.
     pub fn find_shared<'a>(&'a self, whole: &Scope<'a>) -> Option<(&'a Place, Json<'a>)> {
         const BYTES_MAX: usize = 1024;

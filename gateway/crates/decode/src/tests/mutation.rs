@@ -3,7 +3,7 @@
 //! `MILLRACE_FUZZ_SECONDS` keeps each target going for that long, and `MILLRACE_FUZZ_SEED` takes another path.
 
 #[path = "../../../../../tests/fuzz/src/decode.rs"]
-mod targets;
+pub(super) mod targets;
 
 use std::time::Instant;
 
@@ -76,7 +76,7 @@ fn map_settings() {
 
 #[test]
 fn tables() {
-    drive(targets::table, &seeds(&["csv"]));
+    drive(targets::table, &seeds(&["csv", "import"]));
 }
 
 #[test]

@@ -61,11 +61,8 @@ fn an_mqtt_message_is_rejected_alone() {
 #[test]
 fn an_imported_row_is_rejected_alone() {
     let file = format!("time,a,b\n{TIME},1,{TRIPWIRE}\n{TIME},2,3\n");
-    let mut table = csv::Table::open(|| Ok(file.as_bytes()), csv::Options::default()).unwrap();
-    let mut batch = Batch::new();
-    while table.read_row(&mut batch).unwrap().is_some() {}
-    let expected = [format!("a = 2 at {TIME}"), format!("b = 3 at {TIME}"), format!("rejected: line 2: {REASON}")];
-    assert_eq!(Vec::from_iter(describe(&batch)), expected);
+    let expected = [format!("rejected: line 2: {REASON}"), format!("a = 2 at {TIME}"), format!("b = 3 at {TIME}")];
+    assert_eq!(super::scripts::import("csv", csv::Options::default(), file.as_bytes()), expected);
 }
 
 #[test]

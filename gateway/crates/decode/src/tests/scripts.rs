@@ -3,7 +3,7 @@
 //!
 //! Commands: `config`, `map` (the keys of one map), `example NAME` (a file of config/examples), `now TIME`,
 //! `publish TOPIC`, `replay TOPIC`, `sample TOPIC FILE`, `post [SENSOR]`, `history`, `write [PRECISION]`,
-//! `csv [KEY=VALUE…]`, `times [KEY=VALUE…]`.
+//! `csv [KEY=VALUE…]`, `times [KEY=VALUE…]`, and as `millrace import` reads a file, `import FORMAT [KEY=VALUE…]`.
 //!
 //! With `MILLRACE_BLESS=1`, a script is rewritten with what was printed; read the difference before committing it.
 
@@ -67,7 +67,8 @@ pub fn steps(script: &str) -> Vec<Step<'_>> {
 }
 
 fn csv_options(settings: &str) -> csv::Options {
-    let mut options = csv::Options::default();
+    let mut options = csv::Options { now: Some(NOW), ..csv::Options::default() };
+    let mut recording = recording::Recording::default();
     for (key, value) in settings.split_whitespace().map(|setting| setting.split_once('=').unwrap()) {
         match key {
             "sensor" => options.sensor = value.to_owned(),
@@ -78,10 +79,30 @@ fn csv_options(settings: &str) -> csv::Options {
             "decimal" => options.decimal = Some(ValueEnum::from_str(value, false).unwrap()),
             "delimiter" => options.delimiter = Some(value.parse().unwrap()),
             "encoding" => options.encoding = Some(text::encoding(value).unwrap()),
+            "header_row" => options.choices.header_row = value.parse().ok(),
+            "time_column" => options.choices.time_column.push(value.to_owned()),
+            "name_column" => options.choices.name_column.push(value.to_owned()),
+            "value_column" => options.choices.value_column.push(value.to_owned()),
+            "quality_column" => options.choices.quality_column = Some(value.to_owned()),
+            "good_quality" => options.choices.good_quality.push(value.to_owned()),
+            "rate" => recording.rate_hz = value.parse().ok(),
+            "start" => recording.start = value.parse().ok(),
             _ => panic!("no such option: {key}"),
         }
     }
-    options
+    recording.sensor = Some(options.sensor.clone()).filter(|sensor| !sensor.is_empty());
+    csv::Options { recording: Some(recording), ..options }
+}
+
+/// What a file gives, row by row, and then why it was refused, if it was.
+pub fn import(format: &str, options: csv::Options, file: &[u8]) -> Vec<String> {
+    let mut lines = Vec::new();
+    let outcome = super::mutation::targets::import(format, options, file, &mut |_, batch| {
+        lines.extend(describe(batch));
+        std::ops::ControlFlow::Continue(())
+    });
+    lines.extend(outcome.err().map(|why| format!("refused: {why}")));
+    lines
 }
 
 pub struct Session {
@@ -113,6 +134,10 @@ impl Session {
             "sample" => {
                 let (topic, file) = argument.split_once(' ').unwrap();
                 return publish(&self.decoder, Message { topic, payload: &example(file), ..message });
+            }
+            "import" => {
+                let (format, settings) = argument.split_once(' ').unwrap_or((argument, ""));
+                return import(format, csv_options(settings), input);
             }
             "times" => {
                 let style = csv_options(argument).style;
