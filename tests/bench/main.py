@@ -20,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "latency": latency.latency,
     "slow-disk": latency.slow_disk,
     "history": storage.history,
+    "correction": storage.correction,
     "ring": storage.ring,
     "waveforms": storage.waveforms,
     "wear": storage.wear,

@@ -3,6 +3,7 @@
 import array
 import contextlib
 import csv
+import itertools
 import os
 import random
 import re
@@ -44,6 +45,33 @@ def history() -> None:
                 **figures,
                 bytes_each=folder_bytes(gateway.data) / count,
             )
+
+
+def withdrawal_ms(days: int, step_s: int) -> float:
+    """The median time to withdraw one reading from the middle of a store of ten sensors."""
+    start = (int(time.time()) // 86_400 - days) * 86_400
+    with running() as gateway:
+        for day in range(days):
+            seconds = range(start + day * 86_400, start + (day + 1) * 86_400, step_s)
+            lines = "".join(f"s{n} value={random.randrange(1000)} {second}\n" for second in seconds for n in range(10))
+            assert gateway.request("POST", "/write", lines.encode(), precision="s").status == 204
+        # Both stores are then sealed, so that the reading lies in a segment.
+        gateway.stop()
+        gateway.start()
+        times = itertools.count(start + days // 2 * 86_400, step_s)
+
+        def withdraw() -> None:
+            at = next(times)
+            assert gateway.api("POST", "corrections", {"sensor": "s3", "from": at, "to": at + 1})["readings"] == 1
+
+        return median_ms(withdraw)
+
+
+def correction() -> None:
+    """One reading withdrawn from a week's store and from a year's. MILLRACE_STEP_S is the time between readings."""
+    step_s = int(os.environ.get("MILLRACE_STEP_S", "10"))
+    week, year = (withdrawal_ms(days, step_s) for days in (7, 365))
+    show("withdrawing one reading", week_ms=week, year_ms=year, ratio=year / week)
 
 
 def ring() -> None:

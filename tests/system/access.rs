@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::store::contents;
 use crate::{table, token};
 
-const ROLES: [&str; 4] = ["ingest", "read", "operate", "admin"];
+const ROLES: [&str; 5] = ["ingest", "read", "operate", "engineer", "admin"];
 
 fn locked(more: &str) -> Gateway {
     Gateway::run(&(String::from_iter(ROLES.map(|role| token(role, role))) + more))
@@ -32,7 +32,8 @@ fn every_route_admits_its_role_and_no_other() {
             };
             assert_eq!(status(&gateway), 401, "{method} {path}");
             for role in ROLES {
-                let allowed = role == needed || role == "admin" || (role, needed) == ("operate", "read");
+                let is_lower = matches!((role, needed), ("operate" | "engineer", "read") | ("engineer", "operate"));
+                let allowed = role == needed || role == "admin" || is_lower;
                 let status = status(&gateway.with_token(&format!("{role}-secret")));
                 assert!(status != 401 && (status != 403) == allowed, "{role} got {status} from {method} {path}");
             }

@@ -9,6 +9,7 @@ mod alarms;
 mod alerts;
 mod answers;
 mod commands;
+mod corrections;
 mod faults;
 mod feeds;
 mod files;

@@ -5,6 +5,7 @@
 mod backtest;
 mod check;
 pub mod client;
+mod correct;
 mod export;
 mod failure;
 mod import;
@@ -46,6 +47,8 @@ enum Command {
     Import(import::Import),
     /// Write a running gateway's history to a file
     Export(export::Export),
+    /// Withdraw, rescale or rename stored readings, or list the corrections so far
+    Correct(correct::Correct),
     /// Run SQL on a running gateway: one statement, a script, or a prompt
     Sql(sql::Sql),
     /// Copy a running gateway's store to a file
@@ -71,6 +74,7 @@ pub fn main() -> ExitCode {
         Command::Probe(command) => command.run(),
         Command::Import(command) => command.run(),
         Command::Export(command) => command.run(),
+        Command::Correct(command) => command.run(),
         Command::Sql(command) => command.run(),
         Command::Backup(command) => command.run(),
         Command::Restore(command) => command.run(),

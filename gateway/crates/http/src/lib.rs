@@ -20,6 +20,7 @@ mod body;
 mod budget;
 mod catalog;
 mod changes;
+mod corrections;
 mod csv;
 mod dashboard;
 mod decoding;

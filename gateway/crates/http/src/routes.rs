@@ -43,6 +43,7 @@ pub(super) fn all() -> Routes {
     super::alerting::routes(&mut routes);
     super::catalog::routes(&mut routes);
     super::changes::routes(&mut routes);
+    super::corrections::routes(&mut routes);
     super::dashboard::routes(&mut routes);
     super::live::routes(&mut routes);
     super::metrics::routes(&mut routes);

@@ -25,12 +25,13 @@ const BATCH_RECORDS_MAX: usize = 5000;
 const BATCH_SECONDS: u64 = 2;
 /// Changed hourly rows are looked up for a group of sensors that cannot have more than this.
 const HOURLY_ROWS_MAX: u64 = 50_000;
-const EVENT_KINDS: [(RecordKind, Kind); 5] = [
+const EVENT_KINDS: [(RecordKind, Kind); 6] = [
     (RecordKind::Reading, Kind::Reading),
     (RecordKind::Waveform, Kind::Waveform),
     (RecordKind::Sensor, Kind::Sensor),
     (RecordKind::Tombstone, Kind::Tombstone),
     (RecordKind::Alert, Kind::Alert),
+    (RecordKind::Correction, Kind::Definition),
 ];
 
 pub struct Batcher {
@@ -173,7 +174,11 @@ impl Batcher {
                 rows_max += u64::from(span.max.hour().abs_diff(span.min.hour())) + 1;
                 group.selector.0.push(Pattern(sensor.name.to_string()));
             }
-            let found = self.blocking(move |batcher| group.changes(&batcher.reader, since)).await?;
+            let found = match self.blocking(move |batcher| group.changes(&batcher.reader, since)).await {
+                // A long correction has changed too many rows to list.
+                Err(QueryError::Evicted { .. }) => return self.send_whole_hourly().await.map(|()| offset),
+                found => found?,
+            };
             let rows = found.changes.into_iter().filter_map(|change| change.row).collect();
             self.send_hourly_rows(rows, found.offset).await?;
         }

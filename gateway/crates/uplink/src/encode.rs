@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use millrace_model::{Body, Changelog, Gap, MESSAGE_BYTES_MAX, Offset, Samples};
 use millrace_store::query::{CatalogRow, EventRow, HourlyRow};
+use millrace_store::tables::CorrectionRecord;
 use serde::Serialize;
 use serde_json::json;
 
@@ -55,6 +56,9 @@ impl Encoder {
     pub fn event(&self, row: &EventRow, samples: Option<&Samples>) -> Encoded {
         let body = &row.event.body;
         let offset = row.event.offset;
+        if let Body::Change(Changelog::Definition(definition)) = body {
+            return CorrectionRecord::of_sensor(definition).map_or(Ok(None), |record| self.correction(record, offset));
+        }
         let (topic, sensor) = match (body, &row.sensor) {
             (Body::Change(Changelog::Alert(event)), _) => (Topic::Alerts, &event.alert.sensor.as_str().into()),
             (Body::Reading(..), Some(sensor)) => (Topic::Readings, &sensor.name),
@@ -76,6 +80,18 @@ impl Encoder {
             }
             (Some(lines), Body::Change(Changelog::Alert(event))) => lines.alert(sensor, event, out),
             (Some(_), Body::Change(_)) => Ok(()),
+        })
+    }
+
+    /// What a correction did to one sensor's records below `offset`.
+    fn correction(&self, mut record: CorrectionRecord, offset: Offset) -> Encoded {
+        if let Some(name) = &mut record.correction.rename {
+            name.insert_str(0, &self.sensor_prefix);
+        }
+        let sensor = record.correction.sensor.as_str().into();
+        fill(self.blank(Topic::Corrections, &sensor, offset), |sensor, out| match &self.lines {
+            Some(lines) => lines.correction(sensor, &record, out),
+            None => self.json(&With { row: &record, more: json!({ "offset": offset, "kind": "correction" }) }, out),
         })
     }
 

@@ -7,6 +7,7 @@ use std::io::Write;
 
 use millrace_model::{Alert, AlertEvent, Quality, Reading, Samples, Text, Time, WaveBlock, quote};
 use millrace_store::query::HourlyRow;
+use millrace_store::tables::{Correction, CorrectionRecord};
 
 /// Line protocol has no escape for a backslash in a name, and takes a line that starts with `#` for a comment.
 fn name(text: &str, special: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
@@ -126,6 +127,27 @@ impl Lines {
         }
         let _ = write!(out, ",count={}i", row.count);
         end(row.hour, out);
+        Ok(())
+    }
+
+    /// Line protocol cannot take a point back, so this only tells of the correction.
+    pub fn correction(&self, sensor: &str, record: &CorrectionRecord, out: &mut Vec<u8>) -> Result<(), String> {
+        let Correction { from, to, scale, bias, rename, note, .. } = &record.correction;
+        let mut tags = BTreeMap::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        tags.insert("sensor", sensor);
+        out.extend_from_slice(b"millrace_correction");
+        out.extend(tag_set(&tags)?);
+        let _ = write!(out, " readings={}i", record.readings);
+        for (key, time) in [("from", from), ("to", to)] {
+            let _ = time.map(|time| write!(out, ",{key}={}i", time.0));
+        }
+        for (key, value) in [(",scale=", scale), (",bias=", bias)] {
+            value.iter().for_each(|value| number(key, *value, out));
+        }
+        for (key, text) in [(",rename=", rename), (",by=", &note.by), (",comment=", &note.comment)] {
+            text.iter().for_each(|text| string(key, text, out));
+        }
+        end(record.time, out);
         Ok(())
     }
 

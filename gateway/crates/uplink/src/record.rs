@@ -16,11 +16,12 @@ pub enum Topic {
     Alerts,
     Hourly,
     Gaps,
+    Corrections,
 }
 
 impl Topic {
     pub fn as_str(self) -> &'static str {
-        ["readings", "waveforms", "sensors", "alerts", "hourly", "gaps"][self as usize]
+        ["readings", "waveforms", "sensors", "alerts", "hourly", "gaps", "corrections"][self as usize]
     }
 }
 

@@ -20,6 +20,7 @@ pub enum RecordKind {
     Tombstone,
     Alert,
     Hourly,
+    Correction,
 }
 
 /// Where an uplink begins that has no cursor yet.
@@ -126,7 +127,7 @@ impl UplinkSettings {
             (Some(kinds), _) => kinds.contains(&kind),
             (None, RecordKind::Reading | RecordKind::Alert) => true,
             (None, RecordKind::Sensor | RecordKind::Tombstone) => self.protocol() != Ok(Protocol::Influx),
-            (None, RecordKind::Waveform | RecordKind::Hourly) => false,
+            (None, RecordKind::Waveform | RecordKind::Hourly | RecordKind::Correction) => false,
         }
     }
 

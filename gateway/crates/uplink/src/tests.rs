@@ -131,3 +131,26 @@ fn a_mistake_in_the_settings_names_its_key_and_no_secret() {
         assert!(!problem.message.contains("hush"));
     }
 }
+
+#[test]
+fn a_correction_goes_out_under_the_prefixed_names_and_no_other_definition_does() {
+    use millrace_model::{Changelog, Definition, DefinitionKind};
+    let body =
+        json!({"sensor": "pmup", "rename": "pump", "time": Time(5), "readings": 2, "by": "a\"b", "stored": "AA=="});
+    let row = |kind| {
+        let body = Body::Change(Changelog::Definition(Definition::set(kind, "pmup", &body).into()));
+        EventRow { event: Event { offset: 7, arrived: Time(5), message: 7, body, text: None }, sensor: None }
+    };
+    let amendment = row(DefinitionKind::Amendment);
+    let text = encode("url = 'mqtt://host/site'\nsensor_prefix = 'x/'", &amendment).unwrap();
+    let record: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(
+        ["kind", "sensor", "rename"].map(|key| record[key].as_str().unwrap()),
+        ["correction", "x/pmup", "x/pump"]
+    );
+    assert!(record.get("stored").is_none());
+    let line = "millrace_correction,sensor=pmup readings=2i,rename=\"pump\",by=\"a\\\"b\" 5\n";
+    assert_eq!(encode(INFLUX, &amendment).unwrap(), line);
+    let encoder = Encoder::new(&settings(INFLUX), "", "").unwrap();
+    assert!(encoder.event(&row(DefinitionKind::Correction), None).unwrap().is_none());
+}

@@ -72,7 +72,7 @@ impl CatalogHistory {
             let until = later.first().map_or(Offset::MAX, |(from, _)| *from);
             let (piece, rest) = run.split_at(run.partition_point(|reading| reading.offset <= until));
             run = rest;
-            // Only damage takes a sensor's first version.
+            // A reading is older than its sensor's first version only after a rename, or damage.
             Some((earlier.last().map_or(sensor, |(_, version)| version), piece))
         })
     }

@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use millrace_memory::Purpose;
-use millrace_model::settings::Size;
+use millrace_model::settings::{Period, Size};
 use millrace_model::{Batch, Hint, NewReading, Time};
 use millrace_sql::{Row, Statement, Value, parse};
 use millrace_status::{SourceKind, State, Status};
 use millrace_store::disk::{SimulatedDisk, WriteFault};
 use millrace_store::engine::{Engine, StoreSettings, Urgency};
+use millrace_store::tables::Correction;
 
 use super::{Paging, SqlError, Views};
 
@@ -197,5 +198,39 @@ async fn a_query_is_refused_while_others_hold_the_memory_and_gives_back_its_own(
     assert!(held() > 0);
     drop(answer);
     assert_eq!(held(), 0);
+    store.stop();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_correction_redoes_the_windows_that_are_retained_and_a_view_says_what_it_cannot_redo() {
+    const HOURS: &str =
+        "SELECT sensor, windowstart, count(*) AS n FROM readings WINDOW TUMBLING (SIZE 1 HOUR) GROUP BY sensor";
+    let mut random = fastrand::Rng::with_seed(5);
+    let disk = SimulatedDisk::new(5, u64::MAX);
+    let store = Store::open_with(&disk, StoreSettings { max_age: Some(Period::secs(2)), ..StoreSettings::default() });
+    assert!(store.define("totals").await && store.create("hours", HOURS).await);
+    assert!(store.write(0..9000, &mut random).await);
+    store.rows("SELECT * FROM hours").await;
+    store.rows("SELECT * FROM totals").await;
+    eventually("eviction", async || (store.views.shared.reader.evicted_up_to().unwrap() > 9000).then_some(())).await;
+    store.stop();
+
+    let store = Store::open_with(&disk, StoreSettings::default());
+    assert!(store.write(9000..18_000, &mut random).await);
+    let total = |store: &Store, view: &str| {
+        let Ok(Statement::Select(select)) = parse(&format!("SELECT sum(n) FROM {view}")) else { panic!("{view}") };
+        let answer = store.views.pull(&select, &Paging::default(), &store.views.cancellation()).unwrap().answer;
+        (answer.rows[0][0].number().unwrap(), answer.gaps.len(), answer.complete_from)
+    };
+    assert_eq!([total(&store, "hours"), total(&store, "totals")], [(18_000.0, 0, None); 2]);
+    let [from, to] = [15_000, 15_100].map(|second| Some(Time::from_secs(1_735_689_600 + second)));
+    let correction = Correction { sensor: "*".to_owned(), from, to, ..Correction::default() };
+    assert_eq!(store.engine.correct(correction, false).await.unwrap().readings, 100);
+    let expected = [(17_900.0, 0, None), (18_000.0, 1, None)];
+    assert_eq!([total(&store, "hours"), total(&store, "totals")], expected);
+    store.stop();
+
+    let store = Store::open_with(&disk, StoreSettings::default());
+    assert_eq!([total(&store, "hours"), total(&store, "totals")], expected);
     store.stop();
 }

@@ -232,7 +232,7 @@ impl ViewFile {
         Ok(())
     }
 
-    fn commit(&self, work: impl FnOnce(&mut FileWriter<'_>) -> FileResult<()>) -> SqlResult {
+    pub fn commit(&self, work: impl FnOnce(&mut FileWriter<'_>) -> FileResult<()>) -> SqlResult {
         self.guarded(|| {
             let write = self.open_to_write()?;
             work(&mut FileWriter { rows: write.open_table(ROWS)?, states: write.open_table(STATES)? })?;
@@ -306,8 +306,13 @@ impl FileWriter<'_> {
 
     /// Returns how many bytes went.
     pub fn drop_before(&mut self, id: u64, cutoff: Time) -> FileResult<u64> {
+        self.drop_windows(id, Time::MIN..cutoff)
+    }
+
+    /// Of the windows that start in this range. Returns how many bytes went.
+    pub fn drop_windows(&mut self, id: u64, starts: std::ops::Range<Time>) -> FileResult<u64> {
         let mut bytes = 0;
-        self.rows.retain_in((id, i64::MIN, &[][..])..(id, cutoff.0, &[][..]), |(_, _, key), row| {
+        self.rows.retain_in((id, starts.start.0, &[][..])..(id, starts.end.0, &[][..]), |(_, _, key), row| {
             bytes += stored_bytes(key, row);
             false
         })?;

@@ -13,7 +13,7 @@
 //! |---|---|
 //! | Statements | `pull`, `push`, `show`, `define`, `publish_check` |
 //! | The handle | `views` |
-//! | The views' thread | `worker`, `running`, `publish` |
+//! | The views' thread | `worker`, `running`, `rework`, `publish` |
 //! | Feeding a flow | `stream_input`, `table_input` |
 //! | The views in force | `catalog`, `materialized` |
 //! | What all share | `shared`, `file` |
@@ -34,6 +34,7 @@ mod publish_check;
 mod pull;
 mod push;
 mod retention;
+mod rework;
 mod rows;
 mod running;
 mod shared;

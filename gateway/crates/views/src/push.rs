@@ -220,7 +220,14 @@ impl Push {
         match &mut self.input {
             Input::Stream(input) => {
                 input.flow.interrupt_with(watchdog(&self.cancel));
-                input.step(&shared.reader, newest.min(self.cursor + STEP_EVENTS_MAX), out)?;
+                if input.flow.plan().needs_history()
+                    && input.corrected(&shared.reader, (self.cursor, newest))?.is_some()
+                {
+                    return Err(SqlError::Busy(
+                        "readings that the query has counted were corrected: run it again".to_owned(),
+                    ));
+                }
+                input.step(&shared.reader.corrected_up_to(newest), newest.min(self.cursor + STEP_EVENTS_MAX), out)?;
                 if input.cursor == newest {
                     input.flow.pass_time(now, out)?;
                 }

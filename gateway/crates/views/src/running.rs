@@ -18,6 +18,7 @@ use crate::limits::{VIEW_STATE_BYTES_MAX, watchdog};
 use crate::materialized::{ENTRY_BYTES, MaterializedView};
 use crate::publish::{PublishCursor, Publisher};
 use crate::retention::{Now, RetentionClock};
+use crate::rework::{Remedy, Rework, remedy};
 use crate::shared::Shared;
 use crate::step_size;
 use crate::stream_input::StreamInput;
@@ -41,6 +42,7 @@ struct Checkpoint {
     header: CheckpointHeader,
     losses: Losses,
     clock: RetentionClock,
+    rework: Rework,
 }
 
 impl Checkpoint {
@@ -49,16 +51,17 @@ impl Checkpoint {
         flow.load(&mut input)?;
         // Earlier releases stored no clock.
         let clock = if input.is_empty() { RetentionClock::default() } else { Stored::get(&mut input)? };
+        let rework = if input.is_empty() { Rework::default() } else { Stored::get(&mut input)? };
         // The stream can be shorter only if damage has taken its end.
-        (header.offset <= newest).then_some(Checkpoint { header, losses, clock }).ok_or(Corrupt)
+        (header.offset <= newest).then_some(Checkpoint { header, losses, clock, rework }).ok_or(Corrupt)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum StepOutcome {
     Taken,
-    /// The step gave too much. The view must be started again, and then takes shorter ones.
-    TooLong,
+    /// The view must be started again: the step gave too much and must be shorter, or a correction sends it back.
+    Restart,
 }
 
 pub(super) struct RunningView {
@@ -71,6 +74,7 @@ pub(super) struct RunningView {
     /// Its `offset` and `row_bytes` are those of the last checkpoint.
     pub header: CheckpointHeader,
     clock: RetentionClock,
+    rework: Rework,
     /// Windows that start earlier are not shown, and go at the next checkpoint. It falls if a clock was wrong.
     cutoff: Option<Time>,
     /// About what the rows changed since the last checkpoint will take on disk, and what they take in memory.
@@ -85,9 +89,7 @@ impl RunningView {
     /// From its last checkpoint, or else from the start of what is retained.
     pub fn start(shared: &Shared, view: &Arc<MaterializedView>) -> SqlResult<RunningView> {
         view.visible.lock().withdraw();
-        let new_flow =
-            || Flow::new(view.plan.clone(), Mode::View, VIEW_STATE_BYTES_MAX, shared.allowance(Purpose::Views));
-        let mut flow = new_flow();
+        let mut flow = new_flow(shared, view);
         let newest = shared.reader.offset()?;
         let state = shared.file.state(view.id)?;
         let loaded = state.map(|state| Checkpoint::load(Input(&state), &mut flow, newest));
@@ -97,7 +99,7 @@ impl RunningView {
             Some(Err(Corrupt)) => {
                 tracing::warn!(view = view.name, "its checkpoint does not fit: it is rebuilt from what is retained");
                 shared.file.forget(view.id)?;
-                flow = new_flow();
+                flow = new_flow(shared, view);
                 Checkpoint::default()
             }
         };
@@ -115,6 +117,7 @@ impl RunningView {
             publisher,
             header: checkpoint.header,
             clock: checkpoint.clock,
+            rework: checkpoint.rework,
             cutoff: None,
             unstored_bytes: 0,
             unstored_memory_bytes: 0,
@@ -132,10 +135,54 @@ impl RunningView {
         #[cfg(test)]
         assert!(!self.view.panics.load(std::sync::atomic::Ordering::SeqCst), "a bug in a view");
         self.input.flow.interrupt_with(watchdog(&shared.stop));
+        if self.replays_to.is_none() && self.follow_corrections(shared, newest)? {
+            return Ok(StepOutcome::Restart);
+        }
         match self.replays_to {
             Some(published) => self.replay_published(shared, published).map(|()| StepOutcome::Taken),
             None => self.advance(shared, now, newest),
         }
+    }
+
+    /// Takes note of the corrections up to `newest`. Returns whether they have sent the view back, in its checkpoint.
+    fn follow_corrections(&mut self, shared: &Shared, newest: Offset) -> SqlResult<bool> {
+        let (known, cursor) = (self.rework.known, self.cursor());
+        if cursor < known {
+            return Ok(false);
+        }
+        self.rework.known = newest;
+        let reader = &shared.reader.corrected_up_to(newest);
+        let corrected = self.input.corrected(reader, (known, newest))?;
+        let Some(corrected) = corrected.filter(|_| cursor > 0 && !self.view.publishes) else { return Ok(false) };
+
+        let evicted = reader.evicted_up_to()?;
+        let complete_from = self.input.complete_from(reader)?;
+        if cursor < evicted {
+            self.input.losses.add(complete_from, &[]);
+        }
+        let id = self.view.id;
+        let newest_start = self.header.starts.map(|(_, last)| last);
+        match remedy(&self.view.plan, corrected, complete_from, newest_start, &mut self.input.losses) {
+            Remedy::None => return Ok(false),
+            Remedy::StartOver => {
+                self.view.visible.lock().withdraw();
+                shared.file.forget(id)?;
+            }
+            Remedy::RedoFrom(from) => {
+                let losses = std::mem::take(&mut self.input.losses);
+                self.input = StreamInput::new(new_flow(shared, &self.view), evicted, false);
+                self.input.losses = losses;
+                self.rework = Rework::keeping(newest, from, cursor);
+                let flow = self.save_flow();
+                shared.file.commit(|writer| {
+                    let row_bytes = self.write_rows(writer)?;
+                    self.view.visible.lock().withdraw();
+                    let dropped = writer.drop_windows(id, from..Time::MAX)?;
+                    self.write_state(writer, row_bytes.saturating_sub(dropped), &flow)
+                })?;
+            }
+        }
+        Ok(true)
     }
 
     /// Goes over events whose rows are published already.
@@ -158,7 +205,7 @@ impl RunningView {
 
     fn step_end(&self, newest: Offset) -> Offset {
         let cursor = self.cursor();
-        let end = newest.min(self.view.step_size.lock().end(cursor)).max(cursor);
+        let end = newest.min(self.rework.step_end(cursor)).min(self.view.step_size.lock().end(cursor)).max(cursor);
         // A batch is backfill or it is not, so no step crosses the view's definition.
         let backfill_end = self.view.defined_at.saturating_sub(1);
         if self.view.publishes && cursor < backfill_end { end.min(backfill_end) } else { end }
@@ -167,6 +214,7 @@ impl RunningView {
     fn advance(&mut self, shared: &Shared, now: Now, newest: Offset) -> SqlResult<StepOutcome> {
         let start = self.cursor();
         let end = self.step_end(newest);
+        let reader = &shared.reader.corrected_up_to(self.rework.known);
         let RunningView { view, input, publisher, allowance, unstored_memory_bytes, .. } = self;
         let mut changes = Changes::new();
         let mut output_bytes = 0;
@@ -181,7 +229,7 @@ impl RunningView {
         };
         let mut feed = || -> SqlResult {
             if start < end {
-                input.step(&shared.reader, end, out)?;
+                input.step(reader, end, out)?;
             }
             if input.cursor >= newest {
                 input.flow.pass_time(now.wall, out)?;
@@ -191,7 +239,7 @@ impl RunningView {
         let fed = feed();
         if is_too_long {
             view.step_size.lock().shorten(start, end);
-            return Ok(StepOutcome::TooLong);
+            return Ok(StepOutcome::Restart);
         }
         fed?;
         view.step_size.lock().adapt(start, input.cursor, output_bytes);
@@ -199,6 +247,7 @@ impl RunningView {
             let time_passed_until = (input.cursor >= newest).then_some(now.wall);
             publisher.store(shared, input.cursor, time_passed_until)?;
         }
+        let changes = self.rework.spare_kept(changes, start, &mut self.input.losses);
         self.show(changes, now);
         self.allowance.cover(self.unstored_memory_bytes)?;
         Ok(StepOutcome::Taken)
@@ -296,6 +345,7 @@ impl RunningView {
         let mut state = (header, self.input.losses.clone()).to_bytes();
         state.extend_from_slice(flow);
         self.clock.put(&mut state);
+        self.rework.put(&mut state);
         writer.set_state(self.view.id, state)
     }
 
@@ -307,6 +357,10 @@ impl RunningView {
         self.unstored_memory_bytes = 0;
         self.allowance = self.allowance.another();
     }
+}
+
+fn new_flow(shared: &Shared, view: &MaterializedView) -> Flow {
+    Flow::new(view.plan.clone(), Mode::View, VIEW_STATE_BYTES_MAX, shared.allowance(Purpose::Views))
 }
 
 /// Returns the memory that it takes, if it is the first change to its row.

@@ -8,12 +8,12 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use millrace_model::{
-    Body, CatalogChange, Changelog, Event, Kind, Kinds, Matcher, Offset, Pattern, Reading, Selector, SensorId,
+    Body, CatalogChange, Changelog, Event, Gap, Kind, Kinds, Matcher, Offset, Pattern, Reading, Selector, SensorId,
     SensorInfo, SensorMap, Span, Text, Time, ValueRange,
 };
 use millrace_sql::{Allowance, Flow, Halt, Output, Record, Relation, Row, Stamp, reading_row, set_labels, set_reading};
 use millrace_store::query::{Queried, QueryError, Reader, Stretch};
-use millrace_store::tables::Tables;
+use millrace_store::tables::{AmendmentEvent, Tables};
 
 use crate::catalog_history::CatalogHistory;
 use crate::error::{SqlError, SqlResult};
@@ -115,6 +115,7 @@ impl StreamInput {
 
     /// Feeds all up to `offset`, then lets time pass until `now`, which was read before that offset was.
     pub fn catch_up(&mut self, reader: &Reader, (now, offset): (Time, Offset), out: &mut Output) -> SqlResult {
+        let reader = &reader.corrected_up_to(offset);
         while self.cursor < offset {
             self.step(reader, offset, out)?;
         }
@@ -137,11 +138,32 @@ impl StreamInput {
         Ok(())
     }
 
-    fn skip_evicted(&mut self, reader: &Reader, up_to: Offset) -> Queried<()> {
+    fn reading_sources(&self) -> impl Iterator<Item = (&Selector, Span)> {
         let sources = self.flow.plan().sources.iter().zip(&self.selectors);
-        for (source, selector) in sources.filter(|(source, _)| source.relation == Relation::Readings) {
-            self.losses.add(reader.read_snapshot(selector)?.complete_from(source.span), &[]);
-        }
+        sources
+            .filter(|(source, _)| source.relation == Relation::Readings)
+            .map(|(source, selector)| (selector, source.span))
+    }
+
+    /// The time from which all its readings are retained, if some are not.
+    pub fn complete_from(&self, reader: &Reader) -> Queried<Option<Time>> {
+        let later = |time: Option<Time>, (selector, span): (&Selector, Span)| {
+            Ok(time.max(reader.read_snapshot(selector)?.complete_from(span)))
+        };
+        self.reading_sources().try_fold(None, later)
+    }
+
+    /// What bounds the corrections of its readings in a range of the stream, if there are any.
+    pub fn corrected(&self, reader: &Reader, range: (Offset, Offset)) -> Queried<Option<Gap>> {
+        let found =
+            self.reading_sources().map(|source| reader.corrected(source, range)).collect::<Queried<Vec<_>>>()?;
+        Ok(found.into_iter().flatten().reduce(|a, b| {
+            Gap::new(a.first_offset.min(b.first_offset), a.last_offset.max(b.last_offset), a.times().union(b.times()))
+        }))
+    }
+
+    fn skip_evicted(&mut self, reader: &Reader, up_to: Offset) -> Queried<()> {
+        self.losses.add(self.complete_from(reader)?, &[]);
         self.cursor = up_to;
         self.tables = None;
         self.needs_tables = self.flow.plan().reads_tables();
@@ -290,6 +312,13 @@ impl StreamInput {
             _ => {}
         }
         if let Some(mut tables) = self.tables.take() {
+            // A reading that has been renamed is older than its sensor, and meets the row that the catalog has now.
+            if let Body::Reading(id, _) = event.body
+                && !tables.sensors.contains(id.index())
+                && let Ok(Some(info)) = reader.sensor_by_id(id)
+            {
+                tables.describe(info, 0);
+            }
             let fed = self.fold_event(&mut tables, event, out);
             self.tables = Some(tables);
             fed?;
@@ -320,7 +349,11 @@ impl StreamInput {
                 Ok(Some(CatalogChange::Revival(name))) => {
                     tables.names.get(name).map_or(Ok(()), |id| self.feed_sensor(tables, *id, out))
                 }
-                _ => Ok(()),
+                _ => {
+                    let amended = AmendmentEvent::read(definition).into_iter().flat_map(|event| event.last_seen);
+                    let mut known = amended.filter(|(id, _)| tables.sensors.contains(id.index()));
+                    known.try_for_each(|(id, _)| self.feed_sensor(tables, id, out))
+                }
             },
             other => other.sensor().map_or(Ok(()), |id| self.feed_sensor(tables, id, out)),
         }

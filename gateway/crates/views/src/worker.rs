@@ -105,7 +105,7 @@ impl ViewWorker<'_> {
                 self.running.push(running);
                 is_behind
             }
-            Ok(StepOutcome::TooLong) => true,
+            Ok(StepOutcome::Restart) => true,
             Err(error) => {
                 self.restart_or_stop(&running.view, &error);
                 false

@@ -211,6 +211,18 @@ impl Plan {
         self.order.first().copied().filter(|_| self.order_origin == Some(values))
     }
 
+    /// The length of its windows, if each row rests on nothing but the readings of one window of that length.
+    pub fn fixed_window_ns(&self) -> Option<i64> {
+        let has_state = |step: &&Step| match &step.operator {
+            Operator::Source | Operator::Filter(_) | Operator::Project(_) => false,
+            Operator::Join(join) => join.within.is_some() || join.of_tables,
+            _ => true,
+        };
+        let [only] = Vec::from_iter(self.steps.iter().filter(has_state))[..] else { return None };
+        let Operator::Aggregate(aggregate) = &only.operator else { return None };
+        aggregate.window.filter(|window| self.windowed && window.advance_ns.is_some()).map(|window| window.size_ns)
+    }
+
     /// Whether what it gives from now on depends on readings before now.
     pub fn needs_history(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.operator, Operator::Aggregate(_)))

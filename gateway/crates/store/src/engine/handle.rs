@@ -200,6 +200,22 @@ impl Engine {
         &self,
         work: impl FnOnce(&mut Admission) -> T + Send + 'static,
     ) -> Result<(T, Offset), StoreError> {
+        self.run_call(false, work).await
+    }
+
+    /// As [`Engine::call`], in a commit of its own: the tables hold all that came before, and all after it see its events.
+    pub(super) async fn call_alone<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Admission) -> T + Send + 'static,
+    ) -> Result<(T, Offset), StoreError> {
+        self.run_call(true, work).await
+    }
+
+    async fn run_call<T: Send + 'static>(
+        &self,
+        is_alone: bool,
+        work: impl FnOnce(&mut Admission) -> T + Send + 'static,
+    ) -> Result<(T, Offset), StoreError> {
         let (reply, answer) = oneshot::channel();
         let call: Call = Box::new(move |admission| {
             let result = admission.map(|admission| {
@@ -213,7 +229,7 @@ impl Engine {
             })
         });
         // A job that cannot be sent is dropped, which the wait below notices.
-        let _ = self.jobs.send(Job::Call { call, asked: self.shared.now() });
+        let _ = self.jobs.send(Job::Call { call, asked: self.shared.now(), is_alone });
 
         answer.await.unwrap_or_else(|_| {
             // It was dropped unanswered: by a writer that has ended, or by a panic.

@@ -18,6 +18,7 @@
 mod admission;
 mod backup;
 mod clock;
+mod correction;
 mod failpoints;
 mod handle;
 mod inlet;
@@ -35,6 +36,7 @@ mod writer;
 
 pub use admission::AdmissionError;
 pub use backup::restore;
+pub use correction::Corrected;
 pub use handle::{Engine, Stats};
 pub use inlet::{Ingest, Inlet, StoreError, Submission, Ticket, Urgency};
 pub use maintenance::{OpenError, Progress};

@@ -40,8 +40,24 @@ pub enum EditError {
     /// Something else must go first.
     #[error("{0}")]
     Full(String),
+    /// Retention has taken what it is about.
+    #[error("{0}")]
+    Evicted(String),
+    #[error("the sensors were deleted, created or evicted from while the correction was prepared: try again")]
+    Overtaken,
+    #[error(transparent)]
+    Memory(millrace_memory::Exhausted),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+impl From<QueryError> for EditError {
+    fn from(error: QueryError) -> EditError {
+        match error {
+            QueryError::Evicted { .. } => EditError::Overtaken,
+            other => EditError::Store(other.into()),
+        }
+    }
 }
 
 impl From<NoteTooLong> for EditError {
@@ -57,7 +73,7 @@ impl From<QueryError> for StoreError {
 }
 
 /// The right to change something. It is held until the change is committed, even if its caller stops waiting.
-type EditTurn = OwnedMutexGuard<()>;
+pub(super) type EditTurn = OwnedMutexGuard<()>;
 
 fn stored_bytes(definition: &Definition) -> usize {
     definition.name.len() + definition.body.as_ref().map_or(0, |body| body.to_string().len())
@@ -88,7 +104,7 @@ impl Engine {
         Reader::new(self.shared_state())
     }
 
-    async fn edit_turn(&self) -> EditTurn {
+    pub(super) async fn edit_turn(&self) -> EditTurn {
         self.edits.clone().lock_owned().await
     }
 

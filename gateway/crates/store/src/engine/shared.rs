@@ -39,6 +39,8 @@ pub(super) enum Job {
     Call {
         call: Call,
         asked: Moment,
+        /// Whether it has a commit of its own.
+        is_alone: bool,
     },
     Stop,
 }

@@ -16,7 +16,7 @@ use super::maintenance::{FolderContents, OpenError, Progress};
 use super::settings::{Limits, StoreSettings};
 use crate::disk::{Folder, Volume};
 use crate::stream::files::Name;
-use crate::stream::{Finding, Parts, PinnedFile, Scanner, StoredSamples, WaveReader};
+use crate::stream::{Amendments, Finding, Parts, PinnedFile, Scanner, StoredSamples, WaveReader};
 use crate::tables::{Base, Hourly, RetentionCutoff, Rollups, TableError, TableFile, Tables};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -78,11 +78,15 @@ fn check_files(volume: &Volume, settings: &StoreSettings, progress: Progress<'_>
         samples: WaveReader::new(volume),
         cutoff: contents.base.cutoff,
         hourly_count: 0,
+        amendments: Amendments::default(),
         damaged_files: BTreeSet::new(),
         verdict: Verdict::default(),
     };
     check.folder(&contents);
     let stored = check.open_stored_tables(contents.stream_id, settings)?;
+    if let Some(stored) = &stored {
+        check.amendments = stored.tables.amendments.filtered(|step| step.offset > contents.base.tables.offset);
+    }
     check.base(&mut contents.base)?;
 
     let parts = &contents.survey.parts;
@@ -122,6 +126,8 @@ struct Check<'a> {
     cutoff: RetentionCutoff,
     /// How many readings the hourly rows folded so far stand for.
     hourly_count: u64,
+    /// Those of the stored checkpoint that the base has not folded. What they erase later is not counted.
+    amendments: Amendments,
     damaged_files: BTreeSet<Name>,
     verdict: Verdict,
 }
@@ -173,17 +179,18 @@ impl Check<'_> {
     /// Reads the base's archives, and counts the rollups of all that has been evicted.
     fn base(&mut self, base: &mut Base) -> io::Result<()> {
         for &name in &base.archives {
-            match Base::read_archive(self.volume, name)? {
-                Ok(archive) => self.count_hours(&archive.rollups),
+            match Base::read_archive(self.volume, name, &base.tables.amendments)? {
+                Ok(archive) => self.count_hours(&archive.rollups, base.tables.offset),
                 Err(_) => self.verdict.problems.push(format!("{name} is damaged or missing")),
             }
         }
-        self.count_hours(&base.whole().rollups);
+        self.count_hours(&base.whole().rollups, base.tables.offset);
+        base.tables.forget_amendments(base.tables.offset);
         Ok(())
     }
 
-    fn count_hours(&mut self, rollups: &Rollups) {
-        for ((hour, _), row) in rollups.hours.iter() {
+    fn count_hours(&mut self, rollups: &Rollups, folded_up_to: Offset) {
+        for ((hour, _), row) in rollups.hours.amended(&self.amendments, folded_up_to).iter() {
             if self.cutoff.keeps(hour) {
                 self.hourly_count += row.count;
             }
@@ -227,7 +234,7 @@ impl Check<'_> {
                 Body::Change(_) => {}
             }
         })?;
-        self.count_hours(&tables.take_rollups());
+        self.count_hours(&tables.take_rollups(), tables.offset);
 
         for block in blocks {
             self.verdict.waveform_blocks += 1;
@@ -240,6 +247,7 @@ impl Check<'_> {
         debug_assert_eq!(stored.tables.offset, folded.offset, "tables compare only at one offset");
         let agrees = stored.tables.sensors == folded.sensors
             && stored.tables.standing().eq(folded.standing())
+            && self.amendments == *folded.amendments
             && stored.tables.journal == folded.journal
             && stored.hourly_count(&self.cutoff).is_ok_and(|count| count == self.hourly_count);
         // A fold that has missed events is bound to differ, and a rebuild would not help.

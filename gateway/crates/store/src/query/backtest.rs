@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use millrace_derive::rules::RuleSettings;
 use millrace_derive::{Backtest, Settings};
-use millrace_model::{Alert, Kind, Kinds, Span, Time};
+use millrace_model::{Alert, Kind, Kinds, SensorId, Span, Time};
 
 use super::read_snapshot::parts_within;
-use super::{Answer, EventQuery, Queried, QueryError, Reader};
+use super::{Answer, Queried, QueryError, Reader};
 
 const ALERTS_MAX: usize = 100_000;
-const EVENTS_PER_READ: usize = 1 << 15;
+const EVENTS_PER_READ: u64 = 1 << 18;
 
 pub struct BacktestQuery {
     pub rules: Vec<RuleSettings>,
@@ -42,15 +42,19 @@ impl Reader {
         };
 
         let kinds = Kinds::of(&[Kind::Reading, Kind::Tombstone]);
-        let wanted = EventQuery { kinds, selector, limit: EVENTS_PER_READ };
+        let inputs = foldhash::HashSet::from_iter(snapshot.sensors.iter().map(|(sensor, _)| sensor.id));
+        let selects = |id: SensorId| inputs.contains(&id);
+        let reader = self.corrected_up_to(snapshot.offset);
         while reached < snapshot.offset {
             if abandoned() {
                 return Err(QueryError::Unavailable("the backtest was abandoned".to_owned()));
             }
-            let events = self.read(reached, &wanted)?;
-            for event in events.rows.iter().map(|row| &row.event).filter(|event| event.offset <= snapshot.offset) {
-                backtest.event(event);
-            }
+            let range = (reached, snapshot.offset.min(reached + EVENTS_PER_READ));
+            let events = reader.replay(range, kinds, (&selects, Span::ALL), |event| {
+                if event.body.sensor().is_some_and(selects) {
+                    backtest.event(&event);
+                }
+            })?;
             if backtest.alert_count() > ALERTS_MAX {
                 let advice = "narrow `from` and `to`, or add a deadband or a delay";
                 return Err(QueryError::Invalid(format!("the rules raise more than {ALERTS_MAX} alerts: {advice}")));

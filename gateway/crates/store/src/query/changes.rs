@@ -12,9 +12,12 @@ use serde::Serialize;
 
 use super::hourly::hours_within;
 use super::silence::unjudged;
-use super::{CatalogRow, HourlyRow, Queried, Reader, ReadingRow, check_retained};
+use super::{CatalogRow, HourlyRow, Queried, QueryError, Reader, ReadingRow, check_retained};
 use crate::stream::{Extent, Visitor};
 use crate::tables::{HourKey, Hourly, SensorRow};
+
+/// A feed is told of so many corrected hourly rows one by one.
+const CORRECTED_HOURS_MAX: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change<K, R> {
@@ -62,6 +65,7 @@ impl Reader {
         &self,
         selector: &Selector,
         since: Offset,
+        follows_corrections: bool,
         row_since: impl Fn(&SensorRow) -> Option<(Offset, R)>,
     ) -> Queried<Changes<Arc<str>, R>> {
         let matches = self.shared_state.matches(selector);
@@ -72,14 +76,16 @@ impl Reader {
                 Some((offset, current)) => (offset, Some(current)),
                 None => (row.deleted_at(), None),
             };
-            (offset > since).then(|| Change { key: row.info.name.clone(), row: current })
+            let is_corrected = || tables.amendments.involving(row.info.id).any(|step| step.known_at > since);
+            (offset > since || (follows_corrections && is_corrected()))
+                .then(|| Change { key: row.info.name.clone(), row: current })
         });
         Ok(Changes { offset: tables.offset, changes: changes.collect() })
     }
 
     /// From memory.
     pub fn latest_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<Arc<str>, ReadingRow>> {
-        let Changes { offset, changes } = self.sensor_changes(selector, since, |row| {
+        let Changes { offset, changes } = self.sensor_changes(selector, since, true, |row| {
             // The row shows the unit too, so a change in the catalog changes it.
             Some((row.latest()?.offset.max(row.catalog_offset()), unjudged(row)?))
         })?;
@@ -90,7 +96,7 @@ impl Reader {
 
     /// From memory.
     pub fn catalog_changes(&self, selector: &Selector, since: Offset) -> Queried<Changes<Arc<str>, CatalogRow>> {
-        self.sensor_changes(selector, since, |row| {
+        self.sensor_changes(selector, since, false, |row| {
             row.is_live().then(|| (row.info_offset, CatalogRow(row.info.clone())))
         })
     }
@@ -104,7 +110,8 @@ impl Reader {
         Ok(Changes { offset, changes: changes.collect() })
     }
 
-    /// Keyed by sensor and hour. If eviction has overtaken `since`, the feed must send the table whole again.
+    /// Keyed by sensor and hour. If eviction or a long correction has overtaken `since`, the feed must send the table
+    /// whole again.
     pub fn hourly_changes(
         &self,
         selector: &Selector,
@@ -127,6 +134,15 @@ impl Reader {
             // The readings since then say which rows have changed.
             let span = Span::between(Some(Time::from_hour(*hours.start())), Some(Time::from_hour(hours.end() + 1)));
             let mut rows = BTreeMap::new();
+            for &sensor in &ids {
+                for step in snapshot.amendments().involving(sensor).filter(|step| step.known_at > since) {
+                    let amended = *hours.start().max(step.hours().start())..=*hours.end().min(step.hours().end());
+                    rows.extend(amended.take(CORRECTED_HOURS_MAX + 1).map(|hour| ((hour, sensor), None)));
+                    if rows.len() > CORRECTED_HOURS_MAX {
+                        return Err(QueryError::Evicted { up_to: step.known_at });
+                    }
+                }
+            }
             for part in snapshot.parts.iter().filter(|part| part.last() > since) {
                 for &sensor in &ids {
                     let mut touched =
@@ -151,8 +167,10 @@ impl Reader {
 
             let changes = rows.into_iter().filter_map(|((hour, id), row)| {
                 let (sensor, _) = &snapshot.sensors[ids.binary_search(&id).ok()?];
-                let row = HourlyRow::new(sensor.name.clone(), hour, &row?);
-                Some(Change { key: (row.sensor.clone(), row.hour), row: Some(row) })
+                let row = row.map(|row| HourlyRow::new(sensor.name.clone(), hour, &row));
+                let is_amended = || snapshot.amendments().of(id).iter().any(|step| step.hours().contains(&hour));
+                (row.is_some() || is_amended())
+                    .then(|| Change { key: (sensor.name.clone(), Time::from_hour(hour)), row })
             });
             Ok(Changes { offset: snapshot.offset, changes: changes.collect() })
         })

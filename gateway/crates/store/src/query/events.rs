@@ -11,7 +11,7 @@ use millrace_model::{Body, Changelog, Event, Gap, Kinds, Offset, Selector, Senso
 use super::event_source::Pruning;
 use super::paging::{PageStart, PageToken};
 use super::{Answer, EventRow, Page, Queried, QueryError, Reader};
-use crate::tables::Matches;
+use crate::tables::{Correction, CorrectionRecord, Matches};
 
 /// One read gives up after passing this many events, so that a rare kind or sensor does not hold a thread for long.
 const PASSED_MAX: u64 = 4 << 20;
@@ -21,7 +21,7 @@ const INLINE_BYTES_MAX: usize = 16 << 10;
 #[derive(Clone, Debug)]
 pub struct EventQuery {
     pub kinds: Kinds,
-    /// Anything but all sensors leaves out the definitions, which have none.
+    /// Anything but all sensors leaves out the definitions, but for the amendments of its sensors.
     pub selector: Selector,
     /// The most rows in one read.
     pub limit: usize,
@@ -49,6 +49,11 @@ impl SensorFilter {
         match (&event.body, event.body.sensor()) {
             (_, Some(id)) => sensors.includes_number(id),
             (Body::Change(Changelog::Alert(event)), _) => sensors.matcher().matches(&event.alert.sensor),
+            (Body::Change(Changelog::Definition(definition)), _) => CorrectionRecord::of_sensor(definition)
+                .is_some_and(|record| {
+                    let Correction { sensor, rename, .. } = record.correction;
+                    std::iter::once(sensor).chain(rename).any(|name| sensors.matcher().matches(&name))
+                }),
             _ => false,
         }
     }

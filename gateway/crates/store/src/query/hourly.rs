@@ -8,10 +8,11 @@ use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use millrace_model::{Gap, Selector, SensorId, Span, Time};
+use millrace_model::{Gap, Offset, Selector, SensorId, Span, Time};
 
 use super::paging::PageStart;
 use super::{Answer, HourlyRow, Page, Queried, Reader};
+use crate::stream::Amendments;
 use crate::tables::{HourKey, Hourly, PackedHours, RetentionCutoff, SensorRow, State, TableSnapshot};
 
 /// The hours whose start lies in `span`, from the retention cut-off on.
@@ -24,7 +25,10 @@ pub(super) fn hours_within(state: &State, span: Span) -> RangeInclusive<i32> {
 pub(super) struct HourlyTable {
     stored: TableSnapshot,
     fresh: Vec<(HourKey, Hourly)>,
-    packed: Vec<PackedHours>,
+    /// Each with the offset above which `amendments` apply to it.
+    packed: Vec<(Offset, PackedHours)>,
+    /// Those that have not reached `stored`.
+    amendments: Amendments,
     cutoff: RetentionCutoff,
 }
 
@@ -65,10 +69,15 @@ impl Reader {
         let stored = state.file.snapshot().map_err(|error| self.shared_state.report(error))?;
         // A checkpoint that has reached the file meanwhile must not be counted twice.
         let flushing = state.flushing.iter().filter(|checkpoint| checkpoint.offset > stored.offset);
-        let flushing = flushing.map(|checkpoint| &checkpoint.rollups.hours);
-        let packed = flushing.chain(state.tables.fresh_hours.packed()).cloned().collect();
+        let flushing = flushing.map(|checkpoint| (checkpoint.offset, checkpoint.rollups.hours.clone()));
+        // No fresh row is older than the last checkpoint.
+        let checkpointed = state.tables.checkpointed;
+        let fresh =
+            state.tables.fresh_hours.packed().iter().map(|(offset, rows)| (checkpointed.max(*offset), rows.clone()));
+        let packed = flushing.chain(fresh).collect();
+        let amendments = state.tables.amendments.filtered(|step| step.offset > stored.offset);
         let fresh = state.tables.fresh_hours.unpacked().filter(|(key, _)| wants(key)).collect();
-        Ok(HourlyTable { stored, fresh, packed, cutoff: state.retention.cutoff })
+        Ok(HourlyTable { stored, fresh, packed, amendments, cutoff: state.retention.cutoff })
     }
 
     /// Visits the parts of these sensors' rows. A row is its parts merged. `Break` says that the sensor's later hours
@@ -83,10 +92,25 @@ impl Reader {
         let mut visit_kept = |key: HourKey, part| {
             if table.cutoff.keeps(key.0) { visit(key, part) } else { ControlFlow::Continue(()) }
         };
-        table.stored.hours(hours.clone(), sensors, &mut visit_kept).map_err(|error| self.shared_state.report(error))?;
-
+        let HourlyTable { stored, amendments, .. } = table;
         let wanted: HashSet<SensorId> = sensors.iter().copied().collect();
-        let unstored = table.packed.iter().flat_map(PackedHours::iter).chain(table.fresh.iter().copied());
+        let origins = sensors.iter().filter(|id| amendments.involves(**id)).flat_map(|&id| amendments.origins(id));
+        let others: HashSet<SensorId> = origins.filter(|id| !wanted.contains(id)).collect();
+        let stored_under = Vec::from_iter(sensors.iter().copied().chain(others));
+        let visit_stored = |key: HourKey, part| match amendments.trace_hour(key, stored.offset) {
+            Some(traced) if wanted.contains(&traced.1) => {
+                let flow = visit_kept(traced, part);
+                // A `Break` is about the sensor whose row it has become.
+                if traced == key { flow } else { ControlFlow::Continue(()) }
+            }
+            _ => ControlFlow::Continue(()),
+        };
+        stored.hours(hours.clone(), &stored_under, visit_stored).map_err(|error| self.shared_state.report(error))?;
+
+        let packed = table.packed.iter().flat_map(|(offset, rows)| {
+            rows.iter().filter_map(move |(key, part)| Some((amendments.trace_hour(key, *offset)?, part)))
+        });
+        let unstored = packed.chain(table.fresh.iter().copied());
         for (key, part) in unstored.filter(|((hour, sensor), _)| hours.contains(hour) && wanted.contains(sensor)) {
             let _ = visit_kept(key, part);
         }

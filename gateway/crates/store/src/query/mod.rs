@@ -9,6 +9,7 @@
 mod alerts;
 mod backtest;
 mod changes;
+mod corrected;
 mod episodes;
 mod event_source;
 mod events;
@@ -52,6 +53,7 @@ pub use standing::{AlertRow, MachineAlerts};
 pub use stretches::Stretch;
 pub use window::PastWindow;
 
+use crate::stream::Scanner;
 use crate::tables::{SensorRow, SharedState, State};
 
 #[derive(Debug, thiserror::Error)]
@@ -89,11 +91,12 @@ fn check_retained(state: &State, after: Offset) -> Queried<()> {
 #[derive(Clone, Debug)]
 pub struct Reader {
     shared_state: Arc<SharedState>,
+    corrected_up_to: Offset,
 }
 
 impl Reader {
     pub fn new(shared_state: Arc<SharedState>) -> Reader {
-        Reader { shared_state }
+        Reader { shared_state, corrected_up_to: Offset::MAX }
     }
 
     pub fn memory(&self) -> &Memory {
@@ -107,6 +110,13 @@ impl Reader {
 
     fn state(&self) -> Queried<MappedRwLockReadGuard<'_, State>> {
         self.shared_state.read().ok_or_else(|| QueryError::Unavailable("it is not open".to_owned()))
+    }
+
+    /// A scanner that sees readings as corrections have left them.
+    fn scanner(&self, state: &State) -> Scanner {
+        let mut scanner = Scanner::new(&self.shared_state.volume);
+        scanner.amendments = self.amendments(state);
+        scanner
     }
 
     /// Runs a query again if eviction removed a file under it.

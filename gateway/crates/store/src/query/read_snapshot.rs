@@ -38,7 +38,7 @@ impl Reader {
             sensors: sensors.into_iter().map(|row| (row.info.clone(), row.times.span)).collect(),
             parts: state.parts.clone(),
             retention: state.retention.clone(),
-            scanner: Scanner::new(&self.shared_state.volume),
+            scanner: self.scanner(state),
         }
     }
 }
@@ -79,7 +79,7 @@ impl ReadSnapshot {
     /// The text of a reading that a scan gave, or of the last that eviction took of its sensor.
     pub fn text(&mut self, sensor: SensorId, reading: &Reading) -> Queried<Option<Text>> {
         if reading.is_text() && reading.offset <= self.parts.after {
-            return Ok(self.retention.sensors.get(sensor.index()).and_then(|evicted| evicted.last_text.clone()));
+            return Ok(self.evicted(sensor).and_then(|evicted| evicted.last_text));
         }
         Ok(self.scanner.text(&self.parts, sensor, reading)?)
     }
@@ -93,7 +93,7 @@ impl ReadSnapshot {
 
     /// The time from which nothing of these sensors has been evicted, if something in `span` may have been.
     pub fn complete_from(&self, span: Span) -> Option<Time> {
-        let evicted = self.sensors.iter().filter_map(|(sensor, _)| self.retention.sensors.get(sensor.id.index()));
+        let evicted = self.sensors.iter().filter_map(|(sensor, _)| self.evicted(sensor.id));
         let spans = evicted.map(|evicted| evicted.times.span).filter(|times| !times.is_empty());
         let newest = spans.map(|times| times.max).max()?;
         (span.min <= newest).then(|| Time(newest.0.saturating_add(1)))

@@ -80,7 +80,7 @@ impl ReadSnapshot {
         let start = page.start()?;
         if let Some(start) = &start {
             // Every page shows the store as the first did.
-            self.offset = self.offset.min(start.up_to);
+            self.rewind(start.up_to);
         }
         // With the earliest parts first, the span narrows soon and the rest are passed over.
         let mut parts = parts_within(&self.parts, span);

@@ -10,8 +10,8 @@ use millrace_model::{Body, Kind, Kinds, Offset, Reading, Selector, SensorId, Spa
 
 use super::read_snapshot::{ReadSnapshot, parts_within};
 use super::{Answer, Queried, Reader, ReadingRow, check_retained};
-use crate::stream::{Extent, Outline, Part, Parts, Scanner, Visitor};
-use crate::tables::{Retention, SensorRow};
+use crate::stream::{Amendments, Extent, Outline, Part, Parts, Scanner, Visitor};
+use crate::tables::{Evicted, LastSeen, Retention, SensorRow, State, Tombstone};
 
 /// The search for one sensor's reading.
 struct Search {
@@ -28,34 +28,36 @@ struct Search {
 }
 
 impl Search {
-    fn new(row: &SensorRow, retention: &Retention, at: Time, up_to: Offset) -> Search {
+    /// `amendments` are those in force at `up_to`.
+    fn new(row: &SensorRow, state: &State, amendments: &Amendments, at: Time, up_to: Offset) -> Search {
         let applies = row.tombstones.iter().rfind(|tombstone| tombstone.offset <= up_to && tombstone.arrived <= at);
         let hidden_up_to = applies.map_or(0, |tombstone| tombstone.hides_up_to);
         let mut search = Search { id: row.info.id, at, up_to, hidden_up_to, best: None, settled: true, doubt: None };
         let is_newest = |reading: &Reading| reading.time == row.times.newest_up_to(at);
         let newest = row.last_seen.filter(|reading| is_newest(reading) && search.keeps(reading.offset, reading.time));
-        if newest.is_some() {
+        let is_corrected_since = state.tables.amendments.involving(search.id).any(|step| step.known_at > up_to);
+        if newest.is_some() && !is_corrected_since {
             search.best = newest;
         } else if applies.is_none() && row.tombstones.len() == SensorRow::TOMBSTONES_MAX {
             // The tombstone that applies may be among those that the row has forgotten.
             search.doubt = Some(Time::MAX);
         } else if row.times.span.min <= at {
             search.settled = false;
-            search.start_from_base(row, retention);
+            search.start_from_base(&row.tombstones, state.retention.evicted(search.id, amendments));
         }
         search
     }
 
     /// Takes the last evicted reading as the one to beat, or notes that an evicted one may have been the answer.
-    fn start_from_base(&mut self, row: &SensorRow, retention: &Retention) {
-        let Some(evicted) = retention.sensors.get(self.id.index()) else { return };
-        if evicted.times.span.min > self.at {
-            return;
+    fn start_from_base(&mut self, tombstones: &[Tombstone], evicted: Option<Evicted>) {
+        let Some(evicted) = evicted.filter(|evicted| evicted.times.span.min <= self.at) else { return };
+        if evicted.last_is_unknown {
+            self.doubt = Some(evicted.times.newest_up_to(self.at));
         }
         let Some(last) = evicted.last_seen.filter(|last| last.offset > self.hidden_up_to) else { return };
         // A tombstone that does not apply here made the base forget the readings before it.
         let forgot =
-            row.tombstones.iter().any(|tombstone| (self.hidden_up_to + 1..last.offset).contains(&tombstone.offset));
+            tombstones.iter().any(|tombstone| (self.hidden_up_to + 1..last.offset).contains(&tombstone.offset));
         let newest = evicted.times.newest_up_to(self.at);
         if last.time == newest || (evicted.times.span.max <= self.at && !forgot) {
             self.best = Some(last);
@@ -144,13 +146,15 @@ impl Reader {
             let up_to = offset.unwrap_or(Offset::MAX).min(state.tables.offset);
             check_retained(&state, up_to)?;
             let rows = selection.rows(&state.tables);
-            let mut searches: Vec<_> = rows.iter().map(|row| Search::new(row, &state.retention, at, up_to)).collect();
+            let amendments = self.amendments(&state).as_of(up_to);
+            let mut searches: Vec<_> =
+                rows.iter().map(|row| Search::new(row, &state, &amendments, at, up_to)).collect();
             let mut snapshot = self.read_snapshot_of(&state, rows);
             let max_future = state.tables.max_future;
             let known_gaps = state.gaps();
             drop(state);
 
-            snapshot.offset = up_to;
+            snapshot.rewind(up_to);
             snapshot.search(&mut searches, at)?;
             snapshot.refold_after_clock_jumps(&mut searches, max_future)?;
 
@@ -177,6 +181,48 @@ impl Reader {
 }
 
 impl ReadSnapshot {
+    /// What the fold would hold as a sensor's last reading under the snapshot's amendments, deleted or not.
+    ///
+    /// `origins` are the rows whose readings it may have.
+    pub fn last_seen(
+        &mut self,
+        id: SensorId,
+        origins: &[SensorRow],
+        tombstones: &[Tombstone],
+        max_future: Duration,
+    ) -> Queried<LastSeen> {
+        let newest = origins.iter().map(|row| row.times.span.max).max().unwrap_or(Time::MIN);
+        let mut best = None;
+        let mut is_sure = true;
+        // Behind a deletion, the last reading is the one that a revival would bring back.
+        for hidden_up_to in tombstones.iter().rev().map(|tombstone| tombstone.hides_up_to).chain([0]) {
+            let up_to = self.offset;
+            let mut search =
+                [Search { id, at: Time::MAX, up_to, hidden_up_to, best: None, settled: false, doubt: None }];
+            search[0].start_from_base(tombstones, self.evicted(id));
+            self.search(&mut search, newest)?;
+            self.refold_after_clock_jumps(&mut search, max_future)?;
+            best = search[0].best;
+            is_sure = !search[0].is_unknown() && self.gaps().is_empty();
+            if best.is_some() || !is_sure {
+                break;
+            }
+        }
+        let mut last_seen = best.map(|best| Ok::<_, super::QueryError>((best, self.text(id, &best)?))).transpose()?;
+
+        // The tables may know a reading that eviction or damage has taken from the stream.
+        for row in origins.iter().filter(|_| !is_sure) {
+            let Some(held) = row.last_seen.filter(|held| held.offset <= self.offset) else { continue };
+            let amendments = self.amendments().filtered(|step| step.offset > self.offset);
+            if let Some((_, held)) = amendments.trace(row.info.id, held).filter(|(owner, _)| *owner == id)
+                && last_seen.as_ref().is_none_or(|(found, _)| (held.time, held.offset) > (found.time, found.offset))
+            {
+                last_seen = Some((held, row.last_text.clone()));
+            }
+        }
+        Ok(last_seen)
+    }
+
     /// Goes through the parts, the most promising first, until no sensor's reading can be beaten.
     fn search(&mut self, searches: &mut [Search], at: Time) -> Queried<()> {
         let mut open: Vec<&mut Search> = searches.iter_mut().filter(|search| !search.settled).collect();
@@ -204,13 +250,15 @@ impl ReadSnapshot {
         }
         let Some(first) = unsure.values().filter_map(|search| Some(search.best?.offset)).min() else { return Ok(()) };
         let wanted: foldhash::HashSet<SensorId> = unsure.keys().copied().collect();
-        let selects = |id| wanted.contains(&id);
+        let amendments = self.scanner.amendments.clone();
+        let selects = |id| wanted.contains(&id) || amendments.moves_from(id);
         let kinds = Kinds::of(&[Kind::Reading]);
 
         let mut after = first.max(self.parts.after);
         while after < self.offset {
             after = self.scanner.replay(&self.parts, (after, self.offset), kinds, &selects, |event| {
                 let Body::Reading(id, reading) = event.body else { return };
+                let Some((id, reading)) = amendments.trace(id, reading) else { return };
                 let Some(search) = unsure.get_mut(&id) else { return };
                 let Some(best) = search.best else { return };
                 let is_later = reading.offset > best.offset && search.keeps(reading.offset, reading.time);

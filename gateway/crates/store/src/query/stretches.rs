@@ -12,7 +12,7 @@ use millrace_model::{
 
 use super::event_source::Pruning;
 use super::{Queried, QueryError, Reader, check_retained};
-use crate::stream::{Extent, Scanner, Visitor};
+use crate::stream::{Extent, Visitor};
 
 /// A run ends with the column that makes it this long.
 const RUN_READINGS: usize = 4096;
@@ -76,11 +76,11 @@ impl Reader {
         let wanted = all.into_iter().filter(|row| row.changed > after && row.times.span.overlaps(span));
         let mut sensors = Vec::from_iter(wanted.map(|row| row.info.clone()));
         let parts = state.parts.clone();
+        let mut scanner = self.scanner(&state);
         drop(state);
 
         // Columns lie in the order of the sensors' numbers.
         sensors.sort_by_key(|sensor| sensor.id);
-        let mut scanner = Scanner::new(&self.shared_state.volume);
         let mut reached = up_to;
         let mut visited = false;
         if let Some(part) = parts.iter().find(|part| part.last() > after && part.facts().times.overlaps(span)) {
@@ -124,7 +124,8 @@ impl Reader {
         }
     }
 
-    /// Visits the next events of `kinds` in order. Readings of other sensors and times may be left out.
+    /// Visits the next events of `kinds` in order, with readings as corrections have left them.
+    /// Readings of other sensors and times may be left out.
     ///
     /// Nothing has been visited if it fails.
     pub fn replay(
@@ -136,11 +137,15 @@ impl Reader {
     ) -> Queried<Stretch> {
         let state = self.state()?;
         let mut source = self.event_source(&state, after, up_to, kinds)?;
+        let amendments = self.amendments(&state);
         drop(state);
 
+        let selects = &|id: SensorId| selects(id) || amendments.moves_from(id);
         let pruning = Pruning { selects, span: Some(span), stride: u64::MAX };
         let outcome = source.read(&pruning, |event| {
-            visit(event);
+            if let Some(event) = amendments.trace_event(event) {
+                visit(event);
+            }
             ControlFlow::Continue(())
         });
         outcome.map_err(|error| self.overtaken(after, error))?;

@@ -11,6 +11,8 @@
 //! | column | Some of one sensor's facts, which are decoded together |
 //! | `after`, `last`, `up_to` | A range of offsets leaves out `after`, and includes its other end |
 
+mod amended_scan;
+mod amendments;
 pub(crate) mod compression;
 mod cursors;
 mod entry;
@@ -34,6 +36,7 @@ mod series;
 mod texts;
 mod waves;
 
+pub(crate) use amendments::{Amendment, Amendments, Effect};
 pub use cursors::Cursors;
 pub use entry::Entry;
 pub(crate) use entry::{get_change, get_sensor, put_change, put_sensor};

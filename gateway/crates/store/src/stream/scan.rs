@@ -9,6 +9,7 @@ use std::sync::Arc;
 use millrace_model::codec::{Corrupt, Decoded};
 use millrace_model::{Gap, Offset, Reading, SensorId, Span, Time, ValueRange, WaveBlock};
 
+use super::amendments::Amendments;
 use super::entry::Entry;
 use super::head::Head;
 use super::outline::Extent;
@@ -72,6 +73,11 @@ impl<T, F: FnMut(&[T])> Visitor<T> for Within<F> {
 pub trait Scanned: Entry {
     const WAVEFORM: bool;
 
+    /// What `trace` leaves of it. Corrections do not reach waveform blocks.
+    fn amended(self, _trace: impl FnOnce(Reading) -> Option<Reading>) -> Option<Self> {
+        Some(self)
+    }
+
     #[doc(hidden)]
     fn series(head: &Head) -> &BySensor<Self>;
 
@@ -95,6 +101,10 @@ pub struct SealedColumn<'a> {
 
 impl Scanned for Reading {
     const WAVEFORM: bool = false;
+
+    fn amended(self, trace: impl FnOnce(Reading) -> Option<Reading>) -> Option<Reading> {
+        trace(self)
+    }
 
     fn series(head: &Head) -> &BySensor<Reading> {
         &head.readings
@@ -167,6 +177,8 @@ pub struct Scanner {
     blocks: Vec<WaveBlock>,
     /// The damage that this reader has met.
     pub gaps: Vec<Gap>,
+    /// What [`Scanner::scan`] applies; none at first. A replay gives events as they are stored.
+    pub amendments: Arc<Amendments>,
 }
 
 impl Scanner {
@@ -181,6 +193,7 @@ impl Scanner {
             readings: Vec::new(),
             blocks: Vec::new(),
             gaps: Vec::new(),
+            amendments: Arc::default(),
         }
     }
 
@@ -190,8 +203,22 @@ impl Scanner {
         self.gaps.clear();
     }
 
-    /// Shows `visitor` one sensor's facts in one part.
+    /// Shows `visitor` one sensor's facts in one part, as corrections have left them.
+    #[inline]
     pub fn scan<T: Scanned, V: Visitor<T>>(
+        &mut self,
+        part: Part<'_>,
+        sensor: SensorId,
+        visitor: &mut V,
+    ) -> io::Result<()> {
+        if !T::WAVEFORM && self.amendments.involves(sensor) {
+            return self.scan_amended(&self.amendments.clone(), part, sensor, visitor);
+        }
+        self.scan_stored(part, sensor, visitor)
+    }
+
+    /// Shows `visitor` the facts that are stored under one sensor in one part.
+    pub fn scan_stored<T: Scanned, V: Visitor<T>>(
         &mut self,
         part: Part<'_>,
         sensor: SensorId,

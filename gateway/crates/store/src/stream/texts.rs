@@ -101,10 +101,17 @@ impl Scanner {
 
     /// As [`Scanner::text`], for a text reading of this part.
     pub fn text_in(&mut self, part: Part<'_>, sensor: SensorId, reading: &Reading) -> io::Result<Option<Text>> {
-        let text = match part {
-            Part::Head(head) => head.read().texts.get(sensor, reading.offset).cloned(),
-            Part::Sealed(segment) => self.sealed_text(segment, (sensor, reading.offset))?,
-        };
+        let mut text = self.stored_text(part, (sensor, reading.offset))?;
+        if self.amendments.involves(sensor) {
+            // It may have moved here. The fingerprint tells which origin's text is its own.
+            let is_own = |text: &Text| Reading::fingerprint(text).to_bits() == reading.raw.to_bits();
+            text = text.filter(is_own);
+            for origin in self.amendments.origins(sensor).into_iter().skip(1) {
+                if text.is_none() {
+                    text = self.stored_text(part, (origin, reading.offset))?.filter(is_own);
+                }
+            }
+        }
         if text.is_none() {
             self.note(Gap::new(reading.offset, reading.offset, Span::at(reading.time)));
         }
@@ -134,6 +141,13 @@ impl Scanner {
             }
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    fn stored_text(&mut self, part: Part<'_>, (sensor, offset): TextKey) -> io::Result<Option<Text>> {
+        match part {
+            Part::Head(head) => Ok(head.read().texts.get(sensor, offset).cloned()),
+            Part::Sealed(segment) => self.sealed_text(segment, (sensor, offset)),
+        }
     }
 
     fn sealed_text(&mut self, segment: &Segment, key: TextKey) -> io::Result<Option<Text>> {

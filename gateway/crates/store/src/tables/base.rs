@@ -4,6 +4,7 @@
 //! are written once. When to evict, and where the cut-off lies, is left to `engine`.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_model::codec::{Corrupt, Decoded, Input, Put};
@@ -14,6 +15,7 @@ use super::cutoff::RetentionCutoff;
 use super::fold::{Checkpoint, Tables};
 use super::rollups::Rollups;
 use crate::disk::Volume;
+use crate::stream::Amendments;
 use crate::stream::files::{Name, read_doubled, write_doubled};
 
 /// What eviction has taken of one sensor.
@@ -22,6 +24,8 @@ pub struct Evicted {
     pub last_seen: Option<Reading>,
     pub last_text: Option<Text>,
     pub times: Coverage,
+    /// A correction has taken `last_seen` away, and the reading before it is gone.
+    pub last_is_unknown: bool,
 }
 
 /// What stays in memory of the base, so that an answer can say what retention took.
@@ -31,6 +35,8 @@ pub struct Retention {
     pub offset: Offset,
     pub cutoff: RetentionCutoff,
     pub archives: Vec<Name>,
+    /// What [`Base::read_archive`] needs.
+    pub archive_amendments: Arc<Amendments>,
     pub gaps: Vec<Gap>,
     /// By sensor number.
     pub sensors: SensorMap<Evicted>,
@@ -112,6 +118,7 @@ impl Base {
 
     /// Stores it. Rollups beyond `inline_bytes_max` move to an archive, and archives wholly below the cut-off go.
     pub fn save(mut self, volume: &Volume, inline_bytes_max: u64) -> io::Result<Retention> {
+        self.forget_spent_amendments();
         let mut whole = self.whole();
         self.archive_large_rollups(volume, &mut whole, inline_bytes_max)?;
         let expired = self.take_expired_archives();
@@ -129,6 +136,17 @@ impl Base {
         Ok(self.retention())
     }
 
+    /// An archive never changes, so an amendment is kept for as long as one that it may concern.
+    fn forget_spent_amendments(&mut self) {
+        let needed = self.tables.amendments.filtered(|step| {
+            let first_hour = *step.hours().start();
+            self.archives
+                .iter()
+                .any(|name| matches!(*name, Name::Hours(at, newest) if at < step.offset && newest as i32 >= first_hour))
+        });
+        self.tables.amendments = Arc::new(needed);
+    }
+
     fn archive_large_rollups(
         &mut self,
         volume: &Volume,
@@ -140,7 +158,7 @@ impl Base {
         if self.archives.iter().any(|name| matches!(name, Name::Hours(at, _) | Name::Alerts(at) if *at == offset)) {
             return Ok(());
         }
-        let Rollups { hours, alerts } = &mut whole.rollups;
+        let Rollups { hours, alerts, .. } = &mut whole.rollups;
         if hours.len() as u64 * Rollups::HOUR_ROW_BYTES > inline_bytes_max {
             let newest = hours.newest_hour().map_or(0, |hour| hour.max(0) as u64);
             let archive = Rollups { hours: std::mem::take(hours), ..Rollups::default() };
@@ -176,20 +194,32 @@ impl Base {
             offset: self.tables.offset,
             cutoff: self.cutoff,
             archives: self.archives.clone(),
+            archive_amendments: self.tables.amendments.clone(),
             gaps: self.tables.gaps.clone(),
             sensors: rows
                 .entries_from(0)
                 .map(|(id, row)| {
-                    (id, Evicted { last_seen: row.last_seen, last_text: row.last_text.clone(), times: row.times })
+                    (
+                        id,
+                        Evicted {
+                            last_seen: row.last_seen,
+                            last_text: row.last_text.clone(),
+                            times: row.times,
+                            last_is_unknown: false,
+                        },
+                    )
                 })
                 .collect(),
             times: rows.iter().fold(Span::EMPTY, |times, row| times.union(row.times.span)),
         }
     }
 
-    /// An archive's rollups, as a checkpoint that holds nothing else.
-    pub fn read_archive(volume: &Volume, name: Name) -> io::Result<Decoded<Checkpoint>> {
-        let rollups = read_doubled(volume, name)?.and_then(|bytes| Rollups::get(&mut Input(&bytes)));
+    /// An archive's rollups under its base's amendments, as a checkpoint that holds nothing else.
+    pub fn read_archive(volume: &Volume, name: Name, amendments: &Amendments) -> io::Result<Decoded<Checkpoint>> {
+        let mut rollups = read_doubled(volume, name)?.and_then(|bytes| Rollups::get(&mut Input(&bytes)));
+        if let (Ok(rollups), Name::Hours(folded_up_to, _)) = (&mut rollups, name) {
+            rollups.hours = rollups.hours.amended(amendments, folded_up_to);
+        }
         Ok(rollups.map(|rollups| Checkpoint { rollups, ..Checkpoint::default() }))
     }
 }

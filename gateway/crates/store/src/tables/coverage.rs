@@ -39,6 +39,21 @@ impl Coverage {
         span.include(time);
     }
 
+    /// Takes in those of `other`'s times that lie in `span`.
+    pub fn absorb(&mut self, other: &Coverage, span: Span) {
+        if span.is_empty() {
+            return;
+        } else if self.span.is_empty() && span == other.span {
+            *self = *other;
+            return;
+        }
+        self.include(span.min);
+        self.include(span.max);
+        if span.min <= self.hole.min && self.hole.max <= span.max {
+            self.hole = Span::EMPTY;
+        }
+    }
+
     #[inline]
     pub fn may_hold(&self, time: Time) -> bool {
         self.span.contains(time) && !self.is_in_hole(time)

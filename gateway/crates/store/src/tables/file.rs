@@ -241,6 +241,7 @@ fn write_hours(
         hours.cut(cutoff)?;
         insert(meta, DROPPED_HOURS_KEY, |out| out.raw(&dropped))?;
     }
+    hours.amend(&rollups.amendments)?;
     hours.add(&rollups.hours, cutoff)?;
     Ok(hours.growth())
 }

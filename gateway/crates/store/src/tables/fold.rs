@@ -14,11 +14,12 @@ use millrace_model::{
     SensorId, SensorInfo, SensorMap, Text, Time,
 };
 
+use super::correction::AmendmentEvent;
 use super::fresh::FreshHours;
 use super::journal::Journal;
 use super::rollups::Rollups;
 use super::row::SensorRow;
-use crate::stream::{Parts, Scanner, get_change, put_change};
+use crate::stream::{Amendment, Amendments, Parts, Scanner, get_change, put_change};
 
 #[derive(Debug, Default)]
 pub struct Tables {
@@ -35,6 +36,8 @@ pub struct Tables {
     /// By kind and name.
     pub definitions: BTreeMap<(String, String), (Offset, Arc<Definition>)>,
     pub journal: Journal,
+    /// Of the corrections in the retained stream. The base holds those that its archives predate.
+    pub amendments: Arc<Amendments>,
     /// The damage that the fold has had to step over.
     pub gaps: Vec<Gap>,
     /// About what the sensors' rows take when stored.
@@ -123,6 +126,11 @@ impl Tables {
     }
 
     fn apply_change(&mut self, change: &Changelog, offset: Offset, arrived: Time) {
+        if let Changelog::Definition(definition) = change
+            && let Some(event) = AmendmentEvent::read(definition)
+        {
+            return self.amend(event, arrived);
+        }
         match change {
             Changelog::Sensor(info) => self.describe(info.clone(), offset),
             Changelog::Tombstone(sensor) => self.row(*sensor, offset).delete(offset, arrived),
@@ -225,7 +233,8 @@ impl Tables {
     }
 
     pub fn take_rollups(&mut self) -> Rollups {
-        Rollups { hours: self.fresh_hours.take(), alerts: std::mem::take(&mut self.fresh_alerts) }
+        let (hours, amendments) = self.fresh_hours.take();
+        Rollups { hours, amendments, alerts: std::mem::take(&mut self.fresh_alerts) }
     }
 
     /// Hands over everything that has changed since the last checkpoint.
@@ -249,6 +258,9 @@ impl Tables {
                 out.varint(self.offset);
                 out.time(self.last_arrival, Time(0));
                 out.gaps(&self.gaps);
+                for amendment in self.amendments.iter() {
+                    amendment.put(out);
+                }
             }),
             sensors: sensors.map(|row| (row.info.id.0.into(), encoded(|out| row.put(out)))).collect(),
             standing,
@@ -269,6 +281,8 @@ impl Tables {
         self.offset = input.varint()?;
         self.last_arrival = input.time(Time(0))?;
         self.gaps = input.gaps()?;
+        let amendments = std::iter::from_fn(|| (!input.is_empty()).then(|| Amendment::get(&mut input)));
+        self.amendments = Arc::new(amendments.collect::<Decoded<_>>()?);
         self.checkpointed = self.offset;
         Ok(())
     }

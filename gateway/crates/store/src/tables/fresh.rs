@@ -4,10 +4,11 @@
 //! map was emptied into. So a commit of any size takes about as much memory here as its own frame.
 
 use foldhash::HashMap;
-use millrace_model::{SensorId, SensorMap, Time};
+use millrace_model::{Offset, SensorId, SensorMap, Time};
 
 use super::hourly::{HourKey, Hourly};
 use super::packed::PackedHours;
+use crate::stream::{Amendment, Amendments};
 
 /// The map then takes under 4 MiB.
 const UNPACKED_ROWS_MAX: usize = 56_000;
@@ -17,7 +18,12 @@ pub struct FreshHours {
     /// By sensor number. Most readings fall in the hour of the one before, and this spares them a lookup.
     open: SensorMap<(i32, Hourly)>,
     closed: HashMap<HourKey, Hourly>,
-    packed: Vec<PackedHours>,
+    /// Each with an offset above which amendments have yet to be applied to it.
+    packed: Vec<(Offset, PackedHours)>,
+    /// The offset of the last of `amendments`, or 0.
+    amended_up_to: Offset,
+    /// They also apply to all rows that were taken earlier.
+    amendments: Amendments,
 }
 
 impl FreshHours {
@@ -38,8 +44,25 @@ impl FreshHours {
         let (closed, row) = std::mem::replace(open, (hour, part));
         self.closed.entry((closed, sensor)).and_modify(|kept| kept.merge(&row)).or_insert(row);
         if self.closed.len() >= UNPACKED_ROWS_MAX {
-            self.packed.push(PackedHours::from_parts(self.closed.drain().collect()));
+            self.packed.push((self.amended_up_to, PackedHours::from_parts(self.closed.drain().collect())));
         }
+    }
+
+    /// `rows` replace what the amendment erases. The erasing waits until the parts are read, so that this stays cheap.
+    pub fn amend(&mut self, amendment: Amendment, rows: PackedHours) {
+        self.pack();
+        self.amendments.add(amendment);
+        self.amended_up_to = amendment.offset;
+        self.packed.push((amendment.offset, rows));
+    }
+
+    fn pack(&mut self) {
+        let unpacked = PackedHours::from_parts(self.unpacked().collect());
+        if !unpacked.is_empty() {
+            self.packed.push((self.amended_up_to, unpacked));
+        }
+        self.open = SensorMap::default();
+        self.closed = HashMap::default();
     }
 
     /// The parts that are not in [`FreshHours::packed`]. A key may come twice.
@@ -48,21 +71,22 @@ impl FreshHours {
         open.chain(self.closed.iter().map(|(key, row)| (*key, *row)))
     }
 
-    pub fn packed(&self) -> &[PackedHours] {
+    /// Each list with the offset above which later amendments apply to it.
+    pub fn packed(&self) -> &[(Offset, PackedHours)] {
         &self.packed
     }
 
     /// How many parts there are, besides one for each sensor.
     pub fn count(&self) -> usize {
-        self.closed.len() + self.packed.iter().map(PackedHours::len).sum::<usize>()
+        self.closed.len() + self.packed.iter().map(|(_, rows)| rows.len()).sum::<usize>()
     }
 
-    pub fn take(&mut self) -> PackedHours {
-        let mut lists = std::mem::take(&mut self.packed);
-        lists.push(PackedHours::from_parts(self.unpacked().collect()));
-        self.open = SensorMap::default();
-        self.closed = HashMap::default();
-        PackedHours::merged(lists)
+    /// The rows, and the amendments that came among them.
+    pub fn take(&mut self) -> (PackedHours, Amendments) {
+        self.pack();
+        let FreshHours { packed, amendments, .. } = std::mem::take(self);
+        let lists = packed.into_iter().map(|(offset, rows)| rows.amended(&amendments, offset)).collect();
+        (PackedHours::merged(lists), amendments)
     }
 }
 
@@ -86,9 +110,9 @@ mod tests {
             *max = max.max(value);
         }
         assert!(fresh.unpacked().count() < UNPACKED_ROWS_MAX + 100);
-        let rows = fresh.take();
+        let (rows, _) = fresh.take();
         assert!(rows.memory_bytes() < 16 * rows.len());
         assert!(rows.iter().map(|(key, row)| (key, (row.count, row.extremes.max.value))).eq(wanted));
-        assert!(fresh.take().is_empty());
+        assert!(fresh.take().0.is_empty());
     }
 }

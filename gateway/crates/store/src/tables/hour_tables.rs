@@ -19,6 +19,7 @@ use super::error::Stored;
 use super::file::{Bytes, ENTRY_BYTES, insert};
 use super::hourly::{HourKey, Hourly};
 use super::packed::{PackedHours, merge_parts};
+use crate::stream::{Amendments, Effect};
 
 const STAGED: TableDefinition<u64, Bytes> = TableDefinition::new("hourly");
 const BY_SENSOR: TableDefinition<u64, Bytes> = TableDefinition::new("hourly_by_sensor");
@@ -155,6 +156,18 @@ impl OrderedTable<'_> {
         Ok(())
     }
 
+    /// The rows from `first` to `last`.
+    fn rows_between(&self, first: HourKey, last: HourKey) -> Stored<Vec<Row>> {
+        let wanted = self.order.major_and_minor(first)..=self.order.major_and_minor(last);
+        let mut rows = Vec::new();
+        for key in self.keys(first, last)? {
+            rows.extend(
+                self.rows(key)?.into_iter().filter(|(row, _)| wanted.contains(&self.order.major_and_minor(*row))),
+            );
+        }
+        Ok(rows)
+    }
+
     /// Drops the rows from `first` to `last`. Only the values at the two ends can hold others too.
     fn drop_rows(&mut self, first: HourKey, last: HourKey) -> Stored<()> {
         let order = self.order;
@@ -214,6 +227,32 @@ impl HourWriter<'_> {
             }
             sort(&mut thin, Order::ByHour);
             self.staged.add(&thin)?;
+        }
+        Ok(())
+    }
+
+    /// Erases the rows that the amendments replace, and moves those of merged sensors.
+    pub fn amend(&mut self, amendments: &Amendments) -> Stored<()> {
+        if amendments.is_empty() {
+            return Ok(());
+        }
+        let staged = staged_hours(&self.staged.table, usize::MAX)?;
+        for step in amendments.iter().filter(|step| !step.span.is_empty()).sorted_by_key(|step| step.offset) {
+            let hours = step.hours();
+            let mut taken = Vec::new();
+            let mut take = |table: &mut OrderedTable<'_>, first: i32, last: i32| {
+                if let Effect::Merge(target) = step.effect {
+                    let rows = table.rows_between((first, step.sensor), (last, step.sensor))?;
+                    taken.extend(rows.into_iter().map(|((hour, _), row)| ((hour, target), row)));
+                }
+                table.drop_rows((first, step.sensor), (last, step.sensor))
+            };
+            take(&mut self.by_sensor, *hours.start(), *hours.end())?;
+            for &hour in staged.iter().filter(|hour| hours.contains(*hour)) {
+                take(&mut self.staged, hour, hour)?;
+            }
+            sort(&mut taken, Order::BySensor);
+            self.by_sensor.add(&taken)?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@
 
 mod backend;
 mod base;
+mod correction;
 mod coverage;
 mod cutoff;
 mod error;
@@ -28,6 +29,7 @@ mod shared_state;
 pub use backend::{Revoker, open_database};
 pub use base::Evicted;
 pub(crate) use base::{Base, Retention};
+pub use correction::{AmendmentEvent, Correction, CorrectionRecord, LastSeen};
 pub(crate) use coverage::Coverage;
 pub(crate) use cutoff::{Present, RetentionCutoff};
 pub use error::TableError;

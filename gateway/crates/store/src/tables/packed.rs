@@ -6,10 +6,11 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use millrace_model::SensorId;
 use millrace_model::codec::{Decoded, Input, Put};
+use millrace_model::{Offset, SensorId};
 
 use super::hourly::{HourKey, Hourly};
+use crate::stream::Amendments;
 
 /// Sorted by key, with each key once. Clones share the bytes.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,7 +63,7 @@ impl PackedHours {
         PackedHours { bytes: Arc::new(bytes), len, newest_hour: (len > 0).then_some(previous.0) }
     }
 
-    pub(super) fn from_parts(mut parts: Vec<(HourKey, Hourly)>) -> PackedHours {
+    pub fn from_parts(mut parts: Vec<(HourKey, Hourly)>) -> PackedHours {
         parts.sort_by_key(|(key, _)| *key);
         PackedHours::from_sorted(parts.into_iter())
     }
@@ -78,6 +79,17 @@ impl PackedHours {
     /// The rows of the hours that `keeps` picks.
     pub fn filtered(&self, keeps: impl Fn(i32) -> bool) -> PackedHours {
         PackedHours::from_sorted(self.iter().filter(|((hour, _), _)| keeps(*hour)))
+    }
+
+    /// What is left of rows that were folded by `folded_up_to`, and whose it is, after the later amendments.
+    pub fn amended(&self, amendments: &Amendments, folded_up_to: Offset) -> PackedHours {
+        if amendments.newest() <= folded_up_to {
+            return self.clone();
+        }
+        let traced = self.iter().filter_map(|(key, row)| Some((amendments.trace_hour(key, folded_up_to)?, row)));
+        // A merge disturbs the order only within an hour.
+        let by_hour = traced.chunk_by(|((hour, _), _)| *hour);
+        PackedHours::from_sorted(by_hour.into_iter().flat_map(|(_, rows)| rows.sorted_by_key(|(key, _)| *key)))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (HourKey, Hourly)> {

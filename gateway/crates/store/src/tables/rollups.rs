@@ -10,12 +10,14 @@ use millrace_model::{AlertEvent, Changelog, Offset};
 
 use super::cutoff::RetentionCutoff;
 use super::packed::PackedHours;
-use crate::stream::{get_change, put_change};
+use crate::stream::{Amendments, get_change, put_change};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rollups {
     /// Each is a part of its hour, to be merged with the other parts.
     pub hours: PackedHours,
+    /// They apply to the hours of earlier pieces, before this one's are added. A base or an archive holds none.
+    pub amendments: Amendments,
     pub alerts: Vec<(Offset, Arc<AlertEvent>)>,
 }
 
@@ -26,7 +28,7 @@ impl Rollups {
 
     pub fn merge(&mut self, later: Rollups) {
         self.alerts.extend(later.alerts);
-        self.hours = PackedHours::merged(vec![std::mem::take(&mut self.hours), later.hours]);
+        self.hours = PackedHours::merged(vec![self.hours.amended(&later.amendments, 0), later.hours]);
     }
 
     pub fn cut(&mut self, cutoff: &RetentionCutoff) {
@@ -51,6 +53,6 @@ impl Rollups {
             (offset, Changelog::Alert(event)) => Ok((offset, event)),
             _ => Err(Corrupt),
         })?;
-        Ok(Rollups { hours, alerts })
+        Ok(Rollups { hours, alerts, amendments: Amendments::default() })
     }
 }

@@ -10,7 +10,7 @@ use millrace_model::{Offset, Reading, SensorId, SensorInfo, Span, Text, Time, Un
 
 use super::coverage::Coverage;
 use super::pauses::Pauses;
-use crate::stream::{Entry, get_sensor, put_sensor};
+use crate::stream::{Amendment, Entry, get_sensor, put_sensor};
 
 /// A deletion, or the revival that takes one back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +80,22 @@ impl SensorRow {
         let before_latest = self.tombstones.iter().rfind(|tombstone| tombstone.offset < latest.offset);
         let hides_up_to = before_latest.map_or(0, |tombstone| tombstone.hides_up_to);
         self.add_tombstone(Tombstone { offset, arrived, hides_up_to });
+    }
+
+    /// Makes room for the readings that an amendment moves here from `source`, unless that has been purged.
+    pub(super) fn receive(&mut self, source: Option<&SensorRow>, amendment: &Amendment, arrived: Time) {
+        if let Some(source) = source {
+            if self.last_seen.is_none() {
+                Arc::make_mut(&mut self.info).unit_changes.clone_from(&source.info.unit_changes);
+                self.pauses = source.pauses;
+            }
+            self.claims = self.claims.union(source.claims);
+        }
+        self.times.absorb(&source.map(|source| source.times).unwrap_or_default(), amendment.span);
+        // They may be older than a deletion of this name, as when a rename is taken back.
+        if self.deleted_at() > 0 {
+            self.add_tombstone(Tombstone { offset: amendment.offset, arrived, hides_up_to: 0 });
+        }
     }
 
     fn add_tombstone(&mut self, tombstone: Tombstone) {

@@ -7,6 +7,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `sensors`, `deletion` | The events of a sensor's life |
+//! | `correction` | The events of a correction |
 //! | `catalog` | Which sensors exist, and whether another has room |
 //! | `text` | Whether an item is stored as text or as a number |
 //! | `repeats` | Whether a reading is stored already |
@@ -15,6 +16,7 @@
 
 mod backfill;
 mod catalog;
+mod correction;
 mod deletion;
 mod error;
 mod pending;
@@ -260,8 +262,18 @@ impl Admission {
             if group.is_empty() {
                 return Ok(stored);
             }
-            let parts = shared_state.read().map(|state| state.parts.clone()).unwrap_or_default();
+            let retained = shared_state.read().map(|state| (state.parts.clone(), state.tables.amendments.clone()));
+            let (parts, amendments) = retained.unwrap_or_default();
             stored.resize(batch.len(), false);
+            if !amendments.is_empty() {
+                let may_be_amended = |Candidate { sensor, key: (given, _), .. }: &mut Candidate| {
+                    // A reading whose time was not believed is stored at another.
+                    let is_claimed = sensors[sensor.index()].claims.contains(*given);
+                    amendments.involving(*sensor).any(|step| is_claimed || step.span.contains(*given))
+                };
+                let mut amended = Vec::from_iter(group.extract_if(.., may_be_amended));
+                self.repeats.find_amended(&parts, &amendments, &mut amended, &mut stored)?;
+            }
             let cut_short = self.repeats.find(&parts, sensors.count(), &mut group, &mut stored)?;
             if let Some(id) = cut_short {
                 warn_of_repeating_clock(&sensors[id.index()].info.name);

@@ -154,7 +154,7 @@ impl Admission {
     }
 
     /// Purges deleted sensors for as long as they hold the room that this one needs.
-    fn set_sensor(&mut self, name: &str, layers: Layers) -> Result<SensorId, NoRoom> {
+    pub(super) fn set_sensor(&mut self, name: &str, layers: Layers) -> Result<SensorId, NoRoom> {
         loop {
             match self.catalog.set(name, layers.clone()) {
                 Ok((id, changed)) => {

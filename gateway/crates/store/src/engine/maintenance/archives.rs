@@ -50,7 +50,9 @@ impl Maintenance {
 
     /// Takes the rows of an archive that are still kept back into the base, unless all are, or it is damaged.
     fn merge_into_base(&self, base: &mut Base, name: Name) -> io::Result<Option<Name>> {
-        let Ok(mut archive) = Base::read_archive(&self.shared_state.volume, name)? else { return Ok(None) };
+        let Ok(mut archive) = Base::read_archive(&self.shared_state.volume, name, &base.tables.amendments)? else {
+            return Ok(None);
+        };
         let rows = archive.rollups.hours.len();
         archive.rollups.cut(&base.cutoff);
         // A new archive at the same offset could take the name of this one while the stored base still needs it.

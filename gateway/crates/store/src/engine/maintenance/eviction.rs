@@ -152,6 +152,7 @@ impl Maintenance {
         let mut state = shared_state.write().ok_or_else(closed)?;
         Arc::make_mut(&mut state.parts.segments).splice(..count, rest);
         state.parts.after = up_to;
+        state.tables.forget_amendments(up_to);
         state.retention = retention;
         drop(state);
 

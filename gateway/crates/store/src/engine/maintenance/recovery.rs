@@ -179,6 +179,7 @@ impl Maintenance {
         }
 
         let parts = survey.parts;
+        tables.forget_amendments(parts.after);
         let mut scanner = Scanner::new(volume);
         let first = tables.offset;
         let last = parts.last();
@@ -260,7 +261,7 @@ impl Maintenance {
             lost_rollups.add_to(&mut base.tables.gaps);
         }
         for &name in &base.archives {
-            match Base::read_archive(volume, name)? {
+            match Base::read_archive(volume, name, &base.tables.amendments)? {
                 Ok(archive) => file.write(&archive, &base.cutoff)?,
                 Err(_) => {
                     tracing::error!(file = %name, "an archive is damaged or missing: its history cannot be rebuilt");

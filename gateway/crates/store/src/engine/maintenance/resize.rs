@@ -9,14 +9,14 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use millrace_model::{Body, Gap, Kind, Kinds, Offset, Span, Time};
+use millrace_model::{Body, Changelog, Gap, Kind, Kinds, Offset, Span, Time};
 
 use super::ages::Ages;
 use super::{Maintenance, closed};
 use crate::disk::Unreadable;
 use crate::stream::files::Name;
-use crate::stream::{Parts, Scanner};
-use crate::tables::{Base, Checkpoint, FreshHours, PackedHours, Retention, RetentionCutoff, TableFile};
+use crate::stream::{Amendment, Amendments, Parts, Scanner};
+use crate::tables::{AmendmentEvent, Base, Checkpoint, FreshHours, PackedHours, Retention, RetentionCutoff, TableFile};
 
 /// The hours that `new` keeps and `old` does not.
 fn reopened(old: &RetentionCutoff, new: &RetentionCutoff) -> Vec<Range<i32>> {
@@ -114,7 +114,7 @@ impl Maintenance {
         let wanted = reopened(&old, &new);
         tracing::info!("restoring hourly rows that there is room for again");
 
-        self.restore_from_archives(&retention.archives, &wanted, &old, &mut new)?;
+        self.restore_from_archives(&retention, &wanted, &old, &mut new)?;
         let gaps = self.restore_from_stream(&parts, checkpointed, &wanted, &old, &mut new)?;
 
         // An hour that has lost readings to eviction, and had no row then, cannot be whole again.
@@ -130,18 +130,18 @@ impl Maintenance {
 
     fn restore_from_archives(
         &mut self,
-        archives: &[Name],
+        retention: &Retention,
         wanted: &[Range<i32>],
         old: &RetentionCutoff,
         new: &mut RetentionCutoff,
     ) -> io::Result<()> {
-        for &name in archives {
+        for &name in &retention.archives {
             let Name::Hours(_, newest) = name else { continue };
             if wanted.iter().all(|hours| hours.start > newest as i32) {
                 continue;
             }
-            match Base::read_archive(&self.shared_state.volume, name)? {
-                Ok(archive) => self.restore(&archive.rollups.hours, old, new)?,
+            match Base::read_archive(&self.shared_state.volume, name, &retention.archive_amendments)? {
+                Ok(archive) => self.restore((archive.rollups.hours, Amendments::default()), old, new)?,
                 Err(_) => tracing::error!(file = %name, "an archive is damaged: its hourly rows are not restored"),
             }
         }
@@ -160,33 +160,52 @@ impl Maintenance {
         let mut scanner = Scanner::new(&self.shared_state.volume);
         let mut fresh = FreshHours::default();
         for outline in parts.iter().map(|part| part.outline(Clone::clone)) {
-            if !wanted.iter().any(|hours| outline.facts.times.overlaps(times_of(hours))) {
-                continue;
+            // A later part may correct these hours, though it has no reading in them.
+            let mut kinds = Kinds::of(&[Kind::Definition]);
+            if wanted.iter().any(|hours| outline.facts.times.overlaps(times_of(hours))) {
+                kinds = kinds.with(Kind::Reading);
             }
             let up_to = outline.last.min(checkpointed);
             let mut after = outline.after;
             while after < up_to {
-                after = scanner.replay(parts, (after, up_to), Kinds::of(&[Kind::Reading]), &|_| true, |event| {
-                    if let Body::Reading(sensor, reading) = event.body
-                        && let Some(value) = reading.value()
-                    {
-                        fresh.add(sensor, reading.time, value);
+                after = scanner.replay(parts, (after, up_to), kinds, &|_| true, |event| match event.body {
+                    Body::Reading(sensor, reading) => {
+                        reading.value().into_iter().for_each(|value| fresh.add(sensor, reading.time, value))
                     }
+                    Body::Change(Changelog::Definition(definition)) => AmendmentEvent::read(&definition)
+                        .into_iter()
+                        .for_each(|event| fresh.amend(event.amendment, event.hours)),
+                    _ => {}
                 })?;
                 if fresh.count() >= self.budget.limits.fresh_hours_max {
-                    self.restore(&fresh.take(), old, new)?;
+                    self.restore(fresh.take(), old, new)?;
                 }
             }
         }
-        self.restore(&fresh.take(), old, new)?;
+        self.restore(fresh.take(), old, new)?;
         Ok(std::mem::take(&mut scanner.gaps))
     }
 
     /// Stores those of `parts` that `old` has dropped. If they overflow the share, the new cut-off rises towards the old.
-    fn restore(&mut self, parts: &PackedHours, old: &RetentionCutoff, new: &mut RetentionCutoff) -> io::Result<()> {
+    fn restore(
+        &mut self,
+        (parts, amendments): (PackedHours, Amendments),
+        old: &RetentionCutoff,
+        new: &mut RetentionCutoff,
+    ) -> io::Result<()> {
         let mut piece = Checkpoint::default();
         piece.rollups.hours = parts.filtered(|hour| new.keeps(hour) && !old.keeps(hour));
-        if piece.rollups.hours.is_empty() {
+        // The rows that `old` keeps have been amended already.
+        let within_dropped = |step: &Amendment| {
+            let step = *step;
+            old.dropped().map(|hours| times_of(&hours)).map(move |times| {
+                let span = Span { min: step.span.min.max(times.min), max: step.span.max.min(times.max) };
+                Amendment { span, ..step }
+            })
+        };
+        piece.rollups.amendments =
+            amendments.iter().flat_map(within_dropped).filter(|step| !step.span.is_empty()).collect();
+        if piece.rollups.hours.is_empty() && piece.rollups.amendments.is_empty() {
             return Ok(());
         }
         // Readers still rely on every hour that the old cut-offs keep.

@@ -7,9 +7,11 @@ use millrace_model::{
     WaveBlock,
 };
 
+use super::history::Known;
 use super::world::{World, at, everything};
 use crate::query::{AlertQuery, Answer, EventRow, Page, Queried, ReadingRow};
 use crate::stream::each_record;
+use crate::tables::CorrectionRecord;
 
 pub type Checked = Result<(), String>;
 
@@ -85,24 +87,29 @@ impl Model {
     }
 
     /// By sensor, the offset of the deletion that is in force. A revival takes back those since the last reading.
-    fn hidden(&self, at: Time, up_to: Offset) -> BTreeMap<&str, Offset> {
-        let mut in_force = BTreeMap::new();
-        let mut at_last_reading = BTreeMap::new();
+    /// Readings that move to a sensor take back all of its.
+    fn hidden(&self, at: Time, up_to: Offset) -> BTreeMap<String, Offset> {
+        let mut deletions = Vec::<(String, Offset, Offset)>::new();
         let mut by_then = BTreeMap::new();
         for row in self.events.iter().filter(|row| row.event.offset <= up_to) {
-            let name = row.sensor_name().unwrap_or_default();
+            let offset = row.event.offset;
             let (name, deletion) = match &row.event.body {
-                Body::Reading(..) => {
-                    at_last_reading.insert(name, in_force.get(name).copied().unwrap_or(0));
-                    continue;
-                }
-                Body::Change(Changelog::Tombstone(_)) => (name, row.event.offset),
+                Body::Change(Changelog::Tombstone(_)) => (row.sensor_name().unwrap_or_default().to_owned(), offset),
                 Body::Change(Changelog::Definition(it)) if it.kind == millrace_model::DefinitionKind::Revival => {
-                    (&*it.name, at_last_reading[&*it.name])
+                    let last = self.history(offset).into_iter().rfind(|known| known.sensor == it.name);
+                    let last = last.map_or(0, |known| known.reading.offset);
+                    let in_force = deletions.iter().rfind(|(name, since, _)| *name == it.name && *since < last);
+                    (it.name.clone(), in_force.map_or(0, |(_, _, deletion)| *deletion))
+                }
+                Body::Change(Changelog::Definition(it)) => {
+                    let Some(name) = CorrectionRecord::of_sensor(it).and_then(|it| it.correction.rename) else {
+                        continue;
+                    };
+                    (name, 0)
                 }
                 _ => continue,
             };
-            in_force.insert(name, deletion);
+            deletions.push((name.clone(), offset, deletion));
             if row.event.arrived <= at {
                 by_then.insert(name, deletion);
             }
@@ -113,22 +120,17 @@ impl Model {
     fn snapshot(&self, at: Time, up_to: Offset) -> BTreeMap<String, Reading> {
         let mut latest = BTreeMap::<String, Reading>::new();
         let hidden = self.hidden(at, up_to);
-        for row in self.events.iter().filter(|row| row.event.offset <= up_to) {
-            let name = row.sensor_name().unwrap_or_default();
-            let arrived = row.event.arrived;
-            match row.event.body {
-                Body::Reading(_, reading) if hidden.get(name).is_some_and(|up_to| reading.offset < *up_to) => {}
-                Body::Reading(_, reading) if reading.time <= at => {
-                    let held = latest.entry(name.to_owned()).or_insert(reading);
-                    let is_set = arrived >= Time::GATEWAY_CLOCK_MIN;
-                    let is_guessed = !is_set && reading.quality == Quality::Uncertain(Reason::Clock);
-                    let is_dated_on_arrival = reading.time == arrived || reading.claimed.is_some() || is_guessed;
-                    let held_is_far_ahead = is_set && held.time.0 > arrived.0 + 600 * Time::SECOND_NS;
-                    if reading.time >= held.time || is_dated_on_arrival || held_is_far_ahead {
-                        *held = reading;
-                    }
-                }
-                _ => {}
+        for Known { sensor, reading, arrived, .. } in self.history(up_to) {
+            if reading.time > at || hidden.get(&sensor).is_some_and(|up_to| reading.offset < *up_to) {
+                continue;
+            }
+            let held = latest.entry(sensor).or_insert(reading);
+            let is_set = arrived >= Time::GATEWAY_CLOCK_MIN;
+            let is_guessed = !is_set && reading.quality == Quality::Uncertain(Reason::Clock);
+            let is_dated_on_arrival = reading.time == arrived || reading.claimed.is_some() || is_guessed;
+            let held_is_far_ahead = is_set && held.time.0 > arrived.0 + 600 * Time::SECOND_NS;
+            if reading.time >= held.time || is_dated_on_arrival || held_is_far_ahead {
+                *held = reading;
             }
         }
         latest
@@ -153,7 +155,9 @@ impl Model {
         check_texts("events", readings)?;
 
         let all_readings = paged(limit * 3, |page| reader.readings(all, Span::ALL, page))?;
-        let mut wanted: Vec<_> = self.readings().filter(|(_, reading)| reading.offset > evicted).collect();
+        let history = self.history(Offset::MAX);
+        let known = history.iter().map(|known| (&*known.sensor, known.reading));
+        let mut wanted: Vec<_> = known.filter(|(_, reading)| reading.offset > evicted).collect();
         wanted.sort_by_key(|(name, reading)| (*name, reading.time, reading.offset));
         same("history", all_readings.iter().map(|row| (&*row.sensor.name, row.reading)).collect(), wanted)?;
 
@@ -193,7 +197,10 @@ impl Model {
         let answer = world.reader.snapshot(&Selector::all(), at, offset).map_err(unanswered)?;
         let mut wanted = self.snapshot(at.unwrap_or(Time::MAX), offset.unwrap_or(Offset::MAX));
         for name in answer.unknown.unwrap() {
-            let has_lost = self.readings().any(|(sensor, reading)| sensor == &*name && reading.offset <= evicted);
+            let has_lost = self.readings().any(|(sensor, reading)| {
+                // A correction may have brought it another sensor's readings.
+                (sensor == &*name || self.is_corrected()) && reading.offset <= evicted
+            });
             same("an unknown sensor has lost a reading", has_lost, true)?;
             wanted.remove(&*name);
         }
@@ -215,8 +222,11 @@ impl Model {
 
         let mut hours = BTreeMap::<(&str, Time), Vec<Reading>>::new();
         let is_whole = |time: Time| time >= complete_from && !skipped.contains(time);
-        for (name, reading) in
-            self.readings().filter(|(_, reading)| reading.value().is_some() && is_whole(reading.time))
+        let history = self.history(Offset::MAX);
+        for (name, reading) in history
+            .iter()
+            .map(|known| (&*known.sensor, known.reading))
+            .filter(|(_, reading)| reading.value().is_some() && is_whole(reading.time))
         {
             hours.entry((name, Time::from_hour(reading.time.hour()))).or_default().push(reading);
         }

@@ -20,7 +20,7 @@ use crate::query::{EventQuery, EventRow};
 
 const SENSORS: [&str; 6] = ["a/temp", "b/temp", "c", "d", "e", "lot"];
 /// The one that is of type text.
-const LOT: &str = SENSORS[5];
+pub const LOT: &str = SENSORS[5];
 pub const FAULTS: [WriteFault; 4] = [WriteFault::Dead, WriteFault::Once, WriteFault::Dead, WriteFault::Full];
 const CURSOR: &str = "uplink";
 
@@ -42,11 +42,15 @@ pub struct Run {
 fn given(row: &EventRow) -> Option<Sent> {
     let Body::Reading(_, reading) = row.event.body else { return None };
     let name = row.sensor_name().filter(|name| SENSORS.contains(name))?;
-    Some((
-        name.to_owned(),
+    Some(as_sent(name, &reading))
+}
+
+fn as_sent(sensor: &str, reading: &Reading) -> Sent {
+    (
+        sensor.to_owned(),
         reading.claimed.unwrap_or(reading.time),
         (!reading.quality.is_bad()).then_some(reading.raw.to_bits()),
-    ))
+    )
 }
 
 impl Run {
@@ -229,8 +233,12 @@ impl Run {
     /// Adds messages to a batch.
     pub fn compose(&mut self, batch: &mut Batch, expected: &mut Expected, with_waveform: bool) {
         let evicted = self.world.reader.evicted_up_to().unwrap();
-        let retained = self.model.events.iter().filter(|row| row.event.offset > evicted);
-        let retained: Vec<Sent> = retained.filter_map(given).collect();
+        let mut retained = Vec::new();
+        for known in self.model.history(Offset::MAX).into_iter().filter(|known| known.reading.offset > evicted) {
+            retained.push(as_sent(&known.sensor, &known.reading));
+            // A rescaled reading is also repeated by what it was sent as.
+            retained.extend((known.original.0 == known.sensor).then(|| as_sent(&known.sensor, &known.original.1)));
+        }
         for _ in 0..self.script.usize(1..14) {
             let (sensor, reading) = self.reading();
             let raw = if sensor == LOT {

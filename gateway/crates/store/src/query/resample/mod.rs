@@ -67,8 +67,9 @@ impl Reader {
         let mut sensors = selection.rows(&state.tables);
         // A deleted sensor keeps its history, but is not carried into ranges after it.
         sensors.retain(|row| row.is_live() || row.times.span.overlaps(span));
-        let has_lost =
-            |id: &SensorId| state.retention.sensors.get(id.index()).is_some_and(|it| it.times.span.overlaps(span));
+        let has_lost = |id: &SensorId| {
+            state.retention.evicted(*id, &state.tables.amendments).is_some_and(|it| it.times.span.overlaps(span))
+        };
         let lost: HashSet<SensorId> = sensors.iter().map(|row| row.info.id).filter(has_lost).collect();
         let hours = (!lost.is_empty()).then(|| self.hourly_table(&state, |(_, id)| lost.contains(id))).transpose()?;
         let snapshot = self.read_snapshot_of(&state, sensors);

@@ -90,7 +90,7 @@ impl Reader {
         let mut resampler = self.resampler(&query)?;
         // Every page shows the store as the first did.
         start.up_to = start.up_to.min(resampler.snapshot.offset);
-        resampler.snapshot.offset = start.up_to;
+        resampler.snapshot.rewind(start.up_to);
         Ok((resampler, start))
     }
 

@@ -92,7 +92,7 @@ impl Walk {
         steps.current = before.reading;
         steps.last_number = before.number.and_then(|reading| reading.value());
         Ok(Walk {
-            evicted: snapshot.retention.sensors.get(sensor.id.index()).cloned().unwrap_or_default(),
+            evicted: snapshot.evicted(sensor.id).unwrap_or_default(),
             sensor,
             steps,
             last_number_time: before.number.map_or(Time::MIN, |reading| reading.time),

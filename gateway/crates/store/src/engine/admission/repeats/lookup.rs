@@ -160,7 +160,7 @@ impl<'a> Lookup<'a> {
     }
 }
 
-fn within(candidates: &[Candidate], span: Span) -> &[Candidate] {
+pub(super) fn within(candidates: &[Candidate], span: Span) -> &[Candidate] {
     let rest = &candidates[candidates.partition_point(|candidate| candidate.key.0 < span.min)..];
     &rest[..rest.partition_point(|candidate| candidate.key.0 <= span.max)]
 }

@@ -8,10 +8,12 @@
 //! | Not yet committed | `uncommitted`, behind the active log's Bloom filter | always |
 //! | The active log and the one before | each one's Bloom filter, then its columns | always |
 //! | Older segments | `directory` finds the columns that span the time; `lookup` searches them | within an allowance |
+//! | Times that a correction covers | `amended` reads their columns | always |
 //!
 //! A clock that runs forward puts each time in one or two columns. Only one that goes over the same times again and
 //! again (frozen, cycling, restarting, random) can use up the allowance, and an older repeat is then stored again.
 
+mod amended;
 mod bloom;
 mod cache;
 mod directory;

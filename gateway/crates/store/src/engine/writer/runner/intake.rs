@@ -37,9 +37,16 @@ impl Runner {
                     let _ = self.contain(|admission| admission.features(&features))?;
                 }
             }
-            Job::Call { call, asked } => {
+            Job::Call { call, asked, is_alone } => {
+                if is_alone && let Err(error) = self.commit() {
+                    self.waiters.push(call(None));
+                    return Err(error);
+                }
                 self.advance(asked);
                 self.take_call(call)?;
+                if is_alone {
+                    self.commit()?;
+                }
             }
         }
         Ok(true)
