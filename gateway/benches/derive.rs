@@ -1,6 +1,7 @@
 //! What deriving costs: every feature and diagnosis for 32 channels, and a reading among 1,000 rules.
 //!
-//! `cargo bench --bench derive`. It runs on one thread and reports the best of several rounds.
+//! `cargo bench --bench derive`. It runs on one thread and reports the best of several rounds. With `-- noise [ROUNDS]`
+//! it counts the `anomaly` rule's false alerts instead, by default in a week of one reading a second.
 
 mod plant;
 
@@ -13,10 +14,16 @@ use plant::Plant;
 
 const ROUNDS: i64 = 9;
 const CHANNELS: usize = 32;
+const CHANNELS_PER_MACHINE: usize = 4;
+/// Until each channel holds all the revolutions that its speed is measured over.
+const WARM_UP_SECONDS: i64 = 9;
 const BLOCK_SAMPLES: usize = 512;
 const SENSORS: usize = 1000;
 
 fn main() {
+    if std::env::args().any(|word| word == "noise") {
+        return noise(std::env::args().find_map(|word| word.parse().ok()).unwrap_or(7 * 86_400));
+    }
     waveforms();
     let rule = |name: usize, pattern: &str| {
         format!("[[rule]]\nname = '{name}'\nmatch = '{pattern}'\nkind = 'threshold'\nabove = 80\n")
@@ -33,6 +40,22 @@ fn main() {
     }
 }
 
+/// One machine's sensors share nine tenths of their noise, as the features of one waveform may.
+fn noise(rounds: i64) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut gaussian = || (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos();
+    for (sensors, shared) in [(1, 0.0), (2, 0.0), (3, 0.0), (8, 0.0), (8, 3.0), (50, 0.0)] {
+        let mut plant = Plant::new("rule = [{ name = 'odd', match = '*', kind = 'anomaly', learn = '400s' }]");
+        let ids = Vec::from_iter((0..sensors).map(|index| plant.sensor(&format!("machine/{index}"), false)));
+        for time in (0..rounds).map(Time::from_secs) {
+            let common = shared * gaussian();
+            ids.iter().for_each(|&id| plant.message(id, time, 50.0 + common + gaussian(), Quality::Good));
+        }
+        let kind = if shared > 0.0 { "correlated" } else { "independent" };
+        println!("{sensors} {kind} sensors, {rounds} readings each: {} false alerts", plant.raised.len());
+    }
+}
+
 fn best_seconds(mut round: impl FnMut(i64)) -> f64 {
     let timed = |index| {
         let start = Instant::now();
@@ -44,22 +67,45 @@ fn best_seconds(mut round: impl FnMut(i64)) -> f64 {
 
 fn waveforms() {
     let mut plant = Plant::new(
-        "sensor = [{ match = '*', rpm = 1780, bearing = { balls = 9, ball_diameter = 7.94, pitch_diameter = 39.04 } }]
-         rule = [{ name = 'bearing', match = '*', kind = 'bearing' }]",
+        "[[sensor]]
+         match = '*/vib/*'
+         rpm = '{machine}/rpm'
+         bearing = { balls = 9, ball_diameter = 7.94, pitch_diameter = 39.04 }
+         bands = [{ name = 'vanes', orders = [5.8, 6.2] }, { name = 'mesh', hz = [900, 1100] }]
+         [[rule]]
+         name = 'bearing'
+         match = '*'
+         kind = 'bearing'
+         [[rule]]
+         name = 'unbalance'
+         match = '*'
+         kind = 'unbalance'
+         learn = '3s'
+         [[rule]]
+         name = 'anomaly'
+         match = '*'
+         kind = 'anomaly'",
     );
-    let second = quantize(&Vibration { outer_race_g: 1.0, ..Vibration::healthy(1780.0) }.samples_g(25_600, 1));
+    // The speed sensor is 2% out, and its last digit is noise.
+    for second in 0..=WARM_UP_SECONDS + ROUNDS {
+        plant.report_speed(Time::from_secs(second), 1764.0 + (second % 2) as f64);
+    }
+    let second = quantize(&Vibration { outer_race_g: 1.0, ..Vibration::healthy(1800.0) }.samples_g(25_600, 1));
     let blocks: Vec<_> =
         second.chunks(BLOCK_SAMPLES).map(|it| Samples::Int(it.iter().map(|&x| x.into()).collect())).collect();
-    let names: Vec<_> = (0..CHANNELS).map(|channel| format!("channel-{channel}")).collect();
-    let seconds = best_seconds(|second| {
+    let names: Vec<_> =
+        (0..CHANNELS).map(|channel| format!("machine-{}/vib/{channel}", channel / CHANNELS_PER_MACHINE)).collect();
+    let mut send = |second: i64| {
         for (block, index) in blocks.iter().zip(0..) {
             let time = Time(second * Time::SECOND_NS + index * Time::SECOND_NS / blocks.len() as i64);
             for name in &names {
                 black_box(plant.waveform(name, time, SAMPLE_RATE_HZ, G_PER_COUNT, block));
             }
         }
-    });
-    assert_eq!(plant.raised.len(), CHANNELS, "every channel's fault is named");
+    };
+    (0..WARM_UP_SECONDS).for_each(&mut send);
+    let seconds = best_seconds(|round| send(WARM_UP_SECONDS + round));
+    assert_eq!(plant.raised.len(), CHANNELS / CHANNELS_PER_MACHINE, "every machine's fault is named, once");
     println!("{CHANNELS} channels of 25.6 kHz, every feature and diagnosis: {:.1}% of one core", seconds * 100.0);
 }
 

@@ -24,6 +24,8 @@ const MM_S2_PER_G: f64 = 9_806.65;
 const RING_SECONDS: f64 = 0.000_6;
 /// Rolling elements slip, so each impact comes early or late by up to this share of the period.
 const IMPACT_JITTER: f64 = 0.01;
+/// On a ramp, the shaft's harmonics hold their frequency for this many samples at a time.
+const RAMP_PIECE_SAMPLES: usize = 64;
 
 /// A rolling bearing. The two diameters share any one unit, and the angle is in degrees.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -106,16 +108,22 @@ impl Vibration {
 
     /// Acceleration in g.
     pub fn samples_g(&self, count: usize, seed: u64) -> Vec<f64> {
+        self.ramping_samples_g(0.0, count, seed)
+    }
+
+    /// The same while the speed moves on from `rpm` at a steady rate. It falls to a tenth at the lowest.
+    pub fn ramping_samples_g(&self, rpm_per_second: f64, count: usize, seed: u64) -> Vec<f64> {
+        let ramp = Ramp((rpm_per_second / self.rpm / self.sample_rate_hz).max(-0.9 / count as f64));
         let mut rng = Rng::with_seed(seed);
         let mut samples = vec![0.0; count];
         self.add_noise(&mut samples, &mut rng);
         if self.rpm > 0.0 {
-            self.add_harmonics(&mut samples);
+            self.add_harmonics(&mut samples, ramp);
             let bearing = &self.bearing;
             // A defect that moves passes in and out of the loaded zone: with the shaft, or with the cage.
-            self.add_impacts(&mut samples, self.outer_race_g, bearing.outer_race_order(), 0.0, &mut rng);
-            self.add_impacts(&mut samples, self.inner_race_g, bearing.inner_race_order(), 1.0, &mut rng);
-            self.add_impacts(&mut samples, self.ball_g, bearing.ball_order(), bearing.cage_order(), &mut rng);
+            self.add_impacts(&mut samples, ramp, self.outer_race_g, bearing.outer_race_order(), 0.0, &mut rng);
+            self.add_impacts(&mut samples, ramp, self.inner_race_g, bearing.inner_race_order(), 1.0, &mut rng);
+            self.add_impacts(&mut samples, ramp, self.ball_g, bearing.ball_order(), bearing.cage_order(), &mut rng);
         }
         samples
     }
@@ -129,15 +137,21 @@ impl Vibration {
         }
     }
 
-    fn add_harmonics(&self, samples: &mut [f64]) {
-        for (order, rms_mm_s) in [1.0, 2.0, 3.0].into_iter().zip(self.harmonics_mm_s) {
-            let hz = order * self.rpm / 60.0;
-            let peak_g = rms_mm_s * SQRT_2 * TAU * hz / MM_S2_PER_G;
-            add_sine(samples, peak_g, TAU * (order * self.turns).fract() + order, TAU * hz / self.sample_rate_hz, 1.0);
+    fn add_harmonics(&self, samples: &mut [f64], ramp: Ramp) {
+        let piece_samples = if ramp.0 == 0.0 { samples.len().max(1) } else { RAMP_PIECE_SAMPLES };
+        for (piece, index) in samples.chunks_mut(piece_samples).zip(0usize..) {
+            let start = (index * piece_samples) as f64;
+            let turns = self.turns + ramp.steady_samples(start) * self.rpm / 60.0 / self.sample_rate_hz;
+            let rpm = self.rpm * (1.0 + ramp.0 * (start + piece.len() as f64 / 2.0));
+            for (order, rms_mm_s) in [1.0, 2.0, 3.0].into_iter().zip(self.harmonics_mm_s) {
+                let hz = order * rpm / 60.0;
+                let peak_g = rms_mm_s * SQRT_2 * TAU * hz / MM_S2_PER_G;
+                add_sine(piece, peak_g, TAU * (order * turns).fract() + order, TAU * hz / self.sample_rate_hz, 1.0);
+            }
         }
     }
 
-    fn add_impacts(&self, samples: &mut [f64], height_g: f64, order: f64, load_order: f64, rng: &mut Rng) {
+    fn add_impacts(&self, samples: &mut [f64], ramp: Ramp, height_g: f64, order: f64, load_order: f64, rng: &mut Rng) {
         let samples_per_impact = self.sample_rate_hz * 60.0 / self.rpm / order;
         if height_g == 0.0 || !(1.0..f64::INFINITY).contains(&samples_per_impact) {
             return;
@@ -146,11 +160,12 @@ impl Vibration {
         let ring_samples = RING_SECONDS * self.sample_rate_hz;
         let impacts_before = self.turns * order;
         // From the last impact before the block, which may still ring in it.
-        for number in 0..(samples.len() as f64 / samples_per_impact) as usize + 2 {
+        for number in 0..(ramp.steady_samples(samples.len() as f64) / samples_per_impact) as usize + 2 {
             let impact = impacts_before.floor() + number as f64;
             let load = 0.6 + 0.4 * (TAU * (impact / order * load_order).fract()).cos();
             let height_g = height_g * load * (0.85 + 0.3 * rng.f64());
             let at = (impact - impacts_before + IMPACT_JITTER * (2.0 * rng.f64() - 1.0)) * samples_per_impact;
+            let Some(at) = ramp.samples_for(at) else { break };
             let (first, end) = (at.ceil() as usize, ((at + 8.0 * ring_samples) as usize).min(samples.len()));
             if let Some(ringing) = samples.get_mut(first..end) {
                 let age = first as f64 - at;
@@ -163,6 +178,23 @@ impl Vibration {
                 );
             }
         }
+    }
+}
+
+/// By what share of its first value the speed rises with each sample.
+#[derive(Clone, Copy)]
+struct Ramp(f64);
+
+impl Ramp {
+    /// How many samples the first speed would take to turn as far as the ramp does in these.
+    fn steady_samples(self, samples: f64) -> f64 {
+        samples * (1.0 + self.0 * samples / 2.0)
+    }
+
+    /// The inverse of [`Ramp::steady_samples`]. `None` if the shaft would stop first.
+    fn samples_for(self, steady_samples: f64) -> Option<f64> {
+        let speed_squared = 1.0 + 2.0 * self.0 * steady_samples;
+        (speed_squared >= 0.0).then(|| 2.0 * steady_samples / (1.0 + speed_squared.sqrt()))
     }
 }
 
@@ -232,6 +264,14 @@ mod tests {
                 assert!(line(&envelope, own * 30.0) > 5.0 * line(&envelope, other * 30.0), "{own} against {other}");
             }
         }
+    }
+
+    #[test]
+    fn a_ramp_ends_at_the_angle_and_speed_that_it_should() {
+        let first = Vibration { noise_g: 0.0, ..Vibration::healthy(1200.0) };
+        let ramp = first.ramping_samples_g(90.0, 25_610, 0);
+        let second = Vibration { rpm: 1290.0, turns: 1245.0 / 60.0, ..first }.samples_g(10, 0);
+        assert!(ramp[25_600..].iter().zip(second).all(|(a, b)| (a - b).abs() < 1e-5));
     }
 
     #[test]

@@ -16,13 +16,21 @@ class Demo(Case):
         before_start = datetime.now(UTC) - timedelta(minutes=10)
         first = past()
         self.assertGreater(len(first), 5 * 23 * 60)
-        alerts = wait_for("two alerts", lambda: rows if len(rows := demo.rows("alerts", all="true")) >= 2 else None)
+        alerts = wait_for("four alerts", lambda: rows if len(rows := demo.rows("alerts", all="true")) >= 4 else None)
         story = [(alert["sensor"], alert["rule"], alert.get("fault")) for alert in alerts]
-        self.assertEqual(story, [("compressor-1/temp", "hot", None), ("pump-7/vib", "bearing", "outer_race")])
-        age = before_start - datetime.fromisoformat(alerts[1]["raised_at"])
+        expected = [
+            ("blower-6/vib", "unbalance", None),
+            ("compressor-1/temp", "hot", None),
+            ("motor-5/vib/y", "bearing", "inner_race"),
+            ("pump-7/vib", "bearing", "outer_race"),
+        ]
+        self.assertEqual(story, expected)
+        self.assertEqual((alerts[3]["stage"], alerts[3]["severity"]), ("quadrupled", "critical"))
+        age = before_start - datetime.fromisoformat(alerts[3]["raised_at"])
         self.assertTrue(timedelta(hours=3) < age < timedelta(hours=16), age)
 
         self.assertEqual(demo.stop(), 0)
         demo.start()
         self.assertEqual(past(), first)
-        self.assertEqual([(row["id"], row["count"]) for row in demo.rows("alerts")], [(row["id"], 1) for row in alerts])
+        counts = [(row["id"], row["count"]) for row in alerts]
+        self.assertEqual([(row["id"], row["count"]) for row in demo.rows("alerts")], counts)

@@ -1,6 +1,6 @@
 //! The derive verb with no store behind it: waveforms and readings in, raised alerts out.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ pub struct Plant {
     next_offset: u64,
     /// The row at each raise.
     pub raised: Vec<Alert>,
+    /// What every speed sensor says, in order of time.
+    pub speeds: Vec<Reading>,
 }
 
 impl Plant {
@@ -22,20 +24,34 @@ impl Plant {
         let settings = Arc::new(Config::from_text(config, &Overrides::default()).unwrap().derive());
         let signals = Signals::new(settings.clone());
         let deriver = Deriver::new(settings, Duration::MAX);
-        Plant { signals, deriver, ids: HashMap::new(), next_offset: 1, raised: Vec::new() }
+        Plant { signals, deriver, ids: HashMap::new(), next_offset: 1, raised: Vec::new(), speeds: Vec::new() }
     }
 
     /// In g.
     pub fn waveform(&mut self, sensor: &str, time: Time, rate_hz: f64, scale: f64, samples: &Samples) -> Vec<Feature> {
-        let block = BlockInput { sensor, unit: Some("g"), time, sample_rate_hz: rate_hz, scale, samples };
+        let tags = &BTreeMap::new();
+        let block = BlockInput {
+            sensor,
+            unit: Some("g"),
+            tags,
+            time,
+            sample_rate_hz: rate_hz,
+            scale,
+            samples,
+            is_backfill: false,
+        };
         let mut features = Vec::new();
-        self.signals.block(block, Duration::ZERO, &|_| None, &mut features);
+        self.signals.block(block, Duration::ZERO, &self.speeds, &mut features);
         self.sensor(sensor, false);
         for feature in &features {
             let id = self.sensor(&feature.name, true);
             self.message(id, feature.time, feature.value, feature.quality);
         }
         features
+    }
+
+    pub fn report_speed(&mut self, time: Time, rpm: f64) {
+        self.speeds.push(Reading { offset: 0, time, raw: rpm, quality: Quality::Good, claimed: None });
     }
 
     pub fn sensor(&mut self, name: &str, feature: bool) -> SensorId {

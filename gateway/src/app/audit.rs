@@ -18,6 +18,7 @@ pub(super) fn reload_record(old: &Config, new: &Config, author: Note) -> AuditRe
         #[cfg(feature = "opcua")]
         ("opcua", old.opcua != new.opcua),
         ("sensor", old.sensor != new.sensor),
+        ("bearing", old.bearing != new.bearing),
         ("rule", old.rule != new.rule),
         ("notify", old.notify != new.notify),
         ("heartbeat", old.heartbeat != new.heartbeat),

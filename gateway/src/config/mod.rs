@@ -11,12 +11,14 @@ mod report;
 mod tests;
 mod warnings;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 pub use file::{ConfigError, Origins, read_file};
 use millrace_decode::calendar::Zone;
 use millrace_derive::rules::RuleSettings;
+use millrace_derive::vibration::BearingSettings;
 use millrace_derive::{self as derive, SensorSettings};
 use millrace_http::HttpSettings;
 use millrace_modbus::{self as modbus, LinkSettings};
@@ -50,6 +52,8 @@ pub struct Config {
     #[cfg(feature = "opcua")]
     pub opcua: Vec<millrace_opcua::ServerSettings>,
     pub sensor: Vec<SensorSettings>,
+    /// By the names that sensors call them by.
+    pub bearing: BTreeMap<String, BearingSettings>,
     pub rule: Vec<RuleSettings>,
     pub notify: Vec<NotifySettings>,
     pub heartbeat: Option<HeartbeatSettings>,
@@ -106,6 +110,7 @@ impl Config {
         derive::Settings {
             rules: self.rule.clone(),
             sensors: self.sensor.clone(),
+            bearings: self.bearing.clone(),
             timezone: self.timezone.clone().map(Into::into),
         }
     }

@@ -24,6 +24,8 @@ const KEYS = {
   baseline: ["sigma", "learn"],
   iso20816: ["group", "support", "deadband"],
   bearing: ["above", "deadband"],
+  unbalance: ["above", "learn"],
+  anomaly: ["above", "learn"],
 };
 
 /** @param {unknown} value @returns {string} */

@@ -21,8 +21,14 @@ support = "rigid"
 
 [[rule]]
 name = "bearing"
-match = "*/vib"
+match = "*/vib*"
 kind = "bearing"
+
+[[rule]]
+name = "unbalance"
+match = "*/vib*"
+kind = "unbalance"
+learn = "6h"
 "#;
 
 /// Names need no escaping, since the scenario's check allows only plain ones.
@@ -57,7 +63,10 @@ fn sensors(machine: &Machine) -> [String; 4] {
         if machine.via.is_modbus() {
             sensor("velocity", "unit = \"mm/s\"")
         } else {
-            sensor("vib", &format!("unit = \"g\"\nrpm = \"{name}/rpm\"\nbearing = {{ {geometry} }}"))
+            sensor(
+                if machine.axes == 1 { "vib" } else { "vib/*" },
+                &format!("unit = \"g\"\nrpm = \"{name}/rpm\"\nbearing = {{ {geometry} }}"),
+            )
         },
     ]
 }

@@ -15,6 +15,11 @@ const AMBIENT_CELSIUS: f64 = 24.0;
 /// The load rises and falls over this time, and takes speed and temperature with it.
 const LOAD_CYCLE_SECONDS: f64 = 3.0 * 3600.0;
 const SPEED_SWING: f64 = 0.004;
+/// Each waveform's name below its machine's, and how loudly it hears the machine.
+const ONE_AXIS: [(&str, f64); 1] = [("vib", 1.0)];
+const THREE_AXES: [(&str, f64); 3] = [("vib/x", 0.6), ("vib/y", 1.0), ("vib/z", 0.35)];
+/// Clear of the purposes that link faults take for their seeds.
+const AXIS_SEED_STEP: u64 = 100;
 
 /// The values that a machine's own electronics report.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,15 +68,30 @@ impl<'a> Moment<'a> {
     /// The integral of the speed, so that each block starts where the one before it ended.
     fn turns(&self, second: i64) -> f64 {
         let lag_seconds = SPEED_SWING * LOAD_CYCLE_SECONDS / TAU * self.load_angle(second).cos();
-        self.machine.rpm / 60.0 * (second as f64 + lag_seconds)
+        let held_back = self.machine.drive.map_or(0.0, |drive| {
+            let radians_per_second = TAU / drive.period.0;
+            let seconds = second as f64 - (radians_per_second * second as f64).sin() / radians_per_second;
+            (self.machine.rpm - drive.low_rpm) / 120.0 * seconds
+        });
+        self.machine.rpm / 60.0 * (second as f64 + lag_seconds) - held_back
+    }
+
+    /// How fast a drive is changing the speed, in rpm a second.
+    fn ramp(&self) -> f64 {
+        let rpm = |second| 60.0 * (self.turns(second + 1) - self.turns(second));
+        let running = 1.0 - self.level(FaultKind::Stopped);
+        self.machine.drive.map_or(0.0, |_| running * (rpm(self.second + 1) - rpm(self.second - 1)) / 2.0)
     }
 
     fn vibration(&self) -> Vibration {
         use FaultKind::*;
         let turns = self.turns(self.second);
         let running = 1.0 - self.level(Stopped);
-        let healthy = Vibration::healthy(running * 60.0 * (self.turns(self.second + 1) - turns));
-        let load = running * (1.0 + 0.08 * self.load_angle(self.second).sin());
+        let mean_rpm = running * 60.0 * (self.turns(self.second + 1) - turns);
+        let healthy = Vibration::healthy((mean_rpm - self.ramp() / 2.0).max(0.0));
+        // A slower machine shakes less.
+        let pace = if self.machine.drive.is_some() { mean_rpm / self.machine.rpm } else { running };
+        let load = pace * (1.0 + 0.08 * self.load_angle(self.second).sin());
         let [once, twice, thrice] = healthy.harmonics_mm_s;
         let (misalignment, wear) = (self.level(Misalignment), self.wear());
         // A spall grows ever faster.
@@ -123,14 +143,18 @@ impl<'a> Moment<'a> {
         Body::Readings(readings)
     }
 
-    pub fn waveform(&self) -> Body {
+    /// Each with its name below the machine's.
+    pub fn waveforms(&self) -> Vec<(&'static str, Body)> {
         let vibration = self.vibration();
-        let samples_g = vibration.samples_g(self.machine.sample_rate_hz as usize, self.seed(1));
-        Body::Waveform {
-            unit: "g".to_owned(),
-            sample_rate_hz: vibration.sample_rate_hz,
-            scale: signal::G_PER_COUNT,
-            samples: Samples::I16(signal::quantize(&samples_g)),
-        }
+        let count = self.machine.burst.unwrap_or(self.machine.sample_rate_hz) as usize;
+        let axes = if self.machine.axes == 1 { &ONE_AXIS[..] } else { &THREE_AXES };
+        let waveform = |(&(name, gain), axis): (&(&'static str, f64), u64)| {
+            let mut samples_g = vibration.ramping_samples_g(self.ramp(), count, self.seed(1 + axis * AXIS_SEED_STEP));
+            samples_g.iter_mut().for_each(|sample| *sample *= gain);
+            let samples = Samples::I16(signal::quantize(&samples_g));
+            let sample_rate_hz = vibration.sample_rate_hz;
+            (name, Body::Waveform { unit: "g".to_owned(), sample_rate_hz, scale: signal::G_PER_COUNT, samples })
+        };
+        axes.iter().zip(0..).map(waveform).collect()
     }
 }

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 pub use demo::Demo;
 use modbus::{Devices, Server};
-pub use scenario::{Fault, FaultKind, History, Machine, Scenario, Via};
+pub use scenario::{Drive, Fault, FaultKind, History, Machine, Scenario, Via};
 use schedule::Schedule;
 use tokio::task::JoinSet;
 use tokio::time::Instant;

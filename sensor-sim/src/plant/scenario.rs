@@ -12,6 +12,7 @@ use crate::{Error, Seconds};
 
 /// As many as one Modbus link has unit numbers.
 const MACHINES_MAX: usize = 247;
+const BURST_MAX: u32 = 1 << 18;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,8 +48,21 @@ pub struct Machine {
     pub readings_every: Seconds,
     /// A block lasts one second, so `1s` is an unbroken signal.
     pub waveform_every: Seconds,
+    /// How many samples a block has instead, as from a wireless sensor.
+    pub burst: Option<u32>,
+    /// 1, or 3 for the waveforms `vib/x`, `vib/y` and `vib/z`.
+    pub axes: u8,
+    pub drive: Option<Drive>,
     #[serde(rename = "fault")]
     pub faults: Vec<Fault>,
+}
+
+/// A variable-speed drive, which takes its machine from `rpm` down to `low_rpm` and back, smoothly and without end.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Drive {
+    pub low_rpm: f64,
+    pub period: Seconds,
 }
 
 impl Default for Machine {
@@ -62,6 +76,9 @@ impl Default for Machine {
             sample_rate_hz: SAMPLE_RATE_HZ as u32,
             readings_every: Seconds(1.0),
             waveform_every: Seconds(1.0),
+            burst: None,
+            axes: 1,
+            drive: None,
             faults: Vec::new(),
         }
     }
@@ -104,6 +121,7 @@ pub struct Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultKind {
+    #[serde(alias = "unbalance")]
     Imbalance,
     Misalignment,
     OuterRace,
@@ -179,6 +197,17 @@ impl Machine {
             ),
             (pitch_diameter.is_finite(), "pitch_diameter must be finite"),
             ((0.0..=90.0).contains(&contact_angle), "contact_angle must lie between 0 and 90"),
+            (matches!(self.axes, 1 | 3), "axes must be 1 or 3"),
+            (self.burst.is_none_or(|burst| (1..=BURST_MAX).contains(&burst)), "burst must lie between 1 and 262144"),
+            (
+                self.burst
+                    .is_none_or(|burst| f64::from(burst) <= self.waveform_every.0 * f64::from(self.sample_rate_hz)),
+                "a burst must be over before waveform_every brings the next",
+            ),
+            (
+                self.drive.is_none_or(|drive| (1.0..=self.rpm).contains(&drive.low_rpm) && drive.period.0 >= 4.0),
+                "a drive needs a low_rpm from 1 to rpm, and a period of 4s or more",
+            ),
         ]);
         let periods = [("readings_every", self.readings_every), ("waveform_every", self.waveform_every)];
         let faults = self.faults.iter().zip(1..).flat_map(|(fault, number)| {

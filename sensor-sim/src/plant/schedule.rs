@@ -34,16 +34,16 @@ impl<'a> Schedule<'a> {
                 continue;
             }
             let moment = Moment::new(machine, self.scenario.seed, second);
-            // The speed goes first, so that the gateway knows it when it judges the waveform.
-            let sent = [
-                readings_due.then(|| Message { topic: machine.name.clone(), time_ns, body: moment.readings() }),
-                waveform_due.then(|| Message {
-                    topic: format!("{}/vib", machine.name),
-                    time_ns,
-                    body: moment.waveform(),
-                }),
-            ];
-            arriving.extend(encoded(machine, link.carry(&moment, sent.into_iter().flatten().collect())));
+            // The speed goes first, so that the gateway need not wait for it to judge the waveform.
+            let mut sent = Vec::new();
+            if readings_due {
+                sent.push(Message { topic: machine.name.clone(), time_ns, body: moment.readings() });
+            }
+            if waveform_due {
+                let message = |(name, body)| Message { topic: format!("{}/{name}", machine.name), time_ns, body };
+                sent.extend(moment.waveforms().into_iter().map(message));
+            }
+            arriving.extend(encoded(machine, link.carry(&moment, sent)));
         }
         arriving
     }

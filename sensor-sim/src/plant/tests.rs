@@ -41,6 +41,21 @@ fn machine_faults_develop() {
 }
 
 #[test]
+fn a_drive_swings_the_speed_and_a_wireless_sensor_sends_a_burst_for_each_axis() {
+    let keys = "rpm = 1500\ndrive = { low_rpm = 900, period = '40s' }\nburst = 128\naxes = 3\nwaveform_every = '5s'";
+    let scenario = scenario(keys);
+    for (second, rpm) in [(0, 1500.0), (10, 1200.0), (20, 900.0), (40, 1500.0)] {
+        assert!((Moment::new(&scenario.machines[0], 0, second).gauges().rpm - rpm).abs() < 10.0, "{second}");
+    }
+    let blocks =
+        Schedule::new(&scenario, 0).messages(5, None).into_iter().filter_map(|(message, _)| match message.body {
+            Body::Waveform { samples, .. } => Some(format!("{} {}", message.topic, samples.to_f64().len())),
+            Body::Readings(_) => None,
+        });
+    assert_eq!(Vec::from_iter(blocks), ["m/vib/x 128", "m/vib/y 128", "m/vib/z 128"]);
+}
+
+#[test]
 fn history_repeats_the_live_run_bit_for_bit() {
     let demo = Scenario::demo().unwrap();
     let live = Schedule::new(&demo, 1_800_000_000).messages(3600, None);

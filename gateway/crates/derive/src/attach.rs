@@ -14,18 +14,23 @@ use super::origin::SourceId;
 use super::timeline::Timeline;
 use super::watch::{Mark, Recheck, Watch};
 use super::{Deriver, Moment, Turn};
-use crate::rules::{Gate, Judge, RuleKind, RuleSettings, ScorePart, pair_key, split_key};
+use crate::rules::{Gate, Judge, RuleKind, RuleSettings, WindowPart, pair_key, split_key};
 
 /// How many pairs of a rule and a sensor are judged. A baseline counts as several, for the memory that it takes.
 pub const WATCH_WEIGHT_MAX: usize = 400_000;
 const BASELINE_WEIGHT: usize = 20;
+const ANOMALY_WEIGHT: usize = 8;
 /// An alert's last transition, its texts and its index entries.
 const OPEN_ALERT_BYTES: usize = size_of::<AlertEvent>() + 256;
 /// An entry in the queue of timers, and the delay that it may be for.
 const TIMER_BYTES: usize = 96;
 
 fn weight(rule: &RuleSettings) -> usize {
-    if rule.kind == RuleKind::Baseline { BASELINE_WEIGHT } else { 1 }
+    match rule.kind {
+        RuleKind::Baseline => BASELINE_WEIGHT,
+        RuleKind::Anomaly => ANOMALY_WEIGHT,
+        _ => 1,
+    }
 }
 
 impl Deriver {
@@ -60,8 +65,8 @@ impl Deriver {
 
         let (watches, crowded) = self.watches_for(&info, &timeline, now);
         let is_gate = self.attach_gates(&info, timeline.front(), now);
-        let has_bearing_rule = |waveform| self.index.rules_for(waveform).any(|rule| rule.kind == RuleKind::Bearing);
-        let score = ScorePart::of(&info.name).filter(|(waveform, _)| has_bearing_rule(waveform)).map(|(_, part)| part);
+        let has_window_rule = |waveform| self.index.rules_for(waveform).any(|rule| rule.kind.judges_windows());
+        let score = WindowPart::of(&info.name).filter(|(waveform, _)| has_window_rule(waveform)).map(|(_, part)| part);
         let silenced = self.is_silenced(&info);
 
         let watched = is_gate || score.is_some() || !watches.is_empty();
@@ -100,7 +105,7 @@ impl Deriver {
         let mut watches = Vec::new();
         let mut crowded = false;
         for rule in self.index.rules_for(&info.name) {
-            if rule.kind == RuleKind::Bearing && info.feature {
+            if rule.kind.judges_windows() && info.feature {
                 // It judges a waveform, never the features beneath one.
                 continue;
             }
@@ -115,7 +120,7 @@ impl Deriver {
             } else {
                 let key = pair_key(&rule.name, &info.name);
                 let mut watch = Watch::new(Judge::new(rule.clone(), self.ledger.standing(&key), latest, now.uptime));
-                if rule.kind == RuleKind::Baseline
+                if rule.kind.learns()
                     && let Some(learned) = self.ledger.baselines.remove(&key)
                 {
                     watch.judge.restore_baseline(&learned, timeline.front().map(|_| elapsed));
@@ -131,6 +136,7 @@ impl Deriver {
                 watch.ask(Recheck::Change);
             }
             self.gates.add_dependant(info.id, &watch);
+            self.machines.join(info, &mut watch);
             watches.push(watch);
         }
         watches.shrink_to_fit();
@@ -143,6 +149,7 @@ impl Deriver {
         debug_assert!(freed <= self.watch_weight, "every watch was counted when it was attached");
         self.watch_weight -= freed;
         watches.iter().for_each(|watch| self.gates.remove_dependant(id, watch));
+        watches.iter().for_each(|watch| self.machines.leave(id, watch));
         watches
     }
 
@@ -214,11 +221,16 @@ impl Deriver {
         watches.iter().any(|watch| watch.judge.rule.name == rule)
     }
 
+    /// A bearing rule on `*` learns nothing of a thermometer.
+    pub(super) fn learns_of(&self, rule: &RuleSettings, sensor: &str) -> bool {
+        rule.kind.learns() && (!rule.kind.judges_windows() || self.waveforms.contains(sensor))
+    }
+
     fn baseline_keys(&self) -> BTreeSet<String> {
         let mut keys = BTreeSet::new();
         for (name, id) in &self.ids {
             let rules = self.sensors[id.index()].watches.iter().map(|watch| &watch.judge.rule);
-            keys.extend(rules.filter(|rule| rule.kind == RuleKind::Baseline).map(|rule| pair_key(&rule.name, name)));
+            keys.extend(rules.filter(|rule| self.learns_of(rule, name)).map(|rule| pair_key(&rule.name, name)));
         }
         keys
     }
@@ -256,7 +268,7 @@ impl Deriver {
         let key = pair_key(&rule.name, sensor);
         self.ledger.withdraw(&key, turn);
         self.ledger.unmark(&key, turn);
-        if rule.kind == RuleKind::Baseline {
+        if self.learns_of(rule, sensor) {
             self.ledger.undefine(DefinitionKind::Baseline, &key, turn);
         }
     }

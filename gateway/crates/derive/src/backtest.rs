@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_model::{Alert, BearingFault, Body, Changelog, Event, Offset, Pattern, Selector, SensorInfo, Span, Time};
+use millrace_model::{Alert, Body, Changelog, Event, Offset, Pattern, Selector, SensorInfo, Span, Time};
 
 use super::{Deriver, Moment, Settings};
-use crate::rules::{GateSettings, RuleKind};
+use crate::rules::{GateSettings, RuleKind, WindowPart};
 
 /// Timers are looked at no more finely than the live gateway does.
 const TICK: Duration = Duration::from_millis(100);
@@ -75,9 +75,8 @@ impl Backtest {
         for rule in self.deriver.settings.rules.iter().filter(|rule| rule.kind != RuleKind::Source) {
             patterns.insert(rule.pattern.clone());
             patterns.extend(rule.gates().iter().map(GateSettings::pattern));
-            if rule.kind == RuleKind::Bearing {
-                let scores = BearingFault::ALL.into_iter().flat_map(BearingFault::features);
-                patterns.extend(scores.map(|score| Pattern(format!("{}/{score}", rule.pattern.0))));
+            if rule.kind.judges_windows() {
+                patterns.extend(WindowPart::all().map(|(feature, _)| Pattern(format!("{}/{feature}", rule.pattern.0))));
             }
         }
         if patterns.len() > PATTERNS_MAX { Selector::all() } else { Selector(patterns.into_iter().collect()) }

@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use millrace_model::{Changelog, DefinitionKind, Offset, Reading, SensorId, SensorInfo, SensorMap, Text};
 
 use super::absent::AbsentSensors;
+use super::anomaly::Machines;
 use super::gates::Gates;
 use super::ledger::Ledger;
 use super::origin::{Origin, SourceId};
@@ -22,7 +23,7 @@ use super::sources::Sources;
 use super::timeline::{Arrival, Position, Timeline};
 use super::watch::{Mark, Placed, Watch};
 use super::{Moment, Settings, Turn};
-use crate::rules::{RuleIndex, ScorePart};
+use crate::rules::{RuleIndex, WindowPart};
 
 const PENDING_CAPACITY_MAX: usize = 4096;
 
@@ -41,6 +42,7 @@ pub struct Deriver {
     /// Of each text sensor's latest reading.
     pub(super) texts: HashMap<SensorId, Text>,
     pub(super) gates: Gates,
+    pub(super) machines: Machines,
     pub(super) sources: Sources,
     pub(super) absent: AbsentSensors,
     pub(super) origin: Origin,
@@ -90,8 +92,8 @@ pub(super) struct Sensor {
     pub watches: Vec<Watch>,
     /// Set if any rule or gate reads it.
     pub timeline: Option<Box<Timeline>>,
-    /// Set if a bearing rule on its waveform reads it.
-    pub score: Option<ScorePart>,
+    /// Set if a rule on its waveform reads it.
+    pub score: Option<WindowPart>,
     pub is_gate: bool,
     pub silenced: bool,
     /// Deleted, until a reading revives it.
@@ -119,6 +121,7 @@ impl Deriver {
             waveforms: BTreeSet::new(),
             texts: HashMap::default(),
             gates: Gates::default(),
+            machines: Machines::default(),
             sources: Sources::default(),
             absent: AbsentSensors::default(),
             origin: Origin::Unchanged,
@@ -272,11 +275,11 @@ impl Deriver {
         self.revisit_urgent(turn);
     }
 
-    /// The waveform whose bearing rules read this sensor, and which of their six numbers it holds.
-    fn scored_waveform(&self, id: SensorId) -> Option<(SensorId, ScorePart)> {
+    /// The waveform whose rules read this sensor, and which of its features that is.
+    fn scored_waveform(&self, id: SensorId) -> Option<(SensorId, WindowPart)> {
         let sensor = &self.sensors[id.index()];
         let part = sensor.score?;
-        let (waveform, _) = ScorePart::of(&sensor.info.as_ref()?.name)?;
+        let (waveform, _) = WindowPart::of(&sensor.info.as_ref()?.name)?;
         Some((*self.ids.get(waveform)?, part))
     }
 

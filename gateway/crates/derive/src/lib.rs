@@ -12,18 +12,25 @@
 //! | `rules` | How one rule judges one sensor |
 //! | `watch`, `gates`, `overrides` | One rule at work on one sensor: its gates, its limits, its alert |
 //! | `sources`, `origin`, `absent` | Alerts on sources, whose sensors they stand for, and sensors that never came |
+//! | `neighbours`, `anomaly` | What a rule makes of a machine's sensors together |
 //! | `ledger` | What outlives a restart: open alerts and definitions |
 //! | `timers`, `operator`, `shelving`, `pins`, `purge` | What happens with no reading to cause it |
 //! | `resume` | What is handed on when the writer recovers |
 //! | `report` | Why a rule is or is not judging |
+//!
+//! `signals` keeps the channels. Each `channel` takes its windows to `features`, at the `speed` of their own time.
 
 mod absent;
+mod anomaly;
 mod attach;
 mod backtest;
+mod channel;
 mod deriver;
 mod features;
 mod gates;
 mod ledger;
+mod machine;
+mod neighbours;
 mod operator;
 mod origin;
 mod overrides;
@@ -36,6 +43,7 @@ mod settings;
 mod shelving;
 mod signals;
 mod sources;
+mod speed;
 #[cfg(test)]
 mod tests;
 mod timed;
@@ -49,15 +57,17 @@ use std::time::Duration;
 
 pub use backtest::Backtest;
 pub use deriver::Deriver;
-pub use features::Feature;
+pub use features::{Feature, RMS, SHAFT_RPM, STATED_RPM};
+pub use machine::{Band, BandRange, Machine, Speed};
 use millrace_model::{Changelog, Offset, Time};
 pub use operator::{Action, Refusal};
 pub use origin::Origin;
 pub use overrides::OverrideRow;
 pub use report::{RuleState, WatchRow};
-pub use settings::{Machine, PeriodicPinSettings, SensorSettings, Settings, Speed};
+pub use settings::{PeriodicPinSettings, SensorSettings, Settings};
 pub use signals::{BlockInput, Signals};
 pub use sources::{Health, STORE, SourceState};
+pub use speed::{SpeedReadings, SpeedSensors, StatedSpeed};
 pub use timed::{Scope, Silence};
 pub use warnings::Plant;
 

@@ -96,7 +96,7 @@ impl Deriver {
         is_seen && self.act(alert.clone(), Action::Acknowledge, note, turn).is_ok()
     }
 
-    /// Makes baseline rules, or the one named, learn those sensors afresh, and clears their alerts. Gives how many.
+    /// Makes the rules that learn, or the one named, learn those sensors afresh, and clears their alerts. Gives how many.
     pub fn reset_baselines(
         &mut self,
         rule: Option<&str>,
@@ -104,7 +104,7 @@ impl Deriver {
         turn: &mut Turn<'_>,
     ) -> Result<usize, Refusal> {
         check_scope(scope)?;
-        let chosen = |name: &str, kind| kind == RuleKind::Baseline && rule.is_none_or(|rule| rule == name);
+        let chosen = |name: &str, kind: RuleKind| kind.learns() && rule.is_none_or(|rule| rule == name);
         if let Some(name) = rule
             && !self.settings.rules.iter().any(|rule| chosen(&rule.name, rule.kind))
         {
@@ -114,6 +114,9 @@ impl Deriver {
         for sensor in self.sensors.iter_mut() {
             let Some(info) = sensor.info.as_ref().filter(|info| scope.covers(info)) else { continue };
             for watch in sensor.watches.iter_mut().filter(|it| chosen(&it.judge.rule.name, it.judge.rule.kind)) {
+                if watch.judge.rule.kind.judges_windows() && !self.waveforms.contains(&info.name) {
+                    continue;
+                }
                 watch.judge = Judge::new(watch.judge.rule.clone(), None, None, turn.now.uptime);
                 reset.push((watch.judge.rule.clone(), info.name.clone()));
             }

@@ -3,9 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use millrace_model::{Alert, DefinitionKind, Evidence, Note, PeriodicPin, Pin, PinDefinition, SensorInfo, Time, quote};
+use millrace_model::{
+    Alert, BearingFault, Condition, DefinitionKind, Evidence, Note, PeriodicPin, Pin, PinDefinition, SensorInfo, Time,
+    quote,
+};
 
 use super::{Deriver, Refusal, Settings, Turn};
+use crate::features::{ORDERS, RMS};
 use crate::rules::RuleSettings;
 
 /// Past this, the oldest pin that an alert made is dropped.
@@ -103,7 +107,12 @@ impl Deriver {
             Some(name) => vec![name.to_owned()],
             None => self.waveforms.iter().filter(on_machine).take(NEIGHBOURS_MAX).map(|it| it.to_string()).collect(),
         };
-        let score = alert.fault.map(|fault| format!("{}/{}", sensor.name, fault.score_feature()));
+        let feature = match alert.condition {
+            Condition::Unbalance => Some(ORDERS[0]),
+            Condition::Bearing => Some(RMS),
+            _ => alert.fault.map(BearingFault::score_feature),
+        };
+        let score = feature.map(|feature| format!("{}/{feature}", sensor.name));
         Evidence { sensor: score.unwrap_or_else(|| sensor.name.to_string()), time, waveforms }
     }
 

@@ -9,15 +9,19 @@ use millrace_model::{BearingFault, Quality, Reason, SensorInfo};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::anomaly::MEMBERS_MAX;
 use super::attach::WATCH_WEIGHT_MAX;
 use super::deriver::Sensor;
 use super::timeline::Timeline;
 use super::watch::Watch;
-use super::{Deriver, Health, Moment};
+use super::{Deriver, Health, Moment, Speed};
+use crate::features::{ORDERS, SHAFT_RPM, STATED_RPM};
 use crate::rules::{Limits, RuleKind, RuleSettings, StateValue, pair_key, unit_mismatch};
 
 /// One straggler does not make a rule blind.
 const LATE_MESSAGES_TOLERATED: u32 = 1;
+/// A stated speed that is off by more than this share is worth correcting.
+const SPEED_OFF_NOTED: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -107,7 +111,7 @@ impl Deriver {
         // A bearing rule on `*` is not blind to every thermometer.
         let concerns = |rule: &RuleSettings| {
             let may_be_waveform = rule.pattern.is_exact() || self.waveforms.contains(&info.name);
-            rule.kind != RuleKind::Bearing || (may_be_waveform && !info.feature)
+            !rule.kind.judges_windows() || (may_be_waveform && !info.feature)
         };
         let mut rows = Vec::new();
         for watch in sensor.watches.iter().filter(|watch| concerns(&watch.judge.rule)) {
@@ -150,23 +154,49 @@ impl Deriver {
             RuleKind::State if lacks_labels(rule, info) => {
                 Some(blind("it is not of type text, and has none of the rule's labels".to_owned()))
             }
-            RuleKind::Bearing => self.bearing_obstacle(&info.name),
+            RuleKind::Bearing | RuleKind::Unbalance => self.window_obstacle(rule.kind, info),
+            RuleKind::Anomaly if watch.machine.is_none() => {
+                Some(blind(format!("a machine is judged by at most {MEMBERS_MAX} sensors")))
+            }
             RuleKind::Iso20816 => unit_mismatch(info.meta.unit.as_deref()).or_else(|| unusable(timeline)).map(blind),
             _ => unusable(timeline).map(blind),
         };
         let obstacle = obstacle.or_else(|| Some((RuleState::Learning, watch.judge.learning()?)));
-        obstacle.map_or((RuleState::Judging, gate_says), |(state, why)| (state, Some(why)))
+        let speed_says = rule.kind.judges_windows().then(|| self.speed_note(info)).flatten();
+        let notes = [gate_says, speed_says].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
+        obstacle.map_or((RuleState::Judging, notes), |(state, why)| (state, Some(why)))
     }
 
-    fn bearing_obstacle(&self, waveform: &str) -> Option<(RuleState, String)> {
-        let machine = self.settings.machine(waveform);
-        let scores = self.timeline(&format!("{waveform}/{}", BearingFault::OuterRace.score_feature()));
+    /// Says so if the shaft does not turn at the stated speed.
+    fn speed_note(&self, waveform: &SensorInfo) -> Option<String> {
+        let measured = self.feature(&waveform.name, SHAFT_RPM)?;
+        let stated = match self.settings.machine(&waveform.name, &waveform.meta.tags).speed? {
+            Speed::Fixed(rpm) => rpm,
+            Speed::Sensor(_) => self.feature(&waveform.name, STATED_RPM)?.raw,
+        };
+        let off = measured.raw / stated - 1.0;
+        let side = if off > 0.0 { "above" } else { "below" };
+        let turns = format!(
+            "turns at {:.0} rpm, {:.1}% {side} the stated speed of {stated:.0} rpm",
+            measured.raw,
+            100.0 * off.abs()
+        );
+        if measured.quality.reason() == Some(Reason::NoSpeed) {
+            return Some(format!("a shaft {turns}, which is too far off to name a part: check `rpm`"));
+        }
+        (off.abs() > SPEED_OFF_NOTED).then(|| format!("the shaft {turns}; the measured speed is used"))
+    }
+
+    fn window_obstacle(&self, kind: RuleKind, waveform: &SensorInfo) -> Option<(RuleState, String)> {
+        let machine = self.settings.machine(&waveform.name, &waveform.meta.tags);
+        let feature = if kind == RuleKind::Bearing { BearingFault::OuterRace.score_feature() } else { ORDERS[0] };
+        let scores = self.timeline(&format!("{}/{feature}", waveform.name));
         if let Some(why) = scores.and_then(only_late) {
             return Some((RuleState::Blind, why));
         }
         let score = scores.and_then(Timeline::front);
         let why = match score.map(|score| score.quality) {
-            _ if machine.bearing.is_none() => "no [[sensor]] entry gives its `bearing`",
+            _ if kind == RuleKind::Bearing && machine.bearing.is_none() => "no [[sensor]] entry gives its `bearing`",
             _ if machine.speed.is_none() => "no [[sensor]] entry gives its `rpm`",
             None => "no window has been scored yet",
             Some(Quality::Good | Quality::Uncertain(_)) => return None,
@@ -174,7 +204,9 @@ impl Deriver {
                 Reason::Stopped => return Some((RuleState::Gated, "the machine is stopped".to_owned())),
                 Reason::Clipped => "sensor fault: the waveform is clipped",
                 Reason::Flat => "sensor fault: the waveform is flat",
-                Reason::NoSpeed => "its speed sensor is missing, bad or too old",
+                Reason::NoSpeed => {
+                    "its speed sensor is missing, bad or too old, or changed too much between two readings"
+                }
                 Reason::Resolution => "the window is too short, or the sample rate too low, for this speed",
                 Reason::Crowded => "other channels take all the room for open windows",
                 _ => "sensor fault: the samples are not finite",

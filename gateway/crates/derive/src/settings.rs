@@ -3,20 +3,21 @@
 //! Several `[[sensor]]` entries may match one sensor. For each key, the last entry that has it wins.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use millrace_model::settings::{Period, Problems};
-use millrace_model::{Meta, Pattern, Reading, SensorType, States, Time, TimeZone, check_name, quote};
-use serde::{Deserialize, Deserializer, Serialize};
+use millrace_model::{Meta, Pattern, SensorType, States, TimeZone, machine_of, quote};
+use serde::{Deserialize, Serialize};
 
-use crate::rules::{RuleKind, RuleSettings, unit_mismatch};
-use crate::vibration::{Bearing, Signal};
+use crate::machine::{Band, Machine, Speed};
+use crate::rules::{RuleKind, RuleSettings, template, unit_mismatch};
+use crate::vibration::{BearingChoice, BearingSettings};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub rules: Vec<RuleSettings>,
     pub sensors: Vec<SensorSettings>,
+    /// By the names that sensors call them by.
+    pub bearings: BTreeMap<String, BearingSettings>,
     /// The plant's; UTC if there is none.
     pub timezone: Option<TimeZone>,
 }
@@ -39,18 +40,12 @@ pub struct SensorSettings {
     pub window: Option<Period>,
     pub rpm: Option<Speed>,
     pub rpm_max_age: Option<Period>,
-    pub bearing: Option<Bearing>,
+    pub bearing: Option<BearingChoice>,
+    pub bands: Option<Vec<Band>>,
     pub envelope_band_hz: Option<[f64; 2]>,
     pub running_above: Option<f64>,
     pub full_scale: Option<f64>,
     pub keep: Option<PeriodicPinSettings>,
-}
-
-/// A shaft's speed in rpm, or the sensor that reports it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Speed {
-    Fixed(f64),
-    Sensor(String),
 }
 
 /// A regular sample of the waveform that outlives eviction.
@@ -60,18 +55,6 @@ pub struct PeriodicPinSettings {
     pub every: Period,
     #[serde(rename = "for")]
     pub length: Period,
-}
-
-/// What the config says of the machine behind one waveform.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Machine {
-    pub window: Duration,
-    pub speed: Option<Speed>,
-    pub speed_max_age: Duration,
-    pub bearing: Option<Bearing>,
-    pub envelope_band_hz: Option<[f64; 2]>,
-    pub running_above: Option<f64>,
-    pub full_scale: Option<f64>,
 }
 
 impl Settings {
@@ -100,7 +83,10 @@ impl Settings {
             });
         }
         for (index, sensor) in self.sensors.iter().enumerate() {
-            problems.within(format!("sensor.{index}"), |problems| sensor.check(problems));
+            problems.within(format!("sensor.{index}"), |problems| sensor.check(&self.bearings, problems));
+        }
+        for (name, bearing) in &self.bearings {
+            problems.within(format!("bearing.{name}"), |problems| bearing.check(problems));
         }
     }
 
@@ -118,14 +104,22 @@ impl Settings {
         self.sensors.iter().rev().find_map(|entry| entry.kind.filter(|_| entry.pattern.matches(sensor)))
     }
 
-    pub fn machine(&self, sensor: &str) -> Machine {
+    /// `tags` are the waveform's. A speed sensor whose name needs one that it lacks is one that never reports.
+    pub fn machine(&self, sensor: &str, tags: &BTreeMap<String, String>) -> Machine {
         let entries: Vec<_> = self.matching(sensor).collect();
         let newest_first = || entries.iter().rev();
+        let mut speed = newest_first().find_map(|entry| entry.rpm.clone());
+        if let Some(Speed::Sensor(name)) = &mut speed
+            && let Ok(filled) = template::fill_for(name, machine_of(sensor, tags), tags)
+        {
+            *name = filled;
+        }
         Machine {
-            window: newest_first().find_map(|entry| entry.window).unwrap_or(Period::secs(1)).0,
-            speed: newest_first().find_map(|entry| entry.rpm.clone()),
+            window: newest_first().find_map(|entry| Some(entry.window?.0)),
+            speed,
             speed_max_age: newest_first().find_map(|entry| entry.rpm_max_age).unwrap_or(Period::secs(900)).0,
-            bearing: newest_first().find_map(|entry| entry.bearing),
+            bearing: newest_first().find_map(|entry| entry.bearing.as_ref()?.resolve(&self.bearings)),
+            bands: newest_first().find_map(|entry| entry.bands.clone()).unwrap_or_default(),
             envelope_band_hz: newest_first().find_map(|entry| entry.envelope_band_hz),
             running_above: newest_first().find_map(|entry| entry.running_above),
             full_scale: newest_first().find_map(|entry| entry.full_scale),
@@ -134,23 +128,6 @@ impl Settings {
 
     fn matching(&self, sensor: &str) -> impl Iterator<Item = &SensorSettings> {
         self.sensors.iter().filter(move |entry| entry.pattern.matches(sensor))
-    }
-}
-
-impl Machine {
-    pub fn envelope_band_hz(&self, signal: &Signal) -> RangeInclusive<f64> {
-        self.envelope_band_hz.map_or_else(|| signal.envelope_band_hz(), |[low, high]| low..=high)
-    }
-
-    /// The speed at `time`, if it is fixed or its sensor said it recently enough.
-    pub fn rpm(&self, time: Time, latest: &dyn Fn(&str) -> Option<Reading>) -> Option<f64> {
-        match self.speed.as_ref()? {
-            Speed::Fixed(rpm) => Some(*rpm),
-            Speed::Sensor(name) => {
-                let fresh = |reading: &Reading| time.since(reading.time) <= self.speed_max_age;
-                latest(name).filter(fresh)?.value().map(f64::abs)
-            }
-        }
     }
 }
 
@@ -167,7 +144,7 @@ impl SensorSettings {
         }
     }
 
-    pub fn check(&self, problems: &mut Problems) {
+    fn check(&self, bearings: &BTreeMap<String, BearingSettings>, problems: &mut Problems) {
         if self.pattern.0.is_empty() {
             problems.add("match", "match is empty: write a sensor's name, or a pattern with *");
         }
@@ -180,7 +157,7 @@ impl SensorSettings {
         let rpm = match &self.rpm {
             Some(Speed::Fixed(rpm)) => Some(*rpm),
             Some(Speed::Sensor(name)) => {
-                check_name(name).unwrap_or_else(|error| problems.add("rpm", error.to_string()));
+                template::check(name, "rpm", problems);
                 None
             }
             None => None,
@@ -191,21 +168,14 @@ impl SensorSettings {
             }
         }
         if let Some(bearing) = &self.bearing {
-            problems.within("bearing", |problems| bearing.check(problems));
+            problems.within("bearing", |problems| bearing.check(bearings, problems));
         }
+        problems.within("bands", |problems| Band::check_all(self.bands.as_deref().unwrap_or_default(), problems));
         if self.envelope_band_hz.is_some_and(|[low, high]| !(low > 0.0 && low < high && high.is_finite())) {
             problems.add("envelope_band_hz", "envelope_band_hz must be [low, high], with low above 0 and below high");
         }
         if self.keep.is_some_and(|keep| keep.length.0.is_zero() || keep.length >= keep.every) {
             problems.add("keep", "in keep, `for` must be above zero and shorter than `every`");
         }
-    }
-}
-
-impl<'de> Deserialize<'de> for Speed {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Speed, D::Error> {
-        let value = serde_json::Value::deserialize(deserializer)?;
-        let speed = value.as_f64().map(Speed::Fixed).or_else(|| Some(Speed::Sensor(value.as_str()?.to_owned())));
-        speed.ok_or_else(|| serde::de::Error::custom("rpm must be a number, or the name of a sensor that reports it"))
     }
 }

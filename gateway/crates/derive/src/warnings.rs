@@ -5,8 +5,8 @@
 use millrace_model::settings::Problems;
 use millrace_model::{Pattern, SensorType, nearest, quote};
 
-use super::{STORE, SensorSettings, Settings};
-use crate::rules::{RuleKind, RuleSettings, StateValue, message};
+use super::{STORE, SensorSettings, Settings, Speed};
+use crate::rules::{RuleKind, RuleSettings, StateValue, message, template};
 
 /// What the rest of the config tells of the plant.
 #[derive(Debug, Default)]
@@ -27,10 +27,19 @@ impl Settings {
                 self.warn_of_patterns(rule, plant, warnings);
                 self.warn_of_gates(rule, plant, warnings);
                 self.warn_of_types(rule, warnings);
+                if let Some(tag) = rule.by.as_ref().filter(|tag| *tag != "machine") {
+                    self.warn_of_tag("by", tag, &rule.pattern, plant, warnings);
+                }
                 for tag in rule.message.iter().flat_map(|template| message::tags(template)) {
-                    self.warn_of_tag("message", tag, rule, plant, warnings);
+                    self.warn_of_tag("message", tag, &rule.pattern, plant, warnings);
                 }
             });
+        }
+        for (index, entry) in self.sensors.iter().enumerate() {
+            let Some(Speed::Sensor(name)) = &entry.rpm else { continue };
+            for tag in template::tags(name) {
+                self.warn_of_tag(&format!("sensor.{index}.rpm"), tag, &entry.pattern, plant, warnings);
+            }
         }
     }
 
@@ -87,7 +96,7 @@ impl Settings {
         for (key, gate) in rule.gates.iter().flat_map(|gates| gates.keyed("while")) {
             let key = format!("{key}.sensor");
             for tag in gate.tags() {
-                self.warn_of_tag(&key, tag, rule, plant, warnings);
+                self.warn_of_tag(&key, tag, &rule.pattern, plant, warnings);
             }
             if let Some(why) = self.why_unmatched(&gate.pattern(), plant) {
                 warnings.add(key, format!("the gate will be unknown, and hold nothing back: {why}"));
@@ -97,18 +106,17 @@ impl Settings {
         }
     }
 
-    fn warn_of_tag(&self, key: &str, tag: &str, rule: &RuleSettings, plant: &Plant, warnings: &mut Problems) {
+    fn warn_of_tag(&self, key: &str, tag: &str, pattern: &Pattern, plant: &Plant, warnings: &mut Problems) {
         // A feature has the tags of its waveform.
         let may_give = |entry: &&SensorSettings| {
-            entry.pattern.overlaps(&rule.pattern) || Pattern(format!("{}/*", entry.pattern.0)).overlaps(&rule.pattern)
+            entry.pattern.overlaps(pattern) || Pattern(format!("{}/*", entry.pattern.0)).overlaps(pattern)
         };
         let described = self.sensors.iter().filter(may_give).flat_map(|entry| entry.tags.keys());
         let given = Vec::from_iter(described.chain(&plant.tags).map(String::as_str));
         if !given.contains(&tag) {
             let meant = nearest(tag, given.into_iter().chain(["machine"]));
             let advice = meant.map_or("a payload or PUT must set it".to_owned(), |it| format!("did you mean `{it}`?"));
-            warnings
-                .add(key, format!("nothing in this config gives the rule's sensors the tag {}; {advice}", quote(tag)));
+            warnings.add(key, format!("nothing in this config gives its sensors the tag {}; {advice}", quote(tag)));
         }
     }
 

@@ -8,7 +8,7 @@ use millrace_model::{Condition, DefinitionKind, Reading, SensorId, SensorInfo, T
 use super::deriver::Sensor;
 use super::timeline::Position;
 use super::{Deriver, Turn};
-use crate::rules::{Judge, RuleKind, RuleSettings, Ruling, Sample, ScorePart, WhenGated, message, pair_key};
+use crate::rules::{Judge, RuleKind, RuleSettings, Ruling, Sample, WhenGated, WindowPart, message, pair_key};
 
 pub(super) struct Watch {
     pub judge: Judge,
@@ -22,6 +22,8 @@ pub(super) struct Watch {
     pub is_excused: bool,
     pub recheck: Option<Recheck>,
     pub mark: Mark,
+    /// The machine that an anomaly rule judges it with, if there was room.
+    pub machine: Option<Arc<str>>,
 }
 
 /// Why the sensor's latest reading is to be judged again.
@@ -47,7 +49,16 @@ pub(super) enum Mark {
 impl Watch {
     pub fn new(judge: Judge) -> Watch {
         let gates = Box::default();
-        Watch { judge, gates, failed: false, is_gated: false, is_excused: false, recheck: None, mark: Mark::Absent }
+        Watch {
+            judge,
+            gates,
+            failed: false,
+            is_gated: false,
+            is_excused: false,
+            recheck: None,
+            mark: Mark::Absent,
+            machine: None,
+        }
     }
 
     /// Confines a bug in judging to this rule, this sensor and this reading.
@@ -78,17 +89,17 @@ pub(super) struct Placed<'a> {
     pub reading: &'a Reading,
     pub text: Option<&'a Text>,
     pub position: Position,
-    /// Set if it is not the sensor's own, but one of its bearing scores.
-    pub part: Option<ScorePart>,
+    /// Set if it is not the sensor's own, but one of its window's features.
+    pub part: Option<WindowPart>,
 }
 
 impl Deriver {
-    /// Puts a reading before the sensor's rules: its own before most kinds, a score before its bearing rules.
+    /// Puts a reading before the sensor's rules: its own before most kinds, a feature before those that judge windows.
     pub(super) fn judge(&mut self, id: SensorId, placed: Placed<'_>, turn: &mut Turn<'_>) {
         debug_assert!(!placed.reading.quality.is_bad(), "a bad reading has no value to judge");
         for index in 0..self.sensors[id.index()].watches.len() {
             let watch = &self.sensors[id.index()].watches[index];
-            if (watch.judge.rule.kind == RuleKind::Bearing) != placed.part.is_some() {
+            if watch.judge.rule.kind.judges_windows() != placed.part.is_some() {
                 continue;
             }
             let is_gated = self
@@ -101,6 +112,7 @@ impl Deriver {
                 self.complete_delay(id, index, turn);
             }
             let has_ruled = self.judge_one(id, index, placed, is_gated, turn);
+            self.judge_machine(id, index, placed.reading.time, turn);
             let watch = &self.sensors[id.index()].watches[index];
             if watch.is_waiting() && watch.mark != Mark::Needed {
                 // It commits with its reading, however full the turn is.
@@ -168,19 +180,24 @@ impl Deriver {
         time: Time,
         turn: &mut Turn<'_>,
     ) {
+        if let (RuleKind::Bearing, Ruling::Raise(finding)) = (rule.kind, &mut ruling)
+            && !self.settle_bearing(rule, sensor, finding, time, turn)
+        {
+            return;
+        }
         if let (Ruling::Raise(finding) | Ruling::Ease(finding), Some(template)) = (&mut ruling, &rule.message) {
             finding.message = message::render(template, rule, sensor, finding);
         }
         let mut alert = self.ledger.row(&rule.name, &sensor.name, time, turn);
         // An alert may be raised by one clock and cleared by another that lags, or by the same one set back.
         let at = time.max(alert.raised_at);
-        let before = alert.evidence.is_some().then_some(alert.condition);
+        let before = alert.evidence.is_some().then_some((alert.condition, alert.stage));
         let transition = ruling.apply(&mut alert, at);
         let mut evidence = None;
         if transition == Transition::Raised && rule.kind == RuleKind::Source {
             let stands_for = self.stands_for(&sensor.name, alert.condition);
             alert.stands_for = stands_for.map(Box::new).or(alert.stands_for);
-        } else if transition == Transition::Raised && before != Some(alert.condition) {
+        } else if transition == Transition::Raised && before != Some((alert.condition, alert.stage)) {
             // What explains a silence is the time before it began.
             let last_heard = self.timeline(&sensor.name).and_then(|timeline| timeline.front());
             let shown_at = last_heard.filter(|_| alert.condition == Condition::Stale).map_or(time, |last| last.time);

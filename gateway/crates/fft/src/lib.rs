@@ -49,6 +49,13 @@ impl Fft {
         power
     }
 
+    /// The same for a signal whose length differs from call to call, which needs no plan of its own. Not normalised.
+    pub fn padded_power(&mut self, signal: &[f32], length: usize) -> Vec<f32> {
+        self.input.clear();
+        self.input.extend(signal.iter().zip(hann(signal.len())).map(|(sample, weight)| sample * weight));
+        self.transform_input(length).iter().map(|line| line.norm_sqr()).collect()
+    }
+
     /// The squared magnitude of the analytic signal whose real part has the transform `lines` and `length` samples.
     pub fn squared_envelope(&mut self, lines: Vec<Complex>, length: usize) -> Vec<f32> {
         let quadrature = self.inverse(lines.iter().map(|line| Complex::new(line.im, -line.re)).collect(), length);
@@ -88,8 +95,8 @@ impl Fft {
             None => Plan::new(length),
         };
         self.plans.push(plan.clone());
-        // One window needs two plans, its own length and a padded one, however long it is.
-        while self.plans.len() > 2 && self.planned_samples() > PLANNED_SAMPLES_MAX {
+        // One window needs three plans, however long it is: its own length, the shaft's and the bearing's.
+        while self.plans.len() > 3 && self.planned_samples() > PLANNED_SAMPLES_MAX {
             self.plans.remove(0);
         }
         plan
@@ -103,13 +110,16 @@ impl Fft {
 impl Plan {
     fn new(length: usize) -> Plan {
         let mut planner = RealFftPlanner::new();
-        let weight = |index| (std::f64::consts::PI * index as f64 / length as f64).sin().powi(2) as f32;
         Plan {
             forward: planner.plan_fft_forward(length),
             inverse: planner.plan_fft_inverse(length),
-            hann: (0..length).map(weight).collect(),
+            hann: hann(length).collect(),
         }
     }
+}
+
+fn hann(length: usize) -> impl Iterator<Item = f32> {
+    (0..length).map(move |index| (std::f64::consts::PI * index as f64 / length as f64).sin().powi(2) as f32)
 }
 
 #[cfg(test)]

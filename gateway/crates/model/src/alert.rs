@@ -76,6 +76,17 @@ impl BearingFault {
     }
 }
 
+/// How far a bearing's damage has gone, by its RMS against the healthy level.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = BearingStage)]
+pub enum Stage {
+    #[default]
+    Named,
+    Doubled,
+    Quadrupled,
+}
+
 /// What is wrong.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -100,6 +111,11 @@ pub enum Condition {
     Degraded,
     /// A source does not work.
     Down,
+    /// A bearing is damaged, and the speed is not sure enough to name the part.
+    Bearing,
+    Unbalance,
+    /// A machine's sensors together are unlike their normal.
+    Anomaly,
 }
 
 impl Condition {
@@ -240,6 +256,9 @@ pub struct Alert {
     /// The label or text that raised a `state` rule.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
+    /// Of a `bearing` rule's alert.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Stage>,
     /// It is active, and its rule's gate is false.
     pub held: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -32,7 +32,8 @@ mod waveform;
 
 pub use accumulator::{CompensatedSum, Extremes, Maximum, Ranked, Sum};
 pub use alert::{
-    Alert, AlertEvent, BearingFault, Condition, Evidence, Note, NoteTooLong, Remark, Severity, StandsFor, Transition,
+    Alert, AlertEvent, BearingFault, Condition, Evidence, Note, NoteTooLong, Remark, Severity, Stage, StandsFor,
+    Transition,
 };
 pub use batch::{Batch, Item, ItemError, NewReading, NewText, Otherwise, Receipt, Rejection, UntakenText};
 pub use buckets::{BucketError, Buckets, Every};

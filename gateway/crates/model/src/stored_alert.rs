@@ -7,7 +7,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{Corrupt, Decoded};
-use super::{Alert, AlertEvent, BearingFault, Condition, Evidence, Remark, Severity, StandsFor, Time, Transition};
+use super::{
+    Alert, AlertEvent, BearingFault, Condition, Evidence, Remark, Severity, Stage, StandsFor, Time, Transition,
+};
 
 /// Declares the stored twin of an enum, with the word that stands for each variant.
 macro_rules! stored_enum {
@@ -59,6 +61,12 @@ stored_enum!(StoredBearingFault for BearingFault {
     Ball = "ball",
 });
 
+stored_enum!(StoredStage for Stage {
+    Named = "named",
+    Doubled = "doubled",
+    Quadrupled = "quadrupled",
+});
+
 stored_enum!(StoredCondition for Condition {
     High = "high",
     Low = "low",
@@ -71,6 +79,9 @@ stored_enum!(StoredCondition for Condition {
     State = "state",
     Degraded = "degraded",
     Down = "down",
+    Bearing = "bearing",
+    Unbalance = "unbalance",
+    Anomaly = "anomaly",
     OuterRace = "outer_race",
     InnerRace = "inner_race",
     Ball = "ball",
@@ -116,6 +127,8 @@ struct StoredAlert {
     limit: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stage: Option<StoredStage>,
     #[serde(skip_serializing_if = "is_default")]
     held: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -221,6 +234,7 @@ stored_struct!(StoredAlert for Alert {
     remarks = remarks.into_iter().map(Into::into).collect(),
     limit,
     state,
+    stage = stage.map(Into::into),
     held,
     held_reason,
     stands_for = stands_for.map(Into::into),

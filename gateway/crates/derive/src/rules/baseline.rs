@@ -12,14 +12,11 @@ use millrace_model::settings::Period;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::learning::LearningClock;
 use super::settings::Direction;
 use super::{Limits, RuleSettings};
 
 const SAMPLES_MAX: usize = 256;
-/// A pause between readings counts for at most this share of `learn`, so an outage cannot stand in for data.
-/// Learning is also saved this many times on its way.
-const LEARNING_STEPS: u32 = 8;
-const SAVE_INTERVAL_MAX: Duration = Duration::from_secs(86_400);
 /// Turns the median absolute deviation of Gaussian noise into its standard deviation.
 const MEDIAN_TO_SIGMA: f64 = 1.4826;
 /// Nine tenths of Gaussian noise lie within this many standard deviations.
@@ -27,7 +24,7 @@ const NINTH_DECILE_SIGMAS: f64 = 1.645;
 
 /// The stored form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Learned {
+pub struct LearnedBaseline {
     learned: Period,
     spacing: Period,
     /// Little-endian `f64`s in base64, oldest first.
@@ -45,57 +42,58 @@ pub struct Baseline {
     /// Shared, since a copy of the baseline is made for each commit and few readings change them.
     samples: Arc<Vec<f64>>,
     spacing: Duration,
-    /// Event time spent learning.
-    learned: Duration,
-    learned_when_saved: Duration,
+    clock: LearningClock,
     next_sample_at: Duration,
-    previous: Option<Duration>,
     normal: Option<Normal>,
 }
 
 impl Baseline {
-    pub fn restore(stored: &Learned, previous: Option<Duration>) -> Baseline {
+    pub fn restore(stored: &LearnedBaseline, previous: Option<Duration>) -> Baseline {
         let bytes = STANDARD.decode(&stored.samples).unwrap_or_default();
         let samples: Vec<f64> = bytes.as_chunks().0.iter().map(|&sample| f64::from_le_bytes(sample)).collect();
         let learned = stored.learned.0;
         let spacing = stored.spacing.0;
         let normal = Normal::of(&samples);
         let samples = Arc::new(samples);
-        Baseline { samples, spacing, learned, learned_when_saved: learned, next_sample_at: learned, previous, normal }
+        Baseline {
+            samples,
+            spacing,
+            clock: LearningClock::restored(learned, previous),
+            next_sample_at: learned,
+            normal,
+        }
     }
 
     /// What to store, when enough has been learned since the last time to be worth a write.
-    pub fn save(&mut self, rule: &RuleSettings) -> Option<Learned> {
-        let beyond_learning = self.learned_when_saved.saturating_sub(rule.learn());
-        let interval = (beyond_learning / 2).min(SAVE_INTERVAL_MAX).max(rule.learn() / LEARNING_STEPS);
-        let just_ready = self.learned_when_saved < rule.learn() && self.learned >= rule.learn();
-        if !just_ready && self.learned <= self.learned_when_saved + interval {
+    pub fn save(&mut self, rule: &RuleSettings) -> Option<LearnedBaseline> {
+        if !self.clock.take_save(rule.learn()) {
             return None;
         }
-        self.learned_when_saved = self.learned;
         let bytes: Vec<u8> = self.samples.iter().flat_map(|sample| sample.to_le_bytes()).collect();
-        Some(Learned { learned: Period(self.learned), spacing: Period(self.spacing), samples: STANDARD.encode(bytes) })
+        Some(LearnedBaseline {
+            learned: Period(self.learned()),
+            spacing: Period(self.spacing),
+            samples: STANDARD.encode(bytes),
+        })
     }
 
     pub fn learned(&self) -> Duration {
-        self.learned
+        self.clock.learned()
     }
 
     /// `None` while it is still learning.
     pub fn normal(&self, rule: &RuleSettings) -> Option<Normal> {
-        self.normal.filter(|_| self.learned >= rule.learn())
+        self.normal.filter(|_| self.learned() >= rule.learn())
     }
 
     /// The time until the next reading is no time spent learning.
     pub fn pause(&mut self) {
-        self.previous = None;
+        self.clock.pause();
     }
 
     pub fn learn(&mut self, rule: &RuleSettings, time: Duration, value: f64) {
-        let step = self.previous.map_or(Duration::ZERO, |previous| time.saturating_sub(previous));
-        self.previous = Some(time);
-        self.learned = self.learned.saturating_add(step.min(rule.learn().div_f64(LEARNING_STEPS.into())));
-        if self.learned < self.next_sample_at {
+        self.clock.advance(rule.learn(), time);
+        if self.learned() < self.next_sample_at {
             return;
         }
         self.spacing = self.spacing.max(rule.learn() / SAMPLES_MAX as u32).min(rule.memory() / SAMPLES_MAX as u32);
@@ -104,7 +102,7 @@ impl Baseline {
         }
         Arc::make_mut(&mut self.samples).push(value);
         self.normal = Normal::of(&self.samples);
-        self.next_sample_at = self.learned + self.spacing.mul_f64(0.5 + scatter(self.learned.as_nanos() as u64));
+        self.next_sample_at = self.learned() + self.spacing.mul_f64(0.5 + scatter(self.learned().as_nanos() as u64));
     }
 
     /// Thins the samples while their spacing can still grow, and after that drops the oldest.
@@ -114,7 +112,7 @@ impl Baseline {
             Arc::make_mut(&mut self.samples).remove(0);
             return;
         }
-        let wanted = (2 * self.spacing).max(self.learned / (SAMPLES_MAX as u32 / 2));
+        let wanted = (2 * self.spacing).max(self.learned() / (SAMPLES_MAX as u32 / 2));
         self.spacing = wanted.min(widest);
         let kept = (SAMPLES_MAX as f64 / 2.0 * wanted.div_duration_f64(self.spacing)).min(SAMPLES_MAX as f64 - 1.0);
         let stride = self.samples.len() as f64 / kept.floor();
@@ -158,7 +156,7 @@ fn coarse_spread(deviations: &mut [f64]) -> Option<f64> {
     Some(swing.max(step / 2.0)).filter(|&spread| spread > 0.0)
 }
 
-fn middle(values: &mut [f64]) -> Option<f64> {
+pub(super) fn middle(values: &mut [f64]) -> Option<f64> {
     if values.is_empty() {
         return None;
     }

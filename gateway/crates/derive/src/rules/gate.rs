@@ -5,9 +5,10 @@
 use std::time::Duration;
 
 use millrace_model::settings::{Period, Problems};
-use millrace_model::{Pattern, Reading, SensorInfo, Time, check_name, quote};
+use millrace_model::{Pattern, Reading, SensorInfo, Time};
 use serde::{Deserialize, Serialize};
 
+use super::template;
 use super::words::{amount, duration};
 
 const MAX_AGE_DEFAULT: Period = Period::secs(900);
@@ -42,10 +43,7 @@ pub struct GateSettings {
 
 impl GateSettings {
     pub fn check(&self, problems: &mut Problems) {
-        match self.fill(|_| Some("x")) {
-            Ok(name) => check_name(&name).unwrap_or_else(|error| problems.add("sensor", error.to_string())),
-            Err(_) => problems.add("sensor", format!("{} has a {{ without its }}", quote(&self.sensor))),
-        }
+        template::check(&self.sensor, "sensor", problems);
         for (key, limit) in [("above", self.above), ("below", self.below)] {
             if limit.is_some_and(|limit| !limit.is_finite()) {
                 problems.add(key, format!("`{key}` must be a finite number"));
@@ -58,31 +56,17 @@ impl GateSettings {
 
     /// The gate's sensor for a judged sensor, or the tag that it lacks.
     pub fn sensor_for(&self, judged: &SensorInfo) -> Result<String, &str> {
-        self.fill(
-            |key| if key == "machine" { Some(judged.machine()) } else { Some(judged.meta.tags.get(key)?.as_str()) },
-        )
+        template::fill_for(&self.sensor, judged.machine(), &judged.meta.tags)
     }
 
     /// The keys of the tags that a judged sensor needs.
     pub fn tags(&self) -> impl Iterator<Item = &str> {
-        let keys = self.sensor.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-        keys.filter(|key| *key != "machine")
+        template::tags(&self.sensor)
     }
 
     /// Matches every sensor that could be this gate for some tags.
     pub fn pattern(&self) -> Pattern {
-        Pattern(self.fill(|_| Some("*")).unwrap_or_default())
-    }
-
-    fn fill<'t>(&self, tag: impl Fn(&str) -> Option<&'t str>) -> Result<String, &str> {
-        let mut name = String::new();
-        let mut rest = self.sensor.as_str();
-        while let Some((text, after)) = rest.split_once('{') {
-            let (key, after) = after.split_once('}').ok_or(after)?;
-            name.extend([text, tag(key).ok_or(key)?]);
-            rest = after;
-        }
-        Ok(name + rest)
+        template::pattern(&self.sensor)
     }
 
     fn is_true(&self, value: f64) -> bool {

@@ -10,11 +10,14 @@ use millrace_model::text::printable;
 use millrace_model::{Condition, Reason, Severity, Text, Time};
 
 use super::baseline::{Baseline, Normal};
+use super::bearing::BearingWatch;
+use super::drift::Drift;
 use super::latch::{Latch, Sighting};
-use super::scores::Scores;
+use super::levels::Levels;
 use super::slope::Slope;
-use super::words::{amount, duration, estimate};
-use super::{Finding, Learned, Limits, RuleKind, RuleSettings, Ruling, ScorePart, iso};
+use super::unbalance::UnbalanceWatch;
+use super::words::{amount, duration, estimate, progress};
+use super::{Finding, Learned, Limits, RuleKind, RuleSettings, Ruling, WindowPart, iso};
 
 /// A reading that is not bad.
 #[derive(Clone, Copy, Debug)]
@@ -29,8 +32,8 @@ pub struct Sample<'a> {
     pub label: Option<&'a Text>,
     pub reason: Option<Reason>,
     pub unit: Option<&'a str>,
-    /// Set if the reading is not the judged sensor's own, but one of its bearing scores.
-    pub part: Option<ScorePart>,
+    /// Set if the reading is not the judged sensor's own, but one of its window's features.
+    pub part: Option<WindowPart>,
     /// Under a silence it may clear an alert, but raises none and teaches nothing.
     pub silenced: bool,
 }
@@ -60,7 +63,9 @@ enum Memory {
         since: Option<(Duration, f64)>,
     },
     Baseline(Box<Baseline>),
-    Bearing(Box<Scores>),
+    Bearing(Box<BearingWatch>),
+    Unbalance(Box<UnbalanceWatch>),
+    Anomaly(Box<Drift>),
 }
 
 impl Judge {
@@ -85,6 +90,8 @@ impl Judge {
             RuleKind::Flatline => Memory::Flat { since: latest },
             RuleKind::Baseline => Memory::Baseline(Box::default()),
             RuleKind::Bearing => Memory::Bearing(Box::default()),
+            RuleKind::Unbalance => Memory::Unbalance(Box::default()),
+            RuleKind::Anomaly => Memory::Anomaly(Box::default()),
         };
         Judge { rule, latch: Latch::new(standing), memory, is_passed_over: false }
     }
@@ -146,7 +153,10 @@ impl Judge {
             Memory::Stale { heard } => *heard = uptime,
             Memory::Flat { since } => *since = None,
             Memory::Baseline(baseline) => baseline.pause(),
-            Memory::Nothing | Memory::Bearing(_) => {}
+            Memory::Bearing(bearing) => bearing.healthy.pause(),
+            Memory::Unbalance(unbalance) => unbalance.usual.pause(),
+            Memory::Anomaly(drift) => drift.pause(),
+            Memory::Nothing => {}
         }
     }
 
@@ -164,7 +174,10 @@ impl Judge {
         }
         let Sample { time, elapsed, value, .. } = *sample;
         let has_changed = self.latch.step(&self.rule, Sighting { seen, time, elapsed, uptime, value, measure });
-        (has_changed || self.is_in_another_state(seen)).then(|| self.ruling(seen, eases, measure, sample))
+        let is_standing = seen.is_some() && seen == self.latch.standing;
+        let has_escalated = is_standing && self.bearing().is_some_and(BearingWatch::has_escalated);
+        (has_changed || has_escalated || self.is_in_another_state(seen))
+            .then(|| self.ruling(seen, eases, measure, sample))
     }
 
     /// Ends a delay that the clock has run out. Gives the ruling, and the time at which the delay was over.
@@ -185,6 +198,9 @@ impl Judge {
     fn ruling(&mut self, seen: Option<Condition>, eases: bool, measure: f64, sample: &Sample<'_>) -> Ruling {
         if let Memory::State { last, raised } = &mut self.memory {
             raised.clone_from(last);
+        }
+        if let Memory::Bearing(bearing) = &mut self.memory {
+            bearing.announce();
         }
         match seen {
             None => Ruling::Clear,
@@ -218,20 +234,61 @@ impl Judge {
         }
     }
 
-    /// How far a baseline that cannot judge yet has come.
+    /// How far a rule that cannot judge yet has come.
     pub fn learning(&self) -> Option<String> {
-        let Memory::Baseline(baseline) = &self.memory else { return None };
-        let progress = || format!("{} of {} learned", duration(baseline.learned()), duration(self.rule.learn()));
-        baseline.normal(&self.rule).is_none().then(progress)
+        let rule = &self.rule;
+        match &self.memory {
+            Memory::Baseline(baseline) if baseline.normal(rule).is_none() => {
+                Some(progress(baseline.learned(), rule.learn()))
+            }
+            Memory::Unbalance(unbalance) => unbalance.learning(rule),
+            Memory::Anomaly(drift) => drift.learning(rule),
+            _ => None,
+        }
     }
 
     pub fn save_baseline(&mut self) -> Option<Learned> {
-        let Memory::Baseline(baseline) = &mut self.memory else { return None };
-        baseline.save(&self.rule)
+        let rule = &self.rule;
+        match &mut self.memory {
+            Memory::Baseline(baseline) => baseline.save(rule).map(Learned::Baseline),
+            Memory::Bearing(bearing) => bearing.healthy.save(rule.learn()).map(Learned::Levels),
+            Memory::Unbalance(unbalance) => unbalance.usual.save(rule.learn()).map(Learned::Levels),
+            Memory::Anomaly(drift) => drift.save(rule).map(Learned::Drift),
+            _ => None,
+        }
     }
 
+    /// What a rule of the same name and another kind has learned is of no use, and is passed over.
     pub fn restore_baseline(&mut self, stored: &Learned, previous: Option<Duration>) {
-        self.memory = Memory::Baseline(Box::new(Baseline::restore(stored, previous)));
+        match (&mut self.memory, stored) {
+            (Memory::Baseline(baseline), Learned::Baseline(stored)) => **baseline = Baseline::restore(stored, previous),
+            (Memory::Bearing(bearing), Learned::Levels(stored)) => bearing.healthy = Levels::restore(stored, previous),
+            (Memory::Unbalance(rotor), Learned::Levels(stored)) => rotor.usual = Levels::restore(stored, previous),
+            (Memory::Anomaly(drift), Learned::Drift(stored)) => **drift = Drift::restore(stored, previous),
+            _ => {}
+        }
+    }
+
+    pub fn bearing(&self) -> Option<&BearingWatch> {
+        if let Memory::Bearing(bearing) = &self.memory { Some(bearing) } else { None }
+    }
+
+    pub fn drift(&self) -> Option<&Drift> {
+        if let Memory::Anomaly(drift) = &self.memory { Some(drift) } else { None }
+    }
+
+    /// See [`Drift::learn`].
+    pub fn learn_drift(&mut self, is_abnormal: bool, score: Option<f64>) {
+        if let Memory::Anomaly(drift) = &mut self.memory {
+            drift.learn(&self.rule, is_abnormal, score);
+        }
+    }
+
+    /// For an anomaly rule, whose finding is of the whole machine: in place of [`Judge::reading`].
+    pub fn conclude(&mut self, sighting: Sighting, finding: Option<Finding>) -> Option<Ruling> {
+        let Memory::Anomaly(drift) = &mut self.memory else { return None };
+        drift.finding = finding.clone().map(Box::new);
+        self.latch.step(&self.rule, sighting).then(|| finding.map_or(Ruling::Clear, Ruling::Raise))
     }
 
     /// The condition that the reading shows and the number that shows it, or `None` if it allows no judgement.
@@ -284,18 +341,17 @@ impl Judge {
                 }
                 seen?
             }
-            Memory::Bearing(scores) => {
-                let is_complete = scores.add(sample.part?, sample.time, value);
-                if !is_complete {
-                    return None;
-                }
-                scores.classify(rule, &self.latch)
+            Memory::Bearing(bearing) => return bearing.assess(rule, &self.latch, sample),
+            Memory::Unbalance(unbalance) => return unbalance.assess(rule, standing.is_some(), sample),
+            Memory::Anomaly(drift) => {
+                drift.observe(rule, sample);
+                return None;
             }
         };
         Some((seen, value))
     }
 
-    fn finding(&self, condition: Condition, mut measure: f64, sample: &Sample<'_>) -> Finding {
+    fn finding(&self, condition: Condition, measure: f64, sample: &Sample<'_>) -> Finding {
         let rule = &self.rule;
         let mut unit = sample.unit.map(str::to_owned);
         let limits = self.limits().unwrap_or(Limits::of(rule));
@@ -303,26 +359,22 @@ impl Judge {
         let read = amount(measure, sample.unit);
         let the_limit = if condition.milder().is_some() { "the critical limit" } else { "the limit" };
         let mut state = None;
-        let message = match (&self.memory, condition.fault()) {
-            (Memory::Bearing(scores), Some(fault)) => {
-                measure = scores.db(fault);
-                unit = Some("dB".to_owned());
-                let part = fault.in_words();
-                let hz = scores.hz(fault);
-                format!("{part}, {hz:.1} Hz and 2 harmonics, {measure:.0} dB above the floor")
-            }
-            (Memory::Rate(_), _) => {
+        let message = match &self.memory {
+            Memory::Bearing(bearing) => return bearing.finding(rule, condition, sample.unit),
+            Memory::Unbalance(unbalance) => return unbalance.finding(rule, measure, sample.unit),
+            Memory::Anomaly(drift) if let Some(finding) = &drift.finding => return (**finding).clone(),
+            Memory::Rate(_) => {
                 let per = format!("{} per {}", sample.unit.unwrap_or_default(), rule.per());
                 let per = unit.insert(per.trim_start().to_owned());
                 format!("changing by {}, {side} {the_limit} of {}", estimate(measure, Some(per)), amount(limit, None))
             }
-            (Memory::State { last, .. }, _) => {
+            Memory::State { last, .. } => {
                 format!("its state is {}", state.insert(printable(last.as_deref().unwrap_or_default()).into_owned()))
             }
-            (Memory::Flat { since: Some((start, _)) }, _) => {
+            Memory::Flat { since: Some((start, _)) } => {
                 format!("stuck at {read} for {}", duration(sample.elapsed.saturating_sub(*start)))
             }
-            (Memory::Baseline(_), _) => {
+            Memory::Baseline(_) => {
                 let [limit, normal] = [limit, limits.normal.unwrap_or_default()].map(|it| amount(it, sample.unit));
                 format!("{read}, {side} the learned limit of {limit}; normal is {normal}")
             }
@@ -336,10 +388,9 @@ impl Judge {
         let severity = if condition.milder().is_some() { Severity::Critical } else { rule.severity };
         let limit = match condition {
             Condition::Flat | Condition::State => None,
-            _ if rule.kind == RuleKind::Bearing => Some(rule.score_limit_db()),
             _ => Some(limit),
         };
         let value = (!measure.is_nan()).then_some(measure);
-        Finding { condition, severity, value, unit, message, limit, state }
+        Finding { condition, severity, value, unit, message, limit, state, stage: None }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use millrace_model::{Alert, AlertEvent, Condition, Severity, Time, Transition};
+use millrace_model::{Alert, AlertEvent, Condition, Severity, Stage, Time, Transition};
 
 /// Why an alert is active.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,12 +17,13 @@ pub struct Finding {
     pub limit: Option<f64>,
     /// The label or text of a state.
     pub state: Option<String>,
+    pub stage: Option<Stage>,
 }
 
 impl Finding {
     /// Of something that has no value.
     pub fn in_words(condition: Condition, severity: Severity, message: String) -> Finding {
-        Finding { condition, severity, value: None, unit: None, message, limit: None, state: None }
+        Finding { condition, severity, value: None, unit: None, message, limit: None, state: None, stage: None }
     }
 }
 
@@ -113,6 +114,7 @@ impl Ruling {
         alert.message = finding.message;
         alert.limit = finding.limit;
         alert.state = finding.state;
+        alert.stage = finding.stage;
         transition
     }
 }

@@ -28,6 +28,8 @@ pub enum RuleKind {
     Baseline,
     Iso20816,
     Bearing,
+    Unbalance,
+    Anomaly,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,13 +82,16 @@ pub struct RuleSettings {
     pub direction: Option<Direction>,
     pub group: Option<u8>,
     pub support: Option<Support>,
+    /// The tag whose sensors an `anomaly` rule takes for one machine.
+    pub by: Option<String>,
 }
 
 impl RuleKind {
     /// The keys that it must have, and those that it may, beyond what every kind takes.
     fn keys(self) -> (&'static [&'static str], &'static [&'static str]) {
         match self {
-            RuleKind::Bearing => (&[], &["above", "deadband"]),
+            RuleKind::Bearing | RuleKind::Unbalance => (&[], &["above", "deadband", "learn"]),
+            RuleKind::Anomaly => (&[], &["by", "above", "deadband", "learn", "memory"]),
             RuleKind::Threshold => (&[], &["above", "below", "critical", "deadband"]),
             RuleKind::Rate => (&[], &["above", "below", "critical", "deadband", "per", "over"]),
             RuleKind::Stale => (&["after"], &[]),
@@ -101,6 +106,15 @@ impl RuleKind {
     /// Whether one reading is all that it needs, so that it can judge a sensor's latest reading again.
     pub fn is_memoryless(self) -> bool {
         matches!(self, RuleKind::Threshold | RuleKind::Iso20816 | RuleKind::State)
+    }
+
+    /// Whether it matches a waveform, and judges that by its features.
+    pub fn judges_windows(self) -> bool {
+        matches!(self, RuleKind::Bearing | RuleKind::Unbalance)
+    }
+
+    pub fn learns(self) -> bool {
+        self.judges_windows() || matches!(self, RuleKind::Baseline | RuleKind::Anomaly)
     }
 
     pub fn takes_text(self) -> bool {
@@ -118,6 +132,8 @@ impl RuleKind {
             RuleKind::Baseline => "baseline",
             RuleKind::Iso20816 => "iso20816",
             RuleKind::Bearing => "bearing",
+            RuleKind::Unbalance => "unbalance",
+            RuleKind::Anomaly => "anomaly",
         }
     }
 }
@@ -151,19 +167,20 @@ impl RuleSettings {
 
     /// How many readings running must agree before an alert is raised.
     pub fn readings_to_raise(&self) -> u32 {
-        self.for_readings.unwrap_or(if self.kind == RuleKind::Bearing { 3 } else { 1 })
+        self.for_readings.unwrap_or(if self.kind.judges_windows() { 3 } else { 1 })
     }
 
-    /// A bearing's score is noisy and its damage does not heal, so one quiet window clears nothing.
+    /// A window's figures are noisy and damage does not heal, so one quiet window clears nothing.
     pub fn readings_to_clear(&self) -> u32 {
-        if self.kind == RuleKind::Bearing { self.readings_to_raise() } else { 1 }
+        if self.kind.judges_windows() { self.readings_to_raise() } else { 1 }
     }
 
     /// In the unit of what the kind compares: the sensor's, its rate's, spreads, or decibels.
     pub fn deadband(&self) -> f64 {
         self.deadband.unwrap_or(match self.kind {
             RuleKind::Baseline => self.sigma() / 6.0,
-            RuleKind::Bearing => self.score_limit_db() * 0.3,
+            RuleKind::Bearing | RuleKind::Unbalance => self.score_limit_db() * 0.3,
+            RuleKind::Anomaly => self.anomaly_limit() / 2.0,
             _ => 0.0,
         })
     }
@@ -194,7 +211,11 @@ impl RuleSettings {
     }
 
     pub fn score_limit_db(&self) -> f64 {
-        self.above.unwrap_or(10.0)
+        self.above.unwrap_or(if self.kind == RuleKind::Unbalance { 6.0 } else { 10.0 })
+    }
+
+    pub fn anomaly_limit(&self) -> f64 {
+        self.above.unwrap_or(3.0)
     }
 
     /// The entry as it was written, without the keys that were left out.
@@ -301,6 +322,7 @@ impl RuleSettings {
             ("direction", self.direction.is_some()),
             ("group", self.group.is_some()),
             ("support", self.support.is_some()),
+            ("by", self.by.is_some()),
         ] {
             if given && !required.contains(&key) && !optional.contains(&key) {
                 problems.add(key, format!("a rule of kind {kind} takes no `{key}`"));
@@ -335,13 +357,17 @@ impl RuleSettings {
         let crossed = self.above.zip(self.below).is_some_and(|(above, below)| below > above);
         require("below", !crossed, "no greater than `above`, or every value would raise an alert");
         require("deadband", self.deadband.is_none_or(|band| band >= 0.0 && band.is_finite()), "0 or more");
+        require("by", self.by.as_ref().is_none_or(|tag| !tag.is_empty()), "\"machine\", or the key of a tag");
         require("for_readings", self.for_readings != Some(0), "1 or more");
         require("group", matches!(self.group, None | Some(1 | 2)), "1 (over 300 kW) or 2 (15 to 300 kW)");
         require("memory", self.memory.is_none_or(|memory| memory.0 >= self.learn()), "at least as long as `learn`");
         require("pin", self.pin() <= Duration::from_secs(DAY_SECS), "1d or shorter");
         match self.kind {
             RuleKind::Baseline => require("sigma", self.sigma() > self.deadband().max(0.0), "above 0 and `deadband`"),
-            RuleKind::Bearing => require("above", self.score_limit_db() > self.deadband(), "above 0 and `deadband`"),
+            RuleKind::Anomaly => require("above", self.anomaly_limit() > self.deadband(), "above 0 and `deadband`"),
+            RuleKind::Bearing | RuleKind::Unbalance => {
+                require("above", self.score_limit_db() > self.deadband(), "above 0 and `deadband`")
+            }
             _ => {}
         }
     }

@@ -25,3 +25,7 @@ pub fn duration(span: Duration) -> String {
     let (unit, size) = units.into_iter().find(|(_, size)| seconds >= 2.0 * size).unwrap_or(("s", 1.0));
     estimate(seconds / size, Some(unit))
 }
+
+pub fn progress(learned: Duration, learn: Duration) -> String {
+    format!("{} of {} learned", duration(learned), duration(learn))
+}

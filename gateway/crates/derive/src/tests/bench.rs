@@ -10,7 +10,7 @@ use millrace_model::{
     RuleOverride, Selector, SensorId, SensorInfo, Span, Text, Time,
 };
 
-use crate::rules::ScorePart;
+use crate::rules::WindowPart;
 use crate::{Action, Backtest, Deriver, Health, Moment, Origin, Refusal, Scope, SourceState, Turn};
 
 const START: Time = Time::from_secs(1_772_442_000);
@@ -93,6 +93,12 @@ impl Bench {
                 "{at} {sensor}=1 {sensor}/outer_race_hz=236 {sensor}/outer_race_db={outer} {sensor}/inner_race_hz=297 \
                  {sensor}/inner_race_db={inner} {sensor}/ball_hz=280 {sensor}/ball_db={ball}"
             )),
+            ["windows", from, to, ref sensors @ ..] => {
+                for second in from.parse::<u32>().unwrap()..=to.parse().unwrap() {
+                    self.wait(time(&second.to_string()));
+                    sensors.iter().for_each(|sensor| self.window(sensor));
+                }
+            }
             ["ack", alert, ref words @ ..] => self.act(alert, Action::Acknowledge, note(words)),
             ["comment", alert, ref words @ ..] => self.act(alert, Action::Comment, note(words)),
             ["shelve", alert, length] => self.act(alert, Action::Shelve(parse_duration(length).unwrap()), note(&[])),
@@ -188,6 +194,18 @@ impl Bench {
         self.deriver.observe_sources(&Vec::from_iter(self.sources.values().cloned()), self.now);
     }
 
+    /// `SENSOR:LEVEL:SCORE[:RPM]`: its RMS, envelope and first order, and its outer race's score, with `?` if in doubt.
+    fn window(&mut self, words: &str) {
+        let [sensor, level, score, ref rpm @ ..] = *Vec::from_iter(words.split(':')) else { panic!("{words}") };
+        let mut features = vec![("rms", level), ("envelope_rms", level)];
+        features.extend(rpm.iter().map(|rpm| ("stated_rpm", *rpm)));
+        features.extend([("order_1", level), ("outer_race_hz", "236"), ("outer_race_db", score)]);
+        features.extend([("inner_race_hz", "297"), ("inner_race_db", "3"), ("ball_hz", "280"), ("ball_db", "3")]);
+        let mut readings = vec![format!("{sensor}=1")];
+        readings.extend(features.iter().map(|(feature, value)| format!("{sensor}/{feature}={value}")));
+        self.message(&Vec::from_iter(readings.iter().map(String::as_str)), false);
+    }
+
     fn run_lines(&mut self, command: &str) {
         self.output = self.run(command);
     }
@@ -218,6 +236,9 @@ impl Bench {
                 _ if let Some(text) = &text => (Reading::fingerprint(text), Quality::Good),
                 "bad" => (0.0, Quality::Bad(Reason::Timeout)),
                 "stopped" => (0.0, Quality::Bad(Reason::Stopped)),
+                _ if let Some(number) = value.strip_suffix('?') => {
+                    (number.parse().unwrap(), Quality::Uncertain(Reason::NoSpeed))
+                }
                 number => (number.parse().unwrap(), Quality::Good),
             };
             let id = self.sensor(sensor, message);
@@ -243,7 +264,7 @@ impl Bench {
         let id = SensorId(known.unwrap_or(self.names.len()) as u32);
         if known.is_none() {
             self.names.push(name.to_owned());
-            let feature = name.ends_with("/rms") || ScorePart::of(name).is_some();
+            let feature = name.ends_with("/rms") || WindowPart::of(name).is_some();
             let meta = Arc::new(self.deriver.settings().meta(name));
             let info =
                 SensorInfo { id, name: name.into(), meta, declared: None, reported: None, feature, unit_changes: None };

@@ -1,11 +1,14 @@
 //! Behaviour as scripts. A file in `scripts/` is a config, a line `---`, and commands, each followed by what it must
 //! cause, on lines that start with `>`. [`bench::Bench::run`] lists the commands.
 
+mod anomaly;
 mod bench;
 mod crowds;
 mod life;
 mod signals;
+mod speeds;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use millrace_model::settings::Problems;
@@ -13,6 +16,7 @@ use serde::Deserialize;
 
 use super::{Plant, SensorSettings, Settings};
 use crate::rules::RuleSettings;
+use crate::vibration::BearingSettings;
 
 fn settings(config: &str) -> Settings {
     #[derive(Default, Deserialize)]
@@ -20,9 +24,10 @@ fn settings(config: &str) -> Settings {
     struct Entries {
         rule: Vec<RuleSettings>,
         sensor: Vec<SensorSettings>,
+        bearing: BTreeMap<String, BearingSettings>,
     }
     let entries: Entries = toml::from_str(config).unwrap();
-    Settings { rules: entries.rule, sensors: entries.sensor, ..Settings::default() }
+    Settings { rules: entries.rule, sensors: entries.sensor, bearings: entries.bearing, ..Settings::default() }
 }
 
 fn problems(settings: &Settings) -> Vec<String> {
@@ -137,6 +142,15 @@ fn a_wrong_sensor_entry_is_refused_by_its_key() {
         ("rpm = '*'", "sensor.0.rpm: "),
         ("window = '1ms'", "sensor.0.window: "),
         ("bearing = { balls = 9, ball_diameter = 40, pitch_diameter = 8 }", "sensor.0.bearing.ball_diameter: "),
+        ("rpm = '{machine/rpm'", "sensor.0.rpm: "),
+        ("bearing = '6205'", "sensor.0.bearing: no [bearing.NAME] is named \"6205\""),
+        ("bearing = { balls = 9, bpfo = 3.585 }", "sensor.0.bearing: give either"),
+        ("bearing = { bpfo = 5.415, bpfi = 3.585, bsf = 2.357 }", "sensor.0.bearing.bpfo: bpfo is above bpfi"),
+        ("bearing = { bpfo = 3.585, bpfi = 5.415, bsf = 4.714 }", "sensor.0.bearing.bsf: bsf is faster"),
+        ("bearing = { bpfo = 107, bpfi = 162, bsf = 70.6, ftf = 11.9 }", "sensor.0.bearing.ftf: ftf is a multiple"),
+        ("bands = [{ name = 'rms', hz = [1, 2] }]", "sensor.0.bands.0.name: the waveform has another feature"),
+        ("bands = [{ name = 'a', hz = [1, 2], orders = [1, 2] }]", "sensor.0.bands.0: a band needs either"),
+        ("bands = [{ name = 'a', orders = [2, 1] }]", "sensor.0.bands.0.orders: "),
         ("envelope_band_hz = [500, 100]", "sensor.0.envelope_band_hz: "),
         ("keep = { every = '1s', for = '2s' }", "sensor.0.keep: "),
     ] {

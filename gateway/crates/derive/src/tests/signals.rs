@@ -1,5 +1,6 @@
 //! From simulated waveforms to features.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,33 +10,48 @@ use millrace_sim::signal::Vibration;
 use crate::vibration::Window;
 use crate::{BlockInput, Feature, Signals};
 
-const BEARING: &str = "bearing = { balls = 9, ball_diameter = 7.94, pitch_diameter = 39.04 }";
-const RATE_HZ: f64 = 12_800.0;
+pub const BEARING: &str = "bearing = { balls = 9, ball_diameter = 7.94, pitch_diameter = 39.04 }";
+pub const RATE_HZ: f64 = 12_800.0;
+pub const NO_SPEED: &Vec<Reading> = &Vec::new();
+static NO_TAGS: BTreeMap<String, String> = BTreeMap::new();
 
-fn machine() -> Vibration {
+pub fn machine() -> Vibration {
     Vibration { sample_rate_hz: RATE_HZ, ..Vibration::healthy(1780.0) }
 }
 
-fn signals(keys: &str) -> Signals {
+pub fn signals(keys: &str) -> Signals {
     Signals::new(Arc::new(super::settings(&format!("[[sensor]]\nmatch = 'v*'\n{keys}"))))
 }
 
-fn block<'a>(sensor: &'a str, unit: &'a str, samples: &'a Samples) -> BlockInput<'a> {
-    BlockInput { sensor, unit: Some(unit), time: Time::from_secs(1000), sample_rate_hz: RATE_HZ, scale: 1.0, samples }
+pub fn block<'a>(sensor: &'a str, unit: &'a str, samples: &'a Samples) -> BlockInput<'a> {
+    let time = Time::from_secs(1000);
+    BlockInput {
+        sensor,
+        unit: Some(unit),
+        tags: &NO_TAGS,
+        time,
+        sample_rate_hz: RATE_HZ,
+        scale: 1.0,
+        samples,
+        is_backfill: false,
+    }
+}
+
+pub fn speed((second, raw): (i64, f64)) -> Reading {
+    Reading { offset: 1, time: Time::from_secs(second), raw, quality: Quality::Good, claimed: None }
 }
 
 /// Of one window, beside a speed sensor that last said `rpm` at that second.
 fn features(keys: &str, unit: &str, samples: Vec<f64>, rpm: Option<(i64, f64)>) -> Vec<Feature> {
-    let reading =
-        |(at, raw)| Reading { offset: 1, time: Time::from_secs(at), raw, quality: Quality::Good, claimed: None };
+    let speeds = Vec::from_iter(rpm.map(speed));
     let mut signals = signals(keys);
     let mut out = Vec::new();
-    signals.block(block("v", unit, &Samples::F64(samples)), Duration::ZERO, &|_| rpm.map(reading), &mut out);
-    signals.flush(None, &|_| rpm.map(reading), &mut out);
+    signals.block(block("v", unit, &Samples::F64(samples)), Duration::ZERO, &speeds, &mut out);
+    signals.flush(None, &speeds, &mut out);
     out
 }
 
-fn named<'a>(features: &'a [Feature], name: &str) -> &'a Feature {
+pub fn named<'a>(features: &'a [Feature], name: &str) -> &'a Feature {
     features.iter().find(|feature| feature.name == format!("v/{name}")).unwrap()
 }
 
@@ -105,10 +121,10 @@ fn no_diagnosis_is_made_from_a_faulty_sensor_a_stopped_machine_or_an_unknown_spe
 fn silence_ends_a_window() {
     let mut signals = signals("");
     let mut out = Vec::new();
-    signals.block(block("v", "V", &Samples::F64(machine().samples_g(6400, 4))), Duration::ZERO, &|_| None, &mut out);
-    signals.flush(Some(Duration::from_secs(2)), &|_| None, &mut out);
+    signals.block(block("v", "V", &Samples::F64(machine().samples_g(6400, 4))), Duration::ZERO, NO_SPEED, &mut out);
+    signals.flush(Some(Duration::from_secs(2)), NO_SPEED, &mut out);
     assert_eq!(out, []);
-    signals.flush(Some(Duration::from_secs(3)), &|_| None, &mut out);
+    signals.flush(Some(Duration::from_secs(3)), NO_SPEED, &mut out);
     assert_eq!(named(&out, "rms").time, Time::from_secs(1000));
 }
 
@@ -122,7 +138,7 @@ fn rms_of_channels(channels: usize, blocks: usize, length: usize) -> Vec<Vec<Qua
         let uptime = Window::span(index * length, RATE_HZ);
         for name in &names {
             let input = BlockInput { time: Time::from_secs(1000).plus(uptime), ..block(name, "V", &samples) };
-            signals.block(input, uptime, &|_| None, &mut out);
+            signals.block(input, uptime, NO_SPEED, &mut out);
         }
     }
     let qualities = |name| out.iter().filter(|it| it.name == format!("{name}/rms")).map(|it| it.quality).collect();
@@ -146,16 +162,16 @@ fn a_crowded_channel_with_tiny_blocks_says_so_once_a_window() {
         let time = Time(1_019_999_000_000).plus(Window::span(index * 16, RATE_HZ));
         for channel in 0..17 {
             let name = format!("v{channel}");
-            signals.block(BlockInput { time, ..block(&name, "g", &samples) }, Duration::ZERO, &|_| None, &mut out);
+            signals.block(BlockInput { time, ..block(&name, "g", &samples) }, Duration::ZERO, NO_SPEED, &mut out);
         }
     }
     assert!(out.iter().all(|it| &*it.parent == "v16" && it.quality == Quality::Bad(Reason::Crowded)), "{out:?}");
     assert_eq!(out.len(), 6);
 
     // Silence frees the room.
-    signals.flush(Some(Duration::from_secs(3)), &|_| None, &mut out);
+    signals.flush(Some(Duration::from_secs(3)), NO_SPEED, &mut out);
     out.clear();
-    signals.block(block("v16", "g", &Samples::Int((0..2000).collect())), Duration::from_secs(3), &|_| None, &mut out);
+    signals.block(block("v16", "g", &Samples::Int((0..2000).collect())), Duration::from_secs(3), NO_SPEED, &mut out);
     assert_eq!(out, []);
 }
 
@@ -164,7 +180,7 @@ fn short_blocks_of_a_frozen_clock_fill_whole_windows() {
     let mut signals = signals("");
     let mut out = Vec::new();
     for samples in machine().samples_g(640 + 25_600, 5).chunks(640) {
-        signals.block(block("v", "g", &Samples::F64(samples.to_vec())), Duration::ZERO, &|_| None, &mut out);
+        signals.block(block("v", "g", &Samples::F64(samples.to_vec())), Duration::ZERO, NO_SPEED, &mut out);
     }
     let velocities = out.iter().filter(|feature| feature.name == "v/velocity_rms");
     assert_eq!(Vec::from_iter(velocities.map(|feature| feature.time)), [Time::from_secs(1000); 2]);

@@ -1,17 +1,13 @@
-//! What one window says without knowing the machine: its statistics, its velocity and its envelope.
+//! What one window says without knowing the machine: its statistics and its envelope.
 
-use std::f64::consts::TAU;
 use std::ops::RangeInclusive;
 
 use millrace_fft::{Complex, Fft};
 use millrace_model::Reason;
 
+use super::bands::VELOCITY_BAND_HZ;
 use super::{Window, defect};
 
-/// ISO 20816's band.
-const VELOCITY_BAND_HZ: RangeInclusive<f64> = 10.0..=1000.0;
-/// The noise bandwidth of a Hann taper, in lines.
-const HANN_LINES: f64 = 1.5;
 /// A shorter window cannot resolve the bottom of the velocity band.
 const SPECTRAL_SECONDS_MIN: f64 = 0.1;
 
@@ -57,6 +53,10 @@ impl Signal {
         Signal { sample_rate_hz, shape, rms, peak, kurtosis, defect: defect::find(samples, low, high, full_scale) }
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.shape.len() * size_of::<f32>()
+    }
+
     pub fn crest(&self) -> f64 {
         self.peak / self.rms
     }
@@ -90,14 +90,6 @@ pub struct Analyser {
 }
 
 impl Analyser {
-    /// In mm/s, of an acceleration whose unit is `unit_m_s2` m/s².
-    pub fn velocity_rms(&mut self, signal: &Signal, unit_m_s2: f64) -> f64 {
-        let power = self.fft.hann_power(&signal.shape, signal.shape.len());
-        let integrated = |line: usize| f64::from(power[line]) / (TAU * line as f64 / signal.seconds()).powi(2);
-        let mean_square = signal.lines_in(&VELOCITY_BAND_HZ).map(integrated).sum::<f64>() / HANN_LINES;
-        mean_square.sqrt() * signal.peak * unit_m_s2 * 1000.0
-    }
-
     /// The RMS of the band's envelope, in the signal's unit. By Parseval, it needs no inverse transform.
     pub fn envelope_rms(&mut self, signal: &Signal, band_hz: &RangeInclusive<f64>) -> f64 {
         let energy: f64 = self.band(signal, band_hz).iter().map(|line| f64::from(line.norm_sqr())).sum();

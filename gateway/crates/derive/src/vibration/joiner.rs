@@ -1,6 +1,7 @@
 //! Joins one channel's contiguous blocks and cuts them into windows.
 //!
 //! A window ends when it is full, or early at a gap or a change of rate, since a spectrum across either would be wrong.
+//! What is left over after a full window is then dropped: it is the end of a burst, and too short to stand for it.
 
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ pub struct Window {
     pub time: Time,
     pub sample_rate_hz: f64,
     pub samples: Vec<f64>,
+    /// It begins where a full window ended.
+    pub follows: bool,
 }
 
 impl Window {
@@ -30,6 +33,11 @@ impl Window {
     /// How many samples a full window of that length holds.
     pub fn samples_in(length: Duration, sample_rate_hz: f64) -> usize {
         ((length.as_secs_f64() * sample_rate_hz).round() as usize).clamp(Self::SAMPLES_MIN, Self::SAMPLES_MAX)
+    }
+
+    /// When the sample after its last was due.
+    pub fn end(&self) -> Time {
+        self.time.plus(Window::span(self.samples.len(), self.sample_rate_hz))
     }
 
     /// Whether it is too short to have features.
@@ -71,9 +79,12 @@ impl Joiner {
         // Short blocks that all bear one time come from a clock that is frozen, or coarse. Apart, they fill no window.
         let is_frozen = self.blocks_at_last_time >= FROZEN_BLOCKS_MIN && samples.len() < full;
         let continues = sample_rate_hz == self.open.sample_rate_hz && (is_frozen || self.is_due(time, block));
-        // An open window is full only if a reload has made windows shorter.
-        if !continues || self.open.samples.len() >= full {
+        if !continues {
             self.end().into_iter().for_each(&mut ended);
+            self.open.follows = false;
+        } else if self.open.samples.len() >= full {
+            // A reload, or a machine that has sped up, has made windows shorter.
+            ended(self.take_full());
         }
         self.next_due = time.plus(block);
         self.last_block = block;
@@ -81,21 +92,29 @@ impl Joiner {
         while taken < samples.len() {
             if self.open.samples.is_empty() {
                 let time = if is_frozen { time } else { time.plus(Window::span(taken, sample_rate_hz)) };
-                self.open = Window { time, sample_rate_hz, samples: Vec::with_capacity(full) };
+                self.open = Window { time, sample_rate_hz, samples: Vec::with_capacity(full), ..self.open };
             }
             debug_assert!(self.open.samples.len() < full, "a full window was handed over");
             let count = (full - self.open.samples.len()).min(samples.len() - taken);
             self.open.samples.extend_from_slice(&samples[taken..taken + count]);
             taken += count;
             if self.open.samples.len() == full {
-                ended(std::mem::take(&mut self.open));
+                ended(self.take_full());
             }
         }
     }
 
+    fn take_full(&mut self) -> Window {
+        let next = Window { samples: Vec::new(), follows: true, ..self.open };
+        std::mem::replace(&mut self.open, next)
+    }
+
     /// Ends the open window early.
     pub fn end(&mut self) -> Option<Window> {
-        Some(std::mem::take(&mut self.open)).filter(|window| !window.is_too_short())
+        if self.open.samples.is_empty() {
+            return None;
+        }
+        Some(std::mem::take(&mut self.open)).filter(|window| !window.follows && !window.is_too_short())
     }
 
     /// The open window, however short.

@@ -9,11 +9,17 @@ const RATE_HZ: f64 = 12_800.0;
 
 fn window(wave: impl FnMut(f64) -> f64) -> Window {
     let samples = (0..12_800).map(|index| f64::from(index) / RATE_HZ).map(wave).collect();
-    Window { time: Time(0), sample_rate_hz: RATE_HZ, samples }
+    Window { time: Time(0), sample_rate_hz: RATE_HZ, samples, follows: false }
 }
 
 fn sine(hz: f64, seconds: f64) -> f64 {
     (TAU * hz * seconds).sin()
+}
+
+fn scores(analyser: &mut Analyser, signal: &Signal, bearing: &Bearing, shaft_hz: f64) -> [Score; 3] {
+    let rotation = Rotation::new(signal.seconds(), |_| shaft_hz);
+    let band_hz = signal.envelope_band_hz();
+    analyser.diagnose(signal, &band_hz, Some(bearing), &rotation, &mut Track::default()).scores.unwrap()
 }
 
 #[track_caller]
@@ -29,7 +35,7 @@ fn a_sine_has_its_textbook_features_whatever_its_offset() {
     assert_near(signal.peak, 1.0);
     assert_near(signal.crest(), SQRT_2);
     assert_near(signal.kurtosis, 1.5);
-    assert_near(analyser.velocity_rms(&signal, STANDARD_GRAVITY), 11.036);
+    assert_near(analyser.periodogram(&signal).velocity_rms(STANDARD_GRAVITY, None), 11.036);
     assert_near(analyser.spectrum(&signal).amplitudes[100].into(), FRAC_1_SQRT_2);
     assert_near(analyser.velocity_spectrum(&signal, STANDARD_GRAVITY).amplitudes[100].into(), 11.036);
 }
@@ -37,7 +43,10 @@ fn a_sine_has_its_textbook_features_whatever_its_offset() {
 #[test]
 fn velocity_leaves_out_what_lies_outside_its_band() {
     let signal = Signal::new(&window(|t| sine(5.0, t) + sine(100.0, t) + 50.0 * sine(1500.0, t)), None);
-    assert_near(Analyser::default().velocity_rms(&signal, STANDARD_GRAVITY), 11.036);
+    assert_near(Analyser::default().periodogram(&signal).velocity_rms(STANDARD_GRAVITY, Some(601.0)), 11.036);
+    // At 5 Hz, a line to each side weighs differently.
+    let slow = Analyser::default().periodogram(&signal).velocity_rms(STANDARD_GRAVITY, Some(600.0));
+    assert!((slow / (20.0 * 11.036) - 1.0).abs() < 0.03, "{slow}");
 }
 
 #[test]
@@ -70,13 +79,13 @@ fn clipping_is_told_from_peaks_that_merely_recur() {
 #[test]
 fn impacts_at_a_shaft_order_or_with_the_mains_are_no_bearing_fault() {
     // At 2000 rpm its outer race lies at 236.4 Hz: within the slip of 7 orders, and of 240 Hz.
-    let bearing = Bearing { balls: 16, ball_diameter: 0.331, pitch_diameter: 2.815, contact_angle: 15.17 };
+    let bearing = Bearing::from_geometry(16, 0.331, 2.815, 15.17);
     let mut rng = fastrand::Rng::with_seed(2);
     let mut analyser = Analyser::default();
     for (hz, is_fault) in [(236.4, true), (7.0 * 2000.0 / 60.0, false), (240.0, false)] {
         let strike = |t: f64| (-6.0 * (t * hz).fract()).exp();
         let signal = Signal::new(&window(|t| (0.2 + strike(t)) * (rng.f64() - 0.5)), None);
-        let [outer, ..] = analyser.diagnose(&signal, &signal.envelope_band_hz(), &bearing, 2000.0 / 60.0).unwrap();
+        let [outer, ..] = scores(&mut analyser, &signal, &bearing, 2000.0 / 60.0);
         assert_eq!(outer.db >= 10.0, is_fault, "{hz} Hz: {outer:?}");
     }
 }
@@ -84,15 +93,28 @@ fn impacts_at_a_shaft_order_or_with_the_mains_are_no_bearing_fault() {
 #[test]
 fn a_ball_and_a_race_that_strike_at_nearly_one_rate_are_told_apart() {
     // Its outer race lies at 5.385 orders, and its ball at 5.464.
-    let bearing = Bearing { balls: 13, ball_diameter: 12.7, pitch_diameter: 71.5, contact_angle: 15.0 };
+    let bearing = Bearing::from_geometry(13, 12.7, 71.5, 15.0);
     let mut rng = fastrand::Rng::with_seed(3);
     let mut analyser = Analyser::default();
     let cage_hz = bearing.frequencies(30.0).cage;
     for (load_swing, expected) in [(0.0, [true, false, false]), (0.5, [false, false, true])] {
         let strike = |t: f64| (-6.0 * (t * 5.42 * 30.0).fract()).exp() * (1.0 + load_swing * sine(cage_hz, t));
         let signal = Signal::new(&window(|t| (0.2 + strike(t)) * (rng.f64() - 0.5)), None);
-        let scores = analyser.diagnose(&signal, &signal.envelope_band_hz(), &bearing, 30.0).unwrap();
+        let scores = scores(&mut analyser, &signal, &bearing, 30.0);
         assert_eq!(scores.map(|score| score.db >= 10.0), expected, "{scores:?}");
+    }
+}
+
+#[test]
+fn a_sideband_of_a_stronger_line_is_no_fault() {
+    // A race that strikes at 5.71 orders, and turns with the shaft, has a sideband on this bearing's ball.
+    let bearing = Bearing::from_geometry(9, 7.94, 39.04, 0.0);
+    let mut rng = fastrand::Rng::with_seed(4);
+    for (carrier_g, is_fault) in [(0.0, true), (2.0, false)] {
+        let strike = |t: f64, order: f64| (-6.0 * (t * order * 30.0).fract()).exp();
+        let wave = |t| (0.2 + strike(t, 4.71) + carrier_g * strike(t, 5.71)) * (rng.f64() - 0.5);
+        let [.., ball] = scores(&mut Analyser::default(), &Signal::new(&window(wave), None), &bearing, 30.0);
+        assert_eq!(ball.db >= 10.0, is_fault, "{ball:?}");
     }
 }
 
@@ -122,4 +144,13 @@ fn jitter_joins_and_a_lost_or_overlapping_block_does_not() {
     assert_eq!(cut([(0, 100), (200, 100)]), [(0, 100), (200, 100)]);
     assert_eq!(cut([(0, 100), (0, 100)]), [(0, 100), (0, 100)]);
     assert_eq!(cut([(0, 1005)]), [(0, 1000)]);
+}
+
+#[test]
+fn what_a_burst_leaves_over_is_no_window_and_a_short_burst_is_one() {
+    assert_eq!(
+        cut([(0, 1200), (60_000, 2300), (120_000, 400)]),
+        [(0, 1000), (60_000, 1000), (61_000, 1000), (120_000, 400)]
+    );
+    assert_eq!(cut([(0, 1000), (1000, 200), (60_000, 200)]), [(0, 1000), (60_000, 200)]);
 }

@@ -101,7 +101,7 @@ struct Resetting {
     sensor: Option<Patterns>,
     machine: Option<String>,
     tags: Option<BTreeMap<String, String>>,
-    /// Left out, every baseline rule.
+    /// Left out, every rule that learns.
     rule: Option<String>,
 }
 
@@ -111,7 +111,7 @@ struct Reset {
     reset: usize,
 }
 
-/// Learn some sensors' normal afresh, and clear their baseline alerts
+/// Learn some sensors' normal afresh, and clear the alerts of the rules that learn
 #[utoipa::path(post, path = "/api/v1/baselines/reset", request_body = Resetting,
     responses((status = 200, description = "Done", body = Reset)))]
 async fn reset_baselines(

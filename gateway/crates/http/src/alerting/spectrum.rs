@@ -5,11 +5,11 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use millrace_derive::Machine;
 use millrace_derive::vibration::{
     Analyser, Frequencies, Signal, Spectrum, SpectrumKind, Window, metres_per_second_squared,
 };
-use millrace_model::{Time, check_name, quote};
+use millrace_derive::{BandRange, Machine, RMS, SHAFT_RPM, STATED_RPM, Settings};
+use millrace_model::{Reason, Span, Time, check_name, quote};
 use millrace_net::access::Role;
 use millrace_store::query::{PastWindow, Reader};
 use serde::Serialize;
@@ -41,7 +41,13 @@ struct WindowSpectrum {
     end: Time,
     sample_rate_hz: f64,
     unit: Option<String>,
+    /// The speed that the window was judged at: as measured in the signal, or else as stated.
     shaft_hz: Option<f64>,
+    shaft_measured: bool,
+    /// The config's number, or what the speed sensor said of that time.
+    stated_hz: Option<f64>,
+    /// The sensor's `bands`, at that speed.
+    bands: Vec<BandHz>,
     fault_frequencies: Option<Frequencies>,
     /// The band whose envelope it is.
     band_hz: Option<[f64; 2]>,
@@ -49,6 +55,12 @@ struct WindowSpectrum {
     defect: Option<&'static str>,
     #[serde(flatten)]
     spectrum: Spectrum,
+}
+
+#[derive(Serialize, ToSchema)]
+struct BandHz {
+    name: String,
+    hz: [f64; 2],
 }
 
 /// The spectrum of the window at a time
@@ -64,8 +76,8 @@ async fn spectrum(State(api): State<Arc<Api>>, params: Params) -> Result<Respons
     let at = params.time("at")?.unwrap_or(Time::MAX);
     let kind = params.choice("kind", &KINDS)?.unwrap_or_default();
     let reader = api.reader.clone();
-    let machine = api.engine.settings().machine(&sensor);
-    respond_json(&api, &api.scans, WORKING_BYTES, move || analyse(&reader, sensor.clone(), at, kind, &machine)).await
+    let settings = api.engine.settings();
+    respond_json(&api, &api.scans, WORKING_BYTES, move || analyse(&reader, sensor.clone(), at, kind, &settings)).await
 }
 
 fn analyse(
@@ -73,9 +85,13 @@ fn analyse(
     sensor: String,
     at: Time,
     kind: SpectrumKind,
-    machine: &Machine,
+    settings: &Settings,
 ) -> Result<WindowSpectrum, ApiError> {
-    let (info, window) = match reader.window(&sensor, at, machine.window)? {
+    let tags = reader.sensor(&sensor)?.map(|row| row.info.meta.tags.clone()).unwrap_or_default();
+    let machine = &settings.machine(&sensor, &tags);
+    let start = reader.reading_at(&format!("{sensor}/{RMS}"), at)?;
+    let length = machine.window(start.and_then(|start| machine.stated_speed(Span::at(start.time), reader).rpm()));
+    let (info, window) = match reader.window(&sensor, at, length)? {
         PastWindow::Found(info, window) => (info, window),
         PastWindow::Gone(time) => {
             let message = format!("the samples of {} at {time} are evicted or damaged", quote(&sensor));
@@ -105,8 +121,16 @@ fn analyse(
         },
     };
     let unit = if kind == SpectrumKind::Velocity { Some("mm/s") } else { sensor_unit };
-    let end = window.time.plus(Window::span(window.samples.len(), window.sample_rate_hz));
-    let shaft_hz = machine.rpm(window.time, &|speed| reader.reading_at(speed, end).ok()?).map(|rpm| rpm / 60.0);
+    let end = window.end();
+    let (measured_hz, stated_hz) = speeds_hz(reader, &sensor, Span { min: window.time, max: end }, machine)?;
+    let shaft_hz = measured_hz.or(stated_hz);
+    let bands = machine.bands.iter().filter_map(|band| {
+        let hz = match band.range()? {
+            BandRange::Hz(hz) => hz,
+            BandRange::Orders(orders) => shaft_hz.map(|shaft_hz| orders.map(|order| order * shaft_hz))?,
+        };
+        Some(BandHz { name: band.name.clone(), hz })
+    });
     Ok(WindowSpectrum {
         sensor,
         kind,
@@ -115,9 +139,29 @@ fn analyse(
         sample_rate_hz: window.sample_rate_hz,
         unit: unit.map(str::to_owned),
         shaft_hz,
+        shaft_measured: measured_hz.is_some(),
+        stated_hz,
+        bands: bands.collect(),
         fault_frequencies: machine.bearing.zip(shaft_hz).map(|(bearing, shaft_hz)| bearing.frequencies(shaft_hz)),
         band_hz: (kind == SpectrumKind::Envelope).then(|| band_hz.into_inner().into()),
         defect: signal.defect.map(|reason| reason.as_str()),
         spectrum,
     })
+}
+
+/// The measured speed and the stated one. They are the window's stored features, which its alerts rest on too.
+fn speeds_hz(
+    reader: &Reader,
+    sensor: &str,
+    window: Span,
+    machine: &Machine,
+) -> Result<(Option<f64>, Option<f64>), ApiError> {
+    let stored_hz = |feature: &str| -> Result<Option<f64>, ApiError> {
+        let reading = reader.reading_at(&format!("{sensor}/{feature}"), window.min)?;
+        // A measured speed with this reason lay too far from the stated one to be used.
+        let used = reading.filter(|it| it.time == window.min && it.quality.reason() != Some(Reason::NoSpeed));
+        Ok(used.and_then(|reading| reading.value()).map(|rpm| rpm / 60.0))
+    };
+    let stated_now = || Some(machine.stated_speed(window, reader).rotation()?.hz());
+    Ok((stored_hz(SHAFT_RPM)?, stored_hz(STATED_RPM)?.or_else(stated_now)))
 }

@@ -30,7 +30,7 @@ pub(super) type Call = Box<dyn FnOnce(Option<&mut Admission>) -> Waiter + Send>;
 pub(super) enum Job {
     /// With what the signal stage made of its waveforms, if it has any.
     Batch(Submission, Option<Prepared>),
-    /// Of windows that silence has ended.
+    /// Of windows that silence has ended, or that have waited for their speed.
     Features {
         features: Vec<Feature>,
         generation: u64,

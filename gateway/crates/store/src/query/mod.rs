@@ -24,6 +24,7 @@ mod rows;
 mod selection;
 mod silence;
 mod snapshot;
+mod speeds;
 mod standing;
 mod stretches;
 mod thinning;

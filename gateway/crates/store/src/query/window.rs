@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_derive::RMS;
 use millrace_derive::vibration::{Joiner, Window};
 use millrace_model::{Reading, Selector, SensorInfo, Span, Time};
 
@@ -31,7 +32,7 @@ impl Reader {
     pub fn window(&self, sensor: &str, at: Time, length: Duration) -> Queried<PastWindow> {
         let Some(last_block) = self.block_start(sensor, at)? else { return Ok(PastWindow::Missing) };
         // A window's features are timed at its first sample. One that never got any starts with a block.
-        let features = self.reading_at(&format!("{sensor}/rms"), at)?.map(|reading| reading.time);
+        let features = self.reading_at(&format!("{sensor}/{RMS}"), at)?.map(|reading| reading.time);
         let start = features.filter(|start| last_block.since(*start) < 2 * length).unwrap_or(last_block);
         let first_block = self.block_start(sensor, start)?.unwrap_or(last_block);
 

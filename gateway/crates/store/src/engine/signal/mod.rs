@@ -6,6 +6,7 @@
 mod in_flight;
 mod placement;
 mod search;
+mod speeds;
 mod stage;
 mod worker;
 

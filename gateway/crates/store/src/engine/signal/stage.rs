@@ -11,17 +11,19 @@ use foldhash::HashMap;
 use millrace_derive::{BlockInput, Feature, Moment, Settings, Signals};
 use millrace_memory::{Purpose, Reservation};
 use millrace_model::settings::Size;
-use millrace_model::{Batch, Counter, Item, NewReading, NewWaveform, Panic, Reading, Time, WaveBlock, catch_panic};
+use millrace_model::{Batch, Counter, Item, Meta, NewReading, NewWaveform, Panic, Time, WaveBlock, catch_panic};
 
 use super::in_flight::{BlockIdentity, InFlightBatch, InFlightBlocks};
 use super::placement::Placement;
 use super::search::{CountedSearch, TimedSearch};
+use super::speeds::BatchSpeeds;
 use crate::engine::admission::{AdmissionError, Layers, effective_meta};
 use crate::engine::clock::Clock;
 use crate::engine::failpoints::{self, Failpoint};
 use crate::engine::inlet::StoreError;
 use crate::engine::maintenance::closed;
 use crate::engine::shared::Shared;
+use crate::query::Reader;
 use crate::stream::{Entry, Scanner, Visitor, hash_samples, pack};
 use crate::tables::{SensorRow, SharedState};
 
@@ -80,6 +82,8 @@ pub struct SignalStage {
     windows_memory: Reservation,
     clock: Clock,
     scanner: Scanner,
+    /// For the readings of speed sensors.
+    reader: Reader,
     placements: HashMap<String, Placement>,
     in_flight_blocks: InFlightBlocks,
 }
@@ -89,8 +93,13 @@ fn row(shared_state: &SharedState, name: &str) -> Option<SensorRow> {
     state.tables.names.get(name).map(|id| state.tables.sensors[id.index()].clone())
 }
 
-fn latest(shared_state: &SharedState, name: &str) -> Option<Reading> {
-    row(shared_state, name)?.latest().copied()
+/// The unit and tags that the sensor will have once this item is admitted.
+fn meta_after(settings: &Settings, item: &Item<'_>, known: Option<&SensorRow>) -> Meta {
+    let info = known.filter(|row| row.is_live()).map(|row| &row.info);
+    let hint = item.hint();
+    let reported = if hint.unit.is_some() { Some(Arc::new(hint)) } else { info.and_then(|info| info.reported.clone()) };
+    let layers = Layers { declared: info.and_then(|info| info.declared.clone()), reported, feature: false };
+    effective_meta(settings, item.sensor(), &layers)
 }
 
 fn waveforms(batch: &Batch) -> impl Iterator<Item = (Item<'_>, &NewWaveform)> {
@@ -110,6 +119,7 @@ impl SignalStage {
             settings,
             clock: Clock::new(last_arrival, shared.now(), shared.limits.max_future),
             scanner: Scanner::new(&shared.shared_state.volume),
+            reader: Reader::new(shared.shared_state.clone()),
             placements: HashMap::default(),
             in_flight_blocks: InFlightBlocks::default(),
         }
@@ -127,10 +137,9 @@ impl SignalStage {
         }
     }
 
-    /// Adds the features of the windows that silence has ended, or without `now` of all that are open.
+    /// Adds the features of the windows that silence has ended or whose speed has come, or without `now` of all that are open.
     pub fn flush(&mut self, now: Option<Moment>, features: &mut Vec<Feature>) {
-        let shared_state = &self.shared.shared_state;
-        self.signals.flush(now.map(|now| now.uptime), &|name| latest(shared_state, name), features);
+        self.signals.flush(now.map(|now| now.uptime), &self.reader, features);
         self.windows_memory.resize(self.signals.memory_bytes());
     }
 
@@ -164,32 +173,23 @@ impl SignalStage {
     /// Gives each new block the features of the windows that it completes.
     fn analyse_all(&mut self, batch: &Batch, now: Moment, waves: &mut [Wave], in_flight: &InFlightBatch) {
         debug_assert_eq!(waves.len(), waveforms(batch).count(), "each waveform has one verdict");
-        // A speed that came in the same batch is not in the tables yet.
-        let mut alongside: HashMap<&str, Reading> = HashMap::default();
-        for item in batch.items() {
-            if let Some(new) = item.reading() {
-                let time = self.clock.time(new.time).time;
-                let reading = Reading { time, raw: new.value, quality: new.quality, ..Reading::ORIGIN };
-                alongside.insert(item.sensor(), reading);
-            }
-        }
-        let shared_state = self.shared.shared_state.clone();
-        let latest = |name: &str| alongside.get(name).copied().or_else(|| latest(&shared_state, name));
-
+        let speeds = BatchSpeeds::new(&self.reader, batch, &self.clock);
         for ((item, waveform), wave) in waveforms(batch).zip(waves) {
             let Wave::New(new) = wave else { continue };
             let analysed = catch_panic(|| {
                 failpoints::hit(Failpoint::Features, || item.sensor());
-                let unit = self.unit(&item, row(&shared_state, item.sensor()).as_ref());
+                let meta = meta_after(&self.settings, &item, row(&self.shared.shared_state, item.sensor()).as_ref());
                 let input = BlockInput {
                     sensor: item.sensor(),
-                    unit: unit.as_deref(),
+                    unit: meta.unit.as_deref(),
+                    tags: &meta.tags,
                     time: new.block.time,
                     sample_rate_hz: waveform.sample_rate_hz,
                     scale: waveform.scale,
                     samples: &waveform.samples,
+                    is_backfill: batch.is_backfill,
                 };
-                self.signals.block(input, now.uptime, &latest, &mut new.features);
+                self.signals.block(input, now.uptime, &speeds, &mut new.features);
             });
             if let Err(panic) = analysed {
                 *wave = self.reject_after(panic, &item);
@@ -205,16 +205,6 @@ impl SignalStage {
 
     fn packed_bytes_max(&self) -> u64 {
         self.shared.limits.waveforms_bytes / 4
-    }
-
-    /// The unit that the sensor will have once this item is admitted.
-    fn unit(&self, item: &Item<'_>, known: Option<&SensorRow>) -> Option<String> {
-        let info = known.filter(|row| row.is_live()).map(|row| &row.info);
-        let hint = item.hint();
-        let reported =
-            if hint.unit.is_some() { Some(Arc::new(hint)) } else { info.and_then(|info| info.reported.clone()) };
-        let layers = Layers { declared: info.and_then(|info| info.declared.clone()), reported, feature: false };
-        effective_meta(&self.settings, item.sensor(), &layers).unit
     }
 
     fn judge(
