@@ -38,5 +38,11 @@ fn every_format_gives_its_recorded_answers_with_its_tables_and_without() {
             let now = gateway.get(target).ok();
             assert!(keeps(&now, then) && now.get("gaps").is_none(), "format {format}, {target}: {now}");
         }
+        if format >= 2 {
+            let ask = |sql: &str| gateway.post("sql", &serde_json::json!({"sql": sql})).ok();
+            let (view, again) =
+                (ask("SELECT * FROM tops"), ask("SELECT sensor, max(value) FROM readings GROUP BY sensor"));
+            assert_eq!((&view["rows"], view.get("complete_from")), (&again["rows"], again.get("complete_from")));
+        }
     }
 }

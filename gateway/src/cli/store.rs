@@ -54,7 +54,8 @@ impl Restore {
     pub fn run(self) -> Result<(), Failure> {
         let file = File::open(&self.file).map_err(Failure::file("read", &self.file))?;
         let bar = bytes_bar("restoring", file.metadata().ok().filter(fs::Metadata::is_file).map(|about| about.len()));
-        engine::restore(BufReader::new(bar.wrap_read(file)), &self.data_dir).map_err(Failure::other)?;
+        let volume = engine::empty_volume(&self.data_dir).map_err(Failure::other)?;
+        views::restore(BufReader::new(bar.wrap_read(file)), &volume).map_err(Failure::other)?;
         drop(bar);
         Ok(writeln!(io::stdout(), "{} is restored, as a new stream", self.data_dir.display())?)
     }

@@ -43,11 +43,11 @@ fn a_published_view_derives_nothing_again_after_a_crash_or_the_loss_of_its_file(
 fn views_size_is_what_the_views_have() {
     let gateway = Gateway::run("[store]\nviews_size = '300KiB'\n");
     let window = "WINDOW TUMBLING (SIZE 1 SECOND, GRACE PERIOD 0 SECONDS)";
-    sql(&gateway, &format!("CREATE TABLE t AS SELECT count(*) FROM readings {window} GROUP BY sensor")).ok();
-    gateway.write(&Vec::from_iter((0..4000).map(|at| ("a", at, 1.0))));
+    sql(&gateway, &format!("CREATE TABLE t AS SELECT sum(value) FROM readings {window} GROUP BY sensor")).ok();
+    gateway.write(&Vec::from_iter((0..30_000).map(|at| ("a", at, (at as f64).sin()))));
     let held = || sql(&gateway, "SELECT count(*) AS n FROM t").ok();
     let answer = wait_for("the view to be trimmed", || Some(held()).filter(|it| it["complete_from"].is_string()));
-    assert!((500..4000).contains(&answer["rows"][0]["n"].as_u64().unwrap()), "{answer}");
+    assert!((10_000..30_000).contains(&answer["rows"][0]["n"].as_u64().unwrap()), "{answer}");
 }
 
 struct Killed(Child);

@@ -67,18 +67,18 @@ fn a_damaged_file_is_rebuilt() {
 
 #[test]
 fn retention_and_the_disk_budget_take_the_oldest_windows_and_say_so() {
-    let gateway = Gateway::run("[store]\nreadings_size = '16MiB'\n");
+    let gateway = Gateway::run("[store]\nreadings_size = '16MiB'\nviews_size = '200KiB'\n");
     let view = |name: &str, retention: &str| {
         let window = format!("WINDOW TUMBLING (SIZE 1 SECOND, GRACE PERIOD 0 SECONDS{retention})");
         send(
             &gateway,
-            &format!("CREATE TABLE {name} AS SELECT windowstart, count(*) FROM readings {window} GROUP BY sensor"),
+            &format!("CREATE TABLE {name} AS SELECT windowstart, sum(value) FROM readings {window} GROUP BY sensor"),
         )
         .ok();
     };
     view("brief", ", RETENTION 9 SECONDS");
     view("long", "");
-    gateway.write(&Vec::from_iter((0..12_000).map(|at| ("a", at, 1.0))));
+    gateway.write(&Vec::from_iter((0..12_000).map(|at| ("a", at, (at as f64).sin()))));
     let held =
         |name: &str| send(&gateway, &format!("SELECT count(*) AS n, min(windowstart) AS first FROM {name}")).ok();
     let long =

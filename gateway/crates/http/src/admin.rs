@@ -65,10 +65,10 @@ impl Write for ChunkWriter {
 async fn backup(State(api): State<Arc<Api>>) -> Result<Response, ApiError> {
     let permit = api.backups.clone().try_acquire_owned().map_err(|_| ApiError::busy("another backup is under way"))?;
     let (sender, mut chunks) = mpsc::channel(2);
-    let engine = api.engine.clone();
+    let views = api.views.clone();
     tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(sender.clone()));
-        let outcome = engine.backup(&mut out);
+        let outcome = views.backup(&mut out);
         // What a failure left in the buffer is not sent, so that an early one gets a status and its cause.
         drop(out.into_parts());
         drop(permit);

@@ -16,7 +16,7 @@ use crate::shared::Shared;
 
 /// The `kind` of a view's definition events. Their body is `{"sql": "CREATE …", "edition": 2}`.
 pub(super) const KIND: DefinitionKind = DefinitionKind::View;
-/// Raise it when the stored form of rows or state changes: each view is then rebuilt.
+/// Part of each view's id. Raising it would cost every view the rows whose readings are gone.
 const STORED_FORMAT: u32 = 1;
 
 #[derive(Default)]
@@ -26,6 +26,11 @@ pub(super) struct Definitions {
     pub catalog: Catalog,
     /// Published streams too.
     pub materialized: BTreeMap<String, Arc<MaterializedView>>,
+}
+
+/// What a materialized view is stored under.
+pub(super) fn view_id(stream_id: StreamId, definition_offsets: &[Offset]) -> u64 {
+    xxh3_64(format!("{STORED_FORMAT} {stream_id} {definition_offsets:?}").as_bytes())
 }
 
 /// Whether the view has state of its own, rather than being written out in the queries that read it.
@@ -87,11 +92,10 @@ impl Definitions {
             }
             // Replacing a view that it reads makes it another view too, and so does another stream.
             let offsets = Vec::from_iter(plan.views.iter().chain([name]).map(|name| self.statements[name].0));
-            let id = xxh3_64(format!("{STORED_FORMAT} {stream_id} {offsets:?}").as_bytes());
-            let defined_at = offsets.into_iter().max().unwrap_or_default();
+            let id = view_id(stream_id, &offsets);
             let view = match earlier.materialized.get(name) {
                 Some(same) if same.id == id => same.clone(),
-                _ => Arc::new(MaterializedView::new(id, create, plan, defined_at)),
+                _ => Arc::new(MaterializedView::new(id, create, plan, offsets)),
             };
             self.materialized.insert(name.clone(), view);
         }

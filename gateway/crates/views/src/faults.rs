@@ -17,13 +17,13 @@ use super::{Paging, SqlError, Views};
 
 const QUERY: &str = "SELECT sensor, count(*) AS n, sum(value) AS total FROM readings GROUP BY sensor";
 
-struct Store {
-    engine: Engine,
-    views: Views,
+pub(crate) struct Store {
+    pub engine: Engine,
+    pub views: Views,
 }
 
 /// Tries until it works, as a client would while the store recovers.
-async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+pub(crate) async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
         if let Some(result) = attempt().await {
@@ -39,7 +39,7 @@ impl Store {
         Store::open_with(disk, StoreSettings { readings_size: Size(16 << 20), ..StoreSettings::default() })
     }
 
-    fn open_with(disk: &SimulatedDisk, settings: StoreSettings) -> Store {
+    pub fn open_with(disk: &SimulatedDisk, settings: StoreSettings) -> Store {
         let engine = Engine::on_disk(Arc::new(disk.clone()), &settings, Arc::default()).unwrap();
         Store { views: Views::start(&engine, &settings, Status::default()).unwrap(), engine }
     }
@@ -48,7 +48,7 @@ impl Store {
         self.create(name, QUERY).await
     }
 
-    async fn create(&self, name: &str, query: &str) -> bool {
+    pub async fn create(&self, name: &str, query: &str) -> bool {
         let text = format!("CREATE OR REPLACE TABLE {name} AS {query}");
         let Ok(Statement::Create(view)) = parse(&text) else { panic!("{text}") };
         self.views.create(*view, &text, Default::default(), &self.views.cancellation()).await.is_ok()
@@ -71,7 +71,7 @@ impl Store {
         inlet.submit(batch, Urgency::Awaited).await.await.is_ok()
     }
 
-    fn stop(self) {
+    pub fn stop(self) {
         self.views.stop();
         // It fails on a dead disk.
         let _ = self.engine.stop();

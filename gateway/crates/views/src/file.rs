@@ -1,8 +1,9 @@
-//! `views.redb`: each materialized view's rows, and in the same transaction its state and offset.
+//! `views.redb`: each materialized view's rows, and with them its state and offset.
 //!
-//! The file is made when there is first something to store. Keys and values are checksummed together.
+//! This module opens the file, reads it, and notes what goes wrong with it. `layout` has its tables, and `file_writer`
+//! changes them. The file is made when there is first something to store.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,9 +16,13 @@ use millrace_store::disk::{Folder, SimulatedDisk, Unreadable, Volume};
 use millrace_store::engine::{OpenError, Verdict};
 use millrace_store::tables::{Revoker, TableError, open_database};
 use parking_lot::Mutex;
-use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
+use redb::{CompactionMode, Database, ReadTransaction, ReadableDatabase, WriteTransaction};
 
-use crate::error::{SqlError, SqlResult};
+use crate::block::{self, Block};
+use crate::error::SqlResult;
+use crate::file_writer::FileWriter;
+use crate::layout::{self, BLOCKS, BlockEntry, FileResult, INDEX, LOOSE_ROWS, STATES, table_if_present};
+use crate::room::Room;
 use crate::rows::Entry;
 
 /// The start of a row's window, or 0 without one, and its key in stored form.
@@ -26,23 +31,17 @@ pub(super) type RowKey = (Time, Vec<u8>);
 pub(super) type Changes = BTreeMap<RowKey, Option<Vec<u8>>>;
 /// `None` while there is no file.
 pub(super) type FileSnapshot = Option<ReadTransaction>;
-type FileResult<T> = Result<T, TableError>;
-type Bytes = &'static [u8];
 
-const NAME: &str = "views.redb";
+pub(super) const NAME: &str = "views.redb";
 const CACHE_BYTES: usize = 2 << 20;
 const FAILED_READS_MAX: u32 = 4;
-/// By view, window and key.
-const ROWS: TableDefinition<(u64, i64, Bytes), Bytes> = TableDefinition::new("rows");
-/// By view and piece. Pieces keep redb from rounding a large value up to a power of two.
-const STATES: TableDefinition<(u64, u64), Bytes> = TableDefinition::new("states");
-const PIECE_BYTES: usize = 16_000;
 
-/// What a row takes in the file, before redb's half-filled pages.
+/// More than a row takes in the file, even before it is packed.
 pub(super) fn stored_bytes(key: &[u8], row: &[u8]) -> u64 {
     (key.len() + row.len() + 28) as u64
 }
 
+/// A row on its own, with a checksum that covers its key too.
 pub(super) fn stored_row(key: &[u8], row: &Row) -> Vec<u8> {
     let mut bytes = row.to_bytes();
     bytes.extend(crc32fast::hash(key).to_le_bytes());
@@ -76,17 +75,20 @@ impl Opened {
 pub(super) struct ViewFile {
     volume: Volume,
     opened: Mutex<Option<Opened>>,
-    /// What rows and states may add up to. redb takes up to three times that, with its copies of changed pages.
-    pub bytes_max: u64,
+    pub room: Room,
     damaged: AtomicBool,
     /// Since the last commit.
     failed_reads: AtomicU32,
 }
 
 impl ViewFile {
-    pub fn new(volume: Volume, share_bytes: u64) -> ViewFile {
-        let bytes_max = share_bytes / 3;
-        ViewFile { volume, opened: Mutex::new(None), bytes_max, damaged: false.into(), failed_reads: 0.into() }
+    pub fn new(volume: Volume, views_size: u64) -> ViewFile {
+        let room = Room { views_size };
+        ViewFile { volume, opened: Mutex::new(None), room, damaged: false.into(), failed_reads: 0.into() }
+    }
+
+    pub fn volume(&self) -> &Volume {
+        &self.volume
     }
 
     /// Notes trouble for the worker to act on. A panic counts as damage, so `work` must be little but calls of redb.
@@ -131,7 +133,7 @@ impl ViewFile {
         Ok(opened.as_ref().map(|opened| opened.database.begin_read()).transpose()?)
     }
 
-    fn open_to_write(&self) -> FileResult<WriteTransaction> {
+    pub fn open_to_write(&self) -> FileResult<WriteTransaction> {
         let mut slot = self.opened.lock();
         if let Some(unfit) = slot.take_if(|opened| !opened.is_writable || !opened.revoker.is_usable()) {
             unfit.abandon();
@@ -170,88 +172,118 @@ impl ViewFile {
         Ok(())
     }
 
-    pub fn begin_read(&self) -> SqlResult<FileSnapshot> {
+    pub fn is_too_large(&self) -> bool {
+        self.volume.allocated_bytes(NAME) > self.room.views_size
+    }
+
+    /// Gives back the room of freed pages, unless a query or a backup is reading the file.
+    pub fn shrink(&self) -> SqlResult {
         self.guarded(|| {
-            let read = self.open_to_read()?;
-            // A crash may have come before the first commit.
-            Ok(read.filter(|read| !matches!(read.open_table(ROWS), Err(redb::TableError::TableDoesNotExist(_)))))
+            let mut opened = self.opened.lock();
+            let Some(opened) = opened.as_mut().filter(|opened| opened.is_writable) else { return Ok(()) };
+            match opened.database.compact(CompactionMode::Maximum) {
+                Ok(_) | Err(redb::CompactionError::TransactionInProgress) => Ok(()),
+                Err(error) => Err(error.into()),
+            }
         })
     }
 
+    pub fn begin_read(&self) -> SqlResult<FileSnapshot> {
+        self.guarded(|| self.open_to_read())
+    }
+
+    fn entries(&self, read: &ReadTransaction, id: u64, span: Span) -> SqlResult<Vec<BlockEntry>> {
+        self.guarded(|| match table_if_present(read, INDEX)? {
+            Some(index) => layout::entries_between(&index, id, span.min, span.max),
+            None => Ok(Vec::new()),
+        })
+    }
+
+    /// Visits the rows that format 2 stored on their own, a block's worth at a time.
+    fn loose_rows(
+        &self,
+        read: &ReadTransaction,
+        id: u64,
+        span: Span,
+        mut visit: impl FnMut(Block) -> SqlResult,
+    ) -> SqlResult {
+        let Some(table) = self.guarded(|| table_if_present(read, LOOSE_ROWS))? else { return Ok(()) };
+        let mut from = (span.min, Vec::new());
+        while from.0 <= span.max {
+            let rows = self.guarded(|| layout::loose_rows(&table, id, &from))?;
+            let Some((start, key)) = rows.keys().next_back() else { break };
+            // The least key that sorts after it.
+            from = (*start, [&key[..], &[0]].concat());
+            visit(rows)?;
+        }
+        Ok(())
+    }
+
+    /// Visits the rows whose window starts in `span`, in order.
     pub fn rows(
         &self,
         read: &FileSnapshot,
         id: u64,
         span: Span,
-        mut visit: impl FnMut(&RowKey, &[u8]) -> SqlResult,
+        mut visit: impl FnMut(&RowKey, Entry) -> SqlResult,
     ) -> SqlResult {
         let Some(read) = read.as_ref().filter(|_| !span.is_empty()) else { return Ok(()) };
-        let table = self.guarded(|| Ok(read.open_table(ROWS)?))?;
-        let mut range = self.guarded(|| Ok(table.range((id, span.min.0, &[][..])..)?))?;
-        let mut row = Vec::new();
-        loop {
-            let next = self.guarded(|| {
-                let Some((key, value)) = range.next().transpose()? else { return Ok(None) };
-                let (of, start, key) = key.value();
-                value.value().clone_into(&mut row);
-                Ok((of == id && start <= span.max.0).then(|| (Time(start), key.to_vec())))
-            })?;
-            let Some(key) = next else { return Ok(()) };
-            let visited = visit(&key, &row);
-            if matches!(visited, Err(SqlError::File(TableError::Damaged(_)))) {
-                self.damaged.store(true, SeqCst);
-            }
-            visited?;
+        let mut visit_block = |block: Block| {
+            let mut rows = block.into_iter().filter(|((start, _), _)| span.contains(*start));
+            rows.try_for_each(|(row_key, (key, row))| visit(&row_key, (key, Some(row))))
+        };
+        for entry in self.entries(read, id, span)? {
+            visit_block(self.guarded(|| entry.read(&read.open_table(BLOCKS)?, id))?)?;
         }
+        self.loose_rows(read, id, span, visit_block)
+    }
+
+    /// Visits all of a view's rows, as blocks in their stored form.
+    pub fn packed_blocks(&self, read: &FileSnapshot, id: u64, mut visit: impl FnMut(&[u8]) -> SqlResult) -> SqlResult {
+        let Some(read) = read else { return Ok(()) };
+        for entry in self.entries(read, id, Span::ALL)? {
+            visit(&self.guarded(|| entry.packed(&read.open_table(BLOCKS)?, id))?)?;
+        }
+        self.loose_rows(read, id, Span::ALL, |rows| visit(&block::pack(&rows)))
     }
 
     /// A view's stored state, if it has one.
+    pub fn state_in(&self, read: &FileSnapshot, id: u64) -> SqlResult<Option<Vec<u8>>> {
+        self.guarded(|| read.as_ref().map_or(Ok(None), |read| layout::state(read, id)))
+    }
+
+    /// As [`ViewFile::state_in`], for a view that starts. Rows without a state are of a checkpoint that was cut short, and go.
     pub fn state(&self, id: u64) -> SqlResult<Option<Vec<u8>>> {
-        let Some(read) = self.begin_read()? else { return Ok(None) };
-        self.guarded(|| {
-            let mut bytes = Vec::new();
-            for piece in read.open_table(STATES)?.range((id, 0)..=(id, u64::MAX))? {
-                bytes.extend_from_slice(piece?.1.value());
-            }
-            if bytes.is_empty() {
-                return Ok(None);
-            }
-            let length = checked(&bytes)?.0.len();
-            bytes.truncate(length);
-            Ok(Some(bytes))
-        })
+        let read = self.begin_read()?;
+        let state = self.state_in(&read, id)?;
+        if let Some(read) = read.filter(|_| state.is_none())
+            && !self.entries(&read, id, Span::ALL)?.is_empty()
+        {
+            self.forget(id)?;
+        }
+        Ok(state)
     }
 
     fn read_all(&self) -> SqlResult {
         let reading = self.begin_read()?;
         let Some(read) = &reading else { return Ok(()) };
-        for id in self.guarded(|| stored_ids(&read.open_table(STATES)?))? {
-            self.state(id)?;
-            self.rows(&reading, id, Span::ALL, |key, row| Ok(entry(key, Some(row)).map(drop)?))?;
+        let Some(states) = self.guarded(|| table_if_present(read, STATES))? else { return Ok(()) };
+        for id in self.guarded(|| layout::stored_ids(&states))? {
+            self.state_in(&reading, id)?;
+            self.rows(&reading, id, Span::ALL, |_, _| Ok(()))?;
         }
         Ok(())
     }
 
-    pub fn commit(&self, work: impl FnOnce(&mut FileWriter<'_>) -> FileResult<()>) -> SqlResult {
-        self.guarded(|| {
-            let write = self.open_to_write()?;
-            work(&mut FileWriter { rows: write.open_table(ROWS)?, states: write.open_table(STATES)? })?;
-            Ok(write.commit()?)
+    pub fn commit<T>(&self, work: impl FnOnce(&mut FileWriter<'_>) -> FileResult<T>) -> SqlResult<T> {
+        let outcome = self.guarded(|| {
+            let mut writer = FileWriter::begin(self)?;
+            let outcome = work(&mut writer)?;
+            writer.commit()?;
+            Ok(outcome)
         })?;
         self.failed_reads.store(0, SeqCst);
-        Ok(())
-    }
-
-    /// Commits what `work` writes, and drops all views but `ids`.
-    pub fn write(&self, ids: &[u64], work: impl FnOnce(&mut FileWriter<'_>) -> FileResult<()>) -> SqlResult {
-        self.commit(|writer| {
-            for id in stored_ids(&writer.states)? {
-                if !ids.contains(&id) {
-                    writer.drop_view(id)?;
-                }
-            }
-            work(writer)
-        })
+        Ok(outcome)
     }
 
     pub fn forget(&self, id: u64) -> SqlResult {
@@ -273,76 +305,4 @@ pub fn verify(data_dir: &Path, verdict: &mut Verdict) -> Result<(), OpenError> {
         verdict.problems.push(format!("{NAME} is damaged; the gateway rebuilds the views from what is retained"));
     }
     Ok(())
-}
-
-fn stored_ids(states: &impl ReadableTable<(u64, u64), Bytes>) -> FileResult<BTreeSet<u64>> {
-    states.iter()?.map(|piece| Ok(piece?.0.value().0)).collect()
-}
-
-pub(super) struct FileWriter<'a> {
-    rows: Table<'a, (u64, i64, Bytes), Bytes>,
-    states: Table<'a, (u64, u64), Bytes>,
-}
-
-impl FileWriter<'_> {
-    pub fn drop_view(&mut self, id: u64) -> FileResult<()> {
-        self.states.retain_in((id, 0)..=(id, u64::MAX), |_, _| false)?;
-        self.drop_before(id, Time::MAX).map(drop)
-    }
-
-    /// Returns by how many bytes the view grew.
-    pub fn set_rows(&mut self, id: u64, changes: &Changes, cutoff: Option<Time>) -> FileResult<i64> {
-        let mut growth = 0;
-        for ((start, key), row) in changes.iter().filter(|((start, _), _)| Some(*start) >= cutoff) {
-            let before = match row {
-                Some(row) => self.rows.insert((id, start.0, &key[..]), &row[..])?,
-                None => self.rows.remove((id, start.0, &key[..]))?,
-            };
-            growth += row.as_ref().map_or(0, |row| stored_bytes(key, row)) as i64;
-            growth -= before.map_or(0, |row| stored_bytes(key, row.value())) as i64;
-        }
-        Ok(growth)
-    }
-
-    /// Returns how many bytes went.
-    pub fn drop_before(&mut self, id: u64, cutoff: Time) -> FileResult<u64> {
-        self.drop_windows(id, Time::MIN..cutoff)
-    }
-
-    /// Of the windows that start in this range. Returns how many bytes went.
-    pub fn drop_windows(&mut self, id: u64, starts: std::ops::Range<Time>) -> FileResult<u64> {
-        let mut bytes = 0;
-        self.rows.retain_in((id, starts.start.0, &[][..])..(id, starts.end.0, &[][..]), |(_, _, key), row| {
-            bytes += stored_bytes(key, row);
-            false
-        })?;
-        Ok(bytes)
-    }
-
-    /// The cutoff below which a view's rows take at least `bytes`, or else its newest window's start.
-    pub fn cutoff_to_free(&self, id: u64, bytes: u64) -> FileResult<Option<Time>> {
-        let mut below = 0;
-        let mut cutoff = None;
-        for found in self.rows.range((id, i64::MIN, &[][..])..(id, i64::MAX, &[][..]))? {
-            let (key, row) = found?;
-            let (_, start, key) = key.value();
-            // A window goes whole or not at all.
-            let starts_window = cutoff != Some(Time(start));
-            cutoff = Some(Time(start));
-            if starts_window && below >= bytes {
-                break;
-            }
-            below += stored_bytes(key, row.value());
-        }
-        Ok(cutoff)
-    }
-
-    pub fn set_state(&mut self, id: u64, mut state: Vec<u8>) -> FileResult<()> {
-        append_checksum(&mut state, 0);
-        self.states.retain_in((id, 0)..=(id, u64::MAX), |_, _| false)?;
-        for (piece, number) in state.chunks(PIECE_BYTES).zip(0..) {
-            self.states.insert((id, number), piece)?;
-        }
-        Ok(())
-    }
 }

@@ -11,15 +11,17 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | Statements | `pull`, `push`, `show`, `define`, `publish_check` |
+//! | Statements | `pull`, `push`, `show`, `define`, `publish_check`, `backup` |
 //! | The handle | `views` |
-//! | The views' thread | `worker`, `running`, `rework`, `publish` |
+//! | The views' thread | `worker`, `room`, `running`, `rework`, `publish` |
 //! | Feeding a flow | `stream_input`, `table_input` |
 //! | The views in force | `catalog`, `materialized` |
-//! | What all share | `shared`, `file` |
+//! | What all share | `shared`, `file`, `file_writer`, `layout`, `block` |
 //! | Parts | `rows`, `table`, `retention`, `step_size`, `limits`, `error` |
 
 mod alert_log;
+mod backup;
+mod block;
 mod catalog;
 mod catalog_history;
 mod define;
@@ -27,6 +29,10 @@ mod error;
 #[cfg(test)]
 mod faults;
 mod file;
+#[cfg(test)]
+mod file_tests;
+mod file_writer;
+mod layout;
 mod limits;
 mod materialized;
 mod publish;
@@ -35,10 +41,13 @@ mod pull;
 mod push;
 mod retention;
 mod rework;
+mod room;
 mod rows;
 mod running;
 mod shared;
 mod show;
+#[cfg(test)]
+mod simulation;
 mod step_size;
 mod stream_input;
 mod table;
@@ -46,6 +55,7 @@ mod table_input;
 mod views;
 mod worker;
 
+pub use backup::restore;
 pub use error::SqlError;
 pub use file::verify;
 pub use pull::Paging;

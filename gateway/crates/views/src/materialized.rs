@@ -15,6 +15,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::error::{SqlError, SqlResult};
 use crate::file::{self, Changes, FileSnapshot, RowKey};
 use crate::limits::VIEW_STATE_BYTES_MAX;
+use crate::room::Shortage;
 use crate::rows::Entry;
 use crate::shared::Shared;
 use crate::step_size::StepSize;
@@ -32,6 +33,8 @@ pub(super) struct MaterializedView {
     pub plan: Arc<Plan>,
     pub publishes: bool,
     pub retention_ns: Option<i64>,
+    /// Of its own definition and those of the views that it reads, and the greatest of them.
+    pub definition_offsets: Vec<Offset>,
     pub defined_at: Offset,
     pub visible: Mutex<Visible>,
     pub moved: Condvar,
@@ -46,6 +49,10 @@ pub(super) struct MaterializedView {
 pub(super) struct Visible {
     /// The offset that the rows reflect; `None` while there are none to show.
     pub offset: Option<Offset>,
+    /// The offset of its last checkpoint, and what that takes of the file.
+    pub stored_offset: Offset,
+    pub stored_bytes: u64,
+    pub shortage: Option<Shortage>,
     /// The rows that have changed since the last checkpoint.
     pub unstored: Arc<Changes>,
     /// Windows that start earlier are gone, even if the file still holds them.
@@ -110,14 +117,15 @@ impl Visible {
 }
 
 impl MaterializedView {
-    pub fn new(id: u64, view: &Create, plan: Plan, defined_at: Offset) -> MaterializedView {
+    pub fn new(id: u64, view: &Create, plan: Plan, definition_offsets: Vec<Offset>) -> MaterializedView {
         MaterializedView {
             id,
             name: view.name.text.clone(),
             plan: Arc::new(plan),
             publishes: view.publish,
             retention_ns: view.retention_ns,
-            defined_at,
+            defined_at: definition_offsets.iter().copied().max().unwrap_or_default(),
+            definition_offsets,
             visible: Mutex::default(),
             moved: Condvar::new(),
             step_size: Mutex::default(),
@@ -135,6 +143,19 @@ impl MaterializedView {
 
     pub fn has_failed(&self) -> bool {
         self.visible.lock().failure.is_some()
+    }
+
+    /// Whether it is in vain to wait for its checkpoint at `offset`.
+    pub fn is_stored_or_stuck(&self, offset: Offset) -> bool {
+        let visible = self.visible.lock();
+        visible.stored_offset >= offset || visible.failure.is_some() || visible.last_error.is_some()
+    }
+
+    /// For SHOW: its bytes and its warning.
+    pub fn report_room(&self) -> [Value; 2] {
+        let visible = self.visible.lock();
+        let bytes = visible.offset.map(|_| Value::Integer(visible.stored_bytes as i64));
+        [bytes, visible.shortage.as_ref().map(|shortage| Value::text(&shortage.message))].map(Value::from)
     }
 
     /// For SHOW: its offset, late rows, `complete_from` and error.
@@ -214,19 +235,19 @@ impl Snapshot {
         mut visit: impl FnMut(Entry) -> SqlResult,
     ) -> SqlResult<Option<Subscription>> {
         let span = Span { min: span.min.max(self.cutoff.unwrap_or(Time::MIN)), ..span };
-        let mut visit = |key: &RowKey, row: &[u8]| {
+        let mut visit = |key: &RowKey, entry: Entry| {
             if let Some(subscription) = &mut self.subscription {
                 subscription.fed.insert(key.clone());
                 subscription.cover()?;
             }
-            visit(file::entry(key, Some(row))?)
+            visit(entry)
         };
-        shared.file.rows(&self.stored, self.id, span, |key, row| {
-            if self.unstored.contains_key(key) { Ok(()) } else { visit(key, row) }
+        shared.file.rows(&self.stored, self.id, span, |key, entry| {
+            if self.unstored.contains_key(key) { Ok(()) } else { visit(key, entry) }
         })?;
         for (key, row) in self.unstored.iter().filter(|((start, _), _)| span.contains(*start)) {
             if let Some(row) = row {
-                visit(key, row)?;
+                visit(key, file::entry(key, Some(row))?)?;
             }
         }
         Ok(self.subscription)

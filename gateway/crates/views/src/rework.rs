@@ -19,8 +19,10 @@ pub(super) struct Rework {
     kept_before: Option<Time>,
     /// How far the view had read before that rework.
     had_reached: Offset,
+    /// Whether eviction has taken readings before the view read them. It then holds rows from before its `complete_from`.
+    pub was_overtaken: bool,
 }
-stored_fields!(Rework: known, kept_before, had_reached);
+stored_fields!(Rework: known, kept_before, had_reached, was_overtaken);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Remedy {
@@ -32,32 +34,40 @@ pub(super) enum Remedy {
     None,
 }
 
-/// `complete_from` is that of the view's readings. Rows that the remedy leaves wrong are noted in `losses`.
-pub(super) fn remedy(
-    plan: &Plan,
-    corrected: Gap,
-    complete_from: Option<Time>,
-    newest_start: Option<Time>,
-    losses: &mut Losses,
-) -> Remedy {
-    let Some(from) = complete_from.filter(|from| Some(*from) > losses.complete_from) else { return Remedy::StartOver };
-    let times = corrected.times();
-    let Some(window_ns) = plan.fixed_window_ns().filter(|_| newest_start >= Some(from) && times.max >= from) else {
-        losses.add(None, &[corrected]);
-        return Remedy::None;
-    };
-    // Fixed windows start at the same times for all sensors, but one that starts just before `from` lasts beyond it.
-    let kept_until = Time(from.0.saturating_add(window_ns));
-    if times.min < kept_until {
-        let stale = Span { max: times.max.min(kept_until), ..times };
-        losses.add(None, &[Gap::new(corrected.first_offset, corrected.last_offset, stale)]);
-    }
-    Remedy::RedoFrom(from)
-}
-
 impl Rework {
-    pub fn keeping(known: Offset, before: Time, had_reached: Offset) -> Rework {
-        Rework { known, kept_before: Some(before), had_reached }
+    /// `complete_from` is that of the view's readings, and `starts` are those of its oldest and newest window.
+    ///
+    /// Rows that the remedy leaves wrong are noted in `losses`.
+    pub fn remedy(
+        &self,
+        plan: &Plan,
+        corrected: Gap,
+        complete_from: Option<Time>,
+        starts: Option<(Time, Time)>,
+        losses: &mut Losses,
+    ) -> Remedy {
+        let (oldest_start, newest_start) = starts.unzip();
+        let holds_evicted = |from: &Time| {
+            Some(*from) > losses.complete_from
+                || (self.was_overtaken && oldest_start.is_some_and(|start| start < *from))
+        };
+        let Some(from) = complete_from.filter(holds_evicted) else { return Remedy::StartOver };
+        let times = corrected.times();
+        let Some(window_ns) = plan.fixed_window_ns().filter(|_| newest_start >= Some(from) && times.max >= from) else {
+            losses.add(None, &[corrected]);
+            return Remedy::None;
+        };
+        // Fixed windows start at the same times for all sensors, but one that starts just before `from` lasts beyond it.
+        let kept_until = Time(from.0.saturating_add(window_ns));
+        if times.min < kept_until {
+            let stale = Span { max: times.max.min(kept_until), ..times };
+            losses.add(None, &[Gap::new(corrected.first_offset, corrected.last_offset, stale)]);
+        }
+        Remedy::RedoFrom(from)
+    }
+
+    pub fn keeping(self, before: Time, had_reached: Offset) -> Rework {
+        Rework { kept_before: Some(before), had_reached, ..self }
     }
 
     /// A step goes over events again or over new ones, never both.
@@ -69,8 +79,12 @@ impl Rework {
     pub fn spare_kept(&self, mut changes: Changes, start: Offset, losses: &mut Losses) -> Changes {
         let Some(before) = self.kept_before else { return changes };
         let later = changes.split_off(&(before, Vec::new()));
-        if start >= self.had_reached && !changes.is_empty() {
-            losses.add(None, &[Gap::new(self.had_reached, self.had_reached, Span::between(None, Some(before)))]);
+        if let Some((oldest, _)) = changes.keys().next().filter(|_| start >= self.had_reached) {
+            // One gap for all such readings, which widens with them.
+            let earlier =
+                losses.gaps.extract_if(.., |gap| [gap.first_offset, gap.last_offset] == [self.had_reached; 2]);
+            let times = earlier.fold(Span::between(Some(*oldest), Some(before)), |times, gap| times.union(gap.times()));
+            losses.add(None, &[Gap::new(self.had_reached, self.had_reached, times)]);
         }
         later
     }

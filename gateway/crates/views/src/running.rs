@@ -1,6 +1,6 @@
 //! One materialized view on the worker's thread: its flow, and what of it is in the file.
 //!
-//! Its cursor, its operators' state and its rows are stored in one transaction, so each event counts once. Between
+//! Its cursor, its operators' state and its rows are stored together, so each event counts once. Between
 //! checkpoints the changed rows are in memory, and after a crash they are made again from the stream.
 
 use std::sync::Arc;
@@ -13,12 +13,14 @@ use millrace_status::{Source, SourceKind, State};
 use millrace_store::tables::TableError;
 
 use crate::error::SqlResult;
-use crate::file::{Changes, FileWriter, stored_bytes, stored_row};
+use crate::file::{Changes, stored_bytes, stored_row};
+use crate::file_writer::FileWriter;
 use crate::limits::{VIEW_STATE_BYTES_MAX, watchdog};
 use crate::materialized::{ENTRY_BYTES, MaterializedView};
 use crate::publish::{PublishCursor, Publisher};
 use crate::retention::{Now, RetentionClock};
-use crate::rework::{Remedy, Rework, remedy};
+use crate::rework::{Remedy, Rework};
+use crate::room::{Holding, Room};
 use crate::shared::Shared;
 use crate::step_size;
 use crate::stream_input::StreamInput;
@@ -82,7 +84,9 @@ pub(super) struct RunningView {
     pub unstored_memory_bytes: usize,
     /// For those rows, and for what a step gives.
     allowance: Allowance,
-    pub state_bytes: u64,
+    state_bytes: u64,
+    /// Whether windows that its RETENTION asks for are being dropped.
+    breaks_retention: bool,
 }
 
 impl RunningView {
@@ -92,6 +96,7 @@ impl RunningView {
         let mut flow = new_flow(shared, view);
         let newest = shared.reader.offset()?;
         let state = shared.file.state(view.id)?;
+        let state_bytes = state.as_ref().map_or(0, |state| state.len() as u64);
         let loaded = state.map(|state| Checkpoint::load(Input(&state), &mut flow, newest));
         let checkpoint = match loaded {
             None => Checkpoint::default(),
@@ -122,7 +127,8 @@ impl RunningView {
             unstored_bytes: 0,
             unstored_memory_bytes: 0,
             allowance: shared.allowance(Purpose::Views),
-            state_bytes: 0,
+            state_bytes,
+            breaks_retention: false,
         })
     }
 
@@ -159,10 +165,11 @@ impl RunningView {
         let complete_from = self.input.complete_from(reader)?;
         if cursor < evicted {
             self.input.losses.add(complete_from, &[]);
+            self.rework.was_overtaken = true;
         }
         let id = self.view.id;
-        let newest_start = self.header.starts.map(|(_, last)| last);
-        match remedy(&self.view.plan, corrected, complete_from, newest_start, &mut self.input.losses) {
+        let starts = self.starts();
+        match self.rework.remedy(&self.view.plan, corrected, complete_from, starts, &mut self.input.losses) {
             Remedy::None => return Ok(false),
             Remedy::StartOver => {
                 self.view.visible.lock().withdraw();
@@ -172,13 +179,13 @@ impl RunningView {
                 let losses = std::mem::take(&mut self.input.losses);
                 self.input = StreamInput::new(new_flow(shared, &self.view), evicted, false);
                 self.input.losses = losses;
-                self.rework = Rework::keeping(newest, from, cursor);
+                self.rework = self.rework.keeping(from, cursor);
                 let flow = self.save_flow();
                 shared.file.commit(|writer| {
-                    let row_bytes = self.write_rows(writer)?;
+                    self.write_rows(writer)?;
                     self.view.visible.lock().withdraw();
-                    let dropped = writer.drop_windows(id, from..Time::MAX)?;
-                    self.write_state(writer, row_bytes.saturating_sub(dropped), &flow)
+                    writer.drop_windows(id, from..Time::MAX)?;
+                    self.write_state(writer, writer.row_bytes(id)?, &flow)
                 })?;
             }
         }
@@ -214,6 +221,7 @@ impl RunningView {
     fn advance(&mut self, shared: &Shared, now: Now, newest: Offset) -> SqlResult<StepOutcome> {
         let start = self.cursor();
         let end = self.step_end(newest);
+        let was_complete_from = self.input.losses.complete_from;
         let reader = &shared.reader.corrected_up_to(self.rework.known);
         let RunningView { view, input, publisher, allowance, unstored_memory_bytes, .. } = self;
         let mut changes = Changes::new();
@@ -247,6 +255,7 @@ impl RunningView {
             let time_passed_until = (input.cursor >= newest).then_some(now.wall);
             publisher.store(shared, input.cursor, time_passed_until)?;
         }
+        self.rework.was_overtaken |= start > 0 && self.input.losses.complete_from > was_complete_from;
         let changes = self.rework.spare_kept(changes, start, &mut self.input.losses);
         self.show(changes, now);
         self.allowance.cover(self.unstored_memory_bytes)?;
@@ -269,13 +278,15 @@ impl RunningView {
         }
         visible.add(changes);
         visible.offset = Some(self.input.cursor);
+        visible.stored_offset = self.header.offset;
+        visible.stored_bytes = self.header.row_bytes + self.state_bytes;
         visible.last_error = None;
         visible.cutoff = self.cutoff;
         visible.losses = self.input.losses.clone();
         visible.losses.late = self.input.flow.late();
         self.source.gauge("late", visible.losses.late);
         self.source.gauge("offset", self.input.cursor);
-        self.source.set_state(State::Up);
+        self.source.set_state(if self.breaks_retention { State::Degraded } else { State::Up });
         self.view.moved.notify_all();
     }
 
@@ -318,26 +329,54 @@ impl RunningView {
         state
     }
 
-    /// Writes the rows that have changed, and returns what all its rows then take.
-    pub fn write_rows(&self, writer: &mut FileWriter<'_>) -> Result<u64, TableError> {
-        let unstored = self.view.visible.lock().unstored.clone();
-        let id = self.view.id;
-        let dropped = self.cutoff.map_or(Ok(0), |cutoff| writer.drop_before(id, cutoff))?;
-        let growth = writer.set_rows(id, &unstored, self.cutoff)?;
-        Ok(self.header.row_bytes.saturating_add_signed(growth).saturating_sub(dropped))
+    /// What its state takes of `views_size`. Each checkpoint writes it anew, beside the old.
+    pub fn state_room(&self) -> u64 {
+        2 * self.state_bytes
     }
 
-    /// Drops its oldest windows to free about `bytes`, and returns how many went.
-    pub fn trim(&mut self, writer: &mut FileWriter<'_>, bytes: u64) -> Result<u64, TableError> {
-        let Some(cutoff) = writer.cutoff_to_free(self.view.id, bytes)? else { return Ok(0) };
+    /// Writes the rows that have changed. It may commit them.
+    pub fn write_rows(&self, writer: &mut FileWriter<'_>) -> Result<(), TableError> {
+        let unstored = self.view.visible.lock().unstored.clone();
+        writer.set_rows(self.view.id, &unstored, self.cutoff)
+    }
+
+    /// Drops the windows that it no longer shows.
+    pub fn drop_expired(&self, writer: &mut FileWriter<'_>) -> Result<(), TableError> {
+        self.cutoff.map_or(Ok(()), |cutoff| writer.drop_windows(self.view.id, Time::MIN..cutoff))
+    }
+
+    /// Gives up the windows before `cutoff`, to make room.
+    pub fn trim_to(&mut self, cutoff: Time) {
         self.raise_cutoff(cutoff);
         self.header.trimmed_to = self.cutoff;
         // Before the commit, so that no query finds rows missing without being told.
         let mut visible = self.view.visible.lock();
         visible.cutoff = self.cutoff;
         visible.losses.complete_from = self.input.losses.complete_from;
-        drop(visible);
-        writer.drop_before(self.view.id, cutoff)
+    }
+
+    /// Of its oldest and its newest window.
+    fn starts(&self) -> Option<(Time, Time)> {
+        self.header.starts.map(|(first, last)| (first.max(self.cutoff.unwrap_or(first)), last))
+    }
+
+    /// Says whether `views_size` is too small for it. `used_bytes` is what all views take.
+    pub fn report_shortage(&mut self, room: Room, used_bytes: u64) {
+        let Some(starts) = self.starts() else { return };
+        let holding = Holding {
+            row_bytes: self.header.row_bytes,
+            starts,
+            is_trimmed: self.cutoff.is_some() && self.header.trimmed_to == self.cutoff,
+            retention_ns: self.view.retention_ns,
+        };
+        let shortage = room.shortage(holding, used_bytes);
+        let broken = shortage.as_ref().filter(|shortage| shortage.breaks_retention);
+        if let Some(shortage) = broken.filter(|_| !self.breaks_retention) {
+            self.source.error(&shortage.message);
+            self.source.set_state(State::Degraded);
+        }
+        self.breaks_retention = broken.is_some();
+        self.view.visible.lock().shortage = shortage;
     }
 
     pub fn write_state(&self, writer: &mut FileWriter<'_>, row_bytes: u64, flow: &[u8]) -> Result<(), TableError> {
@@ -353,7 +392,11 @@ impl RunningView {
         self.header.offset = self.cursor();
         self.header.row_bytes = row_bytes;
         self.unstored_bytes = 0;
-        self.view.visible.lock().unstored = Arc::default();
+        let mut visible = self.view.visible.lock();
+        visible.unstored = Arc::default();
+        visible.stored_offset = self.header.offset;
+        visible.stored_bytes = row_bytes + self.state_bytes;
+        drop(visible);
         self.unstored_memory_bytes = 0;
         self.allowance = self.allowance.another();
     }

@@ -1,5 +1,6 @@
 //! What queries and the views' thread share: the store, the views' file, and the means to wake that thread.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use millrace_memory::Purpose;
@@ -19,6 +20,8 @@ pub(super) struct Shared {
     pub status: Status,
     pub runtime: Handle,
     pub file: ViewFile,
+    /// A backup waits for the views to be stored at this offset or later.
+    pub checkpoint_wanted_at: AtomicU64,
     pub stop: CancellationToken,
     /// Set when somebody waits for the worker. It stays set, so a call during the worker's turn is not lost.
     is_worker_wanted: Mutex<bool>,
@@ -35,6 +38,7 @@ impl Shared {
             runtime: Handle::current(),
             file: ViewFile::new(state.volume.clone(), Limits::new(store).views_bytes),
             reader: Reader::new(state),
+            checkpoint_wanted_at: 0.into(),
             stop: CancellationToken::new(),
             is_worker_wanted: Mutex::new(false),
             worker_wanted: Condvar::new(),

@@ -11,7 +11,7 @@ use crate::views::Views;
 
 /// How long SHOW waits, in all, for views to catch up.
 const WAIT_MAX: Duration = Duration::from_secs(1);
-const SHOW_COLUMNS: [(&str, Type); 8] = [
+const SHOW_COLUMNS: [(&str, Type); 10] = [
     ("name", Type::Text),
     ("type", Type::Text),
     ("kind", Type::Text),
@@ -20,6 +20,8 @@ const SHOW_COLUMNS: [(&str, Type); 8] = [
     ("complete_from", Type::Time),
     ("error", Type::Text),
     ("sql", Type::Text),
+    ("bytes", Type::Integer),
+    ("warning", Type::Text),
 ];
 
 fn built_in_row(name: &str, relation: &Relation) -> Row {
@@ -52,6 +54,7 @@ impl Views {
             let mut row = [name, create.shape.name(), kind].map(Value::text).to_vec();
             row.extend(report);
             row.push(Value::text(&definitions.statements[name].1));
+            row.extend(definitions.materialized.get(name).map(|view| view.report_room()).unwrap_or_default());
             rows.push(row);
         }
         rows.retain(|row| shape.is_none_or(|shape| row[1].as_str() == Some(shape.name())));

@@ -1,9 +1,10 @@
-//! The thread that maintains the views: it moves each on in turn, and now and then stores them all in one transaction.
+//! The thread that maintains the views: it moves each on in turn, and now and then stores them all in one checkpoint.
 //!
 //! Whatever goes wrong with a view, the cure is the same as after a crash: it starts again from its last checkpoint.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use millrace_model::settings::Size;
@@ -14,9 +15,10 @@ use millrace_store::tables::TableError;
 
 use crate::catalog::DefinitionCache;
 use crate::error::{SqlError, SqlResult};
-use crate::file::FileWriter;
+use crate::file_writer::FileWriter;
 use crate::materialized::MaterializedView;
 use crate::retention::Now;
+use crate::room::make_fit;
 use crate::running::{RunningView, StepOutcome};
 use crate::shared::Shared;
 
@@ -28,6 +30,8 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30 * 60);
 const UNSTORED_BYTES_MAX: u64 = 4 << 20;
 const UNSTORED_MEMORY_BYTES_MAX: usize = 8 << 20;
 const UNSTORED_EVENTS_MAX: u64 = 20_000_000;
+/// Even the smallest store holds more events than this before it first evicts for lack of room.
+const EVICTION_EVENTS_MIN: u64 = 1 << 16;
 
 struct ViewWorker<'a> {
     shared: &'a Shared,
@@ -38,7 +42,10 @@ struct ViewWorker<'a> {
     /// Of each view that has been in trouble.
     restarts: BTreeMap<u64, Restarts>,
     stored_at: Instant,
-    file_has_dropped_views: bool,
+    /// Whether the file holds views that have been dropped, or more than `views_size`.
+    file_needs_pruning: bool,
+    /// What the views that do not run had in the file at the last checkpoint.
+    stopped_bytes: u64,
 }
 
 /// Runs `work`, whose panic is an error like any other.
@@ -54,7 +61,8 @@ pub(super) fn run(shared: &Shared, definitions: &DefinitionCache) {
         wanted: BTreeMap::new(),
         restarts: BTreeMap::new(),
         stored_at: Instant::now(),
-        file_has_dropped_views: false,
+        file_needs_pruning: shared.file.is_too_large(),
+        stopped_bytes: 0,
     };
     while !shared.stop.is_cancelled() {
         let is_behind = catching_panics(|| worker.turn()).unwrap_or_else(|error| {
@@ -91,7 +99,15 @@ impl ViewWorker<'_> {
                 stored?;
             }
         }
+        self.report_shortages();
         Ok(is_behind || self.shared.file.is_damaged())
+    }
+
+    fn report_shortages(&mut self) {
+        let running_bytes: u64 = self.running.iter().map(|it| it.header.row_bytes + it.state_room()).sum();
+        for running in &mut self.running {
+            running.report_shortage(self.shared.file.room, running_bytes + self.stopped_bytes);
+        }
     }
 
     /// Returns whether the view has more to do at once.
@@ -120,18 +136,19 @@ impl ViewWorker<'_> {
         let wanted = BTreeMap::from_iter(definitions.materialized.values().map(|view| (view.id, view.clone())));
         for gone in self.wanted.values().filter(|view| !wanted.contains_key(&view.id)) {
             shared.status.remove(SourceKind::View, &gone.name);
-            self.file_has_dropped_views = true;
+            self.file_needs_pruning = true;
         }
         self.running.retain(|running| wanted.contains_key(&running.view.id));
         self.restarts.retain(|id, _| wanted.contains_key(id));
         self.wanted = wanted;
+        crate::backup::import(&shared.file, shared.reader.stream_id()?)?;
         let reason = self.why_replace_file();
-        if reason.is_some() || (self.file_has_dropped_views && self.wanted.is_empty()) {
+        if reason.is_some() || (self.file_needs_pruning && self.wanted.is_empty()) {
             for running in self.running.drain(..) {
                 running.view.visible.lock().withdraw();
             }
             shared.file.remove().map_err(TableError::Io)?;
-            self.file_has_dropped_views = false;
+            self.file_needs_pruning = false;
         }
         if let Some(reason) = reason {
             tracing::warn!("views.redb {reason}: the views are rebuilt from what is retained");
@@ -207,7 +224,9 @@ impl ViewWorker<'_> {
         }
         let evicted = self.shared.reader.evicted_up_to()?;
         // A checkpoint that eviction overtakes would leave a hole after a crash.
-        let at_risk = |offset: u64| evicted > 0 && offset < evicted + (newest.saturating_sub(evicted)) / 2;
+        let may_evict = evicted > 0 || newest > EVICTION_EVENTS_MIN;
+        let wanted_at = self.shared.checkpoint_wanted_at.load(SeqCst);
+        let at_risk = |offset: u64| may_evict && offset < evicted + (newest.saturating_sub(evicted)) / 2;
         let is_due = |running: &RunningView| {
             let stored = running.header.offset;
             let cursor = running.cursor();
@@ -215,12 +234,13 @@ impl ViewWorker<'_> {
             let outruns_eviction = at_risk(stored) && !at_risk(cursor);
             let has_first_caught_up = stored < running.view.defined_at && cursor >= running.view.defined_at;
             let is_old = !running.is_stored() && self.stored_at.elapsed() > CHECKPOINT_INTERVAL;
-            replay_is_long || outruns_eviction || has_first_caught_up || is_old
+            let is_wanted = stored < wanted_at && cursor >= wanted_at;
+            replay_is_long || outruns_eviction || has_first_caught_up || is_old || is_wanted
         };
         let unstored_bytes: u64 = self.running.iter().map(|running| running.unstored_bytes).sum();
-        let has_work = self.file_has_dropped_views && !self.running.is_empty();
+        let has_work = self.file_needs_pruning && !self.running.is_empty();
         Ok(has_work
-            || unstored_bytes > UNSTORED_BYTES_MAX.min(self.shared.file.bytes_max / 4)
+            || unstored_bytes > UNSTORED_BYTES_MAX.min(self.shared.file.room.bytes_max() / 8)
             || self.running.iter().any(is_due))
     }
 
@@ -240,69 +260,59 @@ impl ViewWorker<'_> {
     }
 
     fn checkpoint(&mut self) -> SqlResult {
-        if self.running.is_empty() || (!self.file_has_dropped_views && self.running.iter().all(RunningView::is_stored))
-        {
+        if self.running.is_empty() || (!self.file_needs_pruning && self.running.iter().all(RunningView::is_stored)) {
             return Ok(());
         }
-        let flows = self.save_flows();
+        let mut flows = self.save_flows();
         assert_eq!(flows.len(), self.running.len(), "each view that runs has its state at its own index");
         let file = &self.shared.file;
-        let ids = Vec::from_iter(self.wanted.values().filter(|view| !view.has_failed()).map(|view| view.id));
-        let mut sizes = Vec::new();
-        file.write(&ids, |writer| {
-            sizes = write_rows(&mut self.running, writer, file.bytes_max)?;
-            for (index, running) in self.running.iter().enumerate() {
-                if let Some(row_bytes) = sizes[index] {
-                    running.write_state(writer, row_bytes, &flows[index])?;
-                }
-            }
-            Ok(())
-        })?;
+        // Dropping rows could not make room for such states, so the largest stops, and keeps its last checkpoint.
+        while self.running.iter().map(RunningView::state_room).sum::<u64>() > file.room.bytes_max() {
+            let largest = (0..flows.len()).max_by_key(|index| flows[*index].len()).expect("some view has a state");
+            flows.remove(largest);
+            let running = self.running.remove(largest);
+            self.stop_for_lack_of_room(&running.view);
+        }
+
+        let sizes = file.commit(|writer| self.write(writer, &flows))?;
         self.stored_at = Instant::now();
-        self.file_has_dropped_views = false;
+        self.file_needs_pruning = false;
         for (mut running, size) in std::mem::take(&mut self.running).into_iter().zip(sizes) {
             if let Some(row_bytes) = size {
                 running.committed(row_bytes);
                 self.running.push(running);
             } else {
-                let room = Size(file.bytes_max);
-                let reason = format!("it does not fit in the {room} that the views have: raise views_size");
-                self.restart_or_stop(&running.view, &SqlError::Limit(reason));
+                self.stop_for_lack_of_room(&running.view);
             }
         }
-        Ok(())
+        if file.is_too_large() { file.shrink() } else { Ok(()) }
     }
-}
 
-/// Writes the changed rows, then drops the largest view's oldest windows until all fit in `bytes_max`.
-///
-/// Returns what each view's rows take. `None` is for a view that had nothing left to drop, and is gone from the file.
-fn write_rows(
-    views: &mut [RunningView],
-    writer: &mut FileWriter<'_>,
-    bytes_max: u64,
-) -> Result<Vec<Option<u64>>, TableError> {
-    let mut sizes = Vec::new();
-    for running in views.iter() {
-        sizes.push(Some(running.write_rows(writer)?));
-    }
-    loop {
-        // With its state, its index, and its rows alone.
-        let totals = sizes
-            .iter()
-            .enumerate()
-            .filter_map(|(index, size)| size.map(|row_bytes| (row_bytes + views[index].state_bytes, index, row_bytes)));
-        let excess = totals.clone().map(|(bytes, ..)| bytes).sum::<u64>().saturating_sub(bytes_max);
-        let Some((_, index, row_bytes)) = totals.max().filter(|_| excess > 0) else { return Ok(sizes) };
-        let largest = &mut views[index];
-        // A quarter at a time, since another view may then be the largest.
-        let freed = largest.trim(writer, excess.min(row_bytes / 4))?;
-        if freed > 0 {
-            sizes[index] = Some(row_bytes.saturating_sub(freed));
-        } else {
-            largest.view.visible.lock().withdraw();
-            writer.drop_view(largest.view.id)?;
-            sizes[index] = None;
+    /// Returns what the rows of each view that runs take, as [`make_fit`] does.
+    fn write(&mut self, writer: &mut FileWriter<'_>, flows: &[Vec<u8>]) -> Result<Vec<Option<u64>>, TableError> {
+        self.stopped_bytes = 0;
+        for (id, bytes) in writer.bytes_by_view()? {
+            if !self.wanted.contains_key(&id) {
+                writer.drop_view(id)?;
+            } else if self.running.iter().all(|running| running.view.id != id) {
+                self.stopped_bytes += bytes;
+            }
         }
+        self.running.iter().try_for_each(|running| running.write_rows(writer))?;
+        // What is dropped goes in one transaction with the states that say so.
+        self.running.iter().try_for_each(|running| running.drop_expired(writer))?;
+        let sizes = make_fit(&mut self.running, writer, self.shared.file.room.beside(self.stopped_bytes))?;
+        for ((running, size), flow) in self.running.iter().zip(&sizes).zip(flows) {
+            if let Some(row_bytes) = size {
+                running.write_state(writer, *row_bytes, flow)?;
+            }
+        }
+        Ok(sizes)
+    }
+
+    fn stop_for_lack_of_room(&mut self, view: &MaterializedView) {
+        let room = Size(self.shared.file.room.bytes_max());
+        let reason = format!("it does not fit in the {room} that the views have: raise views_size");
+        self.restart_or_stop(view, &SqlError::Limit(reason));
     }
 }

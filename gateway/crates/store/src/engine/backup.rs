@@ -1,5 +1,6 @@
 //! A backup is a tar file of the stream's files at one offset, taken while the gateway runs. It has no tables, which
-//! are rebuilt, and no identity: a restored store is a new stream.
+//! are rebuilt, and no identity: a restored store is a new stream. The SQL views, which cannot be rebuilt, add records
+//! that the store carries without reading them.
 //!
 //! Its first entry names the format, and its last holds a checksum of all the names and bytes before it. A restore
 //! unpacks under temporary names, and renames them only once that checksum holds.
@@ -9,7 +10,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_model::quote;
+use millrace_model::{StreamId, quote};
 
 use super::handle::Engine;
 use super::maintenance::OpenError;
@@ -21,6 +22,10 @@ use crate::stream::files::{FORMAT, Name, write_identity};
 /// The first entry holds the format; the last shows that the backup is whole.
 const FIRST_ENTRY: &str = "millrace-backup";
 const LAST_ENTRY: &str = "end";
+/// With a number, it names an entry that holds a record of the views.
+const VIEWS_ENTRY: &str = "views-";
+/// Where a restore leaves those records, one after another, for the views to take up.
+pub const RESTORED_VIEWS: &str = "views.restored";
 /// Files are opened this far ahead of the copy, so that eviction cannot take them from under it.
 const OPEN_AHEAD: usize = 64;
 const COPY_BYTES: usize = 256 << 10;
@@ -109,8 +114,19 @@ impl Engine {
         usage.readings + usage.waveforms
     }
 
-    /// Writes a backup of everything durable so far. It blocks, and holds up neither ingest nor eviction.
+    /// Writes a backup of the stream alone.
     pub fn backup(&self, out: impl Write) -> io::Result<()> {
+        self.backup_with(out, |_| Ok(()))
+    }
+
+    /// Writes a backup of everything durable so far. It blocks, and holds up neither ingest nor eviction.
+    ///
+    /// `views` is given a function to call with each record of the views.
+    pub fn backup_with(
+        &self,
+        out: impl Write,
+        views: impl FnOnce(&mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let shared_state = self.shared_state();
         let volume = &shared_state.volume;
         // With maintenance at rest, the base on disk is the one that the parts follow.
@@ -133,6 +149,11 @@ impl Engine {
         let mut archive = BackupWriter { tar: tar::Builder::new(out), sum: crc32fast::Hasher::new() };
         let format = format!("{FORMAT}\n");
         archive.add(FIRST_ENTRY, format.len() as u64, format.as_bytes())?;
+        let mut records = 0;
+        views(&mut |record| {
+            records += 1;
+            archive.add(&format!("{VIEWS_ENTRY}{records}"), record.len() as u64, record)
+        })?;
         // Logs go in as the segments that they would become.
         for head in heads.into_iter().filter(|head| !head.is_empty()) {
             let (segment, pieces) = Segment::encode(&head);
@@ -156,19 +177,28 @@ impl Engine {
 
 /// Unpacks a backup into a folder that holds no store. A backup that is cut short or damaged leaves none behind.
 pub fn restore(backup: impl Read, data_dir: &Path) -> Result<(), OpenError> {
+    restore_onto(backup, &empty_volume(data_dir)?).map(drop)
+}
+
+/// A folder to restore into, which is made if need be.
+pub fn empty_volume(data_dir: &Path) -> Result<Volume, OpenError> {
     let volume = Volume::new(Arc::new(Folder::create(data_dir)?));
     if let Some(file) = volume.survey()?.into_iter().find(|name| !name.ends_with(Volume::TEMPORARY)) {
         return Err(OpenError::Refused(format!("{} is not empty: it holds {}", data_dir.display(), quote(&file))));
     }
+    Ok(volume)
+}
+
+/// As [`restore`]. Returns the new stream's id.
+pub fn restore_onto(backup: impl Read, volume: &Volume) -> Result<StreamId, OpenError> {
     let mut names = Vec::new();
-    let unpacked = unpack(backup, &volume, &mut names);
+    let unpacked = unpack(backup, volume, &mut names);
     for name in &names {
         let temporary = format!("{name}{}", Volume::TEMPORARY);
         if unpacked.is_ok() { volume.rename(&temporary, name)? } else { volume.remove(&temporary)? }
     }
     unpacked?;
-    write_identity(&volume)?;
-    Ok(())
+    Ok(write_identity(volume)?)
 }
 
 fn refused(cause: &str) -> OpenError {
@@ -183,6 +213,7 @@ fn unreadable(_: io::Error) -> OpenError {
 fn unpack(backup: impl Read, volume: &Volume, names: &mut Vec<String>) -> Result<(), OpenError> {
     let mut archive = tar::Archive::new(backup);
     let mut sum = crc32fast::Hasher::new();
+    let mut views = None;
     for (index, entry) in archive.entries().map_err(unreadable)?.enumerate() {
         let entry = entry.map_err(unreadable)?;
         let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
@@ -202,7 +233,14 @@ fn unpack(backup: impl Read, volume: &Volume, names: &mut Vec<String>) -> Result
                 if content != sum_before.to_le_bytes() {
                     return Err(refused("its checksum does not hold"));
                 }
-                return Ok(());
+                return Ok(views.as_ref().map_or(Ok(()), Handle::sync)?);
+            }
+            (1.., _) if name.starts_with(VIEWS_ENTRY) => {
+                if views.is_none() {
+                    names.push(RESTORED_VIEWS.to_owned());
+                    views = Some(volume.create_temporary(RESTORED_VIEWS)?);
+                }
+                copy_entry(entry, views.as_ref(), &mut sum)?;
             }
             // Only the store's own names are taken, so no entry can point outside the folder.
             (1.., _) if Name::parse(&name).is_some() => {
@@ -217,10 +255,10 @@ fn unpack(backup: impl Read, volume: &Volume, names: &mut Vec<String>) -> Result
     Err(refused("it is cut short, or not a Millrace backup"))
 }
 
-/// Reads an entry in pieces, into `file` if there is one. Returns the last piece, which is all of a small entry.
+/// Reads an entry in pieces, onto the end of `file` if there is one. Returns the last piece, which is all of a small entry.
 fn copy_entry(mut entry: impl Read, file: Option<&Handle>, sum: &mut crc32fast::Hasher) -> Result<Vec<u8>, OpenError> {
     let mut piece = Vec::new();
-    let mut position = 0;
+    let mut position = file.map_or(Ok(0), Handle::size)?;
     loop {
         piece.clear();
         let count = entry.by_ref().take(COPY_BYTES as u64).read_to_end(&mut piece).map_err(unreadable)?;

@@ -35,7 +35,7 @@ mod verify;
 mod writer;
 
 pub use admission::AdmissionError;
-pub use backup::restore;
+pub use backup::{RESTORED_VIEWS, empty_volume, restore, restore_onto};
 pub use correction::Corrected;
 pub use handle::{Engine, Stats};
 pub use inlet::{Ingest, Inlet, StoreError, Submission, Ticket, Urgency};

@@ -13,7 +13,7 @@
 
 mod amended_scan;
 mod amendments;
-pub(crate) mod compression;
+pub mod compression;
 mod cursors;
 mod entry;
 pub mod files;
