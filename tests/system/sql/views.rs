@@ -39,7 +39,7 @@ fn replacing_a_view_reprocesses_what_reads_it_and_dropping_respects_readers() {
         send(&gateway, sql).ok();
     }
     assert_eq!(rows(&gateway, "SHOW VIEWS"), json!([]));
-    assert_eq!(gateway.rows("events?kind=definition").len(), 5);
+    assert_eq!(gateway.rows("events?kind=definition").iter().filter(|event| event["defines"] == "view").count(), 5);
 }
 
 #[test]
