@@ -1,8 +1,13 @@
 // Requests to the gateway's public API, with the token. Addresses are relative, so a proxy may add a prefix.
 
-import { announce } from "./scope.js";
+import { Scope, announce } from "./scope.js";
+import { token } from "./storage.js";
 
-const TOKEN_KEY = "millrace.token";
+export { token };
+
+const RETRY_MAX_MS = 5000;
+const ANSWER_MAX_S = 60;
+const CUT = "The connection to the gateway was cut.";
 
 export class ApiError extends Error {
   /** @param {number} status 0 if there was no answer. @param {string} message */
@@ -12,14 +17,39 @@ export class ApiError extends Error {
   }
 }
 
-export const token = {
-  get: () => sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY),
-  /** @param {string | null} secret @param {boolean} [remember] */
-  set(secret, remember = false) {
-    for (const storage of [sessionStorage, localStorage]) storage.removeItem(TOKEN_KEY);
-    if (secret) (remember ? localStorage : sessionStorage).setItem(TOKEN_KEY, secret);
-  },
-};
+/** Whether the same request may succeed later. @param {unknown} error */
+export const isPassing = (error) => error instanceof ApiError && [0, 408, 429, 502, 503, 504].includes(error.status);
+
+/**
+ * The one way to retry: `work` runs until it succeeds, with pauses that grow to 5 s and end when the feed comes back.
+ * It throws an error that will not pass, and when the signal is aborted.
+ * @template T @param {() => Promise<T>} work @param {AbortSignal} signal
+ * @param {(message: string) => void} onFailure Told of each failure that will be tried again.
+ */
+export async function retrying(work, signal, onFailure) {
+  for (let failures = 0; ; failures += 1) {
+    try {
+      return await work();
+    } catch (error) {
+      if (signal.aborted || !isPassing(error)) throw error;
+      onFailure(messageOf(error));
+    }
+    await backOff(failures, signal);
+    signal.throwIfAborted();
+  }
+}
+
+/** The pause before another attempt. @param {number} failures How many came before the last. @param {AbortSignal} signal */
+export async function backOff(failures, signal) {
+  const pause = new Scope();
+  await new Promise((resolve) => {
+    const wake = () => resolve(null);
+    setTimeout(wake, Math.min(RETRY_MAX_MS, 500 * 2 ** failures));
+    pause.on(["resumed"], wake);
+    signal.addEventListener("abort", wake, { signal: pause.signal });
+  });
+  pause.end();
+}
 
 /** @param {Query} query */
 export function encode(query) {
@@ -27,11 +57,12 @@ export function encode(query) {
   return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
 }
 
-/** @typedef {{ method?: string, query?: Query, body?: unknown, signal?: AbortSignal, secret?: string | null }} Options */
+/** @typedef {{ method?: string, query?: Query, body?: unknown, signal?: AbortSignal, secret?: string | null, after?: string }} Options */
 
-/** @param {string} route Under /api/v1. @param {Options} options */
-export async function request(route, { method = "GET", query = {}, body, signal, secret = token.get() }) {
+/** @param {string} route Under /api/v1. @param {Options} options With `after`, a feed resumes at that event's id. */
+export async function request(route, { method = "GET", query = {}, body, signal, secret = token.get(), after }) {
   const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
+  if (after) headers.set("Last-Event-ID", after);
   // A header is a string of bytes.
   if (secret) headers.set("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(secret))}`);
   const sent = { method, headers, signal, body: body ? JSON.stringify(body) : undefined };
@@ -44,9 +75,21 @@ export async function request(route, { method = "GET", query = {}, body, signal,
   throw new ApiError(response.status, answer?.error?.message ?? `The gateway answered ${response.status}.`);
 }
 
-/** @param {string} route @param {Query} [query] @param {AbortSignal} [signal] @returns {Promise<any>} */
+/** A request that hangs fails in the end. @param {string} route @param {Query} [query] @param {AbortSignal} [signal] @returns {Promise<any>} */
 export async function get(route, query, signal) {
-  return (await request(route, { query, signal })).json();
+  signal?.throwIfAborted();
+  const attempt = new Scope();
+  signal?.addEventListener("abort", () => attempt.end(), { signal: attempt.signal });
+  const deadline = setTimeout(() => attempt.end(), ANSWER_MAX_S * 1000);
+  try {
+    return await (await request(route, { query, signal: attempt.signal })).json();
+  } catch (error) {
+    if (signal?.aborted || error instanceof ApiError) throw error;
+    throw new ApiError(0, attempt.signal.aborted ? `The gateway did not answer in ${ANSWER_MAX_S} s.` : CUT);
+  } finally {
+    clearTimeout(deadline);
+    attempt.end();
+  }
 }
 
 /** @param {string} route @param {unknown} body @param {AbortSignal} [signal] @returns {Promise<any>} */
@@ -69,22 +112,27 @@ export async function getAll(route, query, signal, rowsMax = 300_000) {
 
 /**
  * Reads server-sent events to their end. `EventSource` would do, if it could send a token.
- * @param {Response} response @param {(name: string, data: any) => void} onEvent @param {() => void} [onBytes]
+ * @param {Response} response @param {(name: string, data: any, id: string) => void} onEvent @param {() => void} [onBytes]
  */
 export async function readEvents(response, onEvent, onBytes) {
   const reader = /** @type {ReadableStream} */ (response.body).pipeThrough(new TextDecoderStream()).getReader();
-  let [unfinished, name] = ["", ""];
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+  const read = () => reader.read().catch(() => Promise.reject(new ApiError(0, CUT)));
+  let unfinished = "";
+  /** @type {Record<string, string>} */
+  let fields = {};
+  for (let chunk = await read(); !chunk.done; chunk = await read()) {
     onBytes?.();
     const lines = chunk.value.split("\n");
     lines[0] = unfinished + lines[0];
     unfinished = lines.pop() ?? "";
     for (const line of lines) {
-      if (line.startsWith("event: ")) name = line.slice(7);
-      if (!line.startsWith("data: ")) continue;
-      const data = JSON.parse(line.slice(6));
-      if (name === "error") throw new ApiError(500, data.error.message);
-      onEvent(name, data);
+      const colon = line.indexOf(": ");
+      if (colon > 0) fields[line.slice(0, colon)] = line.slice(colon + 2);
+      if (line) continue;
+      const { event = "", data = "null", id = "" } = fields;
+      fields = {};
+      if (event === "error") throw new ApiError(500, JSON.parse(data).error.message);
+      if (event || id) onEvent(event, JSON.parse(data), id);
     }
   }
 }

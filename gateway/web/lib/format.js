@@ -14,16 +14,44 @@ export function parsePeriod(text) {
   return parts.reduce((sum, [, amount, unit]) => sum + Number(amount) * UNIT_MS[unit], 0);
 }
 
-/** About four significant digits, in a steady width. @param {number | null | undefined} value */
-export function number(value) {
+/** @typedef {number | null | undefined} Value */
+
+const DIGITS = 5;
+const DIGITS_MAX = 15;
+
+/**
+ * Every measured value on a page goes through this. Only decimals are rounded, so 1487 never reads 1490.
+ * @param {Value} value @param {number} digits How many are significant.
+ */
+export function precise(value, digits) {
   if (value === null || value === undefined || !Number.isFinite(value)) return "–";
   const size = Math.abs(value);
-  if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(2);
-  if (Number.isInteger(value)) return String(value);
-  return size < 0.1 ? value.toPrecision(3) : value.toFixed(size >= 1000 ? 0 : size >= 10 ? 1 : size >= 1 ? 2 : 3);
+  if (size === 0) return "0";
+  if (size >= 10 ** Math.max(12, digits) || size < 1e-4) return Number(value.toPrecision(digits)).toExponential();
+  const decimals = Math.max(1, digits - 1 - Math.floor(Math.log10(size)));
+  return String(Number(value.toFixed(decimals)));
 }
 
-/** @param {number | null | undefined} value @param {string | null} [unit] */
+/** To five significant digits. @param {Value} value */
+export const number = (value) => precise(value, DIGITS);
+
+/**
+ * A formatter for values that stand side by side, with as many digits as it takes for different ones to read differently.
+ * @param {Value[]} values @returns {(value: Value) => string}
+ */
+export function apart(values) {
+  const distinct = [...new Set(values.filter(Number.isFinite))];
+  let digits = DIGITS;
+  while (digits < DIGITS_MAX && new Set(distinct.map((value) => precise(value, digits))).size < distinct.length) {
+    digits += 1;
+  }
+  return (value) => precise(value, digits);
+}
+
+/** What a reading says: its text, its state's label, or its number. @param {Reading | undefined} reading */
+export const readout = (reading, format = number) => reading?.text ?? reading?.state ?? format(reading?.value);
+
+/** @param {Value} value @param {string | null} [unit] */
 export const quantity = (value, unit) => (unit ? `${number(value)} ${unit}` : number(value));
 
 /** @param {number} amount */

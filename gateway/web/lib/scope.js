@@ -3,7 +3,8 @@
 /**
  * `route`: the address. `live`: anything from the feed. `alerts`: an alert. `link`: the connection's state.
  * `resumed`: the feed is back. `plant`: what the page's moment shows. `tally`: a hidden tab's alerts.
- * @typedef {"route" | "live" | "alerts" | "link" | "resumed" | "plant" | "tally" | "theme" | "unauthorized"} Topic
+ * `catalog`: a sensor's row. `rules`: a rule or an override.
+ * @typedef {"route" | "live" | "catalog" | "rules" | "alerts" | "link" | "resumed" | "plant" | "tally" | "theme" | "unauthorized"} Topic
  */
 
 const bus = new EventTarget();

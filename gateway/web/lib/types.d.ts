@@ -15,6 +15,9 @@ interface Reading {
   quality: "good" | "uncertain" | "bad";
   unit?: string;
   reason?: string;
+  text?: string;
+  state?: string;
+  silent?: boolean;
 }
 
 interface Sensor {
@@ -22,6 +25,12 @@ interface Sensor {
   unit: string | null;
   tags: Record<string, string>;
   feature?: boolean;
+  machine: string;
+  type?: "number" | "text";
+  description?: string;
+  states?: Record<string, string>;
+  on_change?: boolean;
+  counter_max?: number;
 }
 
 interface Hour {
@@ -130,8 +139,18 @@ interface Store {
   uptime_seconds: number;
 }
 
+type Role = "read" | "operate" | "engineer" | "admin";
+
+interface Caller {
+  /** The token's; null on a gateway without tokens. */
+  name: string | null;
+  role: Role;
+}
+
 interface Overview {
   now: string;
+  caller: Caller;
+  rules_version: string;
   failure: string | null;
   latest: { key: string; row: Reading | null }[];
   sensors: { key: string; row: Sensor | null }[];

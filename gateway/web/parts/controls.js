@@ -70,14 +70,17 @@ export function heading(title, subtitle, ...tools) {
   return h("div", "heading", h("div", "", h("h1", "", title), h("p", "", subtitle)), h("div", "tools", tools));
 }
 
-/** @param {string[]} columns One that starts with `#` holds numbers. @param {Child[][]} rows */
-export function table(columns, rows) {
+/**
+ * @param {string[]} columns One that starts with `#` holds numbers. @param {Child[][]} rows
+ * @param {(string | number)[]} [keys] One for each row, if the table is refreshed.
+ */
+export function table(columns, rows, keys) {
   const kinds = columns.map((column) => (column.startsWith("#") ? "number" : ""));
   const head = columns.map((column, at) => h("th", { scope: "col", class: kinds[at] }, column.replace(/^#/, "")));
-  const body = rows.map((cells) =>
+  const body = rows.map((cells, index) =>
     h(
       "tr",
-      "",
+      { "data-key": keys?.[index] },
       cells.map((cell, at) => h("td", kinds[at], cell)),
     ),
   );

@@ -1,6 +1,7 @@
 // A titled card whose content comes from the API. A failure shows as a message in it, never as a blank.
+// It loads again by itself after a failure that may pass, when the feed comes back, and when the rules change.
 
-import { messageOf } from "../lib/api.js";
+import { messageOf, retrying } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { button, problem } from "./controls.js";
 
@@ -29,22 +30,23 @@ export function panel(scope, title, ...tools) {
     isBehind = false;
     const run = (running = scope.child());
     root.setAttribute("aria-busy", String(!quietly));
-    const failure = await work(run.signal).then(() => "", messageOf);
+    const attempt = () => work(run.signal);
+    const failure = await retrying(attempt, run.signal, showFailure).then(() => "", messageOf);
     if (run.signal.aborted) return;
     run.end();
     root.removeAttribute("aria-busy");
-    // What was there belongs to another question.
+    showFailure(failure);
+    if (isBehind) again();
+  }
+
+  /** @param {string} failure Empty for none. */
+  function showFailure(failure) {
+    // What was there belongs to another question, or is out of date.
     body.hidden = Boolean(failure);
     if (failure) fill(note);
-    fill(
-      trouble,
-      failure &&
-        problem(
-          failure,
-          button("Try again", () => again()),
-        ),
-    );
-    if (isBehind) again();
+    if (failure && root.hasAttribute("aria-busy")) root.setAttribute("aria-busy", "false");
+    const retry = button("Try again", () => again());
+    fill(trouble, failure && problem(failure, retry));
   }
 
   /** Repeats the last run, once it has ended. */
@@ -52,6 +54,6 @@ export function panel(scope, title, ...tools) {
     if (root.hasAttribute("aria-busy")) isBehind = true;
     else again();
   }
-  scope.on(["resumed"], () => again());
+  scope.on(["resumed", "rules"], () => again());
   return { root, body, note, load, refresh };
 }

@@ -8,7 +8,7 @@ import { badge, button, copyText, icon, iconButton } from "../parts/controls.js"
 import { alertHealth, byUrgency } from "../state/health.js";
 import { connect, live } from "../state/live.js";
 import { toggleTheme } from "./theme.js";
-import { askForToken } from "./token.js";
+import { askForToken, describeCaller } from "./token.js";
 
 const TABS = {
   plant: "Plant",
@@ -27,6 +27,17 @@ const LINKS = {
   lost: { level: "critical", label: "Offline" },
   locked: { level: "uncertain", label: "Locked" },
 };
+
+/** Says who is signed in, and opens the way to sign in or out. */
+function account() {
+  const root = button(null, askForToken, { class: "account", "aria-label": "Token" });
+  page.watch(["link"], () => {
+    const caller = live.link === "locked" ? undefined : live.caller;
+    root.title = describeCaller() || "Token";
+    fill(root, icon("key"), caller?.name && [h("span", "", caller.name), h("small", "", caller.role)]);
+  });
+  return root;
+}
 
 export function header() {
   const [nav, state] = [h("nav", { "aria-label": "Views" }), h("span", "link-state")];
@@ -60,7 +71,7 @@ export function header() {
   const tools = [
     iconButton("link", "Copy a link to this view", share),
     iconButton("theme", "Switch between light and dark", toggleTheme),
-    iconButton("key", "Token", () => askForToken()),
+    account(),
   ];
   return h("header", "masthead", brand, nav, h("div", "tools", state, tools), announcer);
 }

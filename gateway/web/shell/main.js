@@ -42,7 +42,9 @@ let [viewScope, mounted] = [page.child(), ""];
 
 function mount() {
   const isReady = live.heardAt > 0 && live.link !== "locked";
-  const wanted = JSON.stringify(isReady ? [route.view, route.get("sensor"), live.sensors.size > 0] : live.link);
+  const wanted = JSON.stringify(
+    isReady ? [route.view, route.get("sensor"), live.sensors.size > 0, live.caller] : live.link,
+  );
   if (wanted === mounted) return;
   const hadFocus = main.contains(document.activeElement);
   viewScope.end();

@@ -4,7 +4,7 @@ import { byName, groupBy } from "../lib/format.js";
 import { live } from "./live.js";
 
 /** @param {string} name */
-export const machineOf = (name) => live.sensors.get(name)?.tags.machine || name.split("/").find(Boolean) || name;
+export const machineOf = (name) => live.sensors.get(name)?.machine || name.split("/")[0] || name;
 
 /** @param {string} name */
 export const unitOf = (name) => live.sensors.get(name)?.unit ?? "";

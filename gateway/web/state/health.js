@@ -1,10 +1,8 @@
 // How well a sensor or a machine is, as one of a few ranked levels with a word for it.
 
-import { selects } from "../lib/api.js";
-import { MINUTE, groupBy, parsePeriod, words } from "../lib/format.js";
-import { isScore, machines } from "./catalog.js";
-import { live } from "./live.js";
-import { shown, timeOf } from "./moment.js";
+import { groupBy, words } from "../lib/format.js";
+import { byMachine, isScore, machines } from "./catalog.js";
+import { shown } from "./moment.js";
 
 /** From best to worst. */
 const LEVELS = /** @type {const} */ (["ok", "idle", "info", "uncertain", "silent", "bad", "warning", "critical"]);
@@ -39,14 +37,6 @@ export function byUrgency(a, b) {
   return worse || Number(a.acknowledged) - Number(b.acknowledged) || Date.parse(b.raised_at) - Date.parse(a.raised_at);
 }
 
-/** A `stale` rule says how long is too long. Without one, three usual pauses do. @param {Plant} plant @param {string} name */
-function patienceMs(plant, name) {
-  const rule = shown.rules.find((rule) => rule.kind === "stale" && selects(rule.match, name));
-  if (rule) return parsePeriod(rule.after);
-  const pause = (plant.at ? undefined : live.pausesMs.get(name)) ?? plant.pausesMs.get(name);
-  return pause ? Math.max(MINUTE, 3 * pause) : 15 * MINUTE;
-}
-
 /** What the reading alone says, without alerts. @param {Plant} plant @param {string} name @returns {Health} */
 function signalHealth(plant, name) {
   const reading = plant.latest.get(name);
@@ -56,9 +46,7 @@ function signalHealth(plant, name) {
   if (reading.quality === "bad") {
     return isScore(name) ? { level: "idle", label: "Not scored", detail } : { level: "bad", label: "Bad", detail };
   }
-  if (timeOf(plant) - Date.parse(reading.time) > patienceMs(plant, name)) {
-    return { level: "silent", label: "Silent", detail: "no recent reading" };
-  }
+  if (reading.silent) return { level: "silent", label: "Silent", detail: "no recent reading" };
   return reading.quality === "uncertain" ? { level: "uncertain", label: "Uncertain", detail } : NORMAL;
 }
 
@@ -69,11 +57,20 @@ export function sensorState(plant, name, alerts = plant.alerts.filter((alert) =>
   return { name, reading: plant.latest.get(name), signal, health };
 }
 
+/** While two moments are compared, a sensor that either of them has is listed. @param {Plant} plant */
+function machinesOf(plant) {
+  const own = plant.machines ?? machines();
+  const other = plant === shown.plant && shown.compared?.machines;
+  if (!other) return own;
+  const names = new Set([...own.values()].flat());
+  const missing = [...other.values()].flat().filter((name) => !names.has(name));
+  return missing.length ? byMachine([...names, ...missing]) : own;
+}
+
 /** Every machine, worst first. @param {Plant} plant @returns {MachineState[]} */
 export function machineStates(plant) {
   const alerts = groupBy(plant.alerts, (alert) => alert.sensor);
-  const groups = plant.machines ?? machines();
-  const states = [...groups].map(([name, names]) => {
+  const states = [...machinesOf(plant)].map(([name, names]) => {
     const sensors = names.map((sensor) => sensorState(plant, sensor, alerts.get(sensor) ?? []));
     const worst = sensors.reduce((a, b) => (rank(b.health.level) > rank(a.health.level) ? b : a));
     return { name, sensors, worst, health: isTrouble(worst.health) ? worst.health : NORMAL };

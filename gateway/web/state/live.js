@@ -1,12 +1,13 @@
 // The present: latest readings, the catalog and the open alerts, kept by one feed that reconnects by itself.
 
-import { ApiError, get, messageOf, readEvents, request } from "../lib/api.js";
+import { ApiError, backOff, get, messageOf, readEvents, request } from "../lib/api.js";
 import { announce } from "../lib/scope.js";
 
 /** The feed speaks at least every 2.4 s. */
 const SILENCE_MAX_MS = 10_000;
-const RETRY_MAX_MS = 5000;
 const HIDDEN_POLL_MS = 20_000;
+/** @type {Role[]} Each may do what those before it may. */
+const ROLES = ["read", "operate", "engineer", "admin"];
 
 export const live = {
   /** @type {"connecting" | "up" | "lost" | "locked"} */
@@ -25,8 +26,9 @@ export const live = {
   sensors: new Map(),
   /** @type {Map<number, Alert>} */
   alerts: new Map(),
-  /** @type {Map<string, number>} The longest recent pause between a sensor's readings, as this page saw them. */
-  pausesMs: new Map(),
+  /** @type {Caller | undefined} Who is signed in. It is known before any view is made. */
+  caller: undefined,
+  rulesVersion: "",
   /** Rises whenever the catalog changes. */
   catalogVersion: 0,
 };
@@ -38,6 +40,9 @@ let connection;
 /** The gateway's clock, since a tablet's may be minutes off. */
 export const now = () => Date.now() + skewMs;
 
+/** Whether whoever is signed in has this role or a higher one. Views are made afresh when that changes. @param {Role} role */
+export const may = (role) => ROLES.indexOf(live.caller?.role ?? "admin") >= ROLES.indexOf(role);
+
 /** @template K, R @param {Map<K, R>} table @param {{ key: K, row: R | null }[]} changes */
 function apply(table, changes) {
   for (const { key, row } of changes) {
@@ -46,20 +51,13 @@ function apply(table, changes) {
   }
 }
 
-/** @param {Overview["latest"]} changes */
-function notePauses(changes) {
-  for (const { key, row } of changes) {
-    const before = live.latest.get(key);
-    const pause = row && before ? Date.parse(row.time) - Date.parse(before.time) : 0;
-    if (pause > 0) live.pausesMs.set(key, Math.max(pause, (live.pausesMs.get(key) ?? 0) * 0.9));
-  }
-}
-
 /** @param {string} name @param {Overview} update */
 function receive(name, update) {
   const [whole, resumed] = [name === "snapshot", name === "snapshot" && live.heardAt > 0];
   if (whole) for (const table of [live.latest, live.sensors, live.alerts]) table.clear();
-  notePauses(update.latest);
+  const hasOtherRules = !whole && live.rulesVersion !== update.rules_version;
+  live.rulesVersion = update.rules_version;
+  live.caller = update.caller;
   apply(live.latest, update.latest);
   apply(live.sensors, update.sensors);
   apply(live.alerts, update.alerts);
@@ -72,6 +70,8 @@ function receive(name, update) {
   }
   announce("live");
   if (whole || update.alerts.length) announce("alerts");
+  if (whole || update.sensors.length) announce("catalog");
+  if (hasOtherRules) announce("rules");
   if (resumed) announce("resumed");
 }
 
@@ -106,7 +106,7 @@ export async function connect() {
       giveUp();
     }
     if (!signal.aborted) setLink("lost", cause);
-    await new Promise((resolve) => setTimeout(resolve, Math.min(RETRY_MAX_MS, 500 * 2 ** failures)));
+    await backOff(failures, signal);
   }
 }
 

@@ -65,7 +65,7 @@ export function change(before, after) {
   if (typeof before !== "number" || typeof after !== "number") return "–";
   if (before === after) return "no change";
   const share = before ? Math.abs((after - before) / before) : NaN;
-  const text = `${after > before ? "▲" : "▼"} ${Number(Math.abs(after - before).toPrecision(3))}`;
+  const text = `${after > before ? "▲" : "▼"} ${number(Math.abs(after - before))}`;
   return h(
     "span",
     share > 0.2 ? "large" : "",

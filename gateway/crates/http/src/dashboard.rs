@@ -42,7 +42,7 @@ static INDEX: Asset = Asset::new("index.html", include_bytes!("../../../web/inde
 
 assets! {
     "charts": ["chart.js" "heatmap.js" "result.js" "sparkline.js" "spectrum.js" "trend.js" "waterfall.js"]
-    "lib": ["api.js" "dom.js" "format.js" "route.js" "scope.js"]
+    "lib": ["api.js" "dom.js" "format.js" "route.js" "scope.js" "storage.js"]
     "parts": ["alert.js" "controls.js" "dialog.js" "explorer.js" "panel.js" "picker.js" "virtual.js"]
     "shell": ["header.js" "main.js" "scrubber.js" "theme.js" "token.js"]
     "state": ["catalog.js" "glances.js" "health.js" "history.js" "live.js" "moment.js" "spectra.js"]
