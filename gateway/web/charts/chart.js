@@ -1,7 +1,7 @@
 // A uPlot chart that follows its box and the theme, and is read, picked and zoomed by mouse, touch or keyboard.
 
 import { fill, h, styled } from "../lib/dom.js";
-import { clamp, quantity } from "../lib/format.js";
+import { apart, clamp, quantity } from "../lib/format.js";
 import uPlot from "../vendor/uplot.js";
 
 const DRAG_MIN_PX = 8;
@@ -24,8 +24,13 @@ export function axis(more) {
 /** @param {string} unit @param {uPlot.Axis} [more] */
 export function valueAxis(unit, more) {
   /** @param {uPlot} _ @param {(number | null)[]} ticks */
-  const values = (_, ticks) => ticks.map((tick) => (tick === null ? "" : String(Number(tick.toPrecision(7)))));
-  return axis({ size: 54, space: 22, values, label: unit || " ", ...more });
+  const values = (_, ticks) => {
+    const format = apart(ticks);
+    return ticks.map((tick) => (tick === null ? "" : format(tick)));
+  };
+  /** Wide enough for its longest label. @param {uPlot} _ @param {string[] | null} labels */
+  const size = (_, labels) => Math.max(54, ...(labels ?? []).map((label) => 14 + 7 * label.length));
+  return axis({ size, space: 22, values, label: unit || " ", ...more });
 }
 
 /** @param {number} index Of the series. @param {string} unit @param {uPlot.Series} [more] @returns {uPlot.Series} */
@@ -97,7 +102,8 @@ export class Pen {
  * @typedef {object} Behaviour
  * @property {string} label
  * @property {number} height
- * @property {(x: number) => string} describeX
+ * @property {(x: number, series: number) => string} describeX Series count from 0.
+ * @property {(series: number) => boolean} [isStepped] Whether its values hold until the next.
  * @property {(x: number) => void} [onPick] Given the place of the nearest point.
  * @property {(from: number, to: number) => void} [onZoom]
  */
@@ -109,6 +115,14 @@ function nearest(values, index) {
     if (found !== undefined) return found;
   }
   return index;
+}
+
+/** The point whose value holds at the cursor. @param {uPlot} plot @param {number} series @param {number} index */
+function inForce(plot, series, index) {
+  const [values, x] = [plot.data[series || 1], plot.posToVal(plot.cursor.left ?? 0, "x")];
+  let at = index;
+  while (at >= 0 && (values[at] === undefined || plot.data[0][at] > x)) at -= 1;
+  return at < 0 ? null : at;
 }
 
 /** The highest point within a few pixels of the cursor, so that a thin spike can be hit. @param {uPlot} plot @param {number} series @param {number} index */
@@ -123,7 +137,7 @@ function snap(plot, series, index) {
 }
 
 /** @param {import("../lib/scope.js").Scope} scope @param {Behaviour} behaviour */
-export function chart(scope, { label, height, describeX, onPick, onZoom }) {
+export function chart(scope, { label, height, describeX, isStepped, onPick, onZoom }) {
   const tip = h("div", { class: "tip", hidden: true, "aria-live": "polite" });
   const attributes = { class: "chart", tabindex: 0, role: "group", "aria-label": label, onkeydown, onblur: hideCursor };
   const root = styled(h("div", attributes, tip), { height: `${height}px` });
@@ -139,7 +153,7 @@ export function chart(scope, { label, height, describeX, onPick, onZoom }) {
   function pick(left) {
     plot?.setCursor({ left, top: 10 });
     const index = plot?.cursor.idxs?.[1];
-    if (plot) onPick?.(typeof index === "number" ? plot.data[0][index] : plot.posToVal(left, "x"));
+    if (plot) onPick?.(typeof index === "number" && !isStepped?.(0) ? plot.data[0][index] : plot.posToVal(left, "x"));
   }
 
   /** @param {KeyboardEvent} event */
@@ -162,13 +176,20 @@ export function chart(scope, { label, height, describeX, onPick, onZoom }) {
     const { left = -1, idxs = [] } = plot.cursor;
     tip.hidden = left < 0 || typeof idxs[1] !== "number";
     if (tip.hidden) return;
+    // Each series gives its own nearest point, so one that lies elsewhere says where.
+    const placeOf = (/** @type {number} */ at) => {
+      const index = idxs[at + 1];
+      if (typeof index !== "number") return "";
+      return describeX(isStepped?.(at) ? plot.posToVal(left, "x") : plot.data[0][index], at);
+    };
     const values = plot.series.slice(1).map((series, at) => {
       const index = idxs[at + 1] ?? -1;
       const value =
         typeof series.value === "function" && series.value(plot, plot.data[at + 1][index] ?? NaN, at + 1, index);
-      return h("div", "", legendKey(at, String(series.label)), h("b", "", value));
+      const place = (!at || placeOf(at) !== placeOf(at - 1)) && h("small", "", placeOf(at));
+      return [place, h("div", "", legendKey(at, String(series.label)), h("b", "", value))];
     });
-    fill(tip, h("small", "", describeX(plot.data[0][idxs[1] ?? 0])), values);
+    fill(tip, values);
     const x = left + plot.over.offsetLeft;
     tip.style.left = `${x > root.clientWidth / 2 ? Math.max(0, x - tip.offsetWidth - 14) : x + 14}px`;
   }
@@ -207,7 +228,9 @@ export function chart(scope, { label, height, describeX, onPick, onZoom }) {
     if (plot && shape === JSON.stringify(key)) return plot.setData(data);
     plot?.destroy();
     shape = JSON.stringify(key);
-    const cursor = { y: false, drag: { x: false, y: false }, dataIdx: snap, points: { size: 7 } };
+    /** @type {uPlot.Cursor.DataIdxRefiner} */
+    const dataIdx = (plot, series, index) => (series && isStepped?.(series - 1) ? inForce : snap)(plot, series, index);
+    const cursor = { y: false, drag: { x: false, y: false }, dataIdx, points: { size: 7 } };
     const bind = { mousedown: () => null, dblclick: () => null };
     const hooks = { ...options.hooks, setCursor: [showTip], init: [followPointer] };
     const size = { width: root.clientWidth || 600, height };

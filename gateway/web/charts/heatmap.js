@@ -1,7 +1,7 @@
 // Hourly maxima by local day and hour, which shows shifts, weekends and slow drift at a glance.
 
 import { h, styled } from "../lib/dom.js";
-import { HOUR, day, moment, number, quantity, zone } from "../lib/format.js";
+import { HOUR, day, iso, moment, number, quantity, zone } from "../lib/format.js";
 import { here } from "../lib/route.js";
 import { during } from "../lib/api.js";
 
@@ -19,15 +19,19 @@ function onkeydown(event) {
   cells[at]?.querySelector("a")?.focus();
 }
 
-/** @param {Hour[]} rows In order of time. @param {string} unit @param {Limits[]} limits */
+/** @param {Peak[]} rows In order of time. @param {string} unit @param {Limits[]} limits */
 export function heatmap(rows, unit, limits) {
   const maxima = rows.map((row) => row.max);
   const [low, high] = [Math.min(...maxima), Math.max(...maxima)];
   const limit = Math.min(...limits.map(({ above, zones }) => above ?? zones?.[1] ?? Infinity));
-  /** @type {Map<string, Hour[]>} */
+  /** @type {Map<string, Peak[]>} */
   const days = new Map();
   const last = new Date(rows[rows.length - 1].hour);
-  for (const date = new Date(new Date(rows[0].hour).setHours(0)); date <= last; date.setDate(date.getDate() + 1)) {
+  for (
+    const date = new Date(new Date(rows[0].hour).setHours(0, 0, 0, 0));
+    date <= last;
+    date.setDate(date.getDate() + 1)
+  ) {
     days.set(date.toDateString(), []);
   }
   for (const row of rows) {
@@ -37,12 +41,13 @@ export function heatmap(rows, unit, limits) {
     if (!(cells[start.getHours()]?.max > row.max)) cells[start.getHours()] = row;
   }
 
-  /** @param {Hour | undefined} row */
+  /** @param {Peak | undefined} row */
   function cell(row) {
     if (!row) return h("td");
     const [from, share, isOver] = [Date.parse(row.hour), (row.max - low) / (high - low || 1), row.max > limit];
-    const title = `${quantity(row.max, unit)} at ${moment(row.max_time)}${isOver ? ", over the limit" : ""}`;
-    const href = here({ at: row.max_time, ...during({ from, to: from + HOUR }) });
+    const when = row.max_time ? `at ${moment(row.max_time)}` : `in the hour from ${moment(from)}`;
+    const title = `${quantity(row.max, unit)} ${when}${isOver ? ", over the limit" : ""}`;
+    const href = here({ at: row.max_time ?? iso(from + HOUR - 1), ...during({ from, to: from + HOUR }) });
     const kind = isOver ? "over" : share > 0.55 ? "dense" : "";
     const attributes = { href, title, "aria-label": title, class: kind, tabindex: row === rows.at(-1) ? 0 : -1 };
     return h(

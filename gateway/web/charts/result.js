@@ -1,7 +1,7 @@
 // A chart for any rows: lines if they are a series in time, and otherwise bars of their first number.
 
 import { fill, h, styled } from "../lib/dom.js";
-import { MINUTE, groupBy, number } from "../lib/format.js";
+import { MINUTE, apart, groupBy } from "../lib/format.js";
 import { lineOf } from "../state/history.js";
 import { DASHES } from "./chart.js";
 import { trendChart } from "./trend.js";
@@ -18,13 +18,18 @@ export const isTime = (value) =>
 /** @param {Row[]} rows @param {string} label @param {string} amount */
 function bars(rows, label, amount) {
   const shown = rows.slice(0, BARS_MAX);
-  const longest = Math.max(...shown.map((row) => Math.abs(Number(row[amount])))) || 1;
-  const items = shown.map((row) => {
-    const bar = styled(h("i"), { width: `${((100 * Math.abs(Number(row[amount]))) / longest).toFixed(1)}%` });
+  const amounts = shown.map((row) => Number(row[amount]));
+  const [low, high] = [Math.min(0, ...amounts), Math.max(0, ...amounts)];
+  const percent = (/** @type {number} */ length) => `${((100 * length) / (high - low || 1)).toFixed(1)}%`;
+  const format = apart(amounts);
+  const items = shown.map((row, at) => {
+    // Bars grow from zero, to the left for what is below it.
+    const place = { "margin-left": percent(Math.min(0, amounts[at]) - low), width: percent(Math.abs(amounts[at])) };
+    const bar = row[amount] !== null && styled(h("i", amounts[at] < 0 ? "negative" : ""), place);
     return [
       h("span", "", String(row[label])),
       h("span", "meter", bar),
-      h("b", "", number(/** @type {number | null} */ (row[amount]))),
+      h("b", "", format(/** @type {number | null} */ (row[amount]))),
     ];
   });
   return [
@@ -53,7 +58,11 @@ export function resultChart(scope) {
       columns.filter((name) => rows.some((row) => test(row[name])));
     const amounts = having((value) => typeof value === "number").filter((name) => !NOT_AMOUNTS.includes(name));
     const [time] = having(isTime);
-    const [label] = having((value) => typeof value === "string" && !isTime(value));
+    const texts = having((value) => typeof value === "string" && !isTime(value));
+    // Rows of several sensors must never be joined in one line, whichever column comes first.
+    const varies = (/** @type {string} */ name) => rows.some((row) => row[name] !== rows[0][name]);
+    const candidates = [...texts.filter((name) => name === "sensor"), ...texts];
+    const label = (time && candidates[0] === "sensor" ? "sensor" : candidates.find(varies)) ?? candidates[0];
     const groups = [...groupBy(rows, (row) => String(row[label] ?? ""))].sort(([a], [b]) => a.localeCompare(b));
     const isSeries = Boolean(time && amounts.length) && groups.length < rows.length;
     trend.root.hidden = !isSeries;

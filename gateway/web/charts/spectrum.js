@@ -21,6 +21,7 @@ export const FAMILIES = {
  * @property {[number, number]} bandHz
  * @property {string[]} cursors
  * @property {string} [fault] The family that an alert names.
+ * @property {Spectrum["bands"]} [bands] Shaded.
  * @property {boolean} [orders]
  * @property {boolean} [log]
  */
@@ -36,7 +37,14 @@ function decadesUnder(high) {
 }
 
 /** @param {Pen} pen @param {Spectra} spectra @param {number} hzPerUnit */
-function drawCursors(pen, { spectrum, cursors, fault }, hzPerUnit) {
+function drawCursors(pen, { spectrum, cursors, fault, bands = [] }, hzPerUnit) {
+  for (const { name, hz } of bands) {
+    const [left, right] = hz.map((edge) => pen.plot.valToPos(edge / hzPerUnit, "x"));
+    if (right < 0 || left > pen.width) continue;
+    pen.box([left, Math.max(right, left + 2)], [0, pen.height], "series-2", 0.16);
+    const atEdge = left > pen.width - 60;
+    pen.text(name, atEdge ? left - 3 : Math.max(0, right) + 3, pen.height / 3, "series-2", atEdge ? "right" : "left");
+  }
   const families = Object.entries(FAMILIES).filter(([name]) => cursors.includes(name));
   families.forEach(([name, { mark, harmonics }], row) => {
     const [hz, tint] = [frequencyOf(spectrum, name), name === fault ? "warning" : "muted"];
@@ -66,8 +74,9 @@ export function spectrumChart(scope, label, onZoom) {
   const plot = chart(scope, {
     label,
     height: 250,
-    describeX(x) {
-      const [hz, shaft] = [x * hzPerUnit(), spectra.spectrum.shaft_hz];
+    describeX(x, series) {
+      const own = (series && spectra.earlier) || spectra.spectrum;
+      const [hz, shaft] = [x * hzPerUnit(own), own.shaft_hz];
       return `${number(hz)} Hz${shaft ? ` · ${number(hz / shaft)}× shaft` : ""}`;
     },
     onZoom: (from, to) => onZoom?.(from * hzPerUnit(), to * hzPerUnit()),

@@ -1,11 +1,15 @@
 // Sensors against time, with their limits, ISO zones and alerts, and the page's moments.
 
 import { fill, h } from "../lib/dom.js";
-import { DAY, MINUTE, SECOND, clock, day, moment, number, zone } from "../lib/format.js";
+import { DAY, MINUTE, SECOND, apart, clock, day, moment, zone } from "../lib/format.js";
 import { unitOf } from "../state/catalog.js";
-import { now } from "../state/live.js";
+import { live, now } from "../state/live.js";
 import uPlot from "../vendor/uplot.js";
+import { drawLanes, laneKeys, lanesShare } from "./bands.js";
 import { Pen, axis, chart, colour, legendKey, line, valueAxis } from "./chart.js";
+
+/** What the time axis and the padding take of a chart's height. */
+const AXES_PX = 58;
 
 /**
  * @typedef {object} Trend
@@ -66,21 +70,41 @@ function drawBehind(pen, { limits = [], alerts = [], traces }) {
     pen.box([start, end], [0, 3], `${alert.severity}-mark`);
     pen.rule("x", start, `${alert.severity}-mark`);
   }
-  for (const time of traces[0].bad) pen.box([x(time) - 1, x(time) + 1], [pen.height - 5, pen.height], "bad");
+  const lanes = lanesOf(traces);
+  drawLanes(pen, lanes, lanes.length === traces.length);
+  for (const { gaps = [], bad } of traces) {
+    for (const { from, to } of gaps) pen.box([x(from), Math.max(x(to), x(from) + 2)], [0, pen.height], "bad", 0.22);
+    for (const time of bad) pen.box([x(time) - 1, x(time) + 1], [pen.height - 7, pen.height], "bad");
+  }
 }
+
+/** @param {Trend["traces"]} traces */
+function lanesOf(traces) {
+  const statesOf = (/** @type {string} */ name) => Object.values(live.sensors.get(name)?.states ?? {});
+  return traces.filter((trace) => trace.labels).map((trace) => ({ trace, states: statesOf(trace.sensor) }));
+}
+
+/** A lane's points only lead the cursor, so they lie out of sight, and each is the index of its label. @param {Trend["traces"][0]} trace @returns {uPlot.AlignedData} */
+const pointsOf = ({ times, values, labels }) => [
+  times,
+  labels?.map((label, at) => (label === null ? null : at)) ?? values,
+];
 
 /** @param {Pen} pen @param {Trend} trend */
 function drawInFront(pen, { limits = [], alerts = [], at, vs }) {
   const x = (/** @type {number} */ ms) => pen.plot.valToPos(ms, "x");
   if (at) pen.box([x(at), pen.width], [0, pen.height], "surface", 0.5);
+  const format = apart(limits.flatMap(({ above, below, normal }) => [above, below, normal]));
   /** @param {number | undefined} value @param {string} label @param {string} tint */
   const level = (value, label, tint) => {
     const y = value === undefined ? NaN : pen.plot.valToPos(value, "y0");
-    if (pen.rule("y", y, tint, [5, 4])) pen.text(`${label} ${number(value)}`, 10, y - 8, tint);
+    if (pen.rule("y", y, tint, [5, 4])) pen.text(`${label} ${format(value)}`, 10, y - 8, tint);
   };
-  for (const { rule, above, below, normal, zones } of limits) {
+  for (const { rule, above, below, critical_above, critical_below, normal, zones } of limits) {
     level(above, `${rule}: above`, "warning");
     level(below, `${rule}: below`, "warning");
+    level(critical_above, `${rule}: critical above`, "critical");
+    level(critical_below, `${rule}: critical below`, "critical");
     level(normal, `${rule}: normal`, "muted");
     zones?.forEach((value, index) =>
       level(value, `Zone ${"BCD"[index]} from`, ["muted", "warning", "critical"][index]),
@@ -115,7 +139,8 @@ function drawInFront(pen, { limits = [], alerts = [], at, vs }) {
  * @param {Pick<import("./chart.js").Behaviour, "height" | "onPick" | "onZoom">} behaviour
  */
 export function trendChart(scope, behaviour) {
-  const plot = chart(scope, { label: "Trend", describeX: moment, ...behaviour });
+  const isStepped = (/** @type {number} */ at) => Boolean(trend.traces[at].steps);
+  const plot = chart(scope, { label: "Trend", describeX: moment, isStepped, ...behaviour });
   const legend = h("div", "legend");
   /** @type {Trend} */
   let trend;
@@ -125,32 +150,54 @@ export function trendChart(scope, behaviour) {
     trend = next;
     const names = trend.traces.map((trace) => trace.sensor);
     const unitFor = trend.plain ? () => "" : unitOf;
-    const units = [...new Set(names.map(unitFor))];
+    const lanes = lanesOf(trend.traces);
+    const units = [...new Set(trend.traces.filter((trace) => !trace.labels).map((trace) => unitFor(trace.sensor)))];
     /** @type {uPlot.Scales} */
-    const scales = { x: { time: true, range: () => [trend.span.from, trend.span.to] } };
+    const scales = { x: { time: true, range: () => [trend.span.from, trend.span.to] }, lanes: { range: [-2, -1] } };
+    const share = lanesShare(lanes.length, behaviour.height - AXES_PX);
     units.forEach((_, at) => {
-      scales[`y${at}`] = { range: (_, low, high) => valueRange(low ?? 0, high ?? 1, (!at && trend.limits) || []) };
+      /** @type {uPlot.Range.Function} */
+      const range = (_, low, high) => {
+        const [min, max] = valueRange(low ?? 0, high ?? 1, (!at && trend.limits) || []);
+        return [min - ((max - min) * share) / (1 - share), max];
+      };
+      scales[`y${at}`] = { range };
     });
-    const series = names.map((label, at) => {
+    const series = trend.traces.map(({ sensor: label, labels, steps }, at) => {
+      /** @type {uPlot.Series.Value} */
+      const value = (_, index) => trend.traces[at].labels?.[index] ?? "–";
+      if (labels) return line(at, "", { label, scale: "lanes", paths: () => null, value });
       const points = { show: false, size: 4, filter: dots, fill: () => colour(`series-${at}`) };
-      return line(at, unitFor(label), { label, scale: `y${units.indexOf(unitFor(label))}`, points });
+      const paths = steps && { paths: uPlot.paths.stepped?.({ align: 1 }), points: { show: false } };
+      return line(at, unitFor(label), { label, scale: `y${units.indexOf(unitFor(label))}`, points, ...paths });
     });
     const axes = units.map((unit, at) =>
       valueAxis(unit, { scale: `y${at}`, ...(at && { side: 1, grid: { show: false } }) }),
     );
+    // uPlot would make up an axis where none is given.
+    if (!axes.length) axes.push({ scale: "lanes", show: false });
+    // Limits are levels of the first sensor, which a lane does not have.
+    if (trend.traces[0].labels) trend = { ...trend, limits: [] };
     const hooks = {
       drawAxes: [(/** @type {uPlot} */ plot) => Pen.on(plot, (pen) => drawBehind(pen, trend))],
       draw: [(/** @type {uPlot} */ plot) => Pen.on(plot, (pen) => drawInFront(pen, trend))],
     };
     const timeAxis = axis({ values: timeLabels, size: 42, space: 80 });
-    const data = uPlot.join(trend.traces.map(({ times, values }) => [times, values]));
-    plot.draw([names, units], { ms: 1, scales, series: [{}, ...series], axes: [timeAxis, ...axes], hooks }, data);
+    const data = uPlot.join(trend.traces.map(pointsOf));
+    const shape = [names, units, trend.traces.map(({ labels, steps }) => [!labels, !steps])];
+    const padding = /** @type {uPlot.Padding} */ ([16, 18, 0, units.length ? 0 : 18]);
+    plot.draw(shape, { ms: 1, padding, scales, series: [{}, ...series], axes: [timeAxis, ...axes], hooks }, data);
 
     const notes = new Set(trend.traces.map((trace) => trace.note));
-    if (trend.traces[0].bad.length) notes.add("Ticks along the bottom are bad readings.");
-    const keys = trend.traces.map(({ sensor, times }, at) =>
-      legendKey(at, sensor, !times.length && " (no readings in this range)"),
-    );
+    if (trend.traces.some(({ bad }) => bad.length)) notes.add("Ticks along the bottom are bad readings.");
+    if (trend.traces.some(({ gaps }) => gaps?.length)) notes.add("Shaded hours are short of readings.");
+    const keys = trend.traces.map(({ sensor, times }, at) => {
+      const [lane, absence] = [
+        lanes.find(({ trace }) => trace === trend.traces[at]),
+        !times.length && " (no readings in this range)",
+      ];
+      return lane ? [h("span", "key", h("b", "", sensor), absence), laneKeys(lane)] : legendKey(at, sensor, absence);
+    });
     fill(legend, keys, h("span", "note", [...notes, `Times in ${zone(trend.span.to)}`].join(" ")));
   }
   return { root: h("div", "", plot.root, legend), show };

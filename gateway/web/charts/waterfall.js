@@ -32,13 +32,13 @@ function drawRidges(pen, { spectra, bandHz, orders, shaftHz }) {
     ),
   );
   const gain = (pen.height * PEAK_SHARE) / (Math.max(...ridges.map((ridge) => Math.max(...ridge))) || 1);
-  const spacing = (pen.height * (1 - PEAK_SHARE / 4)) / ridges.length;
+  // The oldest ridge keeps the tallest peak's room above it. Cut off, it would make a steady machine seem to worsen.
+  const spacing = (pen.height * (1 - PEAK_SHARE)) / Math.max(1, ridges.length - 1);
   ridges.forEach((ridge, index) => {
     const [behind, time] = [ridges.length - 1 - index, spectra[index].time];
     const [base, left] = [pen.height - behind * spacing, (pen.width * SKEW * behind) / ridges.length];
     const points = ridge.map(
-      (height, column) =>
-        `${left + (column / COLUMNS) * pen.width * (1 - SKEW)} ${Math.max(-14, base - height * gain)}`,
+      (height, column) => `${left + (column / COLUMNS) * pen.width * (1 - SKEW)} ${base - height * gain}`,
     );
     Object.assign(ctx, {
       fillStyle: colour("surface"),

@@ -144,7 +144,7 @@ function reconcile(parent, fresh, held) {
 /**
  * The one way to refresh. Children that differ are replaced, except what the user has hold of, which is updated in place.
  * An item of a list needs a `data-key`, by which it is followed when the order changes.
- * A child that looks the same keeps its old listeners: they must not depend on anything that it does not show.
+ * An element that looks the same keeps its old listeners, at any depth: they must not depend on what it does not show.
  * @param {Element} parent @param {Child[]} children
  */
 export function fill(parent, ...children) {

@@ -3,8 +3,9 @@
 /**
  * `route`: the address. `live`: anything from the feed. `alerts`: an alert. `link`: the connection's state.
  * `resumed`: the feed is back. `plant`: what the page's moment shows. `tally`: a hidden tab's alerts.
- * `catalog`: a sensor's row. `rules`: a rule or an override.
- * @typedef {"route" | "live" | "catalog" | "rules" | "alerts" | "link" | "resumed" | "plant" | "tally" | "theme" | "unauthorized"} Topic
+ * `catalog`: a sensor's row. `rules`: a rule or an override. `query`: the SQL statement's answer.
+ * `outgrown`: the view asks to be made afresh.
+ * @typedef {"route" | "query" | "outgrown" | "live" | "catalog" | "rules" | "alerts" | "link" | "resumed" | "plant" | "tally" | "theme" | "unauthorized"} Topic
  */
 
 const bus = new EventTarget();

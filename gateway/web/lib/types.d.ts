@@ -43,6 +43,13 @@ interface Hour {
   count: number;
 }
 
+/** The highest reading of an hour. Its time is not always known. */
+interface Peak {
+  hour: string;
+  max: number;
+  max_time: string | null;
+}
+
 interface Alert {
   id: number;
   rule: string;
@@ -56,6 +63,7 @@ interface Alert {
   message: string;
   count: number;
   fault?: string;
+  stage?: "named" | "doubled" | "quadrupled";
   evidence?: { sensor: string; time: string; waveforms: string[] };
   shelved_until?: string;
   remarks?: { time: string; action: string; by: string | null; comment: string | null }[];
@@ -75,6 +83,8 @@ type Rule = { name: string; match: string; kind: string } & Record<string, unkno
 interface Limits {
   above?: number;
   below?: number;
+  critical_above?: number;
+  critical_below?: number;
   normal?: number;
   zones?: [number, number, number];
 }
@@ -98,6 +108,9 @@ interface Spectrum {
   unit: string | null;
   amplitudes: number[];
   shaft_hz: number | null;
+  shaft_measured: boolean;
+  stated_hz: number | null;
+  bands: { name: string; hz: [number, number] }[];
   fault_frequencies: Record<string, number> | null;
   band_hz: [number, number] | null;
   defect: string | null;
@@ -120,14 +133,34 @@ interface Source {
   last_error: string | null;
   last_error_at: string | null;
   rejected_payloads: { time: string; topic: string; reason: string; payload: string }[];
+  refused_clients?: {
+    time: string;
+    address: string;
+    client_id: string | null;
+    user: string | null;
+    reason: string;
+    tries: number;
+  }[];
+  ignored_text?: { sensor: string; text: string };
+  url?: string;
+}
+
+interface Forecast {
+  bytes_per_day: number;
+  days_until_full: number;
+  days_held: number;
 }
 
 interface Store {
   sensors: number;
   readings_retained: number;
   evicted_up_to: number;
+  retained_from: string | null;
+  retained_to: string | null;
   times_from: string | null;
-  times_to: string | null;
+  readings_forecast: Forecast | null;
+  waveforms_forecast: Forecast | null;
+  disk_nearly_full: boolean;
   readings_bytes: number;
   readings_size: number;
   waveforms_bytes: number;

@@ -135,10 +135,8 @@ export const copyText = (text, said) => attempt(() => copy(text).then(() => toas
 
 /** @param {string} text */
 export function snippet(text) {
-  return h(
-    "div",
-    "snippet",
-    h("pre", { tabindex: 0 }, text),
-    button("Copy", () => copyText(text, "Copied.")),
-  );
+  // Pressing the button may itself change the text, by ending an edit, so it is read at the click.
+  const onclick = (/** @type {{ currentTarget: Element }} */ { currentTarget }) =>
+    copyText(currentTarget.previousElementSibling?.textContent ?? "", "Copied.");
+  return h("div", "snippet", h("pre", { tabindex: 0 }, text), h("button", { type: "button", onclick }, "Copy"));
 }

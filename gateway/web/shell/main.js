@@ -67,6 +67,10 @@ top.append(
   scrubber(),
 );
 page.watch(["route", "link", "live"], mount);
+page.on(["outgrown"], () => {
+  mounted = "";
+  mount();
+});
 addEventListener("keydown", (event) => {
   const isTyping = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
   const field = main.querySelector("input[type=search]");

@@ -36,6 +36,8 @@ const REACHES = [
 ];
 const TICK_STEPS = [3 * MINUTE, 10 * MINUTE, HOUR, 4 * HOUR, DAY, 5 * DAY, 60 * DAY];
 const STEPS = 1440;
+/** @type {Record<string, number>} */
+const KEY_STEPS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -144, PageUp: 144 };
 const MARK_PLACES = 150;
 
 /** @type {Span} */
@@ -85,7 +87,13 @@ function marks() {
     places.set(
       place,
       placed(
-        button(null, go, { class: `mark ${alert.severity}`, title, "aria-label": title, tabindex: -1 }),
+        button(null, go, {
+          class: `mark ${alert.severity}`,
+          "data-key": alert.id,
+          title,
+          "aria-label": title,
+          tabindex: -1,
+        }),
         Math.min(ms, track.to),
       ),
     );
@@ -112,12 +120,23 @@ function handle(name, label) {
     const atEnd = share === 1 && now() - track.to < (track.to - track.from) / 20;
     set(atEnd ? now() : Math.ceil((track.from + share * (track.to - track.from)) / SECOND) * SECOND);
   };
+  /** The slider's own steps may be shorter than a second, and its end is the track's and not the present. @param {KeyboardEvent} event */
+  function onkeydown(event) {
+    const [steps, from] = [KEY_STEPS[event.key], route.time(name) ?? now()];
+    if (event.altKey || event.ctrlKey || event.metaKey || (!steps && event.key !== "End")) return;
+    event.preventDefault();
+    if (!steps) return set(now());
+    const seconds = Math.ceil(Math.abs((steps * (track.to - track.from)) / STEPS / SECOND));
+    const to = (Math.floor(from / SECOND) + Math.sign(steps) * seconds) * SECOND;
+    set(steps < 0 ? Math.min(to, now() - 2 * SECOND) : to);
+  }
   const slider = h("input", {
     type: "range",
     class: name,
     max: STEPS,
     "aria-label": `${label}, on the scrubber`,
     oninput,
+    onkeydown,
   });
   const zoneName = h("span", "zone");
   /** @param {number} ms */
@@ -183,7 +202,9 @@ export function scrubber() {
     toLive.setAttribute("aria-pressed", String(!past));
     compare.setAttribute("aria-pressed", String(Boolean(other)));
     fill(status, past ? `${duration(now() - past)} ago` : live.link === "up" && "Right now");
-    fill(scale, trouble ? h("span", "note", trouble) : ticks());
+    const misread = live.heardAt > 0 && ["at", "vs"].find((name) => route.get(name) && route.time(name) === null);
+    const complaint = misread ? `“${route.get(misread)}” in the address is not a time, and is ignored.` : trouble;
+    fill(scale, complaint ? h("span", "note", complaint) : ticks());
     fill(marked, marks());
     const wanted = `${track.to - track.from} ${Math.round(track.to / ((track.to - track.from) / 20))}`;
     if (live.link !== "up" || wanted === fetched) return;

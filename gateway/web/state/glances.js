@@ -3,7 +3,7 @@
 import { batches, during, get, messageOf } from "../lib/api.js";
 import { SECOND, groupBy, hourOf, parsePeriod } from "../lib/format.js";
 import { throttled } from "../lib/scope.js";
-import { lineOf } from "./history.js";
+import { habitsOf, lineOf } from "./history.js";
 import { shown, timeOf } from "./moment.js";
 
 const POINTS = 120;
@@ -83,7 +83,7 @@ export class Glances {
     if (this.#known.size > KEPT_MAX) this.#known = new Map([...this.#known].slice(-KEPT_MAX / 2));
     for (const name of sensor) {
       const values = (hours.get(name) ?? []).flatMap((row) => row.value ?? []);
-      const line = lineOf(lines.get(name) ?? [], (2 * (span.to - span.from)) / POINTS);
+      const line = lineOf(lines.get(name) ?? [], (2 * (span.to - span.from)) / POINTS, habitsOf(name));
       this.#known.set(name, { question, span, line, hourMax: values.length ? Math.max(...values) : null });
     }
   }

@@ -1,7 +1,7 @@
 // How well a sensor or a machine is, as one of a few ranked levels with a word for it.
 
 import { groupBy, words } from "../lib/format.js";
-import { byMachine, isScore, machines } from "./catalog.js";
+import { byMachine, isScore, machines, waveformOf } from "./catalog.js";
 import { shown } from "./moment.js";
 
 /** From best to worst. */
@@ -44,7 +44,11 @@ function signalHealth(plant, name) {
   if (!reading) return { level: "silent", label: "No data", detail: "no reading yet" };
   const detail = reading.reason?.replaceAll("_", " ");
   if (reading.quality === "bad") {
-    return isScore(name) ? { level: "idle", label: "Not scored", detail } : { level: "bad", label: "Bad", detail };
+    if (isScore(name)) return { level: "idle", label: "Not scored", detail };
+    // A feature that needs the shaft's speed is bad without it, although the signal is sound.
+    const rms = waveformOf(name) && waveformOf(name) !== name && plant.latest.get(`${waveformOf(name)}/rms`);
+    if (rms && rms.quality !== "bad") return { level: "idle", label: "Not measured", detail };
+    return { level: "bad", label: "Bad", detail };
   }
   if (reading.silent) return { level: "silent", label: "Silent", detail: "no recent reading" };
   return reading.quality === "uncertain" ? { level: "uncertain", label: "Uncertain", detail } : NORMAL;

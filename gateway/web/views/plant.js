@@ -95,7 +95,7 @@ function rowsOf(machines, matches, scope) {
 
 /** @param {import("../lib/scope.js").Scope} scope */
 export function plantView(scope) {
-  if (!live.sensors.size && !route.time("at")) return welcomeView();
+  if (!live.sensors.size && !route.time("at")) return welcomeView(scope);
   const finder = search(scope, "Search machines, sensors and tags");
   const filter = choice(scope, "Show", "show", [
     ["main", "Overview"],

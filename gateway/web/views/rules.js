@@ -2,7 +2,7 @@
 
 import { getAll } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { count, groupBy, number, words } from "../lib/format.js";
+import { SECOND, count, groupBy, number, plural, words } from "../lib/format.js";
 import { link, route } from "../lib/route.js";
 import { badge, empty, heading, problem, table } from "../parts/controls.js";
 import { panel } from "../parts/panel.js";
@@ -21,7 +21,17 @@ export function watchBadge(state) {
 /** @param {Limits | null} limits */
 export function describeLimits(limits) {
   const entries = Object.entries(limits ?? {});
-  return entries.map(([name, value]) => `${name} ${[value].flat().map(number).join(" / ")}`).join(", ") || "–";
+  return (
+    entries.map(([name, value]) => `${name.replace("_", " ")} ${[value].flat().map(number).join(" / ")}`).join(", ") ||
+    "–"
+  );
+}
+
+/** @param {Watch[]} watches One rule's. */
+function limitsInForce(watches) {
+  const kinds = [...groupBy(watches, (row) => describeLimits(row.limits))].sort(([, a], [, b]) => b.length - a.length);
+  const [usual = "–", own = []] = kinds[0] ?? [];
+  return [usual, kinds.length > 1 && h("p", "note", `Others for ${plural(watches.length - own.length, "sensor")}`)];
 }
 
 /** @param {Rules} answer */
@@ -40,6 +50,7 @@ function overview({ rules, rows }) {
       title,
       words(kind),
       h("code", "", match),
+      limitsInForce(watches.get(name) ?? []),
       words(String(severity)),
       h("span", "tools", states.length ? states : "No sensor matches"),
     ];
@@ -55,7 +66,11 @@ function overview({ rules, rows }) {
     ]);
   return [
     rules.length
-      ? table(["Rule", "Kind", "Matches", "Severity", "Sensors"], cells)
+      ? table(
+          ["Rule", "Kind", "Matches", "Limits", "Severity", "Sensors"],
+          cells,
+          rules.map((rule) => rule.name),
+        )
       : empty("The config has no rules", "Try one below, and paste its TOML into the config."),
     hindered.length > 0 &&
       h(
@@ -97,12 +112,15 @@ export function rulesView(scope) {
         overview(answer),
       );
       const rule = chosenRule(answer);
-      if (onBench === rule.name) return;
+      // A rule of the config is put on the bench again when it changes. A new one follows a live value, and stays.
+      const wanted = answer.rules.includes(rule) ? JSON.stringify(rule) : rule.name;
+      if (onBench === wanted) return;
       benchScope.end();
-      [benchScope, onBench] = [scope.child(), rule.name];
+      [benchScope, onBench] = [scope.child(), wanted];
       bench.replaceChildren(...backtestBench(benchScope, rule, answer.rules.includes(rule)));
     }),
   );
+  scope.every(15 * SECOND, card.refresh);
   const fresh = h("a", { class: "button", href: link("rules", { rule: "*" }) }, "Try a new threshold");
   return [
     heading("Rules", "Change a limit, and see what it would have raised. Nothing here alters the gateway.", fresh),

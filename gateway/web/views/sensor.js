@@ -12,7 +12,7 @@ import { panel } from "../parts/panel.js";
 import { sensorPicker } from "../parts/picker.js";
 import { machineOf, unitOf, waveformOf } from "../state/catalog.js";
 import { isCurrent, sensorState } from "../state/health.js";
-import { fetchHours, limitsOf } from "../state/history.js";
+import { fetchLocalHours, limitsOf } from "../state/history.js";
 import { live } from "../state/live.js";
 import { momentMs, shown, timeOf } from "../state/moment.js";
 import { change } from "./plant-rows.js";
@@ -98,7 +98,7 @@ function heatPanel(scope, name) {
     card.load(new Date(momentMs()).toDateString(), async (signal) => {
       const to = new Date(momentMs()).setHours(24, 0, 0, 0);
       const [hours, rules] = await Promise.all([
-        fetchHours(name, { from: to - HEATMAP_DAYS * DAY, to }, signal),
+        fetchLocalHours(name, { from: to - HEATMAP_DAYS * DAY, to }, signal),
         get("rules", { sensor: name }, signal),
       ]);
       fill(card.note, `Up to ${HEATMAP_DAYS} days. Choose an hour to go to its peak.`);

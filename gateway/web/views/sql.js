@@ -1,15 +1,18 @@
 // A statement, and its answer as a table and a chart. A push query goes on until it is stopped.
 
 import { isTime, resultChart } from "../charts/result.js";
-import { messageOf, readEvents, request } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { HOUR, count, iso, moment, plural } from "../lib/format.js";
+import { HOUR, count, iso, moment, precise } from "../lib/format.js";
 import { route, update } from "../lib/route.js";
-import { throttled } from "../lib/scope.js";
+import { draft } from "../lib/storage.js";
 import { button, empty, heading, problem, table } from "../parts/controls.js";
 import { momentMs } from "../state/moment.js";
+import { lastRun, runStatement } from "../state/query.js";
 
-const [LISTED_MAX, PUSHED_MAX] = [500, 5000];
+const LISTED_MAX = 500;
+const CELL_DIGITS = 8;
+/** What is in the editor, and the statement that the address held when it was typed. */
+const typed = draft("sql");
 
 /** @typedef {Record<string, unknown>} Row */
 
@@ -31,41 +34,40 @@ function examples() {
 function cell(value) {
   if (value === null || value === undefined) return h("span", "note", "null");
   if (typeof value === "number")
-    return Number.isInteger(value) ? value : h("span", { title: value }, Number(value.toPrecision(8)));
+    return Number.isInteger(value) ? value : h("span", { title: value }, precise(value, CELL_DIGITS));
   if (isTime(value)) return h("span", { class: "nowrap", title: String(value) }, moment(String(value)));
   return typeof value === "object" ? JSON.stringify(value) : String(value);
 }
 
-/** Keeps a push query's rows: a stream's newest, or a table's present ones. @param {Map<string, Row>} rows */
-function collector(rows) {
-  let made = 0;
-  /** @param {string} name @param {any} data */
-  return (name, data) => {
-    if (name === "snapshot") {
-      rows.clear();
-      data.rows.forEach((/** @type {Row} */ row, /** @type {number} */ at) =>
-        rows.set(JSON.stringify(data.keys[at]), row),
-      );
-    } else if (name === "change") {
-      if (data.row) rows.set(JSON.stringify(data.key), data.row);
-      else rows.delete(JSON.stringify(data.key));
-    } else if (name === "row") {
-      rows.set(String((made += 1)), data);
-      rows.delete(String(made - PUSHED_MAX));
-    }
-  };
+/** @param {[string, Row][]} rows With their keys. @param {string[]} columns */
+function listing(rows, columns) {
+  if (!rows.length) return empty("No rows");
+  const heads = columns.map((name) => (rows.some(([, row]) => typeof row[name] === "number") ? `#${name}` : name));
+  const listed = rows.slice(0, LISTED_MAX);
+  const cells = listed.map(([, row]) => columns.map((name) => cell(row[name])));
+  const more = rows.length > LISTED_MAX && h("p", "note", `${LISTED_MAX} of ${count(rows.length)} rows are listed.`);
+  return [
+    table(
+      heads,
+      cells,
+      listed.map(([key]) => key),
+    ),
+    more,
+  ];
 }
 
 /** @param {import("../lib/scope.js").Scope} scope */
 export function sqlView(scope) {
   const onkeydown = (/** @type {KeyboardEvent} */ event) =>
-    event.key === "Enter" && (event.ctrlKey || event.metaKey) && run();
+    event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat && run();
+  const keep = (linked = route.get("sql")) => typed.set(JSON.stringify({ linked, text: editor.value }));
   const editor = h("textarea", {
     class: "editor",
     rows: 5,
     spellcheck: "false",
     "aria-label": "SQL statement",
     onkeydown,
+    oninput: () => keep(),
   });
   const [status, trouble, answer, plot] = [
     h("span", { class: "note", role: "status" }),
@@ -73,95 +75,52 @@ export function sqlView(scope) {
     h("div", "body"),
     resultChart(scope),
   ];
-  let running = scope.child();
-  const stop = button("Stop", () => running.end(), { hidden: true });
+  const stop = button("Stop", () => lastRun?.stop());
 
-  /** @param {Row[]} rows */
-  function show(rows, newestFirst = false) {
-    const columns = Object.keys(rows[0] ?? {});
-    const heads = columns.map((name) => (rows.some((row) => typeof row[name] === "number") ? `#${name}` : name));
-    const listed = (newestFirst ? rows.toReversed() : rows)
-      .slice(0, LISTED_MAX)
-      .map((row) => columns.map((name) => cell(row[name])));
-    const more = rows.length > LISTED_MAX && h("p", "note", `${LISTED_MAX} of ${count(rows.length)} rows are listed.`);
-    fill(answer, rows.length ? [table(heads, listed), more] : empty("No rows"));
-    plot.show(rows, columns);
+  function draw() {
+    const keyed = [...(lastRun?.rows ?? [])];
+    const columns = Object.keys(keyed[0]?.[1] ?? {});
+    stop.hidden = !lastRun?.isRunning;
+    fill(status, lastRun?.status);
+    fill(
+      trouble,
+      [lastRun?.error, ...(lastRun?.caveats ?? [])].map((text) => (text ? problem(text) : null)),
+    );
+    if (!lastRun) fill(answer, empty("Run the statement, or choose an example"));
+    else fill(answer, lastRun.rows && listing(lastRun.isStream ? keyed.toReversed() : keyed, columns));
+    plot.show(
+      keyed.map(([, row]) => row),
+      columns,
+    );
   }
 
-  /** @param {Response} response @param {AbortSignal} signal */
-  async function follow(response, signal) {
-    /** @type {Map<string, Row>} */
-    const rows = new Map();
-    let isStream = false;
-    const collect = collector(rows);
-    const draw = throttled(400, () => {
-      if (signal.aborted) return;
-      show([...rows.values()], isStream);
-      fill(status, `Live: ${plural(rows.size, "row")}`);
-    });
-    draw();
-    await readEvents(response, (name, data) => {
-      isStream ||= name === "row";
-      if (name === "gap") fill(trouble, problem("Some events were evicted before this query could read them."));
-      collect(name, data);
-      draw();
-    });
-    show([...rows.values()], isStream);
-    fill(status, `The query has ended: ${plural(rows.size, "row")}`);
-  }
-
-  async function run() {
-    running.end();
-    const [own, started] = [(running = scope.child()), performance.now()];
+  function run() {
+    keep(editor.value);
     update({ sql: editor.value });
-    fill(trouble);
-    fill(status, "Running…");
-    stop.hidden = false;
-    try {
-      const response = await request("sql", { method: "POST", body: { sql: editor.value }, signal: own.signal });
-      if (response.headers.get("content-type")?.includes("event-stream")) await follow(response, own.signal);
-      else {
-        /** @type {Table<Row>} */
-        const { rows = [], next, complete_from, gaps } = await response.json();
-        show(rows);
-        fill(
-          status,
-          `${next ? "The first " : ""}${plural(rows.length, "row")} in ${Math.round(performance.now() - started)} ms`,
-        );
-        fill(
-          trouble,
-          complete_from && problem(`Rows from before ${moment(complete_from)} are no longer retained.`),
-          gaps && problem("Damage on the disk may have taken rows."),
-        );
-      }
-    } catch (error) {
-      if (own !== running) return;
-      fill(status, own.signal.aborted && "Stopped");
-      if (!own.signal.aborted) {
-        fill(trouble, problem(messageOf(error)));
-        fill(answer);
-        plot.show([], []);
-      }
-    }
-    own.end();
-    stop.hidden = true;
+    runStatement(editor.value);
   }
 
   const chips = Object.keys(examples()).map((label) => {
     const choose = () => {
       editor.value = examples()[label];
-      void run();
+      run();
     };
     return button(label, choose, { class: "chip" });
   });
-  let linked = "";
+  /** @type {string | null | undefined} */
+  let linked;
   // A link fills the editor and runs nothing: its statement might drop a view.
   scope.watch(["route"], () => {
-    if (linked !== (route.get("sql") ?? "-")) editor.value = route.get("sql") ?? Object.values(examples())[0];
-    linked = route.get("sql") ?? "-";
+    if (route.view !== "sql" || linked === route.get("sql")) return;
+    linked = route.get("sql");
+    const kept = JSON.parse(typed.get() ?? "null");
+    editor.value = kept && (!linked || linked === kept.linked) ? kept.text : (linked ?? Object.values(examples())[0]);
   });
-  fill(answer, empty("Run the statement, or choose an example"));
-  const actions = h("div", "tools", button("Run", run, { class: "primary", title: "Ctrl+Enter" }), stop, status);
+  scope.watch(["query"], draw);
+  // The second click of a double click would run the statement again, and a CREATE would then fail on its own view.
+  const onclick = (/** @type {MouseEvent} */ event) => event.detail > 1 || run();
+  const start = h("button", { type: "button", class: "primary", title: "Ctrl+Enter", onclick }, "Run");
+  const actions = h("div", "tools", start, stop, status);
   return [
     heading("SQL", "Over the stream readings, the tables latest, hourly, sensors and alerts, and your views"),
     h("section", "panel", h("header", "", h("h2", "", "Examples"), chips), h("div", "body stack", editor, actions)),

@@ -7,6 +7,7 @@ import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { SECOND, duration, moment, number, plural, quantity, words } from "../lib/format.js";
 import { link, route, update } from "../lib/route.js";
+import { announce } from "../lib/scope.js";
 import { alertBanner } from "../parts/alert.js";
 import { button, choice, empty, heading, optionsOf, problem } from "../parts/controls.js";
 import { currentSpan, explorer, spanKey } from "../parts/explorer.js";
@@ -16,6 +17,7 @@ import { machineStates } from "../state/health.js";
 import { live } from "../state/live.js";
 import { momentMs, shown } from "../state/moment.js";
 import { earliestSpectrum, samplesOf, spectraAcross, spectrumIfAny } from "../state/spectra.js";
+import { factTiles } from "./vibration-facts.js";
 
 const WATERFALL_ROWS = 24;
 const LIVE_REFRESH_MS = 5 * SECOND;
@@ -63,8 +65,10 @@ function spectrumPanel(scope, name, title, kindOf, tools, onSpectrum) {
     reset.hidden = !route.get(kindOf());
     if (!loaded) return;
     const bandHz = bandOf(loaded.kind, loaded.spectrum);
-    const wanted = JSON.stringify([settings, bandHz, loaded.kind, loaded.spectrum.time, loaded.earlier?.time]);
-    if (wanted !== drawn) plot.show({ ...loaded, ...settings, bandHz });
+    // A band is of the signal itself, not of its envelope.
+    const bands = loaded.kind === "envelope" ? [] : loaded.spectrum.bands;
+    const wanted = JSON.stringify([settings, bandHz, bands, loaded.kind, loaded.spectrum.time, loaded.earlier?.time]);
+    if (wanted !== drawn) plot.show({ ...loaded, ...settings, bandHz, bands });
     drawn = wanted;
   }
   scope.watch(["route"], () => {
@@ -103,7 +107,7 @@ function waveformPanel(scope, name) {
   const plot = chart(scope, {
     label: "Waveform",
     height: 190,
-    describeX: (ms) => `${ms.toFixed(2)} ms`,
+    describeX: (ms) => quantity(ms, "ms"),
     onZoom: (from, to) => draw([from, to]),
   });
   /** @param {typeof zoomed} range */
@@ -189,15 +193,24 @@ function cursorSwitches(name, spectrum) {
   });
 }
 
+const allWaveforms = () => [...machines().values()].flat().filter((name) => waveformOf(name) === name);
+
+/** @param {string} name */
+const featuresOf = (name) => (machines().get(machineOf(name)) ?? []).filter((other) => waveformOf(other) === name);
+
 /** @param {Scope} scope */
 export function vibrationView(scope) {
-  const waveforms = [...machines().values()].flat().filter((name) => waveformOf(name) === name);
+  const waveforms = allWaveforms();
   const sickest =
     shown.plant &&
     machineStates(shown.plant)
       .flatMap((machine) => machine.sensors)
       .find(({ name }) => waveformOf(name) === name);
   const name = route.get("sensor") ?? sickest?.name ?? waveforms[0];
+  // The page is built around the waveform's features, which come with its first window.
+  const shape = () => JSON.stringify(name ? featuresOf(name) : allWaveforms());
+  const built = shape();
+  scope.on(["catalog"], () => shape() === built || announce("outgrown"));
   if (!name)
     return [
       heading("Vibration", "Waveforms, spectra and bearing faults"),
@@ -209,7 +222,7 @@ export function vibrationView(scope) {
     return [];
   }
 
-  const features = (machines().get(machineOf(name)) ?? []).filter((other) => waveformOf(other) === name);
+  const features = featuresOf(name);
   const trended = () =>
     route.get("trend") ?? (live.sensors.has(`${name}/envelope_rms`) ? `${name}/envelope_rms` : name);
   const labels = features.map(
@@ -236,7 +249,8 @@ export function vibrationView(scope) {
   });
   fill(trend.note, "Click to choose a moment");
 
-  const [subtitle, switches, notices] = [
+  const [facts, subtitle, switches, notices] = [
+    h("div", "tiles"),
     h("span"),
     h("div", { class: "tools", role: "group", "aria-label": "Cursors" }),
     h("div"),
@@ -246,14 +260,14 @@ export function vibrationView(scope) {
   function describe(spectrum = newest) {
     newest = spectrum;
     feature.value = trended();
-    if (!spectrum || Date.parse(spectrum.time) > (route.time("at") ?? Infinity)) return fill(subtitle, "No window yet");
+    const isAhead = !spectrum || Date.parse(spectrum.time) > (route.time("at") ?? Infinity);
+    fill(facts, !isAhead && shown.plant && factTiles(shown.plant, name, spectrum));
+    if (isAhead) return fill(subtitle, "No window yet");
     const [age, fault] = [momentMs() - Date.parse(spectrum.end), faultOf(name)];
-    const speed = spectrum.shaft_hz === null ? "speed unknown" : `${Math.round(spectrum.shaft_hz * 60)} rpm`;
     fill(
       subtitle,
       `Window of ${moment(spectrum.time)}`,
       age > 15 * SECOND && ` (${duration(age)} ${route.time("at") ? "before the moment" : "old"})`,
-      ` · ${speed}`,
       fault && ` · ${words(fault)} fault`,
     );
     fill(switches, cursorSwitches(name, spectrum));
@@ -284,17 +298,23 @@ export function vibrationView(scope) {
       ["off", "Alone"],
     ]),
   ];
-  const others = h(
-    "select",
-    { "aria-label": "Waveform", onchange: () => location.assign(link("vibration", { sensor: others.value })) },
-    optionsOf(
-      waveforms.map((one) => [one, one]),
-      name,
+  const others = h("select", {
+    "aria-label": "Waveform",
+    onchange: () => location.assign(link("vibration", { sensor: others.value })),
+  });
+  scope.watch(["catalog"], () =>
+    fill(
+      others,
+      optionsOf(
+        allWaveforms().map((one) => [one, one]),
+        name,
+      ),
     ),
   );
   return [
     heading(name, subtitle, others),
     alertBanner(scope),
+    facts,
     trend.root,
     h(
       "div",

@@ -1,9 +1,10 @@
 // What an empty gateway shows. The plant takes its place with the first reading.
 
-import { token } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { get, token } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
 import { link } from "../lib/route.js";
 import { snippet } from "../parts/controls.js";
+import { panel } from "../parts/panel.js";
 
 /** @param {string} title @param {string} text @param {string} command */
 const way = (title, text, command) =>
@@ -14,7 +15,30 @@ const way = (title, text, command) =>
     h("div", "body", snippet(command)),
   );
 
-export function welcomeView() {
+/** The command for the broker as it listens. @param {string} url @param {string} login */
+function publishing(url, login) {
+  const { protocol, hostname, port } = new URL(url.replace("mqtt", "http"));
+  // A broker on every address is reached by the page's own host name.
+  const host = (["0.0.0.0", "[::]"].includes(hostname) ? location.hostname : hostname).replace(/^\[|\]$/g, "");
+  const [tls, usualPort] = protocol === "https:" ? [" --cafile ca.crt", 443] : ["", 80];
+  return `mosquitto_pub -h ${host} -p ${port || usualPort}${tls}${login} -t pump-1/temp -m 41.5`;
+}
+
+/** @param {import("../lib/scope.js").Scope} scope @param {string} login */
+function overMqtt(scope, login) {
+  const card = panel(scope, "Over MQTT");
+  void card.load("broker", async (signal) => {
+    /** @type {Table<Source>} */
+    const { rows } = await get("sources", {}, signal);
+    const url = rows.find((row) => row.kind === "mqtt_listener")?.url;
+    fill(card.note, url ? "The topic names the sensor" : "The broker is off: set listen under [mqtt]");
+    fill(card.body, url && snippet(publishing(url, login)));
+  });
+  return card.root;
+}
+
+/** @param {import("../lib/scope.js").Scope} scope */
+export function welcomeView(scope) {
   const base = new URL(".", location.href).href;
   const [header, login] = token.get() ? [' -H "Authorization: Bearer $TOKEN"', ' -u NAME -P "$TOKEN"'] : ["", ""];
   return [
@@ -32,11 +56,7 @@ export function welcomeView() {
         "A number, JSON, CSV or line protocol",
         `curl${header} -d 41.5 '${base}api/v1/readings?sensor=pump-1/temp'`,
       ),
-      way(
-        "Over MQTT",
-        "The topic names the sensor; 1883 is the default port",
-        `mosquitto_pub -h ${location.hostname}${login} -t pump-1/temp -m 41.5`,
-      ),
+      overMqtt(scope, login),
       way("With no hardware", "A simulated plant with a day of history; stop this gateway first", "millrace demo"),
       h(
         "p",

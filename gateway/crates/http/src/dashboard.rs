@@ -41,16 +41,16 @@ macro_rules! assets {
 static INDEX: Asset = Asset::new("index.html", include_bytes!("../../../web/index.html"));
 
 assets! {
-    "charts": ["chart.js" "heatmap.js" "result.js" "sparkline.js" "spectrum.js" "trend.js" "waterfall.js"]
+    "charts": ["bands.js" "chart.js" "heatmap.js" "result.js" "sparkline.js" "spectrum.js" "trend.js" "waterfall.js"]
     "lib": ["api.js" "dom.js" "format.js" "route.js" "scope.js" "storage.js"]
     "parts": ["alert.js" "controls.js" "dialog.js" "explorer.js" "panel.js" "picker.js" "virtual.js"]
     "shell": ["header.js" "main.js" "scrubber.js" "theme.js" "token.js"]
-    "state": ["catalog.js" "glances.js" "health.js" "history.js" "live.js" "moment.js" "spectra.js"]
+    "state": ["catalog.js" "glances.js" "health.js" "history.js" "live.js" "moment.js" "query.js" "spectra.js"]
     "style": ["base.css" "icon.svg" "parts.css" "print.css" "shell.css" "views.css"]
     "vendor": ["uplot.css" "uplot.js"]
     "views": [
         "alerts.js" "backtest.js" "plant-rows.js" "plant.js" "report.js" "rules.js" "sensor.js" "sources.js"
-        "sql.js" "vibration.js" "welcome.js"
+        "sql.js" "vibration-facts.js" "vibration.js" "welcome.js"
     ]
 }
 

@@ -31,11 +31,20 @@ pub(super) fn routes(routes: &mut Routes) {
     route!(routes, Role::Read, overview);
 }
 
+/// Who is asking, so that a page offers only what they may do. A change to the token ends the feed.
+#[derive(Clone, Serialize)]
+struct Identity {
+    /// The token's, if there are tokens.
+    name: Option<String>,
+    role: Role,
+}
+
 #[derive(Serialize)]
 struct Update {
     stream_id: StreamId,
     offset: Offset,
     now: Time,
+    caller: Identity,
     /// Why the gateway cannot store.
     failure: Option<String>,
     /// Changes when a rule or an override does.
@@ -47,24 +56,32 @@ struct Update {
 
 /// The tables `latest`, `sensors` and `alerts` in one feed, with the gateway's clock and health
 ///
-/// Sends `snapshot`, then `changes` every 0.4 to 2.4 s. Both hold `{stream_id, offset, now, failure, rules_version,
-/// latest, sensors, alerts}`, each table being a list of `{key, row}`, where a null row is a deletion.
+/// Sends `snapshot`, then `changes` every 0.4 to 2.4 s. Both hold `{stream_id, offset, now, caller, failure,
+/// rules_version, latest, sensors, alerts}`, each table being a list of `{key, row}`, where a null row is a deletion.
 /// A row of `latest` is sent again when it falls silent.
 #[utoipa::path(get, path = "/api/v1/overview/stream", params(SensorFilter),
     responses((status = 200, description = "An event's id is its offset", content_type = "text/event-stream")))]
 async fn overview(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Response, ApiError> {
     let selector = params.selector()?;
-    let (snapshot, sent) = step(&api, &selector, None).await?;
-    let changes = stream::try_unfold((api.clone(), selector, sent), async |(api, selector, sent)| {
+    let identity = Identity { name: caller.grant.name.clone(), role: caller.grant.role };
+    let (snapshot, sent) = step(&api, &selector, &identity, None).await?;
+    let feed = (api.clone(), selector, identity, sent);
+    let changes = stream::try_unfold(feed, async |(api, selector, identity, sent)| {
         sleep(REST).await;
         let _ = timeout(QUIET_MAX, api.reader.moved_past(sent.offset)).await;
-        let (frames, sent) = step(&api, &selector, Some(sent)).await?;
-        Ok(Some((frames, (api, selector, sent))))
+        let (frames, sent) = step(&api, &selector, &identity, Some(sent)).await?;
+        Ok(Some((frames, (api, selector, identity, sent))))
     });
     Ok(sse::respond_counted(&api, &caller, stream::iter([Ok(snapshot)]).chain(changes)))
 }
 
-async fn step(api: &Api, selector: &Selector, sent: Option<Sent>) -> Result<(Bytes, Sent), ApiError> {
+async fn step(
+    api: &Api,
+    selector: &Selector,
+    identity: &Identity,
+    sent: Option<Sent>,
+) -> Result<(Bytes, Sent), ApiError> {
+    let identity = identity.clone();
     let since = sent.as_ref().map(|sent| sent.offset);
     let reader = api.reader.clone();
     let latest_feed = LatestFeed(selector.clone());
@@ -84,6 +101,7 @@ async fn step(api: &Api, selector: &Selector, sent: Option<Sent>) -> Result<(Byt
             stream_id: reader.stream_id()?,
             offset: latest.offset,
             now: Time::now(),
+            caller: identity.clone(),
             failure: failure.clone(),
             rules_version: reader.rules_version()?,
             latest: aged.into_iter().chain(latest.changes).collect(),

@@ -121,7 +121,11 @@ impl Mqtt {
         // All that can fail comes first.
         let tls = settings.tls.as_ref().map(|tls| tls.config().map(TlsAcceptor::from)).transpose()?;
         let remotes = settings.subscribe.iter().map(SubscribeSettings::remote).collect::<Result<Vec<_>, _>>()?;
+        let scheme = if tls.is_some() { "mqtts" } else { "mqtt" };
         self.listen(settings.listen, tls).await?;
+        if let Some(address) = self.address() {
+            self.listener_source().set_url(format!("{scheme}://{address}"));
+        }
 
         self.shared.remap(settings);
         self.shared.hub.lock().limits = settings.limits();

@@ -114,6 +114,9 @@ pub struct IgnoredText {
 pub struct SourceReport {
     pub kind: SourceKind,
     pub name: String,
+    /// Where the MQTT listener listens, such as `mqtts://0.0.0.0:8883`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
     pub state: State,
     pub since: Time,
     pub last_seen: Option<Time>,
@@ -157,6 +160,7 @@ impl Source {
         let report = SourceReport {
             kind,
             name: excerpt(name.as_bytes()),
+            url: None,
             state: State::default(),
             since: Time::now(),
             last_seen: None,
@@ -187,6 +191,10 @@ impl Source {
 
     pub fn kind(&self) -> SourceKind {
         self.report.lock().kind
+    }
+
+    pub fn set_url(&self, url: String) {
+        self.report.lock().url = Some(url);
     }
 
     pub fn set_state(&self, state: State) {

@@ -21,6 +21,7 @@ use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
 use super::admission::{Admission, AdmissionError};
+use super::forecast::Forecast;
 use super::inlet::{Ingest, StoreError};
 use super::maintenance::Maintenance;
 use super::maintenance::OpenError;
@@ -56,6 +57,11 @@ pub struct Stats {
     pub readings_size: u64,
     pub waveforms_bytes: u64,
     pub waveforms_size: u64,
+    /// How long each budget lasts. Null until data of its kind has been arriving for ten minutes.
+    pub readings_forecast: Option<Forecast>,
+    pub waveforms_forecast: Option<Forecast>,
+    /// The store has stopped growing, short of its budgets.
+    pub disk_nearly_full: bool,
     pub damaged_bytes: u64,
     pub gaps: Vec<Gap>,
     /// The error of each file whose reads are failing.
@@ -138,6 +144,7 @@ impl Engine {
         let shared = Arc::new(Shared {
             settings: maintenance.shared_state.settings.clone(),
             shared_state: maintenance.shared_state.clone(),
+            budget: maintenance.shared().1,
             maintenance: Arc::new(Mutex::new(maintenance)),
             limits,
             failure: Mutex::new(None),
@@ -296,13 +303,14 @@ impl Engine {
 
     /// From memory.
     pub fn stats(&self) -> Stats {
-        let Shared { shared_state, limits, commits, panics, .. } = &*self.shared;
+        let Shared { shared_state, budget, limits, commits, panics, .. } = &*self.shared;
         let usage = shared_state.volume.usage();
         let mut stats = Stats {
             readings_bytes: usage.readings,
             readings_size: limits.readings_bytes,
             waveforms_bytes: usage.waveforms,
             waveforms_size: limits.waveforms_bytes,
+            disk_nearly_full: budget.disk_is_nearly_full(),
             damaged_bytes: usage.damaged,
             unreadable: shared_state.volume.unreadable().into_values().collect(),
             memory_size: limits.memory_bytes,
@@ -334,6 +342,8 @@ impl Engine {
             stats.times_to = Some(times.max);
         }
 
+        stats.readings_forecast = Forecast::of_readings(budget, &shared_state.volume, &state);
+        stats.waveforms_forecast = Forecast::of_waveforms(budget, &shared_state.volume, &state);
         stats.offset = state.tables.offset;
         stats.evicted_up_to = state.parts.after;
         stats.segments = state.parts.segments.len();

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use super::admission::Admission;
 use super::failpoints::{self, Failpoint};
 use super::inlet::{StoreError, Submission};
-use super::maintenance::Maintenance;
 use super::maintenance::SpaceNeeded;
+use super::maintenance::{Budget, Maintenance};
 use super::settings::Limits;
 use super::signal::Prepared;
 use super::time_source::TimeSource;
@@ -47,6 +47,7 @@ pub(super) enum Job {
 
 pub(super) struct Shared {
     pub shared_state: Arc<SharedState>,
+    pub budget: Arc<Budget>,
     pub maintenance: Arc<Mutex<Maintenance>>,
     pub limits: Limits,
     pub settings: Arc<Mutex<Arc<Settings>>>,

@@ -38,6 +38,10 @@ pub struct Budget {
     pub promised_bytes: AtomicU64,
 }
 
+fn sealed_bytes(volume: &Volume, state: &State) -> u64 {
+    volume.usage().readings.saturating_sub(state.log_bytes + state.frozen_log_bytes)
+}
+
 impl Budget {
     pub fn new(limits: Limits) -> Budget {
         Budget { limits, ceiling: Mutex::new(None), base_name: Name::Base.to_string(), promised_bytes: 0.into() }
@@ -95,8 +99,30 @@ impl Budget {
         self.limits.wave_file_bytes_max / 2
     }
 
+    /// By how much the segments can still grow before the oldest is evicted.
+    pub fn readings_room(&self, volume: &Volume, state: &State) -> u64 {
+        let in_budget = self.limits.readings_bytes.saturating_sub(self.peak(volume, state, 0, 0));
+        let under = |ceiling: Usage| ceiling.readings.saturating_sub(sealed_bytes(volume, state));
+        in_budget.min(self.ceiling.lock().map_or(u64::MAX, under))
+    }
+
+    /// The same for the samples.
+    pub fn waveforms_room(&self, volume: &Volume) -> u64 {
+        let held = volume.usage().waveforms;
+        let in_budget = self.limits.waveforms_bytes.saturating_sub(held + self.waveforms_working_bytes());
+        in_budget.min(self.ceiling.lock().map_or(u64::MAX, |ceiling| ceiling.waveforms.saturating_sub(held)))
+    }
+
     /// `later_rows` are hourly rows that a checkpoint will have stored by the time that the room is needed.
     fn excess(&self, volume: &Volume, state: &State, frame_bytes: u64, later_rows: u64) -> u64 {
+        let over_budget = self.peak(volume, state, frame_bytes, later_rows).saturating_sub(self.limits.readings_bytes);
+        let sealed = sealed_bytes(volume, state);
+        let over_ceiling = self.ceiling.lock().map_or(0, |ceiling| sealed.saturating_sub(ceiling.readings));
+        over_budget.max(over_ceiling)
+    }
+
+    /// The most of `readings_size` that the files and the promised work can take.
+    fn peak(&self, volume: &Volume, state: &State, frame_bytes: u64, later_rows: u64) -> u64 {
         let limits = &self.limits;
         let usage = volume.usage();
         let written_logs = state.log_bytes + state.frozen_log_bytes;
@@ -110,12 +136,7 @@ impl Budget {
         let checkpoint = self.checkpoint_bytes(volume, state, frame_bytes, later_rows);
         // The new base stands beside the old, and a segment's hourly rows may outweigh it.
         let eviction = volume.allocated_bytes(&self.base_name) + self.rollups_bytes_max().min(8 * limits.log_bytes_max);
-        let peak = held + sealing + checkpoint + eviction + SLACK_BYTES;
-        let over_budget = peak.saturating_sub(limits.readings_bytes);
-
-        let sealed = usage.readings.saturating_sub(written_logs);
-        let over_ceiling = self.ceiling.lock().map_or(0, |ceiling| sealed.saturating_sub(ceiling.readings));
-        over_budget.max(over_ceiling)
+        held + sealing + checkpoint + eviction + SLACK_BYTES
     }
 
     /// By how much the next checkpoint may grow the table file. redb copies each page that it changes, and fills pages
@@ -150,11 +171,15 @@ impl Budget {
         self.limits.pins_bytes.min(2 * self.limits.wave_file_bytes_max)
     }
 
+    /// Pinned blocks are copied out of a waveform file before it goes.
+    fn waveforms_working_bytes(&self) -> u64 {
+        self.pinned_file_bytes_max() + WAVEFORMS_SLACK_BYTES
+    }
+
     /// By how much `waveforms_size` could be passed if the samples grew by `sample_bytes`.
     pub fn waveforms_excess(&self, volume: &Volume, sample_bytes: u64) -> u64 {
         let held = volume.usage().waveforms;
-        // Pinned blocks are copied out of a waveform file before it goes.
-        let peak = held + sample_bytes + self.pinned_file_bytes_max() + WAVEFORMS_SLACK_BYTES;
+        let peak = held + sample_bytes + self.waveforms_working_bytes();
         let over_budget = peak.saturating_sub(self.limits.waveforms_bytes);
         let over_ceiling = self.ceiling.lock().map_or(0, |ceiling| held.saturating_sub(ceiling.waveforms));
         over_budget.max(over_ceiling)

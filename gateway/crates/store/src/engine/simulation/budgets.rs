@@ -1,5 +1,7 @@
 //! Promise 5: neither budget is passed at any moment, which the simulated disk checks after every write.
 
+use std::time::Duration;
+
 use millrace_model::settings::Size;
 use millrace_model::{Batch, Definition, DefinitionKind, Hint, Selector, Span};
 
@@ -23,6 +25,44 @@ fn assert_within_budget(world: &World) {
     let peak = world.disk.peak();
     assert!(peak.readings <= BUDGET && peak.waveforms <= BUDGET, "{peak:?}");
     assert!(world.reader.evicted_up_to().unwrap() > 0);
+}
+
+#[test]
+fn the_forecast_names_about_the_day_on_which_eviction_begins() {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let size = Size(4 * BUDGET);
+    let mut world =
+        World::started_with(&StoreSettings { readings_size: size, waveforms_size: size, ..StoreSettings::default() });
+    let mut random = fastrand::Rng::with_seed(1);
+    let oldest_file = |world: &World| world.engine.shared_state().read().unwrap().waves.files.keys().next().copied();
+    assert_eq!(world.engine.stats().readings_forecast, None);
+
+    let mut early = None;
+    let (mut readings_full, mut waveforms_full) = (None, None);
+    for hour in 0..1000 {
+        world.pass(HOUR);
+        let time = world.now.arrived;
+        let times = (0..2000).map(|n| time.minus(Duration::from_secs(2000 - n)));
+        let mut batch = readings(times.map(|time| ("a", Some(time), random.f64())));
+        batch.waveform("v", waveform(Some(time), (0..8000).map(|_| random.i32(..)).collect()), Hint::NONE).unwrap();
+        world.send(&batch);
+        world.maintain().unwrap();
+        let stats = world.engine.stats();
+        if hour == 100 {
+            early = Some((stats.readings_forecast.unwrap(), stats.waveforms_forecast.unwrap(), oldest_file(&world)));
+        }
+        let Some((_, _, first_file)) = early else { continue };
+        let days = f64::from(hour - 100) / 24.0;
+        readings_full = readings_full.or((stats.evicted_up_to > 0).then_some(days));
+        waveforms_full = waveforms_full.or((oldest_file(&world) != first_file).then_some(days));
+        if readings_full.is_some() && waveforms_full.is_some() {
+            break;
+        }
+    }
+    let (of_readings, of_waveforms, _) = early.unwrap();
+    for (forecast, came_after) in [(of_readings, readings_full.unwrap()), (of_waveforms, waveforms_full.unwrap())] {
+        assert!((0.75..1.25).contains(&(forecast.days_until_full / came_after)), "{forecast:?}, {came_after}");
+    }
 }
 
 #[test]
