@@ -8,7 +8,7 @@ from pathlib import Path
 from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, expect, sync_playwright
 from rig import PATIENCE_S, Case, Gateway
 
-DESKTOP, TABLET = (1440, 900), (820, 1180)
+DESKTOP, TABLET, PHONE = (1440, 900), (820, 1180), (375, 740)
 QUIET_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -24,12 +24,10 @@ class BrowserCase(Case):
         cls.browser = cls.enterClassContext(playwright.chromium.launch(executable_path=program, args=QUIET_FLAGS))
         expect.set_options(timeout=PATIENCE_S * 1000)
 
-    def open(self, gateway: Gateway, view: str = "plant") -> Page:
+    def open(self, gateway: Gateway, view: str = "plant", zone: str = "Europe/Berlin") -> Page:
         """A new visitor, in a zone that is not UTC."""
         size = {"width": DESKTOP[0], "height": DESKTOP[1]}
-        context = self.browser.new_context(
-            base_url=gateway.url, timezone_id="Europe/Berlin", locale="en-GB", viewport=size
-        )
+        context = self.browser.new_context(base_url=gateway.url, timezone_id=zone, locale="en-GB", viewport=size)
         faults: list[str] = []
         self.addCleanup(lambda: self.assertEqual(faults, []))
         self.addCleanup(context.close)
@@ -63,6 +61,10 @@ class BrowserCase(Case):
         dialog.get_by_label("Comment").fill(comment)
         dialog.get_by_role("button", name=verb).click()
         expect(dialog).to_have_count(0)
+
+    def run_sql(self, statement: str) -> None:
+        self.page.get_by_label("SQL statement").fill(statement)
+        self.page.keyboard.press("Control+Enter")
 
     def sees(self, text: str | re.Pattern[str]) -> None:
         expect(self.page.locator("main")).to_contain_text(text, use_inner_text=True)

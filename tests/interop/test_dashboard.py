@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from browser import DESKTOP, TABLET, BrowserCase
+from browser import DESKTOP, PHONE, TABLET, BrowserCase
 from playwright.sync_api import expect
 from rig import HOST, spare_port, wait_for
 
@@ -242,22 +242,18 @@ class Looking(BrowserCase):
             expect(page.locator(f".result {chart}")).to_be_visible()
             self.screenshot(f"sql-{example.split()[0].lower()}")
 
-        def run(statement):
-            page.get_by_label("SQL statement").fill(statement)
-            page.keyboard.press("Control+Enter")
-
         self.press("Live readings")
         self.sees("Live: 0 rows")
         send(edge, "fan-1/temp", 43.25, ago=2)
         expect(page.locator(".result td")).to_contain_text(["fan-1/temp", "43.25"])
-        run("SELECT sensor FROM latest WHERE value > 80 EMIT CHANGES")
+        self.run_sql("SELECT sensor FROM latest WHERE value > 80 EMIT CHANGES")
         expect(page.locator(".result td")).to_have_text(["pump-7/temp"])
         send(edge, "pump-7/temp", 50)
         send(edge, "fan-1/temp", 99)
         expect(page.locator(".result td")).to_have_text(["fan-1/temp"])
         self.press("Stop")
         self.sees("Stopped")
-        run("SELECT valeu FROM latest")
+        self.run_sql("SELECT valeu FROM latest")
         expect(page.locator(".problem")).to_contain_text("valeu")
         self.screenshot("sql-mistake")
 
@@ -280,6 +276,9 @@ class Looking(BrowserCase):
         page = self.open(edge)
         page.get_by_role("link", name="bearing on pump-7/vib").click()
         self.sees("Outer race fault")
+        self.sees(re.compile(r"Shaft speed\s+1,7\d\d\s*rpm\s+Measured in the signal"))
+        self.sees(re.compile(r"Bearing\s+Outer race\s+Stage \d of 3"))
+        self.sees(re.compile(r"1× shaft\s+0\.\d+\s*g\s+RMS at 29\.\d+ Hz"))
         expect(page.get_by_role("button", name="Outer race")).to_have_attribute("aria-pressed", "true")
 
         self.go("vibration?sensor=pump-7/vib&axis=orders&envelope=50-160")
@@ -287,21 +286,23 @@ class Looking(BrowserCase):
         expect(page.locator(".chart canvas")).to_have_count(5)
         envelope = self.panel("Envelope spectrum")
         envelope.locator(".u-over").hover()
-        expect(envelope.locator(".tip")).to_contain_text(re.compile(r"10[5-7] Hz · 3\.\d+× shaft"))
+        expect(envelope.locator(".tip")).to_contain_text(re.compile(r"10[5-7](\.\d+)? Hz · 3\.\d+× shaft"))
         page.locator(".u-over").first.click(position={"x": 60, "y": 40})
         expect(page.locator(".scrubber.past")).to_be_visible()
         expect(page.locator(".heading p")).not_to_contain_text("fault")
 
         views = ["plant", "sensor?sensor=pump-7/vib/velocity_rms", "vibration?sensor=pump-7/vib", "alerts", "rules"]
-        for view in [*views, "sources", "report?machine=pump-7", "sql"]:
+        for view in [*views, "sources", "report?machine=pump-7", "sql", "plant?vs=-1h"]:
             self.go(view)
             expect(page.locator("body")).to_have_attribute("data-view", view.split("?")[0])
             self.settle()
-            for width, height in [DESKTOP, TABLET]:
+            for width, height in [DESKTOP, TABLET, PHONE]:
                 for theme in ["light", "dark"]:
                     page.set_viewport_size({"width": width, "height": height})
                     page.emulate_media(color_scheme=theme)
                     expect(page.locator("html")).to_have_attribute("data-theme", theme)
                     expect(page.locator(".problem")).to_have_count(0)
                     self.assertLessEqual(page.evaluate("document.documentElement.scrollWidth"), width, view)
-                    self.screenshot(f"{view.split('?')[0]}-{width}-{theme}")
+                    for tab in page.locator("nav a").all():
+                        expect(tab).to_be_in_viewport(ratio=1)
+                    self.screenshot(f"{view.split('?')[0]}{'-compared' * ('vs=' in view)}-{width}-{theme}")
