@@ -60,7 +60,7 @@ class Truth(BrowserCase):
         is_whole = "(b) => b.scrollWidth <= b.clientWidth && b.offsetLeft >= b.parentElement.offsetLeft"
         for width in [1440, PHONE[0]]:
             page.set_viewport_size({"width": width, "height": 900})
-            expect(self.row("a/total").locator("b")).to_have_text("12345678901")
+            expect(self.row("a/total").locator("b")).to_have_text(["12345678901"])
             self.assertTrue(self.row("a/total").locator("b").evaluate(is_whole), width)
         self.go("report?machine=a")
         self.sees(re.compile(r"49\.96\s+50\s+50\.04"))

@@ -7,7 +7,7 @@ const LANE_PX = 26;
 const LANE_MAX_PX = 90;
 const LISTED_MAX = 12;
 /** No tint of an alert is among them: whether a state is trouble is for the rules to say. */
-const TINTS = ["series-5", "series-1", "series-2", "series-3", "series-4", "series-0"];
+const TINTS = ["series-5", "series-1", "series-3", "series-0", "series-2", "series-4"];
 
 /** @typedef {import("../state/history.js").Trace} Trace */
 /** @typedef {Span & { label: string }} Band */

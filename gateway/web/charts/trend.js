@@ -171,8 +171,14 @@ export function trendChart(scope, behaviour) {
       const paths = steps && { paths: uPlot.paths.stepped?.({ align: 1 }), points: { show: false } };
       return line(at, unitFor(label), { label, scale: `y${units.indexOf(unitFor(label))}`, points, ...paths });
     });
+    /** @type {uPlot.Axis.Filter} */
+    const filter = ({ scales }, ticks, axisIndex) => {
+      const { min, max } = scales[`y${axisIndex - 1}`];
+      const aboveLanes = (min ?? 0) + share * ((max ?? 0) - (min ?? 0));
+      return ticks.map((tick) => (share && tick < aboveLanes ? null : tick));
+    };
     const axes = units.map((unit, at) =>
-      valueAxis(unit, { scale: `y${at}`, ...(at && { side: 1, grid: { show: false } }) }),
+      valueAxis(unit, { scale: `y${at}`, filter, ...(at && { side: 1, grid: { show: false } }) }),
     );
     // uPlot would make up an axis where none is given.
     if (!axes.length) axes.push({ scale: "lanes", show: false });

@@ -49,7 +49,9 @@ export function lineOf(rows, bucketMs, { isHeld, hasLabels } = { isHeld: false, 
     if (!isHeld && pauses[index] > 2 * bucketMs) {
       const before = pauses.slice(Math.max(1, index - NEIGHBOURS), index);
       const usual = Math.max(median(before), median(pauses.slice(index + 1, index + 1 + NEIGHBOURS)));
-      if (usual && pauses[index] > 3.5 * usual) add(times[index - 1] + usual);
+      // With no other pause to go by, a line is broken, but a band would then have no width.
+      const isGap = usual ? pauses[index] > 3.5 * usual : !hasLabels;
+      if (isGap) add(times[index - 1] + (usual || pauses[index] / 2));
     }
     if (row.quality === "bad") line.bad.push(times[index]);
     add(times[index], row);
