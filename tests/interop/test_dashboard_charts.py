@@ -29,8 +29,9 @@ TRACE = """async ([sensor, from, to]) => {
 
 
 def send_tone(gateway, sensor, hz, ago):
-    """Two seconds of a sine wave."""
-    samples = [round(math.sin(2 * math.pi * hz * at / RATE_HZ), 5) for at in range(2 * RATE_HZ)]
+    """Two seconds of a sine wave, over a smaller one from a shaft at 1,500 rpm."""
+    turns = [2 * math.pi * at / RATE_HZ for at in range(2 * RATE_HZ)]
+    samples = [round(math.sin(hz * turn) + 0.2 * math.sin(25 * turn), 5) for turn in turns]
     block = {"time": round(time.time() - ago), "sample_rate_hz": RATE_HZ, "samples": samples, "unit": "g"}
     gateway.api("POST", "readings", block, sensor=sensor)
 
@@ -120,7 +121,7 @@ class Charts(BrowserCase):
         edge = self.gateway("""
             [[sensor]]
             match = "*/vib"
-            rpm = 1500
+            rpm = 1520
             bands = [{ name = "vanes", orders = [5.8, 6.2] }]
         """)
         send(edge, "pump-7/temp", 1)
@@ -128,10 +129,11 @@ class Charts(BrowserCase):
         self.watch_drawing()
         self.sees("No sensor has sent a waveform")
         for ago in range(20, 0, -1):
-            send_tone(edge, "pump-7/vib", 150, ago * HOUR)
+            send_tone(edge, "pump-7/vib", 150, ago * 1.1 * HOUR)
         expect(page.locator("h1")).to_have_text("pump-7/vib")
-        self.sees(re.compile(r"Shaft speed\s+1,500\s*rpm\s+As stated"))
-        self.sees(re.compile(r"Band vanes\s+0\.70\d+\s*g\s+RMS from 145 to 155 Hz"))
+        self.sees(re.compile(r"1× shaft\s+0\.141\d*\s*g\s+RMS at 25\.333 Hz, no speed"))
+        self.sees(re.compile(r"Shaft speed\s+1,520\s*rpm\s+As stated"))
+        self.sees(re.compile(r"Band vanes\s+0\.70\d+\s*g\s+RMS from 146\.93 to 157\.07 Hz"))
         self.sees(re.compile(r"Bearing\s+Not scored"))
 
         self.go("vibration?sensor=pump-7/vib&kind=acceleration&fall=acceleration&acceleration=100-200")

@@ -45,12 +45,13 @@ function budgetTile(label, used, budget, forecast) {
 
 /** By arrival, which is how eviction goes, and which one reading with a wrong date cannot stretch. @param {Store} store */
 function retainedTile({ retained_from: from, retained_to: to, times_from: oldest, readings_retained, evicted_up_to }) {
-  if (!from || !to) return tile("Days retained", "0.0", "Nothing yet");
+  const eviction = evicted_up_to > 0 && h("b", "", " Eviction has begun: what arrived earlier is gone.");
+  if (!from || !to) return tile("Days retained", "0.0", eviction || "Nothing yet");
   const hasHistory = oldest && Date.parse(oldest) < Date.parse(from) - HOUR;
   return tile("Days retained", ((Date.parse(to) - Date.parse(from)) / DAY).toFixed(1), [
     `${plural(readings_retained, "reading")}, arrived since ${moment(from)}.`,
     hasHistory && ` The oldest is dated ${moment(oldest)}.`,
-    evicted_up_to > 0 ? h("b", "", " Eviction has begun: what arrived earlier is gone.") : " Nothing has been evicted.",
+    eviction || " Nothing has been evicted.",
   ]);
 }
 

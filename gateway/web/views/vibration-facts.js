@@ -49,7 +49,12 @@ function levelTile(plant, feature, label, place) {
     { class: isCurrent(signal) ? null : "doubted", href: here({ trend: feature }) },
     number(reading?.value),
   );
-  return tile(label, [level, h("small", "", unitOf(feature))], signal.detail ?? place, health.level);
+  return tile(
+    label,
+    [level, h("small", "", unitOf(feature))],
+    [place, signal.detail && `, ${signal.detail}`],
+    health.level,
+  );
 }
 
 /** @param {Plant} plant @param {string} name @param {Spectrum} spectrum */

@@ -101,7 +101,9 @@ impl Budget {
 
     /// By how much the segments can still grow before the oldest is evicted.
     pub fn readings_room(&self, volume: &Volume, state: &State) -> u64 {
-        let in_budget = self.limits.readings_bytes.saturating_sub(self.peak(volume, state, 0, 0));
+        // Eviction keeps room for half a log.
+        let peak = self.peak(volume, state, self.limits.log_bytes_max / 2, 0);
+        let in_budget = self.limits.readings_bytes.saturating_sub(peak);
         let under = |ceiling: Usage| ceiling.readings.saturating_sub(sealed_bytes(volume, state));
         in_budget.min(self.ceiling.lock().map_or(u64::MAX, under))
     }
@@ -109,7 +111,8 @@ impl Budget {
     /// The same for the samples.
     pub fn waveforms_room(&self, volume: &Volume) -> u64 {
         let held = volume.usage().waveforms;
-        let in_budget = self.limits.waveforms_bytes.saturating_sub(held + self.waveforms_working_bytes());
+        let peak = held + self.samples_kept_free() + self.waveforms_working_bytes();
+        let in_budget = self.limits.waveforms_bytes.saturating_sub(peak);
         in_budget.min(self.ceiling.lock().map_or(u64::MAX, |ceiling| ceiling.waveforms.saturating_sub(held)))
     }
 
