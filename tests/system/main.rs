@@ -14,6 +14,7 @@ mod faults;
 mod feeds;
 mod files;
 mod formats;
+mod fragments;
 mod history;
 mod imports;
 mod ingest;

@@ -1,14 +1,17 @@
 //! The running gateway: starts the store and then the edges, reloads them, and stops them in the other order.
 
 mod audit;
+mod commissioning;
 mod entries;
 mod gateway;
 mod log;
+mod probes;
 mod process;
 
 use std::io::Write;
 use std::path::PathBuf;
 
+use commissioning::Request;
 use gateway::Gateway;
 use log::Log;
 use millrace_model::Note;
@@ -46,9 +49,9 @@ pub fn run(config: Config, source: ConfigSource, demo: Option<Demo>) -> Result<(
 
 async fn serve(config: Config, source: ConfigSource, demo: Option<Demo>) -> Result<(), String> {
     let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
-    let (reloader, mut reloads) = mpsc::channel(1);
+    let (requester, mut requests) = mpsc::channel(1);
     let mut gateway = tokio::select! {
-        started = process::with_extended_timeout(Gateway::start(config, reloader)) => started?,
+        started = process::with_extended_timeout(Gateway::start(config, requester)) => started?,
         () = signals.stop.received() => return Ok(()),
     };
     let mqtt = gateway.mqtt_address().map_or("off".to_owned(), |address| address.to_string());
@@ -62,13 +65,16 @@ async fn serve(config: Config, source: ConfigSource, demo: Option<Demo>) -> Resu
             () = signals.stop.received() => break,
             _ = signals.hangup.recv() => drop(reload(&mut gateway, &source, by_signal()).await),
             stream_id = gateway.first_opening() => gateway.adopt(stream_id).await,
-            Some((author, reply)) = reloads.recv() => drop(reply.send(reload(&mut gateway, &source, author).await)),
+            Some(request) = requests.recv() => match request {
+                Request::Reload(author, reply) => drop(reply.send(reload(&mut gateway, &source, author).await)),
+                Request::Fragment(change, reply) => drop(reply.send(gateway.change_fragment(change).await)),
+            },
         }
     }
 
     tracing::info!("stopping");
     notify(&[NotifyState::Stopping]);
-    drop((plant, reloads, watchdog));
+    drop((plant, requests, watchdog));
     tokio::select! {
         stopped = process::with_extended_timeout(gateway.stop()) => stopped,
         () = signals.stop.received() => Err("told again to stop: the next start recovers the store".to_owned()),

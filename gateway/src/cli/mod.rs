@@ -39,7 +39,7 @@ enum Command {
     Demo(run::Demo),
     /// Show what the rules in a file would have raised, on a running gateway's history
     Backtest(backtest::Backtest),
-    /// Check a config file, and show what it would do
+    /// Check a config file and show what it would do, or show the config in force
     Check(check::Check),
     /// Read Modbus registers as every type in every byte order, or browse an OPC UA server
     Probe(probe::Probe),

@@ -40,6 +40,9 @@ fn substitute(text: &str, environment: Environment<'_>, report: &mut Report<'_>)
             rest = after;
             continue;
         }
+        if report.is_of_fragment() {
+            return Err("a fragment may name no environment variable; write a plain `${` as `$${`".to_owned());
+        }
         let is_name = |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
         let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_name(name)) else {
             return Err("write an environment variable as ${NAME}, and a plain `${` as `$${`".to_owned());

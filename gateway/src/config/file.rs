@@ -8,7 +8,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use millrace_model::settings::Problems;
+use millrace_model::settings::{Problems, Secret};
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
@@ -45,6 +45,11 @@ impl Origins<'_> {
 
     pub fn included(&self) -> Vec<PathBuf> {
         self.sources.files()[1..].iter().map(|file| file.path.clone()).collect()
+    }
+
+    /// Each file with its text, the main one first.
+    pub fn texts(&self) -> Vec<(PathBuf, Secret)> {
+        self.sources.files().iter().map(|file| (file.path.clone(), Secret::new(&file.text))).collect()
     }
 
     fn source(&self, key: &str) -> &SourceFile {
@@ -95,6 +100,24 @@ pub(super) fn parse<T: DeserializeOwned>(
     finish: impl FnOnce(&mut T, &Origins<'_>, &mut Problems),
 ) -> Result<T, ConfigError> {
     let (sources, failed_includes) = gather(text, path, environment);
+    parse_sources(sources, failed_includes, environment, finish)
+}
+
+/// Reads a text that may neither include a file nor name a variable.
+pub(super) fn parse_fragment<T: DeserializeOwned>(
+    name: &str,
+    text: &str,
+    finish: impl FnOnce(&mut T, &mut Problems),
+) -> Result<T, ConfigError> {
+    parse_sources(Sources::fragment(name, text), Vec::new(), &|_| None, |settings, _, found| finish(settings, found))
+}
+
+fn parse_sources<T: DeserializeOwned>(
+    sources: Sources,
+    failed_includes: Vec<(Range<usize>, String)>,
+    environment: Environment<'_>,
+    finish: impl FnOnce(&mut T, &Origins<'_>, &mut Problems),
+) -> Result<T, ConfigError> {
     let mut report = Report::new(&sources);
     let first_tree = tree(&sources, environment, &mut report);
     if first_tree.is_none() || !failed_includes.is_empty() {

@@ -27,6 +27,7 @@ pub(super) struct Sources {
     files: Vec<SourceFile>,
     /// With links followed, so that no file is read twice.
     real_paths: HashSet<PathBuf>,
+    pub is_fragment: bool,
 }
 
 impl SourceFile {
@@ -38,7 +39,13 @@ impl SourceFile {
 impl Sources {
     pub fn new(path: &Path, text: &str) -> Sources {
         let main = SourceFile { path: path.to_owned(), text: text.to_owned(), start: 0 };
-        Sources { files: vec![main], real_paths: HashSet::from_iter(path.canonicalize().ok()) }
+        Sources { files: vec![main], real_paths: HashSet::from_iter(path.canonicalize().ok()), is_fragment: false }
+    }
+
+    /// A text that is no file, under the name that its errors show.
+    pub fn fragment(name: &str, text: &str) -> Sources {
+        let only = SourceFile { path: name.into(), text: text.to_owned(), start: 0 };
+        Sources { files: vec![only], real_paths: HashSet::new(), is_fragment: true }
     }
 
     pub fn files(&self) -> &[SourceFile] {

@@ -5,7 +5,9 @@
 mod document;
 mod expand;
 mod file;
+mod fragment;
 mod include;
+mod parts;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -14,15 +16,17 @@ mod warnings;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use file::{ConfigError, Origins, read_file};
+pub use fragment::{Assembly, Plugged};
 use millrace_decode::calendar::Zone;
 use millrace_derive::rules::RuleSettings;
 use millrace_derive::vibration::BearingSettings;
 use millrace_derive::{self as derive, SensorSettings};
 use millrace_http::HttpSettings;
 use millrace_modbus::{self as modbus, LinkSettings};
-use millrace_model::settings::Problems;
+use millrace_model::settings::{Problems, Secret};
 use millrace_mqtt::MqttSettings;
 use millrace_net::access::TokenSettings;
 use millrace_net::parse_address;
@@ -40,6 +44,11 @@ pub struct Config {
     /// The files that they matched.
     #[serde(skip)]
     pub included: Vec<PathBuf>,
+    /// The files as they were read, and the flags, to show where each part came from.
+    #[serde(skip)]
+    pub texts: Arc<Vec<(PathBuf, Secret)>>,
+    #[serde(skip)]
+    pub flags: Overrides,
     /// Lets listeners face the network although there are no tokens.
     pub allow_anonymous: bool,
     /// The plant's, for calendar buckets, mail and reports.
@@ -72,7 +81,7 @@ impl Default for DataDir {
 }
 
 /// What the command line sets over the file.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 pub struct Overrides {
     /// The data folder
     #[arg(long, value_name = "DIR")]
@@ -117,7 +126,14 @@ impl Config {
 
     fn finish(&mut self, origins: &Origins<'_>, overrides: &Overrides, problems: &mut Problems) {
         self.included = origins.included();
+        self.texts = Arc::new(origins.texts());
+        self.flags = overrides.clone();
         self.resolve_paths(origins);
+        #[cfg(feature = "opcua")]
+        for index in 0..self.opcua.len() {
+            let (earlier, rest) = self.opcua.split_at_mut(index);
+            problems.within(format!("opcua.{index}"), |problems| rest[0].take_connection(earlier, problems));
+        }
         if let Some(folder) = &overrides.data_dir {
             self.data_dir.0.clone_from(folder);
         }

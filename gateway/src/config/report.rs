@@ -7,9 +7,9 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use super::include::{SourceFile, Sources};
 
 /// Sections in which a value may be a credential even under a misspelt key.
-const PRIVATE_SECTIONS: [&str; 5] = ["token", "notify", "heartbeat", "uplink", "mqtt.subscribe"];
+pub(super) const PRIVATE_SECTIONS: [&str; 5] = ["token", "notify", "heartbeat", "uplink", "mqtt.subscribe"];
 /// Their keys that never hold one.
-const PLAIN_KEYS: [&str; 10] =
+pub(super) const PLAIN_KEYS: [&str; 10] =
     ["name", "role", "prefix", "topics", "match", "method", "min_severity", "timeout", "interval", "repeat"];
 /// Replacing a shorter text would garble messages and hide nothing.
 const HIDDEN_BYTES_MIN: usize = 4;
@@ -38,6 +38,10 @@ impl<'a> Report<'a> {
 
     pub fn path_at(&self, position: usize) -> String {
         self.sources.at(position).path.display().to_string()
+    }
+
+    pub fn is_of_fragment(&self) -> bool {
+        self.sources.is_fragment
     }
 
     pub fn add(&mut self, span: Option<Range<usize>>, message: impl Into<String>) {

@@ -6,13 +6,11 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use millrace_net::access::Role;
-use millrace_store::engine::StoreError;
 use serde::Serialize;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use utoipa::ToSchema;
 
 use super::people::{Commented, author};
@@ -37,10 +35,7 @@ struct Reloaded {
 #[utoipa::path(post, path = "/api/v1/reload", params(Commented),
     responses((status = 200, description = "It is in force", body = Reloaded)))]
 async fn reload(State(api): State<Arc<Api>>, caller: Caller, params: Params) -> Result<Json<Reloaded>, ApiError> {
-    let (reply, answer) = oneshot::channel();
-    api.reloader.send((author(&caller, &params)?, reply)).await.map_err(|_| StoreError::Stopped)?;
-    let outcome = answer.await.map_err(|_| StoreError::Stopped)?;
-    outcome.map_err(|report| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "bad_config", report))?;
+    api.commissioning.reload(author(&caller, &params)?).await?;
     Ok(Json(Reloaded { reloaded: true }))
 }
 

@@ -129,6 +129,22 @@ impl FromRequest<Arc<Api>> for Payload {
     }
 }
 
+/// A body of UTF-8 of up to 1 MiB, whatever its `Content-Type`.
+pub struct TextBody(pub String);
+
+impl FromRequest<Arc<Api>> for TextBody {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<TextBody, ApiError> {
+        let command_memory = request.extensions().get::<CommandMemory>().cloned().unwrap_or_default();
+        let payload = Payload::receive(request, api, Content::Command).await?;
+        let text = String::from_utf8(payload.content()?.into_owned())
+            .map_err(|error| ApiError::bad_request(format!("the body is not UTF-8: {error}")))?;
+        command_memory.0.get_or_init(|| payload.arrival);
+        Ok(TextBody(text))
+    }
+}
+
 /// A JSON body of up to 1 MiB, whatever its `Content-Type`. An empty body counts as `{}`.
 pub struct JsonBody<T>(pub T);
 

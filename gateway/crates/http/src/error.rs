@@ -47,6 +47,19 @@ impl ApiError {
         ApiError::new(StatusCode::NOT_FOUND, "not_found", message)
     }
 
+    pub fn bad_config(report: impl ToString) -> ApiError {
+        ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "bad_config", report)
+    }
+
+    pub fn conflict(message: impl ToString) -> ApiError {
+        ApiError::new(StatusCode::CONFLICT, "conflict", message)
+    }
+
+    /// A device that was probed gave no answer, or refused.
+    pub fn device(code: &'static str, message: impl ToString) -> ApiError {
+        ApiError::new(StatusCode::FAILED_DEPENDENCY, code, message)
+    }
+
     pub fn busy(message: impl ToString) -> ApiError {
         ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "busy", message)
     }

@@ -20,6 +20,8 @@ mod body;
 mod budget;
 mod catalog;
 mod changes;
+mod commissioning;
+mod config;
 mod corrections;
 mod csv;
 mod dashboard;
@@ -33,6 +35,7 @@ mod openapi;
 mod overview;
 mod params;
 mod people;
+mod probes;
 mod read;
 mod resample;
 mod routes;
@@ -52,8 +55,12 @@ use std::time::Duration;
 use auth::Caller;
 use body::{JsonBody, Payload};
 use budget::RequestBudget;
+pub use commissioning::{
+    Commissioning, ConfigInForce, ConfigPart, FragmentChange, FragmentChanged, FragmentRow, MapPreview, MapTrial,
+    ModbusProbe, OpcuaProbe, PartOrigin, PreviewedReading,
+};
 pub use csv::guard as guard_cell;
-use error::ApiError;
+pub use error::ApiError;
 use millrace_net::access::Access;
 use millrace_status::{Source, SourceKind, Status};
 use millrace_store::engine::{Engine, StoreSettings};
@@ -63,13 +70,10 @@ use params::{KindFilter, Params, SensorFilter, TimeRange};
 use parking_lot::RwLock;
 pub use server::serve;
 pub use settings::HttpSettings;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use workers::Workers;
-
-/// Asks on somebody's behalf for the config to be read again. The answer says why nothing changed, if it did not.
-pub type Reloader = mpsc::Sender<(millrace_model::Note, oneshot::Sender<Result<(), String>>)>;
 
 /// What a reload replaces. A connection keeps the certificate and the timeouts that it started with.
 pub struct Setup {
@@ -92,7 +96,7 @@ pub struct Api {
     views: Views,
     status: Status,
     access: Access,
-    reloader: Reloader,
+    commissioning: Arc<dyn Commissioning>,
     max_future: Duration,
     setup: RwLock<Arc<Setup>>,
     /// The listener's row in `/sources`.
@@ -106,6 +110,7 @@ pub struct Api {
     backtests: Workers,
     queries: Workers,
     backups: Arc<Semaphore>,
+    probes: Semaphore,
     /// Feeds that are reading many events. Each may decode a stretch of several MiB.
     replays: Semaphore,
     /// Cancelled when the gateway stops.
@@ -120,7 +125,7 @@ impl Api {
         store: &StoreSettings,
         status: Status,
         access: Access,
-        reloader: Reloader,
+        commissioning: Arc<dyn Commissioning>,
     ) -> Api {
         Api {
             engine: engine.clone(),
@@ -129,7 +134,7 @@ impl Api {
             views,
             status,
             access,
-            reloader,
+            commissioning,
             max_future: store.max_future.0,
             setup: RwLock::new(Arc::new(setup)),
             budget: RequestBudget::new(engine.ingest().memory()),
@@ -140,6 +145,7 @@ impl Api {
             queries: Workers::new(4),
             backtests: Workers::new(2),
             backups: Arc::new(Semaphore::new(1)),
+            probes: Semaphore::new(2),
             replays: Semaphore::new(3),
             stop: CancellationToken::new(),
         }

@@ -52,7 +52,7 @@ impl From<EditError> for ApiError {
         match error {
             EditError::Invalid(_) => ApiError::bad_request(error),
             EditError::NotFound(_) => ApiError::not_found(error),
-            EditError::Full(_) | EditError::Overtaken => ApiError::new(StatusCode::CONFLICT, "conflict", error),
+            EditError::Full(_) | EditError::Overtaken => ApiError::conflict(error),
             EditError::Evicted(_) => ApiError::new(StatusCode::GONE, "evicted", error),
             EditError::Memory(exhausted) => exhausted.into(),
             EditError::Store(error) => error.into(),

@@ -43,6 +43,7 @@ pub(super) fn all() -> Routes {
     super::alerting::routes(&mut routes);
     super::catalog::routes(&mut routes);
     super::changes::routes(&mut routes);
+    super::config::routes(&mut routes);
     super::corrections::routes(&mut routes);
     super::dashboard::routes(&mut routes);
     super::live::routes(&mut routes);
@@ -51,6 +52,7 @@ pub(super) fn all() -> Routes {
     super::openapi::routes(&mut routes);
     super::overview::routes(&mut routes);
     super::people::routes(&mut routes);
+    super::probes::routes(&mut routes);
     super::read::routes(&mut routes);
     super::resample::routes(&mut routes);
     super::sql::routes(&mut routes);

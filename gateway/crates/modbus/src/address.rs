@@ -132,6 +132,14 @@ impl Extent {
         Ok(Extent { table, address, count })
     }
 
+    /// What a probe tries in turn. Without a count, the widest type is first: a device may have fewer registers there.
+    pub fn to_probe(table: Table, address: u16, count: Option<u16>) -> Result<Vec<Extent>, String> {
+        match count {
+            Some(count) => Ok(vec![Extent::request(table, address, count)?]),
+            None => Ok([4, 2, 1].into_iter().flat_map(|count| Extent::request(table, address, count)).collect()),
+        }
+    }
+
     pub fn end(self) -> u32 {
         u32::from(self.address) + u32::from(self.count)
     }

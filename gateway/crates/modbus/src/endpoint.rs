@@ -1,6 +1,7 @@
 //! A link's URL: where it leads, and how frames travel on it.
 
 use std::fmt;
+use std::os::unix::fs::FileTypeExt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -9,6 +10,8 @@ use tokio_serial::{Parity, StopBits};
 use url::Url;
 
 const PORT_DEFAULT: u16 = 502;
+/// How the paths of terminal devices start, once links are followed.
+const TERMINALS: [&str; 3] = ["/dev/tty", "/dev/pts/", "/dev/rfcomm"];
 const FORMS: &str = "write tcp://HOST:PORT, rtu+tcp://HOST:PORT or rtu:///dev/ttyUSB0?baud=19200&parity=even";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +47,17 @@ impl Endpoint {
     /// The silence that must part two RTU frames: 3.5 characters, and at least 1.75 ms.
     pub fn frame_gap(&self) -> Duration {
         if self.is_rtu() { (self.transfer_time(7) / 2).max(Duration::from_micros(1750)) } else { Duration::ZERO }
+    }
+
+    /// Refuses a serial port's path that leads to anything but a terminal device. It opens nothing, since opening
+    /// some devices sets them off. The error does not tell which files exist.
+    pub fn check_terminal(&self, may_be_unplugged: bool) -> Result<(), String> {
+        let Endpoint::Serial(line) = self else { return Ok(()) };
+        let is_terminal = std::fs::canonicalize(&line.path).map_or(may_be_unplugged, |path| {
+            let is_device = path.metadata().is_ok_and(|found| found.file_type().is_char_device());
+            is_device && TERMINALS.iter().any(|start| path.to_string_lossy().starts_with(start))
+        });
+        if is_terminal { Ok(()) } else { Err(format!("{} is no serial port of the gateway", quote(&line.path))) }
     }
 
     pub fn check_unit_id(&self, unit_id: u8) -> Result<(), String> {

@@ -108,6 +108,16 @@ impl LinkSettings {
         self.url.parse()
     }
 
+    /// Whether it has no key but its URL and its devices, which `other` can therefore poll in its place.
+    pub fn can_join(&self, other: &LinkSettings) -> bool {
+        let has_defaults = self.timeout == seconds::<1>()
+            && self.retries.is_none()
+            && self.pause == Period::default()
+            && !self.close_after_cycle
+            && self.backoff_max == seconds::<30>();
+        has_defaults && self.endpoint().is_ok_and(|own| other.endpoint() == Ok(own))
+    }
+
     /// Reads the profiles that are files. Call it before [`check`].
     pub fn resolve_paths(&mut self, base: &Path) {
         self.devices.iter_mut().filter_map(|device| device.profile.as_mut()).for_each(|profile| profile.load(base));

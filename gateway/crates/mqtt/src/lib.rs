@@ -136,6 +136,12 @@ impl Mqtt {
         Ok(())
     }
 
+    /// Takes other maps, and changes nothing else.
+    pub fn remap(&mut self, maps: &[millrace_decode::MapSettings]) {
+        self.settings.map = maps.to_vec();
+        self.shared.remap(&self.settings);
+    }
+
     async fn listen(&mut self, address: Option<SocketAddr>, tls: Option<TlsAcceptor>) -> Result<(), String> {
         if let Some(listening) = self.listening.as_ref().filter(|listening| Some(listening.asked) == address) {
             *listening.listener.tls.lock() = tls;

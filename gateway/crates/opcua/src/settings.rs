@@ -18,7 +18,10 @@ pub const NODES_MAX: usize = 50_000;
 #[serde(deny_unknown_fields)]
 pub struct ServerSettings {
     pub name: String,
+    #[serde(default)]
     pub url: String,
+    /// Another entry, whose URL, security and login this one uses.
+    pub connection: Option<String>,
     /// How often the server sends the changes that it has gathered.
     #[serde(default = "seconds::<1>")]
     pub interval: Period,
@@ -93,6 +96,7 @@ impl ServerSettings {
         ServerSettings {
             name: name.to_owned(),
             url: url.to_owned(),
+            connection: None,
             interval: seconds::<1>(),
             sampling: None,
             timeout: seconds::<5>(),
@@ -118,16 +122,53 @@ impl ServerSettings {
         }
     }
 
-    /// Whether it names no secret and no file.
-    pub fn is_self_contained(&self) -> bool {
-        let names_file = self.trust.iter().any(|entry| security::parse_thumbprint(entry).is_none());
-        !names_file && self.cert.is_none() && self.key.is_none() && self.password.is_none()
+    /// The keys in which it names a secret or a file.
+    pub fn private_keys(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let trusts_file = self.trust.iter().any(|entry| security::parse_thumbprint(entry).is_none());
+        let keys = [
+            ("trust", trusts_file),
+            ("cert", self.cert.is_some()),
+            ("key", self.key.is_some()),
+            ("password", self.password.is_some()),
+        ];
+        keys.into_iter().filter_map(|(key, is_given)| is_given.then_some(key))
+    }
+
+    /// Fills in what `connection` stands for. Call it before [`check`].
+    ///
+    /// The entry may change none of it, so that a login goes to no other server and no less protected than its own.
+    pub fn take_connection(&mut self, lenders: &[ServerSettings], problems: &mut Problems) {
+        let Some(name) = &self.connection else { return };
+        let Some(lender) = lenders.iter().find(|lender| lender.name == *name) else {
+            return problems.add("connection", format!("no earlier [[opcua]] in a file is named {}", quote(name)));
+        };
+        if *self != self.connected_as(&ServerSettings::new("", "")) {
+            problems.add("connection", "it stands for the URL, the security keys and the login: leave those out");
+        }
+        *self = self.connected_as(lender);
+    }
+
+    fn connected_as(&self, other: &ServerSettings) -> ServerSettings {
+        ServerSettings {
+            url: other.url.clone(),
+            security: other.security,
+            mode: other.mode,
+            trust: other.trust.clone(),
+            cert: other.cert.clone(),
+            key: other.key.clone(),
+            application_uri: other.application_uri.clone(),
+            username: other.username.clone(),
+            password: other.password.clone(),
+            ..self.clone()
+        }
     }
 
     /// Checks the keys that a probe needs too.
     pub fn check_connection(&self, problems: &mut Problems) {
         let url = Url::parse(&self.url).ok().filter(|url| url.scheme() == "opc.tcp" && url.has_host());
         match url {
+            None if self.connection.is_some() => {}
+            None if self.url.is_empty() => problems.add("", "it needs a `url`, or the `connection` of another entry"),
             None => problems.add("url", "this is not an OPC UA URL: write opc.tcp://HOST:4840"),
             Some(url) if url.authority().contains('@') => {
                 problems.add("url", "put the login into `username` and `password`")

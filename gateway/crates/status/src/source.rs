@@ -34,6 +34,8 @@ pub enum SourceKind {
     View,
     Uplink,
     Notifier,
+    /// A config fragment. It is listed only while it is disabled.
+    Fragment,
 }
 
 impl SourceKind {

@@ -14,8 +14,6 @@ use serde::Serialize;
 
 use super::Failure;
 
-/// The widest type first. A device may have fewer registers there, and refuse it.
-const COUNTS_TRIED: [u16; 3] = [4, 2, 1];
 const MODBUS_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -82,10 +80,7 @@ impl Registers {
         endpoint.check_unit_id(self.unit_id).map_err(Failure::Usage)?;
         let first = self.reference.or(self.table.zip(self.address));
         let (table, address) = first.ok_or_else(|| Failure::usage("give --ref, or --table and --address"))?;
-        let wanted = match self.count {
-            Some(count) => vec![Extent::request(table, address, count).map_err(Failure::Usage)?],
-            None => COUNTS_TRIED.iter().flat_map(|&count| Extent::request(table, address, count)).collect(),
-        };
+        let wanted = Extent::to_probe(table, address, self.count).map_err(Failure::Usage)?;
         Ok(modbus::probe(endpoint, self.unit_id, &wanted, timeout).await?)
     }
 }

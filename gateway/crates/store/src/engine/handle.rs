@@ -32,6 +32,7 @@ use super::signal::{Router, SignalWorker};
 use super::time_source::{SystemClocks, TimeSource};
 use super::writer::Runner;
 use crate::disk::{Disk, Folder, Volume};
+use crate::query::Reader;
 use crate::tables::{Matches, SharedState};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
@@ -105,19 +106,34 @@ pub struct Engine {
 
 impl Engine {
     /// Locks the folder and recovers the store, which blocks. If only the disk is at fault, it opens unhealthy.
-    pub fn open(data_dir: &Path, store: &StoreSettings, settings: Arc<Settings>) -> Result<Engine, OpenError> {
+    ///
+    /// Part of the config lies in the store. So `settings` is called once that can be read, and before any rule runs:
+    /// a rule that was missing even for a moment would close its alerts.
+    pub fn open(
+        data_dir: &Path,
+        store: &StoreSettings,
+        settings: impl FnOnce(&Reader) -> Arc<Settings> + Send + 'static,
+    ) -> Result<Engine, OpenError> {
         if store.require_mount {
             Folder::require_mount(data_dir)?;
         }
-        let engine = Engine::on_disk(Arc::new(Folder::create(data_dir)?), store, settings)?;
+        let disk = Arc::new(Folder::create(data_dir)?);
+        let clocks = Arc::new(SystemClocks::new());
+        let (engine, workers) = Engine::assemble(disk, store, Limits::new(store), Arc::default(), clocks);
+        *engine.shared.first_settings.lock() = Some(Box::new(settings));
+        let engine = Engine::start(engine, workers)?;
         warn_if_disk_is_too_small(&engine.shared.shared_state.volume, store);
         Ok(engine)
     }
 
-    /// As [`Engine::open`], on any disk.
+    /// As [`Engine::open`], on any disk and with given settings.
     pub fn on_disk(disk: Arc<dyn Disk>, store: &StoreSettings, settings: Arc<Settings>) -> Result<Engine, OpenError> {
         let clocks = Arc::new(SystemClocks::new());
         let (engine, workers) = Engine::assemble(disk, store, Limits::new(store), settings, clocks);
+        Engine::start(engine, workers)
+    }
+
+    fn start(engine: Engine, workers: Workers) -> Result<Engine, OpenError> {
         let Workers { mut runner, signal, maintenance_wakes } = workers;
         runner.open(&mut |_, _| {})?;
 
@@ -147,6 +163,7 @@ impl Engine {
             budget: maintenance.shared().1,
             maintenance: Arc::new(Mutex::new(maintenance)),
             limits,
+            first_settings: Mutex::new(None),
             failure: Mutex::new(None),
             generation: 0.into(),
             heartbeat: 0.into(),

@@ -20,12 +20,16 @@ use super::settings::Limits;
 use super::signal::Prepared;
 use super::time_source::TimeSource;
 use super::writer::Committed;
+use crate::query::Reader;
 use crate::tables::SharedState;
 
 /// Answers whoever waits for a commit.
 pub(super) type Waiter = Box<dyn FnOnce(Result<Committed, StoreError>) + Send>;
 /// Work for the writer's thread. Without an admission the store has failed, and the waiter is told so.
 pub(super) type Call = Box<dyn FnOnce(Option<&mut Admission>) -> Waiter + Send>;
+
+/// Works out the settings from what the store holds.
+pub(super) type FirstSettings = Box<dyn FnOnce(&Reader) -> Arc<Settings> + Send>;
 
 pub(super) enum Job {
     /// With what the signal stage made of its waveforms, if it has any.
@@ -51,6 +55,8 @@ pub(super) struct Shared {
     pub maintenance: Arc<Mutex<Maintenance>>,
     pub limits: Limits,
     pub settings: Arc<Mutex<Arc<Settings>>>,
+    /// It is called when the store can first be read.
+    pub first_settings: Mutex<Option<FirstSettings>>,
     /// Why nothing can be stored at present.
     pub failure: Mutex<Option<StoreError>>,
     /// Rises at each failure and each recovery. Work prepared in an earlier one may rest on blocks that were lost.
@@ -68,6 +74,16 @@ pub(super) struct Shared {
 impl Shared {
     pub fn now(&self) -> Moment {
         self.clocks.now()
+    }
+
+    /// For a writer that is about to start.
+    pub fn settings_after_recovery(&self) -> Arc<Settings> {
+        let first_settings = self.first_settings.lock().take();
+        if let Some(work_out) = first_settings {
+            let settings = work_out(&Reader::new(self.shared_state.clone()));
+            *self.settings.lock() = settings;
+        }
+        self.settings.lock().clone()
     }
 
     /// When a batch reached the edge.

@@ -275,7 +275,7 @@ impl Runner {
         drop(maintenance);
 
         self.advance(shared.now());
-        let settings = shared.settings.lock().clone();
+        let settings = shared.settings_after_recovery();
         let mut writer = Writer::new(shared.maintenance.clone(), settings, self.reached)?;
         writer.commit(self.reached)?;
         if let Some(earlier) = self.interrupted.take() {

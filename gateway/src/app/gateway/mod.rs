@@ -3,34 +3,42 @@
 //! The store opens first and stops last, since every edge writes to it or reads from it. A reload checks all that can
 //! fail before it changes anything.
 
+mod fragments;
+
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_http::{self as http, Api, Reloader};
+use millrace_http::{self as http, Api};
 use millrace_modbus::{self as modbus, LinkSettings};
 use millrace_model::{Note, StreamId};
 use millrace_mqtt::Mqtt;
 use millrace_net::access::Access;
 use millrace_net::{self as net, Task};
 use millrace_notify::{self as notify, HeartbeatSettings, NotifySettings};
-use millrace_status::Status;
+use millrace_status::{Source, Status};
 use millrace_store::engine::Engine;
 use millrace_store::query::Reader;
 use millrace_uplink::{self as uplink, UplinkSettings};
 use millrace_views::Views;
+use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+use super::commissioning::{Commissioner, InForce, Request};
 use super::entries::EntryTasks;
-use crate::config::Config;
+use crate::config::{Assembly, Config};
 
 const OPENING_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Gateway {
     /// Whether the store has been open at any time since the start.
     has_opened: bool,
-    config: Config,
+    /// Fragments included.
+    config: Arc<Config>,
+    in_force: InForce,
+    /// The rows of disabled fragments in `/sources`.
+    disabled_fragments: Vec<(String, Arc<Source>)>,
     engine: Engine,
     views: Views,
     status: Status,
@@ -49,7 +57,7 @@ pub(super) struct Gateway {
 }
 
 impl Gateway {
-    pub async fn start(config: Config, reloader: Reloader) -> Result<Gateway, String> {
+    pub async fn start(config: Config, requester: mpsc::Sender<Request>) -> Result<Gateway, String> {
         // Before the store, whose recovery may take a while, so that a port in use is told at once.
         let listener = net::listen("HTTP", config.http.listen)?;
         let setup = http::Setup::new(&config.http)?;
@@ -58,25 +66,34 @@ impl Gateway {
         let http_address = listener.local_addr().map_err(|error| error.to_string())?;
         let folder = config.data_dir.0.clone();
         let store = config.store.clone();
-        let settings = Arc::new(config.derive());
+        let in_force = InForce::new(Assembly::new(Arc::new(config), Vec::new()));
+        let at_opening = in_force.clone();
+        let settings = move |reader: &Reader| Arc::new(at_opening.get().with_stored(reader).config.derive());
         let engine = blocking(move || Engine::open(&folder, &store, settings)).await?;
+        let reader = Reader::new(engine.shared_state());
+        // Before the fragments are read, so that a store which opens in between is adopted.
+        let stream_id = reader.stream_id().map(|id| id.to_string()).unwrap_or_default();
+        in_force.set(in_force.get().with_stored(&reader));
+        let config = in_force.get().config.clone();
         notify::enrol(&config.notify, &engine.outlet()).await;
 
         let status = Status::default();
         let access = Access::new(&config.token);
-        let stream_id = Reader::new(engine.shared_state()).stream_id().map(|id| id.to_string()).unwrap_or_default();
         let ends = (engine.ingest(), Some(engine.outlet()));
         let mqtt = match Mqtt::start(&config.mqtt, &stream_id, access.clone(), ends, status.clone()).await {
             Ok(mqtt) => mqtt,
             Err(error) => return blocking(move || engine.stop()).await.and(Err(error)),
         };
         let views = Views::start(&engine, &config.store, status.clone()).map_err(|error| error.to_string())?;
-        let api =
-            Arc::new(Api::new(setup, &engine, views.clone(), &config.store, status.clone(), access.clone(), reloader));
+        let commissioner = Arc::new(Commissioner { requester, in_force: in_force.clone() });
+        let api = Api::new(setup, &engine, views.clone(), &config.store, status.clone(), access.clone(), commissioner);
+        let api = Arc::new(api);
         let http = Task::spawn(|stop| http::serve(listener, api.clone(), stop));
         let mut gateway = Gateway {
             has_opened: !stream_id.is_empty(),
             config,
+            in_force,
+            disabled_fragments: Vec::new(),
             engine,
             views,
             status,
@@ -95,6 +112,7 @@ impl Gateway {
         };
         gateway.modbus_server.apply(modbus_binding, &gateway.engine.outlet(), &gateway.status).await;
         gateway.reconcile_entries().await;
+        gateway.report_disabled_fragments();
         gateway.engine.watch_sources(gateway.status.clone());
         Ok(gateway)
     }
@@ -113,9 +131,11 @@ impl Gateway {
         }
     }
 
-    /// Starts the subscriptions whose sessions are named after the stream.
+    /// Puts the stream's fragments in force, and starts the subscriptions whose sessions are named after it.
     pub async fn adopt(&mut self, stream_id: StreamId) {
         self.has_opened = true;
+        let assembly = self.in_force.get().with_stored(&Reader::new(self.engine.shared_state()));
+        self.put_in_force(assembly).await;
         if let Err(error) = self.mqtt.identify(&stream_id.to_string()).await {
             tracing::error!("the MQTT subscriptions cannot start until the next reload: {error}");
         }
@@ -154,8 +174,11 @@ impl Gateway {
     }
 
     /// After an error, nothing has changed.
-    pub async fn reload(&mut self, config: Config, author: Note) -> Result<(), String> {
-        let old = &self.config;
+    pub async fn reload(&mut self, files: Config, author: Note) -> Result<(), String> {
+        let stored = Reader::new(self.engine.shared_state()).fragments();
+        let fragments = stored.unwrap_or_else(|_| self.in_force.get().fragments());
+        let assembly = blocking(move || Ok::<_, String>(Assembly::new(Arc::new(files), fragments))).await?;
+        let (old, config) = (self.config.clone(), assembly.config.clone());
         let fixed = [
             ("data_dir", old.data_dir == config.data_dir),
             ("[store]", old.store == config.store),
@@ -175,19 +198,29 @@ impl Gateway {
         self.access.replace(&config.token);
         self.api.reconfigure(setup);
         notify::enrol(&config.notify, &self.engine.outlet()).await;
-        if old.derive() != config.derive()
-            && let Err(error) = self.engine.reconfigure(Arc::new(config.derive())).await
+        self.modbus_server.apply(modbus_binding, &self.engine.outlet(), &self.status).await;
+        self.put_in_force(assembly).await;
+        if let Err(error) = self.engine.audit(super::audit::reload_record(&old, &config, author)).await {
+            tracing::warn!("the reload is missing from the audit trail: {error}");
+        }
+        Ok(())
+    }
+
+    /// The part of a reload that cannot fail, and all that a change of fragments needs. Rules come first, so that a
+    /// new device's first reading is judged.
+    async fn put_in_force(&mut self, assembly: Assembly) {
+        let old = std::mem::replace(&mut self.config, assembly.config.clone());
+        self.in_force.set(assembly);
+        let settings = self.config.derive();
+        if *self.engine.settings() != settings
+            && let Err(error) = self.engine.reconfigure(Arc::new(settings)).await
         {
             tracing::warn!("the new rules apply once the store has recovered: {error}");
         }
-        if let Err(error) = self.engine.audit(super::audit::reload_record(old, &config, author)).await {
-            tracing::warn!("the reload is missing from the audit trail: {error}");
-        }
-        let old = std::mem::replace(&mut self.config, config);
-        self.modbus_server.apply(modbus_binding, &self.engine.outlet(), &self.status).await;
+        self.mqtt.remap(&self.config.mqtt.map);
+        self.report_disabled_fragments();
         self.reconcile_entries().await;
         modbus::retire(&old.modbus, &self.config.modbus, &self.engine.ingest()).await;
-        Ok(())
     }
 
     /// The edges go first, while the writer can still acknowledge what they have taken.
