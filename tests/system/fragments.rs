@@ -94,7 +94,9 @@ fn a_fragment_shares_a_bus_a_profile_and_a_login_with_the_file() {
         let names = column(&gateway.rows("sources"), "name");
         ["two", "more"].iter().all(|name| names.as_array().unwrap().contains(&json!(name))).then_some(())
     });
-    gateway.post("probe/modbus", &json!({"url": format!("rtu+tcp://{address}"), "ref": "40001"})).refused(409, "master");
+    gateway
+        .post("probe/modbus", &json!({"url": format!("rtu+tcp://{address}"), "ref": "40001"}))
+        .refused(409, "master");
     assert!(!gateway.get("config").text().contains("hunter22"));
 }
 
@@ -123,8 +125,9 @@ fn the_config_in_force_says_where_each_part_came_from_and_shows_no_secret() {
     let peer = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let hook = format!("url = 'http://me:hunter22@{}/hunter22?k=hunter22'", peer.local_addr().unwrap());
     let tokens = token("admin", "admin") + &token("eve", "engineer");
-    let mut gateway =
-        Gateway::new(&format!("include = ['more.toml']\n{tokens}[[notify]]\n{hook}\nheaders = {{ name = 'hunter22' }}"));
+    let mut gateway = Gateway::new(&format!(
+        "include = ['more.toml']\n{tokens}[[notify]]\n{hook}\nheaders = {{ name = 'hunter22' }}"
+    ));
     fs::write(gateway.path("more.toml"), format!("\n{HOT}")).unwrap();
     gateway.start();
     let admin = gateway.with_token("admin-secret");
@@ -136,7 +139,9 @@ fn the_config_in_force_says_where_each_part_came_from_and_shows_no_secret() {
     let rule = &parts(&admin, "rule")[0];
     assert_eq!(json!([rule["origin"], rule["line"], rule["settings"]["above"]]), json!(["include", 2, 80]));
     let shown = millrace(&["check", "--url", &gateway.url, "--token", "admin-secret"]).succeeded();
-    for words in ["more.toml:2\n[[rule]]", "# fragment oven:1, by admin", "# override hot", "above = 99", "# flag --http"] {
+    for words in
+        ["more.toml:2\n[[rule]]", "# fragment oven:1, by admin", "# override hot", "above = 99", "# flag --http"]
+    {
         assert!(shown.contains(words), "{shown}");
     }
     let offline = millrace(&["check", "--config", &gateway.path("millrace.toml"), "--show"]).succeeded();

@@ -52,7 +52,15 @@ impl Config {
         parts.extend(flags.into_iter().filter_map(|(flag, section, key, value)| {
             let (section, source) = (section.to_owned(), flag.to_owned());
             let settings = Map::from_iter([(key.to_owned(), value?)]);
-            Some(ConfigPart { section, is_entry: false, origin: PartOrigin::Flag, source, line: None, by: None, settings })
+            Some(ConfigPart {
+                section,
+                is_entry: false,
+                origin: PartOrigin::Flag,
+                source,
+                line: None,
+                by: None,
+                settings,
+            })
         }));
         parts
     }

@@ -34,7 +34,15 @@ async fn config_in_force(State(api): State<Arc<Api>>) -> Result<Json<ConfigInFor
 fn override_part(RuleOverride { rule, sensor, limits: mut settings, note }: RuleOverride) -> ConfigPart {
     settings.insert("match".to_owned(), sensor.0.into_iter().map(|pattern| pattern.0).collect());
     let section = "rule.overrides".to_owned();
-    ConfigPart { section, is_entry: true, origin: PartOrigin::Override, source: rule, line: None, by: note.by, settings }
+    ConfigPart {
+        section,
+        is_entry: true,
+        origin: PartOrigin::Override,
+        source: rule,
+        line: None,
+        by: note.by,
+        settings,
+    }
 }
 
 /// A fragment, as it was sent

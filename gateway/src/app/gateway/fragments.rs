@@ -66,7 +66,9 @@ fn plan(in_force: &Assembly, change: &FragmentChange) -> Result<(Assembly, Vec<S
         _ if stored.is_none() && change.toml.is_none() => {
             return Err(ApiError::not_found(format!("there is no fragment {}", quote(name))));
         }
-        Some(0) if offset != 0 => return Err(ApiError::conflict(format!("there is a fragment {} already", quote(name)))),
+        Some(0) if offset != 0 => {
+            return Err(ApiError::conflict(format!("there is a fragment {} already", quote(name))));
+        }
         Some(expected) if expected != offset => {
             return Err(ApiError::conflict(format!("the fragment {} has changed since it was read", quote(name))));
         }
