@@ -32,6 +32,9 @@ fn only_an_engineer_corrects_and_every_answer_follows_and_it_is_on_record() {
     assert_eq!(sql("SELECT * FROM tops")["rows"], json!([{"sensor": "a/temp", "top": 90.0}]));
     let joined = sql("SELECT count(*) AS n FROM readings r JOIN latest l ON r.sensor = l.sensor WHERE r.value > 60");
     assert_eq!(joined["rows"][0]["n"], 2);
+    let start = millrace_tests::START;
+    let resampled = admin.rows(&format!("resample?from={start}&to={}&every=1m", start + 60));
+    assert_eq!((column(&resampled, "sensor"), column(&resampled, "max")), (json!(["a/temp"]), json!([90.0])));
     assert!(admin.rows("alerts").is_empty());
     assert_eq!(column(&admin.rows("notes"), "sensor"), json!(["a/temp"]));
     assert_eq!(column(&admin.rows("corrections"), "by"), json!(["eng", "eng"]));

@@ -49,10 +49,10 @@ impl World {
 impl Run {
     fn any_correction(&mut self) -> Correction {
         let random = &mut self.chance;
-        let names = ["a/temp", "b/temp", "d", "e", "f"];
+        let names = ["a/temp", "b/temp", "d", "e", LOT];
         let sensor = names[random.usize(..5)];
         // A new name takes over the old one's type, and the script sends each sensor one type.
-        let other = if sensor == LOT { "lot" } else { names[random.usize(..4)] };
+        let other = if sensor == LOT { "other-lot" } else { names[random.usize(..4)] };
         let from = [random.i64(0..20_000), 86_400 + random.i64(0..600)][random.usize(..2)];
         let range = over([sensor, "*/temp"][random.usize(..4) / 3], from, from + random.i64(1..12_000));
         match random.u8(..8) {

@@ -65,8 +65,8 @@ impl Reader {
         let selection = self.select(&query.selector)?;
         let state = self.state()?;
         let mut sensors = selection.rows(&state.tables);
-        // A deleted sensor keeps its history, but is not carried into ranges after it.
-        sensors.retain(|row| row.is_live() || row.times.span.overlaps(span));
+        // A deleted sensor keeps its history, but is not carried into ranges after it. A renamed one has none left.
+        sensors.retain(|row| row.is_live() || (row.last_seen.is_some() && row.times.span.overlaps(span)));
         let has_lost = |id: &SensorId| {
             state.retention.evicted(*id, &state.tables.amendments).is_some_and(|it| it.times.span.overlaps(span))
         };
