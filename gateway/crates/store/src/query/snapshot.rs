@@ -149,6 +149,9 @@ impl Reader {
             let amendments = self.amendments(&state).as_of(up_to);
             let mut searches: Vec<_> =
                 rows.iter().map(|row| Search::new(row, &state, &amendments, at, up_to)).collect();
+            // After a correction, the latest reading may be an evicted one that the base does not hold.
+            let latest_texts = rows.iter().filter_map(|row| Some((row.last_seen?.offset, row.last_text.clone()?)));
+            let latest_texts = HashMap::from_iter(latest_texts);
             let mut snapshot = self.read_snapshot_of(&state, rows);
             let max_future = state.tables.max_future;
             let known_gaps = state.gaps();
@@ -166,7 +169,10 @@ impl Reader {
                 oldest = oldest.min(search.best.map_or(Time::MIN, |best| best.time));
                 match search.best {
                     _ if search.is_unknown() => unknown.push(snapshot.sensors[index].0.name.clone()),
-                    Some(reading) => answer.rows.push(snapshot.row(index, reading)?),
+                    Some(reading) => answer.rows.push(match latest_texts.get(&reading.offset) {
+                        Some(text) => ReadingRow::new(snapshot.sensors[index].0.clone(), reading, Some(text.clone())),
+                        None => snapshot.row(index, reading)?,
+                    }),
                     None => {}
                 }
             }
