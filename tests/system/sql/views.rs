@@ -118,6 +118,12 @@ fn a_view_outlives_its_readings_until_it_is_rebuilt() {
     gateway.write(&[("a", 1, 2.0)]);
     assert_eq!(rows(&gateway, "SELECT * FROM tops"), json!([["pump", 9.0]]));
 
+    let mut copy = Gateway::new("");
+    millrace(&["backup", &copy.path("backup.tar"), "--url", &gateway.url]).succeeded();
+    millrace(&["restore", &copy.path("backup.tar"), "--data-dir", &copy.path("data")]).succeeded();
+    copy.start();
+    assert_eq!(rows(&copy, "SELECT * FROM tops"), json!([["pump", 9.0]]));
+
     gateway.kill();
     fs::remove_file(gateway.path("data/views.redb")).unwrap();
     gateway.start();
