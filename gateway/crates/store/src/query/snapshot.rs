@@ -51,8 +51,9 @@ impl Search {
     /// Takes the last evicted reading as the one to beat, or notes that an evicted one may have been the answer.
     fn start_from_base(&mut self, tombstones: &[Tombstone], evicted: Option<Evicted>) {
         let Some(evicted) = evicted.filter(|evicted| evicted.times.span.min <= self.at) else { return };
-        if evicted.last_is_unknown {
+        if evicted.last_is_unknown || evicted.last_is_disputed {
             self.doubt = Some(evicted.times.newest_up_to(self.at));
+            return;
         }
         let Some(last) = evicted.last_seen.filter(|last| last.offset > self.hidden_up_to) else { return };
         // A tombstone that does not apply here made the base forget the readings before it.
@@ -198,8 +199,16 @@ impl ReadSnapshot {
         max_future: Duration,
     ) -> Queried<LastSeen> {
         let newest = origins.iter().map(|row| row.times.span.max).max().unwrap_or(Time::MIN);
-        let mut best = None;
-        let mut is_sure = true;
+        // The tables may know a reading that eviction or damage has taken from the stream.
+        let supposed = self.amendments().filtered(|step| step.offset > self.offset);
+        let held = origins.iter().filter_map(|row| {
+            let last = row.last_seen.filter(|last| last.offset <= self.offset)?;
+            let (owner, last) = supposed.trace(row.info.id, last)?;
+            (owner == id).then(|| (last, row.last_text.clone()))
+        });
+        let evicted = self.evicted(id).and_then(|evicted| Some((evicted.last_seen?, evicted.last_text)));
+        let held = Vec::from_iter(held.chain(evicted));
+
         // Behind a deletion, the last reading is the one that a revival would bring back.
         for hidden_up_to in tombstones.iter().rev().map(|tombstone| tombstone.hides_up_to).chain([0]) {
             let up_to = self.offset;
@@ -207,26 +216,19 @@ impl ReadSnapshot {
                 [Search { id, at: Time::MAX, up_to, hidden_up_to, best: None, settled: false, doubt: None }];
             search[0].start_from_base(tombstones, self.evicted(id));
             self.search(&mut search, newest)?;
+            if search[0].is_unknown() || !self.gaps().is_empty() {
+                let shown = held.iter().filter(|(reading, _)| reading.offset > hidden_up_to);
+                shown.for_each(|(reading, _)| search[0].visit(&[*reading]));
+            }
+            // It comes last, since the reading that it finds may have an earlier time than any of those.
             self.refold_after_clock_jumps(&mut search, max_future)?;
-            best = search[0].best;
-            is_sure = !search[0].is_unknown() && self.gaps().is_empty();
-            if best.is_some() || !is_sure {
-                break;
-            }
+            let Some(best) = search[0].best else { continue };
+            return Ok(Some(match held.iter().find(|(reading, _)| reading.offset == best.offset) {
+                Some((_, text)) => (best, text.clone()),
+                None => (best, self.text(id, &best)?),
+            }));
         }
-        let mut last_seen = best.map(|best| Ok::<_, super::QueryError>((best, self.text(id, &best)?))).transpose()?;
-
-        // The tables may know a reading that eviction or damage has taken from the stream.
-        for row in origins.iter().filter(|_| !is_sure) {
-            let Some(held) = row.last_seen.filter(|held| held.offset <= self.offset) else { continue };
-            let amendments = self.amendments().filtered(|step| step.offset > self.offset);
-            if let Some((_, held)) = amendments.trace(row.info.id, held).filter(|(owner, _)| *owner == id)
-                && last_seen.as_ref().is_none_or(|(found, _)| (held.time, held.offset) > (found.time, found.offset))
-            {
-                last_seen = Some((held, row.last_text.clone()));
-            }
-        }
-        Ok(last_seen)
+        Ok(None)
     }
 
     /// Goes through the parts, the most promising first, until no sensor's reading can be beaten.

@@ -26,6 +26,10 @@ pub struct Evicted {
     pub times: Coverage,
     /// A correction has taken `last_seen` away, and the reading before it is gone.
     pub last_is_unknown: bool,
+    /// Corrections have changed what `last_seen` was compared with, and the arrivals that would decide anew are gone.
+    pub last_is_disputed: bool,
+    /// No evicted reading that is stored under this sensor has a later offset.
+    pub changed: Offset,
 }
 
 /// What stays in memory of the base, so that an answer can say what retention took.
@@ -205,7 +209,8 @@ impl Base {
                             last_seen: row.last_seen,
                             last_text: row.last_text.clone(),
                             times: row.times,
-                            last_is_unknown: false,
+                            changed: row.changed,
+                            ..Evicted::default()
                         },
                     )
                 })

@@ -151,15 +151,19 @@ impl Retention {
         let mut whole = Evicted::default();
         // The last evicted reading of an origin is all that is known of it. If that is not this sensor's, an earlier one may be.
         let mut unknown_up_to = None;
+        let mut contributors = Vec::new();
+        let mut last_origin = sensor;
         for origin in lineage.origins(sensor) {
             let Some(stored) = self.sensors.get(origin.index()) else { continue };
             let times = times_that_reach(sensor, origin, stored.times.span, &lineage);
             whole.times.absorb(&stored.times, times);
             let Some(last) = stored.last_seen.filter(|_| !times.is_empty()) else { continue };
+            contributors.push((origin, stored.changed));
             match lineage.trace(origin, last).filter(|(owner, _)| *owner == sensor) {
                 None => unknown_up_to = unknown_up_to.max(Some(times.max)),
                 Some(_) if whole.last_seen.is_some_and(|held| (held.time, held.offset) > (last.time, last.offset)) => {}
                 Some((_, last)) => {
+                    last_origin = origin;
                     whole.last_seen = Some(last);
                     whole.last_text = stored.last_text.clone();
                 }
@@ -168,6 +172,12 @@ impl Retention {
         if unknown_up_to.is_some() && unknown_up_to >= whole.last_seen.map(|last| last.time) {
             return Some(Evicted { times: whole.times, last_is_unknown: true, ..Evicted::default() });
         }
+        whole.last_is_disputed = whole.last_seen.is_some_and(|last| {
+            // After a step of the clock, a reading replaces one with a later time.
+            let has_later_rival = contributors.iter().any(|&(origin, changed)| origin != last_origin && changed > last.offset);
+            let is_regrouped = lineage.iter().any(|step| !matches!(step.effect, Effect::Rescale { .. }));
+            has_later_rival || (is_regrouped && last.time < whole.times.span.max)
+        });
         Some(whole)
     }
 }

@@ -74,11 +74,11 @@ impl SensorRow {
         self.add_tombstone(Tombstone { offset, arrived, hides_up_to: offset });
     }
 
-    /// Takes back the deletions that have come since its latest reading.
+    /// Takes back the deletions that hide its latest reading. It never puts one in force that was taken back before.
     pub(super) fn revive(&mut self, offset: Offset, arrived: Time) {
         let Some(latest) = self.last_seen else { return };
-        let before_latest = self.tombstones.iter().rfind(|tombstone| tombstone.offset < latest.offset);
-        let hides_up_to = before_latest.map_or(0, |tombstone| tombstone.hides_up_to);
+        let last_shown = self.tombstones.iter().rfind(|tombstone| tombstone.hides_up_to < latest.offset);
+        let hides_up_to = last_shown.map_or(0, |tombstone| tombstone.hides_up_to);
         self.add_tombstone(Tombstone { offset, arrived, hides_up_to });
     }
 

@@ -13,7 +13,7 @@ use crate::engine::{Corrected, EditError, StoreSettings, verify_volume};
 use crate::query::QueryError;
 use crate::tables::Correction;
 
-fn over(sensor: &str, from: i64, to: i64) -> Correction {
+pub fn over(sensor: &str, from: i64, to: i64) -> Correction {
     Correction { from: Some(at(from)), to: Some(at(to)), ..all_of(sensor) }
 }
 
@@ -21,12 +21,12 @@ fn all_of(sensor: &str) -> Correction {
     Correction { sensor: sensor.to_owned(), note: ada("checked"), ..Correction::default() }
 }
 
-fn renamed(correction: Correction, name: &str) -> Correction {
+pub fn renamed(correction: Correction, name: &str) -> Correction {
     Correction { rename: Some(name.to_owned()), ..correction }
 }
 
 impl World {
-    fn correct(&mut self, correction: Correction) -> Result<Corrected, EditError> {
+    pub fn correct(&mut self, correction: Correction) -> Result<Corrected, EditError> {
         let plan = self.engine.plan_correction(correction)?;
         self.ask(async |engine| engine.commit_correction(plan).await)
     }
@@ -84,8 +84,14 @@ impl Run {
 
 /// Returns how many corrections were made.
 fn corrected_life(seed: u64) -> Result<usize, String> {
-    let is_stormy = seed % 2 == 1;
     let mut run = Run::new(seed, 0);
+    live(&mut run, seed % 2 == 1).map_err(|failure| {
+        let evicted = run.world.reader.evicted_up_to().ok();
+        format!("{failure}\nevicted up to {evicted:?} of:\n{}", run.model.story())
+    })
+}
+
+fn live(run: &mut Run, is_stormy: bool) -> Result<usize, String> {
     run.start()?;
     let mut made = 0;
     for _ in 0..20 {
@@ -109,6 +115,14 @@ fn corrected_answers_equal_a_naive_model_through_eviction_faults_and_a_rebuild()
     let seeds = first..first + from_environment("MILLRACE_CRASH_POINTS", 0) / 20 + 10;
     let made = seeds.map(|seed| corrected_life(seed).unwrap_or_else(|failure| panic!("seed {seed}: {failure}")));
     assert!(made.sum::<usize>() > 30, "the script should make corrections");
+}
+
+/// Lives in which a correction meets a deletion, or a step of the clock, near the edge of retention.
+#[test]
+fn the_latest_reading_is_right_where_corrections_meet_deletions_and_clock_steps() {
+    for seed in [28, 35, 81, 98] {
+        corrected_life(seed).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
+    }
 }
 
 #[test]

@@ -74,6 +74,26 @@ impl Model {
         (history, count)
     }
 
+    /// The events that decide a sensor's latest reading, one a line, for whoever looks into a failure.
+    pub fn story(&self) -> String {
+        let line = |row: &EventRow| {
+            let what = match &row.event.body {
+                Body::Reading(_, it) => format!("{} at {}, claimed {:?}", row.sensor_name()?, it.time, it.claimed),
+                Body::Change(Changelog::Tombstone(_)) => format!("{} is deleted", row.sensor_name()?),
+                Body::Change(Changelog::Definition(it)) if it.kind == DefinitionKind::Revival => {
+                    format!("{} is revived", it.name)
+                }
+                Body::Change(Changelog::Definition(it)) => {
+                    let Correction { sensor, from, to, scale, rename, .. } = CorrectionRecord::of_sensor(it)?.correction;
+                    format!("{sensor} is corrected from {from:?} to {to:?}: scale {scale:?}, rename {rename:?}")
+                }
+                _ => return None,
+            };
+            Some(format!("{} {}: {what}\n", row.event.offset, row.event.arrived))
+        };
+        self.events.iter().filter_map(line).collect()
+    }
+
     pub fn is_corrected(&self) -> bool {
         self.events.iter().any(|row| correction(row).is_some())
     }

@@ -87,9 +87,9 @@ impl Model {
     }
 
     /// By sensor, the offset of the deletion that is in force. A revival takes back those since the last reading.
-    /// Readings that move to a sensor take back all of its.
+    /// Readings that move to a sensor take back all of its, and no revival puts those in force again.
     fn hidden(&self, at: Time, up_to: Offset) -> BTreeMap<String, Offset> {
-        let mut deletions = Vec::<(String, Offset, Offset)>::new();
+        let mut deletions = Vec::<(String, Offset)>::new();
         let mut by_then = BTreeMap::new();
         for row in self.events.iter().filter(|row| row.event.offset <= up_to) {
             let offset = row.event.offset;
@@ -98,8 +98,8 @@ impl Model {
                 Body::Change(Changelog::Definition(it)) if it.kind == millrace_model::DefinitionKind::Revival => {
                     let last = self.history(offset).into_iter().rfind(|known| known.sensor == it.name);
                     let last = last.map_or(0, |known| known.reading.offset);
-                    let in_force = deletions.iter().rfind(|(name, since, _)| *name == it.name && *since < last);
-                    (it.name.clone(), in_force.map_or(0, |(_, _, deletion)| *deletion))
+                    let in_force = deletions.iter().rfind(|(name, deletion)| *name == it.name && *deletion < last);
+                    (it.name.clone(), in_force.map_or(0, |(_, deletion)| *deletion))
                 }
                 Body::Change(Changelog::Definition(it)) => {
                     let Some(name) = CorrectionRecord::of_sensor(it).and_then(|it| it.correction.rename) else {
@@ -109,7 +109,7 @@ impl Model {
                 }
                 _ => continue,
             };
-            deletions.push((name.clone(), offset, deletion));
+            deletions.push((name.clone(), deletion));
             if row.event.arrived <= at {
                 by_then.insert(name, deletion);
             }

@@ -1,13 +1,17 @@
 //! Resampling against a naive step function, which asks for each second what was in force.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_derive::Settings;
 use millrace_model::{Batch, Every, Hint, NewReading, NewText, Reason, Selector, Time};
 
+use super::corrections::{over, renamed};
 use super::world::{World, at, readings};
+use crate::engine::EditError;
 use crate::query::{Answer, Basis, BucketRow, Cell, Page, Queried, ResampleQuery};
+use crate::tables::Correction;
 
 const SENSORS: [&str; 4] = ["bit", "level", "lot", "wraps"];
 const COUNTER_MAX: f64 = 99.0;
@@ -20,9 +24,14 @@ enum Content {
     Bad,
 }
 
-/// In the order in which they were stored.
 #[derive(Default)]
-struct Sent(Vec<(&'static str, i64, Content)>);
+struct Sent {
+    /// In the order in which they were stored.
+    readings: Vec<(&'static str, i64, Content)>,
+    /// What rescaled readings were sent as, which the store would not take again.
+    repeats: Vec<(&'static str, i64, Content)>,
+    sensors: BTreeSet<&'static str>,
+}
 
 fn world() -> World {
     let mut world = World::started();
@@ -49,20 +58,60 @@ impl Sent {
                 _ => Content::Number(random.u8(..100).into()),
             };
             let time = Some(at(second));
-            match &content {
-                _ if self.0.contains(&(sensor, second, content.clone())) => continue,
+            let reading = (sensor, second, content);
+            match &reading.2 {
+                _ if self.readings.contains(&reading) || self.repeats.contains(&reading) => continue,
                 Content::Number(value) => batch.reading(sensor, NewReading::new(time, *value), Hint::NONE),
                 Content::Text(text) => batch.text(sensor, NewText::new(time, text), Hint::NONE),
                 Content::Bad => batch.reading(sensor, NewReading::bad(time, Reason::Timeout), Hint::NONE),
             }
             .unwrap();
-            self.0.push((sensor, second, content));
+            self.readings.push(reading);
+            self.sensors.insert(sensor);
         }
         assert_eq!(world.send(&batch).accepted, batch.len() as u64);
     }
 
+    /// Withdraws, rescales or moves readings near `present`. Returns how many.
+    fn correct(&mut self, world: &mut World, present: i64, random: &mut fastrand::Rng) -> u64 {
+        let from = present - random.i64(1..3 * HOUR);
+        let range = from..from + random.i64(1..HOUR);
+        let kind = random.u8(..3);
+        let sensor = [SENSORS[random.usize(..4)], "level", "bit"][usize::from(kind)];
+        let asked = over(sensor, range.start, range.end);
+        let asked = match kind {
+            0 => asked,
+            1 => Correction { scale: Some(-2.0), bias: Some(1000.125), ..asked },
+            _ => renamed(asked, "level"),
+        };
+        let corrected = match world.correct(asked) {
+            Err(EditError::NotFound(_) | EditError::Evicted(_)) => return 0,
+            outcome => outcome.unwrap(),
+        };
+        let mut count = 0;
+        self.readings.retain_mut(|(name, second, content)| {
+            if *name != sensor || !range.contains(second) {
+                return true;
+            }
+            match (kind, &mut *content) {
+                (0, _) => {}
+                (1, Content::Number(value)) => {
+                    self.repeats.push((*name, *second, Content::Number(*value)));
+                    *value = *value * -2.0 + 1000.125;
+                }
+                (1, _) => return true,
+                _ => *name = "level",
+            }
+            count += 1;
+            kind != 0
+        });
+        assert_eq!(corrected.readings, count);
+        self.sensors.extend((kind == 2).then_some("level"));
+        count
+    }
+
     fn row(&self, sensor: &str, (start, end): (i64, i64), query: &ResampleQuery) -> BucketRow {
-        let mut own = Vec::from_iter(self.0.iter().filter(|it| it.0 == sensor).map(|it| (it.1, &it.2)));
+        let mut own = Vec::from_iter(self.readings.iter().filter(|it| it.0 == sensor).map(|it| (it.1, &it.2)));
         own.sort_by_key(|(second, _)| *second);
         let in_force = |second: i64| {
             let (since, content) = own[..own.partition_point(|(time, _)| *time <= second)].last()?;
@@ -153,7 +202,7 @@ fn compare(world: &World, sent: &Sent, random: &mut fastrand::Rng, seed: u64) ->
     let rows = paged(limit, |page| world.reader.resample(&query, page));
 
     let starts = Vec::from_iter((from..to).step_by(every as usize));
-    let sensors = Vec::from_iter(SENSORS.into_iter().filter(|sensor| sent.0.iter().any(|it| it.0 == *sensor)));
+    let sensors = &sent.sensors;
     assert_eq!(rows.len(), sensors.len() * starts.len(), "seed {seed}");
     let buckets = sensors.iter().flat_map(|sensor| starts.iter().map(move |&start| (sensor, start)));
     for (got, (sensor, start)) in rows.iter().zip(buckets) {
@@ -173,11 +222,12 @@ fn compare(world: &World, sent: &Sent, random: &mut fastrand::Rng, seed: u64) ->
 }
 
 /// A life of ten hours, with a comparison after each.
-fn live(seed: u64, evicts: bool) -> Vec<Basis> {
+fn live(seed: u64, evicts: bool, corrects: bool) -> Vec<Basis> {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut world = world();
     let mut sent = Sent::default();
     let mut bases = Vec::new();
+    let mut corrected = 0;
     for hour in 1..=10 {
         if random.u8(..4) > 0 {
             sent.send(&mut world, hour * HOUR, &mut random);
@@ -185,26 +235,38 @@ fn live(seed: u64, evicts: bool) -> Vec<Basis> {
         if random.bool() {
             world.seal();
         }
+        if corrects {
+            corrected += sent.correct(&mut world, hour * HOUR, &mut random);
+        }
         if evicts && random.u8(..3) == 0 {
             world.evict_segment().unwrap();
         }
         bases.extend(compare(&world, &sent, &mut random, seed));
     }
+    assert!(corrected > 0 || evicts || !corrects, "seed {seed} should correct some readings");
     bases
 }
 
 #[test]
 fn rows_are_those_of_a_naive_step_function() {
     for seed in 0..8 {
-        assert!(live(seed, false).iter().all(|basis| *basis == Basis::Readings), "seed {seed}");
+        assert!(live(seed, false, false).iter().all(|basis| *basis == Basis::Readings), "seed {seed}");
     }
 }
 
 #[test]
 fn behind_retention_a_row_is_right_or_says_what_it_lacks() {
-    let bases = Vec::from_iter((100..112).flat_map(|seed| live(seed, true)));
+    let bases = Vec::from_iter((100..112).flat_map(|seed| live(seed, true, false)));
     for basis in [Basis::Readings, Basis::Hourly, Basis::Incomplete] {
         assert!(bases.contains(&basis), "no row was {basis:?}");
+    }
+}
+
+#[test]
+fn rows_follow_withdrawn_rescaled_and_moved_readings_also_behind_retention() {
+    for seed in 200..206 {
+        assert!(live(seed, false, true).iter().all(|basis| *basis == Basis::Readings), "seed {seed}");
+        live(seed + 100, true, true);
     }
 }
 
