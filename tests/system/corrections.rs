@@ -1,6 +1,6 @@
 //! Correcting history, notes and the audit trail, as an engineer uses them.
 
-use millrace_tests::{Gateway, millrace};
+use millrace_tests::{Gateway, START, millrace};
 use serde_json::json;
 
 use crate::{HOT, column, table, token};
@@ -32,8 +32,7 @@ fn only_an_engineer_corrects_and_every_answer_follows_and_it_is_on_record() {
     assert_eq!(sql("SELECT * FROM tops")["rows"], json!([{"sensor": "a/temp", "top": 90.0}]));
     let joined = sql("SELECT count(*) AS n FROM readings r JOIN latest l ON r.sensor = l.sensor WHERE r.value > 60");
     assert_eq!(joined["rows"][0]["n"], 2);
-    let start = millrace_tests::START;
-    let resampled = admin.rows(&format!("resample?from={start}&to={}&every=1m", start + 60));
+    let resampled = admin.rows(&format!("resample?from={START}&to={}&every=1m", START + 60));
     assert_eq!((column(&resampled, "sensor"), column(&resampled, "max")), (json!(["a/temp"]), json!([90.0])));
     assert!(admin.rows("alerts").is_empty());
     assert_eq!(column(&admin.rows("notes"), "sensor"), json!(["a/temp"]));
@@ -54,4 +53,48 @@ fn the_command_says_beforehand_what_it_will_do_and_lists_what_it_did() {
     correct(&["t", "--bias", "-1.5", "--comment", "offset"]).succeeded();
     assert_eq!(gateway.values("latest"), table([("t", 0.5)]));
     assert!(correct(&[]).succeeded().ends_with("t: 2 rescaled by × 1 + -1.5  offset\n"));
+}
+
+#[test]
+fn an_export_has_the_corrected_readings() {
+    let gateway = Gateway::run("");
+    gateway.write(&[("typo", 0, 1.0), ("typo", 1, 3276.7), ("typo", 2, 3.0)]);
+    gateway.post("corrections", &json!({"sensor": "typo", "from": START + 1, "to": START + 2})).ok();
+    gateway.post("corrections", &json!({"sensor": "typo", "scale": 2.5})).ok();
+    gateway.post("corrections", &json!({"sensor": "typo", "rename": "t"})).ok();
+
+    let text = millrace(&["export", "--format", "csv", "--url", &gateway.url]).succeeded();
+    let lines = Vec::from_iter(text.lines().map(|line| Vec::from_iter(line.split(','))));
+    let cells = |name: &str| {
+        let index = lines[0].iter().position(|heading| *heading == name).unwrap();
+        Vec::from_iter(lines[1..].iter().map(|line| line[index]))
+    };
+    assert_eq!((cells("sensor"), cells("value")), (vec!["t", "t"], vec!["2.5", "7.5"]));
+}
+
+#[test]
+fn readings_that_arrive_during_a_correction_are_all_stored_and_corrected_up_to_its_offset() {
+    const STORED: i64 = 50_000;
+    let gateway = Gateway::run("");
+    gateway.write(&Vec::from_iter((1..=STORED).map(|n| ("t", -60 * n, 1.0))));
+    let (corrected, sent) = std::thread::scope(|scope| {
+        let correcting = scope.spawn(|| gateway.post("corrections", &json!({"sensor": "t", "scale": 2})).ok());
+        let mut sent = 0;
+        let mut is_last = false;
+        while !is_last {
+            is_last = correcting.is_finished();
+            gateway.write(&[("t", sent, 1.0)]);
+            sent += 1;
+        }
+        (correcting.join().unwrap(), sent)
+    });
+
+    let during = gateway.rows(&format!("readings?from={START}"));
+    assert_eq!(during.len() as i64, sent);
+    let is_covered = |row: &&serde_json::Value| row["offset"].as_u64() < corrected["offset"].as_u64();
+    assert!(during.iter().all(|row| row["value"] == if is_covered(&row) { 2.0 } else { 1.0 }));
+    let covered = during.iter().filter(is_covered).count() as i64;
+    assert_eq!(corrected["readings"], STORED + covered);
+    let sum = |row: &serde_json::Value| row["mean"].as_f64().unwrap() * row["count"].as_f64().unwrap();
+    assert_eq!(gateway.rows("hourly").iter().map(sum).sum::<f64>().round() as i64, 2 * STORED + covered + sent);
 }

@@ -101,6 +101,41 @@ fn a_clock_that_runs_ahead_costs_other_sensors_no_windows() {
     assert_eq!(rows(&gateway, "SELECT sensor FROM t ORDER BY sensor"), json!([["ahead"], ["right"]]));
 }
 
+fn evict_all(gateway: &mut Gateway) {
+    gateway.stop();
+    gateway.configure("[store]\nmax_age = '1s'\n");
+    gateway.start();
+    wait_for("eviction", || objects(gateway, "SELECT * FROM readings").is_empty().then_some(()));
+    gateway.stop();
+    gateway.configure("");
+    gateway.start();
+}
+
+#[test]
+fn only_a_drop_takes_windows_whose_readings_are_gone() {
+    let mut gateway = Gateway::run("");
+    let minutes = |aggregate: &str| {
+        let query = format!("SELECT sensor, {aggregate}(value) AS v FROM s WINDOW TUMBLING (SIZE 1 MINUTE)");
+        format!("CREATE OR REPLACE TABLE minutes AS {query} GROUP BY sensor")
+    };
+    gateway.write(&[("a", 0, 9.0), ("a", 1, 7.0)]);
+    send(&gateway, "CREATE STREAM s AS SELECT * FROM readings").ok();
+    send(&gateway, &minutes("min")).ok();
+    send(&gateway, &minutes("max")).ok();
+    evict_all(&mut gateway);
+    gateway.write(&[("a", 30, 2.0)]);
+
+    send(&gateway, &minutes("max")).ok();
+    send(&gateway, &minutes("sum")).refused(400, "`minutes` would lose its windows");
+    send(&gateway, "CREATE OR REPLACE STREAM s AS SELECT * FROM readings WHERE value > 0").refused(400, "`minutes`");
+    assert_eq!(rows(&gateway, "SELECT v FROM minutes"), json!([[9.0]]));
+
+    send(&gateway, "DROP TABLE minutes").ok();
+    send(&gateway, &minutes("sum")).ok();
+    send(&gateway, &minutes("min")).ok();
+    assert_eq!(rows(&gateway, "SELECT v FROM minutes"), json!([[2.0]]));
+}
+
 #[test]
 fn a_view_outlives_its_readings_until_it_is_rebuilt() {
     let mut gateway = Gateway::run("");
@@ -108,13 +143,7 @@ fn a_view_outlives_its_readings_until_it_is_rebuilt() {
     gateway.write(&[("a", 0, 9.0)]);
     let query = "SELECT tags['machine'] AS machine, max(value) FROM readings r JOIN sensors s ON r.sensor = s.sensor";
     send(&gateway, &format!("CREATE TABLE tops AS {query} GROUP BY machine")).ok();
-    gateway.stop();
-    gateway.configure("[store]\nmax_age = '1s'\n");
-    gateway.start();
-    wait_for("eviction", || objects(&gateway, "SELECT * FROM readings").is_empty().then_some(()));
-    gateway.stop();
-    gateway.configure("");
-    gateway.start();
+    evict_all(&mut gateway);
     gateway.write(&[("a", 1, 2.0)]);
     assert_eq!(rows(&gateway, "SELECT * FROM tops"), json!([["pump", 9.0]]));
 

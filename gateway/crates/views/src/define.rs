@@ -12,7 +12,7 @@ use crate::error::{SqlError, SqlResult};
 use crate::limits::{MATERIALIZED_VIEWS_MAX, VIEWS_MAX};
 use crate::table::Table;
 use crate::views::Views;
-use crate::{publish, publish_check};
+use crate::{publish, publish_check, replace};
 
 /// Plans one view, and checks that it is what it says it is.
 fn check_view(view: &Create, catalog: &Catalog) -> Result<Plan, StatementError> {
@@ -94,6 +94,15 @@ impl Views {
         view.select.edition = Some(sql::EDITION);
         let name = view.name.clone();
         let text = text.trim();
+        let cancel = cancel.clone();
+        let interrupted = move || if cancel.is_cancelled() { Err(Halt::Cancelled) } else { Ok(()) };
+        let standing = self.definitions()?;
+        let differs = standing.statements.get(&name.text).is_some_and(|(_, earlier)| earlier != text);
+        if view.or_replace && !view.if_not_exists && differs {
+            let (shared, name, interrupted) = (self.shared.clone(), name.clone(), interrupted.clone());
+            blocking(move || replace::check_loses_no_window(&shared, &standing, &name, &interrupted)).await?;
+        }
+
         let defining = self.defining.lock().await;
         refuse_built_in(&name)?;
         let before = self.definitions()?;
@@ -123,8 +132,6 @@ impl Views {
 
         if let Some(materialized) = after.materialized.get(&name.text).cloned() {
             let shared = self.shared.clone();
-            let cancel = cancel.clone();
-            let interrupted = move || if cancel.is_cancelled() { Err(Halt::Cancelled) } else { Ok(()) };
             let caught_up = blocking(move || materialized.reached(&shared, offset, &interrupted).map(drop)).await;
             let _defining = self.defining.lock().await;
             let still_stands = self.definitions()?.statements == after.statements;

@@ -39,6 +39,7 @@ mod publish;
 mod publish_check;
 mod pull;
 mod push;
+mod replace;
 mod retention;
 mod rework;
 mod room;

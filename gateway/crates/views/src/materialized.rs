@@ -24,7 +24,7 @@ use crate::table::Losses;
 /// What a key or a row takes in a map, beside its own bytes.
 pub(super) const ENTRY_BYTES: usize = 128;
 /// Asked now and then whether to go on waiting.
-type Interrupt<'a> = &'a dyn Fn() -> Result<(), Halt>;
+pub(super) type Interrupt<'a> = &'a dyn Fn() -> Result<(), Halt>;
 
 pub(super) struct MaterializedView {
     /// Tells it from every other view, and from its own earlier definitions.
