@@ -82,17 +82,15 @@ fn what_was_under_way_in_format_3_goes_on() {
     let is_retained = |packet: &Packet| matches!(packet, Packet::Publish(it) if it.retain && it.payload == "rye");
     assert!(packets.iter().flatten().any(is_retained), "{packets:?}");
 
-    // From the base, a segment and the log: the override holds, the silence lasts, and the delay completes.
-    let silences = gateway.rows("silences");
-    for first in [0, 1000, 2000] {
-        let [oven, tank] = [format!("oven-{first}/temp"), format!("tank-{first}/level")];
-        gateway.write(&[(&oven, 3000, 90.0), (&tank, first + 86_400, 96.0)]);
+    // Overrides from the base, a segment and the log.
+    for oven in ["oven-0/temp", "oven-1000/temp", "oven-2000/temp"] {
+        gateway.write(&[(oven, 3000, 90.0)]);
         assert!(gateway.rows(&format!("alerts?sensor={oven}")).is_empty());
-        assert_eq!(gateway.rows(&format!("alerts?sensor={tank}")).len(), 1, "{tank}");
-        while notifications.recv_timeout(PATIENCE).unwrap()["sensor"] != tank.as_str() {}
+        gateway.write(&[(oven, 3001, 96.0)]);
+        while notifications.recv_timeout(PATIENCE).unwrap()["sensor"] != oven {}
     }
-    gateway.write(&[("mixer-0/temp", 3000, 99.0)]);
-    assert_eq!(gateway.rows("alerts?sensor=mixer-0/temp").is_empty(), !silences.is_empty());
+    gateway.write(&[("meter/new", 3000, 1.0)]);
+    assert_eq!(gateway.rows("sensors?sensor=meter/new")[0]["counter_max"], 65535.0, "a fragment is in force");
 
     gateway.write(&[("pump/temp", 3000, 1.0)]);
     wait_for("the published view", || (gateway.values("latest")["pump/doubled"] == 2.0).then_some(()));
