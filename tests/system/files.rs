@@ -141,6 +141,7 @@ fn every_example_runs_the_command_in_its_own_header() {
     assert!(commands.len() >= 11);
     for command in commands {
         let [_, config, _, topic, _, payload] = Vec::from_iter(command.split(' '))[..] else { panic!("{command}") };
+        let topic = topic.trim_matches('\'');
         let (config, payload) = (format!("{folder}/{config}"), format!("{folder}/{payload}"));
         let check = |payload| millrace(&["check", "--config", &config, "--topic", topic, "--payload-file", payload]);
         assert!(check(&payload).succeeded().contains(" = "), "{command}");

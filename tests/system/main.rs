@@ -20,6 +20,7 @@ mod imports;
 mod ingest;
 mod limits;
 mod manual;
+mod mapping;
 mod modbus;
 mod notify;
 mod proxy;

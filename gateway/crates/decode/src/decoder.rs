@@ -9,7 +9,7 @@ use millrace_model::{Batch, Time};
 use super::map::{Map, MapSettings, Reads};
 use super::sink::Sink;
 use super::sparkplug::{self, Sparkplug, StoredMetric};
-use super::{backfill_until, csv, json, line, plain, senml, topic};
+use super::{Precision, backfill_until, csv, json, line_protocol, plain, senml, topic};
 
 /// Of a message that is to be read. Sensors' names are made from topics, and are shorter still.
 const TOPIC_BYTES_MAX: usize = 1024;
@@ -104,6 +104,33 @@ impl Decoder {
         Outcome { rejection: sink.finish(), replies }
     }
 
+    /// Reads a request's body as a message on its topic. With `backfill_until`, the batch becomes a backfill.
+    ///
+    /// Returns the reason for the first rejection.
+    pub fn decode_body(&self, message: Message<'_>, backfill_until: Option<Time>, batch: &mut Batch) -> Option<String> {
+        let mut sink = Sink::for_body(batch, message.payload, backfill_until);
+        sink.contain(|sink| self.read(message, sink, &mut Vec::new()));
+        sink.finish()
+    }
+
+    /// Reads the body of an InfluxDB write, by the first line protocol map that matches its topic, if one does.
+    ///
+    /// Returns the reason for the first rejection.
+    pub fn decode_write(
+        &self,
+        message: Message<'_>,
+        precision: Option<Precision>,
+        batch: &mut Batch,
+    ) -> Option<String> {
+        let Some(map) = self.maps.iter().find(|map| matches!(map.reads, Reads::Line) && map.matches(message.topic))
+        else {
+            return line_protocol(message.payload, precision, batch);
+        };
+        let mut sink = Sink::new(batch);
+        sink.contain(|sink| map.apply_to_lines(message, precision, &mut String::new(), sink));
+        sink.finish()
+    }
+
     fn read(&self, message: Message<'_>, sink: &mut Sink<'_>, replies: &mut Vec<(String, Vec<u8>)>) {
         let Message { topic, payload, .. } = message;
         match self.maps.iter().position(|map| map.matches(topic)) {
@@ -129,12 +156,12 @@ impl Decoder {
                 Reads::Json => reads_json = true,
                 Reads::Bytes => map.apply(message, None, &mut name, sink),
                 Reads::Csv => {
-                    sink.backfill_until = Some(backfill_until(message.now, CSV_FUTURE_MAX));
+                    let until = sink.backfill_until.replace(backfill_until(message.now, CSV_FUTURE_MAX));
                     csv::decode(payload, map.csv_options(message), sink);
-                    sink.backfill_until = None;
+                    sink.backfill_until = until;
                 }
                 Reads::Senml => senml::decode(message, map.prefix(message, &mut name), sink),
-                Reads::Line(precision) => line::decode(payload, map.prefix(message, &mut name), precision, sink),
+                Reads::Line => map.apply_to_lines(message, None, &mut name, sink),
                 Reads::Sparkplug { sample_rate_hz } => out.extend(self.sparkplug.decode(message, sample_rate_hz, sink)),
             }
         }

@@ -14,6 +14,7 @@ mod decoder;
 mod describe;
 mod digits;
 mod epoch;
+mod forwarded;
 mod frame;
 mod json;
 mod line;
@@ -50,10 +51,7 @@ pub use sparkplug::StoredMetric;
 ///
 /// Returns the reason for the first rejection.
 pub fn default_mapping(payload: &[u8], topic: Option<&str>, batch: &mut Batch) -> Option<String> {
-    let mut sink = Sink::new(batch);
-    if payload.trim_ascii().is_empty() {
-        sink.reject("the payload is empty".to_owned());
-    }
+    let mut sink = Sink::for_body(batch, payload, None);
     sink.contain(|sink| plain::decode(payload, topic, sink));
     sink.finish()
 }
@@ -63,7 +61,16 @@ pub fn default_mapping(payload: &[u8], topic: Option<&str>, batch: &mut Batch) -
 /// Returns the reason for the first rejection.
 pub fn line_protocol(payload: &[u8], precision: Option<Precision>, batch: &mut Batch) -> Option<String> {
     let mut sink = Sink::new(batch);
-    sink.contain(|sink| line::decode(payload, "", precision, sink));
+    sink.contain(|sink| line::decode(payload, line::LineRules { precision, ..Default::default() }, sink));
+    sink.finish()
+}
+
+/// Reads SenML's JSON form. The message's topic names the sensor of a record that has no name.
+///
+/// With `backfill_until`, the batch becomes a backfill. Returns the reason for the first rejection.
+pub fn senml_pack(message: Message<'_>, backfill_until: Option<Time>, batch: &mut Batch) -> Option<String> {
+    let mut sink = Sink::for_body(batch, message.payload, backfill_until);
+    sink.contain(|sink| senml::decode(message, "", sink));
     sink.finish()
 }
 

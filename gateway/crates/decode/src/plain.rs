@@ -6,9 +6,9 @@ use std::borrow::Cow;
 
 use millrace_model::{Counter, Hint, NewReading, NewText, NewWaveform, Otherwise, Quality, Reason, Time, quote};
 
-use super::epoch;
 use super::json::{self, Gather, Json, Kind};
 use super::sink::{Sink, clipped};
+use super::{epoch, forwarded};
 
 pub(super) const UNNAMED: &str =
     "nothing names the sensor: give \"sensor\" in the payload, or ?sensor= (--sensor to an import)";
@@ -47,6 +47,9 @@ fn record(record: Json<'_>, topic: Option<&str>, sink: &mut Sink<'_>) -> Result<
         return if record.kind() == Kind::Null { Ok(()) } else { bare_value(record, topic, sink) };
     }
     let fields = Fields::of(record);
+    if fields.may_be_forwarded {
+        forwarded::check_record(record)?;
+    }
     let sensor = fields.sensor.as_deref().or(topic).ok_or(UNNAMED)?;
     if let Some(messages) = fields.has_list.then(|| super::pubsub::messages(record)).flatten() {
         super::pubsub::decode(messages, sensor, sink);
@@ -145,6 +148,7 @@ pub(super) struct Fields<'a> {
     samples: Option<Json<'a>>,
     has_others: bool,
     has_list: bool,
+    may_be_forwarded: bool,
     /// Whether a map has picked the object, so that even an array alone in it is meant to be read.
     pub is_picked: bool,
     /// Values that a map has used for something else, and that are therefore no readings.
@@ -177,6 +181,7 @@ impl<'a> Fields<'a> {
                     None => {
                         fields.has_others = true;
                         fields.has_list |= key == "Messages";
+                        fields.may_be_forwarded |= forwarded::is_mark(key);
                         let is_plausible = || time(member).is_ok_and(|time| PLAUSIBLE.contains(&time));
                         if inferred_time.is_none() && is_time_key(key) && is_plausible() {
                             inferred_time = Some(member);

@@ -1,4 +1,4 @@
-//! SenML (RFC 8428) in its JSON form. A record's sensor is `bn` + `n`; data values give no reading.
+//! SenML (RFC 8428) in its JSON form. A record's sensor is `bn` + `n`.
 
 use std::borrow::Cow;
 
@@ -44,6 +44,13 @@ pub(super) fn decode(message: Message<'_>, prefix: &str, sink: &mut Sink<'_>) {
                 if let Some(text) = &record.text {
                     sink.text(&name, NewText::new(time, text), Hint::NONE);
                 }
+                if record.has_data {
+                    sink.reject(format!(
+                        "record {}: {} is a data value, which no sensor holds",
+                        index + 1,
+                        quote(&name)
+                    ));
+                }
                 if let Some(sum) = record.sum {
                     name.push_str("/sum");
                     sink.reading(&name, NewReading::new(time, sum), Hint::NONE);
@@ -59,8 +66,8 @@ struct Base<'a> {
     name: Cow<'a, str>,
     time_ns: i64,
     unit: Option<Cow<'a, str>>,
-    value: f64,
-    sum: f64,
+    value: Option<f64>,
+    sum: Option<f64>,
 }
 
 #[derive(Default)]
@@ -70,7 +77,13 @@ struct Record<'a> {
     unit: Option<Cow<'a, str>>,
     value: Option<f64>,
     text: Option<Cow<'a, str>>,
+    has_data: bool,
     sum: Option<f64>,
+}
+
+/// Of a base and a record's own part, a missing one counts as zero (section 4.5.4).
+fn resolve(base: Option<f64>, own: Option<f64>) -> Option<f64> {
+    base.into_iter().chain(own).reduce(|base, own| base + own)
 }
 
 impl<'a> Record<'a> {
@@ -94,22 +107,25 @@ impl<'a> Record<'a> {
                 "bn" => base.name = text()?,
                 "bt" => base.time_ns = nanos()?,
                 "bu" => base.unit = Some(text()?),
-                "bv" => base.value = number()?,
-                "bs" => base.sum = number()?,
+                "bv" => base.value = Some(number()?),
+                "bs" => base.sum = Some(number()?),
                 "bver" if number()? > VERSION_MAX => return Err(wrong("a version up to 10")),
                 "n" => record.name = text()?,
                 "t" => record.time_ns = nanos()?,
                 "u" => record.unit = Some(text()?),
                 "v" => record.value = Some(number()?),
                 "vs" => record.text = member.text(),
+                "vd" => record.has_data = true,
                 "vb" => boolean = Some(number()?),
                 "s" => record.sum = Some(number()?),
                 _ if key.ends_with('_') => return Err(format!("{} must be understood, and is not", quote(&key))),
                 _ => {}
             }
         }
-        record.value = record.value.map(|value| base.value + value).or(boolean);
-        record.sum = record.sum.map(|sum| base.sum + sum);
+        let only_sets_bases = json.members().all(|(key, _)| key.starts_with('b'));
+        let is_numeric = !only_sets_bases && boolean.is_none() && record.text.is_none() && !record.has_data;
+        record.value = resolve(base.value.filter(|_| is_numeric || record.value.is_some()), record.value).or(boolean);
+        record.sum = resolve(base.sum.filter(|_| is_numeric || record.sum.is_some()), record.sum);
         Ok(record)
     }
 }

@@ -25,6 +25,18 @@ impl<'a> Sink<'a> {
         Sink { backfill_until: Some(until), ..Sink::new(batch) }
     }
 
+    /// For a request, which unlike an MQTT message has no reason to be empty.
+    pub fn for_body(batch: &'a mut Batch, payload: &[u8], backfill_until: Option<Time>) -> Sink<'a> {
+        let mut sink = match backfill_until {
+            Some(until) => Sink::for_backfill(batch, until),
+            None => Sink::new(batch),
+        };
+        if payload.trim_ascii().is_empty() {
+            sink.reject("the payload is empty".to_owned());
+        }
+        sink
+    }
+
     pub fn reading(&mut self, sensor: &str, reading: NewReading, hint: Hint<'_>) {
         self.add_reading(reading, |batch| batch.reading(clipped(sensor), reading, hint));
     }

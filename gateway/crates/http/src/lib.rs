@@ -61,6 +61,7 @@ pub use commissioning::{
 };
 pub use csv::guard as guard_cell;
 pub use error::ApiError;
+use millrace_decode::Decoder;
 use millrace_net::access::Access;
 use millrace_status::{Source, SourceKind, Status};
 use millrace_store::engine::{Engine, StoreSettings};
@@ -79,13 +80,15 @@ use workers::Workers;
 pub struct Setup {
     settings: HttpSettings,
     tls: Option<TlsAcceptor>,
+    /// The maps, for a request that names a topic.
+    decoder: Decoder,
 }
 
 impl Setup {
     /// Reads the certificate files.
-    pub fn new(settings: &HttpSettings) -> Result<Setup, String> {
+    pub fn new(settings: &HttpSettings, decoder: Decoder) -> Result<Setup, String> {
         let tls = settings.tls.as_ref().map(|tls| tls.config().map(TlsAcceptor::from)).transpose()?;
-        Ok(Setup { settings: settings.clone(), tls })
+        Ok(Setup { settings: settings.clone(), tls, decoder })
     }
 }
 

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use millrace_decode::calendar::{DateOrder, Style};
 use millrace_decode::csv::{self, DecimalMark};
-use millrace_decode::{self as decode, Precision};
+use millrace_decode::{self as decode, Message, Precision};
 use millrace_model::{Batch, Receipt, Time};
 use millrace_net::access::Role;
 use millrace_status::{self as status, SourceKind};
@@ -36,7 +36,8 @@ pub(super) fn routes(routes: &mut Routes) {
 /// The answer comes once they are on disk.
 #[utoipa::path(post, path = "/api/v1/readings",
     params(
-        ("sensor" = Option<String>, Query, description = "Stands in for the MQTT topic"),
+        ("sensor" = Option<String>, Query, description = "Stands in for the MQTT topic in the default mapping"),
+        ("topic" = Option<String>, Query, description = "Read the body as an MQTT message on this topic, maps included"),
         ("history" = Option<bool>, Query, description = "Run no rules, and reject wrong times. CSV is always history"),
         ("evict" = Option<bool>, Query, description = "Let history evict newer readings, instead of a 507"),
         ("timezone" = Option<String>, Query, description = "For CSV: the zone of times that name none"),
@@ -53,8 +54,8 @@ pub(super) fn routes(routes: &mut Routes) {
         ("good_quality" = Option<Vec<String>>, Query, description = "For CSV: the quality codes that mean good"),
         ("encoding" = Option<String>, Query, description = "For CSV: a label such as windows-1250"),
     ),
-    request_body(description = "A number, JSON, JSON Lines, binary frames or CSV, up to 16 MiB; may be gzipped",
-        content((Object = "application/json"), (String = "text/csv"), ("application/octet-stream"))),
+    request_body(description = "A number, JSON, JSON Lines, binary frames, SenML or CSV, up to 16 MiB; may be gzipped",
+        content((Object = "application/json"), (Object = "application/senml+json"), (String = "text/csv"), ("application/octet-stream"))),
     responses(
         (status = 200, description = "All is stored", body = Receipt),
         (status = 422, description = "Some was rejected, and the rest is stored", body = Receipt),
@@ -68,28 +69,54 @@ async fn post_readings(
 ) -> Result<(StatusCode, Json<Receipt>), ApiError> {
     let sensor = params.text("sensor")?.map(str::to_owned);
     let history = params.flag("history")?;
-    let topic = sensor.clone().unwrap_or_else(|| "/api/v1/readings".to_owned());
-    let table = is_table(&headers, &params)?.then(|| table_options(&params)).transpose()?;
-    let until = decode::backfill_until(Time::now(), api.max_future);
-    let is_backfill = history || table.is_some();
+    let format = BodyFormat::of(&headers, &params)?;
+    let topic = params.text("topic")?.or(sensor.as_deref()).map(str::to_owned);
+    let shown_topic = topic.clone().unwrap_or_else(|| "/api/v1/readings".to_owned());
+    let now = Time::now();
+    let until = decode::backfill_until(now, api.max_future);
+    let is_backfill = history || matches!(format, BodyFormat::Table(_));
     let evict = params.flag("evict")?;
+    let setup = api.setup();
     let decode = move |content: &[u8], batch: &mut Batch| {
         batch.evict = evict;
-        match table.clone() {
-            Some(options) => decode::csv_table(content, options, until, batch),
-            None if history => decode::backfill(content, sensor.as_deref(), until, batch),
-            None => decode::default_mapping(content, sensor.as_deref(), batch),
+        let message = Message { topic: topic.as_deref().unwrap_or_default(), payload: content, replayed: false, now };
+        match &format {
+            BodyFormat::Mapped => setup.decoder.decode_body(message, history.then_some(until), batch),
+            BodyFormat::Senml => decode::senml_pack(message, history.then_some(until), batch),
+            BodyFormat::Table(options) => decode::csv_table(content, (**options).clone(), until, batch),
+            BodyFormat::Default if history => decode::backfill(content, sensor.as_deref(), until, batch),
+            BodyFormat::Default => decode::default_mapping(content, sensor.as_deref(), batch),
         }
     };
-    let receipt = store(&api, &caller, topic, payload, is_backfill, decode).await?;
+    let receipt = store(&api, &caller, shown_topic, payload, is_backfill, decode).await?;
     Ok((if receipt.rejected == 0 { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY }, Json(receipt)))
 }
 
-fn is_table(headers: &HeaderMap, params: &Params) -> Result<bool, ApiError> {
-    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-    let is = |name: &str| media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(name));
-    let stated = params.choice("format", &[("json", false), ("csv", true)])?;
-    Ok(stated.unwrap_or(is("text/csv") || is("text/tab-separated-values")))
+/// How a body of readings is read.
+enum BodyFormat {
+    Default,
+    /// As an MQTT message on the request's `topic`.
+    Mapped,
+    Senml,
+    Table(Box<csv::Options>),
+}
+
+impl BodyFormat {
+    fn of(headers: &HeaderMap, params: &Params) -> Result<BodyFormat, ApiError> {
+        let stated = params.choice("format", &[("json", "application/json"), ("csv", "text/csv")])?;
+        if params.parse("topic", decode::topic::check_name)?.is_some() {
+            if stated.is_some() || params.text("sensor")?.is_some() {
+                return Err(ApiError::bad_request("with `topic` the maps decide: leave out `sensor` and `format`"));
+            }
+            return Ok(BodyFormat::Mapped);
+        }
+        let sent = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+        Ok(match &*stated.or(sent).unwrap_or_default().trim().to_ascii_lowercase() {
+            "text/csv" | "text/tab-separated-values" => BodyFormat::Table(Box::new(table_options(params)?)),
+            "application/senml+json" | "application/sensml+json" => BodyFormat::Senml,
+            _ => BodyFormat::Default,
+        })
+    }
 }
 
 fn table_options(params: &Params) -> Result<csv::Options, ApiError> {
@@ -180,7 +207,15 @@ async fn write_lines(api: &Api, caller: &Caller, params: &Params, payload: Paylo
     // InfluxDB's Go client sends the parameter even when it is empty.
     let precision =
         params.parse("precision", |text| (!text.is_empty()).then(|| text.parse::<Precision>()).transpose())?;
-    let decode = move |content: &[u8], batch: &mut Batch| decode::line_protocol(content, precision.flatten(), batch);
+    // The `$` keeps a map for all MQTT topics from matching.
+    let database = params.all("db").chain(params.all("bucket")).next().unwrap_or_default();
+    let topic = format!("$write/{database}");
+    let setup = api.setup();
+    let now = Time::now();
+    let decode = move |content: &[u8], batch: &mut Batch| {
+        let message = Message { topic: &topic, payload: content, replayed: false, now };
+        setup.decoder.decode_write(message, precision.flatten(), batch)
+    };
     let receipt = store(api, caller, "/write".to_owned(), payload, false, decode).await?;
     let Some(first) = receipt.errors.first() else { return Ok(()) };
     let line = first.line.map(|line| format!("line {line}: ")).unwrap_or_default();

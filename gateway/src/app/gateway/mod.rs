@@ -60,7 +60,7 @@ impl Gateway {
     pub async fn start(config: Config, requester: mpsc::Sender<Request>) -> Result<Gateway, String> {
         // Before the store, whose recovery may take a while, so that a port in use is told at once.
         let listener = net::listen("HTTP", config.http.listen)?;
-        let setup = http::Setup::new(&config.http)?;
+        let setup = http::Setup::new(&config.http, config.mqtt.decoder())?;
         let modbus_server = modbus::Server::default();
         let modbus_binding = modbus_server.bind(config.modbus_server.as_ref())?;
         let http_address = listener.local_addr().map_err(|error| error.to_string())?;
@@ -187,7 +187,7 @@ impl Gateway {
         if let Some((key, _)) = fixed.into_iter().find(|(_, same)| !same) {
             return Err(format!("a change to {key} needs a restart"));
         }
-        let setup = http::Setup::new(&config.http)?;
+        let setup = http::Setup::new(&config.http, config.mqtt.decoder())?;
         let modbus_binding = self.modbus_server.bind(config.modbus_server.as_ref())?;
         // A broker that moves onto the network must find the tokens in force, and one that leaves it must be gone first.
         if old.token.is_empty() && old.mqtt.listen != config.mqtt.listen {

@@ -31,6 +31,8 @@ pub(super) enum Kind {
 pub(super) struct Json<'a>(&'a str);
 
 impl<'a> Json<'a> {
+    pub const NULL: Json<'static> = Json("null");
+
     pub fn kind(self) -> Kind {
         match self.0.as_bytes() {
             [b'{', ..] => Kind::Object,

@@ -6,7 +6,7 @@ use millrace_model::quote;
 
 use super::{Json, Kind};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Pointer {
     written: String,
     keys: Vec<String>,
@@ -21,6 +21,12 @@ impl Pointer {
         }
         let keys = text.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")).collect();
         Ok(Pointer { written: text.to_owned(), keys })
+    }
+
+    /// The pointers before, between and after its levels that are `*`.
+    pub fn split_at_stars(&self) -> Vec<Pointer> {
+        let part = |keys: &[String]| Pointer { written: self.written.clone(), keys: keys.to_vec() };
+        self.keys.split(|key| key == "*").map(part).collect()
     }
 
     /// What it points to, unless that is absent or null.

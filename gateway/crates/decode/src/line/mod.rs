@@ -3,31 +3,34 @@
 //! `vib,asset=p7 rms=2.4,value=1` gives `vib/asset=p7/rms` and `vib/asset=p7`. A string field is offered as text.
 
 mod cursor;
+mod rules;
 mod shapes;
 
 use std::borrow::Cow;
 
 use cursor::Cursor;
-use millrace_model::{Hint, Meta, NewReading, NewText, Time, quote};
+use millrace_model::{Hint, Meta, NewReading, NewText, Quality, Time, quote};
+pub(super) use rules::{Judge, LineRules, LineStatus};
 use shapes::Shapes;
 
 use super::epoch::Precision;
+use super::forwarded;
 use super::sink::{Sink, count_lines, text_runs};
 
 /// Room for this many readings is made on the strength of a count of lines, which may all be blank.
 const RESERVED_MAX: u64 = 1 << 16;
 
-/// `prefix`, if not empty, goes before every sensor's name, with a `/`.
-pub(super) fn decode(payload: &[u8], prefix: &str, precision: Option<Precision>, sink: &mut Sink<'_>) {
+pub(super) fn decode(payload: &[u8], rules: LineRules<'_>, sink: &mut Sink<'_>) {
     sink.reserve(count_lines(payload).min(RESERVED_MAX) as usize);
-    if prefix.is_empty() {
-        Shapes::with_spare(|shapes| read_lines(payload, prefix, precision, shapes, sink));
+    if rules.changes_nothing() {
+        Shapes::with_spare(|shapes| read_lines(payload, rules, shapes, sink));
     } else {
-        read_lines(payload, prefix, precision, &mut Shapes::default(), sink);
+        read_lines(payload, rules, &mut Shapes::default(), sink);
     }
 }
 
-fn read_lines(payload: &[u8], prefix: &str, precision: Option<Precision>, shapes: &mut Shapes, sink: &mut Sink<'_>) {
+fn read_lines(payload: &[u8], rules: LineRules<'_>, shapes: &mut Shapes, sink: &mut Sink<'_>) {
+    let precision = rules.precision;
     text_runs(payload, sink, |text, line, sink| {
         let mut cursor = Cursor { text, at: 0, line };
         let mut parsed = Line::default();
@@ -42,10 +45,12 @@ fn read_lines(payload: &[u8], prefix: &str, precision: Option<Precision>, shapes
                 match parsed.read(&mut cursor, precision) {
                     Ok(time) => {
                         let mark = sink.mark();
-                        parsed.emit(prefix, time, sink);
+                        let quality = parsed.take_status(rules);
+                        parsed.emit(rules, time, quality, sink);
                         let items = sink.items_since(mark);
-                        let may_recur = prefix.is_empty() || cursor.at + 1 < text.len();
-                        if may_recur && parsed.strings.is_empty() && items.len() == parsed.fields.len() {
+                        let may_recur = rules.changes_nothing() || cursor.at + 1 < text.len();
+                        let is_all_numbers = parsed.strings.is_empty() && rules.status.is_none();
+                        if may_recur && is_all_numbers && items.len() == parsed.fields.len() {
                             shapes.learn(rest, parsed.fields.iter().map(|field| field.lead).zip(items));
                         }
                     }
@@ -83,6 +88,7 @@ impl<'a> Line<'a> {
         self.fields.clear();
         self.strings.clear();
         self.measurement = cursor.word(false).ok_or("the measurement is missing")?;
+        forwarded::check_measurement(&self.measurement)?;
         while cursor.eat(b',') {
             let key = cursor.word(true).filter(|_| cursor.eat(b'='));
             let tag = key.zip(cursor.word(false)).ok_or("a tag is not key=value")?;
@@ -111,16 +117,47 @@ impl<'a> Line<'a> {
         }
     }
 
-    fn emit(&mut self, prefix: &str, time: Option<Time>, sink: &mut Sink<'_>) {
+    /// Gives the line's quality, and takes out the field or tag that says it.
+    fn take_status(&mut self, rules: LineRules<'_>) -> Quality {
+        let Some((key, judge)) = rules.status else { return Quality::Good };
+        let number = self.fields.iter().find(|field| field.key == key).map(|field| LineStatus::Number(field.value));
+        let text = self.strings.iter().chain(&self.tags).find(|(name, _)| name == key);
+        let quality = judge(number.or(text.map(|(_, text)| LineStatus::Text(text))));
+        self.tags.retain(|(name, _)| name != key);
+        // Alone in its line it has no sensor to speak of, and stays a reading so that it does not vanish.
+        if !self.has_other_than(key) {
+            return Quality::Good;
+        }
+        self.fields.retain(|field| field.key != key);
+        self.strings.retain(|(name, _)| name != key);
+        quality
+    }
+
+    fn has_other_than(&self, key: &str) -> bool {
+        self.fields
+            .iter()
+            .map(|field| &field.key)
+            .chain(self.strings.iter().map(|(name, _)| name))
+            .any(|name| name != key)
+    }
+
+    fn emit(&mut self, rules: LineRules<'_>, time: Option<Time>, quality: Quality, sink: &mut Sink<'_>) {
         // Clearing room for 32 tags would cost more than reading a usual line does.
         if self.tags.len() <= 4 {
-            self.emit_with::<4>(prefix, time, sink);
+            self.emit_with::<4>(rules, time, quality, sink);
         } else {
-            self.emit_with::<{ Meta::TAGS_MAX }>(prefix, time, sink);
+            self.emit_with::<{ Meta::TAGS_MAX }>(rules, time, quality, sink);
         }
     }
 
-    fn emit_with<const N: usize>(&mut self, prefix: &str, time: Option<Time>, sink: &mut Sink<'_>) {
+    fn emit_with<const N: usize>(
+        &mut self,
+        rules: LineRules<'_>,
+        time: Option<Time>,
+        quality: Quality,
+        sink: &mut Sink<'_>,
+    ) {
+        let LineRules { prefix, omit_tags, .. } = rules;
         let sensor = &mut self.sensor;
         let mut tags = [("", ""); N];
         sensor.clear();
@@ -130,6 +167,9 @@ impl<'a> Line<'a> {
         sensor.push_str(&self.measurement);
         for (tag, (key, value)) in tags.iter_mut().zip(&self.tags) {
             *tag = (key, value);
+            if omit_tags.iter().any(|omitted| omitted == key) {
+                continue;
+            }
             sensor.push('/');
             sensor.push_str(key);
             sensor.push('=');
@@ -146,11 +186,11 @@ impl<'a> Line<'a> {
         };
         for Field { key, value, .. } in &self.fields {
             name_field(sensor, key);
-            sink.reading(sensor, NewReading::new(time, *value), hint);
+            sink.reading(sensor, NewReading { time, value: *value, quality }, hint);
         }
         for (key, text) in &self.strings {
             name_field(sensor, key);
-            sink.text(sensor, NewText::new(time, text), hint);
+            sink.text(sensor, NewText { quality, ..NewText::new(time, text) }, hint);
         }
     }
 }

@@ -3,6 +3,7 @@
 use millrace_model::settings::Problems;
 use millrace_model::{Meta, check_name, quote};
 
+use super::records::Records;
 use super::settings::{Literal, MapSettings, PayloadFormat};
 use super::template::{Place, Template, TopicPattern};
 use super::units::{self, Conversion};
@@ -11,7 +12,7 @@ use crate::calendar::Style;
 use crate::point::{Format, Scaling};
 
 const TIME_KEYS: &str = "time_unit time_format timezone date_order";
-const RECORD_KEYS: &str = "sensor records when time unit tags status good uncertain";
+const RECORD_KEYS: &str = "sensor records when time unit tags status good uncertain status_missing";
 
 impl Map {
     /// `None` if a problem was added.
@@ -27,10 +28,15 @@ impl Map {
             PayloadFormat::Json => Reads::Json,
             PayloadFormat::Csv => Reads::Csv,
             PayloadFormat::Senml => Reads::Senml,
-            PayloadFormat::Line => Reads::Line(settings.time_unit),
+            PayloadFormat::Line => Reads::Line,
             PayloadFormat::Sparkplug => Reads::Sparkplug { sample_rate_hz: fixed_rate(settings, problems) },
         };
-        let mut keys = Keys { settings, topic: &topic, reads_json: matches!(reads, Reads::Json), problems };
+        let records = settings.records.as_deref().map(Records::parse);
+        let records = records.and_then(|parsed| parsed.map_err(|why| problems.add("records", why)).ok());
+        let stars = records.as_ref().map_or(0, Records::stars);
+        let mut keys = Keys { settings, topic: &topic, reads_json: matches!(reads, Reads::Json), stars, problems };
+        // A line's status is named by its key, and takes no compiling.
+        let status = settings.status.as_ref().filter(|_| settings.format != PayloadFormat::Line);
         let when = settings.when.iter().filter_map(|(at, wanted)| Some((keys.place("when", at)?, wanted.clone())));
         let when = when.collect();
         let tags = settings.tags.iter().filter_map(|(key, text)| Some((key.clone(), keys.template("tags", text)?)));
@@ -38,7 +44,7 @@ impl Map {
         let map = Map {
             reads,
             sensor: settings.sensor.as_ref().and_then(|text| keys.template("sensor", text)),
-            records: settings.records.as_ref().and_then(|text| keys.place("records", text)),
+            records,
             when,
             content: keys.content(),
             scale: settings.scale.as_ref().and_then(|scale| keys.amount("scale", scale)),
@@ -53,7 +59,7 @@ impl Map {
                 epoch_unit: settings.time_unit,
                 format: settings.time_format.clone(),
             },
-            status: settings.status.as_ref().and_then(|text| keys.status(text)),
+            status: status.and_then(|text| keys.status(text)),
             settings: settings.clone(),
             filter: topic.filter,
         };
@@ -108,7 +114,7 @@ fn check_keys(settings: &MapSettings, problems: &mut Problems) {
             ("CSV", &[TIME_KEYS, "sensor delimiter decimal", columns])
         }
         PayloadFormat::Senml => ("SenML", &["sensor"]),
-        PayloadFormat::Line => ("line protocol", &["sensor time_unit"]),
+        PayloadFormat::Line => ("line protocol", &["sensor time_unit omit_tags status good uncertain status_missing"]),
         PayloadFormat::Sparkplug => ("Sparkplug", &["sample_rate_hz"]),
         PayloadFormat::Json if settings.samples.is_some() => {
             let own = "samples sample_rate_hz scale from_unit boot sample_index encoding sample_type order first_byte";
@@ -136,6 +142,7 @@ fn check_keys(settings: &MapSettings, problems: &mut Problems) {
         ("status", "good"),
         ("good", "status"),
         ("uncertain", "status"),
+        ("status_missing", "status"),
         ("boot", "sample_index"),
         ("sample_index", "boot"),
     ] {
@@ -150,6 +157,8 @@ struct Keys<'a> {
     settings: &'a MapSettings,
     topic: &'a TopicPattern,
     reads_json: bool,
+    /// How many `records` has.
+    stars: usize,
     problems: &'a mut Problems,
 }
 
@@ -159,11 +168,11 @@ impl Keys<'_> {
             self.problems.add(key, format!("{} needs a JSON payload to point into", quote(text)));
             return None;
         }
-        Place::parse(text).map_err(|why| self.problems.add(key, why)).ok()
+        Place::parse(text, self.stars).map_err(|why| self.problems.add(key, why)).ok()
     }
 
     fn template(&mut self, key: &str, text: &str) -> Option<Template> {
-        Template::parse(text, self.topic, self.reads_json).map_err(|why| self.problems.add(key, why)).ok()
+        Template::parse(text, self.topic, self.reads_json, self.stars).map_err(|why| self.problems.add(key, why)).ok()
     }
 
     fn amount(&mut self, key: &str, amount: &Literal) -> Option<Amount> {

@@ -78,7 +78,7 @@ impl Map {
         if let Some(Status::At(place)) = &self.status {
             context.lower_quality(match place.find(scope) {
                 Some(status) => self.judge(|code| code.equals(status)),
-                None => Quality::Uncertain(Reason::Status),
+                None => self.settings.status_missing.unwrap_or_default().quality(),
             });
         }
         Ok(context)

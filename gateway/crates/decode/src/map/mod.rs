@@ -5,17 +5,20 @@
 mod compile;
 mod content;
 mod context;
+mod records;
 mod settings;
 mod template;
 mod units;
 
 use millrace_model::quote;
-use settings::Literal;
+use records::{Descent, Records};
 pub use settings::MapSettings;
+use settings::{Literal, MissingStatus};
 use template::{Place, Scope, Template};
 
 use super::calendar::Style;
 use super::json::{Json, Kind};
+use super::line::{self, LineRules, LineStatus};
 use super::point::{Format, Scaling};
 use super::sink::Sink;
 use super::{Message, Precision, csv, topic};
@@ -27,7 +30,7 @@ pub(super) enum Reads {
     Bytes,
     Csv,
     Senml,
-    Line(Option<Precision>),
+    Line,
     Sparkplug {
         sample_rate_hz: Option<f64>,
     },
@@ -37,7 +40,7 @@ pub(super) struct Map {
     pub reads: Reads,
     filter: String,
     sensor: Option<Template>,
-    records: Option<Place>,
+    records: Option<Records>,
     when: Vec<(Place, Literal)>,
     content: Content,
     scale: Option<Amount>,
@@ -88,7 +91,8 @@ enum Status {
 
 /// Says which of several records is at fault.
 fn in_record(scope: &Scope<'_>, why: String) -> String {
-    if scope.key.is_empty() { why } else { format!("record {}: {why}", quote(scope.key)) }
+    let path = Vec::from_iter(scope.keys_above.iter().map(|key| &**key).chain([scope.key])).join("/");
+    if path.is_empty() { why } else { format!("record {}: {why}", quote(&path)) }
 }
 
 impl Map {
@@ -140,24 +144,34 @@ impl Map {
         let mut read = |scope: Scope<'_>, sink: &mut Sink<'_>| {
             sink.attempt(|sink| self.record(&scope, name, sink).map_err(|why| in_record(&scope, why)));
         };
-        let list = match &self.records {
-            Some(records) => records.find(&whole),
-            None if root.is_some_and(|root| self.is_list(root)) => root,
-            None => return read(whole, sink),
+        match (&self.records, root) {
+            (Some(records), Some(root)) => Descent::new(self, whole).visit(records, root, sink, &mut read),
+            (None, Some(root)) if self.is_list(root) => {
+                Descent::new(self, whole).visit(&Records::whole(), root, sink, &mut read)
+            }
+            _ => read(whole, sink),
+        }
+    }
+
+    /// `precision` is the request's, which beats the map's. `name` is a buffer.
+    pub fn apply_to_lines(
+        &self,
+        message: Message<'_>,
+        precision: Option<Precision>,
+        name: &mut String,
+        sink: &mut Sink<'_>,
+    ) {
+        let judge = |status: Option<LineStatus<'_>>| match status {
+            Some(status) => self.judge(|code| code.equals_in_line(status)),
+            None => self.settings.status_missing.unwrap_or_default().quality(),
         };
-        let Some(list) = list else { return };
-        if !matches!(list.kind(), Kind::Array | Kind::Object) {
-            sink.reject(format!("the records are {}, and must be an array or an object", list.quoted()));
-        }
-        let envelope = Vec::from_iter(self.places().filter_map(|place| place.find_shared(&whole)));
-        let whole = Scope { envelope: Some(&envelope), ..whole };
-        let mut digits = itoa::Buffer::new();
-        for (index, record) in list.items().enumerate() {
-            read(Scope { record: Some(record), key: digits.format(index), ..whole }, sink);
-        }
-        for (key, record) in list.members() {
-            read(Scope { record: Some(record), key: &key, ..whole }, sink);
-        }
+        let rules = LineRules {
+            prefix: self.prefix(message, name),
+            precision: precision.or(self.settings.time_unit),
+            omit_tags: &self.settings.omit_tags,
+            status: self.settings.status.as_deref().map(|key| (key, &judge as line::Judge<'_>)),
+        };
+        line::decode(message.payload, rules, sink);
     }
 
     /// Every pointer that is followed for a record.
@@ -179,6 +193,14 @@ impl Map {
         root.items().next().is_some_and(|first| first.kind() == Kind::Object) && !goes_through()
     }
 
+    /// A record without the value may be another map's, but a null beside a bad status is this sensor saying that it
+    /// has none. A device that leaves out a good status, as OPC UA does, leaves out such a null too.
+    fn stated_lack<'a>(&self, place: Option<&Place>, scope: &Scope<'a>) -> Option<Json<'a>> {
+        let omits_defaults = self.settings.status_missing == Some(MissingStatus::Good);
+        let null = place?.find_null(scope).or(omits_defaults.then_some(Json::NULL));
+        null.filter(|_| self.has_bad_status(scope))
+    }
+
     fn record(&self, scope: &Scope<'_>, name: &mut String, sink: &mut Sink<'_>) -> Result<(), String> {
         if !self.when.iter().all(|(place, wanted)| place.find(scope).is_some_and(|found| wanted.equals(found))) {
             return Ok(());
@@ -187,14 +209,10 @@ impl Map {
         match &self.content {
             Content::Values(place) => match find(place).and_then(Json::non_null) {
                 Some(value) => self.values(value, place.as_ref(), scope, name, sink),
-                // A record without the value may be another map's, but a null is this sensor saying that it has none.
-                None => {
-                    match place.as_ref().and_then(|place| place.find_null(scope)).filter(|_| self.has_bad_status(scope))
-                    {
-                        Some(null) => self.values(null, place.as_ref(), scope, name, sink),
-                        None => Ok(()),
-                    }
-                }
+                None => match self.stated_lack(place.as_ref(), scope) {
+                    Some(null) => self.values(null, place.as_ref(), scope, name, sink),
+                    None => Ok(()),
+                },
             },
             Content::Points(place, formats) => match self.bytes(find(place), scope)? {
                 Some(bytes) => self.points(&bytes, formats, scope, name, sink),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use millrace_model::settings::Problems;
+use millrace_model::{Quality, Reason};
 use serde::{Deserialize, Deserializer, de};
 
 use super::Map;
@@ -11,6 +12,7 @@ use crate::Precision;
 use crate::calendar::{DateOrder, Zone};
 use crate::csv::{DecimalMark, Delimiter};
 use crate::json::Json;
+use crate::line::LineStatus;
 use crate::point::{Order, PointSettings, Type};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -47,6 +49,10 @@ pub struct MapSettings {
     pub good: Vec<Literal>,
     #[serde(default)]
     pub uncertain: Vec<Literal>,
+    pub status_missing: Option<MissingStatus>,
+
+    #[serde(default)]
+    pub omit_tags: Vec<String>,
 
     pub encoding: Option<Encoding>,
     pub order: Option<Order>,
@@ -89,8 +95,8 @@ impl MapSettings {
         let keys = given!(
             sensor records value scale bias unit from_unit time time_unit time_format timezone date_order status
             encoding order samples sample_rate_hz sample_type first_byte boot sample_index delimiter decimal
-            header_row quality_column;
-            when words invalid tags good uncertain points time_column name_column value_column good_quality
+            header_row quality_column status_missing;
+            when words invalid tags good uncertain points time_column name_column value_column good_quality omit_tags
         );
         keys.into_iter().filter_map(|(key, is_given)| is_given.then_some(key))
     }
@@ -115,6 +121,26 @@ pub enum Encoding {
     Raw,
 }
 
+/// What a record without its status is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MissingStatus {
+    Good,
+    #[default]
+    Uncertain,
+    Bad,
+}
+
+impl MissingStatus {
+    pub(super) fn quality(self) -> Quality {
+        match self {
+            MissingStatus::Good => Quality::Good,
+            MissingStatus::Uncertain => Quality::Uncertain(Reason::Status),
+            MissingStatus::Bad => Quality::Bad(Reason::Status),
+        }
+    }
+}
+
 /// A number, a boolean (as 1 or 0) or text.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Literal {
@@ -128,6 +154,15 @@ impl Literal {
         match self {
             Literal::Number(number) => value.number() == Some(*number),
             Literal::Text(text) => value.text().is_some_and(|found| found == *text),
+        }
+    }
+
+    pub(super) fn equals_in_line(&self, status: LineStatus<'_>) -> bool {
+        match (self, status) {
+            (Literal::Number(number), LineStatus::Number(found)) => found == *number,
+            (Literal::Number(number), LineStatus::Text(found)) => found.trim().parse() == Ok(*number),
+            (Literal::Text(text), LineStatus::Number(found)) => text.parse() == Ok(found),
+            (Literal::Text(text), LineStatus::Text(found)) => found == text,
         }
     }
 }

@@ -17,46 +17,71 @@ pub struct Scope<'a> {
     pub record: Option<Json<'a>>,
     /// The record's name in its object, or its index in its array.
     pub key: &'a str,
+    /// What each `*` in `records` stands for.
+    pub keys_above: &'a [Cow<'a, str>],
     /// What the map's `$` pointers found, so that the payload is searched once and not for every record.
     pub envelope: Option<&'a [(&'a Place, Json<'a>)]>,
 }
 
 impl<'a> Scope<'a> {
     pub fn whole(message: Message<'a>, root: Option<Json<'a>>) -> Scope<'a> {
-        Scope { message, root, record: root, key: "", envelope: None }
+        Scope { message, root, record: root, key: "", keys_above: &[], envelope: None }
     }
 }
 
-/// A JSON Pointer into the record, or, after `$`, into the whole payload.
+/// Where a pointer starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Record,
+    /// Level 0 is the whole payload, and level N what the Nth `*` in `records` stands for.
+    Level(usize),
+}
+
+/// A JSON Pointer into the record; after `$`, into the whole payload; or after `$1`, `$2`…, into a level above the record.
 #[derive(Clone, Debug)]
 pub struct Place {
-    from_root: bool,
+    start: Start,
     pointer: Pointer,
 }
 
+/// Checks that `{key2}` or `$2` has a second `*` to refer to.
+fn star_number(digits: &str, written: &str, stars: usize) -> Result<usize, String> {
+    let number = digits.parse().ok().filter(|number| (1..=stars).contains(number));
+    number.ok_or_else(|| format!("{} refers to `*` number {digits} of `records`, which has {stars}", quote(written)))
+}
+
 impl Place {
-    pub fn parse(text: &str) -> Result<Place, String> {
-        Ok(Place { from_root: text.starts_with('$'), pointer: Pointer::parse(text.strip_prefix('$').unwrap_or(text))? })
+    /// `stars` is how many `records` has.
+    pub fn parse(text: &str, stars: usize) -> Result<Place, String> {
+        let Some(rest) = text.strip_prefix('$') else {
+            return Ok(Place { start: Start::Record, pointer: Pointer::parse(text)? });
+        };
+        let (digits, pointer) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+        let level = if digits.is_empty() { 0 } else { star_number(digits, text, stars)? };
+        Ok(Place { start: Start::Level(level), pointer: Pointer::parse(pointer)? })
     }
 
     pub fn find<'a>(&self, scope: &Scope<'a>) -> Option<Json<'a>> {
-        match (self.from_root, scope.envelope) {
-            (true, Some(found)) => found.iter().find(|(place, _)| std::ptr::eq(*place, self)).map(|(_, value)| *value),
-            (true, None) => self.pointer.find(scope.root?),
-            (false, _) => self.pointer.find(scope.record?),
+        match (self.start, scope.envelope) {
+            (Start::Record, _) => self.pointer.find(scope.record?),
+            (_, Some(found)) => found.iter().find(|(place, _)| std::ptr::eq(*place, self)).map(|(_, value)| *value),
+            (_, None) => self.pointer.find(scope.root?),
         }
     }
 
     /// The null that it points to, if it does. The envelope keeps none.
     pub fn find_null<'a>(&self, scope: &Scope<'a>) -> Option<Json<'a>> {
-        let start = if self.from_root { scope.root.filter(|_| scope.envelope.is_none()) } else { scope.record };
+        let start = match self.start {
+            Start::Record => scope.record,
+            Start::Level(_) => scope.root.filter(|_| scope.envelope.is_none()),
+        };
         self.pointer.follow(start?).filter(|found| found.non_null().is_none())
     }
 
-    /// For [`Scope::envelope`]: a `$` pointer's value, unless it is too long to read again for every record.
-    pub fn find_shared<'a>(&'a self, whole: &Scope<'a>) -> Option<(&'a Place, Json<'a>)> {
+    /// For [`Scope::envelope`]: its value, if it starts at this level and is not too long to read again for every record.
+    pub fn find_shared<'a>(&'a self, start: Start, level: Json<'a>) -> Option<(&'a Place, Json<'a>)> {
         const BYTES_MAX: usize = 1024;
-        let value = self.from_root.then(|| self.find(whole))??;
+        let value = (self.start == start).then(|| self.pointer.find(level))??;
         (value.bytes() <= BYTES_MAX).then_some((self, value))
     }
 }
@@ -108,27 +133,31 @@ enum Part {
     /// This level and all after it.
     Tail(usize),
     Key,
+    /// An index into [`Scope::keys_above`].
+    KeyAbove(usize),
     Place(Place),
 }
 
-/// Text with `{capture}`, `{topic}`, `{key}` and `{/pointer}` in it.
+/// Text with `{capture}`, `{topic}`, `{key}`, `{key1}` and `{/pointer}` in it.
 #[derive(Clone, Debug)]
 pub struct Template(Vec<Part>);
 
 impl Template {
     /// `reads_json` says whether there is a payload for pointers to point into.
-    pub fn parse(text: &str, topic: &TopicPattern, reads_json: bool) -> Result<Template, String> {
+    pub fn parse(text: &str, topic: &TopicPattern, reads_json: bool, stars: usize) -> Result<Template, String> {
         let mut parts = Vec::new();
         let mut rest = text;
         while let Some((before, after)) = rest.split_once('{') {
             let (name, after) =
                 after.split_once('}').ok_or_else(|| format!("{} has a `{{` with no `}}`", quote(text)))?;
             let is_pointer = name.starts_with(['/', '$']);
+            let star = name.strip_prefix("key").filter(|digits| digits.parse::<usize>().is_ok());
             let part = match topic.captures.iter().find(|(capture, _)| capture == name.trim_end_matches('#')) {
                 Some((_, part)) => part.clone(),
                 None if name == "topic" => Part::Tail(0),
                 None if name == "key" && reads_json => Part::Key,
-                None if is_pointer && reads_json => Part::Place(Place::parse(name)?),
+                None if let Some(digits) = star => Part::KeyAbove(star_number(digits, name, stars)? - 1),
+                None if is_pointer && reads_json => Part::Place(Place::parse(name, stars)?),
                 None if is_pointer => return Err(format!("{} needs a JSON payload to point into", quote(name))),
                 None => return Err(format!("{} is not a capture of the topic, nor a JSON Pointer", quote(name))),
             };
@@ -174,6 +203,7 @@ impl Part {
             Part::Level(index) => topic.split('/').nth(*index).unwrap_or_default(),
             Part::Tail(index) => topic.splitn(index + 1, '/').nth(*index).unwrap_or_default(),
             Part::Key => scope.key,
+            Part::KeyAbove(index) => scope.keys_above.get(*index).map_or("", |key| key),
             Part::Place(place) => {
                 let text = place.find(scope).and_then(Json::text).filter(|text| !text.is_empty());
                 return text.ok_or_else(|| format!("the payload has no text or number at {place}"));

@@ -122,7 +122,8 @@ fn a_body_of_lines_reads_as_its_lines_alone() {
     }
     // With a prefix, nothing is kept from one body to the next.
     for line in &lines {
-        line::decode(line.as_bytes(), "p", None, &mut sink::Sink::new(&mut alone));
+        let rules = line::LineRules { prefix: "p", ..Default::default() };
+        line::decode(line.as_bytes(), rules, &mut sink::Sink::new(&mut alone));
     }
     let told = |batch: &Batch, prefix: usize| {
         Vec::from_iter(batch.items().map(|item| (item.sensor()[prefix..].to_owned(), item.hint(), item.reading())))
