@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, Message, Producer, TopicPartition
 from rig import HOST, PATIENCE_S, Case
 
 PRODUCE, METADATA, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 0, 3, 17, 18, 36
-MESSAGE_TOO_LARGE, SASL_FAILED = 10, 58
+MESSAGE_TOO_LARGE, NOT_ENOUGH_REPLICAS, SASL_FAILED = 10, 19, 58
 
 
 class Link:
@@ -64,7 +64,7 @@ class Link:
 class Kafka:
     """librdkafka's mock cluster: three brokers that speak the real protocol and keep 5 MB of each partition.
 
-    It has no TLS, SASL or size limit, so a `Front` before each broker adds them.
+    It has no TLS, SASL, size limit or quota, so a `Front` before each broker adds them.
     """
 
     def __init__(self, case: Case) -> None:
@@ -74,6 +74,8 @@ class Kafka:
         self.tls: ssl.SSLContext | None = None
         self.password: str | None = None
         self.batch_bytes_max = 1 << 20
+        # The pause that each reply to a produce request asks for, and how many of the next ones store nothing.
+        self.throttle_ms = self.failures = 0
         # The acks and the compression codec of each produce request.
         self.produced: set[tuple[int, int]] = set()
 
@@ -151,6 +153,8 @@ class Front(Link):
                     if reply is None:
                         far.sendall(_sized(request, 4))
                         reply = _frame(far)[4:]
+                    if key == PRODUCE:
+                        reply = reply[:-4] + struct.pack(">i", self.kafka.throttle_ms)
                     for peer in self.peers if key == METADATA else []:
                         reply = reply.replace(_address(peer.target), _address(peer.port))
                     client.sendall(_sized(request[4:8] + reply, 4))
@@ -166,9 +170,14 @@ class Front(Link):
         _, acks, _, _, name_bytes = struct.unpack_from(">hhiih", produce)
         batch = produce[26 + name_bytes :]
         self.kafka.produced.add((acks, batch[22] & 7))
-        if len(batch) <= self.kafka.batch_bytes_max:
+        if self.kafka.failures:
+            self.kafka.failures -= 1
+            error = NOT_ENOUGH_REPLICAS
+        elif len(batch) > self.kafka.batch_bytes_max:
+            error = MESSAGE_TOO_LARGE
+        else:
             return None
-        return produce[8 : 22 + name_bytes] + struct.pack(">hqqqi", MESSAGE_TOO_LARGE, -1, -1, -1, 0)
+        return produce[8 : 22 + name_bytes] + struct.pack(">hqqqi", error, -1, -1, -1, 0)
 
     def _log_in(self, client: socket.socket, requests: Iterator[tuple[int, bytes, bytes]]) -> bool:
         """Answers the exchange that opens a connection. The user is `me`."""

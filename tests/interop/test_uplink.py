@@ -18,6 +18,8 @@ from rig import HOST, PATIENCE_S, Authority, Case, spare_port, wait_for
 
 START = 1_780_002_000
 HOT = '[[rule]]\nname = "hot"\nmatch = "*/temp"\nkind = "threshold"\nabove = 80\n'
+TEXT = '[[sensor]]\nmatch = "*/batch"\ntype = "text"\n'
+LOTS = ["004711", 'Öl "a", b=c\\', "12"]
 
 
 def uplink(url, more=""):
@@ -211,7 +213,7 @@ class ToTansu(Case):
 
 
 class ToMockKafka(Case):
-    """What Tansu cannot show: several brokers, the requests themselves, PLAIN and a size limit."""
+    """What Tansu cannot show: several brokers, the requests themselves, PLAIN, a size limit and a quota."""
 
     def test_records_are_the_events_keyed_compressed_and_acknowledged_by_all(self):
         kafka = Kafka(self)
@@ -261,8 +263,70 @@ class ToMockKafka(Case):
         self.assertEqual(report["counters"]["set_aside"], 1)
         self.assertIn("MessageTooLarge", report["rejected_payloads"][0]["reason"])
 
+    def to_readings(self, kafka, more=""):
+        fronts = kafka.fronts()
+        return fronts, self.gateway(uplink(f"kafka://{HOST}:{fronts[0].port}/p", 'kinds = ["reading"]') + more)
+
+    def test_under_a_quota_each_batch_is_stored_once(self):
+        kafka = Kafka(self)
+        kafka.throttle_ms = 50
+        _, gateway = self.to_readings(kafka)
+        for step in range(3):
+            write(gateway, *[(f"s{n}", step, 10 * step + n) for n in range(10)])
+            self.assertEqual(caught_up(gateway)["counters"]["errors"], 0)
+        self.assertEqual(sorted(record["value"] for record in kafka_records(kafka, "p.readings")), list(range(30)))
+
+    def test_a_throttled_reply_that_holds_an_error_loses_nothing(self):
+        kafka = Kafka(self)
+        kafka.throttle_ms = 50
+        _, gateway = self.to_readings(kafka)
+        write(gateway, ("a", 0, 1))
+        caught_up(gateway)
+        kafka.failures = 1
+        write(gateway, ("a", 1, 2))
+        self.assertIn("throttled", caught_up(gateway)["last_error"])
+        self.assertEqual([record["value"] for record in kafka_records(kafka, "p.readings")], [1, 2])
+
+    def test_a_connection_that_was_closed_while_idle_is_no_error(self):
+        kafka = Kafka(self)
+        fronts, gateway = self.to_readings(kafka)
+        for step in range(3):
+            write(gateway, ("a", step, step))
+            self.assertEqual(caught_up(gateway)["counters"]["errors"], 0)
+            for front in fronts:
+                front.cut()
+                front.mend()
+        self.assertEqual([record["value"] for record in kafka_records(kafka, "p.readings")], [0, 1, 2])
+
+    def test_text_keeps_its_spelling(self):
+        kafka = Kafka(self)
+        _, gateway = self.to_readings(kafka, TEXT)
+        write(gateway, *[("line/batch", at, lot) for at, lot in enumerate(LOTS)])
+        caught_up(gateway)
+        records = [(record["text"], record["value"]) for record in kafka_records(kafka, "p.readings")]
+        self.assertEqual(records, [(lot, None) for lot in LOTS])
+
 
 class ToMqtt(Case):
+    def test_text_keeps_its_spelling(self):
+        broker = Mosquitto(self)
+        listener = Client(self, broker.port).subscribe("site/readings/#")
+        gateway = self.gateway(uplink(f"mqtt://{HOST}:{broker.port}/site") + TEXT)
+        write(gateway, *[("line/batch", at, lot) for at, lot in enumerate(LOTS)])
+        records = [json.loads(listener.receive().payload) for _ in LOTS]
+        self.assertEqual([(record["text"], record["value"]) for record in records], [(lot, None) for lot in LOTS])
+
+    def test_a_broker_without_retain_gets_the_records_the_status_and_the_will(self):
+        for keys in ("", 'version = "3.1.1"\nretain = false'):
+            broker = Mosquitto(self, "allow_anonymous true\nretain_available false")
+            listener = Client(self, broker.port).subscribe("site/status/#").subscribe("site/readings/#")
+            gateway = self.gateway(uplink(f"mqtt://{HOST}:{broker.port}/site", keys))
+            write(gateway, ("a", 0, 1))
+            self.assertEqual(caught_up(gateway)["counters"]["errors"], 0)
+            gateway.kill()
+            online, reading, will = (json.loads(listener.receive().payload) for _ in range(3))
+            self.assertEqual((online["online"], reading["value"], will["online"]), (True, 1, False))
+
     def test_the_retained_status_follows_a_crash_and_a_stop(self):
         broker = Mosquitto(self)
         listener = Client(self, broker.port).subscribe("site/status/#")
@@ -333,6 +397,14 @@ class ToInfluxDb(Case):
         self.addCleanup(client.close)
         client.create_user("admin", "admin", admin=True)
         return client, port
+
+    def test_text_keeps_its_spelling(self):
+        influx, port = self.influxdb()
+        influx.create_database("plant")
+        gateway = self.gateway(uplink(f"http://admin:admin@{HOST}:{port}/write?db=plant") + TEXT)
+        write(gateway, *[("line/batch", at, lot) for at, lot in enumerate(LOTS)])
+        self.assertEqual(caught_up(gateway)["counters"]["set_aside"], 0)
+        self.assertEqual([point["value"] for point in influx.query('SELECT * FROM "line/batch"').get_points()], LOTS)
 
     def test_all_arrives_once_the_user_and_the_database_exist_but_for_what_conflicts(self):
         influx, port = self.influxdb()

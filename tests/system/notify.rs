@@ -114,6 +114,88 @@ fn a_message_that_is_always_refused_does_not_block_the_next() {
 }
 
 #[test]
+fn the_lag_of_a_failing_notifier_goes_on_rising() {
+    let receiver = Receiver::start(503);
+    let gateway = Gateway::run(&format!("{RULES}[[notify]]\nurl = '{}'", receiver.url));
+    gateway.write(&[("a/temp", 0, 90.0)]);
+    receiver.next();
+    gateway.write(&Vec::from_iter((0..50).map(|at| ("b", at, 1.0))));
+    wait_for("the lag", || notifier(&gateway)["counters"]["lag"].as_u64().filter(|lag| *lag > 50));
+    receiver.status.store(200, Ordering::SeqCst);
+    wait_for("no lag", || (notifier(&gateway)["counters"]["lag"] == 0).then_some(()));
+}
+
+#[test]
+fn a_group_outlives_a_crash_and_is_halved_where_it_is_too_long() {
+    let (sender, bodies) = mpsc::channel();
+    let url = serve_http(move |request| {
+        let body: Value = serde_json::from_slice(&request.body).unwrap();
+        let is_taken = body["alerts"].as_array().unwrap().len() <= 10 && sender.send(body).is_ok();
+        (if is_taken { "200 OK" } else { "413 Too Large" }.to_owned(), String::new())
+    });
+    let config = |wait: &str| format!("{RULES}[[notify]]\nurl = '{url}'\ngroup_wait = '{wait}'");
+    let mut gateway = Gateway::run(&config("1h"));
+    let sensors = Vec::from_iter((0..20).map(|number| format!("{number}/temp")));
+    for sensor in &sensors {
+        gateway.write(&[(sensor, 0, 90.0)]);
+    }
+    gateway.stop();
+    gateway.start();
+    gateway.kill();
+    gateway.configure(&config("10ms"));
+    gateway.start();
+    for half in sensors.chunks(10) {
+        let body = bodies.recv_timeout(PATIENCE).unwrap();
+        assert_eq!(crate::column(body["alerts"].as_array().unwrap(), "sensor"), json!(half));
+        assert!(body["summary"].as_str().unwrap().ends_with("(and 9 more)"), "{body}");
+    }
+}
+
+#[test]
+fn an_escalation_outlives_a_stop_and_a_crash_and_comes_once() {
+    let receiver = Receiver::start(200);
+    let config = |after: &str| format!("{RULES}[[notify]]\nurl = '{}'\nafter = '{after}'", receiver.url);
+    let mut gateway = Gateway::run(&config("1h"));
+    gateway.write(&[("seen/temp", 0, 90.0), ("missed/temp", 0, 90.0)]);
+    let acknowledge = |gateway: &Gateway, sensor: &str| {
+        let id = &gateway.rows(&format!("alerts?sensor={sensor}"))[0]["id"];
+        gateway.post(&format!("alerts/{id}/ack"), &json!({})).ok();
+    };
+    acknowledge(&gateway, "seen/temp");
+    wait_for("all to be read", || (notifier(&gateway)["counters"]["lag"] == 0).then_some(()));
+    gateway.stop();
+    gateway.start();
+    gateway.kill();
+    gateway.configure(&config("10ms"));
+    gateway.start();
+    let next = || {
+        let body = receiver.next_accepted();
+        json!([body["transition"], body["sensor"]])
+    };
+    assert_eq!(next(), json!(["escalated", "missed/temp"]));
+    wait_for("its delivery", || (notifier(&gateway)["counters"]["messages"] == 1).then_some(()));
+
+    gateway.stop();
+    gateway.start();
+    acknowledge(&gateway, "missed/temp");
+    assert_eq!(next(), json!(["acknowledged", "missed/temp"]));
+}
+
+#[test]
+fn a_test_message_passes_the_filters_and_its_failure_is_told() {
+    let receiver = Receiver::start(200);
+    let keys = "name = 'boss'\nmin_severity = 'critical'\nmatch = 'a/*'\nafter = '1h'";
+    let gateway = Gateway::run(&format!("[[notify]]\nurl = '{}'\n{keys}", receiver.url));
+    let test = |name: &str| millrace(&["test-notify", name, "--url", &gateway.url]);
+    assert_eq!(test("boss").succeeded(), "boss: delivered\n");
+    assert_eq!(receiver.next_accepted()["transition"], "test");
+    receiver.status.store(403, Ordering::SeqCst);
+    test("boss").failed(1, "403");
+    test("bos").failed(1, "only \"boss\"");
+    assert!(gateway.rows("alerts").is_empty());
+}
+
+#[test]
 fn the_examples_send_a_strange_name_as_text() {
     let sensor = "<!channel> \"ö\" \\ {{id}}/temp";
     let summary = format!("[critical] hot on {sensor}: 90, above the limit of 80");
@@ -154,6 +236,14 @@ fn the_heartbeat_goes_on_after_a_failure() {
 fn a_wrong_notifier_is_a_config_error() {
     for (keys, naming) in [
         ("url = 'ftp://127.0.0.1/'", "ftp"),
+        ("url = 'smtp://127.0.0.1'\nfrom = 'a@b.example'", "needs `to`"),
+        (
+            "url = 'smtp://127.0.0.1'\nfrom = 'a@b.example'\nto = [\"c@b.example\\r\\nBcc: d@b.example\"]",
+            "mail address",
+        ),
+        ("url = 'smtp://me:word@127.0.0.1'\nfrom = 'a@b.example'\nto = ['c@b.example']\nstarttls = false", "STARTTLS"),
+        ("url = 'http://127.0.0.1/'\nto = ['c@b.example']", "only for mail"),
+        ("url = 'http://127.0.0.1/'\nafter = '0s'", "longer than 0s"),
         ("url = 'http://127.0.0.1/'\nbody = '\"{{sensr}}\"'", "did you mean sensor"),
         ("url = 'http://127.0.0.1/'\nbody = '{{sensor}} is hot'", "content_type"),
         ("url = 'http://127.0.0.1/'\nheaders = { 'a b' = 'c' }", "a b"),

@@ -107,6 +107,32 @@ fn the_cursor_moves_only_on_an_acknowledgement_and_outlives_a_crash_and_a_rebuil
 }
 
 #[test]
+fn a_restored_gateway_goes_on_from_its_cursors() {
+    for start in ["oldest", "now"] {
+        let receiver = Receiver::start(TAKES_ALL);
+        let mut gateway = Gateway::run(&receiver.config(&format!("start = '{start}'")));
+        caught_up(&gateway);
+        let mut expected = write(&gateway, "a", 0..100);
+        caught_up(&gateway);
+        gateway.stop();
+        receiver.seen.lock().judge = |_| ("503 Service Unavailable", "");
+        gateway.start();
+        expected.extend(write(&gateway, "a", 100..150));
+
+        let (backup, data) = (gateway.path("backup.tar"), gateway.path("data"));
+        millrace_tests::millrace(&["backup", &backup, "--url", &gateway.url]).succeeded();
+        gateway.stop();
+        std::fs::remove_dir_all(&data).unwrap();
+        millrace_tests::millrace(&["restore", &backup, "--data-dir", &data]).succeeded();
+        receiver.seen.lock().judge = TAKES_ALL;
+        gateway.start();
+        expected.extend(write(&gateway, "a", 150..160));
+        caught_up(&gateway);
+        assert!(receiver.seen.lock().lines == expected, "each once, in order, with start = {start}");
+    }
+}
+
+#[test]
 fn a_record_refused_for_good_is_set_aside_alone() {
     let receiver = Receiver::start(|body| match body {
         _ if body.lines().count() > 30 => ("413 Content Too Large", ""),

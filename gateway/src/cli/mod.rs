@@ -16,6 +16,7 @@ pub mod progress;
 mod run;
 mod sql;
 mod store;
+mod test_notify;
 mod wav;
 
 use std::process::ExitCode;
@@ -41,6 +42,8 @@ enum Command {
     Backtest(backtest::Backtest),
     /// Check a config file and show what it would do, or show the config in force
     Check(check::Check),
+    /// Send a test message through a running gateway's notifiers
+    TestNotify(test_notify::TestNotify),
     /// Read Modbus registers as every type in every byte order, or browse an OPC UA server
     Probe(probe::Probe),
     /// Store a file of readings or a recording in a running gateway
@@ -71,6 +74,7 @@ pub fn main() -> ExitCode {
         Command::Demo(command) => command.run(),
         Command::Backtest(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::TestNotify(command) => command.run(),
         Command::Probe(command) => command.run(),
         Command::Import(command) => command.run(),
         Command::Export(command) => command.run(),

@@ -31,6 +31,7 @@ mod error;
 mod live;
 mod metrics;
 mod monitor;
+mod notifiers;
 mod openapi;
 mod overview;
 mod params;
@@ -67,6 +68,7 @@ use millrace_status::{Source, SourceKind, Status};
 use millrace_store::engine::{Engine, StoreSettings};
 use millrace_store::query::Reader;
 use millrace_views::Views;
+pub use notifiers::TestableNotifier;
 use params::{KindFilter, Params, SensorFilter, TimeRange};
 use parking_lot::RwLock;
 pub use server::serve;
@@ -114,6 +116,7 @@ pub struct Api {
     queries: Workers,
     backups: Arc<Semaphore>,
     probes: Semaphore,
+    notifiers: notifiers::Notifiers,
     /// Feeds that are reading many events. Each may decode a stretch of several MiB.
     replays: Semaphore,
     /// Cancelled when the gateway stops.
@@ -149,6 +152,7 @@ impl Api {
             backtests: Workers::new(2),
             backups: Arc::new(Semaphore::new(1)),
             probes: Semaphore::new(2),
+            notifiers: notifiers::Notifiers::default(),
             replays: Semaphore::new(3),
             stop: CancellationToken::new(),
         }

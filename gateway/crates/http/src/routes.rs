@@ -49,6 +49,7 @@ pub(super) fn all() -> Routes {
     super::live::routes(&mut routes);
     super::metrics::routes(&mut routes);
     super::monitor::routes(&mut routes);
+    super::notifiers::routes(&mut routes);
     super::openapi::routes(&mut routes);
     super::overview::routes(&mut routes);
     super::people::routes(&mut routes);

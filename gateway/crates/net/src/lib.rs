@@ -62,6 +62,12 @@ pub fn origin(url: &Url) -> String {
     format!("{}://{}{port}", url.scheme(), url.host_str().unwrap_or_default())
 }
 
+/// What this machine calls itself.
+pub fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    if name.trim().is_empty() { "millrace" } else { name.trim() }.to_owned()
+}
+
 /// An error with its causes, which network libraries tend to leave out of their own text.
 pub fn describe(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();

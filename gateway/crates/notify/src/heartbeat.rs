@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::{HeaderMap, Method};
+use millrace_model::quote;
 use millrace_model::settings::{Period, Problems};
 use millrace_net::{ClientTls, HttpClient, Next, Supervisor};
 use millrace_status::{Source, SourceKind, State, Status};
@@ -13,8 +14,6 @@ use serde::Deserialize;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 use url::Url;
-
-use super::settings::check_target;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -32,7 +31,10 @@ impl HeartbeatSettings {
     pub const LABEL: &str = "heartbeat";
 
     pub fn check(&self, problems: &mut Problems) {
-        check_target(&self.url, &self.tls, problems);
+        if !matches!(self.url.scheme(), "http" | "https") {
+            problems.add("url", format!("the scheme {} is neither http nor https", quote(self.url.scheme())));
+        }
+        problems.within("tls", |problems| self.tls.check(problems));
         if self.interval.is_some_and(|interval| interval < Period::secs(1)) {
             problems.add("interval", "`interval` must be 1s or longer");
         }

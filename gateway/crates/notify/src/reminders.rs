@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use millrace_model::{AlertEvent, Offset};
 use tokio::time::Instant;
 
-/// What a reminder repeats.
-#[derive(Debug)]
+/// What a reminder or an escalation repeats.
+#[derive(Clone, Debug)]
 pub struct LastTransition {
     pub offset: Offset,
     pub event: Arc<AlertEvent>,
@@ -23,10 +22,10 @@ pub struct Reminders {
 }
 
 impl Reminders {
-    /// Reminds of the alert after `delay`, unless a reminder is on its way already.
-    pub fn schedule(&mut self, last: LastTransition, delay: Duration) {
+    /// Reminds of the alert at `due`, unless a reminder is on its way already.
+    pub fn schedule(&mut self, last: LastTransition, due: Instant) {
         let id = last.event.alert.id;
-        let due = self.waiting.get(&id).map_or(Instant::now() + delay, |(due, _)| *due);
+        let due = self.waiting.get(&id).map_or(due, |(due, _)| *due);
         self.queue.insert((due, id));
         self.waiting.insert(id, (due, last));
     }
@@ -37,10 +36,12 @@ impl Reminders {
         Some(last)
     }
 
-    /// Waits for the next that is due, and takes it. Cancelling the wait loses nothing.
-    pub async fn next(&mut self) -> Option<LastTransition> {
-        let &(due, id) = self.queue.first()?;
-        tokio::time::sleep_until(due).await;
+    pub fn next_due(&self) -> Option<Instant> {
+        self.queue.first().map(|(due, _)| *due)
+    }
+
+    pub fn take_due(&mut self, now: Instant) -> Option<LastTransition> {
+        let &(_, id) = self.queue.first().filter(|(due, _)| *due <= now)?;
         self.cancel(id)
     }
 }

@@ -6,14 +6,18 @@ use std::path::Path;
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use millrace_model::settings::{Period, Problems, Secret};
 use millrace_model::{Alert, AlertEvent, Pattern, Severity, StandsFor, Transition, quote};
-use millrace_net::{ClientTls, origin};
+use millrace_net::{ClientTls, Login, origin};
 use serde::Deserialize;
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::mail::mailbox;
 use super::template::{Escape, Template};
 
 const NOTIFIERS_MAX: usize = 64;
+/// As many as every mail server must take.
+const RECIPIENTS_MAX: usize = 100;
+const DELAY_MAX: Period = Period::secs(30 * 86_400);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,14 +28,28 @@ pub struct NotifySettings {
     #[serde(rename = "match")]
     pub pattern: Option<Pattern>,
     pub transitions: Option<Vec<Transition>>,
+    pub repeat: Option<Period>,
+    /// One message for all that happens within this time.
+    pub group_wait: Option<Period>,
+    /// Only alerts that are still unacknowledged this long after being raised.
+    pub after: Option<Period>,
+    /// What links start with, where the HTTP listener's address will not do.
+    pub dashboard: Option<Url>,
+    pub timeout: Option<Period>,
+    #[serde(default)]
+    pub tls: ClientTls,
+
     #[serde(default)]
     pub headers: BTreeMap<String, Secret>,
     pub content_type: Option<String>,
     pub body: Option<String>,
-    pub repeat: Option<Period>,
-    pub timeout: Option<Period>,
+
+    pub from: Option<String>,
     #[serde(default)]
-    pub tls: ClientTls,
+    pub to: Vec<String>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    pub starttls: Option<bool>,
 }
 
 /// The templates of a request.
@@ -45,7 +63,8 @@ pub(super) struct Layout {
 impl NotifySettings {
     /// Names it in `/sources`, and its cursor. A webhook's path is often its password, so only a digest shows.
     pub fn label(&self) -> String {
-        let digest = xxh3_64(self.url.as_str().as_bytes()) as u32;
+        // One mail server usually serves several entries.
+        let digest = xxh3_64(format!("{}{}", self.url, self.to.join(",")).as_bytes()) as u32;
         self.name.clone().unwrap_or_else(|| format!("{} {digest:08x}", origin(&self.url)))
     }
 
@@ -66,7 +85,13 @@ impl NotifySettings {
     }
 
     fn check(&self, problems: &mut Problems) {
-        check_target(&self.url, &self.tls, problems);
+        match self.url.scheme() {
+            "http" | "https" => drop(self.layout(problems)),
+            "smtp" | "smtps" => self.check_mail(problems),
+            other => problems.add("url", format!("the scheme {} is none of http, https, smtp and smtps", quote(other))),
+        }
+        self.check_keys_fit(problems);
+        problems.within("tls", |problems| self.tls.check(problems));
         if self.name.as_ref().is_some_and(|name| !(1..=255).contains(&name.len())) {
             problems.add("name", "`name` must have 1 to 255 bytes");
         }
@@ -79,7 +104,76 @@ impl NotifySettings {
         if self.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
             problems.add("timeout", "`timeout` must be longer than 0s");
         }
-        self.layout(problems);
+        for (key, delay) in [("group_wait", self.group_wait), ("after", self.after)] {
+            if delay.is_some_and(|delay| delay.0.is_zero() || delay > DELAY_MAX) {
+                problems.add(key, format!("`{key}` must be longer than 0s, and 30d at most"));
+            }
+        }
+        let is_page = |url: &Url| matches!(url.scheme(), "http" | "https") && url.fragment().is_none();
+        if self.dashboard.as_ref().is_some_and(|url| !is_page(url)) {
+            problems.add("dashboard", "`dashboard` must be its start page, as in https://edge-7.plant.example/");
+        }
+    }
+
+    fn check_keys_fit(&self, problems: &mut Problems) {
+        for (key, is_set, is_for_mail) in [
+            ("headers", !self.headers.is_empty(), false),
+            ("content_type", self.content_type.is_some(), false),
+            ("body", self.body.is_some(), false),
+            ("from", self.from.is_some(), true),
+            ("to", !self.to.is_empty(), true),
+            ("username", self.username.is_some(), true),
+            ("password", self.password.is_some(), true),
+            ("starttls", self.starttls.is_some(), true),
+        ] {
+            if is_set && is_for_mail != self.is_mail() {
+                let owner = if is_for_mail { "mail, whose URL starts with smtp:// or smtps://" } else { "webhooks" };
+                problems.add(key, format!("`{key}` is only for {owner}"));
+            }
+        }
+    }
+
+    fn check_mail(&self, problems: &mut Problems) {
+        let has_more = !matches!(self.url.path(), "" | "/") || self.url.query().is_some();
+        if has_more || self.url.host_str().is_none_or(str::is_empty) {
+            problems.add("url", "a mail server's URL is its host and port alone, as in smtp://mail.plant.example:587");
+        }
+        match self.from.as_deref().map(mailbox) {
+            None => problems.add("url", "mail needs `from`, the sender's address"),
+            Some(Err(error)) => problems.add("from", error),
+            Some(Ok(_)) => {}
+        }
+        if !(1..=RECIPIENTS_MAX).contains(&self.to.len()) {
+            let key = if self.to.is_empty() { "url" } else { "to" };
+            problems.add(key, format!("mail needs `to`, a list of 1 to {RECIPIENTS_MAX} addresses"));
+        }
+        for (index, to) in self.to.iter().enumerate() {
+            if let Err(error) = mailbox(to) {
+                problems.add(format!("to.{index}"), error);
+            }
+        }
+        if self.login().is_some_and(|login| login.username.is_empty() || login.password.expose().is_empty()) {
+            problems.add("url", "a login needs both `username` and `password`");
+        }
+        match (self.url.scheme(), self.starttls) {
+            ("smtps", Some(_)) => problems.add("starttls", "smtps:// has TLS from the start: leave `starttls` out"),
+            (_, Some(false)) if self.needs_tls() => {
+                problems.add("starttls", "with a password or `tls`, STARTTLS cannot be turned off");
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_mail(&self) -> bool {
+        matches!(self.url.scheme(), "smtp" | "smtps")
+    }
+
+    pub(super) fn login(&self) -> Option<Login> {
+        Login::of(&self.url, self.username.as_deref(), self.password.as_ref())
+    }
+
+    pub(super) fn needs_tls(&self) -> bool {
+        self.login().is_some() || self.tls != ClientTls::default()
     }
 
     pub fn resolve_paths(&mut self, base: &Path) {
@@ -136,13 +230,6 @@ impl NotifySettings {
         let is_behind = |it: &StandsFor| it.count > it.names.len() || it.names.iter().any(|name| pattern.matches(name));
         pattern.matches(&alert.sensor) || alert.stands_for.as_deref().is_some_and(is_behind)
     }
-}
-
-pub(super) fn check_target(url: &Url, tls: &ClientTls, problems: &mut Problems) {
-    if !matches!(url.scheme(), "http" | "https") {
-        problems.add("url", format!("the scheme {} is neither http nor https", quote(url.scheme())));
-    }
-    problems.within("tls", |problems| tls.check(problems));
 }
 
 fn header(name: &str, value: &str) -> Result<(HeaderName, Template), String> {

@@ -4,8 +4,11 @@ use millrace_model::text::printable;
 use millrace_model::{nearest, quote};
 use serde_json::Value;
 
-const FIELDS: [&str; 20] = [
+const FIELDS: [&str; 23] = [
     "summary",
+    "details",
+    "alerts",
+    "link",
     "transition",
     "at",
     "id",

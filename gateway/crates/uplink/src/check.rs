@@ -62,6 +62,7 @@ impl UplinkSettings {
             ("tags", !self.tags.is_empty(), Protocol::Influx),
             ("client_id", self.client_id.is_some(), Protocol::Mqtt),
             ("version", self.version.is_some(), Protocol::Mqtt),
+            ("retain", self.retain.is_some(), Protocol::Mqtt),
             ("brokers", !self.brokers.is_empty(), Protocol::Kafka),
             ("sasl", self.sasl.is_some(), Protocol::Kafka),
             ("compression", self.compression.is_some(), Protocol::Kafka),

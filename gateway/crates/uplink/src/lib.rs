@@ -19,7 +19,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_net::{Backoff, Next, Supervisor};
+use millrace_net::{Backoff, Next, Supervisor, host_name};
 use millrace_status::{Source, SourceKind, State, Status};
 use millrace_store::engine::Outlet;
 use millrace_store::follow::{Autosave, DurableCursor, StartError};
@@ -112,9 +112,4 @@ async fn show_and_save(events: &DurableCursor, autosave: &mut Autosave, reader: 
         tokio::time::sleep(LAG_INTERVAL).await;
         autosave.save_if_due().await;
     }
-}
-
-fn host_name() -> String {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    if name.trim().is_empty() { "millrace" } else { name.trim() }.to_owned()
 }

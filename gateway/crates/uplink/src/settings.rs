@@ -90,6 +90,8 @@ pub struct UplinkSettings {
 
     pub client_id: Option<String>,
     pub version: Option<Version>,
+    /// Whether the status is retained. The default is yes, unless the broker says that it offers none.
+    pub retain: Option<bool>,
 
     /// More brokers to start from, as `HOST:PORT`.
     #[serde(default)]

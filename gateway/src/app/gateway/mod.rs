@@ -158,8 +158,10 @@ impl Gateway {
             self.opcua.reconcile(&config.opcua, subscribe).await;
         }
 
+        let dashboard = notify::Dashboard::of_listener(self.http_address, config.http.tls.is_some());
+        self.api.set_notifiers(config.notify.iter().map(|entry| testable(entry, &dashboard, engine)).collect());
         let send = |entry: &NotifySettings| {
-            Task::spawn(|stop| notify::run(entry.clone(), engine.outlet(), status.clone(), stop))
+            Task::spawn(|stop| notify::run(entry.clone(), dashboard.clone(), engine.outlet(), status.clone(), stop))
         };
         self.notifiers.reconcile(&config.notify, send).await;
         let beat = |entry: &HeartbeatSettings| {
@@ -259,6 +261,15 @@ impl Gateway {
     pub fn engine(&self) -> Engine {
         self.engine.clone()
     }
+}
+
+fn testable(entry: &NotifySettings, dashboard: &notify::Dashboard, engine: &Engine) -> http::TestableNotifier {
+    let parts = (entry.clone(), dashboard.clone(), engine.outlet().reader());
+    let send_test = move || {
+        let (entry, dashboard, reader) = parts.clone();
+        futures_util::FutureExt::boxed(async move { notify::send_test(&entry, &dashboard, reader.timezone()).await })
+    };
+    http::TestableNotifier { name: entry.label(), send_test: Arc::new(send_test) }
 }
 
 async fn blocking<T: Send + 'static, E: ToString>(

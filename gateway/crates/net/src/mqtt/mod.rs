@@ -32,7 +32,7 @@ pub struct Identity {
     pub client_id: String,
     /// Whether the broker keeps the session, and queues for it, between connections.
     pub persistent: bool,
-    /// A topic and a payload, to be retained.
+    /// A topic and a payload, to be retained if the broker offers that.
     pub will: Option<(String, Vec<u8>)>,
 }
 
@@ -85,6 +85,7 @@ pub struct Link {
     events: BoxStream<'static, Result<Event, String>>,
     /// The largest packet that the broker takes, as far as it says.
     pub packet_bytes_max: usize,
+    may_retain: bool,
 }
 
 impl Link {
@@ -95,6 +96,10 @@ impl Link {
         }
         match v5::connect(remote, identity).await {
             Err(failure) if failure.may_be_version && remote.version.is_none() => v3::connect(remote, identity).await,
+            // The will goes with the first packet, before the broker can say what it offers.
+            Err(failure) if failure.refuses_retain => {
+                v5::connect(&remote.clone().without_retain(), identity).await.map_err(|failure| failure.message)
+            }
             outcome => outcome.map_err(|failure| failure.message),
         }
     }
@@ -105,8 +110,10 @@ impl Link {
     }
 
     /// At QoS 1. The caller keeps at most [`IN_FLIGHT_MAX`] unacknowledged.
+    ///
+    /// `retain` is dropped where the broker offers none, since asking for it would end the connection.
     pub fn publish(&self, topic: String, payload: Bytes, retain: bool) -> Result<(), String> {
-        requested(self.client.publish(topic, payload, true, retain))
+        requested(self.client.publish(topic, payload, true, retain && self.may_retain))
     }
 
     /// At QoS 0.

@@ -26,6 +26,7 @@ pub struct Remote {
     tls: Option<Arc<ClientConfig>>,
     /// `None` tries 5, then 3.1.1.
     pub(super) version: Option<Version>,
+    pub(super) may_retain: bool,
 }
 
 impl Remote {
@@ -44,7 +45,12 @@ impl Remote {
         };
         let host = url.host_str().filter(|host| !host.is_empty()).ok_or("the URL names no host")?;
         let host = host.trim_matches(['[', ']']).to_owned();
-        Ok(Remote { host, port: url.port().unwrap_or(port), login, tls, version })
+        Ok(Remote { host, port: url.port().unwrap_or(port), login, tls, version, may_retain: true })
+    }
+
+    /// For a broker that offers no retained messages. Only one of version 5 can say so itself.
+    pub fn without_retain(self) -> Remote {
+        Remote { may_retain: false, ..self }
     }
 
     pub(super) fn transport(&self) -> Transport {

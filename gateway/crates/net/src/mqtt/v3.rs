@@ -26,7 +26,7 @@ pub(super) async fn connect(remote: &Remote, identity: &Identity) -> Result<Link
         options.set_credentials(&login.username, login.password.expose());
     }
     if let Some((topic, payload)) = identity.will.clone() {
-        options.set_last_will(LastWill::new(topic, payload, QoS::AtLeastOnce, true));
+        options.set_last_will(LastWill::new(topic, payload, QoS::AtLeastOnce, remote.may_retain));
     }
     let (client, mut event_loop) = AsyncClient::new(options, REQUESTS_MAX);
     event_loop.network_options.set_tcp_nodelay(true);
@@ -41,7 +41,12 @@ pub(super) async fn connect(remote: &Remote, identity: &Identity) -> Result<Link
             }
         }
     });
-    Ok(Link { client: Box::new(client), events: events.boxed(), packet_bytes_max: PACKET_BYTES_MAX })
+    Ok(Link {
+        client: Box::new(client),
+        events: events.boxed(),
+        packet_bytes_max: PACKET_BYTES_MAX,
+        may_retain: remote.may_retain,
+    })
 }
 
 fn translate(event: rumqttc::Event) -> Option<Event> {

@@ -26,6 +26,7 @@ pub(super) struct Failure {
     pub message: String,
     /// An older broker answers version 5 in its own format, or just hangs up.
     pub may_be_version: bool,
+    pub refuses_retain: bool,
 }
 
 pub(super) async fn connect(remote: &Remote, identity: &Identity) -> Result<Link, Failure> {
@@ -48,14 +49,20 @@ pub(super) async fn connect(remote: &Remote, identity: &Identity) -> Result<Link
         options.set_credentials(&login.username, login.password.expose());
     }
     if let Some((topic, payload)) = identity.will.clone() {
-        options.set_last_will(LastWill::new(topic, payload, QoS::AtLeastOnce, true, None));
+        options.set_last_will(LastWill::new(topic, payload, QoS::AtLeastOnce, remote.may_retain, None));
     }
     let (client, mut event_loop) = AsyncClient::new(options, REQUESTS_MAX);
-    let limit = match event_loop.poll().await {
-        Ok(v5::Event::Incoming(Packet::ConnAck(ack))) => ack.properties.and_then(|limits| limits.max_packet_size),
+    let offer = match event_loop.poll().await {
+        Ok(v5::Event::Incoming(Packet::ConnAck(ack))) => ack.properties,
         Ok(_) => None,
-        Err(error) => return Err(Failure { message: describe(&error), may_be_version: may_be_version(&error) }),
+        Err(error) => {
+            let refuses_retain =
+                matches!(error, ConnectionError::ConnectionRefused(ConnectReturnCode::RetainNotSupported));
+            return Err(Failure { message: describe(&error), may_be_version: may_be_version(&error), refuses_retain });
+        }
     };
+    let limit = offer.as_ref().and_then(|offer| offer.max_packet_size);
+    let may_retain = remote.may_retain && offer.is_none_or(|offer| offer.retain_available != Some(0));
 
     // The loop is dropped with its first error, since polling it again would reconnect.
     let events = stream::try_unfold(Box::new(event_loop), async |mut event_loop| {
@@ -66,7 +73,7 @@ pub(super) async fn connect(remote: &Remote, identity: &Identity) -> Result<Link
         }
     });
     let packet_bytes_max = limit.map_or(PACKET_BYTES_MAX, |limit| limit as usize);
-    Ok(Link { client: Box::new(client), events: events.boxed(), packet_bytes_max })
+    Ok(Link { client: Box::new(client), events: events.boxed(), packet_bytes_max, may_retain })
 }
 
 fn may_be_version(error: &ConnectionError) -> bool {

@@ -1,6 +1,6 @@
 //! A backup is a tar file of the stream's files at one offset, taken while the gateway runs. It has no tables, which
 //! are rebuilt, and no identity: a restored store is a new stream. The SQL views, which cannot be rebuilt, add records
-//! that the store carries without reading them.
+//! that the store carries without reading them. The cursors go along, so that nothing is forwarded all over again.
 //!
 //! Its first entry names the format, and its last holds a checksum of all the names and bytes before it. A restore
 //! unpacks under temporary names, and renames them only once that checksum holds.
@@ -16,8 +16,8 @@ use super::handle::Engine;
 use super::maintenance::OpenError;
 use super::maintenance::closed;
 use crate::disk::{Folder, Handle, Volume};
-use crate::stream::Segment;
 use crate::stream::files::{FORMAT, Name, write_identity};
+use crate::stream::{Cursors, Segment};
 
 /// The first entry holds the format; the last shows that the backup is whole.
 const FIRST_ENTRY: &str = "millrace-backup";
@@ -129,6 +129,9 @@ impl Engine {
     ) -> io::Result<()> {
         let shared_state = self.shared_state();
         let volume = &shared_state.volume;
+        // Before the stream's end is fixed, so that no cursor lies beyond it.
+        let cursors = shared_state.read().ok_or_else(closed)?.cursors.clone();
+        let cursors = cursors.to_bytes();
         // With maintenance at rest, the base on disk is the one that the parts follow.
         let maintenance = self.maintenance();
         let state = shared_state.read().ok_or_else(closed)?;
@@ -154,6 +157,7 @@ impl Engine {
             records += 1;
             archive.add(&format!("{VIEWS_ENTRY}{records}"), record.len() as u64, record)
         })?;
+        archive.add(Cursors::FILE, cursors.len() as u64, &cursors[..])?;
         // Logs go in as the segments that they would become.
         for head in heads.into_iter().filter(|head| !head.is_empty()) {
             let (segment, pieces) = Segment::encode(&head);
@@ -198,7 +202,9 @@ pub fn restore_onto(backup: impl Read, volume: &Volume) -> Result<StreamId, Open
         if unpacked.is_ok() { volume.rename(&temporary, name)? } else { volume.remove(&temporary)? }
     }
     unpacked?;
-    Ok(write_identity(volume)?)
+    let stream_id = write_identity(volume)?;
+    Cursors::hand_over(volume, stream_id)?;
+    Ok(stream_id)
 }
 
 fn refused(cause: &str) -> OpenError {
@@ -243,7 +249,7 @@ fn unpack(backup: impl Read, volume: &Volume, names: &mut Vec<String>) -> Result
                 copy_entry(entry, views.as_ref(), &mut sum)?;
             }
             // Only the store's own names are taken, so no entry can point outside the folder.
-            (1.., _) if Name::parse(&name).is_some() => {
+            (1.., _) if Name::parse(&name).is_some() || name == Cursors::FILE => {
                 names.push(name.clone());
                 let file = volume.create_temporary(&name)?;
                 copy_entry(entry, Some(&file), &mut sum)?;

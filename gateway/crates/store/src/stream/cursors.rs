@@ -13,8 +13,6 @@ use parking_lot::Mutex;
 use super::files::{HEADER_BYTES, header};
 use crate::disk::Volume;
 
-const FILE: &str = "cursors.state";
-
 type Positions = BTreeMap<String, Offset>;
 
 /// Durable named offsets. Its calls block on the disk. Clones share the file.
@@ -27,10 +25,12 @@ pub struct Cursors {
 }
 
 impl Cursors {
+    pub(crate) const FILE: &str = "cursors.state";
+
     /// Cursors that are damaged, or belong to another stream, are forgotten: their readers start again.
     /// A file that cannot be read is an error.
     pub fn open(volume: &Volume, stream_id: StreamId) -> io::Result<Cursors> {
-        let bytes = volume.read(FILE)?.unwrap_or_default();
+        let bytes = volume.read(Cursors::FILE)?.unwrap_or_default();
         let stored = decode(&bytes);
         let were_lost = stored.is_err() && !bytes.is_empty();
         let positions = match stored {
@@ -42,6 +42,20 @@ impl Cursors {
             }
         };
         Ok(Cursors { volume: volume.clone(), stream_id, positions: Arc::new(Mutex::new(positions)), were_lost })
+    }
+
+    /// The file's content, for a backup.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        encode(self.stream_id, &self.positions.lock())
+    }
+
+    /// Gives a backup's cursors to the stream that was restored from it, whose offsets so far are the same.
+    pub(crate) fn hand_over(volume: &Volume, stream_id: StreamId) -> io::Result<()> {
+        match decode(&volume.read(Cursors::FILE)?.unwrap_or_default()) {
+            Ok((_, positions)) => volume.replace(Cursors::FILE, &[&encode(stream_id, &positions)]),
+            // An older backup has none.
+            Err(_) => Ok(()),
+        }
     }
 
     /// Whether the file was damaged or given up, so that a reader without a cursor may not be a new one.
@@ -68,7 +82,7 @@ impl Cursors {
         let mut positions = saved.clone();
         change(&mut positions);
         if positions != *saved {
-            self.volume.replace(FILE, &[&encode(self.stream_id, &positions)])?;
+            self.volume.replace(Cursors::FILE, &[&encode(self.stream_id, &positions)])?;
             // Only once it is durable, so that a failed write is tried again.
             *saved = positions;
         }

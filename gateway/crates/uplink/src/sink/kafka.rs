@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use futures_util::{FutureExt, TryFutureExt};
 use millrace_model::{Time, quote};
 use millrace_net::describe;
 use rskafka::BackoffConfig;
@@ -19,7 +20,8 @@ use rskafka::client::{Client, ClientBuilder, Credentials, SaslConfig};
 use rustls::ClientConfig;
 use tokio::sync::OnceCell;
 
-use super::outcome::Tally;
+use super::outcome::{Failure, Tally};
+use super::quota::{self, Throttled};
 use crate::record::{Record, SetAside, Topic};
 use crate::settings::{Codec, Sasl, UplinkSettings};
 
@@ -50,6 +52,8 @@ pub struct Kafka {
     gateway: String,
     stream_id: String,
     connected: Option<Connected>,
+    /// Whether the last send failed, so that the connections have had no time to go stale.
+    has_failed: bool,
 }
 
 impl Kafka {
@@ -95,6 +99,7 @@ impl Kafka {
             gateway: gateway.to_owned(),
             stream_id: stream_id.to_owned(),
             connected: None,
+            has_failed: false,
         })
     }
 
@@ -116,9 +121,23 @@ impl Kafka {
         Ok(())
     }
 
+    /// Brokers and firewalls close idle connections, and leaders move. So a first failure is no outage: only one on
+    /// fresh connections is.
+    pub async fn send(&mut self, records: &[Record], tally: &mut Tally) -> Result<(), Failure> {
+        let mut sent = self.try_to_send(records, tally).await;
+        if !self.has_failed && sent.as_ref().is_err_and(|failure| failure.retry_after.is_none()) {
+            self.has_failed = true;
+            *tally = Tally::default();
+            self.connect().await?;
+            sent = self.try_to_send(records, tally).await;
+        }
+        self.has_failed = sent.is_err();
+        sent
+    }
+
     /// A failure drops every connection, so the next try learns the leaders and the partitions afresh.
-    pub async fn send(&mut self, records: &[Record], tally: &mut Tally) -> Result<(), String> {
-        let mut connected = self.connected.take().ok_or("not connected")?;
+    async fn try_to_send(&mut self, records: &[Record], tally: &mut Tally) -> Result<(), Failure> {
+        let mut connected = self.connected.take().ok_or_else(|| "not connected".to_owned())?;
         let mut by_partition = HashMap::<(Topic, usize), Vec<&Record>>::new();
         for record in records {
             let partitions = match connected.topics.entry(record.topic) {
@@ -133,7 +152,7 @@ impl Kafka {
         }
         let sends =
             by_partition.iter().map(|(partition, records)| self.send_to_partition(&connected, *partition, records));
-        tally.set_aside.extend(within(SEND_TIMEOUT, try_join_all(sends)).await?.into_iter().flatten());
+        tally.set_aside.extend(try_join_all(sends).await?.into_iter().flatten());
         self.connected = Some(connected);
         Ok(())
     }
@@ -170,10 +189,11 @@ impl Kafka {
         connected: &Connected,
         (topic, index): (Topic, usize),
         records: &[&Record],
-    ) -> Result<Vec<SetAside>, String> {
+    ) -> Result<Vec<SetAside>, Failure> {
         let open =
             || connected.client.partition_client(self.topic_name(topic), index as i32, UnknownTopicHandling::Error);
-        let partition = connected.topics[&topic][index].get_or_try_init(open).await.map_err(explain)?;
+        let opened = connected.topics[&topic][index].get_or_try_init(open);
+        let partition = within(SEND_TIMEOUT, opened.map_err(explain)).await?;
         // Event time may be years back, and would have the broker's retention delete the record on arrival.
         let now = DateTime::from_timestamp_nanos(Time::now().0);
         let mut runs = vec![records];
@@ -181,9 +201,18 @@ impl Kafka {
         while let Some(run) = runs.pop() {
             if run.len() == 1 || run.iter().copied().map(weight).sum::<usize>() <= REQUEST_BYTES_MAX {
                 let records = run.iter().map(|record| self.translate(record, now)).collect();
-                match (partition.produce(records, self.compression).await, run) {
+                let produce = quota::unless_throttled(partition.produce(records, self.compression));
+                let produced = match within(SEND_TIMEOUT, produce.map(Ok)).await? {
+                    Ok(produced) => produced,
+                    Err(Throttled(pause)) => {
+                        let last = self.translate(run[run.len() - 1], now);
+                        quota::confirm(partition, &last, pause).await?;
+                        continue;
+                    }
+                };
+                match (produced, run) {
                     (Ok(_), _) => continue,
-                    (Err(error), _) if !is_the_records_fault(&error) => return Err(explain(error)),
+                    (Err(error), _) if !is_the_records_fault(&error) => return Err(explain(error).into()),
                     (Err(error), [record]) => {
                         set_aside.push(SetAside::one(record, explain(error)));
                         continue;

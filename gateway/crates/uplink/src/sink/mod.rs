@@ -5,6 +5,8 @@ mod influx;
 mod kafka;
 mod mqtt;
 mod outcome;
+#[cfg(feature = "kafka")]
+mod quota;
 
 pub use self::outcome::{Failure, Tally};
 use super::record::Record;
@@ -45,7 +47,7 @@ impl Sink {
         match self {
             Sink::Influx(influx) => influx.send(records, tally).await,
             #[cfg(feature = "kafka")]
-            Sink::Kafka(kafka) => Ok(kafka.send(records, tally).await?),
+            Sink::Kafka(kafka) => kafka.send(records, tally).await,
             Sink::Mqtt(mqtt) => Ok(mqtt.send(records, tally).await?),
         }
     }

@@ -28,6 +28,7 @@ pub struct Mqtt {
 impl Mqtt {
     pub fn new(settings: &UplinkSettings, gateway: &str, stream_id: &str) -> Result<Mqtt, String> {
         let remote = Remote::new(&settings.url, settings.login(), settings.tls.as_ref(), settings.version)?;
+        let remote = if settings.retain == Some(false) { remote.without_retain() } else { remote };
         let prefix = settings.topic_prefix()?;
         topic::check_name(&prefix)?;
         let status = |online| json!({ "gateway": gateway, "stream_id": stream_id, "online": online }).to_string();
