@@ -125,6 +125,7 @@ impl Device {
                 on_change: point.deadband.is_some(),
                 is_text: point.is_text(),
                 poll_interval: Some(self.interval),
+                ..Reporting::UNKNOWN
             };
             add(&mut batch, &point.sensor, value, Hint { unit: point.unit.as_deref(), tags: &tags, reporting });
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use super::settings::{Period, parse_duration};
-use super::{Time, quote};
+use super::{Selector, Time, quote};
 
 /// The length of a bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,21 @@ impl fmt::Display for Every {
             Every::Months(months) => write!(out, "{months}mo"),
         }
     }
+}
+
+/// Which sensors to resample, and into which buckets.
+#[derive(Clone, Debug)]
+pub struct ResampleQuery {
+    pub selector: Selector,
+    pub from: Time,
+    pub to: Time,
+    pub every: Every,
+    /// Left out, the plant's.
+    pub timezone: Option<TimeZone>,
+    /// The longest that a reading holds.
+    pub hold: Option<Duration>,
+    /// Nothing holds past it.
+    pub now: Time,
 }
 
 /// The first starts at `from`, and the last is cut short at `to`.

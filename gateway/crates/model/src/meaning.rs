@@ -61,20 +61,30 @@ pub struct Reporting {
     pub is_text: bool,
     /// Kept to the millisecond.
     pub poll_interval: Option<Duration>,
+    /// It came as line protocol, and so many bytes at the end of its name are the field's key: none for `value`.
+    pub line_field_bytes: Option<u8>,
 }
 
 impl Reporting {
-    pub const UNKNOWN: Reporting = Reporting { on_change: false, is_text: false, poll_interval: None };
+    pub const UNKNOWN: Reporting = Reporting { on_change: false, is_text: false, poll_interval: None, line_field_bytes: None };
 
     /// The stored form, which is 0 for [`Reporting::UNKNOWN`].
     pub fn code(self) -> u64 {
         let millis = self.poll_interval.map_or(0, |interval| interval.as_millis().clamp(1, 1 << 48) as u64);
-        millis << 2 | u64::from(self.is_text) << 1 | u64::from(self.on_change)
+        // No line is polled, so the two share their bits.
+        let number = self.line_field_bytes.map_or(millis, u64::from);
+        number << 3 | u64::from(self.line_field_bytes.is_some()) << 2 | u64::from(self.is_text) << 1 | u64::from(self.on_change)
     }
 
     pub fn from_code(code: u64) -> Reporting {
-        let poll_interval = (code >> 2 > 0).then(|| Duration::from_millis(code >> 2));
-        Reporting { on_change: code & 1 != 0, is_text: code & 2 != 0, poll_interval }
+        let number = code >> 3;
+        let is_line = code & 4 != 0;
+        Reporting {
+            on_change: code & 1 != 0,
+            is_text: code & 2 != 0,
+            poll_interval: (!is_line && number > 0).then(|| Duration::from_millis(number)),
+            line_field_bytes: is_line.then_some(number as u8),
+        }
     }
 }
 

@@ -134,7 +134,7 @@ impl Message<'_> {
     fn push(&mut self, node: &mut Node, value: Value, time: Option<Time>) {
         if let Value::Number(..) | Value::Text(..) = value {
             node.reporting =
-                Reporting { on_change: true, is_text: matches!(value, Value::Text(..)), poll_interval: None };
+                Reporting { on_change: true, is_text: matches!(value, Value::Text(..)), ..Reporting::UNKNOWN };
         }
         let dated = time.filter(|&time| time >= Time::DEVICE_CLOCK_MIN).unwrap_or(self.now.plus(STEP));
         let is_block = matches!(value, Value::Waveform(_));

@@ -98,8 +98,8 @@ impl<I: Inputs> Pull<I> {
         flow
     }
 
-    /// Gives an inner plan's rows, each once and with a key of its own that puts it in the plan's order.
-    fn result(&mut self, plan: &Arc<Plan>, out: &mut Output<'_>) -> Result<(), I::Error> {
+    /// Gives a plan's rows, each once and with a key of its own that puts it in the plan's order.
+    pub fn result(&mut self, plan: &Arc<Plan>, out: &mut Output<'_>) -> Result<(), I::Error> {
         if plan.order.is_empty() && plan.limit.is_none() && plan.skip == 0 {
             let mut stream_rows = StreamRows::new(plan);
             return self.run(self.flow(plan), &mut |record| match record.row {

@@ -59,7 +59,7 @@ mod worker;
 pub use backup::restore;
 pub use error::SqlError;
 pub use file::verify;
-pub use pull::Paging;
+pub use pull::{Lacks, Paging, Pulls};
 pub use push::{Push, Update};
 pub use table::{Key, Named, Table};
 pub use views::Views;

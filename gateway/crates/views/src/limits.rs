@@ -14,7 +14,7 @@ pub(super) const VIEWS_MAX: usize = 256;
 pub(super) const MATERIALIZED_VIEWS_MAX: usize = 32;
 
 /// What a flow asks whether to go on. The time limit starts now.
-pub(super) fn watchdog(cancel: &CancellationToken) -> impl Fn() -> Result<(), Halt> + Clone + Send + 'static {
+pub(super) fn watchdog(cancel: &CancellationToken) -> impl Fn() -> Result<(), Halt> + Clone + Send + Sync + 'static {
     let cancel = cancel.clone();
     let started = Instant::now();
     move || {

@@ -1,10 +1,12 @@
 //! Pull queries: flows fed once, to the end, and one page of what comes out.
 
+use std::sync::Arc;
+
 use millrace_memory::Purpose;
 use millrace_model::codec::{Decoded, Input};
-use millrace_model::{Offset, Time};
-use millrace_sql::{Clock, Flow, Halt, Inputs, Output, Pull, Ranking, Row, Select, Stored, stored_fields};
-use millrace_store::query::{Page, PageToken};
+use millrace_model::{Gap, Offset, Time, TimeZone};
+use millrace_sql::{Clock, Flow, Halt, Inputs, Output, Pull, Ranking, Row, Select, Stored, Value, stored_fields};
+use millrace_store::query::{Page, PageToken, Reader};
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::Definitions;
@@ -82,6 +84,69 @@ impl Views {
         let mut table = losses.answer(reader.stream_id()?, offset, heading(&plan), rows);
         table.answer.next = next;
         Ok(table.covered_by(ranking.into_allowance())?)
+    }
+}
+
+/// Several pull queries that make one answer. They read the stream up to one offset, and share one time limit.
+pub struct Pulls<'a> {
+    shared: &'a Shared,
+    now: Time,
+    offset: Offset,
+    watchdog: Arc<dyn Fn() -> Result<(), Halt> + Send + Sync>,
+}
+
+/// What the rows of a query lack.
+#[derive(Debug)]
+pub struct Lacks {
+    /// Retention has taken readings before this time.
+    pub complete_from: Option<Time>,
+    pub gaps: Vec<Gap>,
+}
+
+impl Views {
+    pub fn pulls(&self, cancel: &CancellationToken) -> Result<Pulls<'_>, SqlError> {
+        let now = Time::now();
+        Ok(Pulls { shared: &self.shared, now, offset: self.shared.reader.offset()?, watchdog: Arc::new(watchdog(cancel)) })
+    }
+}
+
+impl Pulls<'_> {
+    /// What each query may hold, and what the caller should allow itself.
+    pub const STATE_BYTES_MAX: usize = QUERY_STATE_BYTES_MAX;
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.shared.reader
+    }
+
+    /// Fails once they are cancelled or out of time.
+    pub fn interrupted(&self) -> Result<(), Halt> {
+        (self.watchdog)()
+    }
+
+    /// Gives all rows of a query that reads no view, without pages. It blocks.
+    pub fn visit(&self, select: &Select, mut visit: impl FnMut(&[Value]) -> Result<(), Halt>) -> SqlResult<Lacks> {
+        self.interrupted()?;
+        let definitions = Definitions::default();
+        let watchdog = self.watchdog.clone();
+        let inputs = Store {
+            shared: self.shared,
+            definitions: &definitions,
+            now: self.now,
+            stream_until: self.offset,
+            tables_from: self.offset,
+            has_read_stream: false,
+            losses: Losses::default(),
+            watchdog: move || watchdog(),
+        };
+        let mut pull = Pull::new(inputs, QUERY_STATE_BYTES_MAX, self.shared.allowance(Purpose::Queries));
+        let plan = pull.plan(select, &definitions.catalog, &Clock::new(self.now, &TimeZone::UTC))?;
+        pull.result(&plan, &mut |record| record.row.map_or(Ok(()), &mut visit))?;
+        let Losses { complete_from, gaps, .. } = pull.inputs.losses;
+        Ok(Lacks { complete_from, gaps })
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use millrace_model::{Matcher, Offset, Selector, Span, Time};
-use millrace_sql::{AlertLog, Flow, Output, Relation, Resampling, Row, Source, Value};
+use millrace_sql::{AlertLog, Flow, Output, Relation, Row, Source, Value};
 use millrace_store::follow::{AlertFeed, CatalogFeed, HourlyFeed, LatestFeed, Pages, TableFeed};
 use millrace_store::query::{AlertQuery, Changes, ResampleQuery, Resampler};
 
@@ -119,10 +119,8 @@ impl TableInput<'_, '_> {
     }
 
     /// Feeds each bucket as it ends. The sensors that `narrowed` leaves out would not pass the conditions.
-    fn resampled(&mut self, resampling: &Resampling, narrowed: &Selector) -> SqlResult {
-        let Resampling { selector, from, to, every, timezone, hold, now } = resampling.clone();
-        let query = ResampleQuery { selector, from, to, every, timezone, hold, now };
-        let mut resampler = self.shared.reader.resampler(&query)?;
+    fn resampled(&mut self, query: &ResampleQuery, narrowed: &Selector) -> SqlResult {
+        let mut resampler = self.shared.reader.resampler(query)?;
         let mut allowance = self.flow.another_allowance();
         allowance.cover(Resampler::WORKING_BYTES)?;
         let narrowed = Matcher::new(narrowed);

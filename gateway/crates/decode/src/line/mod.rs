@@ -9,7 +9,7 @@ mod shapes;
 use std::borrow::Cow;
 
 use cursor::Cursor;
-use millrace_model::{Hint, Meta, NewReading, NewText, Quality, Time, quote};
+use millrace_model::{Hint, Meta, NewReading, NewText, Quality, Reporting, Time, quote};
 pub(super) use rules::{Judge, LineRules, LineStatus};
 use shapes::Shapes;
 
@@ -176,7 +176,12 @@ impl<'a> Line<'a> {
             sensor.push_str(value);
         }
         let series_bytes = sensor.len();
-        let hint = Hint { tags: &tags[..self.tags.len()], ..Hint::NONE };
+        let hint = |key: &str| {
+            // The name alone does not say where the measurement ends, and InfluxQL must know.
+            let line_field_bytes = if key == "value" { Some(0) } else { key.len().try_into().ok() };
+            let reporting = Reporting { line_field_bytes, ..Reporting::UNKNOWN };
+            Hint { unit: None, tags: &tags[..self.tags.len()], reporting }
+        };
         let name_field = |sensor: &mut String, key: &str| {
             sensor.truncate(series_bytes);
             if key != "value" {
@@ -186,11 +191,11 @@ impl<'a> Line<'a> {
         };
         for Field { key, value, .. } in &self.fields {
             name_field(sensor, key);
-            sink.reading(sensor, NewReading { time, value: *value, quality }, hint);
+            sink.reading(sensor, NewReading { time, value: *value, quality }, hint(key));
         }
         for (key, text) in &self.strings {
             name_field(sensor, key);
-            sink.text(sensor, NewText { quality, ..NewText::new(time, text) }, hint);
+            sink.text(sensor, NewText { quality, ..NewText::new(time, text) }, hint(key));
         }
     }
 }

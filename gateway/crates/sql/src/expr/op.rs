@@ -65,7 +65,7 @@ impl ValueSet {
 
 /// Takes its operands from the top of the stack, and leaves one value there.
 ///
-/// Only the planner makes `Column`, `InSet`, `Call`, `Aggregate` and `Over`: a statement has terms for those.
+/// Only the planner makes `Column`, `Call`, `Aggregate` and `Over`: a statement has terms for those.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     Constant(Value),
@@ -128,6 +128,11 @@ fn case_branch(operands: &[Value], has_subject: bool) -> Option<&Value> {
 }
 
 impl Op {
+    /// `IN` with a list of any length.
+    pub fn one_of(texts: impl IntoIterator<Item = Arc<str>>) -> Op {
+        Op::InSet(ValueSet { kind: Type::Text, values: Arc::new(texts.into_iter().map(Value::Text).collect()) })
+    }
+
     pub fn arity(&self) -> usize {
         match self {
             Op::Constant(_) | Op::Column(_) => 0,

@@ -24,7 +24,6 @@ mod typing;
 
 pub use self::planner::{Catalog, Clock};
 use self::planner::{MaterializedTables, Planner};
-pub use self::resample::Resampling;
 pub use self::schema::{AlertLog, Column, EDITION, FIRST_EDITION, Relation, reading_row, set_labels, set_reading};
 pub(crate) use self::schema::{OFFSET, PER_QUALITY, SENSOR, TIME, VALUE, is_per_sensor};
 pub use self::source::Source;

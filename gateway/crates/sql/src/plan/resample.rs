@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millrace_model::settings::parse_duration;
-use millrace_model::{Buckets, Every, Pattern, Selector, Time, TimeZone, quote};
+use millrace_model::{Buckets, Every, Pattern, ResampleQuery, Selector, Time, TimeZone, quote};
 
 use super::bind::Scope;
 use super::planner::{Planner, Subplan};
@@ -13,19 +13,6 @@ use crate::syntax::{Name, Terms};
 use crate::value::Value;
 
 const NAME: &str = "resample";
-
-/// The arguments of one call.
-#[derive(Clone, Debug)]
-pub struct Resampling {
-    pub selector: Selector,
-    pub from: Time,
-    pub to: Time,
-    pub every: Every,
-    /// `None` for the plant's.
-    pub timezone: Option<TimeZone>,
-    pub hold: Option<Duration>,
-    pub now: Time,
-}
 
 impl Planner<'_> {
     pub(super) fn table_function(&mut self, name: &Name, arguments: &[Terms]) -> Result<Subplan, StatementError> {
@@ -47,7 +34,7 @@ impl Planner<'_> {
             return self.source(name.at, Relation::Resample, Relation::Resample.columns());
         }
         let given = |index: usize| optional.get(index).filter(|(_, value)| !value.is_null());
-        let resampling = Resampling {
+        let resampling = ResampleQuery {
             selector: parsed(sensors, selector)?,
             from: self.time(from.0, &from.1)?,
             to: self.time(to.0, &to.1)?,

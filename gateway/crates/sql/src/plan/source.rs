@@ -3,9 +3,8 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use millrace_model::{Pattern, Selector, Span, Time, ValueRange};
+use millrace_model::{Pattern, ResampleQuery, Selector, Span, Time, ValueRange};
 
-use super::resample::Resampling;
 use super::schema::{Relation, VALUE, is_per_sensor};
 use super::steps::Plan;
 use crate::expr::{Comparison, Expr, Op, parts, split};
@@ -16,7 +15,7 @@ pub struct Source {
     pub relation: Relation,
     pub as_of: Option<Time>,
     /// Of [`Relation::Resample`].
-    pub resampling: Option<Resampling>,
+    pub resampling: Option<ResampleQuery>,
     /// How many columns of its rows the plan knows. A view of an earlier edition knows fewer than there are.
     pub(crate) width: usize,
     /// No row outside it passes: by `time`, `hour`, or a view's `windowstart`.

@@ -21,27 +21,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use millrace_model::{Buckets, Every, Selector, SensorId, SensorInfo, Span, Time, TimeZone};
+pub use millrace_model::ResampleQuery;
+use millrace_model::{Buckets, SensorId, SensorInfo, Span, Time};
 pub use pages::WideRow;
 pub use row::{Basis, BucketRow, Cell, CellType, ResampleColumn};
 use walk::Walk;
 
 use super::hourly::HourlyTable;
 use super::{Answer, Queried, QueryError, ReadSnapshot, Reader};
-
-#[derive(Clone, Debug)]
-pub struct ResampleQuery {
-    pub selector: Selector,
-    pub from: Time,
-    pub to: Time,
-    pub every: Every,
-    /// Left out, the plant's.
-    pub timezone: Option<TimeZone>,
-    /// The longest that a reading holds.
-    pub hold: Option<Duration>,
-    /// Nothing holds past it.
-    pub now: Time,
-}
 
 /// The sensors and buckets of one query, fixed at one offset. It keeps no file from being evicted.
 pub struct Resampler {
