@@ -17,6 +17,8 @@ READINGS = [
 ]
 # What a route cannot answer without.
 QUERIES = {
+    "/ping": {"verbose": "true"},
+    "/query": {"q": "SHOW MEASUREMENTS"},
     "/api/v1/resample": {"from_": "-1h", "every": "30m"},
     "/api/v1/snapshot": {"at": "now"},
     "/api/v1/spectrum": {"sensor": "v", "at": NOON + 0.5},

@@ -42,7 +42,9 @@ impl Reply {
 
     #[track_caller]
     pub fn refused(&self, status: u16, naming: &str) {
-        let error = &self.json()["error"];
+        let body = self.json();
+        // InfluxDB's 1.x routes have a string there, and the two fields beside it.
+        let error = if body["error"].is_string() { &body } else { &body["error"] };
         let named = error["code"].is_string() && error["message"].as_str().is_some_and(|text| text.contains(naming));
         assert!(self.status == status && named, "{} {}", self.status, self.text());
     }

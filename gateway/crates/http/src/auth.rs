@@ -51,7 +51,10 @@ pub(super) async fn admit(api: &Api, request: &mut Parts, role: Option<Role>) ->
     }
     if let Some(role) = role {
         let caller = identify(api, request).await?;
-        caller.require(role)?;
+        // InfluxDB's writers send statements too, so there the handler checks each statement's role.
+        if !(caller.grant.role == Role::Ingest && request.uri.path() == "/query") {
+            caller.require(role)?;
+        }
         request.extensions.insert(caller);
     }
     Ok(())
@@ -65,7 +68,7 @@ pub(super) async fn identify(api: &Api, request: &Parts) -> Result<Caller, ApiEr
     Ok(Caller { grant: api.access.authenticate(address, credentials).await?, address })
 }
 
-/// `Bearer`, and what InfluxDB's clients send: `Token`, the password of `Basic`, or `p=` on `/write`.
+/// `Bearer`, and what InfluxDB's clients send: `Token`, the password of `Basic`, or `p=` on `/write` and `/query`.
 fn presented_secret(request: &Parts) -> Option<Vec<u8>> {
     let Some(header) = request.headers.get(AUTHORIZATION) else {
         let params = matches!(request.uri.path(), "/write" | "/query").then(|| Params::of(&request.uri))?;

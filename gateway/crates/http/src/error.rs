@@ -67,10 +67,11 @@ impl ApiError {
     pub fn internal(message: impl ToString) -> ApiError {
         ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
     }
+}
 
-    /// Sends `body` in place of the usual shape.
-    pub(super) fn respond_with(&self, body: impl Serialize) -> Response {
-        let mut response = (self.status, Json(body)).into_response();
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, Json(ErrorAnswer { error: self.clone() })).into_response();
         let advice = match self.status.as_u16() {
             401 => Some((WWW_AUTHENTICATE, "Bearer")),
             // The same history would be refused again.
@@ -79,13 +80,9 @@ impl ApiError {
             _ => None,
         };
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        // For a route of InfluxDB's, which gives it another shape.
+        response.extensions_mut().insert(self);
         response
-    }
-}
-
-impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
-        self.respond_with(ErrorAnswer { error: self.clone() })
     }
 }
 

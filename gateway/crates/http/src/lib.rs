@@ -28,6 +28,7 @@ mod dashboard;
 mod decoding;
 mod encoder;
 mod error;
+mod influx;
 mod live;
 mod metrics;
 mod monitor;

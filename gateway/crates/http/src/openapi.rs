@@ -16,6 +16,7 @@ use utoipa::openapi::{Components, ComponentsBuilder, Content, Info, OpenApi, Pat
 use utoipa::{PartialSchema, ToSchema};
 
 use super::error::ErrorAnswer;
+use super::influx::{Dialect, InfluxError, InfluxErrorV2};
 use super::routes::{self, Route, Routes, route};
 
 /// The name of the security scheme.
@@ -71,10 +72,15 @@ fn common_components() -> Components {
 /// What the handler declares, with the route's role and the errors that any route may give.
 fn describe(route: &Route) -> OpenApi {
     let mut declaration = (route.declaration)();
-    let (_, _, operation) = sole_operation(&mut declaration);
+    let (path, _, operation) = sole_operation(&mut declaration);
+    let error_schema = match Dialect::of(path) {
+        None => ErrorAnswer::name(),
+        Some(Dialect::V1) => InfluxError::name(),
+        Some(Dialect::V2) => InfluxErrorV2::name(),
+    };
     operation.tags.take_if(|tags| tags.is_empty());
 
-    let error_body = Content::new(Some(Ref::from_schema_name(ErrorAnswer::name())));
+    let error_body = Content::new(Some(Ref::from_schema_name(error_schema)));
     let error = ResponseBuilder::new().description("An error").content("application/json", error_body).build();
     operation.responses.responses.insert("default".to_owned(), error.into());
 

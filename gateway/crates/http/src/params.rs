@@ -59,6 +59,14 @@ impl Params {
         Params { pairs, now: Time::now() }
     }
 
+    /// Adds the fields of a form, which take the place of parameters of the same name.
+    pub fn overlay_form(&mut self, form: &[u8]) {
+        let fields = Vec::from_iter(url::form_urlencoded::parse(form).into_owned());
+        let names = std::collections::HashSet::<&String>::from_iter(fields.iter().map(|(name, _)| name));
+        self.pairs.retain(|(name, _)| !names.contains(name));
+        self.pairs.extend(fields);
+    }
+
     /// What `now` means in this request.
     pub fn now(&self) -> Time {
         self.now

@@ -32,6 +32,7 @@ use utoipa::openapi::path::Operation;
 use utoipa::openapi::{OpenApi, RefOr};
 
 use super::body::CommandMemory;
+use super::influx::Dialect;
 use super::{Api, ApiError, Params, auth, openapi};
 
 /// Any route takes these, so that a client may send them with every request.
@@ -46,6 +47,7 @@ pub(super) fn all() -> Routes {
     super::config::routes(&mut routes);
     super::corrections::routes(&mut routes);
     super::dashboard::routes(&mut routes);
+    super::influx::routes(&mut routes);
     super::live::routes(&mut routes);
     super::metrics::routes(&mut routes);
     super::monitor::routes(&mut routes);
@@ -201,13 +203,16 @@ fn check_stream(params: &Params, api: &Api) -> Result<(), ApiError> {
 }
 
 /// Gives every response the API's shape of errors and its common headers.
-async fn finish(mut response: Response) -> Response {
+async fn finish(uri: Uri, mut response: Response) -> Response {
     // axum refuses a path that it cannot parse in plain text of its own.
     let is_plain =
         response.headers().get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"text/plain"));
     if is_plain && response.status() == StatusCode::BAD_REQUEST {
         let cause = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
         response = ApiError::bad_request(String::from_utf8_lossy(&cause)).into_response();
+    }
+    if let Some(dialect) = Dialect::of(uri.path()) {
+        response = dialect.dress(uri.path(), response);
     }
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
@@ -235,8 +240,8 @@ mod tests {
     /// Opening a route to everyone, or letting readers change something, must be a decision made here too.
     #[test]
     fn few_routes_are_public_and_readers_change_nothing() {
-        let public = ["/", "/assets/{folder}/{file}", "/healthz", "/ping"];
-        let posted_questions = ["/api/v1/backtest", "/api/v1/sql"];
+        let public = ["/", "/assets/{folder}/{file}", "/health", "/healthz", "/ping"];
+        let posted_questions = ["/api/v1/backtest", "/api/v1/sql", "/query"];
         for Route { path, role, declaration, .. } in all().0 {
             let (_, method, _) = openapi::sole_operation(&mut declaration());
             assert_eq!(role.is_none(), public.contains(&&*path), "{path}");

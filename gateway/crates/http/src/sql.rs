@@ -41,7 +41,7 @@ struct SqlRequest {
 #[derive(ToSchema)]
 struct SqlRow {}
 
-fn failure(error: SqlError, statement: &str) -> ApiError {
+pub(super) fn failure(error: SqlError, statement: &str) -> ApiError {
     match error {
         SqlError::Statement(mistake) => ApiError::new(StatusCode::BAD_REQUEST, "bad_sql", mistake.explain(statement)),
         SqlError::Limit(_) => ApiError::new(StatusCode::BAD_REQUEST, "limit", error),

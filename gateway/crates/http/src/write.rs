@@ -13,22 +13,16 @@ use millrace_decode::{self as decode, Message, Precision};
 use millrace_model::{Batch, Receipt, Time};
 use millrace_net::access::Role;
 use millrace_status::{self as status, SourceKind};
-use serde::Serialize;
-use utoipa::ToSchema;
 
 use super::decoding::{self, Decode, Decoded};
+use super::influx::{InfluxError, InfluxErrorV2};
 use super::routes::{Routes, route};
 use super::{Api, ApiError, Caller, Params, Payload};
-
-/// Clients choose their dialect by it.
-const INFLUX_VERSION: (&str, &str) = ("x-influxdb-version", "1.8.10");
 
 pub(super) fn routes(routes: &mut Routes) {
     route!(routes, Role::Ingest, post_readings);
     route!(routes, Role::Ingest, influx_write);
     route!(routes, Role::Ingest, influx_write_v2);
-    route!(routes, Role::Ingest, influx_query);
-    route!(routes, None, influx_ping);
 }
 
 /// Store readings and waveforms
@@ -148,14 +142,6 @@ fn table_options(params: &Params) -> Result<csv::Options, ApiError> {
     })
 }
 
-/// The usual error, and beside it the two fields that InfluxDB's clients look for.
-#[derive(Serialize, ToSchema)]
-struct InfluxError<'a> {
-    error: &'a ApiError,
-    code: &'a str,
-    message: &'a str,
-}
-
 /// InfluxDB 1.x write API
 #[utoipa::path(post, path = "/write",
     params(("precision" = Option<String>, Query, description = "ns, us, ms, s, m or h; left out, told from the size")),
@@ -165,11 +151,7 @@ struct InfluxError<'a> {
         (status = 400, description = "Some lines were rejected, and the rest are stored", body = InfluxError),
     ))]
 async fn influx_write(State(api): State<Arc<Api>>, caller: Caller, params: Params, payload: Payload) -> Response {
-    let response = match write_lines(&api, &caller, &params, payload).await {
-        Ok(()) => StatusCode::NO_CONTENT.into_response(),
-        Err(error) => error.respond_with(InfluxError { error: &error, code: error.code, message: &error.message }),
-    };
-    ([INFLUX_VERSION], response).into_response()
+    write_lines(&api, &caller, &params, payload).await.map(|()| StatusCode::NO_CONTENT).into_response()
 }
 
 /// InfluxDB 2.x write API
@@ -178,29 +160,10 @@ async fn influx_write(State(api): State<Arc<Api>>, caller: Caller, params: Param
     request_body(description = "Line protocol, up to 16 MiB; may be gzipped", content((String = "text/plain"))),
     responses(
         (status = 204, description = "All is on disk"),
-        (status = 400, description = "Some lines were rejected, and the rest are stored", body = InfluxError),
+        (status = 400, description = "Some lines were rejected, and the rest are stored", body = InfluxErrorV2),
     ))]
 async fn influx_write_v2(api: State<Arc<Api>>, caller: Caller, params: Params, payload: Payload) -> Response {
     influx_write(api, caller, params, payload).await
-}
-
-/// Accepts the `CREATE DATABASE` that InfluxDB 1.x writers such as Telegraf send first, and does nothing
-#[utoipa::path(post, path = "/query", params(("q" = Option<String>, Query, description = "Or in a form as the body")),
-    responses((status = 200, description = "Databases need no creating", body = Object)))]
-async fn influx_query(params: Params, payload: Payload) -> Result<impl IntoResponse, ApiError> {
-    let is_create = |statement: &str| statement.trim_start().to_ascii_uppercase().starts_with("CREATE DATABASE");
-    let form = if payload.is_heavy() { Default::default() } else { payload.content()? };
-    let in_form = url::form_urlencoded::parse(&form).any(|(name, value)| name == "q" && is_create(&value));
-    if !in_form && !params.all("q").any(is_create) {
-        return Err(ApiError::bad_request("InfluxQL is not supported: read through /api/v1"));
-    }
-    Ok(([INFLUX_VERSION], Json(serde_json::json!({"results": [{"statement_id": 0}]}))))
-}
-
-/// Tells an InfluxDB client that the gateway is there
-#[utoipa::path(get, path = "/ping", responses((status = 204, description = "It is")))]
-async fn influx_ping() -> impl IntoResponse {
-    (StatusCode::NO_CONTENT, [INFLUX_VERSION])
 }
 
 async fn write_lines(api: &Api, caller: &Caller, params: &Params, payload: Payload) -> Result<(), ApiError> {
@@ -218,7 +181,8 @@ async fn write_lines(api: &Api, caller: &Caller, params: &Params, payload: Paylo
     };
     let receipt = store(api, caller, "/write".to_owned(), payload, false, decode).await?;
     let Some(first) = receipt.errors.first() else { return Ok(()) };
-    let line = first.line.map(|line| format!("line {line}: ")).unwrap_or_default();
+    // A client sends the batch again for ever unless it finds InfluxDB's words for a bad line.
+    let line = first.line.map(|line| format!("line {line}: unable to parse: ")).unwrap_or_default();
     let message = format!("partial write: {line}{} dropped={}", first.message, receipt.rejected);
     Err(ApiError::new(StatusCode::BAD_REQUEST, "invalid", message))
 }

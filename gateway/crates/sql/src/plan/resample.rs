@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millrace_model::settings::parse_duration;
-use millrace_model::{Buckets, Every, Pattern, ResampleQuery, Selector, Time, TimeZone, quote};
+use millrace_model::{Buckets, Every, Pattern, ResampleQuery, Selector, TimeZone, quote};
 
 use super::bind::Scope;
 use super::planner::{Planner, Subplan};
