@@ -187,3 +187,15 @@ class Case(unittest.TestCase):
         if port is not None:
             wait_for(f"{arguments[0]} to listen", lambda: accepts(port))
         return process
+
+
+def influxd(case: Case, http_settings: str = "") -> int:
+    """Starts InfluxDB, and gives its port."""
+    folder, port = case.folder(), spare_port()
+    (folder / "config").write_text(
+        f'reporting-enabled = false\nreporting-disabled = true\nbind-address = "{HOST}:{spare_port()}"\n'
+        f'[meta]\ndir = "{folder}/meta"\n[data]\ndir = "{folder}/data"\nwal-dir = "{folder}/wal"\n'
+        f'[monitor]\nstore-enabled = false\n[http]\nbind-address = "{HOST}:{port}"\n{http_settings}\n'
+    )
+    case.spawn("influxd", "run", "-config", folder / "config", port=port)
+    return port

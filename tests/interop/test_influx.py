@@ -71,5 +71,11 @@ class InfluxClients(Case):
         client = self.version_1()
         self.assertTrue(client.ping())
         client.create_database("plant")
-        with self.assertRaisesRegex(influxdb.exceptions.InfluxDBClientError, "InfluxQL"):
+        with self.assertRaisesRegex(influxdb.exceptions.InfluxDBClientError, "needs the role read"):
             client.query("SELECT * FROM a", method="POST")
+
+    def test_version_2_reads_the_health_and_is_told_that_there_is_no_flux(self):
+        client = self.version_2("reader-secret")
+        self.assertEqual(influxdb_client.HealthService(client.api_client).get_health().status, "pass")
+        with self.assertRaisesRegex(ApiException, "Flux is not supported"):
+            client.query_api().query('from(bucket: "any")')

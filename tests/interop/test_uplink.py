@@ -14,7 +14,7 @@ from brokers import Client, Mosquitto, Tansu
 from confluent_kafka.admin import NewTopic, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 from influxdb import InfluxDBClient
 from links import Kafka, Link, Route
-from rig import HOST, PATIENCE_S, Authority, Case, spare_port, wait_for
+from rig import HOST, PATIENCE_S, Authority, Case, influxd, spare_port, wait_for
 
 START = 1_780_002_000
 HOT = '[[rule]]\nname = "hot"\nmatch = "*/temp"\nkind = "threshold"\nabove = 80\n'
@@ -386,13 +386,7 @@ class ToMqtt(Case):
 
 class ToInfluxDb(Case):
     def influxdb(self):
-        folder, port = self.folder(), spare_port()
-        (folder / "config").write_text(
-            f'reporting-enabled = false\nreporting-disabled = true\nbind-address = "{HOST}:{spare_port()}"\n'
-            f'[meta]\ndir = "{folder}/meta"\n[data]\ndir = "{folder}/data"\nwal-dir = "{folder}/wal"\n'
-            f'[monitor]\nstore-enabled = false\n[http]\nbind-address = "{HOST}:{port}"\nauth-enabled = true\n'
-        )
-        self.spawn("influxd", "run", "-config", folder / "config", port=port)
+        port = influxd(self, "auth-enabled = true")
         client = InfluxDBClient(HOST, port, "admin", "admin", "plant", timeout=PATIENCE_S)
         self.addCleanup(client.close)
         client.create_user("admin", "admin", admin=True)

@@ -17,6 +17,7 @@ mod formats;
 mod fragments;
 mod history;
 mod imports;
+mod influxql;
 mod ingest;
 mod limits;
 mod manual;
