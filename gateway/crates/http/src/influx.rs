@@ -73,7 +73,9 @@ impl Dialect {
             let (head, _) = response.into_parts();
             let body = match self {
                 Dialect::V1 => Json(InfluxError { error: message, code: error.code, message }).into_response(),
-                Dialect::V2 => Json(InfluxErrorV2 { code: v2_code(error.status), message, error: &error }).into_response(),
+                Dialect::V2 => {
+                    Json(InfluxErrorV2 { code: v2_code(error.status), message, error: &error }).into_response()
+                }
             };
             response = Response::from_parts(head, body.into_body());
             response.headers_mut().remove(axum::http::header::CONTENT_LENGTH);

@@ -156,7 +156,13 @@ impl Writer {
         Ok(())
     }
 
-    fn all_series(&mut self, id: usize, all: &[Series], zone: Option<&TimeZone>, budget: &mut Budget) -> Result<(), Halt> {
+    fn all_series(
+        &mut self,
+        id: usize,
+        all: &[Series],
+        zone: Option<&TimeZone>,
+        budget: &mut Budget,
+    ) -> Result<(), Halt> {
         let chunk_rows = self.layout.chunk_rows.map_or(usize::MAX, NonZeroUsize::get);
         let mut is_first = true;
         for series in all {
@@ -187,7 +193,13 @@ impl Writer {
     }
 
     /// A series' object, which it leaves open.
-    fn rows(&mut self, series: &Series, cells: &[Value], zone: Option<&TimeZone>, budget: &mut Budget) -> Result<(), Halt> {
+    fn rows(
+        &mut self,
+        series: &Series,
+        cells: &[Value],
+        zone: Option<&TimeZone>,
+        budget: &mut Budget,
+    ) -> Result<(), Halt> {
         self.json(&SeriesJson { name: series.name.as_deref(), tags: &series.tags, columns: &series.columns });
         self.out.pop();
         self.out.extend(b",\"values\":[");

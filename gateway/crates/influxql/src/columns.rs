@@ -107,7 +107,8 @@ impl Node {
                 calculate(*operator, left.evaluate(points, tag), right.evaluate(points, tag)).into()
             }
             Node::Math((_, _, apply), arguments) => {
-                let number = |index: usize| arguments.get(index).map_or(Some(0.0), |it| it.evaluate(points, tag).number());
+                let number =
+                    |index: usize| arguments.get(index).map_or(Some(0.0), |it| it.evaluate(points, tag).number());
                 number(0).zip(number(1)).map(|(x, y)| Value::double(apply(x, y))).into()
             }
         }
@@ -227,7 +228,8 @@ impl<'a> Keys<'a> {
                 return Ok(());
             }
         };
-        let takes_text = function.is_none_or(|name| FUNCTIONS[..FUNCTIONS_OF_TEXT].iter().any(|(known, _)| known == name));
+        let takes_text =
+            function.is_none_or(|name| FUNCTIONS[..FUNCTIONS_OF_TEXT].iter().any(|(known, _)| known == name));
         for (&(key, is_tag), &has_numbers) in &self.0 {
             let kind = if is_tag { Kind::Tag } else { Kind::Field };
             let fits = (wanted == Kind::Any || wanted == kind) && (has_numbers || takes_text);
@@ -321,7 +323,9 @@ impl Columns {
                 }
                 Ok(Node::Point(index))
             }
-            Expr::Wildcard(_) | Expr::Regex(_) => Err(unsupported("arithmetic on a wildcard", "name each field").into()),
+            Expr::Wildcard(_) | Expr::Regex(_) => {
+                Err(unsupported("arithmetic on a wildcard", "name each field").into())
+            }
             _ => Err("only fields, tags, functions and numbers can be selected".into()),
         }
     }
@@ -336,7 +340,9 @@ fn source(expr: &Expr, interval_ns: Option<i64>) -> Outcome<Source> {
     let Some((_, takes)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
         let advice = match nearest(name, FUNCTIONS.map(|(known, _)| known)) {
             Some(near) => format!("did you mean {near}()?"),
-            None => format!("there are {}, and the mathematical functions", FUNCTIONS.map(|(known, _)| known).join(", ")),
+            None => {
+                format!("there are {}, and the mathematical functions", FUNCTIONS.map(|(known, _)| known).join(", "))
+            }
         };
         return Err(unsupported(&format!("the function {name}()"), &advice).into());
     };
@@ -393,7 +399,9 @@ fn reducer(name: &str, rest: &[Expr]) -> Option<Reducer> {
         ("last", []) => Reducer::Pick(Pick::Last),
         ("min", []) => Reducer::Pick(Pick::Min),
         ("max", []) => Reducer::Pick(Pick::Max),
-        ("percentile", [rank]) => Reducer::Pick(Pick::Percentile(rank.number().filter(|it| (0.0..=100.0).contains(it))?)),
+        ("percentile", [rank]) => {
+            Reducer::Pick(Pick::Percentile(rank.number().filter(|it| (0.0..=100.0).contains(it))?))
+        }
         ("top" | "bottom", [tags @ .., Expr::Integer(count @ 1..)]) => {
             let key = |tag: &Expr| if let Expr::Name(key, _) = tag { Some(key.clone()) } else { None };
             let one_per = tags.iter().map(key).collect::<Option<_>>()?;

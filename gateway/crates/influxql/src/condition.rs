@@ -116,13 +116,17 @@ pub fn settle(condition: &Expr, measurement: &Measurement, series: &Series, cont
                 (left, right) => Expr::binary(*operator, left, right),
             })
         }
-        Expr::Binary(Operator::Matches { negated }, left, right) => match (operand(left, measurement, series)?, &**right) {
-            (Operand::Tag(text) | Operand::Text(Expr::Text(text)), Expr::Regex(pattern)) => {
-                Ok(Expr::Boolean(context.matches(pattern, &text)? != *negated))
+        Expr::Binary(Operator::Matches { negated }, left, right) => {
+            match (operand(left, measurement, series)?, &**right) {
+                (Operand::Tag(text) | Operand::Text(Expr::Text(text)), Expr::Regex(pattern)) => {
+                    Ok(Expr::Boolean(context.matches(pattern, &text)? != *negated))
+                }
+                (Operand::Text(_), _) => {
+                    Err(unsupported("a regular expression on a field", "compare it with =").into())
+                }
+                _ => Ok(NEVER),
             }
-            (Operand::Text(_), _) => Err(unsupported("a regular expression on a field", "compare it with =").into()),
-            _ => Ok(NEVER),
-        },
+        }
         Expr::Binary(Operator::Compare(comparison), left, right) => {
             Ok(compare(*comparison, operand(left, measurement, series)?, operand(right, measurement, series)?))
         }
@@ -164,7 +168,9 @@ fn operand(expr: &Expr, measurement: &Measurement, series: &Series) -> Outcome<O
         },
         Expr::Binary(operator @ Operator::Arithmetic(_), left, right) => {
             match (operand(left, measurement, series)?, operand(right, measurement, series)?) {
-                (Operand::Number(left), Operand::Number(right)) => Operand::Number(Expr::binary(*operator, left, right)),
+                (Operand::Number(left), Operand::Number(right)) => {
+                    Operand::Number(Expr::binary(*operator, left, right))
+                }
                 _ => Operand::Nothing,
             }
         }

@@ -33,7 +33,10 @@ impl Budget {
         let total = self.bytes.iter().sum::<usize>().saturating_add(bytes);
         if total > Pulls::STATE_BYTES_MAX {
             let advice = "narrow it by time or tag, or aggregate with a longer GROUP BY time()";
-            return Err(Halt::Limit(format!("the answer needs more than {} MiB: {advice}", Pulls::STATE_BYTES_MAX >> 20)));
+            return Err(Halt::Limit(format!(
+                "the answer needs more than {} MiB: {advice}",
+                Pulls::STATE_BYTES_MAX >> 20
+            )));
         }
         self.allowance.cover(total)?;
         self.bytes[held as usize] += bytes;
@@ -96,7 +99,11 @@ impl<'a> Context<'a> {
     /// Runs a query, and keeps what `read` makes of its rows for the group at hand.
     ///
     /// It also gives the time before which retention has taken readings of that query.
-    pub fn rows<T>(&mut self, select: &Select, read: impl Fn(&[Value]) -> Option<T>) -> Outcome<(Vec<T>, Option<Time>)> {
+    pub fn rows<T>(
+        &mut self,
+        select: &Select,
+        read: impl Fn(&[Value]) -> Option<T>,
+    ) -> Outcome<(Vec<T>, Option<Time>)> {
         let mut items = Vec::new();
         let lacks = self.pulls.visit(select, |row| {
             items.extend(read(row));

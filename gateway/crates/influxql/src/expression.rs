@@ -12,8 +12,8 @@ const DEPTH_MAX: usize = 200;
 
 /// These are names only in quotes.
 const RESERVED: [&str; 16] = [
-    "select", "from", "where", "group", "by", "order", "limit", "offset", "slimit", "soffset", "and", "or", "as", "into",
-    "on", "with",
+    "select", "from", "where", "group", "by", "order", "limit", "offset", "slimit", "soffset", "and", "or", "as",
+    "into", "on", "with",
 ];
 
 pub type Parsed<T> = Result<T, ParseError>;
@@ -180,7 +180,8 @@ impl<'a> Parser<'a> {
         let is_distinct = self.is("distinct");
         let mut name = self.name().map_err(|_| self.expected("a name, a string or a number"))?;
         if self.eat("(") {
-            let arguments = if self.is(")") { Vec::new() } else { self.list(|parser| parser.binding_above(0, nesting))? };
+            let arguments =
+                if self.is(")") { Vec::new() } else { self.list(|parser| parser.binding_above(0, nesting))? };
             self.expect(")")?;
             let (arguments, heights): (Vec<Expr>, Vec<usize>) = arguments.into_iter().unzip();
             return Ok((Expr::Call(name.to_lowercase(), arguments), heights.into_iter().max().unwrap_or(0) + 1));

@@ -128,7 +128,8 @@ impl<'a> Group<'a, '_> {
             Reducer::Pick(Pick::Max) if !self.needs_origin => self.aggregated(&input, Aggregate::Max, span, grid)?,
             Reducer::Pick(pick) => {
                 let members = self.members;
-                let tag = |point: &Point, key: &str| point.origin.map_or("", |(at, _)| members[at as usize].series.tag(key));
+                let tag =
+                    |point: &Point, key: &str| point.origin.map_or("", |(at, _)| members[at as usize].series.tag(key));
                 let keeps_time = reducer.gives_many() || (grid.is_none() && self.needs_origin);
                 let candidates = self.candidates(&input, pick, span, grid)?;
                 by_bucket(&candidates, bucket, keeps_time, |points| pick.among(points, tag))
@@ -169,7 +170,13 @@ impl<'a> Group<'a, '_> {
         self.read(input, &select)
     }
 
-    fn aggregated(&mut self, input: &Input, aggregate: Aggregate, span: Span, grid: Option<&Grid>) -> Outcome<Vec<Point>> {
+    fn aggregated(
+        &mut self,
+        input: &Input,
+        aggregate: Aggregate,
+        span: Span,
+        grid: Option<&Grid>,
+    ) -> Outcome<Vec<Point>> {
         let result = |row: &[Value]| Some((row[0].time()?, row[2].clone())).filter(|_| row[1].number() > Some(0.0));
         let stretches = grid.map_or(vec![None], |grid| grid.stretches(|_, _| true).into_iter().map(Some).collect());
         let mut results = BTreeMap::new();
@@ -182,7 +189,8 @@ impl<'a> Group<'a, '_> {
         if let Some((grid, complete_from)) = grid.zip(complete_from) {
             // A bucket that the range cuts short cannot be made of whole hours.
             let has_lost = |start, end: Time| span.min <= start && start < complete_from && end.0 - 1 <= span.max.0;
-            for select in grid.stretches(has_lost).into_iter().filter_map(|stretch| input.resampled(stretch, aggregate)) {
+            for select in grid.stretches(has_lost).into_iter().filter_map(|stretch| input.resampled(stretch, aggregate))
+            {
                 results.extend(self.context.rows(&select, result)?.0);
             }
         }

@@ -9,7 +9,8 @@ use crate::expression::{Parsed, Parser};
 use crate::lexer::{Token, tokens};
 use crate::syntax::{Expr, Fill, Listing, Names, Select, Show, Slice, Statement};
 
-const SHOWN: &str = "there are DATABASES, RETENTION POLICIES, MEASUREMENTS, SERIES, FIELD KEYS, TAG KEYS and TAG VALUES";
+const SHOWN: &str =
+    "there are DATABASES, RETENTION POLICIES, MEASUREMENTS, SERIES, FIELD KEYS, TAG KEYS and TAG VALUES";
 const USE_A_VIEW: &str = "create a view in SQL";
 
 /// The first words of other statements, and what does their job.
@@ -146,7 +147,8 @@ impl Parser<'_> {
 
     fn fill(&mut self) -> Parsed<Fill> {
         self.expect("(")?;
-        let words = [("null", Fill::Null), ("none", Fill::None), ("previous", Fill::Previous), ("linear", Fill::Linear)];
+        let words =
+            [("null", Fill::Null), ("none", Fill::None), ("previous", Fill::Previous), ("linear", Fill::Linear)];
         let fill = match words.into_iter().find(|(word, _)| self.eat(word)) {
             Some((_, fill)) => Some(fill),
             None => self.expression()?.number().map(Fill::Number),
@@ -179,7 +181,8 @@ impl Parser<'_> {
     fn zone(&mut self) -> Parsed<TimeZone> {
         self.expect("(")?;
         let Token::Text(name) = self.peek() else { return Err(self.expected("a zone such as 'Europe/Berlin'")) };
-        let zone = TimeZone::get(name).map_err(|_| self.mistake(format!("unable to find time zone {}", quote(name))))?;
+        let zone =
+            TimeZone::get(name).map_err(|_| self.mistake(format!("unable to find time zone {}", quote(name))))?;
         self.advance();
         self.expect(")")?;
         Ok(zone)

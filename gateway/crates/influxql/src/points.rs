@@ -60,14 +60,23 @@ pub enum Pick {
     /// By the nearest rank, from 0 to 100.
     Percentile(f64),
     /// `top` and `bottom`. With tags, each of their combinations gives one point at most.
-    Ranked { highest: bool, count: usize, one_per: Vec<String> },
+    Ranked {
+        highest: bool,
+        count: usize,
+        one_per: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transform {
     /// A derivative, or without a unit of time a difference.
-    Change { per_ns: Option<i64>, non_negative: bool },
-    Elapsed { unit_ns: i64 },
+    Change {
+        per_ns: Option<i64>,
+        non_negative: bool,
+    },
+    Elapsed {
+        unit_ns: i64,
+    },
     CumulativeSum,
     MovingAverage(usize),
 }
@@ -142,7 +151,8 @@ fn along((from, start): (Time, f64), (to, end): (Time, f64), time: Time) -> f64 
 ///
 /// As in InfluxDB, the area over buckets without a point goes to the next bucket that has one.
 pub fn integral(points: &[Point], unit_ns: i64, bucket: impl Fn(Time) -> (Time, Time)) -> Vec<Point> {
-    let area = |a: (Time, f64), b: (Time, f64)| Sum::of((a.1 + b.1) / 2.0 * b.0.nanos_since(a.0) as f64 / unit_ns as f64);
+    let area =
+        |a: (Time, f64), b: (Time, f64)| Sum::of((a.1 + b.1) / 2.0 * b.0.nanos_since(a.0) as f64 / unit_ns as f64);
     let mut numbers = numbers(points);
     let Some(mut before) = numbers.next() else { return Vec::new() };
     let (mut start, mut end) = bucket(before.0);
@@ -212,7 +222,8 @@ impl Transform {
                 wanted.map(|(time, change)| point(time, change)).collect()
             }
             Transform::Elapsed { unit_ns } => {
-                let times = Vec::from_iter(points.iter().filter(|point| !point.value.is_null()).map(|point| point.time));
+                let times =
+                    Vec::from_iter(points.iter().filter(|point| !point.value.is_null()).map(|point| point.time));
                 let elapsed = |pair: &[Time]| Value::Integer(pair[1].0.saturating_sub(pair[0].0) / unit_ns);
                 times.windows(2).map(|pair| Point::new(pair[1], elapsed(pair))).collect()
             }

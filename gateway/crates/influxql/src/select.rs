@@ -68,7 +68,8 @@ fn group_keys<'a>(
     measurements: &[Measurement<'a>],
     context: &mut Context,
 ) -> Outcome<BTreeSet<&'a str>> {
-    let named = select.group_tags.iter().filter_map(|names| if let Names::One(key) = names { Some(&**key) } else { None });
+    let named =
+        select.group_tags.iter().filter_map(|names| if let Names::One(key) = names { Some(&**key) } else { None });
     let mut keys = BTreeSet::from_iter(named);
     for key in measurements.iter().flat_map(|measurement| &measurement.tag_keys) {
         if context.is_named(&select.group_tags, key)? {
@@ -137,7 +138,11 @@ fn key_of(point: &Point) -> RowKey {
 }
 
 /// Each row with its value of each source, in the order of the answer.
-fn rows<'a>(select: &Select, shape: Shape, all: &'a [Vec<Point>]) -> impl Iterator<Item = (RowKey, Vec<Value>)> + use<'a> {
+fn rows<'a>(
+    select: &Select,
+    shape: Shape,
+    all: &'a [Vec<Point>],
+) -> impl Iterator<Item = (RowKey, Vec<Value>)> + use<'a> {
     let descending = select.descending;
     let missing = match select.fill {
         Fill::Number(number) if shape == Shape::Computed => Value::double(number),
@@ -145,7 +150,8 @@ fn rows<'a>(select: &Select, shape: Shape, all: &'a [Vec<Point>]) -> impl Iterat
     };
     let key = move |point: &Point| if shape == Shape::Computed { (point.time, None) } else { key_of(point) };
     let next = move |points: &&'a [Point]| if descending { points.last() } else { points.first() };
-    let take = move |points: &mut &'a [Point]| if descending { points.split_off_last() } else { points.split_off_first() };
+    let take =
+        move |points: &mut &'a [Point]| if descending { points.split_off_last() } else { points.split_off_first() };
     let mut rest = Vec::from_iter(all.iter().map(Vec::as_slice));
     std::iter::from_fn(move || {
         if let Shape::Picked(index) = shape {

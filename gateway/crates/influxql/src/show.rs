@@ -62,7 +62,13 @@ pub fn run(show: &Show, database: Option<&str>, context: &mut Context) -> Outcom
     Ok(all)
 }
 
-fn rows(listing: &Listing, measurement: &Measurement, span: Span, condition: &Expr, context: &mut Context) -> Outcome<Rows> {
+fn rows(
+    listing: &Listing,
+    measurement: &Measurement,
+    span: Span,
+    condition: &Expr,
+    context: &mut Context,
+) -> Outcome<Rows> {
     let mut rows = Rows::new();
     for series in &measurement.series {
         context.pulls.interrupted()?;

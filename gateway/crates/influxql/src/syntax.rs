@@ -43,7 +43,10 @@ pub enum Listing {
     FieldKeys,
     TagKeys,
     /// Of the keys that are named, or of those that are not.
-    TagValues { keys: Vec<Names>, negated: bool },
+    TagValues {
+        keys: Vec<Names>,
+        negated: bool,
+    },
 }
 
 /// Picks measurements, tags or fields.

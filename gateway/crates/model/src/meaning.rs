@@ -66,14 +66,18 @@ pub struct Reporting {
 }
 
 impl Reporting {
-    pub const UNKNOWN: Reporting = Reporting { on_change: false, is_text: false, poll_interval: None, line_field_bytes: None };
+    pub const UNKNOWN: Reporting =
+        Reporting { on_change: false, is_text: false, poll_interval: None, line_field_bytes: None };
 
     /// The stored form, which is 0 for [`Reporting::UNKNOWN`].
     pub fn code(self) -> u64 {
         let millis = self.poll_interval.map_or(0, |interval| interval.as_millis().clamp(1, 1 << 48) as u64);
         // No line is polled, so the two share their bits.
         let number = self.line_field_bytes.map_or(millis, u64::from);
-        number << 3 | u64::from(self.line_field_bytes.is_some()) << 2 | u64::from(self.is_text) << 1 | u64::from(self.on_change)
+        number << 3
+            | u64::from(self.line_field_bytes.is_some()) << 2
+            | u64::from(self.is_text) << 1
+            | u64::from(self.on_change)
     }
 
     pub fn from_code(code: u64) -> Reporting {

@@ -40,8 +40,8 @@ pub use limits::STATEMENT_BYTES_MAX;
 pub use millrace_model::codec;
 pub use parse::{parse, parse_stored, statement_end};
 pub use plan::{
-    AlertLog, Catalog, Clock, Column, EDITION, FIRST_EDITION, Plan, Relation, Source, plan, reading_row,
-    set_labels, set_reading,
+    AlertLog, Catalog, Clock, Column, EDITION, FIRST_EDITION, Plan, Relation, Source, plan, reading_row, set_labels,
+    set_reading,
 };
 pub use pull::{Inputs, Pull};
 pub use stored::Stored;

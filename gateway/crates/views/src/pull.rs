@@ -106,7 +106,12 @@ pub struct Lacks {
 impl Views {
     pub fn pulls(&self, cancel: &CancellationToken) -> Result<Pulls<'_>, SqlError> {
         let now = Time::now();
-        Ok(Pulls { shared: &self.shared, now, offset: self.shared.reader.offset()?, watchdog: Arc::new(watchdog(cancel)) })
+        Ok(Pulls {
+            shared: &self.shared,
+            now,
+            offset: self.shared.reader.offset()?,
+            watchdog: Arc::new(watchdog(cancel)),
+        })
     }
 }
 
