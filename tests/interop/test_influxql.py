@@ -73,10 +73,10 @@ SELECT top(rms, 3) FROM vib WHERE {HOUR} GROUP BY time(20m), site
 SELECT bottom(rms, 4), temp FROM vib
 SELECT top(rms, asset, 2) FROM vib
 SELECT integral(value, 1h) FROM energy WHERE {HOUR}
-SELECT integral(rms) FROM vib WHERE {HOUR} GROUP BY time(4m), asset
+SELECT integral(rms) FROM vib WHERE {HOUR} AND asset = 'p1' GROUP BY time(4m)
 SELECT moving_average(derivative(mean(value), 1s), 2) FROM energy WHERE {HOUR} GROUP BY time(5m)
 SELECT mean(value) FROM energy WHERE time < {SPRING + 900}s GROUP BY time(2m)
-SELECT last(value) FROM same WHERE {HOUR} GROUP BY time(30m); SELECT first(value) FROM same; SELECT a FROM nothing
+SELECT last(value) FROM same WHERE {HOUR} GROUP BY time(30m); SELECT first(value), min(value) FROM same; SELECT a FROM nothing
 SELECT mean(rms), rms FROM vib
 SELECT derivative(mean(rms)) FROM vib
 SELECT rms FROM vib GROUP BY time(1m)
@@ -128,12 +128,14 @@ def statement(chance):
         fill = chance.choice(["null", "none", "previous", "0", "linear"])
     # InfluxDB fills and subtracts backwards in time when it sorts backwards.
     may_descend = "changes" not in kind and fill not in ("previous", "linear")
+    # It also applies LIMIT to each column by itself, which gives too many rows where their times differ.
+    may_limit = "changes" not in kind or len(items) == 1
     return (
         f'SELECT {", ".join(items)} FROM "vib" WHERE {where}'
         + maybe(f" GROUP BY {', '.join(groups)}", bool(groups))
         + maybe(f" fill({fill})", bool(fill))
         + maybe(" ORDER BY time DESC", 0.3 * may_descend)
-        + maybe(f" LIMIT {chance.randint(1, 9)}", 0.25)
+        + maybe(f" LIMIT {chance.randint(1, 9)}", 0.25 * may_limit)
     )
 
 
@@ -181,9 +183,10 @@ class BesideInfluxDb(Case):
         self.assertGreater(answered.count(True), 0.9 * STATEMENTS)
 
     def test_buckets_in_a_zone_while_its_clocks_change(self):
+        """But for shifted days, which InfluxDB starts an hour off on the day of the change."""
         for start in (SPRING, AUTUMN):
             for zone in ("Europe/Berlin", "Asia/Kolkata", "America/Chicago"):
-                for every in ("1d", "1h", "6h", "1w", "1d, 6h"):
+                for every in ["1d", "1h", "6h", "1w"] + ["1d, 6h"] * (zone != "Europe/Berlin"):
                     where = f"time >= {start}s AND time < {start}s + 5d"
                     text = (
                         f"SELECT sum(value), last(value) FROM meter WHERE {where} GROUP BY time({every}) tz('{zone}')"

@@ -24,6 +24,8 @@ fn every_route_admits_its_role_and_no_other() {
         let target = String::from_iter(
             path.split(['{', '}']).enumerate().map(|(at, part)| if at % 2 == 0 { part } else { "1" }),
         );
+        // The role that InfluxQL needs depends on the statement.
+        let target = if path == "/query" { target + "?q=SHOW+SERIES" } else { target };
         for (method, operation) in operations.as_object().unwrap() {
             let status = |client: &millrace_tests::Client| client.open(&method.to_uppercase(), &target, &[]).status();
             let Some(needed) = operation["x-role"].as_str() else {

@@ -43,7 +43,11 @@ impl Error {
     pub fn into_message(self) -> Result<String, SqlError> {
         match self {
             Error::Mistake(message) => Ok(message),
-            Error::Sql(error @ (SqlError::Statement(_) | SqlError::Limit(_))) => Ok(error.to_string()),
+            Error::Sql(SqlError::Limit(message)) => Ok(message),
+            // The SQL is well formed, but grows with each series whose other fields are tested.
+            Error::Sql(error @ SqlError::Statement(_)) => {
+                Ok(format!("its SQL cannot be planned ({error}): test fewer fields in WHERE, or GROUP BY more tags"))
+            }
             Error::Sql(error) => Err(error),
         }
     }

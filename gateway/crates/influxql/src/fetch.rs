@@ -44,8 +44,7 @@ impl<'a> Group<'a, '_> {
             }
             Source::Reduced(reducer, key) => self.reduced(reducer, key, span),
             Source::Transformed(transform, input) => {
-                let lead_buckets = i64::try_from(transform.lead_buckets()).unwrap_or(i64::MAX);
-                let lead_ns = self.interval.map_or(0, |interval| interval.length_ns.saturating_mul(lead_buckets));
+                let lead_ns = self.interval.filter(|_| transform.looks_back()).map_or(0, |it| it.length_ns);
                 let points = self.points(input, Span { min: Time(span.min.0.saturating_sub(lead_ns)), ..span })?;
                 self.context.budget.take(Held::ByGroup, size_of_val(&*points))?;
                 Ok(transform.apply(&points))

@@ -198,13 +198,9 @@ pub fn filled(points: &[Point], grid: &Grid, fill: Fill, counts: bool) -> Vec<Po
 }
 
 impl Transform {
-    /// How many buckets before the range it needs, to have a result for the first.
-    pub fn lead_buckets(self) -> usize {
-        match self {
-            Transform::Change { .. } | Transform::Elapsed { .. } => 1,
-            Transform::CumulativeSum => 0,
-            Transform::MovingAverage(count) => count - 1,
-        }
+    /// Whether it starts a bucket before the range. As in InfluxDB, a moving average of any length takes only that one.
+    pub fn looks_back(self) -> bool {
+        self != Transform::CumulativeSum
     }
 
     /// It passes over nulls.

@@ -152,6 +152,9 @@ fn rows<'a>(
     let next = move |points: &&'a [Point]| if descending { points.last() } else { points.first() };
     let take =
         move |points: &mut &'a [Point]| if descending { points.split_off_last() } else { points.split_off_first() };
+    let repeats = select.fill == Fill::Previous && shape == Shape::Computed;
+    // What stands in for each source in a row that it has no point for.
+    let mut stand_ins = vec![missing; all.len()];
     let mut rest = Vec::from_iter(all.iter().map(Vec::as_slice));
     std::iter::from_fn(move || {
         if let Shape::Picked(index) = shape {
@@ -162,11 +165,15 @@ fn rows<'a>(
         }
         let heads = rest.iter().filter_map(next).map(key);
         let row = if descending { heads.max() } else { heads.min() }?;
-        let value = |points: &mut &'a [Point]| {
+        let value = |(points, stand_in): (&mut &'a [Point], &Value)| {
             let point = next(points).filter(|point| key(point) == row).and_then(|_| take(points));
-            point.map_or(&missing, |point| &point.value).clone()
+            point.map_or(stand_in, |point| &point.value).clone()
         };
-        Some((row, rest.iter_mut().map(value).collect()))
+        let values = Vec::from_iter(rest.iter_mut().zip(&stand_ins).map(value));
+        if repeats {
+            stand_ins.clone_from(&values);
+        }
+        Some((row, values))
     })
 }
 
