@@ -1,6 +1,7 @@
 """An asyncua server with a small plant, steered by lines of JSON on standard input. It answers each with a line.
 
-Run as `opcua_server.py PORT [CERT KEY TRUSTED_CLIENT]`. With a certificate it is secure only, and needs the login.
+Run as `opcua_server.py PORT [CERT KEY TRUSTED_CLIENT [anonymous]]`. With a certificate it is secure only, and needs the
+login unless the last word is given.
 """
 
 import asyncio
@@ -32,7 +33,8 @@ PLANT: dict[str, tuple[Any, str]] = {
 
 class Users:
     def get_user(self, _: object, username: str | None = None, password: str | None = None, **__: object) -> Any:
-        return User(role=UserRole.User) if (username, password) == (USERNAME, PASSWORD) else None
+        is_known = (username, password) == (USERNAME, PASSWORD) or (username is None and "anonymous" in sys.argv)
+        return User(role=UserRole.User) if is_known else None
 
 
 class Plant:
@@ -79,7 +81,7 @@ def send_latin_1() -> None:
     ua_binary.Primitives.String.pack = lambda text: raw if text == LATIN_1 else pack(text)
 
 
-async def secure(server: Server, cert: str, key: str, trusted_client: str) -> None:
+async def secure(server: Server, cert: str, key: str, trusted_client: str, anonymous: str = "") -> None:
     async def validate(client: Any, _: object) -> None:
         if not Path(trusted_client).exists() or Path(trusted_client).read_bytes() != client.public_bytes(Encoding.DER):
             raise ServiceError(ua.StatusCodes.BadCertificateUntrusted)
@@ -89,7 +91,7 @@ async def secure(server: Server, cert: str, key: str, trusted_client: str) -> No
     server.set_certificate_validator(validate)
     policies = ua.SecurityPolicyType
     server.set_security_policy([policies.Basic256Sha256_SignAndEncrypt, policies.Aes256Sha256RsaPss_Sign])
-    server.set_identity_tokens([ua.UserNameIdentityToken])
+    server.set_identity_tokens([ua.UserNameIdentityToken, *([ua.AnonymousIdentityToken] if anonymous else [])])
 
 
 async def main(port: str, *security: str) -> None:

@@ -8,8 +8,16 @@ from pathlib import Path
 from rig import HOST, end, spare_port
 
 
+def certificate(folder: Path, name: str) -> tuple[Path, Path]:
+    cert, key = folder / f"{name}.der", folder / f"{name}.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}", "-days", "2"]
+    files = ["-addext", f"subjectAltName=URI:urn:example:{name}", "-outform", "DER", "-out", cert, "-keyout", key]
+    subprocess.run([*request, *files], check=True, capture_output=True)
+    return cert, key
+
+
 class Plc:
-    def __init__(self, *security: Path) -> None:
+    def __init__(self, *security: Path | str) -> None:
         self.port, self.security = spare_port(), security
         self.url = f"opc.tcp://{HOST}:{self.port}"
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import signal
-import subprocess
 import time
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +12,7 @@ from unittest import mock
 
 from links import Link
 from opcua_server import LATIN_1, NAMESPACE, PASSWORD, SAMPLES, USERNAME
-from plc import Plc
+from plc import Plc, certificate
 from rig import HOST, PATIENCE_S, Case, Gateway, millrace, wait_for
 
 TEMP, SPEED, BATCH = "Line1/Pump/Temp", "Line2/Speed", "Line1/Batch"
@@ -182,13 +181,6 @@ class Subscriptions(OpcUaCase):
 
 
 class Security(OpcUaCase):
-    def certificate(self, folder: Path, name: str) -> tuple[Path, Path]:
-        cert, key = folder / f"{name}.der", folder / f"{name}.pem"
-        request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}", "-days", "2"]
-        files = ["-addext", f"subjectAltName=URI:urn:example:{name}", "-outform", "DER", "-out", cert, "-keyout", key]
-        subprocess.run([*request, *files], check=True, capture_output=True)
-        return cert, key
-
     def fails_with(self, gateway: Gateway, words: str) -> None:
         # An unoptimised build takes long to make a key.
         wait_for(f"an error with {words}", lambda: words in (source(gateway).get("last_error") or ""), 4 * PATIENCE_S)
@@ -197,7 +189,7 @@ class Security(OpcUaCase):
 
     def test_each_side_must_trust_the_other_and_the_password_must_be_right(self) -> None:
         folder = self.folder()
-        cert, key = self.certificate(folder, "plc")
+        cert, key = certificate(folder, "plc")
         plc = self.plc(cert, key, folder / "trusted.der")
         thumbprint = hashlib.sha1(cert.read_bytes()).hexdigest().upper()
 
@@ -207,7 +199,7 @@ class Security(OpcUaCase):
 
         gateway = self.gateway(STORE + server(plc.url, nodes(temp=TEMP)))
         self.fails_with(gateway, "it offers Basic256Sha256 sign_and_encrypt (username)")
-        self.reload(gateway, config(f'trust = ["{self.certificate(folder, "impostor")[0]}"]'))
+        self.reload(gateway, config(f'trust = ["{certificate(folder, "impostor")[0]}"]'))
         self.fails_with(gateway, thumbprint)
         self.reload(gateway, config(f'trust = ["{thumbprint}"]'))
         self.fails_with(gateway, "the server must trust the gateway's certificate")
@@ -224,7 +216,7 @@ class Security(OpcUaCase):
             report = millrace("probe", plc.url, *flags)
         self.assertIn("41.5 °C", report.stdout, report.stderr)
 
-        own_cert, own_key = self.certificate(folder, "own")
+        own_cert, own_key = certificate(folder, "own")
         (folder / "trusted.der").write_bytes(own_cert.read_bytes())
         own = f'cert = "{own_cert}"\nkey = "{own_key}"\napplication_uri = "urn:example:own"\n'
         self.reload(gateway, config(f'{own}trust = ["{cert}"]\nsecurity = "Aes256Sha256RsaPss"\nmode = "sign"'))

@@ -61,11 +61,12 @@ export function encode(query) {
 
 /** @param {string} route Under /api/v1. @param {Options} options With `after`, a feed resumes at that event's id. */
 export async function request(route, { method = "GET", query = {}, body, signal, secret = token.get(), after }) {
-  const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
+  const isText = typeof body === "string";
+  const headers = new Headers(body && !isText ? { "Content-Type": "application/json" } : {});
   if (after) headers.set("Last-Event-ID", after);
   // A header is a string of bytes.
   if (secret) headers.set("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(secret))}`);
-  const sent = { method, headers, signal, body: body ? JSON.stringify(body) : undefined };
+  const sent = { method, headers, signal, body: isText ? body : JSON.stringify(body) };
   const response = await fetch(`api/v1/${route}${encode(query)}`, sent).catch((error) => {
     throw signal?.aborted ? error : new ApiError(0, "The gateway does not answer.");
   });

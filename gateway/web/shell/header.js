@@ -6,7 +6,7 @@ import { here, link, route } from "../lib/route.js";
 import { page } from "../lib/scope.js";
 import { badge, button, copyText, icon, iconButton } from "../parts/controls.js";
 import { alertHealth, byUrgency } from "../state/health.js";
-import { connect, live } from "../state/live.js";
+import { connect, live, may } from "../state/live.js";
 import { toggleTheme } from "./theme.js";
 import { askForToken, describeCaller } from "./token.js";
 
@@ -18,7 +18,11 @@ const TABS = {
   sources: "Sources",
   report: "Report",
   sql: "SQL",
+  setup: "Setup",
 };
+
+/** The tab of each view that has none of its own. */
+const PARENTS = new Map(Object.entries({ sensor: "plant", add: "setup", added: "setup", fragment: "setup" }));
 
 /** @type {Record<typeof live.link, import("../state/health.js").Health>} */
 const LINKS = {
@@ -48,8 +52,9 @@ export function header() {
     const tally =
       worst &&
       h("span", { class: `tally ${alertHealth(worst).level}`, title: "Unacknowledged now" }, count(waiting.length));
-    const current = route.view === "sensor" ? "plant" : route.view;
-    const tabs = Object.entries(TABS).map(([view, label]) =>
+    const current = PARENTS.get(route.view) ?? route.view;
+    const offered = Object.entries(TABS).filter(([view]) => view !== "setup" || may("admin"));
+    const tabs = offered.map(([view, label]) =>
       h("a", { href: link(view), "aria-current": view === current ? "page" : null }, label, view === "alerts" && tally),
     );
     fill(nav, tabs);

@@ -11,6 +11,7 @@ import { plantView } from "../views/plant.js";
 import { reportView } from "../views/report.js";
 import { rulesView } from "../views/rules.js";
 import { sensorView } from "../views/sensor.js";
+import { SETUP_VIEWS } from "../views/setup.js";
 import { sourcesView } from "../views/sources.js";
 import { sqlView } from "../views/sql.js";
 import { vibrationView } from "../views/vibration.js";
@@ -29,6 +30,7 @@ const VIEWS = new Map([
   ["sources", sourcesView],
   ["report", reportView],
   ["sql", sqlView],
+  ...SETUP_VIEWS,
 ]);
 
 /** @type {View} */
@@ -42,9 +44,9 @@ let [viewScope, mounted] = [page.child(), ""];
 
 function mount() {
   const isReady = live.heardAt > 0 && live.link !== "locked";
-  const wanted = JSON.stringify(
-    isReady ? [route.view, route.get("sensor"), live.sensors.size > 0, live.caller] : live.link,
-  );
+  // A first sensor replaces the welcome, and must not interrupt someone who is adding a device.
+  const subject = SETUP_VIEWS.has(route.view) ? [route.get("way"), route.get("name")] : live.sensors.size > 0;
+  const wanted = JSON.stringify(isReady ? [route.view, route.get("sensor"), subject, live.caller] : live.link);
   if (wanted === mounted) return;
   const hadFocus = main.contains(document.activeElement);
   viewScope.end();

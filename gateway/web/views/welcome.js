@@ -5,6 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { link } from "../lib/route.js";
 import { snippet } from "../parts/controls.js";
 import { panel } from "../parts/panel.js";
+import { may } from "../state/live.js";
 
 /** @param {string} title @param {string} text @param {string} command */
 const way = (title, text, command) =>
@@ -51,6 +52,7 @@ export function welcomeView(scope) {
         "",
         "The gateway is running, and has no sensors yet. A sensor is made by its first reading, and appears here at once.",
       ),
+      may("admin") && h("p", "", h("a", { href: link("setup"), class: "button" }, "Add a device")),
       way(
         "Over HTTP",
         "A number, JSON, CSV or line protocol",

@@ -52,6 +52,12 @@ assets! {
         "alerts.js" "backtest.js" "plant-rows.js" "plant.js" "report.js" "rules.js" "sensor.js" "sources.js"
         "sql.js" "vibration-facts.js" "vibration.js" "welcome.js"
     ]
+    // The Setup pages.
+    "lib": ["toml.js"]
+    "parts": ["preview.js" "probe.js"]
+    "state": ["fragments.js"]
+    "style": ["setup.css"]
+    "views": ["add-modbus.js" "add-mqtt.js" "add-opcua.js" "add.js" "fragment.js" "setup.js"]
 }
 
 impl Asset {
