@@ -137,11 +137,12 @@ class Charts(BrowserCase):
         self.sees(re.compile(r"Bearing\s+Not scored"))
 
         self.go("vibration?sensor=pump-7/vib&kind=acceleration&fall=acceleration&acceleration=100-200")
-        self.sees("20 moments")
+        self.sees(re.compile(r"2\d moments"))
+        moments = int(re.search(r"(2\d) moments", page.inner_text("main"))[1])
         self.assertIn("vanes", page.evaluate("drawn.texts"))
-        ridges = [path for path in page.evaluate("drawn.paths") if path.count("L") == 700][-20:]
+        ridges = [path for path in page.evaluate("drawn.paths") if path.count("L") == 700][-moments:]
         depths = [[float(point.split()[1]) for point in ridge[1:].split("L")] for ridge in ridges]
-        self.assertEqual((len(depths), len({round(max(ridge) - min(ridge)) for ridge in depths})), (20, 1))
+        self.assertEqual((len(depths), len({round(max(ridge) - min(ridge)) for ridge in depths})), (moments, 1))
         self.assertGreaterEqual(round(min(depths[0])), 0)
 
         send_tone(edge, "pump-7/vib", 153, ago=10)

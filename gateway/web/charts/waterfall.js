@@ -31,9 +31,11 @@ function drawRidges(pen, { spectra, bandHz, orders, shaftHz }) {
       bandHz.map((hz) => hz * stretch(one)),
     ),
   );
-  const gain = (pen.height * PEAK_SHARE) / (Math.max(...ridges.map((ridge) => Math.max(...ridge))) || 1);
-  // The oldest ridge keeps the tallest peak's room above it. Cut off, it would make a steady machine seem to worsen.
-  const spacing = (pen.height * (1 - PEAK_SHARE)) / Math.max(1, ridges.length - 1);
+  const peaks = ridges.map((ridge) => Math.max(...ridge));
+  const gain = (pen.height * PEAK_SHARE) / (Math.max(...peaks) || 1);
+  // Each ridge keeps room for its own peak. If the oldest were cut off, a steady machine would seem to worsen.
+  const spacings = peaks.slice(0, -1).map((peak, index) => (pen.height - peak * gain) / (ridges.length - 1 - index));
+  const spacing = Math.min(pen.height / ridges.length, ...spacings);
   ridges.forEach((ridge, index) => {
     const [behind, time] = [ridges.length - 1 - index, spectra[index].time];
     const [base, left] = [pen.height - behind * spacing, (pen.width * SKEW * behind) / ridges.length];
