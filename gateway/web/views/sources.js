@@ -185,7 +185,7 @@ function rejections(sources, matches) {
 /** @param {import("../lib/scope.js").Scope} scope */
 export function sourcesView(scope) {
   const [finder, card, tiles, damage] = [
-    search(scope, "Search sources and rejected topics"),
+    search(scope, "Search sources and topics"),
     panel(scope, "Sources"),
     h("div", "tiles"),
     h("div"),
