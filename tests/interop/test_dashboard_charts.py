@@ -106,6 +106,8 @@ class Charts(BrowserCase):
         self.hover(chart, 0.98)
         expect(chart.locator(".tip b")).to_have_text("stopped")
         self.screenshot("bands")
+        self.go("plant?show=main&spark=1h")
+        expect(self.row("line/level").locator(".spark path")).to_have_attribute("d", "M0.0 13.0h0H200.0V13.0")
 
         # Thinning keeps the first 0 and the first 1 of these, but the last is what holds.
         send(edge, "valve/level", *[0, 1] * 1000, 0, ago=12 * HOUR, step=0.01)

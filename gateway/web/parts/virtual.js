@@ -31,16 +31,13 @@ export function virtualList(scope, render, onView) {
         const element = mounted.get(row.key) ?? fresh;
         if (element !== fresh) fill(element, [...fresh.childNodes]);
         if (element.className !== fresh.className) element.className = fresh.className;
+        element.dataset.key = row.key;
         next.set(row.key, styled(element, { top: `${top}px`, height: `${row.height}px` }));
         inView.push(row);
       }
       top += row.height;
     }
-    for (const [key, element] of mounted) if (!next.has(key)) element.remove();
-    // Tab follows the document's order. Rows that are in place stay untouched, and so keep the focus.
-    [...next.values()].forEach(
-      (element, at) => root.children[at] === element || root.insertBefore(element, root.children[at] ?? null),
-    );
+    fill(root, [...next.values()]);
     mounted = next;
     onView(inView);
   }

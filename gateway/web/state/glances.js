@@ -1,7 +1,7 @@
 // Sparklines and hourly maxima, fetched only for the sensors in view, one request after another.
 
 import { batches, during, get, messageOf } from "../lib/api.js";
-import { SECOND, groupBy, hourOf, parsePeriod } from "../lib/format.js";
+import { SECOND, groupBy, hourOf, iso, parsePeriod } from "../lib/format.js";
 import { throttled } from "../lib/scope.js";
 import { habitsOf, lineOf } from "./history.js";
 import { shown, timeOf } from "./moment.js";
@@ -11,6 +11,13 @@ const KEPT_MAX = 1000;
 const FRESH_MS = 20 * SECOND;
 
 /** @typedef {{ question: string, span: Span, line: import("./history.js").Line, hourMax: number | null }} Glance */
+
+/** A sensor that reports on change holds its value to the span's end, and throughout if it has not changed. @param {string} name @param {Span} span @param {boolean} isUnchanged */
+function holding(name, { from, to }, isUnchanged) {
+  const latest = shown.plant?.latest.get(name);
+  if (!habitsOf(name).isHeld || !latest || latest.silent || latest.quality === "bad") return [];
+  return (isUnchanged ? [from, to] : [to]).map((ms) => ({ ...latest, time: iso(ms) }));
+}
 
 export class Glances {
   /** @type {Map<string, Glance>} */
@@ -83,7 +90,7 @@ export class Glances {
     if (this.#known.size > KEPT_MAX) this.#known = new Map([...this.#known].slice(-KEPT_MAX / 2));
     for (const name of sensor) {
       const values = (hours.get(name) ?? []).flatMap((row) => row.value ?? []);
-      const line = lineOf(lines.get(name) ?? [], (2 * (span.to - span.from)) / POINTS, habitsOf(name));
+      const line = lineOf([...(lines.get(name) ?? []), ...holding(name, span, !lines.has(name))], (2 * (span.to - span.from)) / POINTS, habitsOf(name));
       this.#known.set(name, { question, span, line, hourMax: values.length ? Math.max(...values) : null });
     }
   }
