@@ -24,6 +24,7 @@ mod manual;
 mod mapping;
 mod modbus;
 mod notify;
+mod plant;
 mod proxy;
 mod reload;
 mod simulator;

@@ -42,6 +42,7 @@ pub(super) fn all() -> Routes {
     let mut routes = Routes(Vec::new());
     super::admin::routes(&mut routes);
     super::alerting::routes(&mut routes);
+    super::boards::routes(&mut routes);
     super::catalog::routes(&mut routes);
     super::changes::routes(&mut routes);
     super::config::routes(&mut routes);
@@ -49,6 +50,7 @@ pub(super) fn all() -> Routes {
     super::dashboard::routes(&mut routes);
     super::influx::routes(&mut routes);
     super::live::routes(&mut routes);
+    super::machines::routes(&mut routes);
     super::metrics::routes(&mut routes);
     super::monitor::routes(&mut routes);
     super::notifiers::routes(&mut routes);

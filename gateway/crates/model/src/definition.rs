@@ -41,6 +41,8 @@ pub enum DefinitionKind {
     Override,
     /// See [`ConfigFragment`](super::ConfigFragment).
     Fragment,
+    /// See [`Board`](super::Board).
+    Board,
     /// A correction of history, as a person asked for it. Each is added to the last, and has no name.
     Correction,
     /// What a correction does to each sensor's readings and rows, in the store's own terms.
@@ -67,6 +69,7 @@ impl DefinitionKind {
             DefinitionKind::Note => "note",
             DefinitionKind::Override => "override",
             DefinitionKind::Fragment => "fragment",
+            DefinitionKind::Board => "board",
             DefinitionKind::Correction => "correction",
             DefinitionKind::Amendment => "amendment",
             DefinitionKind::Unknown(name) => name,
@@ -92,6 +95,7 @@ impl From<String> for DefinitionKind {
             "note" => DefinitionKind::Note,
             "override" => DefinitionKind::Override,
             "fragment" => DefinitionKind::Fragment,
+            "board" => DefinitionKind::Board,
             "correction" => DefinitionKind::Correction,
             "amendment" => DefinitionKind::Amendment,
             _ => DefinitionKind::Unknown(name),
@@ -157,7 +161,7 @@ mod tests {
     #[test]
     fn every_stored_kind_reads_back_under_its_name() {
         let known = ["rule", "baseline", "shelf", "silence", "pin", "view", "view_cursor", "revival", "purge"];
-        let known = [&known[..], &["audit", "note", "override", "fragment", "correction", "amendment"]].concat();
+        let known = [&known[..], &["audit", "note", "override", "fragment", "board", "correction", "amendment"]].concat();
         for kind in known.iter().copied().chain(["from_a_later_version"]) {
             let stored = format!(r#"{{"kind":"{kind}","name":"a","body":null}}"#);
             let definition: Definition = serde_json::from_str(&stored).unwrap();

@@ -24,6 +24,7 @@ pub enum AuditAction {
     Silence,
     Shelf,
     Note,
+    Board,
 }
 
 /// Who changed what, and from what to what.

@@ -5,7 +5,7 @@
 
 use millrace_model::settings::Size;
 use millrace_model::{
-    AuditAction, AuditRecord, ConfigFragment, Definition, DefinitionKind, Note, NoteTooLong, Offset, RuleOverride,
+    AuditAction, AuditRecord, Board, ConfigFragment, Definition, DefinitionKind, Note, NoteTooLong, Offset, RuleOverride,
     Selector, SensorNote, Time, check_name, quote,
 };
 use serde_json::Value;
@@ -26,6 +26,7 @@ struct Quota {
 
 const OVERRIDES: Quota = Quota { count: 2000, bytes_each: 16 << 10, bytes: 512 << 10 };
 const FRAGMENTS: Quota = Quota { count: 64, bytes_each: 256 << 10, bytes: 1 << 20 };
+const BOARDS: Quota = Quota { count: 100, bytes_each: 16 << 10, bytes: 256 << 10 };
 /// No note is larger, even if each of its bytes is escaped.
 const NOTE_BYTES_MAX: usize = 8 * SensorNote::TEXT_BYTES_MAX;
 
@@ -193,6 +194,18 @@ impl Engine {
     pub async fn delete_fragment(&self, name: &str, note: Note) -> Result<Offset, EditError> {
         let definition = Definition::dropped(DefinitionKind::Fragment, name);
         self.define_within(FRAGMENTS, definition, AuditRecord::new(AuditAction::Fragment, name, note)).await
+    }
+
+    /// It replaces the board of the same name. Its sensors need not have reported yet.
+    pub async fn put_board(&self, new: Board, note: Note) -> Result<Offset, EditError> {
+        new.check().map_err(|error| EditError::Invalid(error.to_string()))?;
+        let definition = Definition::set(DefinitionKind::Board, &new.name, &new);
+        self.define_within(BOARDS, definition, AuditRecord::new(AuditAction::Board, new.name, note)).await
+    }
+
+    pub async fn delete_board(&self, name: &str, note: Note) -> Result<Offset, EditError> {
+        let definition = Definition::dropped(DefinitionKind::Board, name);
+        self.define_within(BOARDS, definition, AuditRecord::new(AuditAction::Board, name, note)).await
     }
 
     /// The sensor need not have reported yet.

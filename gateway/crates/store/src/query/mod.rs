@@ -14,6 +14,7 @@ mod episodes;
 mod event_source;
 mod events;
 mod hourly;
+mod machines;
 mod paging;
 mod past_tables;
 mod people;
@@ -39,6 +40,7 @@ pub use backtest::BacktestQuery;
 pub use changes::{Change, Changes};
 pub use episodes::{Episode, TransitionRow};
 pub use events::{Cursor, EventQuery, Events, Step};
+pub use machines::{Level, MachineRow};
 use millrace_memory::Memory;
 use millrace_model::{
     Definition, DefinitionKind, Offset, Selector, SensorId, SensorInfo, Span, StreamId, Time, TimeZone,

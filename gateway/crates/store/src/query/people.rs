@@ -1,7 +1,7 @@
-//! What people have done: the audit trail, notes, and the overrides and fragments in force. All come from memory.
+//! What people have done: the audit trail, notes, and the overrides, fragments and boards in force. All come from memory.
 
 use millrace_model::{
-    AuditRecord, ConfigFragment, Definition, DefinitionKind, Matcher, Offset, RuleOverride, Selector, SensorNote, Span,
+    AuditRecord, Board, ConfigFragment, Definition, DefinitionKind, Matcher, Offset, RuleOverride, Selector, SensorNote, Span,
     Time,
 };
 use serde::Serialize;
@@ -102,5 +102,10 @@ impl Reader {
     /// By name.
     pub fn fragments(&self) -> Queried<Vec<Recorded<ConfigFragment>>> {
         self.in_force(DefinitionKind::Fragment)
+    }
+
+    /// By name.
+    pub fn boards(&self) -> Queried<Vec<Recorded<Board>>> {
+        self.in_force(DefinitionKind::Board)
     }
 }
