@@ -31,6 +31,8 @@ fn machines_come_worst_first_and_none_that_is_dead_is_ok() {
     assert_eq!((&rows[7]["sensors"], &rows[7]["tags"]["line"]), (&json!(2), &json!("1")));
     assert_eq!(rows[7]["tags"]["kind"], Value::Null);
 
+    assert_eq!(column(&gateway.rows("machines?machine=a"), "names"), json!([["a/temp", "plc/7"]]));
+
     // It goes by what the sensor reads, and not by what raised the alert.
     send("c/temp", 100.0);
     assert_eq!(gateway.rows("machines")[1]["machine"], "c");

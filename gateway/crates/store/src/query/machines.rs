@@ -53,6 +53,9 @@ pub struct MachineRow {
     pub unacknowledged: usize,
     /// Its sensors' tags. Null where they differ.
     pub tags: BTreeMap<String, Option<String>>,
+    /// Its sensors, if it was asked for by name. At a past time, those that had reported, even if deleted since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub names: Option<Vec<String>>,
     /// Whether its worst concern is an alert that waits for a person.
     #[serde(skip)]
     is_waiting: bool,
@@ -171,8 +174,14 @@ impl Reader {
         }
     }
 
-    /// Every machine, worst first and then by name, in one page. The present comes from memory.
-    pub fn machines(&self, selector: &Selector, at: Option<Time>, now: Time) -> Queried<Answer<MachineRow>> {
+    /// Every machine or `only` one, worst first and then by name, in one page. The present comes from memory.
+    pub fn machines(
+        &self,
+        selector: &Selector,
+        only: Option<&str>,
+        at: Option<Time>,
+        now: Time,
+    ) -> Queried<Answer<MachineRow>> {
         let (readings, unheard) = match at {
             Some(_) => (self.snapshot_with_silence(selector, at, None, now)?, Vec::new()),
             None => (self.latest(selector)?, self.unheard(selector)?),
@@ -215,6 +224,15 @@ impl Reader {
         }
 
         let mut rows = Vec::from_iter(machines.0.into_values());
+        if let Some(only) = only {
+            rows.retain(|row| row.machine == only);
+            let own = sensors.iter().filter(|(_, (sensor, _))| sensor.machine() == only);
+            let mut names = Vec::from_iter(own.map(|(name, _)| (*name).to_owned()));
+            names.sort_unstable();
+            if let Some(row) = rows.first_mut() {
+                row.names = Some(names);
+            }
+        }
         rows.sort_by(|a, b| b.urgency().compare(a.urgency()));
         let mut answer = Answer::at(readings.stream_id, readings.offset, rows);
         answer.complete_from = readings.complete_from;
