@@ -5,11 +5,12 @@ import { fill, h } from "../lib/dom.js";
 import { MINUTE, count, groupBy, moment, parsePeriod, plural } from "../lib/format.js";
 import { link, route } from "../lib/route.js";
 import { throttled } from "../lib/scope.js";
-import { alertActions, alertRow, evidenceLink, silenceButton } from "../parts/alert.js";
+import { acknowledgeMany, alertActions, alertRow, evidenceLink, isOfSource, silenceButton } from "../parts/alert.js";
 import { attempt, button, choice, empty, heading, problem, search, table } from "../parts/controls.js";
 import { panel } from "../parts/panel.js";
 import { machineOf } from "../state/catalog.js";
 import { byUrgency } from "../state/health.js";
+import { live, may } from "../state/live.js";
 import { momentMs, shown } from "../state/moment.js";
 
 const PAGE_ALERTS = 200;
@@ -19,38 +20,51 @@ const HISTORY_MAX = 30_000;
 
 /** @param {Scope} scope */
 function silencesPanel(scope) {
-  const card = panel(scope, "Silences in force now");
+  /** @type {ReturnType<typeof panel>} */
+  const card = panel(scope, "Silences in force now", silenceButton(null, () => card.refresh()));
   void card.load("silences", async (signal) => {
     /** @type {Table<Silence>} */
     const { rows } = await get("silences", {}, signal);
     const cells = rows.map(({ id, sensor, tags, until, by, comment }) => {
       const covers = [...Object.entries(tags).map(([key, value]) => `${key} ${value}`), ...sensor].join(", ");
       const lift = () => attempt(() => request(`silences/${id}`, { method: "DELETE" }).then(card.refresh));
-      return [covers || "Everything", moment(until), by, comment, button("Lift", lift, { "data-silence": id })];
+      return [covers || "Everything", moment(until), by, comment, may("operate") && button("Lift", lift, { "data-silence": id })];
     });
     fill(card.note, !rows.length && "None");
-    fill(card.body, rows.length > 0 && table(["Covers", "Until", "By", "Comment", "#"], cells));
+    fill(card.body, rows.length > 0 && table(["Covers", "Until", "By", "Comment", "#"], cells, rows.map(({ id }) => id)));
   });
   scope.every(MINUTE / 4, card.refresh);
   return card;
 }
 
-/** @param {Alert[]} alerts @param {boolean} canAct @param {() => void} onSilence */
-function groups(alerts, canAct, onSilence) {
-  return [...groupBy(alerts, (alert) => machineOf(alert.sensor))].map(([machine, own]) => {
-    const rows = own.map((alert) =>
-      alertRow(alert, [
-        h("a", { class: "button", href: evidenceLink(alert) }, "Evidence"),
-        h("a", { class: "button", href: link("rules", { rule: alert.rule, on: alert.sensor }) }, "Tune"),
-        canAct && alertActions(alert),
-      ]),
-    );
-    const tools = h("div", "tools", canAct && silenceButton(machine, onSilence));
+/** A source belongs to no machine, and no machine has an empty name. @param {Alert} alert */
+const ownerOf = (alert) => (isOfSource(alert) ? "" : machineOf(alert.sensor));
+
+/** Where to look, and what can be done. @param {Alert} alert */
+export function alertTools(alert) {
+  const tuning = link("rules", { rule: alert.rule, on: alert.sensor });
+  return [
+    h("a", { class: "button", href: evidenceLink(alert) }, "Evidence"),
+    !isOfSource(alert) && h("a", { class: "button", href: tuning }, "Tune"),
+    !route.exact("at") && alertActions(alert),
+  ];
+}
+
+/**
+ * @param {Alert[]} alerts All that match. Only the first `most` get a row, but every one is counted.
+ * @param {number} most @param {(alert: Alert) => Child} tick @param {(machine: string) => Child} tools
+ */
+function groups(alerts, most, tick, tools) {
+  const all = groupBy(alerts, ownerOf);
+  return [...groupBy(alerts.slice(0, most), ownerOf)].map(([machine, own]) => {
+    const total = all.get(machine)?.length ?? 0;
+    const note = `${plural(total, "alert")}${total > own.length ? `, ${count(own.length)} shown` : ""}`;
+    const title = machine ? h("a", { href: link("machine", { name: machine }) }, machine) : "Sources";
     return h(
       "section",
-      "panel",
-      h("header", "", h("h2", "", machine), h("span", "note", plural(own.length, "alert")), tools),
-      rows,
+      { class: "panel", "data-key": machine },
+      h("header", "", h("h2", "", title), h("span", "note", note), h("div", "tools", tools(machine))),
+      own.map((alert) => alertRow(alert, alertTools(alert), tick(alert))),
     );
   });
 }
@@ -70,6 +84,39 @@ export function alertsView(scope) {
   /** @type {Table<Alert>} */
   let history = { rows: [] };
   let most = PAGE_ALERTS;
+  const bulk = h("span", "contents");
+  /** @type {Set<number>} */
+  const ticked = new Set();
+  /** The unacknowledged alerts that match, and the feed's offset when they were drawn. */
+  let seen = { waiting: /** @type {Alert[]} */ ([]), offset: 0 };
+
+  /** @param {string} label @param {(alert: Alert) => boolean} picks */
+  function bulkButton(label, picks) {
+    const open = () => acknowledgeMany(seen.waiting.filter(picks), seen.offset);
+    return button(label, open, { "data-key": "acknowledge" });
+  }
+
+  /** @param {Alert} alert */
+  function tick({ id, rule, sensor, acknowledged }) {
+    if (seen.waiting.length < 2) return null;
+    const onchange = () => {
+      if (!ticked.delete(id)) ticked.add(id);
+      draw();
+    };
+    const label = `Select ${rule} on ${sensor}`;
+    const state = { checked: ticked.has(id), disabled: acknowledged, "data-key": `tick ${id}` };
+    return h("input", { type: "checkbox", "aria-label": label, onchange, ...state });
+  }
+
+  /** @param {string} machine */
+  function machineTools(machine) {
+    const isOwn = (/** @type {Alert} */ alert) => ownerOf(alert) === machine;
+    const waiting = seen.waiting.filter(isOwn).length;
+    return [
+      waiting > 1 && bulkButton(`Acknowledge these ${count(waiting)}`, isOwn),
+      machine && !route.exact("at") && silenceButton(machine, silences.refresh),
+    ];
+  }
 
   function draw() {
     const [isOpen, at, matches] = [tab.value() === "open", route.exact("at"), finder.matcher()];
@@ -77,6 +124,12 @@ export function alertsView(scope) {
     const alerts = all.filter((alert) =>
       matches([machineOf(alert.sensor), alert.sensor, alert.rule, alert.severity, alert.message].join(" ")),
     );
+    const waiting = may("operate") && !at ? alerts.filter((alert) => !alert.acknowledged) : [];
+    seen = { waiting, offset: live.offset };
+    const waitingIds = new Set(waiting.map(({ id }) => id));
+    for (const id of ticked) if (!waitingIds.has(id)) ticked.delete(id);
+    const bulkLabel = ticked.size ? `${count(ticked.size)} selected` : `all ${count(waiting.length)}`;
+    fill(bulk, waiting.length > 1 && bulkButton(`Acknowledge ${bulkLabel}`, ({ id }) => !ticked.size || ticked.has(id)));
     const showMore = () => {
       most += PAGE_ALERTS;
       draw();
@@ -96,7 +149,7 @@ export function alertsView(scope) {
       !isOpen &&
         history.next &&
         problem(`Only ${count(history.rows.length)} alerts were read. Choose a shorter period.`),
-      alerts.length ? groups(alerts.slice(0, most), !at, silences.refresh) : shown.plant && empty(why),
+      alerts.length ? groups(alerts, most, tick, machineTools) : shown.plant && empty(why),
       alerts.length > most && button(`Show more (${count(alerts.length - most)} left)`, showMore),
     );
   }
@@ -112,5 +165,5 @@ export function alertsView(scope) {
   });
   scope.on(["plant"], throttled(300, draw));
   scope.on(["alerts"], throttled(1000, list.refresh));
-  return [heading("Alerts", subtitle, finder.root, tab.root), list.root, silences.root];
+  return [heading("Alerts", subtitle, bulk, finder.root, tab.root), list.root, silences.root];
 }

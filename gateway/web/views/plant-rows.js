@@ -1,19 +1,20 @@
 // The rows of the plant's list: a machine's heading, and a sensor alone or at two moments.
 
 import { sparkline } from "../charts/sparkline.js";
-import { selects } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { duration, moment, number, plural } from "../lib/format.js";
+import { duration, moment, number, plural, readout } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { badge, icon } from "../parts/controls.js";
-import { shortName, unitOf, waveformOf } from "../state/catalog.js";
+import { shortName, waveformOf } from "../state/catalog.js";
 import { isCurrent, isTrouble, sensorState } from "../state/health.js";
-import { live } from "../state/live.js";
 import { shown, timeOf } from "../state/moment.js";
+import { isWorded, unitBeside } from "../state/standing.js";
 
 /** @typedef {import("../state/health.js").SensorState} SensorState */
 /** @typedef {import("../state/health.js").MachineState} MachineState */
 /** @typedef {{ key: string, height: number, machine: MachineState, sensor?: SensorState, isLast?: boolean }} Row */
+
+/** @typedef {(names: string[]) => Silence | undefined} SilenceOver */
 
 /** @param {string} kind @param {Child[]} content */
 const cell = (kind, ...content) => h("div", { class: kind, role: "cell" }, content);
@@ -43,8 +44,8 @@ export function columnHeads(reach) {
 function valueCell({ name, reading, signal, health }) {
   return cell(
     `value ${isCurrent(signal) ? health.level : "doubted"}`,
-    h("b", "", number(reading?.value)),
-    h("span", "unit", reading?.unit ?? unitOf(name)),
+    h("b", { title: reading?.text }, readout(reading)),
+    h("span", "unit", unitBeside(name, reading)),
   );
 }
 
@@ -61,7 +62,7 @@ function stateCell({ health, signal }) {
 }
 
 /** @param {number | null | undefined} before @param {number | null | undefined} after */
-export function change(before, after) {
+function change(before, after) {
   if (typeof before !== "number" || typeof after !== "number") return "–";
   if (before === after) return "no change";
   const share = before ? Math.abs((after - before) / before) : NaN;
@@ -74,16 +75,15 @@ export function change(before, after) {
   );
 }
 
-/** @param {Silence} silence @param {string} name */
-function covers({ sensor, tags }, name) {
-  const own = live.sensors.get(name)?.tags ?? {};
-  const isTagged = Object.entries(tags).every(([key, value]) => own[key] === value);
-  return isTagged && (!sensor.length || sensor.some((pattern) => selects(pattern, name)));
+/** One state is no amount more than another. @param {string} name @param {Reading} [before] @param {Reading} [after] */
+export function changeOf(name, before, after) {
+  if (!isWorded(name) || !before || !after) return change(before?.value, after?.value);
+  return readout(before) === readout(after) ? "no change" : h("span", "large", "changed");
 }
 
-/** @param {MachineState} machine @param {Silence[]} silences */
-function machineRow({ name, health, worst, sensors }, silences) {
-  const silence = !shown.plant?.at && silences.find((one) => sensors.some((sensor) => covers(one, sensor.name)));
+/** @param {MachineState} machine @param {SilenceOver} silenceOver */
+function machineRow({ name, health, worst, sensors }, silenceOver) {
+  const silence = !shown.plant?.at && silenceOver(sensors.map((sensor) => sensor.name));
   const waveform = waveformOf(worst.name) ?? sensors.map((sensor) => waveformOf(sensor.name)).find(Boolean);
   const why = isTrouble(health) ? `${shortName(worst.name)}: ${health.detail}` : plural(sensors.length, "sensor");
   const links = [
@@ -96,7 +96,7 @@ function machineRow({ name, health, worst, sensors }, silences) {
     waveform && h("a", { href: link("vibration", { sensor: waveform }) }, icon("wave"), "Vibration"),
     h("a", { href: link("report", { machine: name }) }, "Report"),
   ];
-  const title = h("div", { role: "rowheader" }, h("h2", { title: name }, name));
+  const title = h("div", { role: "rowheader" }, h("h2", { title: name }, h("a", { href: link("machine", { name }) }, name)));
   return h(
     "div",
     { class: `row machine ${health.level}`, role: "row" },
@@ -107,22 +107,22 @@ function machineRow({ name, health, worst, sensors }, silences) {
   );
 }
 
-/** @param {Row} row @param {import("../state/glances.js").Glances} glances @param {Silence[]} silences */
-export function renderRow({ machine, sensor, isLast }, glances, silences) {
+/** @param {Row} row @param {import("../state/glances.js").Glances} glances @param {SilenceOver} silenceOver */
+export function renderRow({ machine, sensor, isLast }, glances, silenceOver) {
   const { plant, compared } = shown;
-  if (!sensor || !plant) return machineRow(machine, silences);
+  if (!sensor || !plant) return machineRow(machine, silenceOver);
   const { name, reading } = sensor;
   const cells = [cell("name", h("a", { href: link("sensor", { sensor: name }), title: name }, shortName(name)))];
   if (compared) {
     const other = sensorState(compared, name);
     cells.push(valueCell(other), stateCell(other), valueCell(sensor), stateCell(sensor));
-    cells.push(cell("number", change(other.reading?.value, reading?.value)));
+    cells.push(cell("number", changeOf(name, other.reading, reading)));
   } else {
     const glance = glances.of(name, reading);
     const age = reading ? timeOf(plant) - Date.parse(reading.time) : null;
     cells.push(valueCell(sensor), cell("trend", glance && sparkline(glance.line, glance.span)));
     cells.push(
-      cell("number", number(glance?.hourMax)),
+      cell("number", !isWorded(name) && number(glance?.hourMax)),
       cell("number age", age === null ? "–" : duration(age)),
       stateCell(sensor),
     );

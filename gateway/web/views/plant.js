@@ -1,52 +1,40 @@
-// Every machine, worst first, with its sensors, at the page's moment.
+// Every machine at the page's moment, worst first: as tiles, or as a list with their sensors.
 
-import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { SECOND, count, moment, plural } from "../lib/format.js";
+import { count, moment, plural } from "../lib/format.js";
 import { link, route } from "../lib/route.js";
 import { throttled } from "../lib/scope.js";
 import { evidenceLink } from "../parts/alert.js";
-import { badge, choice, empty, heading, problem, search, tile } from "../parts/controls.js";
-import { virtualList } from "../parts/virtual.js";
-import { isDetail } from "../state/catalog.js";
-import { Glances } from "../state/glances.js";
-import { alertHealth, byUrgency, isCurrent, isTrouble, machineStates } from "../state/health.js";
+import { badge, choice, empty, heading, problem, search } from "../parts/controls.js";
+import { standingsPanel } from "../parts/standings.js";
+import { alertHealth, byUrgency } from "../state/health.js";
 import { live } from "../state/live.js";
 import { shown } from "../state/moment.js";
-import { columnHeads, renderRow } from "./plant-rows.js";
+import { healthOf, isOutOfTouch } from "../state/standing.js";
+import { sensorList } from "./plant-list.js";
+import { machineTiles } from "./plant-tiles.js";
 import { welcomeView } from "./welcome.js";
 
 const RAIL_ALERTS_MAX = 8;
 
-/** @typedef {import("../state/health.js").MachineState} MachineState */
-/** @typedef {import("./plant-rows.js").Row} Row */
+/** @typedef {import("../state/standing.js").Standing} Standing */
 
-/** @param {MachineState[]} machines @param {Alert[]} alerts */
-function summary(machines, alerts) {
-  const troubled = machines.filter((machine) => isTrouble(machine.health));
-  const sensors = machines.flatMap((machine) => machine.sensors);
-  const dead = sensors.filter(({ signal }) => !isCurrent(signal)).length;
+/** The plant in one line. @param {Standing[]} machines @param {Alert[]} alerts Worst first. */
+export function summary(machines, alerts) {
+  const troubled = machines.filter(({ level }) => level !== "ok");
+  const sensors = machines.reduce((sum, row) => sum + row.sensors, 0);
+  const dead = machines.reduce((sum, row) => sum + row.silent + row.bad, 0);
   const waiting = alerts.filter((alert) => !alert.acknowledged).length;
-  const worst = troubled.at(0);
   return [
-    tile(
-      "Need attention",
-      [count(troubled.length), h("small", "", `of ${plural(machines.length, "machine")}`)],
-      worst ? `Worst: ${worst.name}` : "All normal",
-      worst?.health.level,
-    ),
-    tile(
-      "Open alerts",
-      count(alerts.length),
-      waiting ? `${count(waiting)} unacknowledged` : "None unacknowledged",
-      alerts[0] && alertHealth(alerts[0]).level,
-    ),
-    tile(
-      "Sensors reporting",
-      [count(sensors.length - dead), h("small", "", `of ${count(sensors.length)}`)],
-      dead ? `${count(dead)} silent or bad` : "None silent or bad",
-      dead ? "bad" : "ok",
-    ),
+    badge({
+      level: troubled[0] ? healthOf(troubled[0]).level : "ok",
+      label: `${count(troubled.length)} of ${plural(machines.length, "machine")} in trouble`,
+    }),
+    badge({
+      level: alerts[0] ? alertHealth(alerts[0]).level : "ok",
+      label: `${plural(alerts.length, "open alert")}${waiting ? `, ${count(waiting)} unacknowledged` : ""}`,
+    }),
+    badge({ level: dead ? "bad" : "ok", label: `${count(sensors - dead)} of ${plural(sensors, "sensor")} reporting` }),
   ];
 }
 
@@ -64,7 +52,7 @@ function rail(alerts) {
       h("p", "", alert.message),
       h("span", "note", moment(alert.raised_at)),
     ];
-    return h("a", { class: "brief", href: evidenceLink(alert) }, state, story);
+    return h("a", { class: "brief", href: evidenceLink(alert), "data-key": alert.id }, state, story);
   });
   const all = h("a", { href: link("alerts") }, alerts.length > items.length ? `All ${count(alerts.length)}` : "Manage");
   return [
@@ -73,32 +61,14 @@ function rail(alerts) {
   ];
 }
 
-/** @param {MachineState[]} machines @param {((text: string) => boolean) | null} matches @param {string} scope */
-function rowsOf(machines, matches, scope) {
-  /** @type {Row[]} */
-  const rows = [];
-  for (const machine of machines) {
-    if (scope === "trouble" && !isTrouble(machine.health)) continue;
-    const isNamed = !matches || matches(machine.name);
-    const sensors = machine.sensors.filter(({ name, health }) => {
-      if (!isNamed)
-        return matches(`${machine.name} ${name} ${Object.values(live.sensors.get(name)?.tags ?? {}).join(" ")}`);
-      return scope === "all" || !isDetail(name) || (isTrouble(health) && health.level !== "silent");
-    });
-    if (!sensors.length) continue;
-    rows.push({ key: `m ${machine.name}`, height: 58, machine });
-    for (const sensor of sensors)
-      rows.push({ key: `s ${sensor.name}`, height: 38, machine, sensor, isLast: sensor === sensors.at(-1) });
-  }
-  return rows;
-}
-
 /** @param {import("../lib/scope.js").Scope} scope */
 export function plantView(scope) {
   if (!live.sensors.size && !route.time("at")) return welcomeView(scope);
   const finder = search(scope, "Search machines, sensors and tags");
-  const filter = choice(scope, "Show", "show", [
-    ["main", "Overview"],
+  const matcher = () => (route.get("q") ? finder.matcher() : null);
+  const layout = choice(scope, "Show", "show", [
+    ["machines", "Machines"],
+    ["main", "Sensors"],
     ["all", "All features"],
     ["trouble", "Trouble only"],
   ]);
@@ -112,65 +82,51 @@ export function plantView(scope) {
     ],
     "24h",
   );
-  const [subtitle, tiles, notices, side] = [h("span"), h("div", "tiles"), h("div"), h("aside", "panel rail")];
-  const glances = new Glances(scope, () => draw());
-  const list = virtualList(
-    scope,
-    (/** @type {Row} */ row) => renderRow(row, glances, silences),
-    (rows) =>
-      glances.want(
-        rows.flatMap((row) => row.sensor?.name ?? []),
-        reach.value(),
-      ),
-  );
-  const [heads, nothing] = [h("div", { class: "row heads", role: "row" }), h("div")];
-  const sheet = h("div", { role: "table", "aria-label": "Machines and sensors" }, heads, list.root);
-
-  /** @type {Silence[]} */
-  let silences = [];
-  async function fetchSilences() {
-    // Without them the list is still true, and the next round tries again.
-    silences = (await get("silences", {}, scope.signal).catch(() => ({ rows: silences }))).rows;
-    draw();
-  }
+  const [subtitle, notices, side] = [h("span", "summary"), h("div"), h("aside", "panel rail")];
+  const [stage, options] = [h("div"), h("span", "tools")];
+  /** @type {Standing[] | null} */
+  let machines = null;
 
   const draw = throttled(100, () => {
-    const { plant, compared, error, loading } = shown;
+    const { plant, compared, error } = shown;
     if (scope.signal.aborted) return;
-    const machines = plant ? machineStates(plant) : [];
     const alerts = plant?.alerts.toSorted(byUrgency) ?? [];
-    const rows = rowsOf(machines, route.get("q") ? finder.matcher() : null, filter.value());
-    const warnings = [
-      error,
-      glances.error && `Trends cannot be shown: ${glances.error}`,
-      plant?.damaged && "Damage on the disk may have taken readings from this moment.",
-    ];
-    fill(subtitle, plant?.at ? `As it was on ${moment(plant.at)}` : "Worst first");
+    const warnings = [error, plant?.damaged && "Damage on the disk may have taken readings from this moment."];
+    fill(
+      subtitle,
+      plant?.at && h("span", "", `As it was on ${moment(plant.at)}`),
+      machines && !isOutOfTouch(plant) && summary(machines, alerts),
+    );
     fill(
       notices,
       warnings.map((warning) => warning && problem(warning)),
     );
-    fill(tiles, plant && summary(machines, alerts));
     fill(side, rail(alerts));
     side.hidden = !plant || Boolean(compared);
-    sheet.className = compared ? "sheet comparing" : "sheet";
-    sheet.setAttribute("aria-busy", String(loading));
-    fill(heads, rows.length > 0 && columnHeads(reach.value()));
-    const why = !machines.length
-      ? "No sensor had reported by then"
-      : route.get("q")
-        ? "Nothing matches"
-        : "No machine is in trouble";
-    fill(nothing, plant && !rows.length && empty(why));
-    list.show(rows);
   });
-  scope.watch(["plant", "route"], draw);
-  scope.watch(["resumed"], fetchSilences);
-  scope.every(15 * SECOND, fetchSilences);
-  return [
-    heading("Plant", subtitle, finder.root, filter.root, reach.root),
-    notices,
-    tiles,
-    h("div", "with-rail", h("div", "", sheet, nothing), side),
-  ];
+  /** @param {Standing[]} rows */
+  function onRows(rows) {
+    machines = rows;
+    draw();
+  }
+
+  let [stageScope, staged] = [scope.child(), ""];
+  scope.watch(["route"], () => {
+    // Tiles have no room for two moments.
+    const wanted = layout.value() === "machines" && !route.time("vs") ? "tiles" : "list";
+    if (wanted === staged) return;
+    stageScope.end();
+    [stageScope, staged] = [scope.child(), wanted];
+    if (wanted === "tiles") {
+      const tiles = machineTiles(stageScope, matcher, onRows);
+      stage.replaceChildren(tiles.root);
+      options.replaceChildren(tiles.grouping);
+    } else {
+      const list = sensorList(stageScope, { show: layout.value, reach: reach.value, matcher });
+      stage.replaceChildren(list, standingsPanel(stageScope, {}, onRows).root);
+      options.replaceChildren(reach.root);
+    }
+  });
+  scope.watch(["plant", "route", "link"], draw);
+  return [heading("Plant", subtitle, finder.root, layout.root, options), notices, h("div", "with-rail", stage, side)];
 }
