@@ -17,6 +17,7 @@ const AXES_PX = 58;
  * @property {import("../state/history.js").Trace[]} traces Limits belong to the first.
  * @property {(Limits & { rule: string })[]} [limits]
  * @property {Alert[]} [alerts]
+ * @property {Note[]} [notes]
  * @property {number | null} [at]
  * @property {number | null} [vs]
  * @property {boolean} [plain] The values need not be in their sensors' units.
@@ -134,6 +135,20 @@ function drawInFront(pen, { limits = [], alerts = [], at, vs }) {
   }
 }
 
+/** Each is a dotted line, with as much of its text as there is room for. @param {Pen} pen @param {Trend} trend */
+function drawNotes(pen, { notes = [] }) {
+  let free = -Infinity;
+  for (const { time, text } of notes.toSorted((a, b) => Date.parse(a.time) - Date.parse(b.time))) {
+    const x = pen.plot.valToPos(Date.parse(time), "x");
+    if (!pen.rule("x", x, "soft", [2, 3]) || x < free) continue;
+    const letters = [...text];
+    const label = letters.length > 28 ? `${letters.slice(0, 27).join("")}…` : text;
+    const isRight = x > pen.width - 170;
+    pen.text(label, x + (isRight ? -5 : 5), 14, "soft", isRight ? "right" : "left");
+    free = x + 170;
+  }
+}
+
 /**
  * @param {import("../lib/scope.js").Scope} scope
  * @param {Pick<import("./chart.js").Behaviour, "height" | "onPick" | "onZoom">} behaviour
@@ -186,7 +201,9 @@ export function trendChart(scope, behaviour) {
     if (trend.traces[0].labels) trend = { ...trend, limits: [] };
     const hooks = {
       drawAxes: [(/** @type {uPlot} */ plot) => Pen.on(plot, (pen) => drawBehind(pen, trend))],
-      draw: [(/** @type {uPlot} */ plot) => Pen.on(plot, (pen) => drawInFront(pen, trend))],
+      draw: [drawInFront, drawNotes].map(
+        (draw) => (/** @type {uPlot} */ plot) => Pen.on(plot, (pen) => draw(pen, trend)),
+      ),
     };
     const timeAxis = axis({ values: timeLabels, size: 42, space: 80 });
     const data = uPlot.join(trend.traces.map(pointsOf));

@@ -162,7 +162,7 @@ export function selects(pattern, name) {
   return name.startsWith(first) && name.endsWith(last) && place <= name.length - last.length;
 }
 
-/** Names in groups that fit an address. @param {string[]} names */
+/** Names in groups that fit an address. @template T @param {T[]} names */
 export function batches(names, size = 20) {
   return Array.from({ length: Math.ceil(names.length / size) }, (_, at) => names.slice(at * size, (at + 1) * size));
 }

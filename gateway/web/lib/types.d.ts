@@ -31,6 +31,7 @@ interface Sensor {
   states?: Record<string, string>;
   on_change?: boolean;
   counter_max?: number;
+  silent_after?: string;
 }
 
 interface Hour {
@@ -62,11 +63,32 @@ interface Alert {
   cleared_at: string | null;
   message: string;
   count: number;
+  condition: string;
+  held?: boolean;
+  held_reason?: string;
+  stands_for?: { names: string[]; count: number };
   fault?: string;
   stage?: "named" | "doubled" | "quadrupled";
   evidence?: { sensor: string; time: string; waveforms: string[] };
   shelved_until?: string;
   remarks?: { time: string; action: string; by: string | null; comment: string | null }[];
+}
+
+/** One stretch of time for which an alert was active. */
+interface Episode extends Pick<
+  Alert,
+  "rule" | "sensor" | "severity" | "condition" | "message" | "raised_at" | "cleared_at"
+> {
+  alert: number;
+  acknowledged_at: string | null;
+}
+
+interface Note {
+  id: number;
+  sensor: string;
+  time: string;
+  text: string;
+  by: string | null;
 }
 
 interface Silence {
@@ -182,6 +204,7 @@ interface Caller {
 
 interface Overview {
   now: string;
+  offset: number;
   caller: Caller;
   rules_version: string;
   failure: string | null;

@@ -53,10 +53,11 @@ function pan(share) {
 /**
  * @param {import("../lib/scope.js").Scope} scope
  * @param {{ title: Child, height: number, sensors: () => string[], onPick: (query: Query) => void,
- *   onTrace?: (trace: import("../state/history.js").Trace) => void }} options
+ *   onTrace?: (trace: import("../state/history.js").Trace) => void, onSelect?: (span: Span) => boolean }} options
+ * `onSelect` is offered each drag and pick first, and says whether it has taken it.
  * `onPick` is given the parameters that put the page at a reading and leave the range as it is.
  */
-export function explorer(scope, { title, height, sensors, onPick, onTrace }) {
+export function explorer(scope, { title, height, sensors, onPick, onTrace, onSelect }) {
   const presets = h("div", { class: "segments", role: "group", "aria-label": "Range" });
   const out = button(icon("idle"), () => zoom(3), { class: "square", "aria-label": "Zoom out", title: "Zoom out" });
   const moves = [
@@ -68,7 +69,11 @@ export function explorer(scope, { title, height, sensors, onPick, onTrace }) {
   const card = panel(scope, title, presets, h("div", "segments", moves));
   // A date cuts off nanoseconds, so the next millisecond is the first that is sure to include the reading.
   const pick = (/** @type {number} */ ms) => onPick({ at: iso(ms + 1), ...during(currentSpan()) });
-  const trend = trendChart(scope, { height, onZoom: setSpan, onPick: pick });
+  const trend = trendChart(scope, {
+    height,
+    onZoom: (from, to) => onSelect?.({ from, to }) || setSpan(from, to),
+    onPick: (ms) => onSelect?.({ from: ms, to: ms }) || pick(ms),
+  });
   card.body.append(trend.root);
 
   let [lastAt, loadedAt] = [route.get("at"), 0];
@@ -90,10 +95,11 @@ export function explorer(scope, { title, height, sensors, onPick, onTrace }) {
     const names = sensors();
     void card.load([names, spanKey(), route.get("at"), route.get("vs")], async (signal) => {
       const span = currentSpan();
-      /** @type {[Rules, Table<Alert>, ...import("../state/history.js").Trace[]]} */
-      const [rules, alerts, ...traces] = await Promise.all([
+      /** @type {[Rules, Table<Alert>, Table<Note>, ...import("../state/history.js").Trace[]]} */
+      const [rules, alerts, notes, ...traces] = await Promise.all([
         get("rules", { sensor: names[0] }, signal),
         fetchAlerts([...names, waveformOf(names[0]) ?? names[0]], span, signal),
+        get("notes", { sensor: names, ...during(span) }, signal),
         ...names.map((name) => fetchTrace(name, span, signal)),
       ]);
       loadedAt = Date.now();
@@ -103,6 +109,7 @@ export function explorer(scope, { title, height, sensors, onPick, onTrace }) {
         traces,
         limits: limitsOf(rules.rows),
         alerts: alerts.rows,
+        notes: notes.rows,
         at: route.time("at"),
         vs: route.time("vs"),
       });

@@ -12,8 +12,10 @@ import { askForToken, describeCaller } from "./token.js";
 
 const TABS = {
   plant: "Plant",
+  boards: "Boards",
   vibration: "Vibration",
   alerts: "Alerts",
+  activity: "Activity",
   rules: "Rules",
   sources: "Sources",
   report: "Report",
@@ -60,7 +62,7 @@ export function header() {
     fill(nav, tabs);
     fill(announcer, worst && `${waiting.length} unacknowledged. The worst is ${worst.rule} on ${worst.sensor}.`);
     const flag = live.isCutOff ? "(Offline) " : worst ? `(${waiting.length}) ` : "";
-    document.title = `${flag}${route.get("sensor") ?? words(route.view)} · Millrace`;
+    document.title = `${flag}${route.get("sensor") ?? route.get("name") ?? words(route.view)} · Millrace`;
   });
   page.watch(["link"], () => {
     fill(state, badge(LINKS[live.link]));

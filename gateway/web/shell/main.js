@@ -6,7 +6,11 @@ import { link, route } from "../lib/route.js";
 import { page } from "../lib/scope.js";
 import { empty, problem } from "../parts/controls.js";
 import { connectIfVisible, live } from "../state/live.js";
+import { activityView } from "../views/activity.js";
 import { alertsView } from "../views/alerts.js";
+import { boardView, boardsView } from "../views/boards.js";
+import { kioskView } from "../views/kiosk.js";
+import { machineView } from "../views/machine.js";
 import { plantView } from "../views/plant.js";
 import { reportView } from "../views/report.js";
 import { rulesView } from "../views/rules.js";
@@ -23,6 +27,11 @@ import { scrubber } from "./scrubber.js";
 /** @type {Map<string, View>} */
 const VIEWS = new Map([
   ["plant", plantView],
+  ["machine", machineView],
+  ["boards", boardsView],
+  ["board", boardView],
+  ["kiosk", kioskView],
+  ["activity", activityView],
   ["sensor", sensorView],
   ["vibration", vibrationView],
   ["alerts", alertsView],
@@ -45,8 +54,10 @@ let [viewScope, mounted] = [page.child(), ""];
 function mount() {
   const isReady = live.heardAt > 0 && live.link !== "locked";
   // A first sensor replaces the welcome, and must not interrupt someone who is adding a device.
-  const subject = SETUP_VIEWS.has(route.view) ? [route.get("way"), route.get("name")] : live.sensors.size > 0;
-  const wanted = JSON.stringify(isReady ? [route.view, route.get("sensor"), subject, live.caller] : live.link);
+  const subject = SETUP_VIEWS.has(route.view) ? route.get("way") : live.sensors.size > 0;
+  const wanted = JSON.stringify(
+    isReady ? [route.view, route.get("sensor"), route.get("name"), subject, live.caller] : live.link,
+  );
   if (wanted === mounted) return;
   const hadFocus = main.contains(document.activeElement);
   viewScope.end();

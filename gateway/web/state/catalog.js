@@ -41,9 +41,8 @@ export function machines() {
   return grouped.machines;
 }
 
-/** Selectors that take a machine's sensors, and perhaps more. @param {string} machine */
-export function selectorsOf(machine) {
-  const names = machines().get(machine) ?? [];
+/** Selectors that take these names and perhaps more, and fit an address. @param {string[]} names */
+export function selectorsOf(names) {
   if (names.length <= 20) return names;
   let prefix = names[0];
   for (const name of names) while (!name.startsWith(prefix)) prefix = [...prefix].slice(0, -1).join("");

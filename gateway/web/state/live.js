@@ -20,6 +20,8 @@ export const live = {
   failure: null,
   /** The gateway's time at its last word; 0 before the first. */
   heardAt: 0,
+  /** The stream's offset at its last word. */
+  offset: 0,
   /** @type {Map<string, Reading>} */
   latest: new Map(),
   /** @type {Map<string, Sensor>} */
@@ -62,6 +64,7 @@ function receive(name, update) {
   apply(live.sensors, update.sensors);
   apply(live.alerts, update.alerts);
   if (whole || update.sensors.length) live.catalogVersion += 1;
+  live.offset = update.offset;
   live.heardAt = Date.parse(update.now);
   skewMs = live.heardAt - Date.now();
   if (whole || live.failure !== update.failure) {

@@ -87,13 +87,13 @@ function fieldsOf(value) {
 function difference(record) {
   const [before, after] = [fieldsOf(record.before), fieldsOf(record.after)];
   const text = (/** @type {unknown} */ value) => (typeof value === "string" ? value : JSON.stringify(value ?? null));
-  const lines = Object.keys({ ...before, ...after }).flatMap((key) => {
+  const lines = Object.keys({ ...before, ...after }).map((key) => {
     const [was, is] = [text(before[key]), text(after[key])];
-    if (was === is) return [];
+    if (was === is) return null;
     const change = record.before === null ? is : record.after === null ? was : `${was} → ${is}`;
     const line = key ? `${key}: ${change}` : change;
-    if (line.length <= VALUE_CHARACTERS_MAX) return [h("div", "", line)];
-    return [h("details", "", h("summary", "", key || "Details"), h("code", "payload", change))];
+    if (line.length <= VALUE_CHARACTERS_MAX) return h("div", "", line);
+    return h("details", "", h("summary", "", key || "Details"), h("code", "payload", change));
   });
   return h("div", "difference", record.after === null && record.before !== null && h("b", "", "Removed"), lines);
 }

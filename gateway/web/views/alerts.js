@@ -21,17 +21,35 @@ const HISTORY_MAX = 30_000;
 /** @param {Scope} scope */
 function silencesPanel(scope) {
   /** @type {ReturnType<typeof panel>} */
-  const card = panel(scope, "Silences in force now", silenceButton(null, () => card.refresh()));
+  const card = panel(
+    scope,
+    "Silences in force now",
+    silenceButton(null, () => card.refresh()),
+  );
   void card.load("silences", async (signal) => {
     /** @type {Table<Silence>} */
     const { rows } = await get("silences", {}, signal);
     const cells = rows.map(({ id, sensor, tags, until, by, comment }) => {
       const covers = [...Object.entries(tags).map(([key, value]) => `${key} ${value}`), ...sensor].join(", ");
       const lift = () => attempt(() => request(`silences/${id}`, { method: "DELETE" }).then(card.refresh));
-      return [covers || "Everything", moment(until), by, comment, may("operate") && button("Lift", lift, { "data-silence": id })];
+      return [
+        covers || "Everything",
+        moment(until),
+        by,
+        comment,
+        may("operate") && button("Lift", lift, { "data-silence": id }),
+      ];
     });
     fill(card.note, !rows.length && "None");
-    fill(card.body, rows.length > 0 && table(["Covers", "Until", "By", "Comment", "#"], cells, rows.map(({ id }) => id)));
+    fill(
+      card.body,
+      rows.length > 0 &&
+        table(
+          ["Covers", "Until", "By", "Comment", "#"],
+          cells,
+          rows.map(({ id }) => id),
+        ),
+    );
   });
   scope.every(MINUTE / 4, card.refresh);
   return card;
@@ -129,7 +147,10 @@ export function alertsView(scope) {
     const waitingIds = new Set(waiting.map(({ id }) => id));
     for (const id of ticked) if (!waitingIds.has(id)) ticked.delete(id);
     const bulkLabel = ticked.size ? `${count(ticked.size)} selected` : `all ${count(waiting.length)}`;
-    fill(bulk, waiting.length > 1 && bulkButton(`Acknowledge ${bulkLabel}`, ({ id }) => !ticked.size || ticked.has(id)));
+    fill(
+      bulk,
+      waiting.length > 1 && bulkButton(`Acknowledge ${bulkLabel}`, ({ id }) => !ticked.size || ticked.has(id)),
+    );
     const showMore = () => {
       most += PAGE_ALERTS;
       draw();

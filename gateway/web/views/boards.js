@@ -172,7 +172,10 @@ export function boardsView(scope) {
       h("a", { href: kioskLink(name), "aria-label": `Kiosk of ${name}` }, "Kiosk"),
     ]);
     const keys = boards.map(({ name }) => name);
-    fill(card.body, rows.length ? table(["Board", "Shows", "#For a wall"], rows, keys) : empty("There is no board yet"));
+    fill(
+      card.body,
+      rows.length ? table(["Board", "Shows", "#For a wall"], rows, keys) : empty("There is no board yet"),
+    );
   });
   scope.every(POLL_MS, card.refresh);
   /** @param {Record<string, string>} values */

@@ -44,6 +44,10 @@ export function kioskView(scope) {
   }
   scope.watch(["live", "link"], draw);
   const content = name ? boardPanel(scope, name, { height: trendHeight }) : machineTiles(scope, () => null);
-  const title = h("a", { href: name ? link("board", { name }) : link("plant"), title: "Leave the kiosk" }, name ?? "Plant");
+  const title = h(
+    "a",
+    { href: name ? link("board", { name }) : link("plant"), title: "Leave the kiosk" },
+    name ?? "Plant",
+  );
   return [h("div", "heading", h("h1", "", title), status), lost, content.root];
 }

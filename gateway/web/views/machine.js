@@ -9,7 +9,7 @@ import { acknowledgeMany, alertRow, isOfSource, silenceButton } from "../parts/a
 import { badge, button, choice, empty, heading, problem } from "../parts/controls.js";
 import { trendCard } from "../parts/gauges.js";
 import { standingsPanel } from "../parts/standings.js";
-import { machineOf, selectorsOf, shortName, waveformOf } from "../state/catalog.js";
+import { machineOf, machines, selectorsOf, shortName, waveformOf } from "../state/catalog.js";
 import { byUrgency } from "../state/health.js";
 import { live, may } from "../state/live.js";
 import { shown } from "../state/moment.js";
@@ -122,7 +122,7 @@ export function machineView(scope) {
   const sensors = h("div", "stack own-sensors", h("div", "tools", features.root), list);
   verdict.body.append(alertPanel, trends, sensors);
   // Rules only order the trends, so the page does without them if it must.
-  void getAll("rules", { sensor: [machine, ...selectorsOf(machine)] }, scope.signal)
+  void getAll("rules", { sensor: [machine, ...selectorsOf(machines().get(machine) ?? [])] }, scope.signal)
     .catch(() => ({ rows: [] }))
     .then(({ rows }) => {
       watches = rows;

@@ -96,7 +96,11 @@ function machineRow({ name, health, worst, sensors }, silenceOver) {
     waveform && h("a", { href: link("vibration", { sensor: waveform }) }, icon("wave"), "Vibration"),
     h("a", { href: link("report", { machine: name }) }, "Report"),
   ];
-  const title = h("div", { role: "rowheader" }, h("h2", { title: name }, h("a", { href: link("machine", { name }) }, name)));
+  const title = h(
+    "div",
+    { role: "rowheader" },
+    h("h2", { title: name }, h("a", { href: link("machine", { name }) }, name)),
+  );
   return h(
     "div",
     { class: `row machine ${health.level}`, role: "row" },

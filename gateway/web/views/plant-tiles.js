@@ -48,7 +48,12 @@ function machineTile(plant, standing, isSilenced) {
       href: link("machine", { name: machine }),
       "data-key": machine,
     },
-    h("span", "title", h("strong", { title: machine }, machine), unacknowledged > 0 && h("span", tally, unacknowledged)),
+    h(
+      "span",
+      "title",
+      h("strong", { title: machine }, machine),
+      unacknowledged > 0 && h("span", tally, unacknowledged),
+    ),
     h("span", "verdict", icon(health.level), label, h("small", "", remark.filter(Boolean).join(" · "))),
     headline(plant, standing),
   );

@@ -3,19 +3,23 @@
 import { heatmap } from "../charts/heatmap.js";
 import { during, get, request } from "../lib/api.js";
 import { download, fill, h } from "../lib/dom.js";
-import { DAY, MINUTE, duration, hourOf, moment, number, words } from "../lib/format.js";
+import { DAY, MINUTE, duration, hourOf, moment, number, readout, words } from "../lib/format.js";
 import { link, route, update } from "../lib/route.js";
 import { alertBanner } from "../parts/alert.js";
 import { attempt, badge, button, empty, heading, icon, problem, table, tile } from "../parts/controls.js";
 import { currentSpan, explorer } from "../parts/explorer.js";
+import { noteButton, notesPanel } from "../parts/notes.js";
 import { panel } from "../parts/panel.js";
 import { sensorPicker } from "../parts/picker.js";
+import { askToWithdraw } from "../parts/withdraw.js";
 import { machineOf, unitOf, waveformOf } from "../state/catalog.js";
 import { isCurrent, sensorState } from "../state/health.js";
 import { fetchLocalHours, limitsOf } from "../state/history.js";
-import { live } from "../state/live.js";
+import { live, may } from "../state/live.js";
 import { momentMs, shown, timeOf } from "../state/moment.js";
-import { change } from "./plant-rows.js";
+import { isWorded, unitBeside } from "../state/standing.js";
+import { addToBoardButton } from "./boards.js";
+import { changeOf } from "./plant-rows.js";
 import { describeLimits, watchBadge } from "./rules.js";
 
 const OVERLAYS_MAX = 5;
@@ -32,7 +36,10 @@ function tiles(name) {
   /** @param {import("../state/moment.js").Plant} plant */
   const valueTile = (plant) => {
     const { reading, signal } = sensorState(plant, name);
-    const value = [h("span", isCurrent(signal) ? "" : "doubted", number(reading?.value)), h("small", "", unitOf(name))];
+    const value = [
+      h("span", isCurrent(signal) ? "" : "doubted", readout(reading)),
+      h("small", "", unitBeside(name, reading)),
+    ];
     const age = reading && `Read ${duration(timeOf(plant) - Date.parse(reading.time))} ${plant.at ? "before" : "ago"}`;
     return tile(plant.at ? moment(plant.at) : "Now", value, age ?? signal.detail);
   };
@@ -40,7 +47,7 @@ function tiles(name) {
   return [
     compared && valueTile(compared),
     valueTile(plant),
-    compared && tile("Change", change(compared.latest.get(name)?.value, reading?.value), unitOf(name)),
+    compared && tile("Change", changeOf(name, compared.latest.get(name), reading), unitBeside(name, reading)),
     tile("State", health.label, health.detail ?? "No open alert", health.level),
   ];
 }
@@ -70,8 +77,31 @@ function exportButton(name, source, label) {
   return button([icon("download"), label], () => attempt(save), { title: "The range and sensors of the trend" });
 }
 
-/** @param {Scope} scope @param {string} name */
-function overlayBar(scope, name) {
+/**
+ * While it is pressed, dragging across the trend, or picking a reading in it, selects in place of zooming.
+ * @param {string} name @param {() => void} onDone
+ */
+function withdrawing(name, onDone) {
+  const hint = h("span", { class: "note", role: "status" });
+  const isOn = () => toggle.ariaPressed === "true";
+  /** @param {boolean} on */
+  function set(on) {
+    toggle.ariaPressed = String(on);
+    fill(hint, on && "Drag across the spike, or click it.");
+  }
+  const toggle = button("Withdraw readings", () => set(!isOn()), { "aria-pressed": false });
+  /** @param {Span} span @returns Whether it has taken the selection. */
+  function select(span) {
+    if (!isOn()) return false;
+    set(false);
+    void attempt(() => askToWithdraw(name, span, onDone));
+    return true;
+  }
+  return { tools: may("engineer") && [toggle, hint], select };
+}
+
+/** @param {Scope} scope @param {string} name @param {Child} actions */
+function overlayBar(scope, name, actions) {
   const chips = h("span", "tools");
   const picker = sensorPicker("Overlay a sensor", machineOf(name), (other) => {
     if (other !== name) update({ with: [...new Set([...overlays(), other])] });
@@ -88,7 +118,7 @@ function overlayBar(scope, name) {
     picker.input.disabled = overlays().length >= OVERLAYS_MAX;
   });
   const hint = waveformOf(name) ? "Click for that moment's spectrum." : "Click to go to that moment.";
-  return h("footer", "", picker.root, chips, h("span", "note", `Drag to zoom. ${hint}`));
+  return h("footer", "", picker.root, chips, actions, h("span", "note", `Drag to zoom. ${hint}`));
 }
 
 /** @param {Scope} scope @param {string} name */
@@ -111,7 +141,7 @@ function heatPanel(scope, name) {
     }),
   );
   scope.every(MINUTE, card.refresh);
-  return card.root;
+  return card;
 }
 
 /** @param {Scope} scope @param {string} name */
@@ -147,36 +177,47 @@ export function sensorView(scope) {
   const [waveform, values, range] = [waveformOf(name), h("div", "contents"), h("div", "contents")];
   const vibration = (query = {}) =>
     link("vibration", { sensor: waveform, trend: name, alert: route.get("alert"), ...query });
+  const refresh = () => [trend, notes, heat].forEach((card) => card?.refresh());
+  const withdrawal = withdrawing(name, refresh);
+  /** @type {ReturnType<typeof panel>} */
+  const notes = notesPanel(scope, name, refresh);
+  const heat = isWorded(name) ? undefined : heatPanel(scope, name);
+  /** @type {ReturnType<typeof panel>} */
   const trend = explorer(scope, {
     title: "Trend",
     height: 340,
     sensors: () => [name, ...overlays()],
-    onTrace: (trace) => fill(range, extremes(trace)),
+    onTrace: (trace) => fill(range, !isWorded(name) && extremes(trace)),
+    onSelect: withdrawal.select,
     onPick: (query) => (waveform ? location.assign(vibration(query)) : update(query, { step: true })),
   });
-  trend.root.append(overlayBar(scope, name));
+  trend.root.append(overlayBar(scope, name, [noteButton(name, refresh), withdrawal.tools]));
   const toVibration = h("span");
   scope.watch(["plant", "route"], () => {
     fill(values, tiles(name));
     fill(toVibration, waveform && h("a", { class: "button", href: vibration() }, icon("wave"), "Vibration"));
   });
   const tags = Object.entries(live.sensors.get(name)?.tags ?? {}).filter(([key]) => key !== "machine");
+  const description = live.sensors.get(name)?.description;
   const subtitle = [
-    h("a", { href: link("plant", { q: machineOf(name) }) }, machineOf(name)),
+    h("a", { href: link("machine", { name: machineOf(name) }) }, machineOf(name)),
+    description && ` · ${description}`,
     tags.map(([key, value]) => h("span", "tag", `${key}: ${value}`)),
     !live.sensors.has(name) && h("span", "tag", "Not in the catalog"),
   ];
   const tools = [
     toVibration,
+    addToBoardButton(() => [name, ...overlays()]),
     exportButton(name, "readings", "Readings CSV"),
-    exportButton(name, "hourly", "Hourly CSV"),
+    live.sensors.get(name)?.type !== "text" && exportButton(name, "hourly", "Hourly CSV"),
   ];
   return [
     heading(name, subtitle, tools),
     alertBanner(scope),
     h("div", "tiles", values, range),
     trend.root,
-    heatPanel(scope, name),
+    ...(heat ? [heat.root] : []),
     rulesPanel(scope, name),
+    notes.root,
   ];
 }
