@@ -42,22 +42,24 @@ static INDEX: Asset = Asset::new("index.html", include_bytes!("../../../web/inde
 
 assets! {
     "charts": ["bands.js" "chart.js" "heatmap.js" "result.js" "sparkline.js" "spectrum.js" "trend.js" "waterfall.js"]
-    "lib": ["api.js" "dom.js" "format.js" "route.js" "scope.js" "storage.js"]
-    "parts": ["alert.js" "controls.js" "dialog.js" "explorer.js" "panel.js" "picker.js" "virtual.js"]
+    "lib": ["api.js" "dom.js" "format.js" "route.js" "scope.js" "storage.js" "toml.js"]
+    "parts": [
+        "alert.js" "controls.js" "dialog.js" "explorer.js" "gauges.js" "notes.js" "panel.js" "picker.js" "preview.js"
+        "probe.js" "standings.js" "virtual.js" "withdraw.js"
+    ]
     "shell": ["header.js" "main.js" "scrubber.js" "theme.js" "token.js"]
-    "state": ["catalog.js" "glances.js" "health.js" "history.js" "live.js" "moment.js" "query.js" "spectra.js"]
-    "style": ["base.css" "icon.svg" "parts.css" "print.css" "shell.css" "views.css"]
+    "state": [
+        "boards.js" "catalog.js" "fragments.js" "glances.js" "health.js" "history.js" "live.js" "moment.js" "query.js"
+        "record.js" "spectra.js" "standing.js" "trial.js"
+    ]
+    "style": ["base.css" "icon.svg" "parts.css" "plant.css" "print.css" "setup.css" "shell.css" "views.css"]
     "vendor": ["uplot.css" "uplot.js"]
     "views": [
-        "alerts.js" "backtest.js" "plant-rows.js" "plant.js" "report.js" "rules.js" "sensor.js" "sources.js"
-        "sql.js" "vibration-facts.js" "vibration.js" "welcome.js"
+        "activity.js" "add-modbus.js" "add-mqtt.js" "add-opcua.js" "add.js" "alerts.js" "backtest-form.js" "backtest.js"
+        "boards.js" "fragment.js" "kiosk.js" "machine.js" "plant-list.js" "plant-rows.js" "plant-tiles.js" "plant.js"
+        "report-figures.js" "report.js" "rules.js" "sensor.js" "setup.js" "sources.js" "sql.js" "vibration-facts.js"
+        "vibration.js" "welcome.js"
     ]
-    // The Setup pages.
-    "lib": ["toml.js"]
-    "parts": ["preview.js" "probe.js"]
-    "state": ["fragments.js"]
-    "style": ["setup.css"]
-    "views": ["add-modbus.js" "add-mqtt.js" "add-opcua.js" "add.js" "fragment.js" "setup.js"]
 }
 
 impl Asset {
