@@ -217,6 +217,7 @@ class Acting(PlantCase):
         expect(page.locator(".bench .tile strong")).to_have_text(["4 alerts", "1 alert"])
 
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        above.press("End")
         above.press_sequentially(".5")
         self.press("Copy")
         expect(page.locator(".toast")).to_have_text("Copied.")
