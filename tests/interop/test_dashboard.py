@@ -34,7 +34,7 @@ class Operating(BrowserCase):
         edge = self.gateway(HOT)
         send(edge, "fan-1/temp", 40, 41, step=600)
         send(edge, "pump-7/temp", 60, 61.5, ago=120, step=600)
-        page = self.open(edge)
+        page = self.open(edge, "plant?show=main")
         expect(page.locator(".machine h2")).to_have_text(["fan-1", "pump-7"])
 
         send(edge, "pump-7/temp", 93.5, ago=60)
@@ -59,6 +59,7 @@ class Operating(BrowserCase):
         self.assertEqual((alert["acknowledged"], alert["remarks"][0]["comment"]), (True, "on my way"))
 
         self.follow("Plant")
+        self.press("Sensors")
         expect(self.row("pump-7/temp")).to_contain_text(re.compile("61.5.*Normal"))
         self.sees("No open alerts")
         self.press("Live")
@@ -93,7 +94,7 @@ class Operating(BrowserCase):
         entries = [f'[[token]]\nname = "{role}"\nrole = "{role}"\nsecret = "{tokens[role]}"\n' for role in tokens]
         edge = self.gateway(HOT + "".join(entries))
         edge.token = tokens["admin"]
-        page = self.open(edge)
+        page = self.open(edge, "plant?show=main")
         dialog = page.get_by_role("dialog")
         dialog.get_by_label("Token", exact=True).fill("not-a-secret")
         self.press("Sign in")
@@ -117,7 +118,7 @@ class Operating(BrowserCase):
         send(edge, "a/fine", 1)
         send(edge, "b/dead", *[5] * 200, ago=5 * 3600)
         self.assertEqual(edge.request("POST", "/api/v1/readings", b"NaN", sensor="c/broken").status, 200)
-        page = self.open(edge)
+        page = self.open(edge, "plant?show=main")
         expect(page.locator(".machine")).to_have_text([re.compile(text) for text in ("^cBad", "^bSilent", "^aNormal")])
         expect(self.row("b/dead")).to_contain_text("5 h")
 
@@ -176,7 +177,7 @@ class Looking(BrowserCase):
     def test_two_moments_are_compared_and_the_link_shows_the_same(self):
         edge = self.gateway()
         first, second, _ = send(edge, "pump-7/temp", 50, 75, 20, step=3 * 3600)
-        page = self.open(edge)
+        page = self.open(edge, "plant?show=main")
         expect(self.row("pump-7/temp").locator(".value")).to_have_text("20")
         page.get_by_role("slider").press("PageDown")
         expect(self.row("pump-7/temp").locator(".value")).to_have_text("75")
@@ -260,7 +261,7 @@ class Looking(BrowserCase):
     def test_ten_thousand_sensors_are_searched_and_scrolled_in_few_rows(self):
         edge = self.gateway()
         edge.api("POST", "readings", [{"sensor": f"m{n // 10}/s{n % 10}", "value": n} for n in range(10_000)])
-        page = self.open(edge)
+        page = self.open(edge, "plant?show=main")
         self.sees("of 1,000 machines")
         page.keyboard.press("End")
         expect(self.row("m999/s9").locator(".value")).to_have_text("9999")
