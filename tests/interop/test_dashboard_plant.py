@@ -272,7 +272,9 @@ class Acting(PlantCase):
         wait_for("the note on the trend", lambda: "<b>wire</b> replaced" in page.evaluate("window.drawn"))
         self.press("Delete")
         self.confirm("Delete")
-        self.assertEqual([(row["action"], row["comment"]) for row in edge.rows("audit")][0], ("correction", "loose wire"))
+        self.assertEqual(
+            [(row["action"], row["comment"]) for row in edge.rows("audit")][0], ("correction", "loose wire")
+        )
         self.assertEqual(edge.rows("notes"), [])
 
     def test_each_role_is_offered_only_what_it_may_do(self):

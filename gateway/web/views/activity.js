@@ -86,7 +86,8 @@ function fieldsOf(value) {
 /** A line for each field that differs. A long one unfolds. @param {AuditRecord} record */
 function difference(record) {
   const [before, after] = [fieldsOf(record.before), fieldsOf(record.after)];
-  const text = (/** @type {unknown} */ value) => (typeof value === "string" ? value : JSON.stringify(value ?? undefined) ?? "none");
+  const text = (/** @type {unknown} */ value) =>
+    typeof value === "string" ? value : (JSON.stringify(value ?? undefined) ?? "none");
   const lines = Object.keys({ ...before, ...after }).map((key) => {
     const [was, is] = [text(before[key]), text(after[key])];
     if (was === is) return null;
