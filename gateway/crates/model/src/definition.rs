@@ -161,7 +161,8 @@ mod tests {
     #[test]
     fn every_stored_kind_reads_back_under_its_name() {
         let known = ["rule", "baseline", "shelf", "silence", "pin", "view", "view_cursor", "revival", "purge"];
-        let known = [&known[..], &["audit", "note", "override", "fragment", "board", "correction", "amendment"]].concat();
+        let known =
+            [&known[..], &["audit", "note", "override", "fragment", "board", "correction", "amendment"]].concat();
         for kind in known.iter().copied().chain(["from_a_later_version"]) {
             let stored = format!(r#"{{"kind":"{kind}","name":"a","body":null}}"#);
             let definition: Definition = serde_json::from_str(&stored).unwrap();

@@ -8,10 +8,10 @@
 mod accumulator;
 mod alert;
 mod batch;
+mod board;
 mod buckets;
 mod catalog_change;
 pub mod codec;
-mod board;
 mod definition;
 mod event;
 mod labels;
@@ -38,6 +38,7 @@ pub use alert::{
 };
 pub use batch::{Batch, Item, ItemError, NewReading, NewText, Otherwise, Receipt, Rejection, UntakenText};
 pub use buckets::{BucketError, Buckets, Every, ResampleQuery};
+pub use board::{Board, BoardError, BoardItem, BoardItemKind};
 pub use catalog_change::CatalogChange;
 pub use definition::{Definition, DefinitionError, DefinitionKind};
 pub use event::{Body, Changelog, Event, Gap, Kind, Kinds, Offset, StreamId};
@@ -46,7 +47,6 @@ pub use labels::{Hint, Label, LabelText, Labels};
 pub use matcher::Matcher;
 pub use meaning::{Reporting, SensorType, States};
 pub use panic::{Panic, catch_panic};
-pub use board::{Board, BoardError, BoardItem, BoardItemKind};
 pub use people::{AuditAction, AuditRecord, ConfigFragment, RuleOverride, SensorNote};
 pub use pin::{PeriodicPin, Pin, PinDefinition};
 pub use reading::{Quality, Reading, Reason, Text};

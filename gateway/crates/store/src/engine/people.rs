@@ -5,8 +5,8 @@
 
 use millrace_model::settings::Size;
 use millrace_model::{
-    AuditAction, AuditRecord, Board, ConfigFragment, Definition, DefinitionKind, Note, NoteTooLong, Offset, RuleOverride,
-    Selector, SensorNote, Time, check_name, quote,
+    AuditAction, AuditRecord, Board, ConfigFragment, Definition, DefinitionKind, Note, NoteTooLong, Offset,
+    RuleOverride, Selector, SensorNote, Time, check_name, quote,
 };
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;

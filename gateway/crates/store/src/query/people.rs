@@ -1,8 +1,8 @@
 //! What people have done: the audit trail, notes, and the overrides, fragments and boards in force. All come from memory.
 
 use millrace_model::{
-    AuditRecord, Board, ConfigFragment, Definition, DefinitionKind, Matcher, Offset, RuleOverride, Selector, SensorNote, Span,
-    Time,
+    AuditRecord, Board, ConfigFragment, Definition, DefinitionKind, Matcher, Offset, RuleOverride, Selector,
+    SensorNote, Span, Time,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
