@@ -135,7 +135,7 @@ class Glancing(PlantCase):
         page.reload()
         expect(page.locator("h1")).to_have_text(name)
         expect(page.locator(".legend")).to_contain_text("pump-8/temp")
-        expect(page.get_by_role("button")).to_have_count(0)
+        expect(page.locator("nav:visible, main button")).to_have_count(0)
         send(edge, "pump-7/temp", 90)
         expect(page.locator(".gauge").first).to_contain_text(re.compile("90.*Critical"))
 

@@ -74,6 +74,10 @@ export async function fetchRecord(machine, span, signal) {
     episodes,
     alerts: new Map(tables[3].rows.map((alert) => [alert.id, alert])),
     wasHeard,
+    // The catalog has forgotten a deleted sensor's machine and unit.
+    shortName: (/** @type {string} */ name) =>
+      (name.startsWith(`${machine}/`) && name.slice(machine.length + 1)) || name,
+    unitOf: (/** @type {string} */ name) => live.sensors.get(name)?.unit ?? atEnd.get(name)?.unit ?? "",
     lostBefore: tables[0].complete_from ?? tables[2].complete_from,
     isIncomplete: tables.some((table) => table.next || table.gaps),
   };

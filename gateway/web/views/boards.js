@@ -97,9 +97,10 @@ export function boardPanel(scope, name, { height, tools, onBoard }) {
   let [itemScope, drawn] = [scope.child(), ""];
   void card.load(name, async (signal) => {
     const board = (await fetchBoards(signal)).find((board) => board.name === name);
-    if (drawn === JSON.stringify([board])) return;
+    const wanted = JSON.stringify([board, height(1)]);
+    if (drawn === wanted) return;
     itemScope.end();
-    [itemScope, drawn] = [scope.child(), JSON.stringify([board])];
+    [itemScope, drawn] = [scope.child(), wanted];
     onBoard?.(board);
     if (!board?.items.length) {
       return card.body.replaceChildren(empty(board ? "This board is empty" : `There is no board ${name}`));

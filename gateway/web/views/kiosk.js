@@ -44,6 +44,7 @@ export function kioskView(scope) {
   }
   scope.watch(["live", "link"], draw);
   const content = name ? boardPanel(scope, name, { height: trendHeight }) : machineTiles(scope, () => null);
+  if ("refresh" in content) addEventListener("resize", content.refresh, { signal: scope.signal });
   const title = h(
     "a",
     { href: name ? link("board", { name }) : link("plant"), title: "Leave the kiosk" },

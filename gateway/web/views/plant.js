@@ -34,7 +34,10 @@ export function summary(machines, alerts) {
       level: alerts[0] ? alertHealth(alerts[0]).level : "ok",
       label: `${plural(alerts.length, "open alert")}${waiting ? `, ${count(waiting)} unacknowledged` : ""}`,
     }),
-    badge({ level: dead ? "bad" : "ok", label: `${count(sensors - dead)} of ${plural(sensors, "sensor")} reporting` }),
+    badge({
+      level: dead ? "bad" : "ok",
+      label: dead ? `${plural(dead, "sensor")} silent or bad` : `${plural(sensors, "sensor")} reporting`,
+    }),
   ];
 }
 

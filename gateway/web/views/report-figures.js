@@ -16,7 +16,6 @@ import {
   readout,
 } from "../lib/format.js";
 import { table } from "../parts/controls.js";
-import { shortName, unitOf } from "../state/catalog.js";
 import { live, now } from "../state/live.js";
 import { fetchBuckets } from "../state/record.js";
 import { isWorded } from "../state/standing.js";
@@ -29,7 +28,7 @@ const COUNTER_UNIT = /^[kMG]?(Wh|VAh|varh)$/;
 /** @typedef {import("../state/record.js").MachineRecord} MachineRecord */
 
 /** @param {MachineRecord} record @param {string} name */
-function kindOf({ hours, buckets }, name) {
+function kindOf({ hours, buckets, shortName, unitOf }, name) {
   const sensor = live.sensors.get(name);
   if (sensor?.feature) return "value";
   if (sensor?.counter_max !== undefined) return "counter";
@@ -62,6 +61,7 @@ const inHours = (seconds) => (typeof seconds === "number" ? number(Math.round(se
 
 /** @param {MachineRecord} record @param {string} name @param {Span} span @param {AbortSignal} signal */
 async function bitRow(record, name, span, signal) {
+  const { shortName } = record;
   let bucket = record.buckets.get(name);
   const hold = record.wasHeard(name) ? holdMs(record, name, 2 * (bucket?.starts ?? 0)) : Infinity;
   if (hold < Infinity) bucket = (await fetchBuckets([name], span, `${hold}ms`, signal)).rows[0];
@@ -71,7 +71,7 @@ async function bitRow(record, name, span, signal) {
 }
 
 /** @param {MachineRecord} record @param {string} name */
-function counterRow({ buckets, atEnd, wasHeard }, name) {
+function counterRow({ buckets, atEnd, wasHeard, shortName, unitOf }, name) {
   const bucket = wasHeard(name) ? buckets.get(name) : undefined;
   const [first, last] = [bucket?.value ?? bucket?.first, bucket && (bucket.last ?? atEnd.get(name)?.value)];
   const format = apart([first, last]);
@@ -106,11 +106,13 @@ async function wordedRow(record, name, span, signal) {
   const first = bucket?.text ?? bucket?.state ?? number(bucket?.value);
   const ends = [first, last?.silent ? `${readout(last)} (silent)` : readout(last)];
   const cells = ends.map((text) => h("span", "verbatim", text));
-  return [shortName(name), ...cells, await timeInStates(record, name, span, signal), number(bucket?.count)];
+  return [record.shortName(name), ...cells, await timeInStates(record, name, span, signal), number(bucket?.count)];
 }
 
-/** @param {string} name @param {Hour[]} hours @param {Span} span */
-function valueRow(name, hours, span) {
+/** @param {MachineRecord} record @param {string} name @param {Span} span */
+function valueRow(record, name, span) {
+  const { shortName, unitOf } = record;
+  const hours = record.hours.get(name) ?? [];
   const readings = hours.reduce((sum, hour) => sum + hour.count, 0);
   const peak = hours.length ? hours.reduce((a, b) => (b.max > a.max ? b : a)) : null;
   const low = hours.reduce((low, hour) => Math.min(low, hour.min), Infinity);
@@ -138,7 +140,7 @@ export async function figureTables(record, span, signal) {
   for (const name of kinds.get("bit") ?? []) bits.push(await bitRow(record, name, span, signal));
   for (const name of kinds.get("worded") ?? []) worded.push(await wordedRow(record, name, span, signal));
   const counters = (kinds.get("counter") ?? []).map((name) => counterRow(record, name));
-  const values = (kinds.get("value") ?? []).map((name) => valueRow(name, record.hours.get(name) ?? [], span));
+  const values = (kinds.get("value") ?? []).map((name) => valueRow(record, name, span));
   const isCut = [...(kinds.get("bit") ?? []), ...(kinds.get("counter") ?? [])].some(
     (name) => record.buckets.get(name)?.covered_s === null,
   );

@@ -107,8 +107,8 @@ function marksOf({ episodes, alerts }) {
   });
 }
 
-/** @param {Scope} scope @param {string} sensor @param {Span} span @param {{ alerts: Alert[], notes: Note[], watches: Watch[] }} marks @param {AbortSignal} signal */
-async function trendFigure(scope, sensor, span, { alerts, notes, watches }, signal) {
+/** @param {Scope} scope @param {string} sensor @param {Span} span @param {{ alerts: Alert[], notes: Note[], watches: Watch[], title: string }} marks @param {AbortSignal} signal */
+async function trendFigure(scope, sensor, span, { alerts, notes, watches, title }, signal) {
   const trace = await fetchTrace(sensor, span, signal, 800);
   const trend = trendChart(scope, { height: 170 });
   trend.show({
@@ -118,7 +118,7 @@ async function trendFigure(scope, sensor, span, { alerts, notes, watches }, sign
     alerts: alerts.filter((alert) => [sensor, waveformOf(sensor)].includes(alert.sensor)),
     notes: notes.filter((note) => note.sensor === sensor),
   });
-  return h("figure", "", h("h3", "", shortName(sensor)), trend.root);
+  return h("figure", "", h("h3", "", title), trend.root);
 }
 
 /** @param {Scope} scope @param {string} sensor @param {Span} span @param {Alert[]} alerts @param {AbortSignal} signal */
@@ -170,7 +170,8 @@ async function compose(scope, machine, span, signal) {
   const drawable = heard.filter((name) => alerted.has(name) || (!isDetail(name) && waveformOf(name) !== name));
   const trended = byImportance(drawable, alerts, rules.rows);
   const charts = [];
-  for (const name of trended.slice(0, TRENDS_MAX)) charts.push(await trendFigure(scope, name, span, marks, signal));
+  for (const name of trended.slice(0, TRENDS_MAX))
+    charts.push(await trendFigure(scope, name, span, { ...marks, title: record.shortName(name) }, signal));
   const waveforms = byImportance(names, alerts).flatMap((name) => waveformOf(name) ?? []);
   for (const name of [...new Set(waveforms)].slice(0, SPECTRA_MAX))
     charts.push(await spectrumFigure(scope, name, span, alerts, signal));
