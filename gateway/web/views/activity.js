@@ -46,7 +46,8 @@ function worstPanel(scope, spanOf, key) {
       const span = spanOf();
       /** @type {Table<Episode>} */
       const found = await getAll("alerts/episodes", { ...during(span), at: route.exact("at") }, signal, EPISODES_MAX);
-      const all = offenders(found.rows, span).sort((a, b) => b.activeMs - a.activeMs);
+      const all = offenders(found.rows, span);
+      all.sort((a, b) => b.activeMs - a.activeMs || rank(b.worst.severity) - rank(a.worst.severity));
       if (order.value() === "often") all.sort((a, b) => b.times - a.times);
       const listed = all.slice(0, WORST_MAX);
       const rows = listed.map(({ worst, times, activeMs, isActive }) => {
@@ -57,7 +58,7 @@ function worstPanel(scope, spanOf, key) {
           badge({ level: severity, label: words(severity) }),
           count(times),
           `${Math.round((100 * times) / found.rows.length)}%`,
-          [duration(activeMs), isActive && h("span", "note", " and still")],
+          [duration(activeMs), isActive && h("span", "note", " so far")],
           !isOfSource(worst) && h("a", { href: link("rules", { rule, on: sensor }) }, "Tune"),
         ];
       });

@@ -123,7 +123,7 @@ export function rulesView(scope) {
   scope.every(15 * SECOND, card.refresh);
   const fresh = h("a", { class: "button", href: link("rules", { rule: "*" }) }, "Try a new threshold");
   return [
-    heading("Rules", "Change a limit, and see what it would have raised. Nothing here alters the gateway.", fresh),
+    heading("Rules", "Change a limit, and see what it would have raised. Nothing changes until you save.", fresh),
     card.root,
     bench,
   ];
