@@ -38,7 +38,7 @@ def post(edge, *readings):
 
 class PlantCase(BrowserCase):
     def tile(self, machine):
-        return self.page.locator(".machine-tile").filter(has=self.page.get_by_title(machine, exact=True))
+        return self.page.locator(f'.machine-tile[data-key="{machine}"]')
 
     def confirm(self, verb, **fields):
         """Fills in the dialog that is open, by its labels, and sends it."""
@@ -58,7 +58,7 @@ class Glancing(PlantCase):
         lines = "".join(f'[[sensor]]\nmatch = "pump-{n}*"\ntags = {{ line = "{n}" }}\n' for n in range(1, 5))
         edge = self.gateway(TWO_LEVELS + MEANINGS + lines)
         now = time.time()
-        for n in range(10, 60):
+        for n in [9, *range(10, 59)]:
             end = now - (5 * HOUR if n == 20 else 0)
             post(edge, *[(f"pump-{n}/temp", end - 1800 * back, 50 + (n + back) % 7) for back in range(48, 0, -1)])
             post(edge, (f"pump-{n}/state", now - DAY, 1), (f"pump-{n}/flow", end, n))
@@ -72,7 +72,7 @@ class Glancing(PlantCase):
         page = self.open(edge)
         expect(page.locator(".machine-tile")).to_have_count(50)
         order = page.locator(".machine-tile strong").all_inner_texts()
-        self.assertEqual(order[:7], [f"pump-{n}" for n in [42, 31, 11, 12, 55, 20, 10]])
+        self.assertEqual(order[:8], [f"pump-{n}" for n in [42, 31, 11, 12, 55, 20, 9, 10]])
         expect(page.locator(".machine-tile").last).to_be_in_viewport(ratio=1)
         for machine, text in [("pump-42", "Critical.*120 °C"), ("pump-20", "Silent"), ("pump-10", "Normal.*running")]:
             expect(self.tile(machine)).to_contain_text(re.compile(text))

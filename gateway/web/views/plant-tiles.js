@@ -1,18 +1,20 @@
 // The plant at a glance: a tile for each machine, in the gateway's order, grouped by a tag if one is chosen.
 
 import { fill, h } from "../lib/dom.js";
-import { byName, count, groupBy, plural, readout } from "../lib/format.js";
+import { byName, count, groupBy, plural, precise, readout } from "../lib/format.js";
 import { link, route, update } from "../lib/route.js";
 import { throttled } from "../lib/scope.js";
 import { button, empty, icon, optionsOf } from "../parts/controls.js";
 import { standingsPanel } from "../parts/standings.js";
 import { machines, shortName } from "../state/catalog.js";
-import { isCurrent, sensorState } from "../state/health.js";
+import { alertHealth, isCurrent, sensorState } from "../state/health.js";
 import { live } from "../state/live.js";
 import { shown } from "../state/moment.js";
 import { UNKNOWN, byImportance, healthOf, isOutOfTouch, unitBeside, watchSilences } from "../state/standing.js";
 
 const PAGE_TILES = 300;
+/** As many as a tile has room for. */
+const DIGITS = 4;
 
 /** @typedef {import("../state/standing.js").Standing} Standing */
 /** @typedef {import("../state/moment.js").Plant} Plant */
@@ -20,21 +22,29 @@ const PAGE_TILES = 300;
 /** @param {Plant} plant @param {string} machine */
 const sensorsOf = (plant, machine) => (plant.machines ?? machines()).get(machine) ?? machines().get(machine) ?? [];
 
-/** The reading that shows what is wrong, or else the one that matters most. @param {Plant} plant @param {Standing} standing */
-function headline(plant, { machine, sensor }) {
+/** The reading that shows what is wrong, or else the one that matters most. @param {Plant} plant @param {Standing} standing @param {Alert} [cause] */
+function headline(plant, { machine, sensor }, cause) {
   const name = sensor ?? byImportance(sensorsOf(plant, machine), [])[0] ?? machine;
   const { reading, signal } = sensorState(plant, name, []);
   const isTrusted = isCurrent(signal) && !isOutOfTouch(plant);
-  const value = h("b", isTrusted ? "" : "doubted", `${readout(reading)} ${unitBeside(name, reading)}`.trim());
-  return h("span", "headline", h("span", "", shortName(name).split("/").slice(-2).join("/")), value);
+  const value = `${readout(reading, (value) => precise(value, DIGITS))} ${unitBeside(name, reading)}`.trim();
+  // A feature's name is too long for a tile, and says less than its rule's.
+  const label = live.sensors.get(name)?.feature ? (cause?.rule ?? name.split("/").at(-1)) : shortName(name);
+  return h("span", { class: "headline", title: name }, h("span", "", label), h("b", isTrusted ? "" : "doubted", value));
+}
+
+/** The gateway orders its equals by bytes, and people put `pump-9` before `pump-10`. @param {Standing[]} rows */
+function inReadingOrder(rows) {
+  const equals = groupBy(rows, (row) => (row.alert === null ? row.level : row));
+  return [...equals.values()].flatMap((own) => own.sort((a, b) => byName(a.machine, b.machine)));
 }
 
 /** @param {Plant} plant @param {Standing} standing @param {boolean} isSilenced */
 function machineTile(plant, standing, isSilenced) {
-  const { machine, level, alert, silent, bad, sensors, unacknowledged } = standing;
+  const { machine, alert, silent, bad, sensors, unacknowledged } = standing;
   const health = isOutOfTouch(plant) ? UNKNOWN : healthOf(standing);
-  const cause = level === "info" && health !== UNKNOWN && plant.alerts.find(({ id }) => id === alert);
-  const label = cause && cause.shelved ? "Shelved" : cause && !cause.active ? "Cleared" : health.label;
+  const cause = alert === null ? undefined : plant.alerts.find(({ id }) => id === alert);
+  const { label } = cause && health.level === "info" ? alertHealth(cause) : health;
   const dead = silent + bad;
   const remark = [
     dead > 0 && (alert === null ? `${dead} of ${sensors}` : `${dead} ${bad ? "bad" : "silent"}`),
@@ -55,7 +65,7 @@ function machineTile(plant, standing, isSilenced) {
       unacknowledged > 0 && h("span", tally, unacknowledged),
     ),
     h("span", "verdict", icon(health.level), label, h("small", "", remark.filter(Boolean).join(" · "))),
-    headline(plant, standing),
+    headline(plant, standing, cause),
   );
 }
 
@@ -116,7 +126,7 @@ export function machineTiles(scope, matcher, onRows) {
     );
   });
   const card = standingsPanel(scope, {}, (rows) => {
-    standings = rows;
+    standings = inReadingOrder(rows);
     offerTags();
     onRows?.(rows);
     draw();

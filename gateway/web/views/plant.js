@@ -32,7 +32,7 @@ export function summary(machines, alerts) {
     }),
     badge({
       level: alerts[0] ? alertHealth(alerts[0]).level : "ok",
-      label: `${plural(alerts.length, "open alert")}${waiting ? `, ${count(waiting)} unacknowledged` : ""}`,
+      label: waiting ? `${plural(waiting, "alert")} unacknowledged` : plural(alerts.length, "open alert"),
     }),
     badge({
       level: dead ? "bad" : "ok",
