@@ -8,7 +8,6 @@ import {
   HOUR,
   count,
   duration,
-  groupBy,
   hourOf,
   iso,
   localField,
@@ -166,9 +165,9 @@ async function compose(scope, machine, span, signal) {
   const alerts = marksOf(record);
   const marks = { alerts, watches: rules.rows, notes: noted.rows.filter((note) => names.includes(note.sensor)) };
   const heard = names.filter(record.wasHeard);
-  const alerted = groupBy(alerts, (alert) => alert.evidence?.sensor ?? alert.sensor);
-  const drawable = heard.filter((name) => alerted.has(name) || (!isDetail(name) && waveformOf(name) !== name));
-  const trended = byImportance(drawable, alerts, rules.rows);
+  const evidence = alerts.map((alert) => alert.evidence?.sensor ?? alert.sensor).filter(record.wasHeard);
+  const plain = heard.filter((name) => !isDetail(name) && waveformOf(name) !== name);
+  const trended = byImportance([...new Set([...evidence, ...plain])], alerts, rules.rows);
   const charts = [];
   for (const name of trended.slice(0, TRENDS_MAX))
     charts.push(await trendFigure(scope, name, span, { ...marks, title: record.shortName(name) }, signal));
