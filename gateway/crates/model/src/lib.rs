@@ -37,8 +37,8 @@ pub use alert::{
     Transition,
 };
 pub use batch::{Batch, Item, ItemError, NewReading, NewText, Otherwise, Receipt, Rejection, UntakenText};
-pub use buckets::{BucketError, Buckets, Every, ResampleQuery};
 pub use board::{Board, BoardError, BoardItem, BoardItemKind};
+pub use buckets::{BucketError, Buckets, Every, ResampleQuery};
 pub use catalog_change::CatalogChange;
 pub use definition::{Definition, DefinitionError, DefinitionKind};
 pub use event::{Body, Changelog, Event, Gap, Kind, Kinds, Offset, StreamId};

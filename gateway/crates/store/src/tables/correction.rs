@@ -174,7 +174,8 @@ impl Retention {
         }
         whole.last_is_disputed = whole.last_seen.is_some_and(|last| {
             // After a step of the clock, a reading replaces one with a later time.
-            let has_later_rival = contributors.iter().any(|&(origin, changed)| origin != last_origin && changed > last.offset);
+            let has_later_rival =
+                contributors.iter().any(|&(origin, changed)| origin != last_origin && changed > last.offset);
             let is_regrouped = lineage.iter().any(|step| !matches!(step.effect, Effect::Rescale { .. }));
             has_later_rival || (is_regrouped && last.time < whole.times.span.max)
         });

@@ -84,7 +84,8 @@ impl Model {
                     format!("{} is revived", it.name)
                 }
                 Body::Change(Changelog::Definition(it)) => {
-                    let Correction { sensor, from, to, scale, rename, .. } = CorrectionRecord::of_sensor(it)?.correction;
+                    let Correction { sensor, from, to, scale, rename, .. } =
+                        CorrectionRecord::of_sensor(it)?.correction;
                     format!("{sensor} is corrected from {from:?} to {to:?}: scale {scale:?}, rename {rename:?}")
                 }
                 _ => return None,
