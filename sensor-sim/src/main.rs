@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser};
 use millrace_sim::load::Load;
-use millrace_sim::plant::{Plant, Ports, Scenario};
+use millrace_sim::plant::{Plant, Ports, Site};
 use millrace_sim::replay::Replay;
 use millrace_sim::verify::Verify;
 use millrace_sim::{Broker, Error, Seconds, Speed};
@@ -56,10 +56,10 @@ struct PlantArgs {
 
 impl PlantArgs {
     async fn run(self) -> Result<u64, Error> {
-        let mut scenario = self.scenario.as_deref().map_or_else(Scenario::demo, Scenario::load)?;
+        let mut scenario = self.scenario.as_deref().map_or_else(Site::demo, Site::load)?;
         scenario.duration = self.duration.or(scenario.duration);
         scenario.seed = self.seed.unwrap_or(scenario.seed);
-        let plant = Plant::bind(scenario, &self.ports)?;
+        let plant = Plant::bind_site(scenario, &self.ports)?;
         if let Some(path) = &self.write_config {
             std::fs::write(path, plant.gateway_config()).map_err(|error| Error::file(path, error))?;
         }

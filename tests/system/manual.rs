@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use millrace::config::{Config, Overrides};
-use millrace_sim::plant::Scenario;
+use millrace_sim::plant::Site;
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
@@ -34,7 +34,7 @@ fn pages() -> Vec<(PathBuf, String)> {
 /// The reader brings the variables and the certificates, so those are all that a sample may lack.
 fn mistakes(sample: &str) -> Vec<String> {
     let report = if sample.contains("[[machine]]") {
-        Scenario::parse(sample).err().map(|error| error.to_string())
+        Site::parse(sample).err().map(|error| error.to_string())
     } else {
         Config::from_text(&sample.replace("${", "{"), &Overrides::default()).err().map(|error| error.to_string())
     };

@@ -6,16 +6,16 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use super::{Plant, Ports, Scenario, Timeline};
+use super::{Plant, Ports, Site, Timeline};
 use crate::clock::{NS_PER_SECOND, now_ns};
 use crate::publisher::{Broker, Publisher};
 use crate::{Error, Seconds, Speed};
 
 const ZERO_FILE: &str = "demo-started";
 
-impl Scenario {
-    pub fn demo() -> Result<Scenario, Error> {
-        Scenario::parse(include_str!("../../scenarios/demo.toml"))
+impl Site {
+    pub fn demo() -> Result<Site, Error> {
+        Site::parse(include_str!("../../scenarios/demo.toml"))
     }
 }
 
@@ -25,7 +25,7 @@ pub struct Demo(Plant);
 impl Demo {
     /// Takes a free loopback port for Modbus TCP. It needs no runtime.
     pub fn bind() -> Result<Demo, Error> {
-        Plant::bind(Scenario::demo()?, &Ports::free()).map(Demo)
+        Plant::bind_site(Site::demo()?, &Ports::free()).map(Demo)
     }
 
     /// TOML with the `[[modbus]]`, `[[sensor]]` and `[[rule]]` sections for this plant.

@@ -1,7 +1,7 @@
 //! The config that a gateway needs to poll, label and judge a scenario's machines.
 
 use super::modbus::{POINTS_TOML, Server};
-use super::scenario::{Machine, Scenario};
+use super::site::{Asset, Site};
 use crate::signal::Bearing;
 
 const RULES_TOML: &str = r#"[[rule]]
@@ -32,7 +32,7 @@ learn = "6h"
 "#;
 
 /// Names need no escaping, since the scenario's check allows only plain ones.
-pub(super) fn render(scenario: &Scenario, servers: &[Server]) -> String {
+pub(super) fn render(scenario: &Site, servers: &[Server]) -> String {
     let mut sections = Vec::new();
     for server in servers {
         sections.push(format!("[[modbus]]\nurl = \"{}\"", server.url));
@@ -48,7 +48,7 @@ pub(super) fn render(scenario: &Scenario, servers: &[Server]) -> String {
     sections.join("\n\n")
 }
 
-fn sensors(machine: &Machine) -> [String; 4] {
+fn sensors(machine: &Asset) -> [String; 4] {
     let name = &machine.name;
     let sensor = |suffix: &str, keys: &str| format!("[[sensor]]\nmatch = \"{name}/{suffix}\"\n{keys}");
     let Bearing { balls, ball_diameter, pitch_diameter, contact_angle } = machine.bearing;

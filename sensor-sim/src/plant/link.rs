@@ -1,7 +1,7 @@
 //! What a bad link does to one machine's messages: it loses, repeats, delays and misdates them.
 
 use super::machine::Moment;
-use super::scenario::FaultKind;
+use super::site::FaultKind;
 use crate::message::Message;
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use std::f64::consts::TAU;
 use fastrand::Rng;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::scenario::{Fault, FaultKind, Machine};
+use super::site::{Asset, Fault, FaultKind};
 use crate::message::{Body, Samples};
 use crate::signal::{self, Vibration};
 
@@ -32,13 +32,13 @@ pub(super) struct Gauges {
 /// One machine during one second of the scenario.
 #[derive(Clone, Copy)]
 pub(super) struct Moment<'a> {
-    machine: &'a Machine,
+    machine: &'a Asset,
     machine_seed: u64,
     second: i64,
 }
 
 impl<'a> Moment<'a> {
-    pub fn new(machine: &'a Machine, seed: u64, second: i64) -> Moment<'a> {
+    pub fn new(machine: &'a Asset, seed: u64, second: i64) -> Moment<'a> {
         Moment { machine, machine_seed: xxh3_64_with_seed(machine.name.as_bytes(), seed), second }
     }
 

@@ -1,4 +1,4 @@
-//! A simulated plant: the machines of a [`Scenario`], reporting over real MQTT and Modbus.
+//! A simulated plant: the machines of a [`Site`], reporting over real MQTT and Modbus.
 //!
 //! It never dates a reading ahead of the wall clock unless a fault says so: a fast run starts in the past.
 
@@ -9,6 +9,7 @@ mod machine;
 mod modbus;
 mod scenario;
 mod schedule;
+mod site;
 #[cfg(test)]
 mod tests;
 
@@ -18,8 +19,9 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 pub use demo::Demo;
 use modbus::{Devices, Server};
-pub use scenario::{Drive, Fault, FaultKind, History, Machine, Scenario, Via};
+pub use scenario::{Machine, Scenario};
 use schedule::Schedule;
+pub use site::{Asset, Drive, Fault, FaultKind, History, Site, Via};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -49,7 +51,7 @@ impl Ports {
 }
 
 pub struct Plant {
-    scenario: Arc<Scenario>,
+    scenario: Arc<Site>,
     servers: Vec<Server>,
 }
 
@@ -64,8 +66,13 @@ struct Timeline {
 }
 
 impl Plant {
-    /// Opens the ports that the scenario needs. A serial port needs a Tokio runtime to be current.
+    /// [`Plant::bind_site`] for plain machines.
     pub fn bind(scenario: Scenario, ports: &Ports) -> Result<Plant, Error> {
+        Plant::bind_site(scenario.into(), ports)
+    }
+
+    /// Opens the ports that the scenario needs. A serial port needs a Tokio runtime to be current.
+    pub fn bind_site(scenario: Site, ports: &Ports) -> Result<Plant, Error> {
         scenario.check()?;
         let uses = |via| scenario.machines.iter().any(|machine| machine.via == via);
         let tcp = uses(Via::ModbusTcp).then(|| Server::tcp(ports.modbus));
@@ -106,7 +113,7 @@ impl Plant {
 }
 
 async fn send_all(
-    scenario: &Scenario,
+    scenario: &Site,
     publisher: &mut Publisher,
     Timeline { zero, start, speed }: Timeline,
     current_second: &AtomicI64,

@@ -13,7 +13,7 @@ use tokio_modbus::{ExceptionCode, Request, Response, SlaveRequest};
 use tokio_serial::{SerialPort, SerialStream};
 
 use super::machine::Moment;
-use super::scenario::{FaultKind, Scenario, Via};
+use super::site::{FaultKind, Site, Via};
 use crate::Error;
 
 const BAUD: u32 = 19_200;
@@ -28,7 +28,7 @@ pub(super) const POINTS_TOML: &str = r#"points = [
 /// The machines on one link.
 #[derive(Clone)]
 pub(super) struct Devices {
-    pub scenario: Arc<Scenario>,
+    pub scenario: Arc<Site>,
     pub via: Via,
     /// Where the scenario stands.
     pub second: Arc<AtomicI64>,

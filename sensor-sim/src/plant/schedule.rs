@@ -2,20 +2,20 @@
 
 use super::link::Link;
 use super::machine::Moment;
-use super::scenario::{History, Machine, Scenario, Via};
+use super::site::{Asset, History, Site, Via};
 use crate::Seconds;
 use crate::clock::NS_PER_SECOND;
 use crate::message::{Encoding, Message};
 
 pub(super) struct Schedule<'a> {
-    scenario: &'a Scenario,
+    scenario: &'a Site,
     /// The scenario's zero, in seconds since 1970.
     zero: i64,
     links: Vec<Link>,
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(scenario: &'a Scenario, zero: i64) -> Schedule<'a> {
+    pub fn new(scenario: &'a Site, zero: i64) -> Schedule<'a> {
         Schedule { scenario, zero, links: scenario.machines.iter().map(|_| Link::default()).collect() }
     }
 
@@ -55,7 +55,7 @@ impl<'a> Schedule<'a> {
     }
 }
 
-fn encoded(machine: &Machine, messages: Vec<Message>) -> impl Iterator<Item = (Message, Encoding)> + use<> {
+fn encoded(machine: &Asset, messages: Vec<Message>) -> impl Iterator<Item = (Message, Encoding)> + use<> {
     let encoding = if machine.via == Via::Json { Encoding::Json } else { Encoding::Frames };
     messages.into_iter().map(move |message| (message, encoding))
 }

@@ -4,8 +4,8 @@ use tokio_modbus::prelude::*;
 use super::machine::Moment;
 use super::*;
 
-fn scenario(machine_keys: &str) -> Scenario {
-    Scenario::parse(&format!("[[machine]]\nname = \"m\"\nsample_rate_hz = 100\n{machine_keys}")).unwrap()
+fn scenario(machine_keys: &str) -> Site {
+    Site::parse(&format!("[[machine]]\nname = \"m\"\nsample_rate_hz = 100\n{machine_keys}")).unwrap()
 }
 
 /// The times, in seconds, of the readings that arrive from a ten-second run.
@@ -57,17 +57,17 @@ fn a_drive_swings_the_speed_and_a_wireless_sensor_sends_a_burst_for_each_axis() 
 
 #[test]
 fn history_repeats_the_live_run_bit_for_bit() {
-    let demo = Scenario::demo().unwrap();
+    let demo = Site::demo().unwrap();
     let live = Schedule::new(&demo, 1_800_000_000).messages(3600, None);
     let history = Schedule::new(&demo, 1_800_000_000).messages(3600, demo.history.as_ref());
     assert!(live.iter().any(|(message, _)| matches!(message.body, Body::Waveform { .. })));
     assert!(live.iter().all(|message| history.contains(message)));
-    assert_ne!(live, Schedule::new(&Scenario { seed: demo.seed + 1, ..demo }, 1_800_000_000).messages(3600, None));
+    assert_ne!(live, Schedule::new(&Site { seed: demo.seed + 1, ..demo }, 1_800_000_000).messages(3600, None));
 }
 
 #[test]
 fn only_the_demos_compressor_gets_hot_and_within_a_minute() {
-    let demo = Scenario::demo().unwrap();
+    let demo = Site::demo().unwrap();
     for machine in &demo.machines {
         let hot = |&second: &i64| Moment::new(machine, demo.seed, second).gauges().celsius > 80.0;
         let first = (-86_400..86_400).step_by(10).find(hot);
@@ -87,11 +87,11 @@ fn both_encodings_hold_the_message() {
 #[test]
 fn a_bad_scenario_names_every_problem() {
     let text = "[[machine]]\nname = \"a+\"\nrpm = 0\nwaveform_every = \"0s\"\nfault = [{ kind = \"late_replies\" }]";
-    let problems = Scenario::parse(text).unwrap_err().to_string();
+    let problems = Site::parse(text).unwrap_err().to_string();
     for word in ["name needs", "rpm", "waveform_every", "need by", "needs via"] {
         assert!(problems.contains(word), "{problems}");
     }
-    assert!(Scenario::parse("[[machine]]\nrmp = 1").unwrap_err().to_string().contains("line 2"));
+    assert!(Site::parse("[[machine]]\nrmp = 1").unwrap_err().to_string().contains("line 2"));
 }
 
 #[tokio::test]
@@ -105,4 +105,26 @@ async fn a_modbus_machine_answers_with_its_gauges() {
     let registers = client.read_holding_registers(0, 3).await.unwrap().unwrap();
     assert_eq!((f64::from(registers[0] as i16) / 10.0, f64::from(registers[1])), (gauges.celsius, gauges.rpm));
     assert_eq!(client.read_holding_registers(2, 2).await.unwrap(), Err(ExceptionCode::IllegalDataAddress));
+}
+
+#[test]
+fn a_program_can_build_a_plain_scenario_field_by_field() {
+    let machine = Machine {
+        name: "m".to_owned(),
+        via: Via::Frames,
+        rpm: 1480.0,
+        temperature: 55.0,
+        bearing: crate::signal::Bearing::default(),
+        sample_rate_hz: 100,
+        readings_every: Seconds(1.0),
+        waveform_every: Seconds(1.0),
+        faults: Vec::new(),
+    };
+    assert_eq!(machine, Machine { name: "m".to_owned(), sample_rate_hz: 100, ..Machine::default() });
+    let plain = Scenario { seed: 0, duration: None, history: None, machines: vec![machine] };
+    assert_eq!(Site::from(plain), scenario(""));
+
+    let (plain, whole) = (Site::from(Scenario::demo().unwrap()), Site::demo().unwrap());
+    assert_eq!(plain.machines.len() + 2, whole.machines.len());
+    assert!(plain.machines.iter().all(|machine| whole.machines.contains(machine)));
 }

@@ -17,7 +17,7 @@ use serde::de::IgnoredAny;
 use crate::api::Api;
 use crate::clock::now_ns;
 use crate::ledger::Ledger;
-use crate::plant::{Plant, Ports, Scenario};
+use crate::plant::{Plant, Ports, Site};
 use crate::publisher::Publisher;
 use crate::{Broker, Error, Seconds, Speed};
 
@@ -61,7 +61,7 @@ impl Verify {
     }
 
     async fn send(&self) -> Result<Ledger, Error> {
-        let plant = Plant::bind(self.scenario()?, &Ports::free())?;
+        let plant = Plant::bind_site(self.scenario()?, &Ports::free())?;
         let mut publisher = Publisher::new(&self.broker)?;
         publisher.ledger = Some(Ledger::default());
         let create = |path| File::create_new(path).map(|file| (path, file)).map_err(|error| Error::file(path, error));
@@ -74,9 +74,9 @@ impl Verify {
         sent.map(|_| ledger)
     }
 
-    fn scenario(&self) -> Result<Scenario, Error> {
-        let built_in = || Scenario::parse(include_str!("../../scenarios/verify.toml"));
-        let mut scenario = self.scenario.as_deref().map_or_else(built_in, Scenario::load)?;
+    fn scenario(&self) -> Result<Site, Error> {
+        let built_in = || Site::parse(include_str!("../../scenarios/verify.toml"));
+        let mut scenario = self.scenario.as_deref().map_or_else(built_in, Site::load)?;
         let endless = || Error::Usage("the scenario has no duration: give --duration".to_owned());
         scenario.duration = Some(self.duration.or(scenario.duration).ok_or_else(endless)?);
         scenario.machines.retain(|machine| !machine.via.is_modbus());
