@@ -12,7 +12,7 @@ def certificate(folder: Path, name: str) -> tuple[Path, Path]:
     cert, key = folder / f"{name}.der", folder / f"{name}.pem"
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}", "-days", "2"]
     files = ["-addext", f"subjectAltName=URI:urn:example:{name}", "-outform", "DER", "-out", cert, "-keyout", key]
-    subprocess.run([*request, *files], check=True, capture_output=True)
+    subprocess.run([*request, *map(str, files)], check=True, capture_output=True)
     return cert, key
 
 
