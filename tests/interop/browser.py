@@ -6,10 +6,26 @@ import shutil
 from pathlib import Path
 
 from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, expect, sync_playwright
-from rig import PATIENCE_S, Case, Gateway
+from rig import PATIENCE_S, Case, Gateway, wait_for
 
 DESKTOP, TABLET, PHONE = (1440, 900), (820, 1180), (375, 740)
 QUIET_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+# Keeps what is drawn on canvases, and each toast, which a slow test would miss.
+NOTE_WHAT_PASSES = """
+window.drawn = { texts: new Set(), paths: [] };
+const context = CanvasRenderingContext2D.prototype;
+const { fillText } = context;
+context.fillText = function (text, ...more) { drawn.texts.add(text); fillText.call(this, text, ...more); };
+window.Path2D = class extends Path2D {
+    constructor(...path) { super(...path); if (typeof path[0] === "string") drawn.paths.push(path[0]); }
+};
+window.toasts = [];
+addEventListener("DOMContentLoaded", () => {
+    const shelf = document.getElementById("toasts");
+    if (shelf) new MutationObserver(() => toasts.push(shelf.textContent)).observe(shelf, { childList: true });
+});
+"""
 
 
 class BrowserCase(Case):
@@ -37,6 +53,7 @@ class BrowserCase(Case):
             if message.type == "error" and not message.text.startswith("Failed to load resource"):
                 faults.append(message.text)
 
+        context.add_init_script(NOTE_WHAT_PASSES)
         self.page = context.new_page()
         self.page.set_default_timeout(PATIENCE_S * 1000)
         self.page.on("console", note)
@@ -54,13 +71,29 @@ class BrowserCase(Case):
     def follow(self, name: str) -> None:
         self.page.get_by_role("link", name=name, exact=True).click()
 
+    def confirm(self, verb: str, **fields: str) -> None:
+        """Fills in the dialog that is open, by its labels, and sends it."""
+        dialog = self.page.get_by_role("dialog")
+        for label, text in fields.items():
+            dialog.get_by_label(label.replace("_", " "), exact=True).fill(text)
+        dialog.get_by_role("button", name=verb, exact=True).click()
+        expect(dialog).to_have_count(0)
+
     def submit(self, verb: str, comment: str = "") -> None:
         """Presses a button, and confirms the dialog that it opens."""
         self.press(verb)
-        dialog = self.page.get_by_role("dialog")
-        dialog.get_by_label("Comment").fill(comment)
-        dialog.get_by_role("button", name=verb).click()
-        expect(dialog).to_have_count(0)
+        self.confirm(verb, Comment=comment)
+
+    def drag(self, start: float, end: float) -> None:
+        """Across the page's one chart, between two shares of its width."""
+        over = self.page.locator(".u-over")
+        over.hover()
+        box = over.bounding_box()
+        assert box
+        self.page.mouse.move(box["x"] + box["width"] * start, box["y"] + 50)
+        self.page.mouse.down()
+        self.page.mouse.move(box["x"] + box["width"] * end, box["y"] + 50)
+        self.page.mouse.up()
 
     def run_sql(self, statement: str) -> None:
         self.page.get_by_label("SQL statement").fill(statement)
@@ -68,6 +101,12 @@ class BrowserCase(Case):
 
     def sees(self, text: str | re.Pattern[str]) -> None:
         expect(self.page.locator("main")).to_contain_text(text, use_inner_text=True)
+
+    def sees_toast(self, text: str) -> None:
+        wait_for(f"the toast {text!r}", lambda: any(text in toast for toast in self.page.evaluate("() => toasts")))
+
+    def sees_drawn(self, *texts: str) -> None:
+        wait_for(f"{texts} on a chart", lambda: set(texts) <= set(self.page.evaluate("() => [...drawn.texts]")))
 
     def row(self, sensor: str) -> Locator:
         return self.page.locator(".sensor").filter(has=self.page.get_by_title(sensor, exact=True))
@@ -78,6 +117,28 @@ class BrowserCase(Case):
     def settle(self) -> None:
         expect(self.page.locator("main h1")).to_be_visible()
         expect(self.page.locator("main [aria-busy=true]")).to_have_count(0)
+
+    def fits(self, name: str) -> None:
+        """At each width and in both themes, the page does not scroll sideways and hides no tab."""
+        outside = """() => [document.documentElement, ...document.querySelectorAll("nav a")]
+            .filter((part) => part.getBoundingClientRect().left + part.scrollWidth > innerWidth)
+            .map((part) => part.href ?? "the page")"""
+        for theme in ["dark", "light"]:
+            self.page.emulate_media(color_scheme="dark" if theme == "dark" else "light")
+            expect(self.page.locator("html")).to_have_attribute("data-theme", theme)
+            for width, height in [PHONE, TABLET, DESKTOP]:
+                self.page.set_viewport_size({"width": width, "height": height})
+                self.assertEqual(self.page.evaluate(outside), [], f"{name} at {width} px")
+                self.screenshot(f"{name}-{width}-{theme}")
+
+    def tour(self, *views: str) -> None:
+        """Each view loads without a problem, and fits."""
+        for view in views:
+            self.go(view)
+            expect(self.page.locator("body")).to_have_attribute("data-view", view.split("?")[0])
+            self.settle()
+            expect(self.page.locator(".problem")).to_have_count(0)
+            self.fits(re.sub(r"\W+", "-", view))
 
     def screenshot(self, name: str) -> None:
         """Only if the variable SCREENSHOTS names a folder."""

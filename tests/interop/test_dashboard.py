@@ -8,20 +8,25 @@ from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from browser import DESKTOP, PHONE, TABLET, BrowserCase
+from browser import TABLET, BrowserCase
 from playwright.sync_api import expect
 from rig import HOST, spare_port, wait_for
 
+HOUR, DAY = 3600, 86400
 HOT = '[[rule]]\nname = "hot"\nmatch = "*/temp"\nkind = "threshold"\nabove = 80\nseverity = "critical"\n'
 TAG = '<img src=x onerror="document.title=1">'
+
+
+def post(gateway, *readings):
+    """Each is a sensor, a time and a value."""
+    gateway.api("POST", "readings", [{"sensor": name, "time": at, "value": value} for name, at, value in readings])
 
 
 def send(gateway, sensor, *values, ago=0, step=1):
     """The last value is dated `ago` seconds back, and each of the others `step` before the next."""
     end = time.time() - ago
     times = [round(end - step * back, 3) for back in reversed(range(len(values)))]
-    rows = [{"sensor": sensor, "time": at, "value": value} for at, value in zip(times, values, strict=True)]
-    gateway.api("POST", "readings", rows)
+    post(gateway, *[(sensor, at, value) for at, value in zip(times, values, strict=True)])
     return times
 
 
@@ -109,9 +114,9 @@ class Operating(BrowserCase):
         expect(self.row("pump-1/temp")).to_contain_text("85")
         self.go("alerts")
         page.reload()
-        self.press("Acknowledge")
-        dialog.get_by_role("button", name="Acknowledge").click()
-        expect(dialog).to_contain_text("needs the role operate")
+        self.sees("hot on pump-1/temp")
+        expect(page.locator(".account")).to_have_text("readread")
+        expect(page.get_by_role("button", name="Acknowledge")).to_have_count(0)
 
     def test_dead_and_bad_sensors_do_not_look_healthy(self):
         edge = self.gateway()
@@ -120,7 +125,7 @@ class Operating(BrowserCase):
         self.assertEqual(edge.request("POST", "/api/v1/readings", b"NaN", sensor="c/broken").status, 200)
         page = self.open(edge, "plant?show=main")
         expect(page.locator(".machine")).to_have_text([re.compile(text) for text in ("^cBad", "^bSilent", "^aNormal")])
-        expect(self.row("b/dead")).to_contain_text("5 h")
+        expect(self.row("b/dead")).to_contain_text(re.compile(r"5(\.\d)? h"))
 
     def test_alerts_are_shelved_and_machines_silenced(self):
         edge = self.gateway(HOT)
@@ -216,11 +221,8 @@ class Looking(BrowserCase):
             self.press("Readings CSV")
         self.assertEqual(len(Path(saved.value.path()).read_text().splitlines()), 1 + 18001 + 600 + 2)
 
-        box = page.locator(".u-over").bounding_box()
-        page.mouse.move(box["x"] + box["width"] * 0.8, box["y"] + 50)
-        page.mouse.down()
-        page.mouse.move(box["x"] + box["width"] + 5, box["y"] + 50)
-        page.mouse.up()
+        self.settle()
+        self.drag(0.8, 1.01)
         self.sees(re.compile(r"Highest in the trend\s+21"))
 
     def test_sql_examples_run_and_push_queries_follow_the_stream(self):
@@ -271,7 +273,7 @@ class Looking(BrowserCase):
         page.keyboard.type("m512 s3")
         expect(page.locator(".sensor .value")).to_have_text(["5123"])
 
-    def test_the_demo_names_its_bearing_fault_and_every_view_fits(self):
+    def test_the_demo_names_its_bearing_fault_and_its_views_fit(self):
         edge = self.gateway(command="demo")
         wait_for("the history", lambda: edge.rows("readings", sensor="pump-7/vib/rms", from_="-1m"), 300)
         page = self.open(edge)
@@ -292,18 +294,4 @@ class Looking(BrowserCase):
         expect(page.locator(".scrubber.past")).to_be_visible()
         expect(page.locator(".heading p")).not_to_contain_text("fault")
 
-        views = ["plant", "sensor?sensor=pump-7/vib/velocity_rms", "vibration?sensor=pump-7/vib", "alerts", "rules"]
-        for view in [*views, "sources", "report?machine=pump-7", "sql", "plant?vs=-1h"]:
-            self.go(view)
-            expect(page.locator("body")).to_have_attribute("data-view", view.split("?")[0])
-            self.settle()
-            for width, height in [DESKTOP, TABLET, PHONE]:
-                for theme in ["light", "dark"]:
-                    page.set_viewport_size({"width": width, "height": height})
-                    page.emulate_media(color_scheme=theme)
-                    expect(page.locator("html")).to_have_attribute("data-theme", theme)
-                    expect(page.locator(".problem")).to_have_count(0)
-                    self.assertLessEqual(page.evaluate("document.documentElement.scrollWidth"), width, view)
-                    for tab in page.locator("nav a").all():
-                        expect(tab).to_be_in_viewport(ratio=1)
-                    self.screenshot(f"{view.split('?')[0]}{'-compared' * ('vs=' in view)}-{width}-{theme}")
+        self.tour("sensor?sensor=pump-7/vib/velocity_rms", "vibration?sensor=pump-7/vib", "report?machine=pump-7")

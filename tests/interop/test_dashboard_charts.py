@@ -8,20 +8,9 @@ from zoneinfo import ZoneInfo
 
 from browser import BrowserCase
 from playwright.sync_api import expect
-from test_dashboard import iso, send
+from test_dashboard import DAY, HOUR, iso, send
 
-HOUR, DAY = 3600, 86400
 RATE_HZ = 4096
-# Keeps what is drawn on canvases where a test can read it.
-NOTE_DRAWING = """
-window.drawn = { texts: [], paths: [] };
-const context = CanvasRenderingContext2D.prototype;
-const { fillText } = context;
-context.fillText = function (text, ...more) { drawn.texts.push(text); fillText.call(this, text, ...more); };
-window.Path2D = class extends Path2D {
-    constructor(...path) { super(...path); if (typeof path[0] === "string") drawn.paths.push(path[0]); }
-};
-"""
 TRACE = """async ([sensor, from, to]) => {
     const { fetchTrace } = await import("./assets/state/history.js");
     return fetchTrace(sensor, { from: from * 1000, to: to * 1000 }, new AbortController().signal);
@@ -37,10 +26,6 @@ def send_tone(gateway, sensor, hz, ago):
 
 
 class Charts(BrowserCase):
-    def watch_drawing(self):
-        self.page.add_init_script(NOTE_DRAWING)
-        self.page.reload()
-
     def hover(self, chart, share):
         over = chart.locator(".u-over")
         over.hover(position={"x": over.bounding_box()["width"] * share, "y": 60})
@@ -92,12 +77,10 @@ class Charts(BrowserCase):
         send(edge, "line/state", 1, 4, 0, ago=6 * HOUR, step=12 * HOUR)
         send(edge, "line/batch", "004711", "LOT <b>17</b>", ago=12 * HOUR, step=DAY)
         send(edge, "line/level", 2, 8, ago=6 * HOUR, step=5 * DAY)
-        page = self.open(edge, "sensor?sensor=line/level&with=line/state&with=line/batch")
-        self.watch_drawing()
+        self.open(edge, "sensor?sensor=line/level&with=line/state&with=line/batch")
         chart = self.panel("Trend")
         expect(chart.locator(".legend")).to_contain_text(re.compile("running.*stopped.*tripped"))
-        labels = {"running", "tripped", "stopped", "004711", "LOT <b>17</b>"}
-        self.assertLessEqual(labels, set(page.evaluate("drawn.texts")))
+        self.sees_drawn("running", "tripped", "stopped", "004711", "LOT <b>17</b>")
         for share, values in [(0.1, ["2", "running", "004711"]), (0.7, ["2", "tripped", "LOT <b>17</b>"])]:
             self.hover(chart, share)
             expect(chart.locator(".tip b")).to_have_text(values)
@@ -128,7 +111,6 @@ class Charts(BrowserCase):
         """)
         send(edge, "pump-7/temp", 1)
         page = self.open(edge, "vibration")
-        self.watch_drawing()
         self.sees("No sensor has sent a waveform")
         for ago in range(20, 0, -1):
             send_tone(edge, "pump-7/vib", 150, ago * 1.1 * HOUR)
@@ -141,7 +123,7 @@ class Charts(BrowserCase):
         self.go("vibration?sensor=pump-7/vib&kind=acceleration&fall=acceleration&acceleration=100-200")
         self.sees(re.compile(r"2\d moments"))
         moments = int(re.search(r"(2\d) moments", page.inner_text("main"))[1])
-        self.assertIn("vanes", page.evaluate("drawn.texts"))
+        self.sees_drawn("vanes")
         ridges = [path for path in page.evaluate("drawn.paths") if path.count("L") == 700][-moments:]
         depths = [[float(point.split()[1]) for point in ridge[1:].split("L")] for ridge in ridges]
         self.assertEqual((len(depths), len({round(max(ridge) - min(ridge)) for ridge in depths})), (moments, 1))

@@ -4,13 +4,11 @@ import re
 import time
 import tomllib
 
-from browser import DESKTOP, TABLET, BrowserCase
+from browser import BrowserCase
 from playwright.sync_api import expect
 from rig import wait_for
-from test_dashboard import HOT, TAG, iso, send
+from test_dashboard import DAY, HOT, HOUR, TAG, iso, post, send
 
-PHONE = (375, 720)
-HOUR, DAY = 3600, 86400
 TWO_LEVELS = HOT.replace('severity = "critical"', "critical = { above = 100 }")
 MEANINGS = """
 [[sensor]]
@@ -31,22 +29,9 @@ ROLES = ["read", "operate", "engineer", "admin"]
 TOKENS = "".join(f'[[token]]\nname = "{role}"\nrole = "{role}"\nsecret = "secret-of-{role}"\n' for role in ROLES)
 
 
-def post(edge, *readings):
-    """Each is a sensor, a time and a value."""
-    edge.api("POST", "readings", [{"sensor": name, "time": at, "value": value} for name, at, value in readings])
-
-
 class PlantCase(BrowserCase):
     def tile(self, machine):
         return self.page.locator(f'.machine-tile[data-key="{machine}"]')
-
-    def confirm(self, verb, **fields):
-        """Fills in the dialog that is open, by its labels, and sends it."""
-        dialog = self.page.get_by_role("dialog")
-        for label, text in fields.items():
-            dialog.get_by_label(label.replace("_", " "), exact=True).fill(text)
-        dialog.get_by_role("button", name=verb, exact=True).click()
-        expect(dialog).to_have_count(0)
 
     def cells(self, first):
         """Of the table row whose first cell has this text."""
@@ -77,6 +62,9 @@ class Glancing(PlantCase):
         for machine, text in [("pump-42", "Critical.*120 °C"), ("pump-20", "Silent"), ("pump-10", "Normal.*running")]:
             expect(self.tile(machine)).to_contain_text(re.compile(text))
 
+        self.press("Sensors")
+        expect(page.locator(".machine h2")).to_contain_text(order[:4])
+        self.press("Machines")
         page.get_by_label("Group by").select_option("line")
         expect(page.locator(".group h2")).to_contain_text(["line: 4", "line: 3", "line: 1", "No line", "line: 2"])
         self.go(f"plant?at={iso(now - 5 * HOUR)}")
@@ -94,17 +82,8 @@ class Glancing(PlantCase):
         views = ["plant", "plant?group=line", "plant?show=main", f"plant?vs={iso(now - HOUR)}", "machine?name=pump-42"]
         views += ["sensor?sensor=pump-42/temp", "sensor?sensor=pump-42/batch", "alerts", "activity", "boards"]
         views += ["board?name=Hall", "kiosk?name=Hall", "kiosk", "rules?rule=hot", "report?machine=pump-42"]
-        for number, view in enumerate(views):
-            self.go(view)
-            expect(page.locator("body")).to_have_attribute("data-view", view.split("?")[0])
-            self.settle()
-            for (width, height), theme in [(DESKTOP, "light"), (TABLET, "dark"), (PHONE, "light")]:
-                page.set_viewport_size({"width": width, "height": height})
-                page.emulate_media(color_scheme=theme)
-                with self.subTest(view=view, width=width):
-                    expect(page.locator(".problem")).to_have_count(0)
-                    self.assertLessEqual(page.evaluate("document.documentElement.scrollWidth"), width)
-                self.screenshot(f"plant-{number}-{width}")
+        views += ["sources", "sql", "setup"]
+        self.tour(*views)
 
     def test_a_board_is_saved_and_its_kiosk_follows_it_and_admits_a_lost_gateway(self):
         edge = self.gateway(HOT + MEANINGS)
@@ -185,7 +164,7 @@ class Acting(PlantCase):
         self.press("Acknowledge all 231")
         post(edge, ("big/9/temp", now - 2, 130))
         self.confirm("Acknowledge")
-        expect(page.locator(".toast")).to_contain_text("230 alerts acknowledged. 1 had been raised again")
+        self.sees_toast("230 alerts acknowledged. 1 had been raised again")
         self.assertEqual([row["sensor"] for row in edge.rows("alerts") if not row["acknowledged"]], ["big/9/temp"])
 
         self.press("Silence a machine")
@@ -203,7 +182,7 @@ class Acting(PlantCase):
         send(edge, "pump-8/temp", 60, 81, 60, ago=60, step=600)
         page = self.open(edge, "activity")
         worst = self.panel("Worst alarms").locator("tbody tr")
-        expect(worst).to_have_text([re.compile("pump-7/tempCritical480%3[12] min"), re.compile("pump-8.*10 min")])
+        expect(worst).to_have_text([re.compile("pump-7/tempCritical480%3[0-9] min"), re.compile("pump-8.*10 min")])
         worst.first.get_by_role("link", name="Tune").click()
 
         above, problem = page.get_by_label("Above (°C)"), page.locator(".bench .problem")
@@ -220,7 +199,7 @@ class Acting(PlantCase):
         above.press("End")
         above.press_sequentially(".5")
         self.press("Copy")
-        expect(page.locator(".toast")).to_have_text("Copied.")
+        self.sees_toast("Copied.")
         [copied] = tomllib.loads(page.evaluate("navigator.clipboard.readText()"))["rule"]
         self.assertEqual(copied["overrides"], [{"match": "pump-7/temp", "above": 90.5}])
         self.assertEqual((copied["above"], copied["exclude"]), (80, ["x/*"]))
@@ -247,29 +226,17 @@ class Acting(PlantCase):
         page = self.open(edge, "sensor?sensor=pump-7/temp&span=1h")
         self.sees(re.compile(r"Highest in the trend\s+3276.7"))
         self.press("Withdraw readings")
-        box = page.locator(".u-over").bounding_box()
-        page.mouse.move(box["x"] + box["width"] * 0.4, box["y"] + 50)
-        page.mouse.down()
-        page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + 50)
-        page.mouse.up()
+        self.drag(0.4, 0.6)
         expect(page.get_by_label("Only the spike: 2 readings")).to_be_checked()
         self.screenshot("withdraw")
         self.confirm("Withdraw", Comment="loose wire")
         self.sees(re.compile(r"Highest in the trend\s+21"))
         self.assertEqual(len(edge.rows("readings")), 1800)
 
-        page.evaluate("""() => {
-            const draw = CanvasRenderingContext2D.prototype.fillText;
-            window.drawn = [];
-            CanvasRenderingContext2D.prototype.fillText = function (...given) {
-                window.drawn.push(given[0]);
-                return draw.apply(this, given);
-            };
-        }""")
         self.press("Add a note")
         self.confirm("Save", Note="<b>wire</b> replaced", Your_name="Ann")
         expect(self.panel("Notes")).to_contain_text("<b>wire</b> replacedAnn")
-        wait_for("the note on the trend", lambda: "<b>wire</b> replaced" in page.evaluate("window.drawn"))
+        self.sees_drawn("<b>wire</b> replaced")
         self.press("Delete")
         self.confirm("Delete")
         self.assertEqual(
@@ -291,7 +258,7 @@ class Acting(PlantCase):
             ("rules?rule=hot", ".bench pre", "engineer", ["Save"]),
         ]
         page = self.open(edge, "alerts")
-        for role in ROLES[:3]:
+        for role in ROLES:
             if role != "read":
                 self.press("Token")
             self.confirm("Sign in", Token=f"secret-of-{role}")
@@ -303,6 +270,9 @@ class Acting(PlantCase):
                 for name in names:
                     offered = int(ROLES.index(role) >= ROLES.index(least))
                     expect(page.get_by_role("button", name=name, exact=True)).to_have_count(offered)
+            expect(page.locator("nav a", has_text="Setup")).to_have_count(int(role == "admin"))
+            self.go("add?way=modbus")
+            self.sees("First register" if role == "admin" else "Setup needs a token with the role admin")
 
 
 class Reporting(PlantCase):

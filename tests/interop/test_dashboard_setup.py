@@ -5,7 +5,7 @@ import json
 import re
 import subprocess
 
-from browser import DESKTOP, BrowserCase
+from browser import BrowserCase
 from opcua_server import PASSWORD, USERNAME
 from playwright.sync_api import expect
 from plc import Plc, certificate
@@ -13,7 +13,6 @@ from rig import HOST, wait_for
 from test_modbus import Server
 from test_opcua import TEMP, nodes, server
 
-PHONE = (390, 844)
 TAG = "<img src=x>"
 
 
@@ -24,14 +23,6 @@ class Setup(BrowserCase):
 
     def choose(self, way):
         self.page.get_by_role("link", name=re.compile(f"^{way} ")).click()
-
-    def fits(self, name):
-        """At a phone's width and a desktop's, in both themes."""
-        for (width, height), theme in [(PHONE, "dark"), (PHONE, "light"), (DESKTOP, "dark"), (DESKTOP, "light")]:
-            self.page.set_viewport_size({"width": width, "height": height})
-            self.page.locator("html").evaluate("(root, theme) => root.dataset.theme = theme", theme)
-            self.assertLessEqual(self.page.evaluate("() => document.documentElement.scrollWidth"), width)
-            self.screenshot(f"setup-{name}-{width}-{theme}")
 
     def lands_on(self, edge, sensor, value):
         expect(self.page.locator("h1")).to_have_text(sensor)
@@ -68,7 +59,7 @@ class Setup(BrowserCase):
         page.get_by_label("Time of a reading").select_option("")
         page.reload()
         self.sees(re.compile(rf"oven/lot\s+{TAG}"))
-        self.fits("mqtt")
+        self.fits("setup-mqtt")
         self.press("Save and start")
         self.sees("Waiting for oven/temp")
         publish("tele/oven/SENSOR", oven)
@@ -83,8 +74,12 @@ class Setup(BrowserCase):
         self.sees("did you mean `above`")
         self.press("Save")
         self.sees("Not saved")
-        self.fits("editor")
+        self.fits("setup-editor")
+        page.route("**/api/v1/config/oven?*", lambda route: route.abort())
         page.get_by_label("TOML").fill(text.replace("above = 80", "above = 95"))
+        self.sees("does not answer")
+        page.unroute("**/api/v1/config/oven?*")
+        self.sees("It fits the config")
         self.type("Try its maps on the topic", "tele/oven/SENSOR")
         self.sees("91.5 °C")
         self.type("Comment", "runs warm")
@@ -97,7 +92,7 @@ class Setup(BrowserCase):
         self.sees(re.compile("Disabled.*two rules are named", re.DOTALL))
         page.get_by_text(re.compile("^File ")).click()
         self.sees('kind = "threshold"')
-        self.fits("list")
+        self.fits("setup-list")
         self.press("Delete oven")
         page.get_by_role("dialog").get_by_role("button", name="Delete").click()
         self.sees("No fragments")
@@ -118,7 +113,7 @@ class Setup(BrowserCase):
         for label, text in {"Sensor name": "power", "Multiply by": "-2", "Unit": "W", "Alert above": "2000"}.items():
             self.type(label, text)
         self.sees(re.compile(r"meter/power\s+2469\.1 W"))
-        self.fits("modbus")
+        self.fits("setup-modbus")
         self.press("Save and start")
         self.lands_on(edge, "meter/power", "2469.1")
 
@@ -150,7 +145,7 @@ class Setup(BrowserCase):
         self.type("Device name", "line-1")
         self.type("Alert below", "50")
         self.sees(re.compile(r"line-1/Batch\s+004711\s+line-1/Temp\s+41\.5 °C"))
-        self.fits("opcua")
+        self.fits("setup-opcua")
         self.press("Save and start")
         self.lands_on(edge, "line-1/Temp", "41.5")
         self.assertEqual(edge.rows("latest", sensor="line-1/Batch")[0]["text"], "004711")

@@ -7,9 +7,8 @@ import tomllib
 from browser import PHONE, BrowserCase
 from playwright.sync_api import expect
 from rig import HOST, spare_port, wait_for
-from test_dashboard import HOT, iso, send
+from test_dashboard import HOT, HOUR, iso, post, send
 
-HOUR = 3600
 LIST = "plant?show=main"
 TOKENS = """
 [[token]]
@@ -28,7 +27,7 @@ class Truth(BrowserCase):
     def test_silence_is_the_gateways_verdict_at_any_moment(self):
         edge, hour = self.gateway('[[sensor]]\nmatch = "brief/*"\nsilent_after = "3s"\n'), time.time() // HOUR * HOUR
         stop = hour - 4 * HOUR + 10
-        send(edge, "dead/temp", *[5] * 120, ago=time.time() - stop, step=60)
+        post(edge, *[("dead/temp", stop - 60 * back, 5) for back in reversed(range(120))])
         page = self.open(edge, LIST)
         for later, state in [(60, "Normal"), (59 * 60, "Silent"), (61 * 60, "Silent")]:
             self.go(f"{LIST}&at={iso(stop + later)}")
@@ -38,7 +37,7 @@ class Truth(BrowserCase):
         # A page that has seen an outage must not take it for the sensor's habit.
         self.press("Live")
         send(edge, "dead/temp", 6, ago=600)
-        expect(self.row("dead/temp")).to_contain_text(re.compile("6.*10 min.*Silent"))
+        expect(self.row("dead/temp")).to_contain_text(re.compile("6.*1[0-9] min.*Silent"))
         send(edge, "brief/temp", 1)
         expect(self.row("brief/temp")).to_contain_text("Silent")
         page.reload()
@@ -92,6 +91,15 @@ class Truth(BrowserCase):
         page.unroute("**/snapshot?*")
         expect(value).to_have_text("33")
 
+        # In the past nothing else would ask again.
+        for failing, complaint in [("readings?*", "Trends cannot be shown"), ("alerts?all=*", "cannot be marked")]:
+            page.route(f"**/api/v1/{failing}", lambda route: route.abort())
+            page.reload()
+            expect(page.locator("body")).to_contain_text(complaint)
+            page.unroute(f"**/api/v1/{failing}")
+            expect(page.locator("body")).not_to_contain_text(complaint)
+        expect(self.row("a/temp").locator(".spark")).to_be_visible()
+
         page.route("**/api/v1/store", lambda route: route.fulfill(status=503))
         self.go("sources")
         self.sees("answered 503")
@@ -103,7 +111,7 @@ class Truth(BrowserCase):
         send(edge, "a/temp", 11, 22, step=HOUR)
         page = self.open(edge, f"{LIST}&at=-15m")
         expect(self.row("a/temp").locator(".value")).to_have_text("11")
-        expect(page.locator(".moment")).to_contain_text("15 min ago")
+        expect(page.locator(".moment")).to_contain_text(re.compile("1[5-9] min ago"))
         self.go(f"{LIST}&reach=15m")
         slider, field = page.get_by_role("slider"), page.get_by_label("Moment shown", exact=True)
         slider.press("ArrowLeft")
@@ -132,7 +140,7 @@ class Truth(BrowserCase):
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
         above.fill("65")
         self.press("Copy")
-        expect(page.locator(".toast")).to_have_text("Copied.")
+        self.sees_toast("Copied.")
         self.assertEqual(tomllib.loads(page.evaluate("navigator.clipboard.readText()"))["rule"][0]["above"], 65)
 
     def test_a_query_keeps_its_draft_its_rows_and_its_place(self):

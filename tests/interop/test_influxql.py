@@ -76,7 +76,7 @@ SELECT integral(value, 1h) FROM energy WHERE {HOUR}
 SELECT integral(rms) FROM vib WHERE {HOUR} AND asset = 'p1' GROUP BY time(4m)
 SELECT moving_average(derivative(mean(value), 1s), 2) FROM energy WHERE {HOUR} GROUP BY time(5m)
 SELECT mean(value) FROM energy WHERE time < {SPRING + 900}s GROUP BY time(2m)
-SELECT last(value) FROM same WHERE {HOUR} GROUP BY time(30m); SELECT first(value), min(value) FROM same; SELECT a FROM b
+SELECT first(value), last(value) FROM same WHERE {HOUR} GROUP BY time(30m); SELECT min(value) FROM same; SELECT a FROM b
 SELECT mean(rms), rms FROM vib
 SELECT derivative(mean(rms)) FROM vib
 SELECT rms FROM vib GROUP BY time(1m)

@@ -109,6 +109,12 @@ export function moment(time) {
   return isThisYear ? `${day(time)}, ${clock(time)} ${zone(time)}` : momentWithYear(time);
 }
 
+/** What an answer admits that it lacks. @param {{ complete_from?: string, gaps?: unknown }} answer @param {string} things */
+export const losses = ({ complete_from, gaps }, things) => [
+  ...(complete_from ? [`${words(things)} from before ${moment(complete_from)} are no longer retained.`] : []),
+  ...(gaps ? [`Damage on the disk may have taken ${things}.`] : []),
+];
+
 /** @param {number} value @param {number} low @param {number} high */
 export const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 

@@ -47,6 +47,16 @@ export class Scope {
     return child;
   }
 
+  /** Makes children one after another: each ends the one before it. */
+  succession() {
+    /** @type {Scope | undefined} */
+    let last;
+    return () => {
+      last?.end();
+      return (last = this.child());
+    };
+  }
+
   end() {
     this.#controller.abort();
   }

@@ -2,6 +2,7 @@
 
 import { messageOf } from "../lib/api.js";
 import { copy, fill, h, svg } from "../lib/dom.js";
+import { losses } from "../lib/format.js";
 import { route, update } from "../lib/route.js";
 
 /** @typedef {import("../lib/scope.js").Scope} Scope */
@@ -54,6 +55,9 @@ export const empty = (title, ...more) => h("div", "empty", h("strong", "", title
 export const problem = (message, ...more) =>
   h("div", { class: "problem", role: "alert" }, icon("warning"), h("span", "", message), more);
 
+/** @param {Table<unknown>} answer @param {string} things What its rows are. */
+export const lossNotices = (answer, things) => losses(answer, things).map((loss) => problem(loss));
+
 /** @param {string} label @param {Child} value @param {Child} [note] @param {import("../state/health.js").Level} [level] */
 export function tile(label, value, note, level = "ok") {
   return h(
@@ -105,6 +109,12 @@ export function choice(scope, label, name, options, usual = options[0][0]) {
     );
   scope.watch(["route"], () => fill(root, buttons()));
   return { root, value };
+}
+
+/** How far to look back, kept in the address as `period`. @param {Scope} scope */
+export function periodChoice(scope) {
+  const periods = Object.entries({ "24h": "24 h", "7d": "7 days", "30d": "30 days", "1y": "Year" });
+  return choice(scope, "Period", "period", periods, "7d");
 }
 
 /** A search field that is kept in the address as `q`. @param {Scope} scope @param {string} label */

@@ -1,12 +1,11 @@
 // The trend that one moves around in: its range, zoom and pan, all kept in the address.
 
 import { trendChart } from "../charts/trend.js";
-import { during, get } from "../lib/api.js";
+import { during } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { DAY, SECOND, clamp, iso, parsePeriod } from "../lib/format.js";
 import { route, update } from "../lib/route.js";
-import { waveformOf } from "../state/catalog.js";
-import { fetchAlerts, fetchTrace, limitsOf } from "../state/history.js";
+import { fetchTrend } from "../state/history.js";
 import { now } from "../state/live.js";
 import { momentMs } from "../state/moment.js";
 import { button, icon, iconButton } from "./controls.js";
@@ -94,25 +93,10 @@ export function explorer(scope, { title, height, sensors, onPick, onTrace, onSel
 
     const names = sensors();
     void card.load([names, spanKey(), route.get("at"), route.get("vs")], async (signal) => {
-      const span = currentSpan();
-      /** @type {[Rules, Table<Alert>, Table<Note>, ...import("../state/history.js").Trace[]]} */
-      const [rules, alerts, notes, ...traces] = await Promise.all([
-        get("rules", { sensor: names[0] }, signal),
-        fetchAlerts([...names, waveformOf(names[0]) ?? names[0]], span, signal),
-        get("notes", { sensor: names, ...during(span) }, signal),
-        ...names.map((name) => fetchTrace(name, span, signal)),
-      ]);
+      const fetched = await fetchTrend(names, currentSpan(), signal);
       loadedAt = Date.now();
-      onTrace?.(traces[0]);
-      trend.show({
-        span,
-        traces,
-        limits: limitsOf(rules.rows),
-        alerts: alerts.rows,
-        notes: notes.rows,
-        at: route.time("at"),
-        vs: route.time("vs"),
-      });
+      onTrace?.(fetched.traces[0]);
+      trend.show({ ...fetched, at: route.time("at"), vs: route.time("vs") });
     });
   });
   // A range that reaches the present is drawn again about once for each pixel that it moves.

@@ -1,14 +1,12 @@
 // What boards and a machine's page are made of: a sensor's value, and a trend that follows the page's moment.
 
 import { trendChart } from "../charts/trend.js";
-import { during, get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { MINUTE, SECOND, clamp, duration, readout } from "../lib/format.js";
 import { link, route } from "../lib/route.js";
 import { throttled } from "../lib/scope.js";
-import { waveformOf } from "../state/catalog.js";
 import { isCurrent, sensorState } from "../state/health.js";
-import { fetchAlerts, fetchTrace, limitsOf } from "../state/history.js";
+import { fetchTrend } from "../state/history.js";
 import { live } from "../state/live.js";
 import { momentMs, shown, timeOf } from "../state/moment.js";
 import { UNKNOWN, isOutOfTouch, unitBeside } from "../state/standing.js";
@@ -73,13 +71,7 @@ export function trendCard(scope, names, { spanMs, height, label = (name) => name
     card.load([spanMs(), route.get("at")], async (signal) => {
       askedAt = Date.now();
       const span = { from: momentMs() - spanMs(), to: momentMs() + 1 };
-      const [rules, alerts, notes, ...traces] = await Promise.all([
-        get("rules", { sensor: names[0] }, signal),
-        fetchAlerts([...names, waveformOf(names[0]) ?? names[0]], span, signal),
-        get("notes", { sensor: names, ...during(span) }, signal),
-        ...names.map((name) => fetchTrace(name, span, signal, 800)),
-      ]);
-      trend.show({ span, traces, limits: limitsOf(rules.rows), alerts: alerts.rows, notes: notes.rows });
+      trend.show(await fetchTrend(names, span, signal, 800));
     }),
   );
   const follow = () => live.link === "up" && !route.time("at") && card.refresh();

@@ -12,7 +12,8 @@ export function panel(scope, title, ...tools) {
   const [note, trouble, body] = [h("span", "note"), h("div"), h("div", "body")];
   const header = h("header", "", h("h2", "", title), note, h("div", "tools", tools));
   const root = h("section", "panel", header, trouble, body);
-  let [running, current, isBehind] = [scope.child(), "", false];
+  const nextRun = scope.succession();
+  let [current, isBehind] = ["", false];
   let again = () => {};
 
   /**
@@ -26,9 +27,8 @@ export function panel(scope, title, ...tools) {
       current = "";
       void load(key, work, true);
     };
-    running.end();
+    const run = nextRun();
     isBehind = false;
-    const run = (running = scope.child());
     root.setAttribute("aria-busy", String(!quietly));
     const attempt = () => work(run.signal);
     const failure = await retrying(attempt, run.signal, showFailure).then(() => "", messageOf);

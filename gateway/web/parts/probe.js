@@ -7,12 +7,11 @@ import { problem } from "./controls.js";
 /** @param {import("../lib/scope.js").Scope} scope @param {string} route */
 export function prober(scope, route) {
   const root = h("div", "stack");
-  let running = scope.child();
+  const nextQuestion = scope.succession();
 
   /** @param {object} question @param {(answer: any) => Child} show @param {(message: string) => Child} [remedy] */
   async function ask(question, show, remedy) {
-    running.end();
-    const { signal } = (running = scope.child());
+    const { signal } = nextQuestion();
     root.replaceChildren(h("p", { class: "note", role: "status" }, "Asking the device…"));
     try {
       fill(root, show(await post(route, question, signal)));

@@ -3,8 +3,7 @@
 import { during, get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { iso, moment, plural, quantity } from "../lib/format.js";
-import { unitOf } from "../state/catalog.js";
-import { isWorded } from "../state/standing.js";
+import { isWorded, unitOf } from "../state/catalog.js";
 import { signature, signatureFields } from "./alert.js";
 import { toast } from "./controls.js";
 import { ask } from "./dialog.js";

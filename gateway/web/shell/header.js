@@ -25,7 +25,14 @@ const TABS = {
 
 /** The tab of each view that has none of its own. */
 const PARENTS = new Map(
-  Object.entries({ sensor: "plant", machine: "plant", board: "boards", add: "setup", added: "setup", fragment: "setup" }),
+  Object.entries({
+    sensor: "plant",
+    machine: "plant",
+    board: "boards",
+    add: "setup",
+    added: "setup",
+    fragment: "setup",
+  }),
 );
 
 /** @type {Record<typeof live.link, import("../state/health.js").Health>} */

@@ -49,7 +49,8 @@ const missingView = () => [empty("There is no such page", h("a", { href: link("p
 const waitingView = () => [empty(live.link === "locked" ? "This gateway needs a token" : "Connecting to the gateway…")];
 
 const [top, main] = ["top", "view"].map((id) => /** @type {HTMLElement} */ (document.getElementById(id)));
-let [viewScope, mounted] = [page.child(), ""];
+const nextView = page.succession();
+let mounted = "";
 
 function mount() {
   const isReady = live.heardAt > 0 && live.link !== "locked";
@@ -60,8 +61,8 @@ function mount() {
   );
   if (wanted === mounted) return;
   const hadFocus = main.contains(document.activeElement);
-  viewScope.end();
-  [viewScope, mounted] = [page.child(), wanted];
+  const viewScope = nextView();
+  mounted = wanted;
   document.body.dataset.view = isReady ? route.view : "waiting";
   try {
     main.replaceChildren(...(isReady ? (VIEWS.get(route.view) ?? missingView) : waitingView)(viewScope));

@@ -1,6 +1,6 @@
 // The one control of time. It only writes `at` and `vs` in the address; every view follows that.
 
-import { during, get, messageOf } from "../lib/api.js";
+import { during, get, messageOf, retrying } from "../lib/api.js";
 import { fill, h, styled } from "../lib/dom.js";
 import {
   DAY,
@@ -179,15 +179,27 @@ export function scrubber() {
     second,
   );
 
-  let [fetched, trouble] = ["", ""];
-  const fetchMarks = throttled(SECOND, async () => {
-    try {
-      const span = { from: track.from, to: track.to + (track.to - track.from) / 10 };
-      [alerts, trouble] = [(await get("alerts", { all: true, ...during(span) })).rows, ""];
-    } catch (error) {
-      trouble = `Alerts cannot be marked: ${messageOf(error)}`;
-    }
+  const nextFetch = page.succession();
+  let [fetched, trouble, isFetching, isBehind] = ["", "", false, false];
+  /** @param {string} cause */
+  function complain(cause) {
+    trouble = `Alerts cannot be marked: ${cause}`;
     draw();
+  }
+  const fetchMarks = throttled(SECOND, async () => {
+    const span = { from: track.from, to: track.to + (track.to - track.from) / 10 };
+    const { signal } = nextFetch();
+    [isFetching, isBehind] = [true, false];
+    try {
+      const found = await retrying(() => get("alerts", { all: true, ...during(span) }, signal), signal, complain);
+      [alerts, trouble] = [found.rows, ""];
+      draw();
+    } catch (error) {
+      if (!signal.aborted) complain(messageOf(error));
+    }
+    if (signal.aborted) return;
+    isFetching = false;
+    if (isBehind) fetchMarks();
   });
 
   function draw() {
@@ -212,7 +224,8 @@ export function scrubber() {
     fetchMarks();
   }
   page.watch(["route", "link"], draw);
-  page.on(["alerts"], fetchMarks);
+  // A flood of alerts must not cancel each fetch before it ends.
+  page.on(["alerts"], () => (isFetching ? (isBehind = true) : fetchMarks()));
   page.every(SECOND, draw);
   return root;
 }

@@ -9,6 +9,12 @@ export const machineOf = (name) => live.sensors.get(name)?.machine || name.split
 /** @param {string} name */
 export const unitOf = (name) => live.sensors.get(name)?.unit ?? "";
 
+/** Whether its values are labels or text, which have no minimum or mean. @param {string} name */
+export function isWorded(name) {
+  const sensor = live.sensors.get(name);
+  return sensor?.type === "text" || Boolean(sensor?.states);
+}
+
 /** The name without its machine's. @param {string} name */
 export function shortName(name) {
   const prefix = `${machineOf(name)}/`;

@@ -1,6 +1,6 @@
 // Sparklines and hourly maxima, fetched only for the sensors in view, one request after another.
 
-import { batches, during, get, messageOf } from "../lib/api.js";
+import { backOff, batches, during, get, messageOf } from "../lib/api.js";
 import { SECOND, groupBy, hourOf, iso, parsePeriod } from "../lib/format.js";
 import { throttled } from "../lib/scope.js";
 import { habitsOf, lineOf } from "./history.js";
@@ -26,7 +26,7 @@ export class Glances {
   #wanted = [];
   #reach = "";
   #isBusy = false;
-  #retryAt = 0;
+  #failures = 0;
   error = "";
 
   /** @param {import("../lib/scope.js").Scope} scope @param {() => void} onNews */
@@ -58,7 +58,7 @@ export class Glances {
   }
 
   #fetchSoon = throttled(150, async () => {
-    if (this.#isBusy || this.signal.aborted || !shown.plant || shown.compared || Date.now() < this.#retryAt) return;
+    if (this.#isBusy || this.signal.aborted || !shown.plant || shown.compared) return;
     const [question, to] = [this.#question, timeOf(shown.plant) + 1];
     const [names] = batches(
       this.#wanted.filter((name) => {
@@ -70,9 +70,12 @@ export class Glances {
     this.#isBusy = true;
     try {
       await this.#fetch(names, question, { from: to - parsePeriod(this.#reach), to });
-      this.error = "";
+      [this.error, this.#failures] = ["", 0];
     } catch (error) {
-      [this.error, this.#retryAt] = [messageOf(error), Date.now() + 3 * SECOND];
+      this.error = messageOf(error);
+      this.onNews();
+      // The next attempt is for whatever is in view by then.
+      await backOff(this.#failures++, this.signal);
     }
     this.#isBusy = false;
     this.onNews();
@@ -90,7 +93,8 @@ export class Glances {
     if (this.#known.size > KEPT_MAX) this.#known = new Map([...this.#known].slice(-KEPT_MAX / 2));
     for (const name of sensor) {
       const values = (hours.get(name) ?? []).flatMap((row) => row.value ?? []);
-      const line = lineOf([...(lines.get(name) ?? []), ...holding(name, span, !lines.has(name))], (2 * (span.to - span.from)) / POINTS, habitsOf(name));
+      const readings = [...(lines.get(name) ?? []), ...holding(name, span, !lines.has(name))];
+      const line = lineOf(readings, (2 * (span.to - span.from)) / POINTS, habitsOf(name));
       this.#known.set(name, { question, span, line, hourMax: values.length ? Math.max(...values) : null });
     }
   }

@@ -71,13 +71,18 @@ function machinesOf(plant) {
   return missing.length ? byMachine([...names, ...missing]) : own;
 }
 
-/** Every machine, worst first. @param {Plant} plant @returns {MachineState[]} */
-export function machineStates(plant) {
+/**
+ * Every machine, worst first.
+ * @param {Plant} plant @param {string[]} order The gateway's, which settles those of one level. @returns {MachineState[]}
+ */
+export function machineStates(plant, order = []) {
   const alerts = groupBy(plant.alerts, (alert) => alert.sensor);
   const states = [...machinesOf(plant)].map(([name, names]) => {
     const sensors = names.map((sensor) => sensorState(plant, sensor, alerts.get(sensor) ?? []));
     const worst = sensors.reduce((a, b) => (rank(b.health.level) > rank(a.health.level) ? b : a));
     return { name, sensors, worst, health: isTrouble(worst.health) ? worst.health : NORMAL };
   });
-  return states.sort((a, b) => rank(b.health.level) - rank(a.health.level));
+  const places = new Map(order.map((name, at) => [name, at]));
+  const placeOf = (/** @type {MachineState} */ { name }) => places.get(name) ?? order.length;
+  return states.sort((a, b) => rank(b.health.level) - rank(a.health.level) || placeOf(a) - placeOf(b));
 }

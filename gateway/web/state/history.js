@@ -2,6 +2,7 @@
 
 import { during, get, getAll } from "../lib/api.js";
 import { HOUR, MINUTE, hourOf, iso, moment, readout } from "../lib/format.js";
+import { isWorded, waveformOf } from "./catalog.js";
 import { live, now } from "./live.js";
 
 const NEIGHBOURS = 4;
@@ -21,10 +22,7 @@ const [SHORT_SHARE, USUAL_COUNT_MIN] = [0.8, 6];
 /** @typedef {Line & { sensor: string, note: string, gaps?: Span[] }} Trace `gaps` are hours that are short of readings. */
 
 /** @param {string} name */
-export function habitsOf(name) {
-  const sensor = live.sensors.get(name);
-  return { isHeld: Boolean(sensor?.on_change), hasLabels: sensor?.type === "text" || Boolean(sensor?.states) };
-}
+export const habitsOf = (name) => ({ isHeld: Boolean(live.sensors.get(name)?.on_change), hasLabels: isWorded(name) });
 
 /** @param {number[]} values */
 const median = (values) => values.sort((a, b) => a - b)[values.length >> 1] ?? 0;
@@ -193,9 +191,20 @@ export async function fetchTrace(sensor, span, signal, points = 1600) {
   };
 }
 
-/** @param {string[]} sensor @param {Span} span @param {AbortSignal} signal @returns {Promise<Table<Alert>>} */
-export function fetchAlerts(sensor, span, signal) {
-  return get("alerts", { sensor, all: true, ...during(span) }, signal);
+/**
+ * All that a trend draws of these sensors. Limits belong to the first.
+ * @param {string[]} names @param {Span} span @param {AbortSignal} signal @param {number} [points]
+ */
+export async function fetchTrend(names, span, signal, points) {
+  const alerted = [...names, waveformOf(names[0]) ?? names[0]];
+  /** @type {[Rules, Table<Alert>, Table<Note>, ...Trace[]]} */
+  const [rules, alerts, notes, ...traces] = await Promise.all([
+    get("rules", { sensor: names[0] }, signal),
+    get("alerts", { sensor: alerted, all: true, ...during(span) }, signal),
+    get("notes", { sensor: names, ...during(span) }, signal),
+    ...names.map((name) => fetchTrace(name, span, signal, points)),
+  ]);
+  return { span, traces, limits: limitsOf(rules.rows), alerts: alerts.rows, notes: notes.rows };
 }
 
 /** The lines that rules draw on a sensor. @param {Watch[]} watches @returns {(Limits & { rule: string })[]} */

@@ -1,7 +1,7 @@
 // The SQL statement that was run last, and its answer. It belongs to the page, so it goes on while other views are shown.
 
 import { ApiError, messageOf, readEvents, request, retrying } from "../lib/api.js";
-import { count, moment, plural } from "../lib/format.js";
+import { count, losses, moment, plural } from "../lib/format.js";
 import { announce, page, throttled } from "../lib/scope.js";
 import { now } from "./live.js";
 
@@ -13,9 +13,8 @@ const PUSHED_MAX = 5000;
 const changed = throttled(300, () => announce("query"));
 
 /** @param {Answer} answer */
-const caveatsOf = ({ complete_from, gaps, late }) => [
-  complete_from && `Rows from before ${moment(complete_from)} are no longer retained.`,
-  gaps && "Damage on the disk may have taken rows.",
+const caveatsOf = ({ late, ...answer }) => [
+  ...losses(answer, "rows"),
   late &&
     `${plural(late, "late reading")} came after the grace period, and the answer leaves ${late === 1 ? "it" : "them"} out.`,
 ];

@@ -33,12 +33,6 @@ export function healthOf({ level }) {
   return level === "unknown" ? UNKNOWN : { level, label: level === "ok" ? "Normal" : words(level) };
 }
 
-/** Whether its values are labels or text, which have no minimum or mean. @param {string} name */
-export function isWorded(name) {
-  const sensor = live.sensors.get(name);
-  return sensor?.type === "text" || Boolean(sensor?.states);
-}
-
 /** The unit to put beside a reading; a label has none. @param {string} name @param {Reading} [reading] */
 export const unitBeside = (name, reading) =>
   (reading?.text ?? reading?.state) === undefined ? (reading?.unit ?? live.sensors.get(name)?.unit ?? "") : "";

@@ -1,6 +1,7 @@
 // A rule with other limits on trial: the rule to backtest, the override that saves it, and the TOML that would do the same.
 
 import { selects } from "../lib/api.js";
+import { tomlEntry } from "../lib/toml.js";
 
 /** @typedef {Record<string, any>} Keys A rule's or an override's, with `critical` as a table. */
 /** @typedef {{ rule: string, sensor: string[], limits: Keys, by: string | null, comment: string | null, problem?: string }} Override */
@@ -40,23 +41,6 @@ const specificity = (pattern) => (pattern.includes("*") ? pattern.replaceAll("*"
 function asEntries(overrides) {
   const entries = overrides.flatMap(({ sensor, limits }) => sensor.map((match) => ({ match, ...limits })));
   return entries.sort((a, b) => specificity(a.match) - specificity(b.match));
-}
-
-/** @param {unknown} value @returns {string} */
-function tomlValue(value) {
-  // A JSON string is a TOML string, but for DEL. The config would read `${` as a variable.
-  if (typeof value === "string")
-    return JSON.stringify(value)
-      .replaceAll("\x7f", "\\u007f")
-      .replaceAll("${", () => "$${");
-  if (Array.isArray(value)) return `[${value.map(tomlValue).join(", ")}]`;
-  if (typeof value !== "object" || value === null) return String(value);
-  return `{ ${tomlPairs(value).join(", ")} }`;
-}
-
-/** @param {object} entry */
-function tomlPairs(entry) {
-  return Object.entries(entry).flatMap(([key, value]) => (value === null ? [] : `${key} = ${tomlValue(value)}`));
 }
 
 export class Trial {
@@ -124,6 +108,6 @@ export class Trial {
     if (!this.sensor) rule = layOver(rule, limits);
     else if (Object.keys(limits).length)
       rule.overrides = [...(rule.overrides ?? []), { match: this.sensor, ...limits }];
-    return ["[[rule]]", ...tomlPairs(rule)].join("\n");
+    return tomlEntry("rule", rule);
   }
 }

@@ -5,7 +5,18 @@ import { fill, h } from "../lib/dom.js";
 import { MINUTE, count, duration, groupBy, iso, moment, parsePeriod, plural, words } from "../lib/format.js";
 import { link, route } from "../lib/route.js";
 import { isOfSource } from "../parts/alert.js";
-import { badge, button, choice, empty, heading, problem, search, table } from "../parts/controls.js";
+import {
+  badge,
+  button,
+  choice,
+  empty,
+  heading,
+  lossNotices,
+  periodChoice,
+  problem,
+  search,
+  table,
+} from "../parts/controls.js";
 import { panel } from "../parts/panel.js";
 import { rank } from "../state/health.js";
 import { momentMs } from "../state/moment.js";
@@ -68,8 +79,7 @@ function worstPanel(scope, spanOf, key) {
       fill(
         card.body,
         found.next && problem(`Only ${count(found.rows.length)} episodes were read. Choose a shorter period.`),
-        found.complete_from && problem(`Alerts from before ${moment(found.complete_from)} are no longer retained.`),
-        found.gaps && problem("Damage on the disk may have taken alerts from this period."),
+        lossNotices(found, "alerts"),
         rows.length ? table(columns, rows, keys) : empty("No alert was active in this period"),
       );
     }),
@@ -127,8 +137,7 @@ function auditPanel(scope, spanOf, key) {
     const why = trail.rows.length ? "Nothing matches" : "Nobody changed anything in this period";
     fill(
       card.body,
-      trail.complete_from && problem(`Records from before ${moment(trail.complete_from)} are no longer retained.`),
-      trail.gaps && problem("Damage on the disk may have taken records."),
+      lossNotices(trail, "records"),
       rows.length ? table(["When", "Who", "What", "Change", "Comment"], rows, keys) : empty(why),
       found.length > most && button(`Show more (${count(found.length - most)} left)`, showMore),
     );
@@ -148,18 +157,7 @@ function auditPanel(scope, spanOf, key) {
 
 /** @param {Scope} scope */
 export function activityView(scope) {
-  const period = choice(
-    scope,
-    "Period",
-    "period",
-    [
-      ["24h", "24 h"],
-      ["7d", "7 days"],
-      ["30d", "30 days"],
-      ["1y", "Year"],
-    ],
-    "7d",
-  );
+  const period = periodChoice(scope);
   const spanOf = () => ({ from: momentMs() - parsePeriod(period.value()), to: momentMs() + 1 });
   const key = () => [period.value(), route.get("at")];
   return [

@@ -4,11 +4,10 @@
 import { get, messageOf } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { link, route } from "../lib/route.js";
-import { throttled } from "../lib/scope.js";
 import { draft } from "../lib/storage.js";
 import { tomlEntry } from "../lib/toml.js";
 import { button, empty, field, heading, iconButton, problem, snippet } from "../parts/controls.js";
-import { configProblem, previewTable } from "../parts/preview.js";
+import { configProblem, dryRun, previewTable } from "../parts/preview.js";
 import { plainName, putFragment, sensorOf, typedNumber } from "../state/fragments.js";
 import { live } from "../state/live.js";
 import { modbusWay } from "./add-modbus.js";
@@ -103,27 +102,24 @@ const card = (title, ...content) =>
 
 /** The last step. @param {Scope} scope @param {Way} way @param {Plan} plan @param {() => void} onSaved */
 function savingStep(scope, way, plan, onSaved) {
-  const [outcome, text, trouble] = [h("div", "stack"), h("div"), h("div")];
+  const [text, trouble] = [h("div"), h("div")];
   const comment = h("input", { placeholder: "For the audit trail" });
   const save = button("Save and start", submit, { class: "primary" });
-  let checking = scope.child();
-
-  async function check() {
-    checking.end();
-    const { signal } = (checking = scope.child());
-    fill(trouble);
-    if (plan.picks.length === 0) return;
+  const outcome = dryRun(scope, async (signal) => {
+    if (plan.picks.length === 0) return null;
+    if (whatIsMissing(plan)) return h("p", "note", whatIsMissing(plan));
     const toml = fragmentOf(way, plan);
-    fill(text, snippet(toml));
-    if (whatIsMissing(plan)) return fill(outcome, h("p", "note", whatIsMissing(plan)));
-    try {
-      const { warnings } = await putFragment(plainName(plan.device), toml, { dry_run: true, replaces: 0 }, signal);
-      const { readings, rejections } = (await way.preview?.(plan, toml, signal)) ?? scaled(plan);
-      const preview = previewTable({ readings: readings.map((one) => withRemarks(plan, one)), rejections });
-      fill(outcome, preview, warnings.map(configProblem));
-    } catch (error) {
-      if (!signal.aborted) fill(outcome, configProblem(messageOf(error)));
-    }
+    const { warnings } = await putFragment(plainName(plan.device), toml, { dry_run: true, replaces: 0 }, signal);
+    const { readings, rejections } = (await way.preview?.(plan, toml, signal)) ?? scaled(plan);
+    const preview = previewTable({ readings: readings.map((one) => withRemarks(plan, one)), rejections });
+    return [preview, warnings.map(configProblem)];
+  });
+
+  function check() {
+    fill(trouble);
+    // At once, since Copy may come straight after typing.
+    fill(text, plan.picks.length > 0 && snippet(fragmentOf(way, plan)));
+    outcome.check();
   }
 
   async function submit() {
@@ -147,7 +143,7 @@ function savingStep(scope, way, plan, onSaved) {
 
   const written = h("details", "", h("summary", "", "The fragment that is saved"), text);
   const footer = h("div", "setup-row", field("Comment", comment), save, button("Edit as text", editAsText));
-  return { root: card("3. Check and save", outcome, written, trouble, footer), check: throttled(400, check) };
+  return { root: card("3. Check and save", outcome.root, written, trouble, footer), check };
 }
 
 /** @param {Scope} scope */

@@ -6,7 +6,7 @@ import { MINUTE, count, groupBy, moment, parsePeriod, plural } from "../lib/form
 import { link, route } from "../lib/route.js";
 import { throttled } from "../lib/scope.js";
 import { acknowledgeMany, alertActions, alertRow, evidenceLink, isOfSource, silenceButton } from "../parts/alert.js";
-import { attempt, button, choice, empty, heading, problem, search, table } from "../parts/controls.js";
+import { attempt, button, choice, empty, heading, lossNotices, problem, search, table } from "../parts/controls.js";
 import { panel } from "../parts/panel.js";
 import { machineOf } from "../state/catalog.js";
 import { byUrgency } from "../state/health.js";
@@ -164,9 +164,7 @@ export function alertsView(scope) {
     fill(
       list.body,
       shown.error && problem(shown.error),
-      !isOpen &&
-        history.complete_from &&
-        problem(`Alerts from before ${moment(history.complete_from)} are no longer retained.`),
+      !isOpen && lossNotices(history, "alerts"),
       !isOpen &&
         history.next &&
         problem(`Only ${count(history.rows.length)} alerts were read. Choose a shorter period.`),

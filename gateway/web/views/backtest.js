@@ -6,7 +6,7 @@ import { fill, h } from "../lib/dom.js";
 import { count, duration, moment, parsePeriod, plural } from "../lib/format.js";
 import { link, route } from "../lib/route.js";
 import { evidenceLink, lasted, signature, signatureFields } from "../parts/alert.js";
-import { button, choice, field, problem, snippet, table, tile, toast } from "../parts/controls.js";
+import { button, field, lossNotices, periodChoice, snippet, table, tile, toast } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { panel } from "../parts/panel.js";
 import { unitOf } from "../state/catalog.js";
@@ -57,18 +57,7 @@ function backtest(rule, span, signal) {
 
 /** @param {Scope} scope @param {boolean} exists Whether the rule is in force. */
 function resultsPanel(scope, exists) {
-  const period = choice(
-    scope,
-    "Period",
-    "period",
-    [
-      ["24h", "24 h"],
-      ["7d", "7 days"],
-      ["30d", "30 days"],
-      ["1y", "Year"],
-    ],
-    "7d",
-  );
+  const period = periodChoice(scope);
   const [results, listed] = [h("div", "tiles"), h("div")];
   const [card, trend] = [panel(scope, "What it would have raised", period.root), trendChart(scope, { height: 240 })];
   card.body.append(h("div", "stack", results, trend.root, listed));
@@ -112,8 +101,7 @@ function resultsPanel(scope, exists) {
       fill(results, before && outcome("As it stands", before.rows, span), outcome("With these limits", raised, span));
       fill(
         listed,
-        after.complete_from && problem(`Readings from before ${moment(after.complete_from)} are no longer retained.`),
-        after.gaps && problem("Damage on the disk may have taken readings from this period."),
+        lossNotices(after, "readings"),
         rows.length > 0 && table(["Raised", "Sensor", "Message", "Length"], rows),
         raised.length > LISTED_MAX && h("p", "note", `And ${count(raised.length - LISTED_MAX)} earlier.`),
       );

@@ -94,13 +94,14 @@ function moved(items, item, step) {
 export function boardPanel(scope, name, { height, tools, onBoard }) {
   const card = panel(scope, name);
   card.root.className = "bare board";
-  let [itemScope, drawn] = [scope.child(), ""];
+  const nextItems = scope.succession();
+  let drawn = "";
   void card.load(name, async (signal) => {
     const board = (await fetchBoards(signal)).find((board) => board.name === name);
     const wanted = JSON.stringify([board, height(1)]);
     if (drawn === wanted) return;
-    itemScope.end();
-    [itemScope, drawn] = [scope.child(), wanted];
+    const itemScope = nextItems();
+    drawn = wanted;
     onBoard?.(board);
     if (!board?.items.length) {
       return card.body.replaceChildren(empty(board ? "This board is empty" : `There is no board ${name}`));

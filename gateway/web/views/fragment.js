@@ -3,12 +3,11 @@
 import { get, messageOf, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { link, route } from "../lib/route.js";
-import { throttled } from "../lib/scope.js";
 import { draft } from "../lib/storage.js";
 import { tomlEntry } from "../lib/toml.js";
 import { badge, button, field, heading, toast } from "../parts/controls.js";
 import { panel } from "../parts/panel.js";
-import { configProblem, previewTable } from "../parts/preview.js";
+import { configProblem, dryRun, previewTable } from "../parts/preview.js";
 import { putFragment } from "../state/fragments.js";
 
 /** @typedef {import("../lib/scope.js").Scope} Scope */
@@ -16,7 +15,7 @@ import { putFragment } from "../state/fragments.js";
 
 /** @param {Scope} scope @param {Edit} edit @param {ReturnType<typeof draft>} kept */
 function editor(scope, edit, kept) {
-  const [outcome, trouble] = [h("div", "stack"), h("div")];
+  const trouble = h("div");
   const name = h("input", { value: edit.name, disabled: edit.replaces > 0, placeholder: "such as line-2", oninput });
   const text = h("textarea", { class: "editor", rows: 18, spellcheck: "false", wrap: "off", oninput }, edit.toml);
   const topic = h("input", {
@@ -26,25 +25,12 @@ function editor(scope, edit, kept) {
   });
   const comment = h("input", { placeholder: "For the audit trail" });
   const save = button("Save", submit, { class: "primary" });
-  let checking = scope.child();
-
-  const check = throttled(600, async () => {
-    checking.end();
-    const { signal } = (checking = scope.child());
-    if (!edit.name) return fill(outcome, h("p", "note", "Give it a name, and it is checked as you type."));
-    try {
-      const { warnings } = await putFragment(edit.name, edit.toml, { dry_run: true, replaces: edit.replaces }, signal);
-      const trial = { topic: topic.value, toml: edit.toml, name: edit.name };
-      const preview = topic.value && previewTable(await post("probe/mqtt", trial, signal));
-      fill(
-        outcome,
-        h("p", "", badge({ level: "ok", label: "It fits the config" })),
-        warnings.map(configProblem),
-        preview || null,
-      );
-    } catch (error) {
-      if (!signal.aborted) fill(outcome, configProblem(messageOf(error)));
-    }
+  const { root: outcome, check } = dryRun(scope, async (signal) => {
+    if (!edit.name) return h("p", "note", "Give it a name, and it is checked as you type.");
+    const { warnings } = await putFragment(edit.name, edit.toml, { dry_run: true, replaces: edit.replaces }, signal);
+    const trial = { topic: topic.value, toml: edit.toml, name: edit.name };
+    const preview = topic.value ? previewTable(await post("probe/mqtt", trial, signal)) : null;
+    return [h("p", "", badge({ level: "ok", label: "It fits the config" })), warnings.map(configProblem), preview];
   });
 
   function oninput() {

@@ -69,14 +69,15 @@ export function machineView(scope) {
   /** @type {Watch[] | undefined} */
   let watches;
   let seen = { waiting: /** @type {Alert[]} */ ([]), offset: 0 };
-  let [trendScope, trended] = [scope.child(), ""];
+  const nextTrends = scope.succession();
+  let trended = "";
 
   /** @param {string[]} names @param {Alert[]} alerts */
   function drawTrends(names, alerts) {
     const chosen = byImportance(names, alerts, watches).slice(0, TRENDS_MAX);
     if (!watches || trended === JSON.stringify(chosen)) return;
-    trendScope.end();
-    [trendScope, trended] = [scope.child(), JSON.stringify(chosen)];
+    const trendScope = nextTrends();
+    trended = JSON.stringify(chosen);
     const options = { spanMs: () => parsePeriod(length.value()), height: 170, label: shortName };
     trends.replaceChildren(...chosen.map((name) => trendCard(trendScope, [name], options)));
   }
@@ -119,7 +120,7 @@ export function machineView(scope) {
   });
   const silences = watchSilences(scope, draw);
   const list = sensorList(scope, { show: features.value, reach: () => "24h", machine });
-  const sensors = h("div", "stack own-sensors", h("div", "tools", features.root), list);
+  const sensors = h("div", "stack own-sensors", h("div", "tools", features.root), list.root);
   verdict.body.append(alertPanel, trends, sensors);
   // Rules only order the trends, so the page does without them if it must.
   void getAll("rules", { sensor: [machine, ...selectorsOf(machines().get(machine) ?? [])] }, scope.signal)

@@ -38,10 +38,11 @@ function rowsOf(machines, matches, scope) {
 
 /**
  * @param {import("../lib/scope.js").Scope} scope
- * @param {{ show: () => string, reach: () => string, matcher?: () => ((text: string) => boolean) | null, machine?: string }} options
+ * @param {{ show: () => string, reach: () => string, matcher?: () => ((text: string) => boolean) | null,
+ *   machine?: string, order?: () => string[] | undefined }} options
  * `show` is `main`, `all` or `trouble`.
  */
-export function sensorList(scope, { show, reach, matcher, machine }) {
+export function sensorList(scope, { show, reach, matcher, machine, order }) {
   const [heads, notice, nothing] = [h("div", { class: "row heads", role: "row" }), h("div"), h("div")];
   const glances = new Glances(scope, () => draw());
   const silences = watchSilences(scope, () => draw());
@@ -59,7 +60,7 @@ export function sensorList(scope, { show, reach, matcher, machine }) {
   const draw = throttled(100, () => {
     const { plant, compared, loading } = shown;
     if (scope.signal.aborted) return;
-    const machines = (plant ? machineStates(plant) : []).filter(({ name }) => !machine || name === machine);
+    const machines = (plant ? machineStates(plant, order?.()) : []).filter(({ name }) => !machine || name === machine);
     const rows = rowsOf(machines, matcher?.() ?? null, show());
     fill(notice, glances.error && problem(`Trends cannot be shown: ${glances.error}`));
     sheet.className = compared ? "sheet comparing" : "sheet";
@@ -70,5 +71,5 @@ export function sensorList(scope, { show, reach, matcher, machine }) {
     list.show(rows);
   });
   scope.watch(["plant", "route"], draw);
-  return h("div", "", notice, sheet, nothing);
+  return { root: h("div", "", notice, sheet, nothing), draw };
 }

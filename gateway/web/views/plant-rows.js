@@ -5,10 +5,10 @@ import { h } from "../lib/dom.js";
 import { duration, moment, number, plural, readout } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { badge, icon } from "../parts/controls.js";
-import { shortName, waveformOf } from "../state/catalog.js";
+import { isWorded, shortName, waveformOf } from "../state/catalog.js";
 import { isCurrent, isTrouble, sensorState } from "../state/health.js";
 import { shown, timeOf } from "../state/moment.js";
-import { isWorded, unitBeside } from "../state/standing.js";
+import { unitBeside } from "../state/standing.js";
 
 /** @typedef {import("../state/health.js").SensorState} SensorState */
 /** @typedef {import("../state/health.js").MachineState} MachineState */

@@ -33,12 +33,6 @@ function headline(plant, { machine, sensor }, cause) {
   return h("span", { class: "headline", title: name }, h("span", "", label), h("b", isTrusted ? "" : "doubted", value));
 }
 
-/** The gateway orders its equals by bytes, and people put `pump-9` before `pump-10`. @param {Standing[]} rows */
-function inReadingOrder(rows) {
-  const equals = groupBy(rows, (row) => (row.alert === null ? row.level : row));
-  return [...equals.values()].flatMap((own) => own.sort((a, b) => byName(a.machine, b.machine)));
-}
-
 /** @param {Plant} plant @param {Standing} standing @param {boolean} isSilenced */
 function machineTile(plant, standing, isSilenced) {
   const { machine, alert, silent, bad, sensors, unacknowledged } = standing;
@@ -126,7 +120,7 @@ export function machineTiles(scope, matcher, onRows) {
     );
   });
   const card = standingsPanel(scope, {}, (rows) => {
-    standings = inReadingOrder(rows);
+    standings = rows;
     offerTags();
     onRows?.(rows);
     draw();

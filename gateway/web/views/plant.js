@@ -113,20 +113,26 @@ export function plantView(scope) {
     draw();
   }
 
-  let [stageScope, staged] = [scope.child(), ""];
+  const nextStage = scope.succession();
+  let staged = "";
   scope.watch(["route"], () => {
     // Tiles have no room for two moments.
     const wanted = layout.value() === "machines" && !route.time("vs") ? "tiles" : "list";
     if (wanted === staged) return;
-    stageScope.end();
-    [stageScope, staged] = [scope.child(), wanted];
+    const stageScope = nextStage();
+    staged = wanted;
     if (wanted === "tiles") {
       const tiles = machineTiles(stageScope, matcher, onRows);
       stage.replaceChildren(tiles.root);
       options.replaceChildren(tiles.grouping);
     } else {
-      const list = sensorList(stageScope, { show: layout.value, reach: reach.value, matcher });
-      stage.replaceChildren(list, standingsPanel(stageScope, {}, onRows).root);
+      const order = () => machines?.map(({ machine }) => machine);
+      const list = sensorList(stageScope, { show: layout.value, reach: reach.value, matcher, order });
+      const verdict = standingsPanel(stageScope, {}, (rows) => {
+        onRows(rows);
+        list.draw();
+      });
+      stage.replaceChildren(list.root, verdict.root);
       options.replaceChildren(reach.root);
     }
   });

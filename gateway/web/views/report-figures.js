@@ -16,9 +16,9 @@ import {
   readout,
 } from "../lib/format.js";
 import { table } from "../parts/controls.js";
+import { isWorded } from "../state/catalog.js";
 import { live, now } from "../state/live.js";
 import { fetchBuckets } from "../state/record.js";
-import { isWorded } from "../state/standing.js";
 
 /** Of a sensor with more readings, the time in each state is left out. */
 const STATE_READINGS_MAX = 100_000;

@@ -101,7 +101,8 @@ function chosenRule({ rules }) {
 /** @param {import("../lib/scope.js").Scope} scope */
 export function rulesView(scope) {
   const [card, bench] = [panel(scope, "In the config"), h("div", "stack")];
-  let [benchScope, onBench] = [scope.child(), ""];
+  const nextBench = scope.succession();
+  let onBench = "";
   scope.watch(["route"], () =>
     card.load(route.get("rule"), async (signal) => {
       /** @type {Rules} */
@@ -115,9 +116,8 @@ export function rulesView(scope) {
       // A rule of the config is put on the bench again when it changes. A new one follows a live value, and stays.
       const wanted = answer.rules.includes(rule) ? JSON.stringify(rule) : rule.name;
       if (onBench === wanted) return;
-      benchScope.end();
-      [benchScope, onBench] = [scope.child(), wanted];
-      bench.replaceChildren(...backtestBench(benchScope, rule, answer.rules.includes(rule)));
+      onBench = wanted;
+      bench.replaceChildren(...backtestBench(nextBench(), rule, answer.rules.includes(rule)));
     }),
   );
   scope.every(15 * SECOND, card.refresh);
