@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use millrace_decode::point::{Format, Type};
-use millrace_model::{Alert, Pattern, Selector, Severity};
+use millrace_model::{Alert, Pattern, Selector, Severity, Time};
 use millrace_store::follow::Pages;
 use millrace_store::query::{AlertQuery, Queried, Reader};
 
@@ -122,6 +122,6 @@ fn good_values(points: &[ServedPoint], reader: &Reader) -> Queried<HashMap<Strin
     let named =
         |content: &Content| if let Content::Sensor(name) = content { Some(Pattern(name.clone())) } else { None };
     let Some(selector) = selector(points, named) else { return Ok(HashMap::new()) };
-    let rows = reader.latest(&selector)?.rows.into_iter().filter(|row| !row.silent);
+    let rows = reader.latest_heard(&selector, Time::now())?.into_iter();
     Ok(rows.filter_map(|row| Some((row.sensor.name.to_string(), row.reading.value()?))).collect())
 }

@@ -137,7 +137,9 @@ impl Engine {
         let state = shared_state.read().ok_or_else(closed)?;
         let mut required = VecDeque::from([Name::Base]);
         required.extend(&state.retention.archives);
-        required.extend(state.parts.segments.iter().map(|segment| segment.name()));
+        // While they are held, a merge leaves their files.
+        let segments = state.parts.segments.clone();
+        required.extend(segments.iter().map(|segment| segment.name()));
         required.retain(|name| volume.holds(&name.to_string()));
         let mut optional = VecDeque::from_iter(state.waves.files.keys().map(|&number| Name::Waves(number)));
         optional.extend(state.waves.pinned.iter().map(|pinned| pinned.name()));

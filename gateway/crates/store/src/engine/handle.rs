@@ -402,6 +402,6 @@ fn warn_if_disk_is_too_small(volume: &Volume, store: &StoreSettings) {
 fn run_maintenance(shared: &Shared, wakes: &Receiver<()>) {
     while wakes.recv_timeout(MAINTENANCE_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
         // Maintenance keeps its error, and the writer's next tick acts on it.
-        let _ = shared.maintain();
+        let _ = shared.maintain().and_then(|()| shared.merge());
     }
 }

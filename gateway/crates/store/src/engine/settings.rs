@@ -13,6 +13,7 @@ use super::admission::AdmissionError;
 
 const BUDGET_MIN: Size = Size(16 << 20);
 const MEMORY_MIN: Size = Size(64 << 20);
+const LOG_AGE_MAX: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -100,6 +101,9 @@ pub struct Limits {
     /// A log is sealed at this size, or at `log_readings_max`.
     pub log_bytes_max: u64,
     pub log_readings_max: u64,
+    /// So many small segments become one, if they have at most `merged_bytes_max` together.
+    pub merged_at_once: usize,
+    pub merged_bytes_max: u64,
     pub wave_file_bytes_max: u64,
     pub hour_bytes_max: u64,
     pub alert_bytes_max: u64,
@@ -125,6 +129,8 @@ impl Limits {
             memory_bytes: settings.memory_size.0,
             log_bytes_max: (readings / 16).min(8 << 20),
             log_readings_max: (readings / 64).min(600_000),
+            merged_at_once: 8,
+            merged_bytes_max: (readings / 32).min(64 << 20),
             wave_file_bytes_max: (waveforms / 16).min(16 << 20),
             hour_bytes_max: readings / 12,
             alert_bytes_max: (readings / 64).min(64 << 20),
@@ -135,6 +141,11 @@ impl Limits {
             max_future: settings.max_future.0,
             sensors_max: settings.sensors_max as usize,
         }
+    }
+
+    /// Under `max_age`, a log is sealed at this age.
+    pub(super) fn log_age_max(&self) -> Option<Duration> {
+        self.max_age.map(|age| (age / 8).min(LOG_AGE_MAX))
     }
 
     /// Whether a batch can be stored within the budget at all. It commits whole, so its log and its segment must both fit.

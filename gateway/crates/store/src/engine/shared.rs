@@ -31,6 +31,7 @@ pub(super) type Call = Box<dyn FnOnce(Option<&mut Admission>) -> Waiter + Send>;
 /// Works out the settings from what the store holds.
 pub(super) type FirstSettings = Box<dyn FnOnce(&Reader) -> Arc<Settings> + Send>;
 
+#[expect(clippy::large_enum_variant, reason = "nearly every job is a batch, and a box would cost each an allocation")]
 pub(super) enum Job {
     /// With what the signal stage made of its waveforms, if it has any.
     Batch(Submission, Option<Prepared>),
@@ -111,5 +112,10 @@ impl Shared {
                 maintenance.work(self.now(), SpaceNeeded::default())
             })?
         })
+    }
+
+    /// Follows a round. It takes the lock anew, so that a writer who needs room does not wait for both.
+    pub fn merge(&self) -> std::io::Result<()> {
+        self.maintenance.lock().attempt(|maintenance| catch_panic(|| maintenance.merge())?)
     }
 }

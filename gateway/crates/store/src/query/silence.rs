@@ -88,10 +88,13 @@ impl SilenceJudge {
         self.at.since(reading.time) > patience
     }
 
+    fn patience(&self, sensor: &SensorInfo, pauses: &Pauses) -> Option<Duration> {
+        let stated = sensor.meta.silent_after.map(|after| after.0).or_else(|| self.stale_after(sensor));
+        stated.or_else(|| own_patience(&sensor.meta, pauses))
+    }
+
     fn is_silent(&self, row: &ReadingRow, pauses: &Pauses) -> bool {
-        let meta = &row.sensor.meta;
-        let stated = meta.silent_after.map(|after| after.0).or_else(|| self.stale_after(&row.sensor));
-        stated.or_else(|| own_patience(meta, pauses)).is_some_and(|patience| self.is_older(&row.reading, patience))
+        self.patience(&row.sensor, pauses).is_some_and(|patience| self.is_older(&row.reading, patience))
     }
 
     fn depends_on_pauses(&self, row: &ReadingRow) -> bool {
@@ -177,6 +180,28 @@ impl Reader {
     pub fn silence_judge(&self, at: Time) -> SilenceJudge {
         let settings = self.shared_state.settings.lock().clone();
         SilenceJudge::new(settings, at)
+    }
+
+    /// The rows of `latest` whose sensors are heard from at `now`. From memory.
+    ///
+    /// A reading counts from its arrival if that is later than its time, so a clock that is behind silences nobody.
+    pub fn latest_heard(&self, selector: &Selector, now: Time) -> Queried<Vec<ReadingRow>> {
+        let selection = self.select(selector)?;
+        let state = self.state()?;
+        let with_arrival = |(row, pauses): (ReadingRow, Pauses)| {
+            // An imported waveform's features are committed later than it is, and would pass for live.
+            let arrival = state.arrivals.of(row.reading.offset).filter(|_| !row.sensor.feature);
+            (row, pauses, arrival)
+        };
+        let rows = Vec::from_iter(selection.rows_from(&state.tables, "").filter_map(unjudged).map(with_arrival));
+        drop(state);
+
+        let judge = self.silence_judge(now);
+        let heard = rows.into_iter().filter(|(row, pauses, arrival)| {
+            let heard_at = row.reading.time.max(arrival.unwrap_or(Time::MIN));
+            judge.patience(&row.sensor, pauses).is_none_or(|patience| now.since(heard_at) <= patience)
+        });
+        Ok(heard.map(|(row, ..)| row).collect())
     }
 
     /// The rows of `latest` that have fallen silent between two judges, or have ceased to be. From memory.

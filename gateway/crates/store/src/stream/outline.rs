@@ -37,6 +37,15 @@ impl Extent {
         }
     }
 
+    fn union(self, other: Extent) -> Extent {
+        Extent {
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+            times: self.times.union(other.times),
+            claims: self.claims.union(other.claims),
+        }
+    }
+
     /// Whether a fact to which its device gave a time in `span` may be among them.
     pub fn may_hold_given(&self, span: Span) -> bool {
         self.times.overlaps(span) || self.claims.overlaps(span)
@@ -94,6 +103,22 @@ impl Outline {
             last_arrival: Time(0),
             lead_ns: 0,
             gaps: Vec::new(),
+        }
+    }
+
+    /// What one part with the events of both would have.
+    pub(super) fn followed_by(self, later: Outline) -> Outline {
+        debug_assert_eq!(self.last, later.after, "only neighbours are joined");
+        let lead_across = self.facts.times.max.0.saturating_sub(later.arrivals.min.0);
+        Outline {
+            after: self.after,
+            last: later.last,
+            facts: self.facts.union(later.facts),
+            readings: self.readings + later.readings,
+            arrivals: self.arrivals.union(later.arrivals),
+            last_arrival: if later.arrivals.is_empty() { self.last_arrival } else { later.last_arrival },
+            lead_ns: self.lead_ns.max(later.lead_ns).max(lead_across),
+            gaps: [self.gaps, later.gaps].concat(),
         }
     }
 

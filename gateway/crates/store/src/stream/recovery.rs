@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | a temporary file | a write that never finished, or a spare log | remove |
 //! | a segment within the base | an eviction that never finished | remove |
+//! | a segment within a wider one | a merge that never finished | remove |
 //! | a log that a segment covers | a sealing that never finished | remove; set aside if it was damaged |
 //! | a log with no frame | its first commit never finished | remove |
 //! | a log | the active one, or one waiting to be sealed | seal |
@@ -14,6 +15,7 @@
 //! | a file that cannot be read | nothing yet | fail, so that the caller tries again |
 //! | unreadable pages at the end of a log that was given up | commits, perhaps | a gap as wide as they could hold |
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -70,7 +72,6 @@ impl Survey {
         let mut survey = Survey { parts: Parts { after: base, ..Parts::default() }, ..Survey::default() };
         let temporary = files.iter().filter(|name| name.ends_with(Volume::TEMPORARY));
         survey.findings.extend(temporary.cloned().map(Finding::Leftover));
-        // A segment sorts before the log that it was made from.
         let mut found: Vec<(Offset, Name)> = Vec::new();
         for name in files.iter().filter_map(|name| Name::parse(name)) {
             if let Name::Segment(after, _) | Name::Log(after) = name {
@@ -79,7 +80,11 @@ impl Survey {
                 survey.newest_waves = survey.newest_waves.max(Some(number));
             }
         }
-        found.sort();
+        // A segment comes before what it was made from: narrower segments, or a log.
+        found.sort_by_key(|&(after, name)| match name {
+            Name::Segment(_, last) => (after, Reverse(last)),
+            _ => (after, Reverse(0)),
+        });
 
         for (index, &(after, name)) in found.iter().enumerate() {
             if after < survey.parts.last() {

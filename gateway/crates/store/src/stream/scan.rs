@@ -14,7 +14,7 @@ use super::entry::Entry;
 use super::head::Head;
 use super::outline::Extent;
 use super::parts::Part;
-use super::segment::{ColumnBlock, IndexEntry, Section, Segment, get_page};
+use super::segment::{ColumnBlock, IndexEntry, Section, Segment, SegmentKey, get_page};
 use super::series::BySensor;
 use super::texts::CachedTextPage;
 use crate::disk::{Handle, Volume};
@@ -121,7 +121,7 @@ impl Scanned for Reading {
     ) -> io::Result<Decoded<()>> {
         let SealedColumn { scanner, segment, entry, only_last } = column;
         // Neighbouring sensors share a block, so it is often loaded already.
-        let key = Some((segment.outline.after, entry.section));
+        let key = Some((segment.key(), entry.section));
         if scanner.loaded != key {
             scanner.loaded = None;
             let file = scanner.file(segment)?;
@@ -164,13 +164,12 @@ type Page = Arc<Vec<IndexEntry>>;
 #[derive(Debug)]
 pub struct Scanner {
     volume: Volume,
-    /// A segment is known by its `after`, here and below.
-    file: Option<(Offset, Arc<Handle>)>,
+    file: Option<(SegmentKey, Arc<Handle>)>,
     /// Pages of indexes, by segment and number, the newest last.
-    pages: Vec<((Offset, usize), Page)>,
+    pages: Vec<((SegmentKey, usize), Page)>,
     block: ColumnBlock,
     /// Which section `block` holds.
-    loaded: Option<(Offset, Section)>,
+    loaded: Option<(SegmentKey, Section)>,
     pub(super) text_page: CachedTextPage,
     // Buffers that each column reuses.
     readings: Vec<Reading>,
@@ -290,7 +289,7 @@ impl Scanner {
 
     /// A page of the index; an empty one, and a gap, if it is damaged.
     pub(super) fn page(&mut self, segment: &Segment, number: usize) -> io::Result<Page> {
-        let key = (segment.outline.after, number);
+        let key = (segment.key(), number);
         if let Some((_, page)) = self.pages.iter().rev().find(|(cached, _)| *cached == key) {
             return Ok(page.clone());
         }
@@ -309,10 +308,10 @@ impl Scanner {
 
     pub(super) fn file(&mut self, segment: &Segment) -> io::Result<Arc<Handle>> {
         match &self.file {
-            Some((after, file)) if *after == segment.outline.after => Ok(file.clone()),
+            Some((key, file)) if *key == segment.key() => Ok(file.clone()),
             _ => {
                 let file = Arc::new(self.volume.open(&segment.name().to_string())?);
-                self.file = Some((segment.outline.after, file.clone()));
+                self.file = Some((segment.key(), file.clone()));
                 Ok(file)
             }
         }

@@ -14,7 +14,7 @@ use millrace_model::{Gap, Offset, Reading, SensorId, Span, Text};
 use super::compression::{deflate, inflate};
 use super::parts::{Part, Parts};
 use super::scan::Scanner;
-use super::segment::Segment;
+use super::segment::{Segment, SegmentKey};
 
 /// A lookup inflates a whole page, and deflate needs some length to find what recurs.
 const PAGE_BYTES_MIN: usize = 16 << 10;
@@ -37,6 +37,13 @@ impl TextChanges {
         if self.get(sensor, offset) != Some(text) {
             self.memory_bytes += (CHANGE_BYTES + text.len()) as u64;
             self.changes.insert((sensor, offset), text.clone());
+        }
+    }
+
+    /// Adds changes that follow those it has of their sensors.
+    pub(super) fn append(&mut self, later: TextChanges) {
+        for ((sensor, offset), text) in later.changes {
+            self.push(sensor, offset, &text);
         }
     }
 
@@ -67,7 +74,7 @@ impl TextChanges {
         pages
     }
 
-    fn from_page(Input(deflated): Input<'_>) -> Decoded<TextChanges> {
+    pub(super) fn from_page(Input(deflated): Input<'_>) -> Decoded<TextChanges> {
         let page = inflate(deflated)?;
         let mut input = Input(&page);
         let mut changes = Vec::new();
@@ -81,8 +88,8 @@ impl TextChanges {
     }
 }
 
-/// The page that a scanner read last, by its segment's `after` and its number. A damaged one is empty.
-pub(super) type CachedTextPage = Option<((Offset, usize), TextChanges)>;
+/// The page that a scanner read last, by its segment and its number. A damaged one is empty.
+pub(super) type CachedTextPage = Option<((SegmentKey, usize), TextChanges)>;
 
 impl Scanner {
     /// The text of a retained reading. `None` if it is no text reading, or damage has taken its text, which is a gap.
@@ -154,7 +161,7 @@ impl Scanner {
         let Some(number) = segment.texts.partition_point(|(first, _)| *first <= key).checked_sub(1) else {
             return Ok(None);
         };
-        let page_key = (segment.outline.after, number);
+        let page_key = (segment.key(), number);
         if self.text_page.as_ref().is_none_or(|(cached, _)| *cached != page_key) {
             let file = self.file(segment)?;
             let page = segment.read(&file, segment.texts[number].1, TextChanges::from_page)?;

@@ -89,8 +89,8 @@ impl Base {
     /// `whole` is what [`Base::whole`] gave, less what has been archived.
     fn put(&self, whole: &Checkpoint, out: &mut Vec<u8>) {
         out.blob(&whole.progress);
-        out.count(whole.sensors.len());
-        for (_, row) in &whole.sensors {
+        out.count(whole.sensors.iter().len());
+        for (_, row) in whole.sensors.iter() {
             out.blob(row);
         }
         out.count(whole.standing.len());

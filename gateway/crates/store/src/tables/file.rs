@@ -202,8 +202,8 @@ impl TableFile {
 }
 
 fn write_sensors(table: &mut Table<'_, u64, Bytes>, checkpoint: &Checkpoint) -> Stored<()> {
-    for (number, row) in &checkpoint.sensors {
-        insert(table, *number, |out| out.raw(row))?;
+    for (sensor, row) in checkpoint.sensors.iter() {
+        insert(table, sensor.0.into(), |out| out.raw(row))?;
     }
     for id in &checkpoint.purged {
         table.remove(u64::from(id.0))?;

@@ -18,7 +18,7 @@ use super::correction::AmendmentEvent;
 use super::fresh::FreshHours;
 use super::journal::Journal;
 use super::rollups::Rollups;
-use super::row::SensorRow;
+use super::row::{EncodedRows, SensorRow};
 use crate::stream::{Amendment, Amendments, Parts, Scanner, get_change, put_change};
 
 #[derive(Debug, Default)]
@@ -60,7 +60,7 @@ pub struct Checkpoint {
     pub offset: Offset,
     /// What [`Tables::load_progress`] reads.
     pub(super) progress: Vec<u8>,
-    pub(super) sensors: Vec<(u64, Vec<u8>)>,
+    pub(super) sensors: EncodedRows,
     /// Open alerts, definitions and the journal, by the offset of their event.
     pub(super) standing: Vec<(Offset, Vec<u8>)>,
     pub(super) superseded: Vec<Offset>,
@@ -262,7 +262,7 @@ impl Tables {
                     amendment.put(out);
                 }
             }),
-            sensors: sensors.map(|row| (row.info.id.0.into(), encoded(|out| row.put(out)))).collect(),
+            sensors: sensors.collect(),
             standing,
             superseded: std::mem::take(&mut self.superseded),
             purged: std::mem::take(&mut self.purged),

@@ -7,6 +7,7 @@
 //! *rollups*, hourly rows and alert transitions, grow with time: they move to redb at each checkpoint, and end at the
 //! [`RetentionCutoff`]. Readings are in neither, since the stream is their only store.
 
+mod arrivals;
 mod backend;
 mod base;
 mod correction;
@@ -26,6 +27,7 @@ mod rollups;
 mod row;
 mod shared_state;
 
+pub(crate) use arrivals::RecentArrivals;
 pub use backend::{Revoker, open_database};
 pub use base::Evicted;
 pub(crate) use base::{Base, Retention};

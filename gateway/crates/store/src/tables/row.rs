@@ -3,6 +3,7 @@
 //! One row serves both the catalog and `latest`. A deletion removes nothing from it: a tombstone only hides what came
 //! before, so that a snapshot of an earlier moment, or a revival, still finds it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use millrace_model::codec::{Decoded, Input, Put};
@@ -93,7 +94,8 @@ impl SensorRow {
         }
         self.times.absorb(&source.map(|source| source.times).unwrap_or_default(), amendment.span);
         // They may be older than a deletion of this name, as when a rename is taken back.
-        if self.deleted_at() > 0 {
+        // After a step back of the clock, a snapshot may see this event and not the one that took a deletion back.
+        if self.tombstones.last().is_some_and(|last| last.hides_up_to > 0 || last.arrived > arrived) {
             self.add_tombstone(Tombstone { offset: amendment.offset, arrived, hides_up_to: 0 });
         }
     }
@@ -206,5 +208,30 @@ impl SensorRow {
             row.pauses = Pauses::get(input)?;
         }
         Ok(row)
+    }
+}
+
+/// Rows in their stored form. They share one buffer, since a checkpoint may hold every sensor's.
+#[derive(Debug, Default)]
+pub(super) struct EncodedRows {
+    bytes: Vec<u8>,
+    places: Vec<(SensorId, Range<usize>)>,
+}
+
+impl EncodedRows {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (SensorId, &[u8])> {
+        self.places.iter().map(|(sensor, place)| (*sensor, &self.bytes[place.clone()]))
+    }
+}
+
+impl<'a> FromIterator<&'a SensorRow> for EncodedRows {
+    fn from_iter<I: IntoIterator<Item = &'a SensorRow>>(rows: I) -> EncodedRows {
+        let mut encoded = EncodedRows::default();
+        for row in rows {
+            let start = encoded.bytes.len();
+            row.put(&mut encoded.bytes);
+            encoded.places.push((row.info.id, start..encoded.bytes.len()));
+        }
+        encoded
     }
 }

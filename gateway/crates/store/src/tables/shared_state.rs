@@ -13,6 +13,7 @@ use millrace_model::{Gap, Offset, StreamId};
 use parking_lot::{MappedRwLockReadGuard, MappedRwLockWriteGuard, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::sync::watch;
 
+use super::arrivals::RecentArrivals;
 use super::base::Retention;
 use super::error::TableError;
 use super::file::TableFile;
@@ -39,6 +40,7 @@ pub struct State {
     pub log_bytes: u64,
     pub frozen_log_bytes: u64,
     pub ring: Ring,
+    pub arrivals: RecentArrivals,
     pub waves: WaveFiles,
     pub retention: Arc<Retention>,
     pub tables: Tables,

@@ -399,6 +399,7 @@ impl Admission {
 
     #[inline]
     fn end_message(&mut self, is_backfill: bool) {
+        self.pending.has_backfill |= is_backfill;
         self.derive(|deriver, now, next_offset, out| deriver.end_message(is_backfill, now, next_offset, out));
     }
 

@@ -17,6 +17,7 @@ pub struct PendingFrame {
     /// An alert is committed at once.
     pub has_alert: bool,
     pub has_samples: bool,
+    pub has_backfill: bool,
 }
 
 /// A place in a pending frame, and in the waveform file that holds its samples.
@@ -31,7 +32,14 @@ pub struct Savepoint {
 
 impl PendingFrame {
     pub fn new(after: Offset) -> PendingFrame {
-        PendingFrame { frame: FrameBuilder::new(after), after, last: after, has_alert: false, has_samples: false }
+        PendingFrame {
+            frame: FrameBuilder::new(after),
+            after,
+            last: after,
+            has_alert: false,
+            has_samples: false,
+            has_backfill: false,
+        }
     }
 
     pub fn is_empty(&self) -> bool {

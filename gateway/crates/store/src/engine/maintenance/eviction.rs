@@ -159,7 +159,13 @@ impl Maintenance {
         for name in merged_archives {
             volume.remove(&name.to_string())?;
         }
-        for segment in leaving {
+        self.remove_segments(leaving)
+    }
+
+    /// One in which damage has been met is set aside instead.
+    pub(super) fn remove_segments(&self, segments: &[Arc<Segment>]) -> io::Result<()> {
+        let volume = &self.shared_state.volume;
+        for segment in segments {
             let name = segment.name().to_string();
             if segment.is_damaged() {
                 volume.quarantine(&name)?;

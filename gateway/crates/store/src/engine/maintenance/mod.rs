@@ -10,6 +10,7 @@
 //! | `ages` | What `max_age` has expired |
 //! | `checkpoint` | Storing the tables, and cutting rollups to their share |
 //! | `eviction`, `archives` | Removing the oldest segments and waveform files |
+//! | `merging` | Joining small segments |
 //! | `resize` | Following a budget or a clock that has changed |
 //! | `recovery` | Opening the store from its files |
 
@@ -18,6 +19,7 @@ mod archives;
 mod budget;
 mod checkpoint;
 mod eviction;
+mod merging;
 mod recovery;
 mod resize;
 
@@ -67,8 +69,10 @@ pub struct Maintenance {
     /// The store was found over its budget, as after `readings_size` has been lowered, and has not yet evicted.
     is_shrinking: bool,
     reread_at: Duration,
-    /// Eviction has met a read error, and waits for the next rereading unless the writer needs the room.
-    eviction_waits: bool,
+    /// Eviction or a merge has met a read error. Both wait for the next rereading, unless the writer needs the room.
+    awaits_rereading: bool,
+    /// Segments that have been merged, and whose files a reader may still need.
+    retired: Vec<Arc<Segment>>,
 }
 
 impl Maintenance {
@@ -82,7 +86,8 @@ impl Maintenance {
             ages: None,
             is_shrinking: false,
             reread_at: Duration::ZERO,
-            eviction_waits: false,
+            awaits_rereading: false,
+            retired: Vec::new(),
         }
     }
 
@@ -156,7 +161,7 @@ impl Maintenance {
     fn reread(&mut self, now: Moment) {
         if now.uptime >= self.reread_at + REREAD_INTERVAL {
             self.reread_at = now.uptime;
-            self.eviction_waits = false;
+            self.awaits_rereading = false;
             self.shared_state.volume.retry_unreadable(|_| REREAD_INTERVAL);
         }
     }
@@ -164,7 +169,7 @@ impl Maintenance {
     /// Eviction works ahead of need, so a file that it cannot read stops the store only once a commit has no room.
     fn evict_if_readable(&mut self, now: Moment, need: SpaceNeeded) -> io::Result<()> {
         let is_needed = need.frame_bytes > 0 || need.sample_bytes > 0;
-        if self.eviction_waits && !is_needed {
+        if self.awaits_rereading && !is_needed {
             return Ok(());
         }
         let Err(error) = self.evict(now, need) else { return Ok(()) };
@@ -172,7 +177,7 @@ impl Maintenance {
             return Err(error);
         }
         tracing::warn!("eviction waits: {error}");
-        self.eviction_waits = true;
+        self.awaits_rereading = true;
         Ok(())
     }
 
@@ -209,8 +214,11 @@ impl Maintenance {
 
     /// Ends the store's use. The writer has rotated, so all that is left on disk is sealed and checkpointed.
     pub fn close(&mut self, now: Moment) -> io::Result<()> {
-        let finished =
-            self.work(now, SpaceNeeded::default()).and_then(|()| Log::remove_spare(&self.shared_state.volume));
+        let retired = std::mem::take(&mut self.retired);
+        let finished = self
+            .work(now, SpaceNeeded::default())
+            .and_then(|()| self.remove_segments(&retired))
+            .and_then(|()| Log::remove_spare(&self.shared_state.volume));
         self.failure = Some((io::ErrorKind::Other, closed().to_string()));
         let Some(state) = self.shared_state.replace(None) else { return finished };
         let small = self.shared_state.volume.allocated_bytes(TableFile::NAME) <= COMPACTED_BYTES_MAX;

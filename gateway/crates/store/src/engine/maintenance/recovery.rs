@@ -14,7 +14,7 @@ use super::{Maintenance, closed};
 use crate::disk::{FolderError, Unreadable, Volume};
 use crate::stream::files::{IDENTITY, IdentityError, Name, new_stream_id, read_identity, upgrade_identity};
 use crate::stream::{Cursors, PinnedFile, Ring, Scanner, Survey};
-use crate::tables::{Base, Retention, State, TableError, TableFile, Tables, WaveFiles};
+use crate::tables::{Base, RecentArrivals, Retention, State, TableError, TableFile, Tables, WaveFiles};
 
 /// Tables that are rebuilt in memory leave out the archives if those are larger than this, and report a gap.
 const ARCHIVE_BYTES_IN_MEMORY_MAX: u64 = 16 << 20;
@@ -102,6 +102,8 @@ impl Maintenance {
         }
         self.failure.get_or_insert((io::ErrorKind::Other, "the store is being recovered".to_owned()));
         self.shared_state.volume.retry_unreadable(|_| Duration::ZERO);
+        // The repair takes their files for leftovers.
+        self.retired.clear();
         let error = match self.open(Access::ReadWrite, up_to, progress) {
             Ok(()) => {
                 self.failure = None;
@@ -198,6 +200,7 @@ impl Maintenance {
             log_bytes: 0,
             frozen_log_bytes: 0,
             ring: Ring::default(),
+            arrivals: RecentArrivals::default(),
             waves: wave_files(&names, last),
             retention: Arc::new(retention),
             tables,

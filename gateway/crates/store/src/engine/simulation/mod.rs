@@ -9,6 +9,7 @@ mod crashes;
 mod damage;
 mod edges;
 mod history;
+mod merging;
 mod model;
 mod people;
 mod repeats;

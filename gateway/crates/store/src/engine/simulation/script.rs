@@ -59,6 +59,7 @@ impl Run {
         limits.wave_file_bytes_max = 1500;
         limits.inline_bytes_max = 400;
         limits.fresh_hours_max = 40;
+        limits.merged_at_once = 2 + seed as usize % 3;
         if seed.is_multiple_of(3) {
             limits.hour_bytes_max = 1200;
         }
@@ -129,6 +130,7 @@ impl Run {
             76..87 => {
                 self.allow_orphaned_samples();
                 self.world.maintain()?;
+                self.world.merge()?;
             }
             87..90 => self.world.maintenance.lock().attempt(|maintenance| maintenance.checkpoint())?,
             90..96 => self.world.evict_segment()?,

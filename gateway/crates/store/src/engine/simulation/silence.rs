@@ -89,3 +89,21 @@ fn a_snapshot_at_an_offset_is_judged_at_that_events_arrival() {
         world.restart();
     }
 }
+
+#[test]
+fn a_clock_that_is_behind_is_heard_from_its_arrival_and_an_import_is_not() {
+    let mut world = World::started();
+    let heard = |world: &World| {
+        let rows = world.reader.latest_heard(&Selector::all(), world.now.arrived).unwrap();
+        Vec::from_iter(rows.iter().map(|row| &*row.sensor.name)).join(" ")
+    };
+    let mut import = readings([("imported", Some(at(0)), 1.0)]);
+    import.is_backfill = true;
+    world.send(&import);
+    send(&mut world, "dying", 0..3);
+    world.pass(Duration::from_secs(60));
+    send(&mut world, "living", 0..3);
+    assert_eq!(heard(&world), "dying living");
+    world.pass(Duration::from_secs(1));
+    assert_eq!(heard(&world), "living");
+}

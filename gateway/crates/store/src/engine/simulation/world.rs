@@ -222,6 +222,10 @@ impl World {
         self.engine.shared.maintain()
     }
 
+    pub fn merge(&mut self) -> io::Result<()> {
+        self.engine.shared.merge()
+    }
+
     pub fn seal(&mut self) {
         self.rotate().and_then(|()| self.maintain()).unwrap();
     }

@@ -28,9 +28,6 @@ use crate::engine::settings::Limits;
 use crate::stream::{Head, Log};
 use crate::tables::SharedState;
 
-/// Under `max_age`, a log is sealed at an eighth of it, and at this age at the latest.
-const LOG_AGE_MAX: Duration = Duration::from_secs(86_400);
-
 /// Everything admitted so far is on disk. Only a finished commit makes one, and no acknowledgement goes out without.
 #[derive(Clone, Copy, Debug)]
 pub struct Committed(());
@@ -144,6 +141,11 @@ impl Writer {
             }
         }
         state.log_bytes += frame.payload.len() as u64;
+        if pending.has_backfill {
+            state.arrivals.forget();
+        } else {
+            state.arrivals.note_commit(frame.after, now.arrived);
+        }
         state.ring.push(frame, kinds);
         drop(head);
         drop(state);
@@ -157,8 +159,7 @@ impl Writer {
     pub fn log_is_full(&self, now: Moment) -> bool {
         let Some((log, started)) = &self.log else { return false };
         let limits = self.limits();
-        let age_max = limits.max_age.map(|age| (age / 8).min(LOG_AGE_MAX));
-        let is_old = age_max.is_some_and(|age_max| now.uptime >= *started + age_max);
+        let is_old = limits.log_age_max().is_some_and(|age_max| now.uptime >= *started + age_max);
         let head = self.head.read();
         let bytes = log.bytes().max(head.texts.memory_bytes());
         is_old || bytes >= limits.log_bytes_max || head.outline.readings >= limits.log_readings_max

@@ -5,6 +5,7 @@
 
 mod columns;
 mod index;
+mod merge;
 #[cfg(test)]
 mod properties;
 mod residuals;
@@ -29,6 +30,8 @@ use crate::disk::{Handle, Volume};
 
 /// Numbers are never reused, and a bit for each that was ever given out would grow without end.
 const SENSOR_BITMAP_BYTES_MAX: usize = 16 << 10;
+
+pub(super) type SegmentKey = (Offset, Offset);
 
 /// A checksummed run of bytes, counted from the start of the segment's body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -116,6 +119,21 @@ impl Segment {
             Some(bits) => bits >> (sensor.0 % 8) & 1 == 1,
             None => self.sensors.len() == SENSOR_BITMAP_BYTES_MAX,
         }
+    }
+
+    /// About how many columns it has, if its sensors are many.
+    pub fn columns(&self) -> u64 {
+        (self.pages.len() * write::PAGE_ENTRIES_MIN) as u64
+    }
+
+    /// Whether its texts take at most about a megabyte of memory.
+    pub fn has_little_text(&self) -> bool {
+        self.texts.len() <= 4
+    }
+
+    /// What tells it from every other. A merged segment begins where the first of its sources did.
+    pub(super) fn key(&self) -> SegmentKey {
+        (self.outline.after, self.outline.last)
     }
 
     /// Whether a read has met damage in the file, so that eviction sets it aside instead of deleting it.

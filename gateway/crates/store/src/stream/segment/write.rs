@@ -1,4 +1,4 @@
-//! Sealing: a head becomes the bytes of a segment.
+//! Writing a segment: from a head when a log is sealed, or from other segments when `merge` joins them.
 //!
 //! The body is the changelogs, the columns, the texts, the index, the messages and the changelogs again, with a copy of the summary
 //! on each side. It is built whole in memory, and takes its name only once it is durable.
@@ -18,24 +18,18 @@ use crate::stream::compression::deflate;
 use crate::stream::entry::Entry;
 use crate::stream::files::header;
 use crate::stream::head::{Head, get_messages};
-use crate::stream::outline::Extent;
+use crate::stream::outline::{Extent, Outline};
+use crate::stream::texts::TextChanges;
 
 /// A point query decodes a whole block, and every block pays for pco's tables: these sizes balance the two.
 const COLUMN_READINGS_MAX: usize = 2048;
 const BLOCK_READINGS_MIN: usize = 384;
-const PAGE_ENTRIES_MIN: usize = 128;
+pub(super) const PAGE_ENTRIES_MIN: usize = 128;
 /// Of the head's runs of messages, in one section.
 const MESSAGE_RUNS_MAX: usize = 16;
 const OWN_BYTES: &str = "a head decodes the bytes that it encoded";
-
-#[derive(Default)]
-struct Body {
-    bytes: Vec<u8>,
-    index: Vec<IndexEntry>,
-    block: ColumnBlock,
-    /// The index entries of the columns in `block`.
-    waiting: Vec<usize>,
-}
+/// The section of a column whose block is still being filled. A real one has at least its checksum.
+const UNWRITTEN: Section = Section { position: 0, bytes: 0 };
 
 /// Appends what `write` writes, and its checksum.
 fn section(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Section {
@@ -45,98 +39,136 @@ fn section(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Section {
     Section { position: start as u64, bytes: (bytes.len() - start) as u64 }
 }
 
-impl Body {
-    fn add_column(&mut self, sensor: SensorId, readings: &mut [Reading]) {
+/// Takes the facts sensor by sensor, then the texts, then the messages.
+pub(super) struct SegmentBuilder {
+    segment: Segment,
+    body: Vec<u8>,
+    /// Deflated runs, kept for their second copy.
+    changes: Vec<(Offset, Vec<u8>)>,
+    /// The present sensor's readings that are in no column yet.
+    pub readings: Vec<Reading>,
+    block: ColumnBlock,
+    /// The entries that are in no page yet. A page takes a tenth of their memory, so it is made as soon as it can be.
+    unpaged: Vec<IndexEntry>,
+    /// The pages. Until it joins the body, their sections count from its own start.
+    index: Vec<u8>,
+}
+
+impl SegmentBuilder {
+    pub fn new(outline: Outline, changes: Vec<(Offset, Vec<u8>)>) -> SegmentBuilder {
+        let mut segment = Segment::bare(outline);
+        let mut body = Vec::new();
+        for (first, run) in &changes {
+            segment.changes.push((*first, [section(&mut body, |out| out.raw(run)); 2]));
+        }
+        let block = ColumnBlock::default();
+        SegmentBuilder { segment, body, changes, readings: Vec::new(), block, unpaged: Vec::new(), index: Vec::new() }
+    }
+
+    /// Ends the column, if it has so many readings that `more` would make it too long.
+    pub fn make_room(&mut self, sensor: SensorId, more: usize) {
+        if self.readings.len() + more > COLUMN_READINGS_MAX {
+            self.end_column(sensor);
+        }
+    }
+
+    fn end_column(&mut self, sensor: SensorId) {
+        if self.readings.is_empty() {
+            return;
+        }
         // Where readings came late, this leaves only the offsets irregular, rather than the times and the values.
-        readings.sort_by_key(|reading| reading.time);
-        let is_long = readings.len() >= BLOCK_READINGS_MIN;
+        self.readings.sort_by_key(|reading| reading.time);
+        let is_long = self.readings.len() >= BLOCK_READINGS_MIN;
         if is_long {
             // A long column gets a block of its own, so that reading a short one never decodes it.
             self.end_block();
         }
-        let slot = self.block.push(readings);
-        let extent = Extent::of(readings);
+        let slot = self.block.push(&self.readings);
+        let extent = Extent::of(&self.readings);
         // A short column's extremes would be a good part of its size, and its block is decoded for its neighbours anyway.
-        let values = if is_long { ValueRange::over(readings.iter().map(Reading::value)) } else { ValueRange::ALL };
-        self.waiting.push(self.index.len());
-        self.index.push(IndexEntry { sensor, waveform: false, extent, values, section: Section::default(), slot });
+        let values = if is_long { ValueRange::over(self.readings.iter().map(Reading::value)) } else { ValueRange::ALL };
+        self.unpaged.push(IndexEntry { sensor, waveform: false, extent, values, section: UNWRITTEN, slot });
+        self.readings.clear();
         if self.block.readings() >= BLOCK_READINGS_MIN {
             self.end_block();
         }
     }
 
     fn end_block(&mut self) {
-        if !self.waiting.is_empty() {
-            let section = section(&mut self.bytes, |out| self.block.drain_into(out));
-            for entry in self.waiting.drain(..) {
-                self.index[entry].section = section;
-            }
+        if self.block.readings() == 0 {
+            return;
+        }
+        let section = section(&mut self.body, |out| self.block.drain_into(out));
+        for entry in self.unpaged.iter_mut().filter(|entry| entry.section == UNWRITTEN) {
+            entry.section = section;
         }
     }
 
-    fn add_facts(&mut self, head: &Head) {
-        let mut readings = Vec::new();
-        for id in 0..head.readings.sensors() as u32 {
-            for (_, chunk) in head.readings.chunks(id as usize) {
-                if readings.len() >= COLUMN_READINGS_MAX {
-                    self.add_column(SensorId(id), &mut readings);
-                    readings.clear();
-                }
-                Reading::get_run(chunk, &mut readings).expect(OWN_BYTES);
-            }
-            if !readings.is_empty() {
-                self.add_column(SensorId(id), &mut readings);
-                readings.clear();
-            }
-        }
-        self.end_block();
-        // Most of a block's bytes are its hash, so the head's encoding is kept.
-        for id in 0..head.blocks.sensors() as u32 {
-            for (&extent, Input(chunk)) in head.blocks.chunks(id as usize) {
-                let section = section(&mut self.bytes, |out| out.raw(chunk));
-                let values = ValueRange::ALL;
-                self.index.push(IndexEntry { sensor: SensorId(id), waveform: true, extent, values, section, slot: 0 });
-            }
-        }
-        // The sort is stable, so each sensor's columns stay in offset order.
-        self.index.sort_by_key(|entry| entry.sensor);
+    /// Most of a waveform block's bytes are its hash, so the head's encoding of a run is kept.
+    pub fn add_waveforms(&mut self, sensor: SensorId, extent: Extent, run: &[u8]) {
+        let section = section(&mut self.body, |out| out.raw(run));
+        self.unpaged.push(IndexEntry { sensor, waveform: true, extent, values: ValueRange::ALL, section, slot: 0 });
     }
 
-    fn add_index(&mut self) -> Vec<(u64, Section)> {
-        let mut pages = Vec::new();
-        let mut rest = &self.index[..];
-        while let Some(last) = rest.get(PAGE_ENTRIES_MIN - 1).or(rest.last()) {
+    pub fn end_sensor(&mut self, sensor: SensorId) {
+        self.end_column(sensor);
+        while let Some(last) = self.unpaged.get(PAGE_ENTRIES_MIN - 1) {
             // A page runs on to the end of its last sensor.
-            let (page, later) = rest.split_at(rest.partition_point(|entry| entry.sensor <= last.sensor));
-            let section = section(&mut self.bytes, |out| put_page(page, out));
-            pages.push((page[0].sensor.0.into(), section));
-            rest = later;
-        }
-        pages
-    }
-
-    fn add_messages(&mut self, head: &Head) -> Vec<(Offset, Section)> {
-        let mut sections = Vec::new();
-        for runs in head.messages.runs.chunks(MESSAGE_RUNS_MAX) {
-            let mut messages = Vec::new();
-            for (_, run) in runs {
-                get_messages(Input(run), &mut messages).expect(OWN_BYTES);
+            let count = self.unpaged.partition_point(|entry| entry.sensor <= last.sensor);
+            if self.unpaged[..count].iter().rev().any(|entry| entry.section == UNWRITTEN) {
+                break;
             }
-            let (first, _) = runs[0];
-            sections.push((first, section(&mut self.bytes, |out| put_sealed_messages(&messages, out))));
+            self.end_page(count);
         }
-        sections
     }
 
-    /// A bit for each sensor in the index, as far as the bitmap reaches.
-    fn sensor_bitmap(&self) -> Vec<u8> {
-        let mut bitmap = vec![0; self.index.last().map_or(0, |entry| entry.sensor.index() / 8 + 1)];
-        for entry in &self.index {
-            bitmap[entry.sensor.index() / 8] |= 1 << (entry.sensor.0 % 8);
+    fn end_page(&mut self, count: usize) {
+        let page = &self.unpaged[..count];
+        let section = section(&mut self.index, |out| put_page(page, out));
+        self.segment.pages.push((page[0].sensor.0.into(), section));
+        let bitmap = &mut self.segment.sensors;
+        for IndexEntry { sensor, .. } in self.unpaged.drain(..count) {
+            bitmap.resize((sensor.index() / 8 + 1).min(SENSOR_BITMAP_BYTES_MAX), 0);
+            if let Some(bits) = bitmap.get_mut(sensor.index() / 8) {
+                *bits |= 1 << (sensor.0 % 8);
+            }
         }
-        bitmap.truncate(SENSOR_BITMAP_BYTES_MAX);
-        bitmap.shrink_to_fit();
-        bitmap
+    }
+
+    /// Follows the last sensor.
+    pub fn end_facts(&mut self, texts: &TextChanges) {
+        self.end_block();
+        if !self.unpaged.is_empty() {
+            self.end_page(self.unpaged.len());
+        }
+        for (first, page) in texts.pages() {
+            self.segment.texts.push((first, section(&mut self.body, |out| out.raw(&page))));
+        }
+        for (_, page) in &mut self.segment.pages {
+            page.position += self.body.len() as u64;
+        }
+        self.body.extend(std::mem::take(&mut self.index));
+    }
+
+    pub fn add_messages(&mut self, first: Offset, write: impl FnOnce(&mut Vec<u8>)) {
+        self.segment.messages.push((first, section(&mut self.body, write)));
+    }
+
+    /// The segment, and its file's bytes in three pieces.
+    pub fn finish(self) -> (Segment, [Vec<u8>; 3]) {
+        let SegmentBuilder { mut segment, mut body, changes, .. } = self;
+        for ((_, run), (_, copies)) in changes.iter().zip(&mut segment.changes) {
+            copies[1] = section(&mut body, |out| out.raw(run));
+        }
+        segment.sensors.shrink_to_fit();
+
+        let mut summary = Vec::new();
+        section(&mut summary, |out| segment.put(out));
+        segment.body_position = body_position(summary.len() as u64);
+        let length = (summary.len() as u32).to_le_bytes();
+        let front = [&header()[..], &length, &summary].concat();
+        let back = [&summary[..], &length].concat();
+        (segment, [front, body, back])
     }
 }
 
@@ -165,35 +197,40 @@ pub fn get_sealed_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Tim
 impl Segment {
     /// The segment that holds a head's events, and its file's bytes in three pieces.
     pub fn encode(head: &Head) -> (Segment, [Vec<u8>; 3]) {
-        let mut segment = Segment::bare(head.outline.clone());
-        let mut body = Body::default();
-        let changes: Vec<_> = head.changes.runs.iter().map(|(first, run)| (*first, deflate(run))).collect();
-        for (first, run) in &changes {
-            segment.changes.push((*first, [section(&mut body.bytes, |out| out.raw(run)); 2]));
+        let changes = head.changes.runs.iter().map(|(first, run)| (*first, deflate(run))).collect();
+        let mut builder = SegmentBuilder::new(head.outline.clone(), changes);
+        for number in 0..head.readings.sensors().max(head.blocks.sensors()) {
+            let sensor = SensorId(number as u32);
+            for (_, chunk) in head.readings.chunks(number) {
+                builder.make_room(sensor, 1);
+                Reading::get_run(chunk, &mut builder.readings).expect(OWN_BYTES);
+            }
+            for (&extent, Input(run)) in head.blocks.chunks(number) {
+                builder.add_waveforms(sensor, extent, run);
+            }
+            builder.end_sensor(sensor);
         }
-        body.add_facts(head);
-        for (first, page) in head.texts.pages() {
-            segment.texts.push((first, section(&mut body.bytes, |out| out.raw(&page))));
+        builder.end_facts(&head.texts);
+        for runs in head.messages.runs.chunks(MESSAGE_RUNS_MAX) {
+            let mut messages = Vec::new();
+            for (_, run) in runs {
+                get_messages(Input(run), &mut messages).expect(OWN_BYTES);
+            }
+            let (first, _) = runs[0];
+            builder.add_messages(first, |out| put_sealed_messages(&messages, out));
         }
-        segment.pages = body.add_index();
-        segment.messages = body.add_messages(head);
-        for ((_, run), (_, copies)) in changes.iter().zip(&mut segment.changes) {
-            copies[1] = section(&mut body.bytes, |out| out.raw(run));
-        }
-        segment.sensors = body.sensor_bitmap();
-
-        let mut summary = Vec::new();
-        section(&mut summary, |out| segment.put(out));
-        segment.body_position = body_position(summary.len() as u64);
-        let length = (summary.len() as u32).to_le_bytes();
-        let front = [&header()[..], &length, &summary].concat();
-        let back = [&summary[..], &length].concat();
-        (segment, [front, body.bytes, back])
+        builder.finish()
     }
 
     /// Writes a head's segment durably. The caller then removes its log.
     pub fn seal(volume: &Volume, head: &Head) -> io::Result<Segment> {
-        let (segment, [front, body, back]) = Segment::encode(head);
+        Segment::store(volume, Segment::encode(head))
+    }
+
+    pub(super) fn store(
+        volume: &Volume,
+        (segment, [front, body, back]): (Segment, [Vec<u8>; 3]),
+    ) -> io::Result<Segment> {
         volume.replace(&segment.name().to_string(), &[&front, &body, &back])?;
         Ok(segment)
     }

@@ -7,6 +7,7 @@ use millrace_model::{Offset, Span, Time};
 
 use super::Key;
 use super::bloom::{BloomFilter, Fingerprint};
+use crate::stream::Extent;
 
 const BYTES_MAX: usize = 8 << 20;
 /// Slices are cut so that one of every sensor takes this many keys in all.
@@ -65,8 +66,8 @@ pub fn wide_gap(keys: &[Key]) -> Span {
 
 #[derive(Debug, Default)]
 pub struct Cache {
-    /// By the column's first offset.
-    columns: HashMap<Offset, Column>,
+    /// By the column's first and last offsets. The first alone is also that of a column which it is merged into.
+    columns: HashMap<(Offset, Offset), Column>,
     bytes: usize,
     slice_keys: usize,
 }
@@ -81,8 +82,8 @@ impl Cache {
         self.bytes
     }
 
-    pub fn get(&self, first: Offset) -> Option<&Column> {
-        self.columns.get(&first)
+    pub fn get(&self, extent: &Extent) -> Option<&Column> {
+        self.columns.get(&(extent.first, extent.last))
     }
 
     /// Of a column's sorted keys, those around `time` and mostly after it.
@@ -95,13 +96,13 @@ impl Cache {
         Contents::Slice { span: Span { min, max }, keys: keys[start..end].to_vec() }
     }
 
-    pub fn insert(&mut self, first: Offset, column: Column) {
+    pub fn insert(&mut self, extent: &Extent, column: Column) {
         if self.bytes > BYTES_MAX {
             self.columns = HashMap::default();
             self.bytes = 0;
         }
         self.bytes += column.contents.bytes() + ENTRY_BYTES;
-        if let Some(replaced) = self.columns.insert(first, column) {
+        if let Some(replaced) = self.columns.insert((extent.first, extent.last), column) {
             self.bytes -= replaced.contents.bytes() + ENTRY_BYTES;
         }
     }

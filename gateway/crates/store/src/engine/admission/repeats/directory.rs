@@ -64,14 +64,20 @@ impl Directory {
         walk.search(root, &mut Vec::from_iter(lookups)).map(drop)
     }
 
-    /// Segments only ever leave at the front and join at the back.
+    /// Segments leave at the front and join at the back. A merge moves them between nodes, so all is learned again.
     fn follow(&mut self, segments: &[Arc<Segment>]) {
         let oldest_end = segments.first().map_or(Offset::MAX, |segment| segment.outline.last);
         let evicted = self.ends.partition_point(|end| *end < oldest_end);
+        let oldest_start = segments.first().map_or(Offset::MAX, |segment| segment.outline.after);
+        let is_front_merged = self.ends[..evicted].last().is_some_and(|end| *end > oldest_start);
         if evicted > 0 {
             self.ends.drain(..evicted);
             self.first_number += evicted;
             self.known_ranges.retain(|(node, _), _| node.first + node.width > self.first_number);
+        }
+        let is_same = |(end, segment): (&Offset, &Arc<Segment>)| *end == segment.outline.last;
+        if is_front_merged || !self.ends.iter().zip(segments).all(is_same) {
+            *self = Directory::default();
         }
         let joined = segments.iter().skip(self.ends.len());
         self.ends.extend(joined.map(|segment| segment.outline.last));

@@ -189,7 +189,7 @@ impl<'b> Scan<'_, 'b> {
     /// Returns whether the cache knew enough of the column to settle it.
     fn search_cached(&mut self, extent: &Extent) -> bool {
         let near = self.near(extent);
-        let Some(column) = self.cache.get(extent.first) else { return false };
+        let Some(column) = self.cache.get(extent) else { return false };
         let has_found = match &column.contents {
             Contents::Slice { span, keys } if covers(*span, near) => self.lookup.mark_sorted(near, keys, self.stored),
             Contents::Filter(filter) if near.len() <= FILTERED_CANDIDATES_MAX => {
@@ -222,7 +222,7 @@ impl<'b> Scan<'_, 'b> {
         if !has_found {
             self.lookup.spend(near, &column);
         }
-        self.cache.insert(extent.first, column);
+        self.cache.insert(&extent, column);
     }
 }
 
