@@ -109,7 +109,8 @@ fn is_source_path(word: &str) -> bool {
     const TOP_FOLDERS: [&str; 7] = [".ci", "config", "docs", "firmware-shim", "gateway", "sensor-sim", "tests"];
     let Some((first, rest)) = word.split_once('/') else { return false };
     // A link that leaves its folder is relative to its page, and has its own test.
-    if first == ".." || rest.contains("/target/") {
+    // One with NAME in it is a pattern, such as a route.
+    if first == ".." || rest.contains("/target/") || rest.contains("NAME") {
         return false;
     }
     TOP_FOLDERS.contains(&first) || rest.starts_with("src/") || rest.ends_with(".rs")

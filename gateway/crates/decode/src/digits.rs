@@ -37,7 +37,7 @@ pub(super) fn leading_whole(bytes: &[u8]) -> Option<(i64, usize)> {
     let mut length = 0;
     for eight in bytes.as_chunks().0.iter().take(WHOLE_DIGITS_MAX / 8).map_while(|eight| eight_digits(*eight)) {
         value = value * 100_000_000 + eight;
-        length = length + 8;
+        length += 8;
     }
     let length = append_digits(bytes, length, &mut value);
     Some((value.try_into().ok()?, length)).filter(|_| (1..=WHOLE_DIGITS_MAX).contains(&length))

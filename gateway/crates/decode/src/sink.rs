@@ -188,7 +188,7 @@ pub(super) fn text_runs(payload: &[u8], sink: &mut Sink<'_>, mut read: impl FnMu
         sink.reject("this is not UTF-8 text".to_owned());
         let Some(end) = memchr::memchr(b'\n', after) else { return };
         rest = &after[end + 1..];
-        line = line + 1;
+        line += 1;
     }
 }
 

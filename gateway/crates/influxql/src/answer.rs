@@ -7,7 +7,7 @@ use millrace_model::{Time, TimeZone};
 use millrace_sql::{Halt, Value};
 use serde::{Serialize, Serializer};
 
-use crate::context::{Budget, Context, Held};
+use crate::context::{Budget, Context, HeldFor};
 use crate::error::Outcome;
 use crate::lexer::UNITS_NS;
 
@@ -45,7 +45,7 @@ pub(crate) struct Series {
 
 impl Series {
     pub fn push(&mut self, cell: Value, budget: &mut Budget) -> Result<(), Halt> {
-        budget.take(Held::ByStatement, size_of::<Value>() + cell.as_str().map_or(0, str::len))?;
+        budget.take(HeldFor::Statement, size_of::<Value>() + cell.as_str().map_or(0, str::len))?;
         self.cells.push(cell);
         Ok(())
     }
@@ -206,7 +206,7 @@ impl Writer {
         let epoch_ns = self.layout.epoch_ns;
         for row in cells.chunks(series.columns.len()) {
             let wanted_bytes = self.out.len() + row.len() * CELL_BYTES_MAX;
-            budget.take(Held::ByRequest, wanted_bytes.saturating_sub(self.counted_bytes))?;
+            budget.take(HeldFor::Request, wanted_bytes.saturating_sub(self.counted_bytes))?;
             self.counted_bytes = self.counted_bytes.max(wanted_bytes);
             self.json(&Vec::from_iter(row.iter().map(|value| Cell { value, epoch_ns, zone })));
             self.out.push(b',');

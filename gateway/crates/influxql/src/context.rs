@@ -16,20 +16,20 @@ const REGEX_BYTES_MAX: usize = 1 << 20;
 
 /// For how long memory is held, from the longest to the shortest.
 #[derive(Clone, Copy)]
-pub enum Held {
-    ByRequest,
-    ByStatement,
-    ByGroup,
+pub enum HeldFor {
+    Request,
+    Statement,
+    Group,
 }
 
 pub struct Budget {
     allowance: Allowance,
-    /// By [`Held`].
+    /// By [`HeldFor`].
     bytes: [usize; 3],
 }
 
 impl Budget {
-    pub fn take(&mut self, held: Held, bytes: usize) -> Result<(), Halt> {
+    pub fn take(&mut self, held: HeldFor, bytes: usize) -> Result<(), Halt> {
         let total = self.bytes.iter().sum::<usize>().saturating_add(bytes);
         if total > Pulls::STATE_BYTES_MAX {
             let advice = "narrow it by time or tag, or aggregate with a longer GROUP BY time()";
@@ -60,9 +60,9 @@ impl<'a> Context<'a> {
     }
 
     /// Ends a group, or a statement with its groups.
-    pub fn release(&mut self, held: Held) {
+    pub fn release(&mut self, held: HeldFor) {
         self.budget.bytes[held as usize..].fill(0);
-        if matches!(held, Held::ByStatement) {
+        if matches!(held, HeldFor::Statement) {
             self.regexes.clear();
             self.complete_from = None;
             self.has_gaps = false;
@@ -73,7 +73,7 @@ impl<'a> Context<'a> {
         if let Some(regex) = self.regexes.get(pattern) {
             return Ok(regex.is_match(text));
         }
-        self.budget.take(Held::ByStatement, REGEX_BYTES_MAX)?;
+        self.budget.take(HeldFor::Statement, REGEX_BYTES_MAX)?;
         let regex = RegexBuilder::new(pattern).size_limit(REGEX_BYTES_MAX).build().map_err(|error| {
             // The lines before the last repeat the pattern.
             let cause = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
@@ -108,7 +108,7 @@ impl<'a> Context<'a> {
         let lacks = self.pulls.visit(select, |row| {
             items.extend(read(row));
             let text_bytes = row.last().and_then(Value::as_str).map_or(0, str::len);
-            self.budget.take(Held::ByGroup, size_of::<T>() + text_bytes)
+            self.budget.take(HeldFor::Group, size_of::<T>() + text_bytes)
         })?;
         self.complete_from = self.complete_from.max(lacks.complete_from);
         self.has_gaps |= !lacks.gaps.is_empty();

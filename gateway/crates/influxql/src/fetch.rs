@@ -7,7 +7,7 @@ use millrace_sql::{Select, Value};
 
 use crate::columns::Source;
 use crate::condition::overlap;
-use crate::context::{Context, Held};
+use crate::context::{Context, HeldFor};
 use crate::error::Outcome;
 use crate::grid::{Grid, Interval};
 use crate::lower::{Input, Member};
@@ -46,7 +46,7 @@ impl<'a> Group<'a, '_> {
             Source::Transformed(transform, input) => {
                 let lead_ns = self.interval.filter(|_| transform.looks_back()).map_or(0, |it| it.length_ns);
                 let points = self.points(input, Span { min: Time(span.min.0.saturating_sub(lead_ns)), ..span })?;
-                self.context.budget.take(Held::ByGroup, size_of_val(&*points))?;
+                self.context.budget.take(HeldFor::Group, size_of_val(&*points))?;
                 Ok(transform.apply(&points))
             }
         }
@@ -118,7 +118,7 @@ impl<'a> Group<'a, '_> {
         }
         let grid = self.interval.map(|interval| Grid::new(interval, span)).transpose()?;
         let grid = grid.as_ref();
-        self.context.budget.take(Held::ByGroup, grid.map_or(0, |grid| size_of_val(grid.starts())))?;
+        self.context.budget.take(HeldFor::Group, grid.map_or(0, |grid| size_of_val(grid.starts())))?;
 
         let bucket = |time| grid.map_or((Time(0), Time::MAX), |grid| grid.bucket(time));
         let points = match reducer {
@@ -143,7 +143,7 @@ impl<'a> Group<'a, '_> {
         let Some(grid) = grid.filter(|_| self.fill != Fill::None && !reducer.gives_many() && !points.is_empty()) else {
             return Ok(points);
         };
-        self.context.budget.take(Held::ByGroup, grid.starts().len() * size_of::<Point>())?;
+        self.context.budget.take(HeldFor::Group, grid.starts().len() * size_of::<Point>())?;
         Ok(points::filled(&points, grid, self.fill, reducer.counts()))
     }
 

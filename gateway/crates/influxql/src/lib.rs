@@ -34,7 +34,7 @@ mod syntax;
 
 pub use answer::Layout;
 use answer::Writer;
-use context::{Context, Held};
+use context::{Context, HeldFor};
 use error::Error;
 pub use error::ParseError;
 use millrace_views::{Pulls, SqlError};
@@ -83,7 +83,7 @@ impl Query {
                 writer.error(id, &error.into_message()?);
                 has_failed = true;
             }
-            context.release(Held::ByStatement);
+            context.release(HeldFor::Statement);
         }
         Ok(writer.finish())
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use millrace_model::{SensorInfo, Span};
 use millrace_store::query::Reader;
 
-use crate::context::{Context, Held};
+use crate::context::{Context, HeldFor};
 use crate::error::Outcome;
 use crate::syntax::{Kind, Names};
 
@@ -79,7 +79,7 @@ pub fn measurements<'a>(
         }
         let row = context.pulls.reader().sensor(&sensor.name)?;
         let Some(row) = row.filter(|row| row.info.id == sensor.id && !row.times.span.is_empty()) else { continue };
-        context.budget.take(Held::ByStatement, SENSOR_BYTES + size_of_val(&*tags))?;
+        context.budget.take(HeldFor::Statement, SENSOR_BYTES + size_of_val(&*tags))?;
         let field = Field { key, sensor, times: row.times.span, is_deleted: !row.is_live() };
         found.entry(measurement).or_default().entry(tags).or_default().push(field);
     }

@@ -8,7 +8,7 @@ use millrace_sql::Value;
 use crate::answer::Series;
 use crate::columns::{Columns, Items, Shape, Source};
 use crate::condition::{Clock, NEVER, settle};
-use crate::context::{Context, Held};
+use crate::context::{Context, HeldFor};
 use crate::error::Outcome;
 use crate::fetch::Group;
 use crate::grid::Interval;
@@ -50,9 +50,9 @@ pub fn run(select: &Select, context: &mut Context) -> Outcome<Vec<Series>> {
             let mut group = Group { members, interval: interval.as_ref(), fill: select.fill, needs_origin, context };
             let points = points(select, &columns, span, &mut group)?;
             add_rows(select, &columns, &points, &mut group, &mut series)?;
-            context.release(Held::ByGroup);
+            context.release(HeldFor::Group);
             if !series.cells.is_empty() {
-                context.budget.take(Held::ByStatement, series.heading_bytes())?;
+                context.budget.take(HeldFor::Statement, series.heading_bytes())?;
                 all.push(series);
             }
         }
@@ -93,7 +93,7 @@ fn groups<'a>(
         if condition != NEVER {
             let values = Vec::from_iter(keys.iter().map(|key| series.tag(key)));
             let condition_bytes = condition.parts().count() * size_of::<Expr>();
-            context.budget.take(Held::ByStatement, size_of_val(&*values) + condition_bytes)?;
+            context.budget.take(HeldFor::Statement, size_of_val(&*values) + condition_bytes)?;
             groups.entry(values).or_default().push(Member { series, condition });
         }
     }

@@ -7,7 +7,7 @@ use millrace_sql::Value;
 
 use crate::answer::Series;
 use crate::condition::{ALWAYS, Clock, NEVER, settle};
-use crate::context::{Context, Held};
+use crate::context::{Context, HeldFor};
 use crate::error::Outcome;
 use crate::schema::{self, Field, Measurement};
 use crate::syntax::{Expr, Listing, Show};
@@ -84,7 +84,7 @@ fn rows(
         let mut add = |texts: &[&str], context: &mut Context| {
             let bytes = texts.iter().map(|text| text.len() + 64).sum();
             let is_new = rows.insert(texts.iter().map(Value::text).collect());
-            context.budget.take(Held::ByStatement, if is_new { bytes } else { 0 })
+            context.budget.take(HeldFor::Statement, if is_new { bytes } else { 0 })
         };
         match listing {
             Listing::Series => add(&[&series_key(measurement.name, &series.tags)], context)?,

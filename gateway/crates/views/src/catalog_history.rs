@@ -42,7 +42,7 @@ impl CatalogHistory {
                 count += 1;
                 match versions.get_mut(info.id.index()) {
                     Some(earlier) => earlier.push((offset, info)),
-                    None => drop(versions.insert(info.id.index(), vec![(offset, info)])),
+                    None => versions.insert(info.id.index(), vec![(offset, info)]),
                 }
             }
             allowance.cover(count * VERSION_BYTES)?;

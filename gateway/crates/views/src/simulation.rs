@@ -295,7 +295,13 @@ async fn a_view_warns_before_views_size_breaks_its_retention_and_says_when_it_do
     for views_size in [1 << 20, 1 << 19] {
         let (bytes, warning, state) = standing(&store, "long").await;
         assert!(warning.contains("is full") && state == State::Degraded, "{warning}");
-        assert!(bytes as u64 > views_size / 2 && !store.views.shared.file.is_too_large(), "{bytes}");
+        assert!(bytes as u64 > views_size / 2, "{bytes}");
+        // The file shrinks at a checkpoint during which nobody reads it.
+        eventually("the file to fit", async || {
+            standing(&store, "long").await;
+            (!store.views.shared.file.is_too_large()).then_some(())
+        })
+        .await;
         let answer = ask(&store, "SELECT min(windowstart), count(*) FROM long").await.answer;
         let oldest = answer.complete_from.unwrap();
         let kept = time(50_000 * 60).since(oldest).as_secs() / 60;

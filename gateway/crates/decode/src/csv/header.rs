@@ -204,9 +204,8 @@ impl Heading {
         let last = last.unwrap_or(at);
         let under = || (at + 1..=last).filter(is_words).filter(|&under| !is_kinds(&rows[under]));
         let is_labelled = |above: &usize| rows[*above].cells().take(3).any(|cell| is_among(titles::UNIT, cell));
-        let units_at = (under().filter(|&under| is_mostly_units(&rows[under])).next_back())
-            .or_else(|| under().find(has_hint))
-            .or_else(|| {
+        let units_at =
+            (under().rfind(|&under| is_mostly_units(&rows[under]))).or_else(|| under().find(has_hint)).or_else(|| {
                 (at.saturating_sub(NEIGHBOURS_MAX)..at).filter(is_labelled).rfind(|&at| is_mostly_units(&rows[at]))
             });
         Heading { header, rows: rows[..=last].to_vec(), header_at, units_at, last_line: rows[last].line }

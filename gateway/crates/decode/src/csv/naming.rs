@@ -148,7 +148,7 @@ impl Naming {
         let unnamed =
             Vec::from_iter(free.iter().copied().filter(|column| !names.contains(column) && !quality.contains(column)));
         // In a record that names its `sensor`, only `value` is that sensor's own, as in a payload.
-        let is_long = !names.is_empty() && !(is_records && Some(names[0]) == sample.called("sensor"));
+        let is_long = names.first().is_some_and(|&first| !is_records || Some(first) != sample.called("sensor"));
         let has_titles = sample.heading.has_titles();
         let mut own_values = match (&values[..], &unnamed[..]) {
             (&[value], _) if !names.is_empty() || !has_titles => vec![value],

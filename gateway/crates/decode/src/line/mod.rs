@@ -58,7 +58,7 @@ fn read_lines(payload: &[u8], rules: LineRules<'_>, shapes: &mut Shapes, sink: &
                 }
             }
             cursor.at = cursor.line_end() + 1;
-            cursor.line = cursor.line + 1;
+            cursor.line += 1;
         }
     });
 }

@@ -50,7 +50,8 @@ fn an_mqtt_message_is_rejected_alone() {
     let maps = "mqtt.map = [{topic='lines', format='line'}, {topic='table', format='csv'},
         {topic='mapped', sensor='{/sensor}', value='/value'}]";
     let decoder = decoder(maps).unwrap();
-    let formats: [(&str, fn(f64) -> Vec<u8>); 4] = [("t", json), ("mapped", json), ("lines", lines), ("table", table)];
+    type Encode = fn(f64) -> Vec<u8>;
+    let formats: [(&str, Encode); 4] = [("t", json), ("mapped", json), ("lines", lines), ("table", table)];
     for (topic, payload) in formats {
         assert_rejected_alone(|value, batch| {
             decoder.decode(Message { topic, payload: &payload(value), replayed: false, now: NOW }, batch).rejection

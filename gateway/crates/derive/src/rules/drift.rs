@@ -104,7 +104,7 @@ impl Drift {
     /// What to store, when enough has been learned since the last time to be worth a write.
     pub fn save(&mut self, rule: &RuleSettings) -> Option<LearnedDrift> {
         let learned = Period(self.clock.learned());
-        self.clock.take_save(rule.learn()).then(|| LearnedDrift { learned, ..self.normal })
+        self.clock.take_save(rule.learn()).then_some(LearnedDrift { learned, ..self.normal })
     }
 
     pub fn is_ready(&self, rule: &RuleSettings) -> bool {

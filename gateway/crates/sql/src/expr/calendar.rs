@@ -39,7 +39,9 @@ const UNITS: [Entry<Option<FirstDay>>; 10] = [
     ("microsecond", 1000, None),
 ];
 
-const FIELDS: [Entry<fn(DateTime) -> i64>; 14] = [
+type Extract = fn(DateTime) -> i64;
+
+const FIELDS: [Entry<Extract>; 14] = [
     ("year", DAY_NS, |local| local.year().into()),
     ("isoyear", DAY_NS, |local| local.iso_week_date().year().into()),
     ("quarter", DAY_NS, |local| i64::from(local.month() - 1) / 3 + 1),

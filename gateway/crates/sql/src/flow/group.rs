@@ -90,7 +90,7 @@ impl Group {
                     timeliness = Timeliness::Late;
                 }
             }
-        } else if is_in_grace(self.deciding_end(&window, stamp.time, &is_in_grace)) && !self.closed.contains(stamp.time)
+        } else if is_in_grace(self.deciding_end(&window, stamp.time, is_in_grace)) && !self.closed.contains(stamp.time)
         {
             let session = self.join_sessions(plan, key, stamp.time, window.size_ns, down)?;
             add(session, down.stack());

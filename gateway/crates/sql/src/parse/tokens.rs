@@ -113,12 +113,7 @@ impl<'a> Tokens<'a> {
 
     /// Takes the first of these phrases that comes next.
     pub fn take_one_of(&mut self, phrases: &[&'static str]) -> Option<&'static str> {
-        for phrase in phrases {
-            if self.take(phrase) {
-                return Some(phrase);
-            }
-        }
-        None
+        phrases.iter().copied().find(|phrase| self.take(phrase))
     }
 
     /// Takes the first of these phrases that comes next, and gives what it stands for.
