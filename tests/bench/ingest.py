@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import subprocess
+import time
 import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from gauges import folder_bytes, load, memory_mb, over_mqtt, running, scratch, settled_cpu_seconds, show
 from rig import HOST, accepts, spare_port, wait_for
 
+MAINTENANCE_ROUND_S = 1.5
 SCALARS: dict[str, Any] = {"count": 5_000_000, "sensors": 1000, "clients": 2, "interval": "10s"}
 MESSAGES: dict[str, Any] = {"count": 2_000_000, "sensors": 1000, "inflight": 1000, "batch": 100}
 
@@ -28,6 +30,11 @@ def ours(options: dict[str, Any], mqtt: bool = False) -> dict[str, float]:
         figures = measure(gateway.process.pid, target, options)
         stored = sum(row["count"] for row in gateway.rows("hourly", limit=250_000))
         assert stored == options["count"], f"{stored} readings are stored"
+        # A stop seals the last log, and the next start merges what is due.
+        gateway.stop()
+        gateway.start()
+        time.sleep(MAINTENANCE_ROUND_S)
+        settled_cpu_seconds(gateway.process.pid)
         gateway.stop()
         return figures | {"bytes_each": folder_bytes(gateway.data) / stored}
 
@@ -44,6 +51,7 @@ def scalars() -> None:
     show("in random order", **ours(SCALARS | {"order": "random"}))
     show("values with every bit used", **ours(SCALARS | {"values": "full"}))
     show("100,000 sensors", **ours(SCALARS | {"sensors": 100_000}))
+    show("the same for ten times as long", **ours(SCALARS | {"sensors": 100_000, "count": 50_000_000}))
 
 
 @contextlib.contextmanager

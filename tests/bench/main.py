@@ -8,6 +8,7 @@ import devices
 import ingest
 import latency
 import memory
+import plant
 import resample
 import sql
 import storage
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "sql": sql.sql,
     "delays": alarms.delays,
     "memory": memory.memory,
+    "plant": plant.plant,
 }
 
 if unknown := [name for name in sys.argv[1:] if name not in BENCHMARKS]:
