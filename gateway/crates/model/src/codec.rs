@@ -57,8 +57,8 @@ pub fn decimal(value: f64) -> Option<(i64, usize)> {
     if let Some(digits) = scale_exactly(value, 3) {
         // A loop's end would be mispredicted whenever a reading happens to end in zero.
         let shorter = [digits, digits / 10, digits / 100, digits / 1000];
-        let zeros = [(1, 10), (2, 100), (3, 1000)].map(|(at, unit)| usize::from(shorter[at] * unit == digits));
-        let zeros = zeros[0] + zeros[1] + zeros[2];
+        let is_exact = |at: usize, unit: i64| usize::from(shorter[at] * unit == digits);
+        let zeros = is_exact(1, 10) + is_exact(2, 100) + is_exact(3, 1000);
         return Some((shorter[zeros], 3 - zeros));
     }
     let mut exponent = 9;

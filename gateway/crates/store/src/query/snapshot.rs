@@ -55,7 +55,15 @@ impl Search {
             self.doubt = Some(evicted.times.newest_up_to(self.at));
             return;
         }
-        let Some(last) = evicted.last_seen.filter(|last| last.offset > self.hidden_up_to) else { return };
+        let Some(last) = evicted.last_seen else { return };
+        if last.offset <= self.hidden_up_to {
+            // A revival that does not apply here brought it back, and the readings that then lost to it are gone.
+            let revives = |tombstone: &Tombstone| {
+                (self.hidden_up_to..evicted.changed).contains(&tombstone.offset) && tombstone.hides_up_to < last.offset
+            };
+            self.doubt = tombstones.iter().any(revives).then(|| evicted.times.newest_up_to(self.at));
+            return;
+        }
         // A tombstone that does not apply here made the base forget the readings before it.
         let forgot =
             tombstones.iter().any(|tombstone| (self.hidden_up_to + 1..last.offset).contains(&tombstone.offset));

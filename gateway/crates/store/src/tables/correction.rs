@@ -159,6 +159,7 @@ impl Retention {
             whole.times.absorb(&stored.times, times);
             let Some(last) = stored.last_seen.filter(|_| !times.is_empty()) else { continue };
             contributors.push((origin, stored.changed));
+            whole.changed = whole.changed.max(stored.changed);
             match lineage.trace(origin, last).filter(|(owner, _)| *owner == sensor) {
                 None => unknown_up_to = unknown_up_to.max(Some(times.max)),
                 Some(_) if whole.last_seen.is_some_and(|held| (held.time, held.offset) > (last.time, last.offset)) => {}

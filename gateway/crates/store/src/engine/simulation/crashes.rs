@@ -105,6 +105,11 @@ fn faults_at_random_lose_nothing_acknowledged() {
 }
 
 #[test]
+fn a_snapshot_between_a_deletion_and_its_revival_admits_what_eviction_took() {
+    stormy(84, 100).unwrap();
+}
+
+#[test]
 fn leaving_out_any_one_sync_is_noticed() {
     (0..3).for_each(|seed| assert!(stormy(seed, 100).unwrap() > 0));
     let sites = SEEN.take();
