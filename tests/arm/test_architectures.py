@@ -3,13 +3,15 @@
 import gzip
 import json
 import math
+import os
 import re
 import subprocess
 import tarfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
-from rig import HOST, MILLRACE, PATIENCE_S, ROOT, TARGET, Case, Gateway, wait_for
+from rig import HOST, MILLRACE, PATIENCE_S, ROOT, TARGET, Case, Gateway, spare_port, wait_for
 
 START = 1_772_442_000
 CONFIG = """
@@ -74,7 +76,9 @@ class Box:
 
     @classmethod
     def emulated(cls, architecture, rust_target, triplet):
-        emulator = (f"qemu-{triplet.split('-')[0]}", "-L", f"/usr/{triplet}")
+        # The gateway starts itself again to set glibc's allocator, which the kernel cannot do for a foreign binary.
+        no_restart = ("-E", "MILLRACE_ALLOCATOR_TUNED=1")
+        emulator = (f"qemu-{triplet.split('-')[0]}", "-L", f"/usr/{triplet}", *no_restart)
         return cls(architecture, TARGET / rust_target / "emulated", emulator)
 
     def with_pages(self, size):
@@ -226,6 +230,8 @@ class Moved(Boxes):
                     self.addCleanup(edge.kill)
                     with tarfile.open(fixture) as archive:
                         archive.extractall(edge.folder)
+                    # The config of format 3 has a webhook, which this test does not listen to.
+                    self.enterContext(mock.patch.dict(os.environ, HOOK=f"http://{HOST}:{spare_port()}/"))
                     reader.start(edge)
                     routes = json.loads((edge.folder / "answers.json").read_text())
                     found.append({route: edge.api("GET", route) for route in routes})

@@ -226,7 +226,10 @@ impl Storm {
         }
         let events = events.map_err(|failure| format!("with {reach:?} on {ending}: {failure}"))?;
         for wanted in model.events.iter().map(|row| &row.event).filter(|event| event.offset > evicted) {
+            let is_in_gap = events.gaps.iter().any(|gap| (gap.first_offset..=gap.last_offset).contains(&wanted.offset));
             match events.rows.iter().find(|row| row.event.offset == wanted.offset) {
+                // Arrivals are stored apart from the events, and may be lost without them.
+                Some(row) if is_in_gap => same("an event keeps its offset", &row.event.body, &wanted.body)?,
                 Some(row) => same("an event keeps its offset", &row.event, wanted)?,
                 None => same(&format!("{wanted:?} is missing, with a gap said"), events.gaps.is_empty(), false)?,
             }
@@ -253,6 +256,13 @@ fn storm(seed: u64) -> Result<Tally, String> {
     }
     storm.lose_a_file_for_good()?;
     Ok(storm.tally)
+}
+
+#[test]
+fn events_whose_arrivals_are_lost_come_with_a_gap() {
+    for seed in [530, 1048, 1082, 1306, 1489, 1927, 2483, 2794, 3518] {
+        storm(seed).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
+    }
 }
 
 /// `MILLRACE_FAULTS` makes it longer, and `MILLRACE_SEED` says where to start.
