@@ -87,20 +87,20 @@ class Firefox:
         return found and str(*found.values())
 
     def sees(self, selector: str, text: str = "") -> None:
-        wait_for(f"{selector} with {text!r}", lambda: self._find(selector, text))
+        self._act(None, selector, text)
 
-    def _act(self, name: str, selector: str, holding: str, **parameters: object) -> None:
+    def _act(self, name: str | None, selector: str, holding: str, **parameters: object) -> None:
         def attempt() -> bool:
-            if not (element := self._find(selector, holding)):
-                return False
             try:
-                self.command(name, id=element, **parameters)
+                element = self._find(selector, holding)
+                if element and name:
+                    self.command(name, id=element, **parameters)
             except MarionetteError as error:
-                # A live update may replace the element between finding it and using it.
+                # A live update may replace the element between finding it and naming or using it.
                 if "stale element" not in str(error):
                     raise
                 return False
-            return True
+            return bool(element)
 
         wait_for(f"{selector} with {holding!r}", attempt)
 
