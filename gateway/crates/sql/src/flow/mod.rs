@@ -18,6 +18,7 @@ mod asof_join;
 mod cells;
 mod closed;
 mod downstream;
+mod gauge;
 mod group;
 mod indexed;
 mod over;
@@ -43,6 +44,7 @@ use millrace_model::{Reading, SensorInfo, Text, Time};
 
 pub use self::downstream::Mode;
 use self::downstream::{Context, Downstream};
+use self::gauge::StateGauge;
 use self::pipeline::{Pipeline, State};
 pub use self::ranking::Ranking;
 pub(crate) use self::record::StreamRows;
@@ -61,8 +63,7 @@ pub struct Flow {
     context: Context,
     state_bytes_max: usize,
     allowance: Allowance,
-    /// The count of work at which the state is next measured.
-    measure_at_work: u64,
+    gauge: StateGauge,
     /// The readings of a run that pass the source's conditions.
     passed: Vec<Reading>,
     wanted_values: WantedValues,
@@ -80,7 +81,7 @@ impl Flow {
             context,
             state_bytes_max,
             allowance,
-            measure_at_work: 0,
+            gauge: StateGauge::default(),
             passed: Vec::new(),
             wanted_values,
         }
@@ -274,10 +275,8 @@ impl Flow {
     }
 
     /// Holds the state to its limit and to the memory budget, closing windows early if that helps.
-    ///
-    /// Measuring walks the whole state, so a larger one is measured more rarely.
     fn keep_in_bounds(&mut self, out: &mut Output<'_>) -> Result<(), Halt> {
-        if self.context.work < self.measure_at_work {
+        if !self.gauge.is_due(self.context.work) {
             return Ok(());
         }
         let mut bytes = self.state_bytes();
@@ -294,7 +293,7 @@ impl Flow {
             bytes = self.state_bytes();
         }
 
-        self.measure_at_work = self.context.work + 256 + bytes as u64 / 256;
+        self.gauge.note(self.context.work, bytes as u64);
         if bytes > self.state_bytes_max {
             return Err(Halt::state(self.state_bytes_max));
         }
