@@ -52,7 +52,7 @@ assets! {
         "boards.js" "catalog.js" "fragments.js" "glances.js" "health.js" "history.js" "live.js" "moment.js" "query.js"
         "record.js" "spectra.js" "standing.js" "trial.js"
     ]
-    "style": ["base.css" "icon.svg" "parts.css" "plant.css" "print.css" "setup.css" "shell.css" "views.css"]
+    "style": ["base.css" "charts.css" "icon.svg" "parts.css" "plant.css" "print.css" "setup.css" "shell.css" "views.css"]
     "vendor": ["uplot.css" "uplot.js"]
     "views": [
         "activity.js" "add-modbus.js" "add-mqtt.js" "add-opcua.js" "add.js" "alerts.js" "backtest-form.js" "backtest.js"
