@@ -54,8 +54,7 @@ let mounted = "";
 
 function mount() {
   const isReady = live.heardAt > 0 && live.link !== "locked";
-  // A first sensor replaces the welcome, and must not interrupt someone who is adding a device.
-  const subject = SETUP_VIEWS.has(route.view) ? route.get("way") : live.sensors.size > 0;
+  const subject = SETUP_VIEWS.has(route.view) && route.get("way");
   const wanted = JSON.stringify(
     isReady ? [route.view, route.get("sensor"), route.get("name"), subject, live.caller] : live.link,
   );

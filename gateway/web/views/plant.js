@@ -3,7 +3,7 @@
 import { fill, h } from "../lib/dom.js";
 import { count, moment, plural } from "../lib/format.js";
 import { link, route } from "../lib/route.js";
-import { throttled } from "../lib/scope.js";
+import { announce, throttled } from "../lib/scope.js";
 import { evidenceLink } from "../parts/alert.js";
 import { badge, choice, empty, heading, problem, search } from "../parts/controls.js";
 import { standingsPanel } from "../parts/standings.js";
@@ -66,7 +66,10 @@ function rail(alerts) {
 
 /** @param {import("../lib/scope.js").Scope} scope */
 export function plantView(scope) {
-  if (!live.sensors.size && !route.time("at")) return welcomeView(scope);
+  const isEmpty = () => !live.sensors.size && !route.time("at");
+  const wasEmpty = isEmpty();
+  scope.on(["live", "route"], () => isEmpty() === wasEmpty || announce("outgrown"));
+  if (wasEmpty) return welcomeView(scope);
   const finder = search(scope, "Search machines, sensors and tags");
   const matcher = () => (route.get("q") ? finder.matcher() : null);
   const layout = choice(scope, "Show", "show", [
