@@ -83,12 +83,8 @@ fn narrow(span: &mut Span, comparison: Comparison, bound: i64) -> Outcome {
         Comparison::AtLeast => (bound, i64::MAX),
         Comparison::Unequal => return Err(unsupported("time != …", "give a range with < and >").into()),
     };
-    *span = overlap(*span, Span { min: Time(min), max: Time(max) });
+    *span = span.intersection(Span { min: Time(min), max: Time(max) });
     Ok(())
-}
-
-pub fn overlap(a: Span, b: Span) -> Span {
-    Span { min: a.min.max(b.min), max: a.max.min(b.max) }
 }
 
 /// One side of a comparison, for one series.

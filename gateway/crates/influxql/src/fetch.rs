@@ -6,7 +6,6 @@ use millrace_model::{Span, Time, quote};
 use millrace_sql::{Select, Value};
 
 use crate::columns::Source;
-use crate::condition::overlap;
 use crate::context::{Context, HeldFor};
 use crate::error::Outcome;
 use crate::grid::{Grid, Interval};
@@ -82,7 +81,7 @@ impl<'a> Group<'a, '_> {
 
     /// The time of the `count`th point from one end. It looks ever further, so the last value costs no scan of a year.
     fn nth_time(&mut self, input: &Input, span: Span, from_end: bool, count: usize) -> Outcome<Option<Time>> {
-        let whole = overlap(span, input.times());
+        let whole = span.intersection(input.times());
         let mut width = std::time::Duration::from_secs(60);
         while !whole.is_empty() {
             let near = match from_end {

@@ -6,7 +6,7 @@ use millrace_model::{Span, Time};
 use millrace_sql::syntax::{Arithmetic, Call, Comparison, Direction, Op, SelectItem, TableRef, Term, Terms};
 use millrace_sql::{Name, Select, Value};
 
-use crate::condition::{ALWAYS, overlap};
+use crate::condition::ALWAYS;
 use crate::grid::Stretch;
 use crate::points::{Aggregate, Pick};
 use crate::schema::{Field, Series};
@@ -139,7 +139,7 @@ impl<'a> Input<'a> {
         let mut input = Input { sensors: Vec::new(), series: HashMap::new() };
         for (member, index) in members.iter().zip(0..) {
             for field in member.series.fields.iter().filter(|field| field.key == key) {
-                if field.sensor.meta.is_text() == is_text && !overlap(field.times, span).is_empty() {
+                if field.sensor.meta.is_text() == is_text && field.times.overlaps(span) {
                     input.sensors.push((member, field));
                     input.series.insert(&field.sensor.name, index);
                 }
@@ -210,7 +210,7 @@ impl<'a> Input<'a> {
 
     /// As [`Input::points`], but only each sensor's first, last, least or greatest in each bucket.
     pub fn candidates(&self, span: Span, stretch: Stretch, pick: &Pick) -> Select {
-        let (rows, value) = self.rows(overlap(span, stretch.span()));
+        let (rows, value) = self.rows(span.intersection(stretch.span()));
         let (time, function) = match pick {
             Pick::First => (call("min", [column("time")]), "first"),
             Pick::Last => (call("max", [column("time")]), "last"),
@@ -226,7 +226,7 @@ impl<'a> Input<'a> {
 
     /// Rows of a bucket's start, its count and its result. Without a stretch, all of `span` is a bucket that starts at 0.
     pub fn aggregated(&self, span: Span, stretch: Option<Stretch>, aggregate: Aggregate) -> Select {
-        let (rows, value) = self.rows(stretch.map_or(span, |stretch| overlap(span, stretch.span())));
+        let (rows, value) = self.rows(stretch.map_or(span, |stretch| span.intersection(stretch.span())));
         let count = call("count", [value.clone()]);
         let result = match aggregate {
             Aggregate::Count => count.clone(),

@@ -214,7 +214,12 @@ impl Span {
     }
 
     pub fn overlaps(self, other: Span) -> bool {
-        self.min.max(other.min) <= self.max.min(other.max)
+        !self.intersection(other).is_empty()
+    }
+
+    /// An empty result need not be [`Span::EMPTY`], so it is not fit for a union.
+    pub fn intersection(self, other: Span) -> Span {
+        Span { min: self.min.max(other.min), max: self.max.min(other.max) }
     }
 
     pub fn include(&mut self, time: Time) {

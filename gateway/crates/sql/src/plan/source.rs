@@ -85,7 +85,7 @@ impl Source {
         self.patterns = patterns.max_by_key(|patterns| patterns.iter().map(specificity).min());
         for condition in &self.conditions {
             if let Some(span) = self.time_column.and_then(|column| span(&condition.0, column)) {
-                self.span = Span { min: self.span.min.max(span.min), max: self.span.max.min(span.max) };
+                self.span = self.span.intersection(span);
             } else if condition.columns().all(is_per_sensor) {
                 self.per_sensor.push(condition.clone());
             } else {

@@ -136,7 +136,7 @@ impl ReadSnapshot {
         let retained = self.parts.iter().map(|part| part.facts().times).fold(Span::EMPTY, Span::union);
         let thinner = |(_, times): &(_, Span)| {
             // Buckets are spent only on the times at which the sensor can have readings.
-            let span = Span { min: span.min.max(times.min).max(retained.min), max: span.max.min(times.max) };
+            let span = span.intersection(Span { min: times.min.max(retained.min), ..*times });
             Thinner { span, points, few: Vec::new(), buckets: Vec::new(), indexes: HashMap::default() }
         };
         let mut thinners: Vec<Thinner> = self.sensors.iter().map(thinner).collect();

@@ -196,5 +196,5 @@ fn times_that_reach(sensor: SensorId, origin: SensorId, stored: Span, lineage: &
     }
     let own_moves = lineage.of(origin).iter().filter(|step| step.effect.target().is_some());
     let moved = own_moves.fold(Span::EMPTY, |moved, step| moved.union(step.span));
-    Span { min: stored.min.max(moved.min), max: stored.max.min(moved.max) }
+    stored.intersection(moved)
 }

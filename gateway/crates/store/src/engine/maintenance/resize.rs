@@ -199,7 +199,7 @@ impl Maintenance {
         let within_dropped = |step: &Amendment| {
             let step = *step;
             old.dropped().map(|hours| times_of(&hours)).map(move |times| {
-                let span = Span { min: step.span.min.max(times.min), max: step.span.max.min(times.max) };
+                let span = step.span.intersection(times);
                 Amendment { span, ..step }
             })
         };

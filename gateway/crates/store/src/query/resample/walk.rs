@@ -96,7 +96,7 @@ impl Walk {
             sensor,
             steps,
             last_number_time: before.number.map_or(Time::MIN, |reading| reading.time),
-            unread: Span { min: span.min.max(times.min), max: span.max.min(times.max) },
+            unread: span.intersection(times),
             after: (Time::MIN, 0),
             batch: Vec::new(),
             used: 0,

@@ -56,7 +56,7 @@ impl TimeRanges {
     /// Two sets of ranges that each cover some facts give closer ones.
     pub fn intersection(self, other: TimeRanges) -> TimeRanges {
         let common = |a: Span, b: Span| {
-            if a.overlaps(b) { Span { min: a.min.max(b.min), max: a.max.min(b.max) } } else { Span::EMPTY }
+            if a.overlaps(b) { a.intersection(b) } else { Span::EMPTY }
         };
         TimeRanges { times: common(self.times, other.times), claims: common(self.claims, other.claims) }
     }
