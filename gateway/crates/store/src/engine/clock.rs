@@ -9,6 +9,11 @@ use std::time::Duration;
 use millrace_derive::Moment;
 use millrace_model::{Quality, Reason, Time};
 
+/// A step ahead of more than this is a leap, and no mere correction.
+const LEAP: Duration = Duration::from_secs(3600);
+/// For how long a leap is taken to be possibly wrong.
+const LEAP_DOUBTED: Duration = Duration::from_secs(86_400);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
     pub time: Time,
@@ -33,6 +38,8 @@ pub struct Clock {
     /// The best guess at the present.
     present: Time,
     is_set: bool,
+    /// The last moment before a leap ahead that is still doubted.
+    before_leap: Option<Moment>,
 }
 
 /// Arrival times are kept to the millisecond: finer digits are noise that would cost ten bits a reading.
@@ -40,21 +47,34 @@ pub fn whole_millis(time: Time) -> Time {
     Time(time.0.div_euclid(1_000_000) * 1_000_000)
 }
 
+/// The time at `now` by the clock of an earlier moment.
+fn counted_on(earlier: Moment, now: Moment) -> Time {
+    earlier.arrived.plus(now.uptime.saturating_sub(earlier.uptime))
+}
+
 impl Clock {
     pub fn new(last_arrival: Time, now: Moment, max_future: Duration) -> Clock {
         // Until the clock is set, time goes on from where the stream ended.
         let after_last_arrival = last_arrival.plus(Duration::from_millis(1));
         let arrived = after_last_arrival.max(now.arrived.min(Time::GATEWAY_CLOCK_MIN));
-        Clock { max_future, known: Moment { arrived, ..now }, present: arrived, is_set: false }
+        Clock { max_future, known: Moment { arrived, ..now }, present: arrived, is_set: false, before_leap: None }
     }
 
     pub fn advance(&mut self, now: Moment) {
+        self.before_leap.take_if(|before| now.uptime >= before.uptime + LEAP_DOUBTED);
+        if self.is_set && now.arrived > counted_on(self.known, now).plus(LEAP) {
+            self.before_leap.get_or_insert(self.known);
+        }
         self.is_set = now.arrived >= Time::GATEWAY_CLOCK_MIN;
         if self.is_set {
             self.known = now;
         }
-        let since_known = now.uptime.saturating_sub(self.known.uptime);
-        self.present = whole_millis(self.known.arrived.plus(since_known));
+        self.present = whole_millis(counted_on(self.known, now));
+    }
+
+    /// The earliest that it may be. Ages measured from this are not stretched by a recent leap of the clock.
+    pub fn earliest_present(&self, now: Moment) -> Time {
+        self.before_leap.map_or(now.arrived, |before| counted_on(before, now).min(now.arrived))
     }
 
     #[inline]

@@ -178,7 +178,7 @@ impl Admission {
         let stored = self.find_stored(shared_state, batch, &labels).map_err(StoreError::repeats_unknown)?;
         let is_stored = |index: usize| stored.get(index) == Some(&true);
         if let Some(backfill) = Backfill::of(batch, attempt.waves, |index| !is_stored(index)) {
-            backfill.check(shared_state, &self.budget, self.need(), self.now.arrived)?;
+            backfill.check(shared_state, &self.budget, self.need(), self.clock.earliest_present(self.now))?;
         }
 
         let mut receipt = batch.receipt.clone();

@@ -215,6 +215,18 @@ fn history_may_push_out_what_arrived_over_a_day_ago_and_its_own_older_part() {
 }
 
 #[test]
+fn today_stays_guarded_for_a_day_after_the_clock_leaps_ahead() {
+    let mut world = World::started_with(&sized(2 << 20));
+    world.send(&noise("today", 0..4000));
+    world.seal();
+    world.now.arrived = world.now.arrived.plus(YEAR);
+    assert!(import_until_refused(&mut world).is_some());
+    assert_eq!(reading_count(&world, "today"), 4000);
+    world.pass(DAY + HOUR);
+    assert!(import_until_refused(&mut world).is_none());
+}
+
+#[test]
 fn old_waveforms_do_not_push_out_those_of_today() {
     let mut world = World::started_with(&StoreSettings { waveforms_size: Size(1 << 20), ..StoreSettings::default() });
     let mut random = fastrand::Rng::with_seed(1);
