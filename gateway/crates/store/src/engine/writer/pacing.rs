@@ -13,6 +13,7 @@ use crate::engine::settings::StoreSettings;
 const FRAME_BYTES_MAX: u64 = 192 << 10;
 const SAMPLE_BYTES_MAX: u64 = 512 << 10;
 const WAITERS_MAX: usize = 4096;
+/// The burst is for a sender that sends a backlog one message at a time, and waits for each.
 const SMALL_SYNCS_BURST: f64 = 5000.0;
 
 /// What has gathered since the last commit.
@@ -36,7 +37,7 @@ impl Gathered {
     }
 }
 
-/// Each sync costs the flash a page, so commits smaller than that each take a token.
+/// Each sync costs the flash a page, so a commit smaller than that needs a token.
 struct TokenBucket {
     per_second: f64,
     left: f64,
@@ -51,10 +52,10 @@ impl TokenBucket {
         self.at + Duration::from_secs_f64(wait_seconds.clamp(0.0, 3600.0))
     }
 
-    fn spend(&mut self, uptime: Duration) {
+    fn spend(&mut self, tokens: usize, uptime: Duration) {
         let earned = uptime.saturating_sub(self.at).as_secs_f64() * self.per_second;
         let available = (self.left + earned).min(SMALL_SYNCS_BURST);
-        self.left = (available - 1.0).max(0.0);
+        self.left = (available - tokens as f64).max(0.0);
         self.at = uptime;
     }
 }
@@ -63,8 +64,8 @@ impl TokenBucket {
 pub struct Pacing {
     sync_interval: Duration,
     small_syncs: TokenBucket,
-    /// Whether a sender waits for the next commit.
-    awaited: bool,
+    /// How many senders wait for the next commit.
+    awaiting: usize,
     /// When the oldest uncommitted event was admitted.
     gathering_since: Option<Duration>,
 }
@@ -75,13 +76,13 @@ impl Pacing {
         Pacing {
             sync_interval: settings.sync_interval.0,
             small_syncs: TokenBucket { per_second, left: SMALL_SYNCS_BURST, at: Duration::ZERO },
-            awaited: false,
+            awaiting: 0,
             gathering_since: None,
         }
     }
 
     pub fn note_awaited(&mut self) {
-        self.awaited = true;
+        self.awaiting += 1;
     }
 
     pub fn note_gathering(&mut self, uptime: Duration) {
@@ -90,12 +91,13 @@ impl Pacing {
 
     pub fn note_commit(&mut self, gathered: &Gathered, uptime: Duration) {
         if gathered.is_small() {
-            self.small_syncs.spend(uptime);
+            // A crowd uses the burst up sooner, since it loses little by sharing a commit.
+            self.small_syncs.spend(self.awaiting.max(1), uptime);
         }
     }
 
     pub fn note_all_answered(&mut self) {
-        self.awaited = false;
+        self.awaiting = 0;
         self.gathering_since = None;
     }
 
@@ -108,7 +110,7 @@ impl Pacing {
         let latest = self.gathering_since? + self.sync_interval;
         let due = if gathered.has_alert || gathered.is_full() {
             AT_ONCE
-        } else if !self.awaited {
+        } else if self.awaiting == 0 {
             latest
         } else if gathered.is_small() {
             self.small_syncs.next().min(latest)
@@ -116,5 +118,31 @@ impl Pacing {
             AT_ONCE
         };
         Some(due)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many small commits in a row need not wait, if each has that many senders waiting and others that are not.
+    fn burst(awaiting: usize, lazy: usize) -> usize {
+        let mut pacing = Pacing::new(&StoreSettings::default());
+        let need = SpaceNeeded { frame_bytes: 100, sample_bytes: 0 };
+        let gathered = Gathered { need, has_events: true, has_alert: false, waiters: awaiting + lazy };
+        let commit_at_once = |_: &usize| {
+            (0..awaiting).for_each(|_| pacing.note_awaited());
+            pacing.note_gathering(Duration::ZERO);
+            let is_due = pacing.commit_due(&gathered) == Some(Duration::ZERO);
+            pacing.note_commit(&gathered, Duration::ZERO);
+            pacing.note_all_answered();
+            is_due
+        };
+        (0..10_000).take_while(commit_at_once).count()
+    }
+
+    #[test]
+    fn the_burst_lasts_for_so_many_acknowledgements() {
+        assert_eq!([burst(1, 0), burst(1, 200), burst(10, 0)], [5000, 5000, 500]);
     }
 }
