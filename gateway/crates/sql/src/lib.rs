@@ -7,6 +7,7 @@
 //!
 //! | Module | Holds |
 //! |---|---|
+//! | `footprint` | what collections take in memory |
 //! | `error`, `limits`, `value` | the vocabulary |
 //! | `allowance`, `stored` | a query's part of the memory budget, and its state as bytes |
 //! | `expr` | operations and functions, and their evaluation over a row |
@@ -22,6 +23,7 @@ mod allowance;
 mod error;
 mod expr;
 mod flow;
+mod footprint;
 mod limits;
 mod parse;
 mod plan;

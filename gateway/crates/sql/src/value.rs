@@ -7,6 +7,8 @@ use std::sync::Arc;
 use millrace_model::{Meta, Time};
 use serde::{Serialize, Serializer};
 
+use crate::footprint::text_bytes;
+
 /// Text that an expression would make longer than this is NULL.
 const TEXT_BYTES_MAX: usize = 16 << 10;
 
@@ -71,7 +73,7 @@ pub type Row = Vec<Value>;
 
 /// About what a row takes in memory, with its entry in a map.
 pub fn row_bytes(row: &[Value]) -> usize {
-    48 + row.iter().map(Value::bytes).sum::<usize>()
+    64 + row.iter().map(Value::bytes).sum::<usize>()
 }
 
 impl Value {
@@ -143,7 +145,7 @@ impl Value {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        size_of::<Value>() + self.as_str().map_or(0, str::len)
+        size_of::<Value>() + self.as_str().map_or(0, text_bytes)
     }
 
     /// NULL if it has no value of that type.

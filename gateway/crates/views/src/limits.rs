@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 /// For a pull query, a push query's snapshot, and any one step of a push query or a view.
 const RUNNING_TIME_MAX: Duration = Duration::from_secs(60);
 pub(super) const QUERY_STATE_BYTES_MAX: usize = 64 << 20;
-pub(super) const VIEW_STATE_BYTES_MAX: usize = 16 << 20;
+pub(super) const VIEW_STATE_BYTES_MAX: usize = 32 << 20;
 pub(super) const PUSH_QUERIES_MAX: usize = 32;
 pub(super) const VIEWS_MAX: usize = 256;
 pub(super) const MATERIALIZED_VIEWS_MAX: usize = 32;

@@ -44,7 +44,7 @@ impl Accumulator {
             Accumulator::Summary(summary) => summary.held_bytes(),
             Accumulator::Choice(choice) => choice.value.bytes() + choice.by.bytes(),
             Accumulator::Pairs(_) => 0,
-            Accumulator::Sample(sample) => size_of_val(&sample.numbers[..]),
+            Accumulator::Sample(sample) => sample.numbers.capacity() * size_of::<f64>(),
         };
         size_of::<Accumulator>() + held
     }

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use millrace_model::codec::{Decoded, Input, Put};
 use millrace_model::{Reading, Time};
 
 use super::downstream::{Downstream, Mode};
@@ -12,31 +13,75 @@ use super::record::{Record, Stamp};
 use super::window::{WindowState, is_bucket, pane};
 use crate::error::Halt;
 use crate::expr::evaluate_all;
+use crate::footprint::tree_bytes;
 use crate::plan::{AggregatePlan, TIME, is_per_sensor};
-use crate::stored_fields;
+use crate::stored::Stored;
 use crate::value::{Row, Value, row_bytes};
 
+/// A plan fills one of the two maps.
 #[derive(Debug, Default)]
 pub(super) struct Aggregate {
+    /// With a WINDOW.
     groups: BTreeMap<Row, Group>,
+    /// Without one. These take a quarter of a group's memory, and there may be one for each reading.
+    totals: BTreeMap<Row, WindowState>,
     /// The keys of the groups that have something to flush.
     changed: BTreeSet<Row>,
 }
-stored_fields!(Aggregate: groups);
 
 impl Aggregate {
     pub fn new(plan: &AggregatePlan) -> Aggregate {
         let mut aggregate = Aggregate::default();
         // Without keys there is a row even if nothing comes.
         if plan.keys.is_empty() && plan.window.is_none() {
-            aggregate.groups.entry(Row::new()).or_default().touch_unwindowed(plan);
-            aggregate.changed.insert(Row::new());
+            aggregate.add_to_totals(plan, &Row::new(), |_| {});
         }
         aggregate
     }
 
     pub fn bytes(&self) -> usize {
-        self.groups.iter().map(|(key, group)| row_bytes(key) + group.bytes()).sum()
+        let groups = self.groups.iter().map(|(key, group)| row_bytes(key) + group.bytes());
+        let totals = self.totals.iter().map(|(key, totals)| row_bytes(key) + totals.bytes());
+        let changed = self.changed.iter().map(|key| row_bytes(key));
+        let nodes = tree_bytes::<Group>(self.groups.len()) + tree_bytes::<WindowState>(self.totals.len());
+        nodes + groups.chain(totals).chain(changed).sum::<usize>()
+    }
+
+    pub fn save(&self, out: &mut Vec<u8>) {
+        if self.totals.is_empty() {
+            return self.groups.put(out);
+        }
+        out.count(self.totals.len());
+        for (key, totals) in &self.totals {
+            key.put(out);
+            Group::put_totals(totals, out);
+        }
+    }
+
+    pub fn load(plan: &AggregatePlan, input: &mut Input<'_>) -> Decoded<Aggregate> {
+        let mut aggregate = Aggregate::default();
+        for _ in 0..input.varint()? {
+            let (key, group) = <(Row, Group)>::get(input)?;
+            if plan.window.is_some() {
+                aggregate.groups.insert(key, group);
+            } else {
+                aggregate.totals.extend(group.into_totals().map(|totals| (key, totals)));
+            }
+        }
+        Ok(aggregate)
+    }
+
+    fn add_to_totals(&mut self, plan: &AggregatePlan, key: &Row, add: impl FnOnce(&mut WindowState)) {
+        // Looked up first, since `entry` would take a copy of the key for every row.
+        let totals = match self.totals.get_mut(key) {
+            Some(totals) => totals,
+            None => self.totals.entry(key.clone()).or_insert_with(|| WindowState::new(plan, Time(0))),
+        };
+        add(totals);
+        let was_noted = std::mem::replace(&mut totals.changed, true);
+        if !was_noted {
+            self.changed.insert(key.clone());
+        }
     }
 
     fn add_to_group(
@@ -45,9 +90,12 @@ impl Aggregate {
         key: &Row,
         stamp: &Stamp,
         down: &mut impl Downstream,
-        add: impl FnMut(&mut WindowState, &mut Row),
+        mut add: impl FnMut(&mut WindowState, &mut Row),
     ) -> Result<Timeliness, Halt> {
-        // Looked up first, since `entry` would take a copy of the key for every row.
+        if plan.window.is_none() {
+            self.add_to_totals(plan, key, |totals| add(totals, down.stack()));
+            return Ok(Timeliness::OnTime);
+        }
         let group = match self.groups.get_mut(key) {
             Some(group) => group,
             None => self.groups.entry(key.clone()).or_default(),
@@ -118,8 +166,12 @@ impl Aggregate {
 
     pub fn flush(&mut self, plan: &AggregatePlan, down: &mut impl Downstream) -> Result<(), Halt> {
         while let Some(key) = self.changed.pop_first() {
-            let group = self.groups.get_mut(&key).expect("no group is ever removed");
-            group.flush(plan, &key, down)?;
+            if let Some(totals) = self.totals.get_mut(&key) {
+                totals.changed = false;
+                totals.emit(plan, &key, Time(0), down)?;
+            } else {
+                self.groups.get_mut(&key).expect("no group is ever removed").flush(plan, &key, down)?;
+            }
         }
         Ok(())
     }

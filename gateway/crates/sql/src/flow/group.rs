@@ -1,4 +1,4 @@
-//! One group of an aggregate over a stream: its open windows, which of them a row belongs to, and when they close.
+//! One group of an aggregate with a WINDOW: its open windows, which of them a row belongs to, and when they close.
 //!
 //! A window closes once the watermark of every sensor in the group has passed its end and its grace period. Its state
 //! is then dropped, and a row that still comes for it is late: it is counted, and changes nothing.
@@ -13,7 +13,9 @@ use super::record::Stamp;
 use super::watermark::{PreviousWatermark, Watermarks, disproves, shifted};
 use super::window::{WindowState, beyond, last_start};
 use crate::error::Halt;
+use crate::footprint::{block_bytes, tree_bytes};
 use crate::plan::AggregatePlan;
+use crate::stored::Stored;
 use crate::stored_fields;
 use crate::syntax::Window;
 use crate::value::{Row, Value};
@@ -43,10 +45,23 @@ fn grace_ns(plan: &AggregatePlan) -> Option<i64> {
 
 impl Group {
     pub fn bytes(&self) -> usize {
-        // A map's first node has room for eleven entries.
-        512 + self.watermarks.bytes()
-            + self.closed.bytes()
-            + self.windows.values().map(WindowState::bytes).sum::<usize>()
+        let windows: usize = self.windows.values().map(WindowState::bytes).sum();
+        let lists = self.closed.bytes() + block_bytes(self.changed.capacity() * size_of::<Time>());
+        tree_bytes::<(Time, WindowState)>(self.windows.len()) + windows + self.watermarks.bytes() + lists
+    }
+
+    /// The totals of a group without a WINDOW are stored as a group whose one window starts at 0.
+    pub fn put_totals(totals: &WindowState, out: &mut Vec<u8>) {
+        1u64.put(out);
+        Time(0).put(out);
+        totals.put(out);
+        Watermarks::default().put(out);
+        ClosedWindows::default().put(out);
+    }
+
+    /// For a group that was stored by [`Group::put_totals`].
+    pub fn into_totals(self) -> Option<WindowState> {
+        self.windows.into_values().next()
     }
 
     pub fn has_changes(&self) -> bool {
@@ -62,10 +77,7 @@ impl Group {
         down: &mut impl Downstream,
         mut add: impl FnMut(&mut WindowState, &mut Row),
     ) -> Result<Timeliness, Halt> {
-        let Some(window) = plan.window else {
-            add(self.touch_unwindowed(plan), down.stack());
-            return Ok(Timeliness::OnTime);
-        };
+        let window = plan.window.expect("only a plan with a WINDOW has groups of windows");
         // Only a window that is shown once it is complete has to stop waiting for a quiet sensor.
         let now = if plan.only_closed { stamp.arrived } else { Time::MIN };
         if plan.only_closed {
@@ -130,11 +142,6 @@ impl Group {
                 None
             }
         }
-    }
-
-    /// The one state of a group that has no WINDOW.
-    pub fn touch_unwindowed(&mut self, plan: &AggregatePlan) -> &mut WindowState {
-        self.touch(plan, Time(0), Time(0))
     }
 
     /// A window that is about to change, opened if need be.

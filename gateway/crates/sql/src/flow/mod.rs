@@ -315,10 +315,7 @@ impl Flow {
     pub fn load(&mut self, input: &mut Input<'_>) -> Decoded<()> {
         self.context.late = Stored::get(input)?;
         for (step, state) in self.plan.steps.iter().zip(&mut self.states) {
-            state.load(input)?;
-            if let (Operator::Join(plan), State::StreamJoin(state)) = (&step.operator, state) {
-                state.index(plan);
-            }
+            state.load(&step.operator, input)?;
         }
         Ok(())
     }

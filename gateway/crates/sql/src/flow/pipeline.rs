@@ -62,20 +62,23 @@ impl State {
     pub fn save(&self, out: &mut Vec<u8>) {
         match self {
             State::Stateless(_) | State::AsofJoin(_) | State::Over(_) => {}
-            State::Aggregate(state) => state.put(out),
+            State::Aggregate(state) => state.save(out),
             State::TableAggregate(state) => state.put(out),
             State::TableJoin(state) => state.put(out),
             State::StreamJoin(state) => state.put(out),
         }
     }
 
-    pub fn load(&mut self, input: &mut Input<'_>) -> Decoded<()> {
-        match self {
-            State::Stateless(_) | State::AsofJoin(_) | State::Over(_) => {}
-            State::Aggregate(state) => *state = Stored::get(input)?,
-            State::TableAggregate(state) => *state = Stored::get(input)?,
-            State::TableJoin(state) => *state = Stored::get(input)?,
-            State::StreamJoin(state) => *state = Stored::get(input)?,
+    pub fn load(&mut self, operator: &Operator, input: &mut Input<'_>) -> Decoded<()> {
+        match (operator, self) {
+            (Operator::Aggregate(plan), State::Aggregate(state)) => *state = Aggregate::load(plan, input)?,
+            (_, State::TableAggregate(state)) => *state = Stored::get(input)?,
+            (_, State::TableJoin(state)) => *state = Stored::get(input)?,
+            (Operator::Join(plan), State::StreamJoin(state)) => {
+                *state = Stored::get(input)?;
+                state.index(plan);
+            }
+            _ => {}
         }
         Ok(())
     }

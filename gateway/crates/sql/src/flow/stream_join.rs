@@ -15,6 +15,7 @@ use super::pairing::{join_key, padded, pair};
 use super::record::{Record, Stamp};
 use super::watermark::{PreviousWatermark, Watermarks, disproves, is_punctual, shifted};
 use crate::error::Halt;
+use crate::footprint::tree_bytes;
 use crate::plan::{JoinPlan, Side};
 use crate::stored_fields;
 use crate::value::{Row, Value, row_bytes};
@@ -45,9 +46,10 @@ stored_fields!(Buffer: rows, watermarks, dropped);
 
 impl Buffer {
     fn bytes(&self) -> usize {
-        let rows: usize = self.rows.values().map(|waiting| 96 + row_bytes(&waiting.row)).sum();
-        let index: usize = self.index.iter().map(|(key, _)| 16 + row_bytes(key)).sum();
-        512 + self.watermarks.bytes() + rows + index
+        let rows: usize = self.rows.values().map(|waiting| row_bytes(&waiting.row)).sum();
+        let index: usize = self.index.iter().map(|(key, _)| row_bytes(key)).sum();
+        let nodes = tree_bytes::<((Time, u64), Waiting)>(self.rows.len()) + tree_bytes::<(Row, Time)>(self.index.len());
+        nodes + self.watermarks.bytes() + rows + index
     }
 
     fn insert(&mut self, place: (Time, u64), varying_key: Row, waiting: Waiting) {
@@ -181,7 +183,8 @@ stored_fields!(StreamJoin: keys, count, last_arrival);
 
 impl StreamJoin {
     pub fn bytes(&self) -> usize {
-        self.keys.iter().map(|(key, buffers)| row_bytes(key) + buffers.left.bytes() + buffers.right.bytes()).sum()
+        let held = self.keys.iter().map(|(key, buffers)| row_bytes(key) + buffers.left.bytes() + buffers.right.bytes());
+        tree_bytes::<Buffers>(self.keys.len()) + held.sum::<usize>()
     }
 
     pub fn add(

@@ -6,6 +6,7 @@ use millrace_model::{CompensatedSum, Offset, Sum, Time};
 
 use super::vectorized::as_value;
 use crate::expr::{AggregateFunction, Aggregator, Arithmetic};
+use crate::footprint::{text_bytes, tree_bytes};
 use crate::stored_fields;
 use crate::value::{Type, Value};
 
@@ -42,7 +43,8 @@ fn fold(numbers: &[f64], neutral: f64, term: impl Fn(f64) -> f64, combine: impl 
 
 impl Summary {
     pub fn held_bytes(&self) -> usize {
-        self.held.bytes() + self.seen.iter().map(Value::bytes).sum::<usize>() * 2
+        let texts = self.seen.iter().chain([&self.held]).filter_map(Value::as_str);
+        tree_bytes::<Value>(self.seen.len()) + texts.map(text_bytes).sum::<usize>()
     }
 
     #[inline]

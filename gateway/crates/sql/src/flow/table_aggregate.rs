@@ -14,7 +14,7 @@ use crate::error::Halt;
 use crate::expr::evaluate_all;
 use crate::plan::AggregatePlan;
 use crate::stored_fields;
-use crate::value::Row;
+use crate::value::{Row, row_bytes};
 
 #[derive(Debug, Default)]
 pub(super) struct TableAggregate {
@@ -36,7 +36,7 @@ impl TableAggregate {
     }
 
     pub fn bytes(&self) -> usize {
-        self.members.bytes()
+        self.members.bytes() + self.changed.iter().map(|key| row_bytes(key)).sum::<usize>()
     }
 
     pub fn set(&mut self, plan: &AggregatePlan, record: Record<'_>, down: &mut impl Downstream) -> Result<(), Halt> {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use millrace_model::Time;
 
 use super::record::Stamp;
+use crate::footprint::tree_bytes;
 use crate::stored_fields;
 use crate::value::Value;
 
@@ -39,7 +40,8 @@ struct Watermark {
     /// The sensor's greatest time, and when that arrived.
     time: Time,
     heard: Time,
-    setback: Option<Setback>,
+    /// Boxed, since it is rare and every group has room for eleven watermarks.
+    setback: Option<Box<Setback>>,
 }
 stored_fields!(Watermark: time, heard);
 
@@ -71,7 +73,7 @@ impl Watermark {
                 setback.time = stamp.time;
                 setback.readings = setback.readings.saturating_add(1);
             }
-            _ => self.setback = Some(Setback { first_arrival: stamp.arrived, time: stamp.time, readings: 1 }),
+            _ => self.setback = Some(Box::new(Setback { first_arrival: stamp.arrived, time: stamp.time, readings: 1 })),
         }
     }
 
@@ -149,7 +151,7 @@ impl Watermarks {
     }
 
     pub fn bytes(&self) -> usize {
-        self.sensors.len() * 96
+        tree_bytes::<(Value, Watermark)>(self.sensors.len())
     }
 }
 

@@ -13,12 +13,13 @@ use super::vectorized::{self, Vector, as_value};
 use super::watermark::shifted;
 use crate::error::Halt;
 use crate::expr::{AggregateCall, AggregateFunction, Aggregator, Expr, Op, calendar};
+use crate::footprint::block_bytes;
 use crate::plan::{AggregatePlan, TIME, VALUE, set_reading};
 use crate::stored_fields;
 use crate::syntax::Window;
 use crate::value::{Row, Type, Value};
 
-/// Without a WINDOW, a group has just one of these.
+/// Without a WINDOW, a group is just one of these.
 #[derive(Debug, Default)]
 pub(super) struct WindowState {
     /// Just past a fixed window; the time of a session's last row.
@@ -36,8 +37,9 @@ impl WindowState {
         WindowState { end, accumulators, changed: false }
     }
 
+    /// What it points to.
     pub fn bytes(&self) -> usize {
-        80 + self.accumulators.iter().map(Accumulator::bytes).sum::<usize>()
+        block_bytes(self.accumulators.iter().map(Accumulator::bytes).sum())
     }
 
     pub fn add(&mut self, plan: &AggregatePlan, row: &[Value], stamp: &Stamp, stack: &mut Row) {

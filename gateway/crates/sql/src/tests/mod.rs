@@ -2,6 +2,7 @@
 
 mod clocks;
 mod editions;
+mod footprint;
 mod scripts;
 mod stored;
 mod vectorized;
