@@ -76,9 +76,7 @@ class Box:
 
     @classmethod
     def emulated(cls, architecture, rust_target, triplet):
-        # The gateway starts itself again to set glibc's allocator, which the kernel cannot do for a foreign binary.
-        no_restart = ("-E", "MILLRACE_ALLOCATOR_TUNED=1")
-        emulator = (f"qemu-{triplet.split('-')[0]}", "-L", f"/usr/{triplet}", *no_restart)
+        emulator = (f"qemu-{triplet.split('-')[0]}", "-L", f"/usr/{triplet}")
         return cls(architecture, TARGET / rust_target / "emulated", emulator)
 
     def with_pages(self, size):

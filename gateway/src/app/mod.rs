@@ -16,7 +16,6 @@ use gateway::Gateway;
 use log::Log;
 use millrace_model::Note;
 use millrace_sim::Demo;
-pub use process::tune_allocator;
 use process::{Signals, notify};
 use sd_notify::NotifyState;
 use tokio::sync::mpsc;
@@ -34,6 +33,7 @@ pub struct ConfigSource {
 
 /// Runs until SIGTERM or SIGINT, with the demo's plant beside it if there is one.
 pub fn run(config: Config, source: ConfigSource, demo: Option<Demo>) -> Result<(), String> {
+    millrace_memory::tune_allocator();
     let log = Log::start().map_err(|error| format!("cannot start the log: {error}"))?;
     process::raise_file_limit();
     let runtime = process::runtime().map_err(|error| format!("cannot start threads: {error}"))?;
@@ -59,6 +59,7 @@ async fn serve(config: Config, source: ConfigSource, demo: Option<Demo>) -> Resu
     tracing::info!(http = %gateway.url(), %mqtt, "ready");
     notify(&[NotifyState::Ready]);
     let watchdog = AbortOnDropHandle::new(tokio::spawn(process::feed_watchdog(gateway.engine())));
+    tokio::spawn(gateway.engine().ingest().memory().clone().trim_allocator());
 
     loop {
         tokio::select! {

@@ -1,8 +1,6 @@
 //! What the gateway needs of the operating system and its service manager: threads, signals, and a watchdog.
 
 use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::time::Duration;
 
 use millrace_store::engine::Engine;
@@ -16,35 +14,13 @@ use tokio::time::sleep;
 const WORKER_THREADS_MAX: usize = 4;
 const BLOCKING_THREADS_MAX: usize = 64;
 const OPEN_FILES_WANTED: u64 = 1 << 17;
-const RESTARTED: &str = "MILLRACE_ALLOCATOR_TUNED";
-
-/// glibc raises its threshold for mapping a block up to 32 MiB, and keeps what is freed below that in each thread's
-/// own arena. The process would stay as large as all its threads ever were, whatever the memory budget says. These
-/// settings give large blocks back at once, and let threads reuse each other's small ones. musl needs none.
-const GLIBC_MALLOC_SETTINGS: [(&str, &str); 3] =
-    [("MALLOC_ARENA_MAX", "2"), ("MALLOC_MMAP_THRESHOLD_", "1048576"), ("MALLOC_TRIM_THRESHOLD_", "4194304")];
-
-/// glibc reads its settings only as a program starts, so this starts the program again in the same process. Settings
-/// that are already in the environment stand. Call it before anything has been read or written.
-pub fn tune_allocator() {
-    let unset = GLIBC_MALLOC_SETTINGS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
-    let unset: Vec<_> = unset.collect();
-    // A program with raised privileges has these variables taken from it, and would start again for ever.
-    let has_restarted = std::env::var_os(RESTARTED).is_some();
-    if !cfg!(target_env = "gnu") || unset.is_empty() || has_restarted {
-        return;
-    }
-    let mut arguments = std::env::args_os();
-    if let (Ok(program), Some(name)) = (std::env::current_exe(), arguments.next()) {
-        // It returns only if it fails, and the gateway then runs as it is.
-        let _ = Command::new(program).arg0(name).args(arguments).envs(unset).env(RESTARTED, "1").exec();
-    }
-}
 
 pub(super) fn runtime() -> io::Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.worker_threads(cores.min(WORKER_THREADS_MAX)).max_blocking_threads(BLOCKING_THREADS_MAX);
+    // One core is left to the writer. Workers that compete with it only pass tasks back and forth.
+    let workers = (cores - 1).clamp(1, WORKER_THREADS_MAX);
+    builder.worker_threads(workers).max_blocking_threads(BLOCKING_THREADS_MAX);
     builder.thread_name("edge").enable_all().build()
 }
 

@@ -24,7 +24,6 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Result<(), Failure> {
-        app::tune_allocator();
         start(ConfigSource { file: self.config, overrides: self.overrides }, None)
     }
 }
@@ -37,7 +36,6 @@ pub struct Demo {
 
 impl Demo {
     pub fn run(mut self) -> Result<(), Failure> {
-        app::tune_allocator();
         let folder = self.overrides.data_dir.get_or_insert_with(|| DEMO_FOLDER.into());
         let file = folder.join(DEMO_CONFIG);
         let holds_files =

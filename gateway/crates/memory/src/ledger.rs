@@ -7,6 +7,9 @@ use millrace_model::settings::Size;
 
 use super::{Exhausted, MemoryUse};
 
+/// How far the purposes together must have fallen from their peaks for free pages to be worth giving back.
+const EBB_BYTES: usize = 8 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// Small batches on their way to the writer. Its share is its own, so nothing else can hold up readings and alerts.
@@ -88,6 +91,8 @@ impl Purpose {
 #[derive(Clone, Copy, Debug, Default)]
 struct Account {
     held: usize,
+    /// The most that it has held since the last ebb.
+    peak: usize,
     waits: u64,
     refusals: u64,
 }
@@ -108,11 +113,23 @@ impl Ledger {
     }
 
     pub fn add(&mut self, purpose: Purpose, bytes: usize) {
-        self.accounts[purpose as usize].held += bytes;
+        let account = &mut self.accounts[purpose as usize];
+        account.held += bytes;
+        account.peak = account.peak.max(account.held);
     }
 
     pub fn remove(&mut self, purpose: Purpose, bytes: usize) {
         self.accounts[purpose as usize].held -= bytes;
+    }
+
+    /// Whether much has been released since this last said so. Steady traffic reuses its memory, and never counts up.
+    pub fn take_ebb(&mut self) -> bool {
+        let released: usize = self.accounts.iter().map(|account| account.peak - account.held).sum();
+        let has_ebbed = released >= EBB_BYTES;
+        if has_ebbed {
+            self.accounts.iter_mut().for_each(|account| account.peak = account.held);
+        }
+        has_ebbed
     }
 
     pub fn has_live_room(&self) -> bool {
@@ -198,7 +215,7 @@ impl Ledger {
 
     pub fn usage(&self) -> Vec<MemoryUse> {
         let use_of = |purpose: Purpose| {
-            let Account { held, waits, refusals } = self.accounts[purpose as usize];
+            let Account { held, waits, refusals, .. } = self.accounts[purpose as usize];
             MemoryUse { purpose: purpose.as_str(), bytes: held as u64, waits, refusals }
         };
         Purpose::ALL.map(use_of).into()

@@ -11,6 +11,7 @@
 //! Nothing waits while it grows, and every wait ends, so there is no deadlock. `ledger` has the rule for what fits.
 //! The budget counts estimates that callers make. It leaves out what has a fixed size, such as the active log's head.
 
+mod allocator;
 mod arrival;
 mod ledger;
 mod pool;
@@ -20,6 +21,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use allocator::tune_allocator;
 pub use arrival::{Arrival, Arrivals};
 use ledger::Ledger;
 pub use ledger::Purpose;
@@ -68,6 +70,7 @@ struct Shared {
     size: usize,
     ledger: Mutex<Ledger>,
     released: Notify,
+    much_released: Notify,
     /// Waiters of one purpose pass its line in turn, so that small ones cannot keep a large one out.
     lines: [tokio::sync::Mutex<()>; Purpose::COUNT],
     /// Held by the waiter for whom other purposes have to make way. Live ingest neither takes nor heeds it.
@@ -91,6 +94,7 @@ impl Memory {
             size,
             ledger: Mutex::new(Ledger::new(size)),
             released: Notify::new(),
+            much_released: Notify::new(),
             lines: Default::default(),
             right_of_way: Default::default(),
             large_messages: Pool::new(size / 12),
@@ -172,6 +176,11 @@ impl Memory {
     /// Whether a write of the present that needs this much counts as live, or has to wait like an import.
     pub fn purpose_of_write(&self, bytes: usize) -> Purpose {
         if bytes <= self.share(Purpose::Live) / 3 * 2 { Purpose::Live } else { Purpose::Imports }
+    }
+
+    /// Waits until the purposes have fallen well below their peaks since it last returned. It is for one caller.
+    async fn much_released(&self) {
+        self.0.much_released.notified().await;
     }
 
     /// Whether nobody waits whom this purpose would overtake.
@@ -264,8 +273,14 @@ impl Reservation {
         if bytes > self.bytes {
             shared.ledger.lock().add(self.purpose, bytes - self.bytes);
         } else if bytes < self.bytes {
-            shared.ledger.lock().remove(self.purpose, self.bytes - bytes);
+            let mut ledger = shared.ledger.lock();
+            ledger.remove(self.purpose, self.bytes - bytes);
+            let has_ebbed = ledger.take_ebb();
+            drop(ledger);
             shared.released.notify_waiters();
+            if has_ebbed {
+                shared.much_released.notify_one();
+            }
         }
         self.bytes = bytes;
     }

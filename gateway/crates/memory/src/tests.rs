@@ -105,3 +105,20 @@ fn work_that_runs_alone_leaves_room_for_sensors_and_rules() {
     assert!(memory.try_reserve(Purpose::Imports, 401).is_err());
     assert!(memory.try_reserve(Purpose::Imports, 400).is_ok());
 }
+
+#[test]
+fn pages_are_given_back_after_large_work_and_not_for_steady_traffic() {
+    let memory = Memory::default();
+    for _ in 0..100 {
+        drop(memory.charge(Live, MIB));
+    }
+    assert!(memory.much_released().now_or_never().is_none());
+
+    // The import is as large, but cannot use the query's small blocks.
+    let query = memory.charge(Queries, 60 * MIB);
+    let _import = memory.charge(Imports, 60 * MIB);
+    drop(query);
+    assert!(memory.much_released().now_or_never().is_some());
+    drop(memory.charge(Live, MIB));
+    assert!(memory.much_released().now_or_never().is_none());
+}
