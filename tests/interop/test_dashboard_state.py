@@ -233,15 +233,16 @@ class Truth(BrowserCase):
         edge = self.gateway()
         page = self.open(edge)
         self.sees(f"mosquitto_pub -h {HOST} -p {edge.mqtt_port} -t")
-        edge.api("POST", "readings", [{"sensor": "a/temp", "time": "2000-01-01T00:00:00Z", "value": 1}])
         for topic in ["hall/press", "yard/crane"]:
             publish = ["-h", HOST, "-p", edge.mqtt_port, "-q", 1, "-t", topic, "-m", "{" + "unfinished\n" * 40]
             self.assertEqual(self.spawn("mosquitto_pub", *publish).wait(), 0)
         self.go("sources")
-        self.sees(re.compile(r"Days retained\s+0\.0\s.*The oldest is dated 1 Jan 2000.*Nothing has been evicted"))
         rejected = self.panel("Rejected payloads")
         payload = rejected.get_by_role("row", name="hall/press").locator(".payload")
         payload.evaluate("(code) => { code.scrollTop = 90; getSelection().selectAllChildren(code); }")
+        # Neither the gateway's first sensor nor a newer rejection takes the place away.
+        edge.api("POST", "readings", [{"sensor": "a/temp", "time": "2000-01-01T00:00:00Z", "value": 1}])
+        self.sees(re.compile(r"Days retained\s+0\.0\s.*The oldest is dated 1 Jan 2000.*Nothing has been evicted"))
         self.assertEqual(edge.request("POST", "/api/v1/readings", b"{newer", sensor="b").status, 422)
         self.sees("{newer")
         self.assertEqual(
