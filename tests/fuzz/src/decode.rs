@@ -56,11 +56,17 @@ fn publish(decoder: &Decoder, topic: &str, payload: &[u8]) {
     check(&batch, outcome.rejection);
 }
 
+/// By its start, since a rejection may quote any words.
+fn says_no_json(why: &str) -> bool {
+    let after_line = why.strip_prefix("line ").and_then(|rest| rest.split_once(": "));
+    after_line.map_or(why, |(_, cause)| cause).starts_with("not a number or JSON: expected")
+}
+
 /// The default mapping. What serde_json takes for JSON must be JSON here too.
 pub fn payload(data: &[u8]) {
     let mut batch = Batch::new();
     let rejection = decode::default_mapping(data, Some("t"), &mut batch);
-    if let Some(why) = rejection.as_ref().filter(|why| why.contains("JSON: expected") && !why.contains("nesting")) {
+    if let Some(why) = rejection.as_ref().filter(|why| says_no_json(why) && !why.contains("nesting")) {
         assert!(serde_json::from_slice::<serde_json::Value>(data).is_err(), "{why}");
     }
     check(&batch, rejection);

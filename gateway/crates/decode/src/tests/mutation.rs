@@ -60,6 +60,11 @@ fn default_mapping() {
 }
 
 #[test]
+fn what_fuzzing_has_found() {
+    targets::payload(br#"{"time":"not a number or JSON: expected","value":1}"#);
+}
+
+#[test]
 fn line_protocol() {
     drive(targets::line, &seeds(&["write"]));
 }
