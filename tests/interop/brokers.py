@@ -1,6 +1,7 @@
 """Tansu, Mosquitto, and paho clients for Mosquitto or for the gateway's own broker."""
 
 import getpass
+import os
 import queue
 import signal
 from pathlib import Path
@@ -19,6 +20,8 @@ class Tansu:
     KEYS = 'compression = "gzip"\n'
 
     def __init__(self, case: Case) -> None:
+        if os.environ.get("MILLRACE_NO_TANSU"):
+            case.skipTest("MILLRACE_NO_TANSU is set")
         self.case, self.folder = case, case.folder()
         self._listens = self.port = spare_port()
         self._options: list[str] = []
