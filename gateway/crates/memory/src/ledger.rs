@@ -173,12 +173,12 @@ impl Ledger {
         wanted <= self.size.saturating_sub(spoken_for)
     }
 
-    /// The most that one piece of work may hold. It takes over the idle share of live readings, so sensors and rules
-    /// lessen it only by what they hold beyond that.
+    /// The most that one piece of work may hold. Beside what sensors and rules hold, it leaves as much again for their
+    /// readings and the messages that bring them, up to a quarter of the budget.
     pub fn largest_piece(&self) -> usize {
         let lasting = self.held(Sensors) + self.held(Rules);
-        let excess = lasting.saturating_sub(Live.floor(self.size));
-        self.size.saturating_sub(excess).max(self.size / 8)
+        let traffic = lasting.min(self.size / 4);
+        self.size.saturating_sub(lasting + traffic).max(self.size / 8)
     }
 
     /// Work that is too large for its share still succeeds on a gateway that does nothing else.

@@ -99,11 +99,12 @@ async fn decoding_pauses_while_the_writer_is_behind() {
 fn work_that_runs_alone_leaves_room_for_sensors_and_rules() {
     let memory = Memory::new(800);
     assert!(memory.try_reserve(Purpose::Imports, 800).is_ok());
-    let _sensors = memory.charge(Purpose::Sensors, 300);
+    let _sensors = memory.charge(Purpose::Sensors, 100);
+    assert_eq!(memory.largest_piece(), 600);
     let _rules = memory.charge(Purpose::Rules, 200);
-    assert_eq!(memory.largest_piece(), 400);
-    assert!(memory.try_reserve(Purpose::Imports, 401).is_err());
-    assert!(memory.try_reserve(Purpose::Imports, 400).is_ok());
+    assert_eq!(memory.largest_piece(), 300);
+    assert!(memory.try_reserve(Purpose::Queries, 330).is_err());
+    assert!(memory.try_reserve(Purpose::Imports, 300).is_ok());
 }
 
 #[test]
