@@ -55,6 +55,16 @@ fn a_body_too_large_for_a_lowered_budget_is_refused_whole() {
 }
 
 #[test]
+fn an_mqtt_message_too_large_for_a_lowered_budget_is_listed_and_harms_no_other() {
+    let gateway = Gateway::run(SMALLEST);
+    let mut device = gateway.device();
+    device.publish("a", "1\n".repeat(1_100_000));
+    device.publish("b", 1);
+    assert_eq!(gateway.rows("latest").len(), 1);
+    assert!(gateway.get("sources").text().contains("room for in memory_size"));
+}
+
+#[test]
 fn charts_that_nobody_takes_make_others_wait_but_not_readings_or_alerts() {
     let rule = "[[rule]]\nname = 'hot'\nmatch = 'temp'\nkind = 'threshold'\nabove = 80\n";
     let gateway = Gateway::run(&format!("{SMALLEST}{rule}"));

@@ -10,7 +10,6 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use millrace_memory::{Memory, Purpose, Reservation};
 use millrace_model::Batch;
-use millrace_model::settings::Size;
 
 use super::{Api, ApiError, Payload};
 
@@ -74,25 +73,22 @@ fn attempt(
     memory: &Memory,
     mut reservation: Reservation,
 ) -> Result<Attempt, ApiError> {
-    let size = memory.largest_piece();
+    let bytes_max = memory.message_bytes_max();
+    let size = bytes_max.unwrap_or_else(|| memory.largest_piece());
+    let can_have_more = reservation.bytes() < size;
     let content = payload.content()?;
     let mut batch = Batch::new();
     batch.received = Some(payload.received);
-    if reservation.bytes() < size {
+    if can_have_more || bytes_max.is_some() {
         batch.limit_to(reservation.bytes());
     }
     let reason = decode(&content, &mut batch);
-    if batch.has_overflowed() {
+    if batch.has_overflowed() && can_have_more {
         return Ok(Attempt::Needs(reservation.bytes().saturating_mul(8).min(size)));
     }
     let commit_bytes = batch.commit_bytes();
-    if commit_bytes > size && (size as u64) < Memory::SIZE_DEFAULT {
-        memory.count_refusal(Purpose::Imports);
-        let message = format!(
-            "storing the body takes more than there is room for in memory_size, {}: send it in parts",
-            Size(memory.size() as u64)
-        );
-        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
+    if batch.has_overflowed() || bytes_max.is_some_and(|bytes_max| commit_bytes > bytes_max) {
+        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", memory.refuse_message()));
     }
     if !reservation.try_grow_in_turn(commit_bytes.min(size)) {
         return Ok(Attempt::Needs(commit_bytes.min(size)));

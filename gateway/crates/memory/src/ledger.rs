@@ -173,10 +173,10 @@ impl Ledger {
         wanted <= self.size.saturating_sub(spoken_for)
     }
 
-    /// The most that one piece of work may hold. Beside what sensors and rules hold, it leaves as much again for their
-    /// readings and the messages that bring them, up to a quarter of the budget.
+    /// The most that one piece of work may hold. A few thousand sensors do not lessen it. More do, by what they hold,
+    /// and as much again for their readings and the messages that bring them, up to a quarter of the budget.
     pub fn largest_piece(&self) -> usize {
-        let lasting = self.held(Sensors) + self.held(Rules);
+        let lasting = (self.held(Sensors) + self.held(Rules)).saturating_sub(self.size / 32);
         let traffic = lasting.min(self.size / 4);
         self.size.saturating_sub(lasting + traffic).max(self.size / 8)
     }

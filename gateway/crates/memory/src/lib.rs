@@ -115,6 +115,18 @@ impl Memory {
         self.0.ledger.lock().largest_piece()
     }
 
+    /// The most that committing one message may take. The default budget is made for the largest, so it sets no limit.
+    pub fn message_bytes_max(&self) -> Option<usize> {
+        Some(self.largest_piece()).filter(|bytes| (*bytes as u64) < Memory::SIZE_DEFAULT)
+    }
+
+    /// Why a message beyond [`Memory::message_bytes_max`] is not stored. It is counted as a refusal.
+    pub fn refuse_message(&self) -> String {
+        self.0.ledger.lock().refuse(Purpose::Imports, 0);
+        let size = Size(self.size() as u64);
+        format!("storing the message takes more than there is room for in memory_size, {size}: send it in parts")
+    }
+
     /// Counts memory whether or not it fits. Something else must bound it.
     pub fn charge(&self, purpose: Purpose, bytes: usize) -> Reservation {
         self.0.ledger.lock().add(purpose, bytes);

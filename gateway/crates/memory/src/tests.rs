@@ -44,9 +44,9 @@ async fn live_ingest_new_sensors_and_small_answers_pass_whatever_is_held_or_wait
 #[tokio::test]
 async fn large_work_runs_alone_and_is_not_overtaken() {
     let memory = Memory::default();
-    let _sensors = memory.charge(Sensors, 100 * MIB);
+    let _sensors = memory.charge(Sensors, 20 * MIB);
     let chart = memory.try_reserve(Answers, 20 * MIB).unwrap();
-    let mut large = pin!(memory.reserve(Imports, 110 * MIB, PATIENT));
+    let mut large = pin!(memory.reserve(Imports, 160 * MIB, PATIENT));
     let mut small = pin!(memory.reserve(Imports, MIB, PATIENT));
     assert!(large.as_mut().now_or_never().is_none());
     assert!(small.as_mut().now_or_never().is_none());
@@ -99,12 +99,23 @@ async fn decoding_pauses_while_the_writer_is_behind() {
 fn work_that_runs_alone_leaves_room_for_sensors_and_rules() {
     let memory = Memory::new(800);
     assert!(memory.try_reserve(Purpose::Imports, 800).is_ok());
-    let _sensors = memory.charge(Purpose::Sensors, 100);
+    let _few = memory.charge(Purpose::Sensors, 25);
+    assert_eq!(memory.largest_piece(), 800);
+    let _more = memory.charge(Purpose::Sensors, 100);
     assert_eq!(memory.largest_piece(), 600);
     let _rules = memory.charge(Purpose::Rules, 200);
     assert_eq!(memory.largest_piece(), 300);
-    assert!(memory.try_reserve(Purpose::Queries, 330).is_err());
+    assert!(memory.try_reserve(Purpose::Imports, 301).is_err());
     assert!(memory.try_reserve(Purpose::Imports, 300).is_ok());
+}
+
+#[test]
+fn the_default_budget_takes_any_message_until_sensors_need_the_room() {
+    let memory = Memory::default();
+    assert_eq!(memory.message_bytes_max(), None);
+    let _sensors = memory.charge(Sensors, 26 * MIB);
+    assert_eq!(memory.message_bytes_max(), Some(152 * MIB));
+    assert_eq!(Memory::new(64 << 20).message_bytes_max(), Some(64 * MIB));
 }
 
 #[test]

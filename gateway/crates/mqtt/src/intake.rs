@@ -8,13 +8,14 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use millrace_decode::{Decoder, Message, topic};
-use millrace_memory::Reservation;
+use millrace_memory::{Memory, Reservation};
 use millrace_model::{Batch, MESSAGE_BYTES_MAX, Time, quote};
 use millrace_net::access::Grant;
 use millrace_status::{Source, Status};
 use millrace_store::engine::{Inlet, StoreError, Ticket, Urgency};
 
 use super::rights;
+use super::shared::SMALL_MESSAGE_BYTES_MAX;
 
 /// More of a payload than `/sources` shows.
 const EXCERPT_BYTES: usize = 600;
@@ -28,6 +29,7 @@ pub struct Mapping {
     pub published: Option<String>,
     /// It keeps a sample of each topic's payloads.
     pub status: Status,
+    pub memory: Memory,
 }
 
 impl Mapping {
@@ -99,6 +101,10 @@ impl Intake {
         let message = Message { topic, payload, replayed, now: self.now };
         let items_before = self.batch.len();
         let outcome = self.mapping.decoder.decode(message, &mut self.batch);
+        if payload.len() > SMALL_MESSAGE_BYTES_MAX && self.exceeds_memory() {
+            self.batch.truncate(items_before);
+            return self.reject(topic, payload, &self.mapping.memory.refuse_message());
+        }
         let gave_nothing = self.batch.len() == items_before && outcome.rejection.is_none();
         self.excused += u64::from(gave_nothing && self.mapping.decoder.may_give_nothing(message));
         self.batch.end_message();
@@ -106,6 +112,10 @@ impl Intake {
             self.source.show_rejected(topic, payload, &reason);
         }
         self.replies.extend(outcome.replies);
+    }
+
+    fn exceeds_memory(&self) -> bool {
+        self.mapping.memory.message_bytes_max().is_some_and(|bytes_max| self.batch.commit_bytes() > bytes_max)
     }
 
     /// Takes a message from a token's holder. False if it reaches beyond the token's rights and was refused whole.
