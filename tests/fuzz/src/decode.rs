@@ -32,9 +32,10 @@ struct Maps {
     map: Vec<MapSettings>,
 }
 
-/// The decoders turn a panic into a rejection, which must not hide it here.
+/// The decoders turn a panic into a rejection, which must not hide it from the tests. libFuzzer stops at the panic itself,
+/// and would soon learn to have these words quoted.
 fn assert_no_panic(why: &str) {
-    assert!(!why.contains("decoding failed with an internal error"), "{why}");
+    assert!(!(cfg!(test) && why.contains("decoding failed with an internal error")), "{why}");
 }
 
 /// Whatever was read can be stored, and a rejection is never silent.

@@ -173,12 +173,16 @@ impl Ledger {
         wanted <= self.size.saturating_sub(spoken_for)
     }
 
-    /// The most that one piece of work may hold. A few thousand sensors do not lessen it. More do, by what they hold,
-    /// and as much again for their readings and the messages that bring them, up to a quarter of the budget.
+    /// The most that one piece of work may hold. A few thousand sensors do not lessen it.
     pub fn largest_piece(&self) -> usize {
-        let lasting = (self.held(Sensors) + self.held(Rules)).saturating_sub(self.size / 32);
-        let traffic = lasting.min(self.size / 4);
-        self.size.saturating_sub(lasting + traffic).max(self.size / 8)
+        let quarter = self.size / 4;
+        let sensors = self.held(Sensors).saturating_sub(self.size / 32);
+        // Their readings, and the messages that bring them, take about as much again.
+        let traffic = sensors.min(quarter);
+        let beside_sensors = self.size.saturating_sub(sensors + traffic).max(self.size / 8);
+        // Rules are never refused, and a flood of alerts must not shut out the dashboard that shows it.
+        let rules = self.held(Rules).saturating_sub(self.size / 32);
+        beside_sensors.saturating_sub(rules).max(beside_sensors.min(quarter))
     }
 
     /// Work that is too large for its share still succeeds on a gateway that does nothing else.

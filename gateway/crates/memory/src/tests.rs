@@ -103,10 +103,12 @@ fn work_that_runs_alone_leaves_room_for_sensors_and_rules() {
     assert_eq!(memory.largest_piece(), 800);
     let _more = memory.charge(Purpose::Sensors, 100);
     assert_eq!(memory.largest_piece(), 600);
-    let _rules = memory.charge(Purpose::Rules, 200);
+    let _rules = memory.charge(Purpose::Rules, 325);
     assert_eq!(memory.largest_piece(), 300);
     assert!(memory.try_reserve(Purpose::Imports, 301).is_err());
     assert!(memory.try_reserve(Purpose::Imports, 300).is_ok());
+    let _alerts = memory.charge(Purpose::Rules, 300);
+    assert_eq!(memory.largest_piece(), 200);
 }
 
 #[test]
