@@ -7,6 +7,7 @@ or have been given back, so it lies well above the peak resident size, which is 
 import contextlib
 import gzip
 import http.client
+import itertools
 import json
 import socket
 import struct
@@ -38,7 +39,6 @@ match = "dev/*"
 kind = "stale"
 after = "1s"
 """
-LONG = "n" * 210
 DENSE_LINES = b"a v=1\n" * 2_500_000
 CHART = "/api/v1/readings?sensor=c*&points=4900"
 GROUPS = {"sql": "SELECT sensor, time, max(value) AS top FROM readings GROUP BY sensor, time ORDER BY top LIMIT 10"}
@@ -118,6 +118,15 @@ def add_sensors(gateway: Gateway, count: int, prefix: str = "dev") -> None:
         lines = "".join(f"{prefix}/{number:036x} value=21\n" for number in range(first, first + 10_000))
         assert send(gateway, "/write", lines.encode()) == 204
     time.sleep(3)
+
+
+def fill_catalog(gateway: Gateway) -> None:
+    """Sensors with long names, until one is refused. The PLC comes first."""
+    assert send(gateway, "/write", b"plc/temp value=20") == 204
+    for first in itertools.count(0, 10_000):
+        lines = "".join(f"{number:0250x} value=21\n" for number in range(first, first + 10_000))
+        if send(gateway, "/write", lines.encode()) != 204:
+            return
 
 
 @contextlib.contextmanager
@@ -220,9 +229,7 @@ def memory() -> None:
     ]
     peaks.append(mixed("all at once", everything))
     peaks.append(mixed("all at once, 90,000 sensors", everything, lambda gateway: add_sensors(gateway, 90_000, "any")))
-    peaks.append(
-        mixed("all at once, 100,000 long names", everything, lambda gateway: add_sensors(gateway, 100_000, LONG))
-    )
+    peaks.append(mixed("all at once, a full catalog", everything, fill_catalog))
     # Rules and alerts are never refused, so the budget makes no promise for this one.
     mixed("all at once, 90,000 stale sensors", everything, lambda gateway: add_sensors(gateway, 90_000))
     if max(peaks) > RESIDENT_MIB_MAX or idle_mb > IDLE_MB_MAX:

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 
 use millrace_tests::{Gateway, START, wait_for};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const SMALLEST: &str = "[store]\nmemory_size = '64MiB'\n";
 
@@ -62,6 +62,17 @@ fn an_mqtt_message_too_large_for_a_lowered_budget_is_listed_and_harms_no_other()
     device.publish("b", 1);
     assert_eq!(gateway.rows("latest").len(), 1);
     assert!(gateway.get("sources").text().contains("room for in memory_size"));
+}
+
+#[test]
+fn tags_that_every_row_would_print_are_counted_before_they_are() {
+    let gateway = Gateway::run(SMALLEST);
+    let tags = serde_json::Map::from_iter((0..32).map(|number| (format!("{number:0200}"), "v".repeat(200).into())));
+    gateway.send("PUT", "sensors?sensor=a", json!({ "tags": tags }).to_string()).ok();
+    gateway.write(&Vec::from_iter((0..10_000).map(|second| ("a", second, 1.0))));
+    let query = json!({ "sql": "SELECT s.tags FROM readings r JOIN sensors s ON r.sensor = s.sensor" });
+    gateway.post("sql?limit=10000", &query).refused(400, "memory_size");
+    assert_eq!(gateway.post("sql?limit=100", &query).ok()["rows"].as_array().unwrap().len(), 100);
 }
 
 #[test]

@@ -133,7 +133,9 @@ pub(super) async fn respond_json<T: Serialize>(
 ) -> Result<Response, ApiError> {
     let encode = move |allowance: &mut Allowance| {
         allowance.need(working_bytes)?;
-        let json = serde_json::to_vec(&job()?).map_err(ApiError::internal)?;
+        let answer = job()?;
+        allowance.need_json_of(&answer)?;
+        let json = serde_json::to_vec(&answer).map_err(ApiError::internal)?;
         allowance.keep(json.len())?;
         Ok(json)
     };

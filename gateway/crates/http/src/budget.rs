@@ -4,11 +4,13 @@
 //! holds, the request waits in line for that much, and the job runs again. So no thread ever waits for memory, and
 //! nothing waits while it holds some.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_memory::{Arrival, Arrivals, Memory, Purpose, Reservation};
+use serde::Serialize;
 use tokio::time::Instant;
 
 use super::{ApiError, Workers};
@@ -42,6 +44,13 @@ impl Allowance {
         self.cover(bytes, FREE_WORKING_BYTES)
     }
 
+    /// Before the job makes JSON of this. Rows share their names and tags, so their text may be far larger than they are.
+    pub fn need_json_of(&mut self, value: &impl Serialize) -> Result<(), ApiError> {
+        let mut counter = ByteCounter(0);
+        serde_json::to_writer(&mut counter, value).map_err(ApiError::internal)?;
+        self.need(counter.0)
+    }
+
     /// At the job's end: what stays in memory until the client has taken it.
     pub fn keep(&mut self, bytes: usize) -> Result<(), ApiError> {
         if bytes > FREE_BYTES && self.reservation.bytes() <= FREE_WORKING_BYTES {
@@ -61,6 +70,19 @@ impl Allowance {
             self.lacked_bytes = Some(bytes);
             return Err(ApiError::busy("there is no room in memory_size for the answer"));
         }
+        Ok(())
+    }
+}
+
+struct ByteCounter(usize);
+
+impl io::Write for ByteCounter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 = self.0.saturating_add(bytes.len());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
@@ -161,6 +183,18 @@ mod tests {
         assert!(budget.grow(&mut small, MIB, MIB).now_or_never().is_some());
         drop(second);
         assert!(budget.grow(&mut third, FREE_BYTES + 1, 16 * MIB).now_or_never().is_some());
+    }
+
+    #[test]
+    fn json_is_asked_for_at_its_size_before_it_is_made() {
+        let memory = Memory::new(64 << 20);
+        let _others = memory.charge(Purpose::Imports, 50 * MIB);
+        let reservation = memory.charge(Purpose::Answers, 0);
+        let mut allowance = Allowance { reservation, bytes_max: memory.size(), lacked_bytes: None };
+        let name = "n".repeat(1021);
+        assert!(allowance.need_json_of(&[&name; 10]).is_ok());
+        assert!(allowance.need_json_of(&vec![&name; 10 << 10]).is_err());
+        assert_eq!(allowance.lacked_bytes, Some(10 * MIB + 1));
     }
 
     #[test]

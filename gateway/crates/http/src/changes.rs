@@ -165,6 +165,7 @@ fn read_update<F: TableFeed<Key: Serialize, Row: MemoryCost>>(
     }
     match feed.update(reader, since)? {
         TableUpdate::Changes(Changes { offset, changes }) => {
+            allowance.need_json_of(&(&aged, &changes))?;
             let mut frames = Frames::default();
             for change in aged.into_iter().chain(changes) {
                 frames.event("change", Some(offset), &change);

@@ -80,22 +80,28 @@ fn follow(
     Ok(sse::respond_counted(api, caller, stream::iter([start]).chain(steps)))
 }
 
-/// Waits for the next events. Readings come in floods, so a feed of them also waits for room; one of alerts never does.
+/// Waits for the next events. Readings and sensors come in floods, so a feed of them also waits for room; one of alerts never does.
 async fn next_text(api: &Api, cursor: &mut Cursor, kinds: Kinds) -> Result<Bytes, ApiError> {
     let memory = &api.budget.memory;
     loop {
         api.reader.moved_past(cursor.position()).await;
         let events_behind = api.reader.offset()?.saturating_sub(cursor.position());
         let step_events = events_behind.min(STEP_EVENTS_MAX as u64) as usize;
-        let is_flood = kinds.contains(Kind::Reading) && step_events > FREE_EVENTS_MAX;
+        let is_flood = kinds.overlaps(Kinds::of(&[Kind::Reading, Kind::Sensor])) && step_events > FREE_EVENTS_MAX;
+        // The turn comes first, so that those who wait for one hold no memory that its holder may need.
+        let _turn = if is_flood { api.replays.acquire().await.ok() } else { None };
         let mut reservation = match is_flood {
             true => memory.reserve(Purpose::Answers, step_events * EVENT_BYTES, MEMORY_WAIT_MAX).await?,
             false => memory.charge(Purpose::Answers, 0),
         };
-        let _turn = if is_flood { api.replays.acquire().await.ok() } else { None };
         let mut text = frames_of(cursor.next().await?).into_text();
         if !text.is_empty() {
             text.shrink_to_fit();
+            if is_flood && reservation.try_resize(text.len()).is_err() {
+                // Long names or many tags outgrew the estimate. The turn bounds how many wait with their text.
+                drop(reservation);
+                reservation = memory.reserve(Purpose::Answers, text.len(), MEMORY_WAIT_MAX).await?;
+            }
             reservation.resize(text.len());
             return Ok(with_reservation(text, reservation));
         }

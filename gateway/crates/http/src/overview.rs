@@ -108,6 +108,7 @@ async fn step(
             sensors: catalog_feed.changes(&reader, after)?.changes,
             alerts: as_changes(alert_feed.update(&reader, since)?)?,
         };
+        allowance.need_json_of(&update)?;
         let mut frames = Frames::default();
         frames.event(if since.is_some() { "changes" } else { "snapshot" }, Some(update.offset), &update);
         Ok((frames.settle(allowance)?, Sent { offset: update.offset, judge }))

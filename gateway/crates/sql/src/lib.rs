@@ -48,4 +48,4 @@ pub use plan::{
 pub use pull::{Inputs, Pull};
 pub use stored::Stored;
 pub use syntax::{Create, Name, Select, Shape, Statement};
-pub use value::{Row, Type, Value, row_bytes};
+pub use value::{Row, Type, Value, printed_row_bytes, row_bytes};

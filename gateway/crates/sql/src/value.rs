@@ -71,9 +71,25 @@ pub enum Value {
 
 pub type Row = Vec<Value>;
 
+const ROW_OVERHEAD_BYTES: usize = 64;
+
 /// About what a row takes in memory, with its entry in a map.
 pub fn row_bytes(row: &[Value]) -> usize {
-    64 + row.iter().map(Value::bytes).sum::<usize>()
+    ROW_OVERHEAD_BYTES + row.iter().map(Value::bytes).sum::<usize>()
+}
+
+/// As [`row_bytes`], for a copy whose texts another row is counted for.
+pub(crate) fn copied_row_bytes(row: &[Value]) -> usize {
+    ROW_OVERHEAD_BYTES + size_of_val(row)
+}
+
+/// As [`row_bytes`], for a row that will be printed. Rows share a sensor's tags, but each prints them.
+pub fn printed_row_bytes(row: &[Value]) -> usize {
+    let tags_bytes = |value: &Value| match value {
+        Value::Tags(meta) => meta.tags.iter().map(|(key, text)| key.len() + text.len() + r#""":"","#.len()).sum(),
+        _ => 0,
+    };
+    row_bytes(row) + row.iter().map(tags_bytes).sum::<usize>()
 }
 
 impl Value {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use millrace_memory::Purpose;
 use millrace_model::{Gap, Offset, Span, Time};
 use millrace_sql::{
-    self as sql, Allowance, Flow, Halt, Mode, Record, Relation, Row, Select, StatementError, Stored, Type, row_bytes,
+    self as sql, Allowance, Flow, Halt, Mode, Record, Relation, Row, Select, StatementError, Stored, Type,
+    printed_row_bytes, row_bytes,
 };
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -79,7 +80,7 @@ impl Outbox {
     }
 
     fn take(&mut self, Record { key, row, stamp }: Record<'_>) -> Result<(), Halt> {
-        let size = |row: Option<&[_]>| row_bytes(key) + row.map_or(0, row_bytes);
+        let size = |row: Option<&[_]>| row_bytes(key) + row.map_or(0, printed_row_bytes);
         if let Some(earlier) = self.changes.remove(key) {
             self.waiting_bytes -= size(earlier.as_deref());
         }

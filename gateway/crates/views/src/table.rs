@@ -1,7 +1,7 @@
 //! What a statement answers, and its JSON.
 
 use millrace_model::{Gap, Offset, StreamId, Time};
-use millrace_sql::{Allowance, Halt, Row, Type, Value, row_bytes, stored_fields};
+use millrace_sql::{Allowance, Halt, Row, Type, Value, printed_row_bytes, row_bytes, stored_fields};
 use millrace_store::query::Answer;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -48,7 +48,7 @@ impl Table {
     /// Counts its rows, and the text that is about to be made of them, against the memory budget until it is dropped.
     pub(super) fn covered_by(self, mut allowance: Allowance) -> Result<Table, Halt> {
         let names = names_bytes(&self.columns);
-        allowance.cover(self.answer.rows.iter().map(|row| 2 * row_bytes(row) + names).sum())?;
+        allowance.cover(self.answer.rows.iter().map(|row| row_bytes(row) + printed_row_bytes(row) + names).sum())?;
         Ok(Table { _allowance: Some(allowance), ..self })
     }
 }

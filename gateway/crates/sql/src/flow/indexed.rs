@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::stored_fields;
-use crate::value::{Row, Value, row_bytes};
+use crate::value::{Row, Value, copied_row_bytes, row_bytes};
 
 #[derive(Debug, Default)]
 pub(super) struct IndexedRows {
@@ -16,7 +16,8 @@ stored_fields!(IndexedRows: rows, group_of);
 
 impl IndexedRows {
     pub fn bytes(&self) -> usize {
-        self.rows.iter().map(|((group, key), row)| 2 * (row_bytes(group) + row_bytes(key)) + row_bytes(row)).sum()
+        let copies = |group, key| 2 * (copied_row_bytes(group) + copied_row_bytes(key));
+        self.rows.iter().map(|((group, key), row)| copies(group, key) + row_bytes(row)).sum()
     }
 
     /// Puts a row in a group. Without a group or a row, the key is only removed. Returns the group that it was in.
