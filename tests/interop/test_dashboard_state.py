@@ -229,6 +229,16 @@ class Truth(BrowserCase):
         self.press("Comment")
         expect(page.get_by_label("Your name")).to_have_value("")
 
+    def test_a_page_that_is_opened_before_its_sensor_reports_catches_up(self):
+        edge = self.gateway()
+        page = self.open(edge)
+        for sensor in ["first/temp", "second/temp"]:
+            self.go(f"sensor?sensor={sensor}")
+            expect(page.locator("main h1")).to_contain_text(sensor)
+            self.sees("Not in the catalog")
+            send(edge, sensor, 41.5)
+            expect(page.locator("main")).not_to_contain_text("Not in the catalog")
+
     def test_sources_finds_a_rejected_topic_keeps_its_place_and_is_not_fooled_by_a_date(self):
         edge = self.gateway()
         page = self.open(edge)

@@ -5,6 +5,7 @@ import { during, get, request } from "../lib/api.js";
 import { download, fill, h } from "../lib/dom.js";
 import { DAY, MINUTE, duration, hourOf, moment, number, readout, words } from "../lib/format.js";
 import { link, route, update } from "../lib/route.js";
+import { announce } from "../lib/scope.js";
 import { alertBanner } from "../parts/alert.js";
 import { attempt, badge, button, empty, heading, icon, problem, table, tile } from "../parts/controls.js";
 import { currentSpan, explorer } from "../parts/explorer.js";
@@ -197,6 +198,8 @@ export function sensorView(scope) {
     fill(values, tiles(name));
     fill(toVibration, waveform && h("a", { class: "button", href: vibration() }, icon("wave"), "Vibration"));
   });
+  // The page may have been opened before its sensor first reported.
+  if (!live.sensors.has(name)) scope.on(["catalog"], () => live.sensors.has(name) && announce("outgrown"));
   const tags = Object.entries(live.sensors.get(name)?.tags ?? {}).filter(([key]) => key !== "machine");
   const description = live.sensors.get(name)?.description;
   const subtitle = [
