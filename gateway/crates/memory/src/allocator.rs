@@ -2,7 +2,7 @@
 //!
 //! Left alone, glibc keeps what is freed in an arena for each thread, and raises the size from which it maps a block
 //! up to 32 MiB. A query's small blocks then stay resident beside the next import's large ones. Without the trimming,
-//! the mixed load of `tests/bench/run memory` takes over 800 MiB. Other C libraries need neither of these calls.
+//! a large GROUP BY left about 100 MiB resident in each arena. Other C libraries need neither of these calls.
 
 use std::time::Duration;
 

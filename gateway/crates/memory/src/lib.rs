@@ -122,7 +122,7 @@ impl Memory {
 
     /// Why a message beyond [`Memory::message_bytes_max`] is not stored. It is counted as a refusal.
     pub fn refuse_message(&self) -> String {
-        self.0.ledger.lock().refuse(Purpose::Imports, 0);
+        self.count_refusal(Purpose::Imports);
         let size = Size(self.size() as u64);
         format!("storing the message takes more than there is room for in memory_size, {size}: send it in parts")
     }
