@@ -1,12 +1,12 @@
 //! The derive verb with no store behind it: waveforms and readings in, raised alerts out.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use millrace::config::{Config, Overrides};
 use millrace::derive::{BlockInput, Deriver, Feature, Moment, Signals};
-use millrace::model::{Alert, Changelog, Quality, Reading, Samples, SensorId, SensorInfo, Time, Transition};
+use millrace::model::{Alert, Changelog, Quality, Reading, Samples, SensorId, SensorInfo, Tags, Time, Transition};
 
 pub struct Plant {
     signals: Signals,
@@ -29,7 +29,7 @@ impl Plant {
 
     /// In g.
     pub fn waveform(&mut self, sensor: &str, time: Time, rate_hz: f64, scale: f64, samples: &Samples) -> Vec<Feature> {
-        let tags = &BTreeMap::new();
+        let tags = Tags::NONE;
         let block = BlockInput {
             sensor,
             unit: Some("g"),

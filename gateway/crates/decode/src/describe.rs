@@ -39,7 +39,7 @@ fn item(item: Item<'_>) -> String {
             let _ = write!(text, ", from sample {} of boot {}", counter.sample_index, counter.boot);
         }
     }
-    for (key, value) in &hint.tags {
+    for (key, value) in hint.tags.iter() {
         let _ = write!(text, " #{}={}", key.escape_debug(), value.escape_debug());
     }
     text

@@ -165,6 +165,7 @@ pub(super) fn clipped(name: &str) -> &str {
 }
 
 /// A payload as text, without a byte order mark or the NUL that C firmware often sends along.
+#[inline]
 pub(super) fn text(payload: &[u8]) -> Result<&str, String> {
     match std::str::from_utf8(payload) {
         Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_end_matches('\0')),

@@ -21,6 +21,11 @@ fn check_text(what: &str, text: &str) -> Result<(), String> {
 
 /// Whether a message may be published under this name.
 pub fn check_name(topic: &str) -> Result<(), String> {
+    // Every message comes here, and this test of a usual name has no branch.
+    let is_plain = topic.bytes().fold(true, |is_plain, byte| is_plain & (byte > b'+'));
+    if is_plain && (1..=BYTES_MAX).contains(&topic.len()) {
+        return Ok(());
+    }
     check_text("topic", topic)?;
     match memchr::memchr2(b'+', b'#', topic.as_bytes()) {
         Some(_) => Err(format!("the topic {} holds a wildcard, `+` or `#`", quote(topic))),

@@ -187,7 +187,7 @@ impl Deriver {
         self.attach_all(&changed, turn);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reading(&mut self, id: SensorId, reading: &Reading, now: Moment) {
         let Some(slot) = self.slots.get(id.index()) else { return };
         let is_latest = slot.latest.as_ref().is_none_or(|it| reading.supersedes(it, now.arrived, self.max_future));

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use millrace_model::settings::{Period, Problems};
-use millrace_model::{Meta, Pattern, SensorType, States, TimeZone, machine_of, quote};
+use millrace_model::{Meta, Pattern, SensorType, States, Tags, TimeZone, machine_of, quote};
 use serde::{Deserialize, Serialize};
 
 use crate::machine::{Band, Machine, Speed};
@@ -29,7 +29,7 @@ pub struct SensorSettings {
     pub pattern: Pattern,
     pub unit: Option<String>,
     #[serde(default)]
-    pub tags: BTreeMap<String, String>,
+    pub tags: Tags,
     #[serde(rename = "type")]
     pub kind: Option<SensorType>,
     pub description: Option<String>,
@@ -105,7 +105,7 @@ impl Settings {
     }
 
     /// `tags` are the waveform's. A speed sensor whose name needs one that it lacks is one that never reports.
-    pub fn machine(&self, sensor: &str, tags: &BTreeMap<String, String>) -> Machine {
+    pub fn machine(&self, sensor: &str, tags: &Tags) -> Machine {
         let entries: Vec<_> = self.matching(sensor).collect();
         let newest_first = || entries.iter().rev();
         let mut speed = newest_first().find_map(|entry| entry.rpm.clone());

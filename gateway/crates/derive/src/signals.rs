@@ -8,12 +8,11 @@
 //! | Windows that wait for their speed | Has them judged at once |
 //! | The last revolutions and the mean spectra | Has each window judged alone, like a burst |
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use millrace_model::{NewWaveform, Samples, Span, Time};
+use millrace_model::{NewWaveform, Samples, Span, Tags, Time};
 
 use super::Settings;
 use super::channel::{Channel, Work};
@@ -40,7 +39,7 @@ const BANDS_PER_WINDOW: usize = 16;
 pub struct BlockInput<'a> {
     pub sensor: &'a str,
     pub unit: Option<&'a str>,
-    pub tags: &'a BTreeMap<String, String>,
+    pub tags: &'a Tags,
     pub time: Time,
     pub sample_rate_hz: f64,
     pub scale: f64,
@@ -61,7 +60,7 @@ pub struct Signals {
 
 struct Entry {
     channel: Channel,
-    tags: BTreeMap<String, String>,
+    tags: Tags,
     joiner: Joiner,
     heard: Duration,
     /// In samples. It is kept between one window and the next, so that the same channel loses out each time.
@@ -117,7 +116,7 @@ impl Signals {
 
     /// How many windows a block counts as, so that a message can be refused before its features take the memory.
     pub fn windows_in(&self, sensor: &str, waveform: &NewWaveform) -> usize {
-        let machine = self.settings.machine(sensor, &BTreeMap::new());
+        let machine = self.settings.machine(sensor, Tags::NONE);
         let windows = waveform.samples.len() / Window::samples_in(machine.window(None), waveform.sample_rate_hz);
         windows + windows * machine.bands.len() / BANDS_PER_WINDOW
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_model::{Note, Selector, SensorInfo, Time};
+use millrace_model::{Note, Selector, SensorInfo, Tags, Time};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -43,7 +43,8 @@ pub struct Shelf {
 pub struct Scope {
     #[schema(value_type = Vec<String>)]
     pub sensor: Selector,
-    pub tags: BTreeMap<String, String>,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub tags: Tags,
 }
 
 impl Scope {

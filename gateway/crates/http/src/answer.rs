@@ -76,6 +76,18 @@ pub(super) async fn respond_within<R: MemoryCost>(
     params: &Params,
     query: impl Fn(&Reader, &Page, &mut Allowance) -> Result<Answer<R>, ApiError> + Send + Sync + 'static,
 ) -> Result<Response, ApiError> {
+    respond_boxed(api, workers, params, Box::new(query)).await
+}
+
+type BoxedQuery<R> = Box<dyn Fn(&Reader, &Page, &mut Allowance) -> Result<Answer<R>, ApiError> + Send + Sync>;
+
+/// Compiled once for each kind of row, and not for each query.
+async fn respond_boxed<R: MemoryCost>(
+    api: &Api,
+    workers: &Workers,
+    params: &Params,
+    query: BoxedQuery<R>,
+) -> Result<Response, ApiError> {
     let delivery = Delivery::of(params)?;
     let reader = api.reader.clone();
     if !delivery.is_csv {

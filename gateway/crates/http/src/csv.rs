@@ -28,6 +28,10 @@ pub trait Row: Serialize + Send + 'static {
         &[]
     }
 
+    fn write_json(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        serde_json::to_writer(out, self)
+    }
+
     /// Unless a row knows a quicker way, the columns are picked from its JSON. What is nested stays JSON.
     fn write_csv(&self, out: &mut Writer) -> csv::Result<()> {
         let row = serde_json::to_value(self).map_err(std::io::Error::from)?;
@@ -72,6 +76,10 @@ impl Row for ReadingRow {
         "sensor", "time", "value", "quality", "offset", "unit", "reason", "claimed_time", "text", "state", "silent",
     ];
 
+    fn write_json(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        ReadingRow::write_json(self, out)
+    }
+
     fn write_csv(&self, out: &mut Writer) -> csv::Result<()> {
         let ReadingRow { sensor, reading, text, silent } = self;
         out.serialize((
@@ -92,6 +100,10 @@ impl Row for ReadingRow {
 
 impl Row for HourlyRow {
     const COLUMNS: &[&str] = &["sensor", "hour", "max", "max_time", "min", "mean", "count"];
+
+    fn write_json(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        HourlyRow::write_json(self, out)
+    }
 
     fn write_csv(&self, out: &mut Writer) -> csv::Result<()> {
         let [hour, max_time] = [self.hour, self.max_time].map(Time::at_full_width);

@@ -147,7 +147,7 @@ impl<R: MemoryCost> RowEncoder<R> {
                             self.text.push(b',');
                         }
                         self.has_begun = true;
-                        serde_json::to_writer(&mut self.text, row).map_err(ApiError::internal)?;
+                        row.write_json(&mut self.text).map_err(ApiError::internal)?;
                     }
                 }
             }

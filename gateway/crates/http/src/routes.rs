@@ -22,6 +22,7 @@ use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use millrace_model::{Panic, nearest, quote};
 use millrace_net::access::Role;
 use millrace_status::Source;
@@ -79,6 +80,8 @@ macro_rules! route {
 }
 pub(super) use route;
 
+type BoxedHandler = Arc<dyn Fn(Request, Arc<Api>) -> BoxFuture<'static, Response> + Send + Sync>;
+
 pub(super) struct Route {
     path: String,
     /// `None` for a public route.
@@ -100,15 +103,21 @@ impl Routes {
         declaration: fn() -> OpenApi,
         handler: impl Handler<T, Arc<Api>>,
     ) {
+        let boxed = move |request, api| handler.clone().call(request, api).boxed();
+        self.add_boxed(role.into(), declaration, Arc::new(boxed));
+    }
+
+    /// Not generic, since axum's services around a handler would be compiled again for each.
+    fn add_boxed(&mut self, role: Option<Role>, declaration: fn() -> OpenApi, handler: BoxedHandler) {
         let mut document = declaration();
         let (path, method, operation) = openapi::sole_operation(&mut document);
         let filter = MethodFilter::try_from(method).expect("axum routes every standard method");
         self.0.push(Route {
             path: path.to_owned(),
-            role: role.into(),
+            role,
             parameters: path.starts_with("/api/v1/").then(|| parameter_names(operation)),
             declaration,
-            handler: on(filter, handler),
+            handler: on(filter, move |State(api), request| handler(request, api)),
         });
     }
 

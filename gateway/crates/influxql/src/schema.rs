@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use millrace_model::{SensorInfo, Span};
+use millrace_model::{Meta, SensorInfo, Span};
 use millrace_store::query::Reader;
 
 use crate::context::{Context, HeldFor};
@@ -92,14 +92,14 @@ pub fn measurements<'a>(
     Ok(found.into_iter().map(measurement).collect())
 }
 
-fn tags_of(tags: &BTreeMap<String, String>) -> Tags<'_> {
-    tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).filter(|(_, value)| !value.is_empty()).collect()
+fn tags_of(meta: &Meta) -> Tags<'_> {
+    meta.tags.pairs().into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 
 /// A sensor's measurement, tags and field.
 fn place(sensor: &SensorInfo) -> (&str, Tags<'_>, &str) {
     place_of_line(sensor).unwrap_or_else(|| {
-        let mut tags = tags_of(&sensor.meta.tags);
+        let mut tags = tags_of(&sensor.meta);
         tags.retain(|(key, _)| *key != "sensor");
         tags.push(("sensor", &sensor.name));
         tags.sort_unstable();
@@ -111,7 +111,7 @@ fn place(sensor: &SensorInfo) -> (&str, Tags<'_>, &str) {
 fn place_of_line(sensor: &SensorInfo) -> Option<(&str, Tags<'_>, &str)> {
     let reported = sensor.reported.as_deref()?;
     let name = &*sensor.name;
-    let tags = tags_of(&reported.tags);
+    let tags = tags_of(reported);
     let spelt = String::from_iter(tags.iter().flat_map(|(key, value)| ["/", key, "=", value]));
     let (measurement, key) = match reported.reporting.line_field_bytes.map(usize::from) {
         Some(0) => (name.strip_suffix(&spelt).unwrap_or(name), "value"),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use millrace_decode as decode;
 use millrace_model::settings::Problems;
-use millrace_model::{Batch, Hint, NewReading, NewText, Reason, Reporting};
+use millrace_model::{Batch, Hint, NewReading, NewText, Reason, Reporting, Tags};
 use millrace_outbox::Outbox;
 use millrace_status::{Source, SourceKind, State, Status};
 use millrace_store::engine::{Ingest, Urgency};
@@ -29,7 +29,7 @@ pub struct Device {
     points: Vec<Point>,
     /// For each point, the index of its exponent.
     exponents: Vec<Option<usize>>,
-    tags: BTreeMap<String, String>,
+    tags: Tags,
     interval: Duration,
     /// What was last stored for each point, where that decides what is stored next.
     stored: Vec<Option<Stored>>,
@@ -98,7 +98,7 @@ impl Device {
         }
         let mut batch = Batch::new();
         let now = Instant::now();
-        let tags = Vec::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let tags = self.tags.pairs();
         for (index, point) in self.points.iter().enumerate() {
             let value = match (all_missing.or(self.cycle.cells[index].missing), &self.stored[index]) {
                 (Some(_), Some(Stored::Missing)) => continue,

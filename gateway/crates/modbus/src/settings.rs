@@ -6,7 +6,7 @@ use std::path::Path;
 
 use millrace_decode::point::Order;
 use millrace_model::settings::{Period, Problems};
-use millrace_model::{Meta, check_name, quote};
+use millrace_model::{Meta, Tags, check_name, quote};
 use serde::Deserialize;
 
 use super::address::Base;
@@ -53,7 +53,7 @@ pub struct DeviceSettings {
     pub base: Option<Base>,
     /// For each of its sensors.
     #[serde(default)]
-    pub tags: BTreeMap<String, String>,
+    pub tags: Tags,
     pub order: Option<Order>,
     pub registers_max: Option<u16>,
     pub bits_max: Option<u16>,

@@ -44,6 +44,7 @@ pub struct LabelText<'a> {
 }
 
 impl<'a> LabelText<'a> {
+    #[inline]
     pub fn sensor(self) -> &'a str {
         &self.text[..self.name_bytes.into()]
     }
@@ -51,6 +52,7 @@ impl<'a> LabelText<'a> {
     /// The unit, then each tag's key and value, each ended by a NUL; empty without a hint. Equal hints have equal text.
     ///
     /// The code of its [`Reporting`] comes last, in decimal and without a NUL, unless that is unknown.
+    #[inline]
     pub fn hint(self) -> &'a str {
         &self.text[self.name_bytes.into()..]
     }

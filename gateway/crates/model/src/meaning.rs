@@ -70,6 +70,7 @@ impl Reporting {
         Reporting { on_change: false, is_text: false, poll_interval: None, line_field_bytes: None };
 
     /// The stored form, which is 0 for [`Reporting::UNKNOWN`].
+    #[inline]
     pub fn code(self) -> u64 {
         let millis = self.poll_interval.map_or(0, |interval| interval.as_millis().clamp(1, 1 << 48) as u64);
         // No line is polled, so the two share their bits.

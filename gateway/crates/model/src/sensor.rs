@@ -3,14 +3,13 @@
 //! People know a sensor by its name, and the stream by its number. What is said of it comes in three layers, each over
 //! the one before: what payloads report, what the API declares, and what the config says.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::settings::Period;
-use super::{Offset, Reading, Reporting, SensorType, States, Text, quote};
+use super::{Offset, Reading, Reporting, SensorType, States, Tags, Text, quote};
 
 /// A sensor's number within one stream. Numbers count up from 0, and are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,6 +55,7 @@ pub enum MetaError {
 
 pub(super) const NAME_BYTES_MAX: usize = 255;
 
+#[inline]
 pub fn check_name(name: &str) -> Result<(), NameError> {
     // Nearly every name is printable ASCII, and this test of it has no branch.
     let plain = name.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte) & (byte != b'*'));
@@ -68,7 +68,7 @@ pub fn check_name(name: &str) -> Result<(), NameError> {
 }
 
 /// A sensor's machine: its `machine` tag, else the part of its name before the first `/`, else its whole name.
-pub fn machine_of<'a>(name: &'a str, tags: &'a BTreeMap<String, String>) -> &'a str {
+pub fn machine_of<'a>(name: &'a str, tags: &'a Tags) -> &'a str {
     match tags.get("machine") {
         Some(machine) if !machine.is_empty() => machine,
         _ => name.split_once('/').map_or(name, |(first, _)| first),
@@ -80,7 +80,8 @@ pub fn machine_of<'a>(name: &'a str, tags: &'a BTreeMap<String, String>) -> &'a 
 #[serde(default, deny_unknown_fields)]
 pub struct Meta {
     pub unit: Option<String>,
-    pub tags: BTreeMap<String, String>,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub tags: Tags,
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub kind: Option<SensorType>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,7 +113,7 @@ impl Meta {
     pub const TEXT_BYTES_MAX: usize = 255;
     pub const DESCRIPTION_BYTES_MAX: usize = 1024;
 
-    pub fn new(unit: Option<String>, tags: BTreeMap<String, String>) -> Meta {
+    pub fn new(unit: Option<String>, tags: Tags) -> Meta {
         Meta { unit, tags, ..Meta::default() }
     }
 
@@ -164,11 +165,9 @@ impl Meta {
     /// About what it takes on the heap.
     fn memory_bytes(&self) -> usize {
         const ALLOCATION_BYTES: usize = 24;
-        // A map takes room for eleven entries at a time, and splits a node in half when it is full.
-        const NODE_BYTES: usize = 560;
-        let nodes = if self.tags.len() <= 11 { self.tags.len().min(1) } else { self.tags.len() / 6 + 2 };
+        let tags_bytes = self.tags.len() * size_of::<(String, String)>() + ALLOCATION_BYTES;
         let text_bytes: usize = self.texts().map(|text| text.len() + ALLOCATION_BYTES).sum();
-        size_of::<Meta>() + ALLOCATION_BYTES + nodes * NODE_BYTES + text_bytes
+        size_of::<Meta>() + ALLOCATION_BYTES + tags_bytes + text_bytes
     }
 
     pub fn check(&self) -> Result<(), MetaError> {
@@ -186,11 +185,11 @@ impl Meta {
                 return Err(MetaError::NotForText(key));
             }
         }
-        let tags = Vec::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-        check_meta(self.unit.as_deref(), &tags)
+        check_meta(self.unit.as_deref(), &self.tags.pairs())
     }
 }
 
+#[inline]
 pub(super) fn check_meta(unit: Option<&str>, tags: &[(&str, &str)]) -> Result<(), MetaError> {
     if tags.len() > Meta::TAGS_MAX {
         return Err(MetaError::TooManyTags(tags.len()));

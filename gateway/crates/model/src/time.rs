@@ -46,6 +46,7 @@ impl Time {
     }
 
     /// An epoch number whose size gives its unit: seconds below 1e11, then ms, µs from 1e14, ns from 1e17.
+    #[inline]
     pub fn from_epoch(number: i64) -> Time {
         Time(number.saturating_mul(epoch_unit_ns(number.unsigned_abs())))
     }
@@ -86,6 +87,7 @@ impl Time {
         }
     }
 
+    #[inline]
     pub fn plus(self, span: Duration) -> Time {
         Time(self.0.saturating_add(i64::try_from(span.as_nanos()).unwrap_or(i64::MAX)))
     }
@@ -95,15 +97,18 @@ impl Time {
     }
 
     /// How long after `earlier` this is; zero if it is not later.
+    #[inline]
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_nanos(self.nanos_since(earlier))
     }
 
+    #[inline]
     pub fn nanos_since(self, earlier: Time) -> u64 {
         if self > earlier { self.0.abs_diff(earlier.0) } else { 0 }
     }
 
     /// The number of the UTC hour that holds this time.
+    #[inline]
     pub fn hour(self) -> i32 {
         self.0.div_euclid(Self::HOUR_NS) as i32
     }
@@ -123,6 +128,7 @@ impl Time {
     }
 }
 
+#[inline]
 fn epoch_unit_ns(size: u64) -> i64 {
     match size {
         ..100_000_000_000 => Time::SECOND_NS,
@@ -201,6 +207,7 @@ impl Span {
         Span { min: from.unwrap_or(Time::MIN), max: to.map_or(Time::MAX, |to| Time(to.0.saturating_sub(1))) }
     }
 
+    #[inline]
     pub fn at(time: Time) -> Span {
         Span { min: time, max: time }
     }
@@ -213,19 +220,23 @@ impl Span {
         self.min <= time && time <= self.max
     }
 
+    #[inline]
     pub fn overlaps(self, other: Span) -> bool {
         !self.intersection(other).is_empty()
     }
 
     /// An empty result need not be [`Span::EMPTY`], so it is not fit for a union.
+    #[inline]
     pub fn intersection(self, other: Span) -> Span {
         Span { min: self.min.max(other.min), max: self.max.min(other.max) }
     }
 
+    #[inline]
     pub fn include(&mut self, time: Time) {
         *self = self.union(Span::at(time));
     }
 
+    #[inline]
     pub fn union(self, other: Span) -> Span {
         Span { min: self.min.min(other.min), max: self.max.max(other.max) }
     }

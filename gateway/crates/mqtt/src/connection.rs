@@ -131,6 +131,7 @@ impl Connection {
             let reading = is_covered && has_live_room && !self.pending.is_full() && self.session.wants_input();
             held_back = (!reading).then_some(now);
             let budget = reading.then_some(memory);
+            let listens = self.session.listens();
 
             // Acknowledgements come before input, so that a fast client cannot starve its own.
             tokio::select! {
@@ -146,7 +147,7 @@ impl Connection {
                     SocketEvent::Closed => return,
                 },
                 () = &mut timer => {}
-                () = signal.has_deliveries.notified() => {}
+                () = signal.has_deliveries.notified(), if listens => {}
             }
         }
     }

@@ -15,6 +15,7 @@ use millrace_status::{Source, Status};
 use millrace_store::engine::{Inlet, StoreError, Ticket, Urgency};
 
 use super::rights;
+use super::settings::MqttSettings;
 use super::shared::SMALL_MESSAGE_BYTES_MAX;
 
 /// More of a payload than `/sources` shows.
@@ -33,6 +34,10 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    pub fn new(decoder: Decoder, settings: &MqttSettings, status: &Status, memory: &Memory) -> Mapping {
+        Mapping { decoder, published: settings.publish.clone(), status: status.clone(), memory: memory.clone() }
+    }
+
     /// Whether a message on this topic is taken at all. Another broker's come without a grant.
     pub fn check_topic(&self, grant: Option<&Grant>, name: &str) -> Result<(), String> {
         if self.published.as_ref().is_some_and(|prefix| topic::is_within(name, prefix)) {

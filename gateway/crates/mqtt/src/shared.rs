@@ -33,12 +33,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(settings: &MqttSettings, access: Access, ingest: Ingest, status: Status) -> Shared {
-        let mapping = Mapping {
-            decoder: settings.decoder(),
-            published: settings.publish.clone(),
-            status: status.clone(),
-            memory: ingest.memory().clone(),
-        };
+        let mapping = Mapping::new(settings.decoder(), settings, &status, ingest.memory());
         Shared {
             hub: Mutex::new(Hub::new(settings.limits(), ingest.memory(), Instant::now())),
             mapping: RwLock::new(Arc::new(mapping)),
@@ -53,12 +48,7 @@ impl Shared {
     pub fn remap(&self, settings: &MqttSettings) {
         let mut mapping = self.mapping.write();
         let decoder = mapping.decoder.remapped(&settings.map, &settings.ignore);
-        *mapping = Arc::new(Mapping {
-            decoder,
-            published: settings.publish.clone(),
-            status: self.status.clone(),
-            memory: self.memory().clone(),
-        });
+        *mapping = Arc::new(Mapping::new(decoder, settings, &self.status, self.memory()));
     }
 
     /// Lets a Sparkplug death reach the metrics that were born before the gateway started.

@@ -3,12 +3,12 @@
 //! A node's index is its handle in the subscription, so nodes are forgotten only between sessions. Since a value holds
 //! until the next, each way in which a node can fall silent ends in a bad reading here.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use millrace_memory::{Memory, Purpose, Reservation};
-use millrace_model::{Batch, Meta, Reason, Selector, Time, check_name, quote};
+use millrace_model::{Batch, Meta, Reason, Selector, Tags, Time, check_name, quote};
 use millrace_outbox::Outbox;
 use millrace_status::{Source, State};
 use millrace_store::query::Reader;
@@ -33,7 +33,7 @@ pub struct Nodes {
     pub is_incomplete: bool,
     by_sensor: HashMap<Arc<str>, usize>,
     prefix: String,
-    tags: BTreeMap<String, String>,
+    tags: Tags,
     outbox: Outbox,
     has_recalled: bool,
     memory: Reservation,
@@ -112,7 +112,7 @@ impl Nodes {
 
     /// Makes one message of what `fill` adds, and posts it.
     fn say(&mut self, fill: impl FnOnce(&mut Message<'_>, &mut [Node], &Source)) {
-        let tags = Vec::from_iter(self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let tags = self.tags.pairs();
         let mut message = Message { batch: Batch::new(), tags, now: Time::now(), redated: 0 };
         message.batch.received = Some(Instant::now());
         fill(&mut message, &mut self.all, self.outbox.source());

@@ -1,10 +1,10 @@
 //! The `[[opcua]]` tables, and what can be wrong with them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use millrace_model::settings::{Period, Problems, Secret};
-use millrace_model::{Meta, NewWaveform, Samples, check_name, quote};
+use millrace_model::{Meta, NewWaveform, Samples, Tags, check_name, quote};
 use opcua::types::{ExpandedNodeId, NodeId};
 use serde::Deserialize;
 use url::Url;
@@ -42,7 +42,7 @@ pub struct ServerSettings {
     pub username: Option<String>,
     pub password: Option<Secret>,
     #[serde(default)]
-    pub tags: BTreeMap<String, String>,
+    pub tags: Tags,
     #[serde(default)]
     pub nodes: Vec<NodeSettings>,
     #[serde(default)]
@@ -109,7 +109,7 @@ impl ServerSettings {
             application_uri: None,
             username: None,
             password: None,
-            tags: BTreeMap::new(),
+            tags: Tags::default(),
             nodes: Vec::new(),
             browse: Vec::new(),
         }
@@ -226,7 +226,7 @@ impl NodeSettings {
         if let Err(error) = parse_node_id(&self.id) {
             problems.add("id", error);
         }
-        if let Err(error) = Meta::new(self.unit.clone(), BTreeMap::new()).check() {
+        if let Err(error) = Meta::new(self.unit.clone(), Tags::default()).check() {
             problems.add("unit", error.to_string());
         }
         if self.scale.is_some_and(|scale| !scale.is_finite() || scale == 0.0) {

@@ -73,7 +73,9 @@ impl Stored for Value {
             Value::Double(number) => number.put(out),
             Value::Text(text) => out.blob(text.as_bytes()),
             Value::Time(time) => time.put(out),
-            Value::Tags(meta) => meta.tags.put(out),
+            Value::Tags(meta) => {
+                Vec::from_iter(meta.tags.iter().map(|(key, value)| (key.clone(), value.clone()))).put(out)
+            }
         }
     }
 
@@ -86,7 +88,7 @@ impl Stored for Value {
             4 => Value::text(input.text()?),
             5 => Value::Time(Stored::get(input)?),
             6 => Value::Interval(Stored::get(input)?),
-            7 => Value::Tags(Arc::new(Meta::new(None, Stored::get(input)?))),
+            7 => Value::Tags(Arc::new(Meta::new(None, input.list(Stored::get)?.into_iter().collect()))),
             _ => return Err(Corrupt),
         })
     }

@@ -167,7 +167,7 @@ mod tests {
             5 => Value::text("Öl".repeat(random.usize(..4))),
             6 => Value::Time(Time(random.i64(..))),
             7 => Value::Interval(random.i64(..)),
-            8 => Value::Tags(Arc::new(Meta::new(None, [("line".to_owned(), "2".to_owned())].into()))),
+            8 => Value::Tags(Arc::new(Meta::new(None, [("line".to_owned(), "2".to_owned())].into_iter().collect()))),
             _ => value(random.u8(..9), random),
         }
     }

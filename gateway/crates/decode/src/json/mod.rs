@@ -16,6 +16,8 @@ pub(super) use samples::Gather;
 pub use scan::is_indented;
 pub(super) use scan::{bare_words, for_each_document, single_document};
 
+use super::digits::leading_decimal;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Null,
@@ -64,6 +66,7 @@ impl<'a> Json<'a> {
     }
 
     /// A string's content, or a number or boolean as it was written.
+    #[inline]
     pub fn text(self) -> Option<Cow<'a, str>> {
         match self.kind() {
             Kind::Text => Some(unquote(self.0)),
@@ -75,7 +78,10 @@ impl<'a> Json<'a> {
     /// A number, a boolean as 1 or 0, or a number in a string.
     pub fn number(self) -> Option<f64> {
         match self.kind() {
-            Kind::Number => self.0.parse().ok(),
+            Kind::Number => match leading_decimal(self.0.as_bytes()) {
+                Some((number, length)) if length == self.0.len() => Some(number),
+                _ => self.0.parse().ok(),
+            },
             Kind::Bool => Some(f64::from(self.0 == "true")),
             Kind::Text => unquote(self.0).trim().parse().ok(),
             _ => None,
@@ -132,7 +138,7 @@ struct Parts<'a>(&'a str);
 impl<'a> Iterator for Parts<'a> {
     type Item = Json<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Json<'a>> {
         let is_separator = |byte: u8| byte <= b' ' || byte == b',' || byte == b':';
         let bytes = self.0.as_bytes();
@@ -141,7 +147,7 @@ impl<'a> Iterator for Parts<'a> {
             b'"' => string_end(bytes, start),
             b'[' => container_end(bytes, start, b'[', b']'),
             b'{' => container_end(bytes, start, b'{', b'}'),
-            _ => bytes[start..].iter().position(|&byte| is_separator(byte)).map_or(bytes.len(), |at| start + at),
+            _ => word_end(bytes, start),
         };
         let (value, rest) = self.0.split_at(end);
         self.0 = rest;
@@ -149,6 +155,14 @@ impl<'a> Iterator for Parts<'a> {
     }
 }
 
+/// Where a number or a word such as `true` ends.
+#[inline]
+fn word_end(bytes: &[u8], start: usize) -> usize {
+    let length = bytes[start..].iter().position(|&byte| byte <= b' ' || byte == b',');
+    length.map_or(bytes.len(), |length| start + length)
+}
+
+#[inline]
 fn string_end(bytes: &[u8], start: usize) -> usize {
     let mut at = start + 1;
     while let Some(&byte) = bytes.get(at) {
@@ -176,7 +190,7 @@ fn container_end(bytes: &[u8], start: usize, open: u8, close: u8) -> usize {
     at
 }
 
-#[inline]
+#[inline(always)]
 fn unquote(string: &str) -> Cow<'_, str> {
     let inside = &string[1..string.len() - 1];
     if inside.bytes().any(|byte| byte == b'\\') {

@@ -9,7 +9,7 @@ const DEPTH_MAX: usize = 32;
 
 /// Gives `read` the payload's one value, or the value on each of its lines. A broken line is rejected alone.
 pub fn for_each_document(payload: &[u8], sink: &mut Sink<'_>, mut read: impl FnMut(Json<'_>, &mut Sink<'_>)) {
-    let has_lines = payload.trim_ascii_end().contains(&b'\n');
+    let has_lines = memchr::memchr(b'\n', payload.trim_ascii_end()).is_some();
     if has_lines
         && is_indented(payload)
         && let Err(why) = sink::text(payload)
@@ -121,7 +121,7 @@ impl<'a> Scanner<'a> {
         found
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, depth: usize) -> Scanned {
         match self.peek() {
             Some(b'0'..=b'9' | b'-' | b'+' | b'.') => self.number(),
@@ -175,6 +175,7 @@ impl<'a> Scanner<'a> {
         is_plain
     }
 
+    #[inline(always)]
     fn string(&mut self) -> Scanned {
         loop {
             self.at += 1;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use millrace_model::settings::Problems;
-use millrace_model::{Quality, Reason};
+use millrace_model::{Quality, Reason, Tags};
 use serde::{Deserialize, Deserializer, de};
 
 use super::Map;
@@ -36,7 +36,7 @@ pub struct MapSettings {
     pub unit: Option<String>,
     pub from_unit: Option<String>,
     #[serde(default)]
-    pub tags: BTreeMap<String, String>,
+    pub tags: Tags,
 
     pub time: Option<String>,
     pub time_unit: Option<Precision>,

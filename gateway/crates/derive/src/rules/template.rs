@@ -1,9 +1,7 @@
 //! A sensor's name with `{machine}` or `{TAG}` in it, which stand for those of another sensor.
 
-use std::collections::BTreeMap;
-
 use millrace_model::settings::Problems;
-use millrace_model::{Pattern, check_name, quote};
+use millrace_model::{Pattern, Tags, check_name, quote};
 
 pub fn check(template: &str, key: &str, problems: &mut Problems) {
     match fill(template, |_| Some("x")) {
@@ -13,7 +11,7 @@ pub fn check(template: &str, key: &str, problems: &mut Problems) {
 }
 
 /// The name for a sensor of that machine and with those tags, or the tag that it lacks.
-pub fn fill_for<'a>(template: &'a str, machine: &str, tags: &BTreeMap<String, String>) -> Result<String, &'a str> {
+pub fn fill_for<'a>(template: &'a str, machine: &str, tags: &Tags) -> Result<String, &'a str> {
     fill(template, |key| if key == "machine" { Some(machine) } else { tags.get(key).map(String::as_str) })
 }
 

@@ -46,7 +46,7 @@ fn seconds(time: Time) -> f64 {
 
 fn scope(word: &str) -> Scope {
     match word.split_once('=') {
-        Some((key, value)) => Scope { tags: [(key.into(), value.into())].into(), ..Scope::default() },
+        Some((key, value)) => Scope { tags: [(key.into(), value.into())].into_iter().collect(), ..Scope::default() },
         None => Scope { sensor: Selector::one(word), ..Scope::default() },
     }
 }

@@ -1,10 +1,9 @@
 //! From simulated waveforms to features.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_model::{BearingFault, Quality, Reading, Reason, Samples, Time};
+use millrace_model::{BearingFault, Quality, Reading, Reason, Samples, Tags, Time};
 use millrace_sim::signal::Vibration;
 
 use crate::vibration::Window;
@@ -13,7 +12,6 @@ use crate::{BlockInput, Feature, Signals};
 pub const BEARING: &str = "bearing = { balls = 9, ball_diameter = 7.94, pitch_diameter = 39.04 }";
 pub const RATE_HZ: f64 = 12_800.0;
 pub const NO_SPEED: &Vec<Reading> = &Vec::new();
-static NO_TAGS: BTreeMap<String, String> = BTreeMap::new();
 
 pub fn machine() -> Vibration {
     Vibration { sample_rate_hz: RATE_HZ, ..Vibration::healthy(1780.0) }
@@ -28,7 +26,7 @@ pub fn block<'a>(sensor: &'a str, unit: &'a str, samples: &'a Samples) -> BlockI
     BlockInput {
         sensor,
         unit: Some(unit),
-        tags: &NO_TAGS,
+        tags: Tags::NONE,
         time,
         sample_rate_hz: RATE_HZ,
         scale: 1.0,

@@ -122,7 +122,7 @@ fn a_named_bearing_by_its_makers_figures_is_the_bearing_of_that_geometry() {
     let [by_name, by_geometry] = [named, BEARING].map(|keys| {
         let settings = super::settings(&format!("[[sensor]]\nmatch = '*'\n{keys}"));
         assert_eq!(super::problems(&settings), [""; 0]);
-        settings.machine("fan/vib", &[("shaft".to_owned(), "motor".to_owned())].into())
+        settings.machine("fan/vib", &[("shaft".to_owned(), "motor".to_owned())].into_iter().collect())
     });
     assert_eq!(by_name.speed_sensor(), Some("fan/motor"));
     let [a, b] = [by_name, by_geometry].map(|machine| machine.bearing.unwrap().frequencies(1.0));

@@ -1,13 +1,12 @@
 //! A machine under repair: silences while the work lasts, and a fresh baseline after it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
 use millrace_derive::{Scope, Silence};
 use millrace_model::settings::Period;
-use millrace_model::{Pattern, Selector};
+use millrace_model::{Pattern, Selector, Tags};
 use millrace_net::access::Role;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -31,7 +30,7 @@ enum Patterns {
     Many(Vec<String>),
 }
 
-fn scope(sensor: Option<Patterns>, machine: Option<String>, tags: Option<BTreeMap<String, String>>) -> Scope {
+fn scope(sensor: Option<Patterns>, machine: Option<String>, tags: Option<Tags>) -> Scope {
     let sensor = match sensor {
         Some(Patterns::One(pattern)) => Selector::one(pattern),
         Some(Patterns::Many(patterns)) => Selector(patterns.into_iter().map(Pattern).collect()),
@@ -47,7 +46,8 @@ fn scope(sensor: Option<Patterns>, machine: Option<String>, tags: Option<BTreeMa
 struct Silencing {
     sensor: Option<Patterns>,
     machine: Option<String>,
-    tags: Option<BTreeMap<String, String>>,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    tags: Option<Tags>,
     /// Such as `8h`.
     #[serde(rename = "for")]
     #[schema(value_type = String)]
@@ -100,7 +100,8 @@ async fn lift(
 struct Resetting {
     sensor: Option<Patterns>,
     machine: Option<String>,
-    tags: Option<BTreeMap<String, String>>,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    tags: Option<Tags>,
     /// Left out, every rule that learns.
     rule: Option<String>,
 }

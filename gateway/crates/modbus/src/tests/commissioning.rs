@@ -80,7 +80,7 @@ async fn a_value_follows_its_exponent_and_is_bad_with_it() {
     let hints = Vec::from_iter(gateway.submissions.lock()[0].batch.items().map(|item| item.hint()));
     let polled = Reporting { poll_interval: Some(Duration::from_millis(5)), ..Reporting::UNKNOWN };
     assert_eq!([hints[0].reporting, hints[2].reporting], [Reporting { on_change: true, ..polled }, polled]);
-    assert!(hints.iter().all(|hint| hint.tags["line"] == "2"));
+    assert!(hints.iter().all(|hint| hint.tags.pairs() == [("line", "2")]));
 }
 
 #[tokio::test]

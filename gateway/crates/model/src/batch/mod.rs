@@ -54,6 +54,7 @@ impl NewReading {
     }
 
     /// With the value that is stored for its quality, and the quality that its value allows.
+    #[inline]
     pub fn normalized(self) -> NewReading {
         match self.quality {
             Quality::Bad(reason) => NewReading::bad(self.time, reason),
@@ -140,6 +141,7 @@ impl<'a> Item<'a> {
         Some(NewReading { time: is_timed.then_some(time), value: self.entry.value, quality })
     }
 
+    #[inline]
     pub fn waveform(&self) -> Option<&'a NewWaveform> {
         self.entry.has(Entry::IS_WAVEFORM).then(|| &self.batch.waveforms[self.entry.index()])
     }
@@ -147,11 +149,8 @@ impl<'a> Item<'a> {
     pub fn hint(&self) -> Meta {
         let mut texts = self.text().hint().split_terminator('\0').map(str::to_owned);
         let unit = texts.next().filter(|unit| !unit.is_empty());
-        let mut meta = Meta { unit, reporting: self.text().reporting(), ..Meta::default() };
-        while let (Some(key), Some(value)) = (texts.next(), texts.next()) {
-            meta.tags.insert(key, value);
-        }
-        meta
+        let tags = std::iter::from_fn(|| texts.next().zip(texts.next())).collect();
+        Meta { unit, tags, reporting: self.text().reporting(), ..Meta::default() }
     }
 }
 
@@ -291,6 +290,7 @@ impl Batch {
     }
 
     /// The label, and the flag for its entry if it is new.
+    #[inline]
     fn label(&mut self, sensor: &str, hint: Hint<'_>) -> Result<(Label, u32), ItemError> {
         let added = self.labels.add(sensor, hint)?;
         if added.index() < UNSHARED_LABELS_MAX {
@@ -330,6 +330,7 @@ impl Batch {
     }
 
     /// Ends the current message. The last one ends by itself.
+    #[inline]
     pub fn end_message(&mut self) {
         if let Some(last) = self.entries.last_mut() {
             last.detail |= Entry::ENDS_MESSAGE;
@@ -370,6 +371,7 @@ impl Batch {
         self.sample_bytes > 0
     }
 
+    #[inline]
     pub fn memory_bytes(&self) -> usize {
         let content_bytes = self.sample_bytes + self.texts.memory_bytes();
         self.labels.memory_bytes() + size_of_val(&*self.entries) + size_of_val(&*self.stamps) + content_bytes
@@ -397,10 +399,12 @@ impl Batch {
         self.labels.iter()
     }
 
+    #[inline]
     pub fn items(&self) -> impl ExactSizeIterator<Item = Item<'_>> {
         self.items_from(0)
     }
 
+    #[inline]
     pub fn items_from(&self, first: usize) -> impl ExactSizeIterator<Item = Item<'_>> {
         (first..self.entries.len()).map(|index| {
             let entry = self.entries[index];

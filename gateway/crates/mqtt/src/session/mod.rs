@@ -180,6 +180,10 @@ impl Session {
         self.end.is_some()
     }
 
+    pub fn listens(&self) -> bool {
+        self.listens
+    }
+
     pub fn wants_input(&self) -> bool {
         self.output.tail.len() < ANSWER_BYTES_MAX
     }

@@ -75,6 +75,7 @@ impl Grant {
             && (&self.publish, &self.subscribe) == (&other.publish, &other.subscribe)
     }
 
+    #[inline]
     pub fn allows(&self, needed: Role) -> bool {
         self.role.includes(needed)
     }

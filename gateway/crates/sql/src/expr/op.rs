@@ -169,7 +169,7 @@ impl Op {
             (Op::Negate, [a]) => return Arithmetic::Multiply.apply(a, &Value::Integer(-1)),
             (Op::Cast(to), [a]) => return Some(a.cast(*to)),
             (Op::Concatenate, [a, b]) if !a.is_null() && !b.is_null() => return Some(Value::joined([a, b])),
-            (Op::Index, [Value::Tags(meta), Value::Text(key)]) => return meta.tags.get(&**key).map(Value::text),
+            (Op::Index, [Value::Tags(meta), Value::Text(key)]) => return meta.tags.get(key).map(Value::text),
             (Op::Call(function, _), _) => return (function.apply)(operands),
             (Op::Case { has_subject, .. }, [branches @ .., otherwise]) => {
                 return Some(case_branch(branches, *has_subject).unwrap_or(otherwise).clone());

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use millrace_derive::rules::RuleKind;
-use millrace_model::{Alert, Condition, Quality, Reason, Selector, SensorInfo, Severity, Time, machine_of};
+use millrace_model::{Alert, Condition, Quality, Reason, Selector, SensorInfo, Severity, Tags, Time, machine_of};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -97,7 +97,7 @@ impl MachineRow {
         self.sensors += 1;
         self.silent += usize::from(matches!(level, Level::Silent | Level::Unknown));
         self.bad += usize::from(level == Level::Bad);
-        for (key, value) in &sensor.meta.tags {
+        for (key, value) in sensor.meta.tags.iter() {
             let shared = self.tags.entry(key.clone()).or_insert_with(|| Some(value.clone()));
             shared.take_if(|shared| shared.as_str() != value.as_str());
         }
@@ -205,7 +205,6 @@ impl Reader {
         let settings = self.shared_state.settings.lock().clone();
         let direct = settings.rules.iter().filter(|rule| matches!(rule.kind, RuleKind::Threshold | RuleKind::Iso20816));
         let direct = HashSet::<&str>::from_iter(direct.map(|rule| rule.name.as_str()));
-        let no_tags = BTreeMap::new();
         for alert in &self.open_alerts_at(selector, at)? {
             if alert.condition.is_of_source() {
                 let names = alert.stands_for.iter().flat_map(|stood_for| &stood_for.names);
@@ -217,7 +216,7 @@ impl Reader {
                 continue;
             }
             let own = sensors.get(alert.sensor.as_str());
-            let machine = own.map_or_else(|| machine_of(&alert.sensor, &no_tags), |(sensor, _)| sensor.machine());
+            let machine = own.map_or_else(|| machine_of(&alert.sensor, Tags::NONE), |(sensor, _)| sensor.machine());
             let shown = alert.evidence.as_ref().map_or(&alert.sensor, |evidence| &evidence.sensor);
             let reading = own.and_then(|(_, value)| *value).filter(|_| direct.contains(alert.rule.as_str()));
             machines.row(machine).add_alert(alert, shown, reading.or(alert.value));

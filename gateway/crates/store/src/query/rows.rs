@@ -69,6 +69,11 @@ impl ReadingRow {
     pub fn new(sensor: Arc<SensorInfo>, reading: Reading, text: Option<Text>) -> ReadingRow {
         ReadingRow { sensor, reading, text, silent: false }
     }
+
+    /// Not generic, so that it is compiled here, for speed, and not in a crate that is built for size.
+    pub fn write_json(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        serde_json::to_writer(out, self)
+    }
 }
 
 fn optional<M: SerializeMap>(map: &mut M, key: &'static str, value: Option<impl Serialize>) -> Result<(), M::Error> {
@@ -152,6 +157,11 @@ pub struct HourlyRow {
 }
 
 impl HourlyRow {
+    /// As [`ReadingRow::write_json`].
+    pub fn write_json(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        serde_json::to_writer(out, self)
+    }
+
     pub(super) fn new(sensor: Arc<str>, hour: i32, row: &Hourly) -> HourlyRow {
         let Extremes { min, max } = row.extremes;
         HourlyRow {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use millrace_model::{Alert, DefinitionKind, Matcher, Selector, Severity, machine_of};
+use millrace_model::{Alert, DefinitionKind, Matcher, Selector, Severity, Tags, machine_of};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -49,11 +49,10 @@ impl MachineAlerts {
 }
 
 fn machine<'a>(tables: &'a Tables, alert: &'a Alert) -> &'a str {
-    static NO_TAGS: BTreeMap<String, String> = BTreeMap::new();
     match tables.names.get(&*alert.sensor) {
         _ if alert.condition.is_of_source() => &alert.sensor,
         Some(id) => tables.sensors[id.index()].info.machine(),
-        None => machine_of(&alert.sensor, &NO_TAGS),
+        None => machine_of(&alert.sensor, Tags::NONE),
     }
 }
 

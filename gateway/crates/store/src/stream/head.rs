@@ -24,6 +24,7 @@ pub(super) struct Runs {
 
 impl Runs {
     /// Writes the item's offset. Returns where to write the rest of it, and whether it is the first of its run.
+    #[inline]
     fn start(&mut self, offset: Offset) -> (&mut Vec<u8>, bool) {
         if self.in_run == 0 {
             if let Some((_, full)) = self.runs.last_mut() {

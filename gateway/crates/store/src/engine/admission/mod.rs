@@ -258,7 +258,8 @@ impl Admission {
 
         let mut stored = Vec::new();
         loop {
-            let mut group = Vec::from_iter(candidates.by_ref().take(Candidate::GROUP_MAX));
+            let mut group = Vec::new();
+            candidates.by_ref().take(Candidate::GROUP_MAX).for_each(|candidate| group.push(candidate));
             if group.is_empty() {
                 return Ok(stored);
             }

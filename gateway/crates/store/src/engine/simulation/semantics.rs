@@ -160,7 +160,7 @@ fn put_beats_the_payload_and_deleting_frees_a_place() {
         .unwrap();
     assert!(world.send(&batch).errors[0].message.contains("sensors_max"));
     let meta = world.reader.sensor("a").unwrap().unwrap().info.meta.clone();
-    assert_eq!((meta.unit.as_deref(), &*meta.tags["line"]), (Some("bar"), "2"));
+    assert_eq!((meta.unit.as_deref(), meta.tags.pairs()), (Some("bar"), vec![("line", "2")]));
     world.writer().admission.delete(&Selector::one("*"));
     assert_eq!(world.send(&readings([("b", None, 1.0)])).accepted, 1);
 }

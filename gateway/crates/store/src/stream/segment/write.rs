@@ -77,7 +77,7 @@ impl SegmentBuilder {
             return;
         }
         // Where readings came late, this leaves only the offsets irregular, rather than the times and the values.
-        self.readings.sort_by_key(|reading| reading.time);
+        sort_by_time(&mut self.readings);
         let is_long = self.readings.len() >= BLOCK_READINGS_MIN;
         if is_long {
             // A long column gets a block of its own, so that reading a short one never decodes it.
@@ -172,6 +172,21 @@ impl SegmentBuilder {
     }
 }
 
+/// Those of one time keep their order.
+fn sort_by_time(readings: &mut Vec<Reading>) {
+    // The late ones are mostly in order among themselves, so set apart they leave the sort two runs to merge.
+    let mut newest = Time::MIN;
+    let is_late = |reading: &mut Reading| {
+        newest = newest.max(reading.time);
+        reading.time < newest
+    };
+    let mut late = Vec::from_iter(readings.extract_if(.., is_late));
+    if !late.is_empty() {
+        readings.append(&mut late);
+        readings.sort_by_key(|reading| reading.time);
+    }
+}
+
 fn put_sealed_messages(messages: &[(Offset, Time)], out: &mut Vec<u8>) {
     out.count(messages.len());
     let (offsets, arrivals): (Vec<_>, Vec<_>) = messages.iter().map(|(offset, time)| (*offset as i64, time.0)).unzip();
@@ -233,5 +248,23 @@ impl Segment {
     ) -> io::Result<Segment> {
         volume.replace(&segment.name().to_string(), &[&front, &body, &back])?;
         Ok(segment)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn readings_of_one_time_stay_in_the_order_of_their_offsets() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for lateness in [0, 2, 50] {
+            let time_of = |offset: u64| Time(offset as i64 / 3 - random.i64(0..=lateness));
+            let reading = |(offset, time)| Reading { offset, time, ..Reading::ORIGIN };
+            let mut readings = Vec::from_iter((0..).zip((0..300).map(time_of)).map(reading));
+            sort_by_time(&mut readings);
+            assert_eq!(readings.len(), 300);
+            assert!(readings.is_sorted_by(|a, b| (a.time, a.offset) < (b.time, b.offset)));
+        }
     }
 }

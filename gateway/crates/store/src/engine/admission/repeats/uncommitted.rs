@@ -29,7 +29,7 @@ pub struct Uncommitted {
 }
 
 impl Uncommitted {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, sensor: SensorId, key: Key) {
         self.readings.push((sensor, key));
         let up_to = self.unfiltered_up_to.get_or_insert_with(sensor.index(), || Time::MIN);
