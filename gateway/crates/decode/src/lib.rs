@@ -18,6 +18,7 @@ mod forwarded;
 mod frame;
 mod json;
 mod line;
+mod lone_value;
 mod map;
 mod packed;
 mod panics;

@@ -8,7 +8,7 @@ use millrace_model::{Counter, Hint, NewReading, NewText, NewWaveform, Otherwise,
 
 use super::json::{self, Gather, Json, Kind};
 use super::sink::{Sink, clipped};
-use super::{epoch, forwarded};
+use super::{epoch, forwarded, lone_value};
 
 pub(super) const UNNAMED: &str =
     "nothing names the sensor: give \"sensor\" in the payload, or ?sensor= (--sensor to an import)";
@@ -16,6 +16,11 @@ pub(super) const UNNAMED: &str =
 pub(super) fn decode(payload: &[u8], topic: Option<&str>, sink: &mut Sink<'_>) {
     if millrace_shim::frame::is_frame(payload) {
         return super::frame::decode(payload, topic, sink);
+    }
+    if let Some(sensor) = topic
+        && let Some(reading) = lone_value::reading(payload)
+    {
+        return sink.reading(sensor, reading, Hint::NONE);
     }
     if let Some(sensor) = topic
         && let Some((words, why)) = json::bare_words(payload)

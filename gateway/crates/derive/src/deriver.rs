@@ -189,17 +189,21 @@ impl Deriver {
 
     #[inline(always)]
     pub fn reading(&mut self, id: SensorId, reading: &Reading, now: Moment) {
-        let Some(slot) = self.slots.get(id.index()) else { return };
+        let Some(slot) = self.slots.get_mut(id.index()) else { return };
         let is_latest = slot.latest.as_ref().is_none_or(|it| reading.supersedes(it, now.arrived, self.max_future));
-        if slot.watched {
-            self.log_undo(id);
-            self.pending.push(Pending { id, reading: *reading, text: None, is_latest, position: None });
-        }
+        let origin = self.origin_id;
+        let slot = if slot.watched { self.hold_for_judging(id, reading, is_latest) } else { slot };
         if is_latest {
-            let slot = &mut self.slots[id.index()];
             slot.latest = Some(*reading);
-            slot.origin = self.origin_id.unwrap_or(slot.origin);
+            slot.origin = origin.unwrap_or(slot.origin);
         }
+    }
+
+    /// Gives the sensor's slot, which may change now that the undo log has it.
+    fn hold_for_judging(&mut self, id: SensorId, reading: &Reading, is_latest: bool) -> &mut Slot {
+        self.log_undo(id);
+        self.pending.push(Pending { id, reading: *reading, text: None, is_latest, position: None });
+        &mut self.slots[id.index()]
     }
 
     /// The text of the reading that [`Deriver::reading`] has just taken.

@@ -78,6 +78,12 @@ pub trait Put {
     fn varint(&mut self, number: u64);
     fn raw(&mut self, bytes: &[u8]);
 
+    /// The same bytes as [`Put::varint`]. It is quicker for a number that seldom changes its size, and slower for noise.
+    #[inline(always)]
+    fn steady_varint(&mut self, number: u64) {
+        if number < 0x80 { self.raw(&[number as u8]) } else { self.varint(number) }
+    }
+
     fn signed(&mut self, number: i64) {
         self.varint(zigzag(number));
     }
@@ -164,6 +170,7 @@ impl Put for Vec<u8> {
         self.truncate(start + 1 + more as usize);
     }
 
+    #[inline(always)]
     fn raw(&mut self, bytes: &[u8]) {
         self.extend_from_slice(bytes);
     }
@@ -206,6 +213,12 @@ impl<'a> Input<'a> {
         let bytes = word & (ends ^ (ends - 1));
         let halves = bytes & 0x007F_007F | (bytes & 0x7F00_7F00) >> 1;
         Ok((halves & 0x3FFF | (halves & 0x3FFF_0000) >> 2).into())
+    }
+
+    /// As [`Input::varint`], for what [`Put::steady_varint`] suits.
+    #[inline(always)]
+    pub fn steady_varint(&mut self) -> Decoded<u64> {
+        if matches!(self.0, [..0x80, ..]) { self.byte().map(u64::from) } else { self.varint() }
     }
 
     fn long_varint(&mut self) -> Decoded<u64> {
@@ -327,6 +340,9 @@ mod tests {
             bytes.varint(number);
             prost::encoding::encode_varint(number, &mut expected);
             assert_eq!(bytes, expected);
+            bytes.clear();
+            bytes.steady_varint(number);
+            assert_eq!((&bytes, Input(&bytes).steady_varint()), (&expected, Ok(number)));
             for after in [&[][..], &[0xFF; 9], &[0; 9]] {
                 let followed = [&bytes, after].concat();
                 let mut input = Input(&followed);

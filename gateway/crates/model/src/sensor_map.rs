@@ -25,10 +25,17 @@ impl<T> Page<T> {
     /// Where the item of this bit is, or would go.
     #[inline(always)]
     fn index_of(&self, bit: usize) -> usize {
-        let below = (1 << bit) - 1;
-        let earlier = self.present & below;
-        // Most pages have no hole, and not every processor counts bits quickly.
-        if earlier == below { bit } else { earlier.count_ones() as usize }
+        (self.present & ((1 << bit) - 1)).count_ones() as usize
+    }
+
+    /// Where the item of this bit is, if there is one.
+    #[inline(always)]
+    fn find(&self, bit: usize) -> Option<usize> {
+        // Most pages have no hole before their last item, and not every processor counts bits quickly.
+        if self.present & self.present.wrapping_add(1) == 0 {
+            return (bit < self.items.len()).then_some(bit);
+        }
+        self.has(bit).then(|| self.index_of(bit))
     }
 }
 
@@ -59,29 +66,34 @@ impl<T> SensorMap<T> {
 
     #[inline(always)]
     pub fn contains(&self, number: usize) -> bool {
-        self.pages.get(number / PAGE_NUMBERS).is_some_and(|page| page.has(number % PAGE_NUMBERS))
+        self.pages.get(number / PAGE_NUMBERS).is_some_and(|page| page.find(number % PAGE_NUMBERS).is_some())
     }
 
     #[inline(always)]
     pub fn get(&self, number: usize) -> Option<&T> {
-        let bit = number % PAGE_NUMBERS;
-        let page = self.pages.get(number / PAGE_NUMBERS).filter(|page| page.has(bit))?;
-        page.items.get(page.index_of(bit))
+        let page = self.pages.get(number / PAGE_NUMBERS)?;
+        page.items.get(page.find(number % PAGE_NUMBERS)?)
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, number: usize) -> Option<&mut T> {
-        let bit = number % PAGE_NUMBERS;
-        let page = self.pages.get_mut(number / PAGE_NUMBERS).filter(|page| page.has(bit))?;
-        let index = page.index_of(bit);
+        let page = self.pages.get_mut(number / PAGE_NUMBERS)?;
+        let index = page.find(number % PAGE_NUMBERS)?;
         page.items.get_mut(index)
     }
 
     #[inline(always)]
     pub fn get_or_insert_with(&mut self, number: usize, make: impl FnOnce() -> T) -> &mut T {
         if !self.contains(number) {
-            self.insert(number, make());
+            return self.insert_new(number, make());
         }
+        &mut self[number]
+    }
+
+    /// A call of its own, so that the lookup before it need not be done again after it.
+    #[cold]
+    fn insert_new(&mut self, number: usize, item: T) -> &mut T {
+        self.insert(number, item);
         &mut self[number]
     }
 

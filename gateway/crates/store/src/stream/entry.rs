@@ -65,7 +65,7 @@ impl Entry for Reading {
         debug_assert!(self.offset >= previous.offset, "offsets are written as steps forward");
         // Most readings are good and claim no other time, which takes one bit to say.
         let has_flags = self.quality != Quality::Good || self.claimed.is_some();
-        out.varint((self.offset - previous.offset) << 1 | u64::from(has_flags));
+        out.steady_varint((self.offset - previous.offset) << 1 | u64::from(has_flags));
         out.time(self.time, previous.time);
         out.value(self.raw);
         if has_flags {
@@ -78,7 +78,7 @@ impl Entry for Reading {
 
     #[inline(always)]
     fn get(previous: &Reading, input: &mut Input<'_>) -> Decoded<Reading> {
-        let step = input.varint()?;
+        let step = input.steady_varint()?;
         let offset = previous.offset.wrapping_add(step >> 1);
         let mut reading = Reading { offset, time: input.time(previous.time)?, raw: input.value()?, ..Reading::ORIGIN };
         if step & 1 == 1 {

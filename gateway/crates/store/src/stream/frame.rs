@@ -121,7 +121,7 @@ impl FrameBuilder {
         context.sensor = id;
         let zigzagged = ((step << 1) ^ (step >> 31)) as u32;
         let start = if starts_message { STARTS_MESSAGE } else { 0 };
-        out.varint(u64::from(zigzagged) << 3 | start | item);
+        out.steady_varint(u64::from(zigzagged) << 3 | start | item);
     }
 
     pub fn bytes(&self) -> usize {
@@ -154,7 +154,7 @@ impl Frame {
         let mut offset = self.after;
         let mut message = self.after + 1;
         while offset < self.last.min(up_to) {
-            let lead = input.varint()?;
+            let lead = input.steady_varint()?;
             let item = lead & ITEM_MASK;
             let zigzagged = (lead >> 3) as u32;
             let step = (zigzagged >> 1) ^ (zigzagged & 1).wrapping_neg();

@@ -13,6 +13,8 @@ use super::texts::TextChanges;
 
 /// A replay decodes at most this many messages or changes that it does not need.
 const RUN_ITEMS_MAX: u32 = 1024;
+/// A message takes two bytes, and seldom more.
+const RUN_BYTES_USUAL: usize = RUN_ITEMS_MAX as usize * 9 / 4;
 
 /// Items that carry an offset, in order, as runs that decode on their own. A run is keyed by its first offset.
 #[derive(Clone, Debug, Default)]
@@ -30,13 +32,13 @@ impl Runs {
             if let Some((_, full)) = self.runs.last_mut() {
                 full.shrink_to_fit();
             }
-            self.runs.push((offset, Vec::new()));
+            self.runs.push((offset, Vec::with_capacity(RUN_BYTES_USUAL)));
             self.previous = 0;
         }
         self.in_run = (self.in_run + 1) % RUN_ITEMS_MAX;
         let last = self.runs.len() - 1;
         let out = &mut self.runs[last].1;
-        out.varint(offset - self.previous);
+        out.steady_varint(offset - self.previous);
         self.previous = offset;
         (out, self.in_run == 1)
     }

@@ -211,20 +211,18 @@ impl Tables {
     /// The row that the event at `offset` is about to change.
     #[inline(always)]
     fn row(&mut self, sensor: SensorId, offset: Offset) -> &mut SensorRow {
-        if !self.sensors.contains(sensor.index()) {
-            self.add_row(sensor);
-        }
-        let row = &mut self.sensors[sensor.index()];
+        let is_known = self.sensors.contains(sensor.index());
+        let row = if is_known { &mut self.sensors[sensor.index()] } else { self.add_row(sensor) };
         row.changed = row.changed.max(offset);
         row
     }
 
     #[cold]
-    fn add_row(&mut self, sensor: SensorId) {
+    fn add_row(&mut self, sensor: SensorId) -> &mut SensorRow {
         let row = SensorRow::nameless(sensor);
         self.catalog_bytes += row.info.stored_bytes();
         self.names.entry(row.info.name.clone()).or_insert(row.info.id);
-        self.sensors.insert(sensor.index(), row);
+        self.sensors.get_or_insert_with(sensor.index(), || row)
     }
 
     /// How many parts of hourly rows wait for a checkpoint, besides one for each sensor.
