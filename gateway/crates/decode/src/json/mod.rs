@@ -147,19 +147,12 @@ impl<'a> Iterator for Parts<'a> {
             b'"' => string_end(bytes, start),
             b'[' => container_end(bytes, start, b'[', b']'),
             b'{' => container_end(bytes, start, b'{', b'}'),
-            _ => word_end(bytes, start),
+            _ => bytes[start..].iter().position(|&byte| is_separator(byte)).map_or(bytes.len(), |at| start + at),
         };
         let (value, rest) = self.0.split_at(end);
         self.0 = rest;
         Some(Json(&value[start..]))
     }
-}
-
-/// Where a number or a word such as `true` ends.
-#[inline]
-fn word_end(bytes: &[u8], start: usize) -> usize {
-    let length = bytes[start..].iter().position(|&byte| byte <= b' ' || byte == b',');
-    length.map_or(bytes.len(), |length| start + length)
 }
 
 #[inline]
