@@ -1,8 +1,7 @@
 //! When to commit: at once for an alert or a waiting sender, but not so often that small syncs wear the flash out.
 //!
 //! Commits are group commits: one sync serves all that has gathered. Those smaller than a page draw on a token bucket.
-//! While a commit waits, the writer may rest, so that a crowd's messages do not each wake it. This module only says
-//! when, and reads no clock.
+//! This module only says when a commit is due, and reads no clock.
 
 use std::time::Duration;
 
@@ -16,12 +15,6 @@ const SAMPLE_BYTES_MAX: u64 = 512 << 10;
 const WAITERS_MAX: usize = 4096;
 /// The burst is for a sender that sends a backlog one message at a time, and waits for each.
 const SMALL_SYNCS_BURST: f64 = 5000.0;
-
-/// An alert may wait for the end of a rest, and then for its own sync.
-const REST_SYNCS: u32 = 3;
-const REST_MAX: Duration = Duration::from_millis(10);
-/// Larger jobs soon fill a page, and their senders would be held up by a rest.
-const CROWD_JOB_BYTES_MAX: u64 = 64;
 
 /// What has gathered since the last commit.
 #[derive(Clone, Copy, Debug)]
@@ -75,8 +68,6 @@ pub struct Pacing {
     awaiting: usize,
     /// When the oldest uncommitted event was admitted.
     gathering_since: Option<Duration>,
-    /// About how long a quick commit takes.
-    sync_time: Duration,
 }
 
 impl Pacing {
@@ -87,7 +78,6 @@ impl Pacing {
             small_syncs: TokenBucket { per_second, left: SMALL_SYNCS_BURST, at: Duration::ZERO },
             awaiting: 0,
             gathering_since: None,
-            sync_time: Duration::ZERO,
         }
     }
 
@@ -104,11 +94,6 @@ impl Pacing {
             // A crowd uses the burst up sooner, since it loses little by sharing a commit.
             self.small_syncs.spend(self.awaiting.max(1), uptime);
         }
-    }
-
-    /// A quicker commit counts at once, and a slower one only a little: it may have been large, or held up.
-    pub fn note_commit_time(&mut self, took: Duration) {
-        self.sync_time = took.min(self.sync_time + self.sync_time / 8 + Duration::from_micros(1));
     }
 
     pub fn note_all_answered(&mut self) {
@@ -134,16 +119,6 @@ impl Pacing {
         };
         Some(due)
     }
-
-    /// For how long to leave new jobs in their queue, unless a commit falls due sooner.
-    pub fn rest(&self, gathered: &Gathered, uptime: Duration) -> Option<Duration> {
-        let rest = (REST_SYNCS * self.sync_time).min(REST_MAX);
-        let jobs = gathered.waiters as u32;
-        // A rest ends in a wake-up of its own, so it must spare two.
-        let is_crowd = jobs > 2 && uptime.saturating_sub(self.gathering_since?) * 2 < rest * jobs;
-        let are_small = gathered.need.frame_bytes <= CROWD_JOB_BYTES_MAX * u64::from(jobs);
-        (is_crowd && are_small).then_some(rest)
-    }
 }
 
 #[cfg(test)]
@@ -164,25 +139,6 @@ mod tests {
             is_due
         };
         (0..10_000).take_while(commit_at_once).count()
-    }
-
-    #[test]
-    fn the_writer_rests_for_a_few_quick_syncs_and_only_amid_a_crowd_of_small_jobs() {
-        let micros = Duration::from_micros;
-        let rest = |commits: &[u64], waiters: usize, frame_bytes: u64| {
-            let mut pacing = Pacing::new(&StoreSettings::default());
-            for took in commits {
-                (0..100).for_each(|_| pacing.note_commit_time(micros(*took)));
-            }
-            pacing.note_commit_time(Duration::from_secs(1));
-            pacing.note_gathering(Duration::ZERO);
-            let need = SpaceNeeded { frame_bytes, sample_bytes: 0 };
-            let gathered = Gathered { need, has_events: true, has_alert: false, waiters };
-            pacing.rest(&gathered, micros(5000)).map(|rest| rest.as_micros())
-        };
-        assert_eq!(rest(&[20_000, 400], 25, 250), Some(1353));
-        assert_eq!(rest(&[400, 20_000], 25, 250), Some(10_000));
-        assert_eq!([rest(&[400], 5, 50), rest(&[400], 25, 3000), rest(&[20_000], 1, 10)], [None; 3]);
     }
 
     #[test]

@@ -84,16 +84,8 @@ impl Runner {
     }
 
     pub fn run(mut self) -> io::Result<()> {
-        while self.turn(self.patience()) {
-            if let Some(rest) = self.rest() {
-                std::thread::sleep(rest.min(self.patience()));
-            }
-        }
+        while self.turn(self.patience()) {}
         self.stop()
-    }
-
-    fn rest(&self) -> Option<Duration> {
-        self.pacing.rest(&self.gathered()?, self.shared.now().uptime)
     }
 
     /// How long there is until something falls due.
@@ -196,14 +188,12 @@ impl Runner {
 
     pub fn commit(&mut self) -> io::Result<()> {
         let now = self.shared.now();
-        let gathered = self.gathered().filter(|gathered| gathered.has_events);
-        let Some(writer) = &mut self.writer else { return Ok(()) };
-        let committed = writer.commit(now)?;
-        if let Some(gathered) = gathered {
+        if let Some(gathered) = self.gathered().filter(|gathered| gathered.has_events) {
             self.shared.commits.fetch_add(1, SeqCst);
             self.pacing.note_commit(&gathered, now.uptime);
-            self.pacing.note_commit_time(self.shared.now().uptime.saturating_sub(now.uptime));
         }
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        let committed = writer.commit(now)?;
         self.answer(Ok(committed));
         self.source_watch.note_commit();
         self.recovery_pause = RETRY_FIRST;
