@@ -41,9 +41,8 @@ enum SocketEvent {
     Read(Work, Instant),
     /// These bytes finish a large packet, which is not decoded until there is room.
     ReadLarge(Vec<u8>, Instant),
-    /// The writer is too far behind for more to be read.
-    HeldBack,
-    Wrote,
+    /// Something that decides whether to read, or until when to wait, may be different now.
+    Changed,
     /// The client closed its side, or the link broke.
     Closed,
 }
@@ -133,17 +132,16 @@ impl Connection {
             let budget = reading.then_some(memory);
             let listens = self.session.listens();
 
-            // Acknowledgements come before input, so that a fast client cannot starve its own.
+            let Connection { pending, socket, session, arrival, .. } = self;
             tokio::select! {
                 biased;
                 () = &mut dismissed => return self.session.fail(dismissal(&signal)),
-                (answer, acks) = self.pending.next() => self.session.answered(answer, acks),
-                () = self.arrival.cover(held_bytes + READ_BYTES, packet_bytes), if !is_covered => {}
+                () = arrival.cover(held_bytes + READ_BYTES, packet_bytes), if !is_covered => {}
                 () = memory.live_room(), if !has_live_room => {}
-                event = poll_fn(|context| self.socket.poll(context, &mut self.session, budget)) => match event {
+                event = poll_fn(|context| socket.poll(context, session, pending, budget)) => match event {
                     SocketEvent::Read(work, received) => self.submit(work, received, None).await,
                     SocketEvent::ReadLarge(last_bytes, received) => Box::pin(self.take_large(last_bytes, received)).await,
-                    SocketEvent::HeldBack | SocketEvent::Wrote => {}
+                    SocketEvent::Changed => {}
                     SocketEvent::Closed => return,
                 },
                 () = &mut timer => {}
@@ -220,22 +218,41 @@ fn dismissal(signal: &Signal) -> ProtocolError {
 }
 
 impl Socket {
-    /// It reads only if it is given a budget to read within.
+    /// Writes what the writer has answered. It reads only if it is given a budget to read within.
     fn poll(
         &mut self,
         context: &mut Context<'_>,
         session: &mut Session,
+        pending: &mut Pending<Ack>,
         reading: Option<&Memory>,
     ) -> Poll<SocketEvent> {
-        let waiting = !session.output.is_empty() || self.unflushed;
+        let was_waiting = !session.output.is_empty() || self.unflushed;
+        // Acknowledgements come before input, so that a fast client cannot starve its own.
+        let mut has_answered = false;
+        while let Poll::Ready((answer, acks)) = pending.poll_next(context) {
+            session.answered(answer, acks);
+            has_answered = true;
+        }
+        if session.has_ended() {
+            return Poll::Ready(SocketEvent::Changed);
+        }
+        let waiting = was_waiting || !session.output.is_empty();
         // A client that is gone may still have left messages in the socket, so a failed write does not end reading.
-        let written = if waiting { self.poll_write(context, session) } else { Poll::Pending };
+        let written = waiting.then(|| self.poll_write(context, session));
         if let Some(memory) = reading
             && let Poll::Ready(event) = self.poll_read(context, session, memory)
         {
             return Poll::Ready(event);
         }
-        written.map(|written| if written.is_ok() { SocketEvent::Wrote } else { SocketEvent::Closed })
+        let is_as_before = !was_waiting && reading.is_some();
+        match written {
+            Some(Poll::Ready(Err(_))) => Poll::Ready(SocketEvent::Closed),
+            // The usual acknowledgement: it has come and gone, and left nothing to look at again.
+            Some(Poll::Ready(Ok(()))) if is_as_before => Poll::Pending,
+            Some(Poll::Ready(Ok(()))) => Poll::Ready(SocketEvent::Changed),
+            _ if has_answered => Poll::Ready(SocketEvent::Changed),
+            _ => Poll::Pending,
+        }
     }
 
     /// Ready once all the output is gone.
@@ -265,7 +282,7 @@ impl Socket {
     fn poll_read(&mut self, context: &mut Context<'_>, session: &mut Session, memory: &Memory) -> Poll<SocketEvent> {
         // Asked again here, since every client may have been waiting for input while there was room.
         if !memory.has_live_room() {
-            return Poll::Ready(SocketEvent::HeldBack);
+            return Poll::Ready(SocketEvent::Changed);
         }
         let mut buffer = [const { MaybeUninit::uninit() }; READ_BYTES];
         let mut buffer = ReadBuf::uninit(&mut buffer);

@@ -51,7 +51,7 @@ impl<Ack> Pending<Ack> {
         poll_fn(|context| self.poll_next(context)).await
     }
 
-    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<(Result<(), StoreError>, Vec<Ack>)> {
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<(Result<(), StoreError>, Vec<Ack>)> {
         if let Some((storing, _)) = self.awaited.front_mut()
             && let Poll::Ready(answer) = Pin::new(storing).poll(context)
         {

@@ -53,8 +53,9 @@ impl WindowState {
         // Several aggregates are likely to take the values, which are then picked out only once.
         let values = OnceCell::new();
         let pick_values = || {
-            let mut values = Vec::with_capacity(readings.len());
-            values.extend(readings.iter().filter_map(Reading::value));
+            // Two loops, since one that both copies and leaves out is several times slower.
+            let mut values = Vec::from_iter(readings.iter().map(|reading| reading.value().unwrap_or(f64::NAN)));
+            values.retain(|value| !value.is_nan());
             values
         };
         for (accumulator, call) in self.accumulators.iter_mut().zip(&plan.aggregates) {

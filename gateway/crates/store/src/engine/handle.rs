@@ -1,13 +1,13 @@
 //! The running engine: starts its threads, routes work to them, and stops them.
 //!
 //! An [`Engine`] holds only the queue of jobs and what the threads share. Whatever changes the stream is a job for the
-//! writer's thread, and is answered once it is durable. An edge takes an [`Ingest`] or an [`Outlet`] instead.
+//! writer, and is answered once it is durable. An edge takes an [`Ingest`] or an [`Outlet`] instead.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ use super::settings::{Limits, StoreSettings};
 use super::shared::{Call, Job, Shared};
 use super::signal::{Router, SignalWorker};
 use super::time_source::{SystemClocks, TimeSource};
-use super::writer::Runner;
+use super::writer::{Jobs, Runner};
 use crate::disk::{Disk, Folder, Volume};
 use crate::query::Reader;
 use crate::tables::{Matches, SharedState};
@@ -96,7 +96,7 @@ struct Threads {
 #[derive(Clone)]
 pub struct Engine {
     pub(super) shared: Arc<Shared>,
-    jobs: Sender<Job>,
+    pub(super) jobs: Jobs,
     router: Router,
     ingest: Ingest,
     threads: Arc<Mutex<Option<Threads>>>,
@@ -140,7 +140,7 @@ impl Engine {
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
         let shared = engine.shared.clone();
         *engine.threads.lock() = Some(Threads {
-            writer: named("writer").spawn(move || runner.run())?,
+            writer: engine.jobs.start(runner, named("writer"))?,
             signal: named("signal").spawn(move || signal.run())?,
             maintenance: named("maintenance").spawn(move || run_maintenance(&shared, &maintenance_wakes))?,
         });
@@ -172,8 +172,7 @@ impl Engine {
             clocks,
             status: Default::default(),
         });
-        // The queue is bounded in bytes by the inlet.
-        let (jobs, job_queue) = mpsc::channel();
+        let (jobs, job_queue) = Jobs::new();
         let (wake_maintenance, maintenance_wakes) = mpsc::sync_channel(1);
         let runner = Runner::new(shared.clone(), store, job_queue, wake_maintenance);
         let (signal, router) = SignalWorker::new(shared.clone(), jobs.clone());
@@ -252,8 +251,7 @@ impl Engine {
                 let _ = reply.send(outcome);
             })
         });
-        // A job that cannot be sent is dropped, which the wait below notices.
-        let _ = self.jobs.send(Job::Call { call, asked: self.shared.now(), is_alone });
+        self.jobs.send(Job::Call { call, asked: self.shared.now(), is_alone });
 
         answer.await.unwrap_or_else(|_| {
             // It was dropped unanswered: by a writer that has ended, or by a panic.
@@ -378,7 +376,7 @@ impl Engine {
         // The signal thread ends first, so that the writer commits what it still holds.
         self.router.stop_signal_thread();
         let signal = threads.signal.join().map_err(panicked);
-        let _ = self.jobs.send(Job::Stop);
+        self.jobs.send(Job::Stop);
         let writer = threads.writer.join().map_err(panicked);
         // The writer's end closes the channel on which maintenance waits.
         let maintenance = threads.maintenance.join().map_err(panicked);

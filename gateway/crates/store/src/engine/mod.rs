@@ -6,14 +6,14 @@
 //! |---|---|---|
 //! | A batch waits for room in the queue | `inlet` | the edge's |
 //! | Waveforms are timed, packed and analysed | `signal` | signal |
-//! | Sensors are found, repeats dropped and rules run | `admission` | writer |
+//! | Sensors are found, repeats dropped and rules run | `admission` | writer, or the edge's for a brief batch |
 //! | The frame is appended, synced, folded and acknowledged | `writer` | writer |
 //! | Logs are sealed, tables checkpointed and the oldest data evicted | `maintenance` | maintenance |
 //!
 //! Each thread is a loop of turns over a disk and clocks that it is given, so `simulation` runs the very same loops, in
 //! turn on one thread. `handle` starts and stops them. Answering questions is left to [`crate::query`].
 //!
-//! Locks are taken in this order: maintenance, the shared state, a head.
+//! Locks are taken in this order: the runner, maintenance, the shared state, a head.
 
 mod admission;
 mod backup;

@@ -15,7 +15,7 @@ use super::{Queried, QueryError, Reader, check_retained};
 use crate::stream::{Extent, Visitor};
 
 /// A run ends with the column that makes it this long.
-const RUN_READINGS: usize = 4096;
+const RUN_READINGS: usize = 1024;
 
 /// How far one read went.
 #[derive(Debug)]
@@ -48,8 +48,16 @@ impl Visitor<Reading> for Run<'_> {
         offset > self.after && offset <= self.up_to && self.span.contains(time)
     }
 
+    fn keeps_all(&self, extent: &Extent) -> bool {
+        self.keeps(extent.first, extent.times.min) && self.keeps(extent.last, extent.times.max)
+    }
+
     fn visit(&mut self, readings: &[Reading]) {
         self.readings.extend_from_slice(readings);
+    }
+
+    fn take(&mut self, readings: &mut Vec<Reading>) {
+        if self.readings.is_empty() { std::mem::swap(&mut self.readings, readings) } else { self.visit(readings) }
     }
 }
 

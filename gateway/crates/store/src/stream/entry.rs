@@ -28,16 +28,6 @@ pub trait Entry: Copy {
     /// Its offset must be above `previous`'s.
     fn put(&self, previous: &Self, out: &mut Vec<u8>);
     fn get(previous: &Self, input: &mut Input<'_>) -> Decoded<Self>;
-
-    /// Decodes a whole run onto the end of `entries`.
-    fn get_run(mut input: Input<'_>, entries: &mut Vec<Self>) -> Decoded<()> {
-        let mut previous = Self::ORIGIN;
-        while !input.is_empty() {
-            previous = Self::get(&previous, &mut input)?;
-            entries.push(previous);
-        }
-        Ok(())
-    }
 }
 
 impl Entry for Reading {

@@ -13,8 +13,6 @@ use super::texts::TextChanges;
 
 /// A replay decodes at most this many messages or changes that it does not need.
 const RUN_ITEMS_MAX: u32 = 1024;
-/// A message takes two bytes, and seldom more.
-const RUN_BYTES_USUAL: usize = RUN_ITEMS_MAX as usize * 9 / 4;
 
 /// Items that carry an offset, in order, as runs that decode on their own. A run is keyed by its first offset.
 #[derive(Clone, Debug, Default)]
@@ -25,22 +23,27 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    /// Writes the item's offset. Returns where to write the rest of it, and whether it is the first of its run.
-    #[inline]
-    fn start(&mut self, offset: Offset) -> (&mut Vec<u8>, bool) {
+    /// Writes the item's offset. Returns where to write the rest of it.
+    fn start(&mut self, offset: Offset) -> &mut Vec<u8> {
         if self.in_run == 0 {
             if let Some((_, full)) = self.runs.last_mut() {
                 full.shrink_to_fit();
             }
-            self.runs.push((offset, Vec::with_capacity(RUN_BYTES_USUAL)));
+            self.runs.push((offset, Vec::new()));
             self.previous = 0;
         }
-        self.in_run = (self.in_run + 1) % RUN_ITEMS_MAX;
+        let step = offset - self.previous;
+        self.count(offset);
         let last = self.runs.len() - 1;
         let out = &mut self.runs[last].1;
-        out.steady_varint(offset - self.previous);
+        out.steady_varint(step);
+        out
+    }
+
+    #[inline(always)]
+    fn count(&mut self, offset: Offset) {
+        self.in_run = (self.in_run + 1) % RUN_ITEMS_MAX;
         self.previous = offset;
-        (out, self.in_run == 1)
     }
 }
 
@@ -51,14 +54,54 @@ pub(super) fn runs_within<T>(runs: &[(Offset, T)], after: Offset, up_to: Offset)
     &runs[start..end.max(start)]
 }
 
+/// The starts of messages. Each is its offset, its arrival, and a byte that counts the messages after it that are as
+/// long and arrived with it, as do the lines of one request.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Messages {
+    pub starts: Runs,
+    /// Between the last two.
+    step: u64,
+    /// Of the last.
+    arrived: Time,
+}
+
+impl Messages {
+    #[inline(always)]
+    fn push(&mut self, offset: Offset, arrived: Time) {
+        let starts = &mut self.starts;
+        if (offset - starts.previous, arrived) == (self.step, self.arrived)
+            && starts.in_run > 0
+            && let Some(followers) = starts.runs.last_mut().and_then(|(_, run)| run.last_mut())
+            && *followers < u8::MAX
+        {
+            *followers += 1;
+            starts.count(offset);
+        } else {
+            self.push_unlike(offset, arrived);
+        }
+    }
+
+    #[inline(never)]
+    fn push_unlike(&mut self, offset: Offset, arrived: Time) {
+        let is_first = self.starts.in_run == 0;
+        self.step = if is_first { offset } else { offset - self.starts.previous };
+        let out = self.starts.start(offset);
+        out.time(arrived, if is_first { Time(0) } else { self.arrived });
+        out.push(0);
+        self.arrived = arrived;
+    }
+}
+
 /// Decodes a run of messages: each one's first offset, and its arrival.
 pub(super) fn get_messages(mut input: Input<'_>, messages: &mut Vec<(Offset, Time)>) -> Decoded<()> {
     let mut offset = 0;
     let mut arrived = Time(0);
     while !input.is_empty() {
-        offset += input.varint()?;
+        let step = input.varint()?;
         arrived = input.time(arrived)?;
-        messages.push((offset, arrived));
+        let count = u64::from(input.byte()?) + 1;
+        messages.extend((1..count + 1).map(|number| (offset + number * step, arrived)));
+        offset += count * step;
     }
     Ok(())
 }
@@ -70,9 +113,7 @@ pub struct Head {
     pub(super) blocks: BySensor<WaveBlock>,
     pub texts: TextChanges,
     pub(super) changes: Runs,
-    pub(super) messages: Runs,
-    /// Of the last message, which the next is a difference from.
-    arrived: Time,
+    pub(super) messages: Messages,
 }
 
 impl Head {
@@ -83,8 +124,7 @@ impl Head {
             blocks: BySensor::new(),
             texts: TextChanges::default(),
             changes: Runs::default(),
-            messages: Runs::default(),
-            arrived: Time(0),
+            messages: Messages::default(),
         }
     }
 
@@ -101,15 +141,10 @@ impl Head {
                 }
             }
             Body::Waveform(sensor, block) => self.push_block(*sensor, block),
-            Body::Change(change) => {
-                let (out, _) = self.changes.start(event.offset);
-                put_change(change, out);
-            }
+            Body::Change(change) => put_change(change, self.changes.start(event.offset)),
         }
         if event.message == event.offset {
-            let (out, first) = self.messages.start(event.offset);
-            out.time(event.arrived, if first { Time(0) } else { self.arrived });
-            self.arrived = event.arrived;
+            self.messages.push(event.offset, event.arrived);
         }
 
         let outline = &mut self.outline;

@@ -13,10 +13,12 @@
 
 mod amended_scan;
 mod amendments;
+mod chunk;
 pub mod compression;
 mod cursors;
 mod entry;
 pub mod files;
+mod form;
 mod frame;
 mod head;
 mod journal;

@@ -205,7 +205,7 @@ impl Scanner {
             let runs = runs_within(&head.changes.runs, stretch.after, stretch.up_to);
             runs.iter().try_for_each(|(_, run)| stretch.add_changes(Input(run)))?;
         }
-        let runs = runs_within(&head.messages.runs, stretch.after, stretch.up_to);
+        let runs = runs_within(&head.messages.starts.runs, stretch.after, stretch.up_to);
         runs.iter().try_for_each(|(_, run)| get_messages(Input(run), &mut stretch.messages))
     }
 

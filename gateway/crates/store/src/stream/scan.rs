@@ -10,7 +10,7 @@ use millrace_model::codec::{Corrupt, Decoded};
 use millrace_model::{Gap, Offset, Reading, SensorId, Span, Time, ValueRange, WaveBlock};
 
 use super::amendments::Amendments;
-use super::entry::Entry;
+use super::chunk::Chunked;
 use super::head::Head;
 use super::outline::Extent;
 use super::parts::Part;
@@ -44,8 +44,18 @@ pub trait Visitor<T> {
         true
     }
 
+    /// Whether it needs every fact within these bounds, which spares asking about each.
+    fn keeps_all(&self, _extent: &Extent) -> bool {
+        false
+    }
+
     /// Takes what it keeps of a column that it wanted.
     fn visit(&mut self, entries: &[T]);
+
+    /// As [`Visitor::visit`], for a visitor that would copy them. It may swap the list for one of its own.
+    fn take(&mut self, entries: &mut Vec<T>) {
+        self.visit(entries);
+    }
 }
 
 /// Visits the facts in a span of time, up to an offset.
@@ -64,13 +74,17 @@ impl<T, F: FnMut(&[T])> Visitor<T> for Within<F> {
         offset <= self.up_to && self.span.contains(time)
     }
 
+    fn keeps_all(&self, extent: &Extent) -> bool {
+        extent.last <= self.up_to && self.span.intersection(extent.times) == extent.times
+    }
+
     fn visit(&mut self, entries: &[T]) {
         (self.visit)(entries);
     }
 }
 
 /// Where a kind of fact is found.
-pub trait Scanned: Entry {
+pub trait Scanned: Chunked {
     const WAVEFORM: bool;
 
     /// What `trace` leaves of it. Corrections do not reach waveform blocks.
@@ -152,7 +166,7 @@ impl Scanned for WaveBlock {
         out: &mut Vec<WaveBlock>,
     ) -> io::Result<Decoded<()>> {
         let file = column.scanner.file(column.segment)?;
-        let outcome = column.segment.read(&file, column.entry.section, |input| WaveBlock::get_run(input, out));
+        let outcome = column.segment.read(&file, column.entry.section, |input| WaveBlock::get_chunk(input, out));
         out.retain(|block| keeps(block.offset, block.time));
         outcome
     }
@@ -256,8 +270,10 @@ impl Scanner {
         while let Some((extent, values, chunk)) = if V::NEWEST_FIRST { chunks.next_back() } else { chunks.next() } {
             if visitor.wants(extent) && visitor.wants_values(values) {
                 entries.clear();
-                T::get_run(chunk, entries).expect("a head decodes the bytes that it encoded");
-                entries.retain(|entry| visitor.keeps(entry.offset(), entry.time()));
+                T::get_chunk(chunk, entries).expect("a head decodes the bytes that it encoded");
+                if !visitor.keeps_all(extent) {
+                    entries.retain(|entry| visitor.keeps(entry.offset(), entry.time()));
+                }
                 visitor.visit(entries);
             }
         }
@@ -273,12 +289,13 @@ impl Scanner {
             let mut entries = std::mem::take(T::buffer(self));
             entries.clear();
             let column = SealedColumn { scanner: self, segment, entry, only_last: V::ONLY_LAST };
-            match T::read(column, |offset, time| visitor.keeps(offset, time), &mut entries)? {
+            let keeps_all = visitor.keeps_all(&entry.extent);
+            match T::read(column, |offset, time| keeps_all || visitor.keeps(offset, time), &mut entries)? {
                 Ok(()) => {
                     if V::IN_OFFSET_ORDER {
                         entries.sort_by_key(T::offset);
                     }
-                    visitor.visit(&entries);
+                    visitor.take(&mut entries);
                 }
                 Err(Corrupt) => self.note(entry.extent.gap()),
             }

@@ -6,11 +6,9 @@
 use millrace_model::codec::Input;
 use millrace_model::{SensorId, ValueRange};
 
-use super::entry::Entry;
+use super::chunk::Chunked;
 use super::outline::Extent;
 
-/// Small enough that finding one reading is cheap, large enough that the extents weigh little.
-const CHUNK_ENTRIES_MAX: u32 = 64;
 const PAGE_BYTES: usize = 32 << 10;
 const NO_SERIES: u32 = u32::MAX;
 
@@ -24,25 +22,25 @@ struct FullChunk {
 }
 
 #[derive(Clone, Debug)]
-struct Series<T> {
+struct Series<T: Chunked> {
     /// The chunk being filled. Its buffer is used again for the next, so it is allocated once and stays in the cache.
     open: Vec<u8>,
     extent: Extent,
     values: ValueRange,
-    previous: T,
+    context: T::Context,
     in_chunk: u32,
     full: Vec<FullChunk>,
 }
 
 #[derive(Clone, Debug)]
-pub struct BySensor<T> {
+pub struct BySensor<T: Chunked> {
     /// Each sensor's index in `series`, which lie side by side in the order in which their sensors first reported.
     indexes: Vec<u32>,
     series: Vec<Series<T>>,
     pages: Vec<Vec<u8>>,
 }
 
-impl<T: Entry> BySensor<T> {
+impl<T: Chunked> BySensor<T> {
     pub(super) fn new() -> BySensor<T> {
         BySensor { indexes: Vec::new(), series: Vec::new(), pages: Vec::new() }
     }
@@ -59,11 +57,10 @@ impl<T: Entry> BySensor<T> {
             _ => self.start(sensor),
         };
         let series = &mut self.series[index as usize];
-        if series.in_chunk == CHUNK_ENTRIES_MAX {
+        if series.in_chunk == T::IN_CHUNK_MAX {
             series.end_chunk(&mut self.pages);
         }
-        entry.put(&series.previous, &mut series.open);
-        series.previous = *entry;
+        entry.put_in_chunk(&mut series.context, &mut series.open);
         series.in_chunk += 1;
         series.extent.include(entry);
         series.values.include(entry.value());
@@ -78,7 +75,7 @@ impl<T: Entry> BySensor<T> {
             open: Vec::with_capacity(40),
             extent: Extent::EMPTY,
             values: ValueRange::EMPTY,
-            previous: T::ORIGIN,
+            context: T::START,
             in_chunk: 0,
             full: Vec::new(),
         });
@@ -105,7 +102,7 @@ impl<T: Entry> BySensor<T> {
     }
 }
 
-impl<T: Entry> Series<T> {
+impl<T: Chunked> Series<T> {
     #[cold]
     fn end_chunk(&mut self, pages: &mut Vec<Vec<u8>>) {
         if pages.last().is_none_or(|page| page.len() + self.open.len() > PAGE_BYTES) {
@@ -123,7 +120,7 @@ impl<T: Entry> Series<T> {
         pages[page].append(&mut self.open);
         self.extent = Extent::EMPTY;
         self.values = ValueRange::EMPTY;
-        self.previous = T::ORIGIN;
+        self.context = T::START;
         self.in_chunk = 0;
     }
 }

@@ -231,6 +231,15 @@ impl Admission {
         Ok(Receipt { offset: self.pending.last, ..receipt })
     }
 
+    /// Whether the batch holds only live numbers of known sensors, at times that need no search for repeats.
+    pub fn is_routine(&self, batch: &Batch) -> bool {
+        let is_routine = |item: Item<'_>| {
+            let entry = self.catalog.live(self.catalog.find(item.sensor()));
+            entry.zip(item.reading()).is_some_and(|(entry, new)| new.time.is_none_or(|given| !entry.may_hold(given)))
+        };
+        !batch.is_backfill && batch.items().all(is_routine)
+    }
+
     #[inline]
     fn resolve(&self, text: LabelText<'_>) -> ResolvedLabel {
         let hint = text.hint();

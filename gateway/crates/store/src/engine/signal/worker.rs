@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::stage::SignalStage;
 use crate::engine::inlet::Submission;
 use crate::engine::shared::{Job, Shared};
-use crate::engine::writer::TICK;
+use crate::engine::writer::{Jobs, TICK};
 
 /// How many batches each source has in the signal stage. Its other batches follow them there, to stay in order.
 type QueuedBySource = Arc<Mutex<HashMap<usize, usize>>>;
@@ -26,7 +26,7 @@ fn source_key(submission: &Submission) -> usize {
 /// Sends a batch to the signal thread or straight to the writer.
 #[derive(Clone)]
 pub struct Router {
-    jobs: Sender<Job>,
+    jobs: Jobs,
     /// `None` asks the signal thread to end.
     waveforms: Sender<Option<Submission>>,
     queued: QueuedBySource,
@@ -41,7 +41,8 @@ impl Router {
             *queued.entry(source).or_default() += 1;
             let _ = self.waveforms.send(Some(submission));
         } else {
-            let _ = self.jobs.send(Job::Batch(submission, None));
+            drop(queued);
+            self.jobs.submit(submission);
         }
     }
 
@@ -53,7 +54,7 @@ impl Router {
 pub struct SignalWorker {
     shared: Arc<Shared>,
     queue: Receiver<Option<Submission>>,
-    jobs: Sender<Job>,
+    jobs: Jobs,
     queued: QueuedBySource,
     stage: SignalStage,
     next_flush: Duration,
@@ -61,7 +62,7 @@ pub struct SignalWorker {
 
 impl SignalWorker {
     /// Its queue is bounded in bytes by the inlet.
-    pub fn new(shared: Arc<Shared>, jobs: Sender<Job>) -> (SignalWorker, Router) {
+    pub fn new(shared: Arc<Shared>, jobs: Jobs) -> (SignalWorker, Router) {
         let (waveforms, queue) = mpsc::channel();
         let router = Router { jobs: jobs.clone(), waveforms, queued: QueuedBySource::default() };
         let stage = SignalStage::new(&shared);
@@ -112,7 +113,7 @@ impl SignalWorker {
         // Under the lock, so that the source's next batch cannot take the direct way before this one is queued.
         let source = source_key(&submission);
         let mut queued = self.queued.lock();
-        let _ = self.jobs.send(Job::Batch(submission, prepared));
+        self.jobs.send(Job::Batch(submission, prepared));
         let count = queued.remove(&source).unwrap_or(0);
         debug_assert!(count > 0, "the router counts each batch that it sends here");
         if count > 1 {
@@ -130,7 +131,7 @@ impl SignalWorker {
         }
         if !features.is_empty() {
             let ended = now.unwrap_or_else(|| self.shared.now());
-            let _ = self.jobs.send(Job::Features { features, generation: self.stage.generation(), ended });
+            self.jobs.send(Job::Features { features, generation: self.stage.generation(), ended });
         }
     }
 }

@@ -226,7 +226,9 @@ impl Run {
     }
 
     pub fn deliver(&mut self, batch: &Batch, expected: Expected, urgency: Urgency) -> io::Result<Checked> {
-        let ticket = self.world.submit(batch, urgency);
+        // Both ways to the writer meet every fault.
+        let submit = if batch.len().is_multiple_of(2) { World::submit } else { World::submit_to_idle };
+        let ticket = submit(&mut self.world, batch, urgency);
         self.senders.add(expected, ticket);
         self.world.turn();
         self.settle()

@@ -14,8 +14,9 @@ use parking_lot::Mutex;
 use crate::disk::{SimulatedDisk, Volume};
 use crate::engine::handle::Workers;
 use crate::engine::maintenance::Maintenance;
+use crate::engine::signal::SignalWorker;
 use crate::engine::time_source::TimeSource;
-use crate::engine::writer::Writer;
+use crate::engine::writer::{Runner, Writer};
 use crate::engine::{Engine, Inlet, Limits, OpenError, StoreError, StoreSettings, Ticket, Urgency};
 use crate::query::{Page, Reader, ReadingRow};
 
@@ -78,7 +79,9 @@ pub struct World {
     pub reader: Reader,
     /// They apply from the next process on.
     pub settings: Arc<Settings>,
-    workers: Workers,
+    signal: SignalWorker,
+    /// `None` only while it is lent to an edge.
+    runner: Option<Runner>,
     inlet: Inlet,
     clocks: Arc<SetClocks>,
     /// The offset from which the last start had to fold.
@@ -100,14 +103,15 @@ impl World {
         let clocks = Arc::new(SetClocks { started: Instant::now(), now: Mutex::new(now) });
         // No allowance of small syncs holds back the answer that a test waits for.
         let pacing = StoreSettings { small_syncs_per_second: 1e9, ..StoreSettings::default() };
-        let (engine, workers) =
+        let (engine, Workers { signal, runner, .. }) =
             Engine::assemble(Arc::new(disk.clone()), &pacing, limits.clone(), settings.clone(), clocks.clone());
         World {
             reader: Reader::new(engine.shared_state()),
             maintenance: engine.shared.maintenance.clone(),
             inlet: engine.ingest().inlet(Status::default().source(SourceKind::Http, "test"), u64::MAX),
             engine,
-            workers,
+            signal,
+            runner: Some(runner),
             clocks,
             disk,
             limits,
@@ -132,9 +136,13 @@ impl World {
         self.engine.shared_state().volume.clone()
     }
 
-    fn workers(&mut self) -> &mut Workers {
+    fn set_clocks(&self) {
         *self.clocks.now.lock() = self.now;
-        &mut self.workers
+    }
+
+    fn runner(&mut self) -> &mut Runner {
+        self.set_clocks();
+        self.runner.as_mut().unwrap()
     }
 
     pub fn health(&self) -> io::Result<()> {
@@ -144,7 +152,7 @@ impl World {
     /// Opens the store of a new process.
     pub fn recover(&mut self) -> Result<(), OpenError> {
         let mut folded = 0;
-        self.workers().runner.open(&mut |_, total| folded = total)?;
+        self.runner().open(&mut |_, total| folded = total)?;
         self.health()?;
         self.resumed_from = self.reader.offset().unwrap().saturating_sub(folded);
         Ok(())
@@ -179,7 +187,7 @@ impl World {
 
     pub fn writer(&mut self) -> &mut Writer {
         let now = self.now;
-        let writer = self.workers().runner.writer.as_mut().unwrap();
+        let writer = self.runner().writer.as_mut().unwrap();
         writer.admission.advance(now);
         writer
     }
@@ -191,15 +199,24 @@ impl World {
         poll(pin!(self.inlet.submit(batch, urgency))).expect("the queue has room")
     }
 
+    /// As [`World::submit`] while the writer's thread sleeps, so that a brief batch is admitted at once.
+    pub fn submit_to_idle(&mut self, batch: &Batch, urgency: Urgency) -> Ticket {
+        self.set_clocks();
+        self.engine.jobs.swap_runner(&mut self.runner);
+        let ticket = self.submit(batch, urgency);
+        self.engine.jobs.swap_runner(&mut self.runner);
+        ticket
+    }
+
     /// The signal thread works off its queue, and the writer's thread has one turn.
     pub fn turn(&mut self) {
-        let Workers { signal, runner, .. } = self.workers();
-        while signal.turn(Duration::ZERO) && signal.has_backlog() {}
-        runner.turn(Duration::ZERO);
+        self.set_clocks();
+        while self.signal.turn(Duration::ZERO) && self.signal.has_backlog() {}
+        self.runner().turn();
     }
 
     pub fn try_send(&mut self, batch: &Batch) -> Result<Receipt, StoreError> {
-        let ticket = self.submit(batch, Urgency::Awaited);
+        let ticket = self.submit_to_idle(batch, Urgency::Awaited);
         self.turn();
         poll(pin!(ticket)).expect("one turn answers a sender who waits")
     }
@@ -209,16 +226,16 @@ impl World {
     }
 
     pub fn commit(&mut self) -> io::Result<()> {
-        self.workers().runner.guarded(|runner| runner.commit())
+        self.runner().guarded(|runner| runner.commit())
     }
 
     pub fn rotate(&mut self) -> io::Result<()> {
-        self.workers().runner.guarded(|runner| runner.rotate())
+        self.runner().guarded(|runner| runner.rotate())
     }
 
     /// The maintenance thread has one turn.
     pub fn maintain(&mut self) -> io::Result<()> {
-        self.workers();
+        self.set_clocks();
         self.engine.shared.maintain()
     }
 

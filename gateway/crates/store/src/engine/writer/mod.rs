@@ -6,7 +6,9 @@
 //! 4. A [`Committed`] lets the acknowledgements go out.
 //!
 //! What goes into a frame is left to `admission`, when to commit to `pacing`, and what follows an error to `runner`.
+//! `jobs` says on which thread a batch is admitted.
 
+mod jobs;
 mod pacing;
 mod runner;
 
@@ -18,6 +20,7 @@ use millrace_derive::{Moment, Settings};
 use millrace_model::{Body, Changelog, Offset};
 use parking_lot::{Mutex, RwLock};
 
+pub use self::jobs::Jobs;
 pub use self::runner::{Runner, TICK};
 use crate::engine::admission::Admission;
 use crate::engine::admission::PendingFrame;

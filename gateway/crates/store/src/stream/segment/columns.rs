@@ -3,11 +3,12 @@
 //! A column's readings are sorted by time. Each of its runs loses its own trend, and the residuals of all the block's
 //! columns are then packed together, a run at a time. Whose column it is, only the index says.
 
-use millrace_model::codec::{Corrupt, Decoded, Input, POWERS_OF_TEN, Put, decimal, is_f32, scale};
+use millrace_model::codec::{Corrupt, Decoded, Input, Put, decimal, is_f32, scale};
 use millrace_model::{Quality, Reading, Time};
 
 use super::residuals::Packer;
 use super::trend::Trend;
+use crate::stream::form::Form;
 
 const OFFSETS: usize = 0;
 const TIMES: usize = 1;
@@ -16,17 +17,8 @@ const VALUES: usize = 2;
 const FLAGS: usize = 3;
 const CLAIMS: usize = 4;
 
-/// How a column's values became integers. Lower codes are the number of decimal places.
-const F32_BITS: u8 = 14;
-const F64_BITS: u8 = 15;
-
-/// Flips a float's bits so that they sort as it does, and neighbouring values are neighbouring integers.
-fn ordered(bits: i64, magnitude_mask: i64) -> i64 {
-    if bits < 0 { bits ^ magnitude_mask } else { bits }
-}
-
 /// Appends the values as integers of the first form that holds them all exactly, and gives that form.
-fn put_values(readings: &[Reading], numbers: &mut Vec<i64>) -> u8 {
+fn put_values(readings: &[Reading], numbers: &mut Vec<i64>) -> Form {
     let start = numbers.len();
     let values = || readings.iter().map(|reading| reading.raw);
     // Tries as many decimal places as the first value has, and more whenever a value needs them.
@@ -39,27 +31,18 @@ fn put_values(readings: &[Reading], numbers: &mut Vec<i64>) -> u8 {
             whole
         }));
         if exact {
-            return exponent as u8;
+            return Form(exponent as u8);
         }
         numbers.truncate(start);
         let misfit = values().find(|value| !scale(*value, exponent).1);
         places = misfit.and_then(decimal).map(|(_, places)| places).filter(|places| *places > exponent);
     }
     if values().all(is_f32) {
-        numbers.extend(values().map(|value| ordered(((value as f32).to_bits() as i32).into(), i32::MAX.into())));
-        F32_BITS
+        numbers.extend(values().map(Form::f32_bits));
+        Form::F32_BITS
     } else {
-        numbers.extend(values().map(|value| ordered(value.to_bits() as i64, i64::MAX)));
-        F64_BITS
-    }
-}
-
-#[inline]
-fn from_integer(number: i64, form: u8) -> f64 {
-    match POWERS_OF_TEN.get(usize::from(form)) {
-        Some(divisor) => number as f64 / divisor,
-        None if form == F32_BITS => f32::from_bits(ordered(number, i32::MAX.into()) as u32).into(),
-        None => f64::from_bits(ordered(number, i64::MAX) as u64),
+        numbers.extend(values().map(Form::f64_bits));
+        Form::F64_BITS
     }
 }
 
@@ -67,7 +50,7 @@ fn from_integer(number: i64, form: u8) -> f64 {
 struct Column {
     start: usize,
     count: usize,
-    form: u8,
+    form: Form,
     /// Whether any reading is not good or claims a time. If none does, the last two runs are all zero.
     has_flags: bool,
     trends: [Trend; 5],
@@ -131,7 +114,7 @@ impl ColumnBlock {
         out.count(self.columns.len());
         let mut previous = Column::default();
         for column in self.columns.drain(..) {
-            out.count(column.count << 5 | usize::from(column.has_flags) << 4 | usize::from(column.form));
+            out.count(column.count << 5 | usize::from(column.has_flags) << 4 | usize::from(column.form.0));
             for run in 0..column.runs() {
                 column.trends[run].put(&previous.trends[run], out);
             }
@@ -152,7 +135,7 @@ impl ColumnBlock {
                 start: previous.start + previous.count,
                 count: lead >> 5,
                 has_flags: lead & 16 != 0,
-                form: lead as u8 & 15,
+                form: Form(lead as u8 & 15),
                 trends: Default::default(),
             };
             for run in 0..column.runs() {
@@ -185,21 +168,21 @@ impl ColumnBlock {
         let times = run(TIMES);
         let values = run(VALUES);
         let is_kept = &|index: usize| keeps(offsets[index] as u64, Time(times[index]));
-        let good = |index: usize| Reading {
-            offset: offsets[index] as u64,
-            time: Time(times[index]),
-            raw: from_integer(values[index], column.form),
+        let good = |((offset, time), value): ((&i64, &i64), &i64)| Reading {
+            offset: *offset as u64,
+            time: Time(*time),
+            raw: column.form.value(*value),
             quality: Quality::Good,
             claimed: None,
         };
         // What a long scan meets most, in a loop without branches.
         if !only_last && !column.has_flags && (0..column.count).all(is_kept) {
-            readings.extend((0..column.count).map(good));
+            readings.extend(offsets.iter().zip(times).zip(values).map(good));
             return Ok(());
         }
         let mut kept = (0..column.count).filter(|&index| is_kept(index));
         let mut add = |index: usize| {
-            let mut reading = good(index);
+            let mut reading = good(((&offsets[index], &times[index]), &values[index]));
             if column.has_flags {
                 let flags = run(FLAGS)[index];
                 reading.quality = Quality::from_code((flags >> 1) as u8).ok_or(Corrupt)?;

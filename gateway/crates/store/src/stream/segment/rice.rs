@@ -72,6 +72,69 @@ pub fn put(residuals: &[i64], low_bits: u32, out: &mut Vec<u8>) {
     out.blob(&bytes);
 }
 
+/// What one byte of the unary part says.
+#[derive(Clone, Copy)]
+struct UnaryByte {
+    /// For each of its set bits, a byte with the count of zeros before it.
+    zeros_before: u64,
+    ones: u8,
+    zeros_after: u8,
+}
+
+static UNARY_BYTES: [UnaryByte; 256] = {
+    let mut table = [UnaryByte { zeros_before: 0, ones: 0, zeros_after: 0 }; 256];
+    let mut at = 0;
+    while at < 256 * 8 {
+        let (byte, bit) = (at / 8, at % 8);
+        let entry = &mut table[byte];
+        if byte >> bit & 1 == 1 {
+            entry.zeros_before |= (entry.zeros_after as u64) << (8 * entry.ones);
+            entry.ones += 1;
+            entry.zeros_after = 0;
+        } else {
+            entry.zeros_after += 1;
+        }
+        at += 1;
+    }
+    table
+};
+
+/// Each set bit ends a high part, which is the count of zeros before it. It goes a byte at a time, without a branch.
+fn get_highs(unary: &[u8], count: usize) -> Decoded<Vec<u8>> {
+    let mut highs = vec![0; count + 8];
+    let mut found = 0;
+    let mut zeros = 0u8;
+    for &byte in unary {
+        let UnaryByte { zeros_before, ones, zeros_after } = UNARY_BYTES[usize::from(byte)];
+        let eight = highs.get_mut(found..found + 8).ok_or(Corrupt)?;
+        eight.copy_from_slice(&(zeros_before + u64::from(zeros)).to_le_bytes());
+        found += usize::from(ones);
+        zeros = zeros_after.wrapping_add(if ones == 0 { zeros } else { 0 });
+    }
+    highs.truncate(count);
+    if found == count { Ok(highs) } else { Err(Corrupt) }
+}
+
+/// Moves eight fields of up to eight bits each into a byte of their own.
+#[inline]
+fn spread(fields: u64, bits: usize) -> [u8; 8] {
+    let halve = |fields: u64, bits: usize, lanes: u64, distance: u32| {
+        let mask = ((1 << bits) - 1) * lanes;
+        fields & mask | (fields >> bits & mask) << distance
+    };
+    let fours = halve(fields, 4 * bits, 1, 32);
+    let twos = halve(fours, 2 * bits, 0x0000_0001_0000_0001, 16);
+    halve(twos, bits, 0x0001_0001_0001_0001, 8).to_le_bytes()
+}
+
+/// The bits from this byte on, with zeros beyond the end.
+#[inline]
+fn word_at(bytes: &[u8], at: usize) -> u64 {
+    let rest = bytes.get(at..).unwrap_or_default();
+    let short = || rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    rest.first_chunk().map_or_else(short, |eight| u64::from_le_bytes(*eight))
+}
+
 /// Fills the empty `residuals`.
 pub fn get(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i64>) -> Decoded<()> {
     debug_assert!(residuals.is_empty());
@@ -81,31 +144,21 @@ pub fn get(input: &mut Input<'_>, count: usize, residuals: &mut Vec<i64>) -> Dec
     if low_bits > LOW_BITS_MAX as usize || lows_bytes > bytes.len() {
         return Err(Corrupt);
     }
-    // The padding lets whole words be read at the very end.
-    let padded = [bytes, &[0; 8]].concat();
-
-    // Each set bit ends a high part, which is the count of zeros before it.
-    let mut next = 0;
-    for (eight, start) in padded[lows_bytes..].as_chunks().0.iter().zip((0i64..).step_by(64)) {
-        let mut word = u64::from_le_bytes(*eight);
-        residuals.extend((0..word.count_ones()).map(|_| {
-            let one = start + i64::from(word.trailing_zeros());
-            word &= word - 1;
-            let high = one - next;
-            next = one + 1;
-            high
+    let highs = get_highs(&bytes[lows_bytes..], count)?;
+    if low_bits > 8 {
+        residuals.extend(highs.iter().zip((0..).step_by(low_bits)).map(|(&high, first_bit)| {
+            let low = word_at(bytes, first_bit / 8) >> (first_bit % 8) & ((1 << low_bits) - 1);
+            unzigzag(u64::from(high) << low_bits | low)
         }));
-    }
-    if residuals.len() != count {
-        return Err(Corrupt);
+        return Ok(());
     }
 
-    for (at, slot) in residuals.iter_mut().enumerate() {
-        let first_bit = at * low_bits;
-        let four = padded[first_bit / 8..].first_chunk().map_or(0, |four| u32::from_le_bytes(*four));
-        let low = (four >> (first_bit % 8)) & ((1 << low_bits) - 1);
-        *slot = unzigzag((*slot as u64) << low_bits | u64::from(low));
-    }
+    // Most noise is this small. In 16 bits, the compiler joins eight numbers at a time.
+    let lows = Vec::from_iter((0..count.div_ceil(8)).map(|group| spread(word_at(bytes, group * low_bits), low_bits)));
+    let numbers =
+        highs.iter().zip(lows.as_flattened()).map(|(&high, &low)| u16::from(high) << low_bits | u16::from(low));
+    let narrow = Vec::from_iter(numbers.map(|number| (number >> 1) as i16 ^ -((number & 1) as i16)));
+    residuals.extend(narrow.into_iter().map(i64::from));
     Ok(())
 }
 

@@ -14,8 +14,8 @@ use super::residuals::Packer;
 use super::trend::Trend;
 use super::{SENSOR_BITMAP_BYTES_MAX, Section, Segment, body_position};
 use crate::disk::Volume;
+use crate::stream::chunk::Chunked;
 use crate::stream::compression::deflate;
-use crate::stream::entry::Entry;
 use crate::stream::files::header;
 use crate::stream::head::{Head, get_messages};
 use crate::stream::outline::{Extent, Outline};
@@ -218,7 +218,7 @@ impl Segment {
             let sensor = SensorId(number as u32);
             for (_, chunk) in head.readings.chunks(number) {
                 builder.make_room(sensor, 1);
-                Reading::get_run(chunk, &mut builder.readings).expect(OWN_BYTES);
+                Reading::get_chunk(chunk, &mut builder.readings).expect(OWN_BYTES);
             }
             for (&extent, Input(run)) in head.blocks.chunks(number) {
                 builder.add_waveforms(sensor, extent, run);
@@ -226,7 +226,7 @@ impl Segment {
             builder.end_sensor(sensor);
         }
         builder.end_facts(&head.texts);
-        for runs in head.messages.runs.chunks(MESSAGE_RUNS_MAX) {
+        for runs in head.messages.starts.runs.chunks(MESSAGE_RUNS_MAX) {
             let mut messages = Vec::new();
             for (_, run) in runs {
                 get_messages(Input(run), &mut messages).expect(OWN_BYTES);
@@ -254,6 +254,7 @@ impl Segment {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stream::entry::Entry;
 
     #[test]
     fn readings_of_one_time_stay_in_the_order_of_their_offsets() {

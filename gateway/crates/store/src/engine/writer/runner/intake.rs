@@ -65,7 +65,7 @@ impl Runner {
         Ok(())
     }
 
-    fn take_batch(&mut self, submission: Submission, prepared: Option<Prepared>) -> io::Result<()> {
+    pub(super) fn take_batch(&mut self, submission: Submission, prepared: Option<Prepared>) -> io::Result<()> {
         let Submission { batch, source, new_sensors_max, urgency, reply, reservation, .. } = submission;
         let allowed = new_sensors_max.saturating_sub(source.sensors_created());
         let mut quota = allowed;

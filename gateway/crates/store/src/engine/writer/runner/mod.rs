@@ -1,4 +1,4 @@
-//! The writer's thread: takes jobs, commits when that is due, answers, and recovers after a failure.
+//! The writer's loop: takes jobs, commits when that is due, answers, and recovers after a failure.
 //!
 //! Trouble has two sizes. What concerns one batch, such as a bug that it meets, costs only that batch: see `intake`.
 //! A failed write leaves memory ahead of the disk, so the writer is dropped, all that waits is refused, and the store
@@ -10,15 +10,15 @@ mod sources;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError};
 use std::time::Duration;
 
 use millrace_derive::{Deriver, Moment};
-use millrace_model::catch_panic;
+use millrace_model::{Batch, catch_panic};
 
 use self::sources::SourceWatch;
 use crate::engine::failpoints::{self, Failpoint};
-use crate::engine::inlet::StoreError;
+use crate::engine::inlet::{StoreError, Submission};
 use crate::engine::maintenance::{OpenError, Progress};
 use crate::engine::settings::StoreSettings;
 use crate::engine::shared::{Job, Shared, Waiter};
@@ -26,12 +26,16 @@ use crate::engine::writer::pacing::{Gathered, Pacing};
 use crate::engine::writer::{Committed, Writer};
 
 pub const TICK: Duration = Duration::from_millis(100);
+/// Admitting so many takes about as long as waking a thread.
+const BY_HAND_ITEMS_MAX: usize = 64;
 const RETRY_FIRST: Duration = Duration::from_millis(250);
 const RETRY_MAX: Duration = Duration::from_secs(4);
 
 pub struct Runner {
     shared: Arc<Shared>,
     jobs: Receiver<Job>,
+    /// A job that has left `jobs` and is not taken yet.
+    next_job: Option<Job>,
     wake_maintenance: SyncSender<()>,
     /// `None` while the store has failed.
     pub writer: Option<Writer>,
@@ -43,7 +47,8 @@ pub struct Runner {
     reached: Moment,
     tick_has_panicked: bool,
     source_watch: SourceWatch,
-    // These two are uptimes.
+    // These three are uptimes.
+    next_turn: Duration,
     next_tick: Duration,
     next_recovery: Duration,
     recovery_pause: Duration,
@@ -61,6 +66,7 @@ impl Runner {
             reached: shared.now(),
             shared,
             jobs,
+            next_job: None,
             wake_maintenance,
             writer: None,
             interrupted: None,
@@ -68,6 +74,7 @@ impl Runner {
             pacing: Pacing::new(settings),
             tick_has_panicked: false,
             source_watch: SourceWatch::default(),
+            next_turn: Duration::ZERO,
             next_tick: Duration::ZERO,
             next_recovery: Duration::ZERO,
             recovery_pause: RETRY_FIRST,
@@ -83,20 +90,45 @@ impl Runner {
         Ok(())
     }
 
-    pub fn run(mut self) -> io::Result<()> {
-        while self.turn(self.patience()) {}
-        self.stop()
+    /// Takes the jobs that wait, and does what is due. Gives the time until the next turn, or `None` to stop.
+    pub fn turn(&mut self) -> Option<Duration> {
+        let goes_on = self.guarded(Runner::try_turn).unwrap_or(true);
+        self.next_turn = if self.has_queued() { Duration::ZERO } else { self.next_due() };
+        goes_on.then(|| self.next_turn.saturating_sub(self.shared.now().uptime))
     }
 
-    /// How long there is until something falls due.
-    fn patience(&self) -> Duration {
-        let due = self.commit_due().map_or(self.next_tick, |due| due.min(self.next_tick));
-        due.saturating_sub(self.shared.now().uptime)
+    fn has_queued(&mut self) -> bool {
+        if self.next_job.is_none() {
+            self.next_job = match self.jobs.try_recv() {
+                Ok(job) => Some(job),
+                Err(TryRecvError::Disconnected) => Some(Job::Stop),
+                Err(TryRecvError::Empty) => return false,
+            };
+        }
+        true
     }
 
-    /// Waits up to `patience` for jobs, takes them, and does what is due. Returns whether to go on.
-    pub fn turn(&mut self, patience: Duration) -> bool {
-        self.guarded(|runner| runner.try_turn(patience)).unwrap_or(true)
+    fn next_due(&self) -> Duration {
+        self.commit_due().map_or(self.next_tick, |due| due.min(self.next_tick))
+    }
+
+    /// Whether the batch may be admitted between turns: it overtakes no other, and reads nothing from the disk.
+    pub fn takes_by_hand(&mut self, batch: &Batch) -> bool {
+        batch.len() <= BY_HAND_ITEMS_MAX
+            && !self.has_queued()
+            && !self.is_full()
+            && self.writer.as_ref().is_some_and(|writer| writer.admission.is_routine(batch))
+    }
+
+    /// Returns whether the next turn has become due sooner.
+    pub fn take_by_hand(&mut self, submission: Submission) -> bool {
+        // A failure has answered the submission, and a later turn recovers from it.
+        let _ = self.guarded(|runner| runner.take_batch(submission, None));
+        self.note_gathering(self.reached.uptime);
+        let due = self.next_due();
+        let is_sooner = due < self.next_turn;
+        self.next_turn = self.next_turn.min(due);
+        is_sooner
     }
 
     /// Fails the store if `work` fails or panics: recovering from the disk is also the way out of a bug.
@@ -108,21 +140,15 @@ impl Runner {
         outcome
     }
 
-    fn try_turn(&mut self, patience: Duration) -> io::Result<bool> {
+    fn try_turn(&mut self) -> io::Result<bool> {
         self.shared.heartbeat.fetch_add(1, SeqCst);
-        let mut next = match self.jobs.recv_timeout(patience) {
-            Err(RecvTimeoutError::Disconnected) => return Ok(false),
-            received => received.ok(),
-        };
-        let mut has_backlog = false;
-        while let Some(job) = next.take() {
+        while !self.is_full()
+            && self.has_queued()
+            && let Some(job) = self.next_job.take()
+        {
             let goes_on = self.take(job)?;
             if !goes_on {
                 return Ok(false);
-            }
-            has_backlog = self.gathered().is_some_and(|gathered| gathered.is_full());
-            if !has_backlog {
-                next = self.jobs.try_recv().ok();
             }
         }
 
@@ -130,11 +156,9 @@ impl Runner {
         if now.uptime >= self.next_tick {
             self.next_tick = now.uptime + TICK;
             // Timers must not overtake readings that came in time and only wait for the disk.
-            self.tick(if has_backlog { self.reached } else { now })?;
+            self.tick(if self.is_full() { self.reached } else { now })?;
         }
-        if self.gathered().is_some_and(|gathered| gathered.has_events) {
-            self.pacing.note_gathering(now.uptime);
-        }
+        self.note_gathering(now.uptime);
         if self.commit_due().is_some_and(|due| due <= now.uptime) {
             self.commit()?;
         }
@@ -180,6 +204,16 @@ impl Runner {
             has_alert: pending.has_alert,
             waiters: self.waiters.len(),
         })
+    }
+
+    fn is_full(&self) -> bool {
+        self.gathered().is_some_and(|gathered| gathered.is_full())
+    }
+
+    fn note_gathering(&mut self, uptime: Duration) {
+        if self.gathered().is_some_and(|gathered| gathered.has_events) {
+            self.pacing.note_gathering(uptime);
+        }
     }
 
     fn commit_due(&self) -> Option<Duration> {
@@ -290,7 +324,7 @@ impl Runner {
     }
 
     /// Commits what waits, and leaves the store sealed and checkpointed.
-    fn stop(mut self) -> io::Result<()> {
+    pub fn stop(mut self) -> io::Result<()> {
         let rotated = self.rotate();
         self.writer = None;
         *self.shared.failure.lock() = Some(StoreError::Stopped);
