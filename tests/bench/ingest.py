@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from rig import HOST, accepts, spare_port, wait_for
 MAINTENANCE_ROUND_S = 1.5
 SCALARS: dict[str, Any] = {"count": 5_000_000, "sensors": 1000, "clients": 2, "interval": "10s"}
 MESSAGES: dict[str, Any] = {"count": 2_000_000, "sensors": 1000, "inflight": 1000, "batch": 100}
+# What sensors really do: many of them, each waiting for its acknowledgement.
+CROWD: dict[str, Any] = {"count": 100_000, "rate": 5000, "clients": 500, "inflight": 1, "batch": 1}
 
 
 def measure(pid: int, target: list[str], options: dict[str, Any]) -> dict[str, float]:
@@ -82,20 +84,24 @@ def victoria_metrics(folder: Path) -> dict[str, float]:
         return measure(pid, ["--url", f"http://{HOST}:{port}"], SCALARS)
 
 
-def mosquitto(folder: Path) -> dict[str, float]:
+def mosquitto(folder: Path, options: dict[str, Any]) -> dict[str, float]:
     port, config = spare_port(), folder / "mosquitto.conf"
     config.write_text(f"listener {port} {HOST}\nallow_anonymous true\nset_tcp_nodelay true\nmax_inflight_messages 0\n")
     with peer(["mosquitto", "-c", config], port) as pid:
-        return measure(pid, over_mqtt(port), MESSAGES)
+        return measure(pid, over_mqtt(port), options)
 
 
 def peers() -> None:
     """Each peer that is installed, with how many times better Millrace is on the same load."""
-    lines, messages = ours(SCALARS), ours(MESSAGES, mqtt=True)
-    show("Millrace, line protocol", **lines)
-    show("Millrace, MQTT", **messages)
-    rivals = {"influxd": (influxdb, lines), "victoria-metrics": (victoria_metrics, lines)}
-    for program, (run, mine) in (rivals | {"mosquitto": (mosquitto, messages)}).items():
+    lines, flood, crowd = ours(SCALARS), ours(MESSAGES, mqtt=True), ours(CROWD, mqtt=True)
+    races: list[tuple[str, str, dict[str, float], Callable[[Path], dict[str, float]]]] = [
+        ("line protocol", "influxd", lines, influxdb),
+        ("line protocol", "victoria-metrics", lines, victoria_metrics),
+        ("one client's flood", "mosquitto", flood, lambda folder: mosquitto(folder, MESSAGES)),
+        ("500 clients", "mosquitto", crowd, lambda folder: mosquitto(folder, CROWD)),
+    ]
+    for title, program, mine, run in races:
+        show(f"Millrace, {title}", **mine)
         if not shutil.which(program):
             print(f"{program} is not installed")
             continue

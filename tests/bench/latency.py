@@ -1,16 +1,19 @@
-"""How long an alert and a query take: on an idle gateway, during full ingest, and on a disk as slow as an SD card."""
+"""How long an alert and a query take: on an idle gateway, under load, and on a disk as slow as an SD card."""
 
 import contextlib
 import http.client
 import itertools
 import os
+import random
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from gauges import load, median_ms, milliseconds, over_mqtt, running, scratch, show, start_load
+from ingest import CROWD, measure
 from rig import HOST, Gateway, wait_for
 
 RULE = '[[rule]]\nname = "high"\nmatch = "probe"\nkind = "threshold"\nabove = 50\n'
@@ -51,9 +54,15 @@ def sync_ms(folder: Path) -> float:
         return median_ms(append, 201)
 
 
-def show_latencies(title: str, gateway: Gateway, floor_ms: float, runs: int) -> None:
+def show_latencies(title: str, gateway: Gateway, floor_ms: float, runs: int, pause_s: float = 0) -> None:
+    """A pause of up to `pause_s` before each alert keeps them from falling into step with a load."""
+    alerts, chance = [], random.Random(1)
     with alert_trips(gateway) as trip:
-        alerts = milliseconds(trip, runs)
+        for _ in range(runs):
+            if pause_s:
+                time.sleep(chance.uniform(0, pause_s))
+            alerts += milliseconds(trip, 1)
+    alerts.sort()
     middle = alerts[runs // 2]
     show(f"alert, {title}", median_ms=middle, p99_ms=alerts[runs * 99 // 100], syncs=middle / floor_ms)
 
@@ -72,14 +81,23 @@ def show_queries(title: str, gateway: Gateway) -> None:
 
 
 @contextlib.contextmanager
-def flooded(gateway: Gateway) -> Iterator[None]:
+def loaded(gateway: Gateway, begun_after: int, options: dict[str, Any]) -> Iterator[None]:
+    """Keeps an MQTT load running, from the moment that it has stored so many events."""
     before = gateway.api("GET", "latest")["offset"]
-    with start_load(over_mqtt(gateway.mqtt_port), count=200_000_000, batch=100, prefix="flood") as flood:
+    with start_load(over_mqtt(gateway.mqtt_port), **options) as sender:
         try:
-            wait_for("the flood", lambda: gateway.api("GET", "latest", sensor="probe")["offset"] > before + 100_000)
+            wait_for("the load", lambda: gateway.api("GET", "latest", sensor="probe")["offset"] > before + begun_after)
             yield
         finally:
-            flood.kill()
+            sender.kill()
+
+
+def flooded(gateway: Gateway) -> contextlib.AbstractContextManager[None]:
+    return loaded(gateway, 100_000, {"count": 200_000_000, "batch": 100, "prefix": "flood"})
+
+
+def crowded(gateway: Gateway) -> contextlib.AbstractContextManager[None]:
+    return loaded(gateway, 10_000, CROWD | {"count": 5_000_000, "prefix": "crowd"})
 
 
 def latency() -> None:
@@ -89,6 +107,8 @@ def latency() -> None:
         show("one fdatasync", median_ms=floor_ms)
         show_latencies("idle", gateway, floor_ms, 400)
         show_queries("idle", gateway)
+        with crowded(gateway):
+            show_latencies("among 500 clients", gateway, floor_ms, 400, pause_s=0.01)
         with flooded(gateway):
             show_latencies("during full ingest", gateway, floor_ms, 400)
             show_queries("during full ingest", gateway)
@@ -106,6 +126,9 @@ def slow_disk() -> None:
                 show(f"MQTT, {inflight:,} in flight", per_s=report["per_second"], p99_ms=report["latency_ms"]["p99"])
             report = load(["--url", gateway.url], count=5_000_000, clients=8)
             show("line protocol, 8 clients", per_s=report["per_second"], p99_ms=report["latency_ms"]["p99"])
+            show("500 clients, 5,000 a second", **measure(gateway.process.pid, over_mqtt(gateway.mqtt_port), CROWD))
             show_latencies("idle", gateway, floor_ms, 100)
+            with crowded(gateway):
+                show_latencies("among 500 clients", gateway, floor_ms, 100, pause_s=0.04)
             with flooded(gateway):
                 show_latencies("during full ingest", gateway, floor_ms, 100)

@@ -31,7 +31,7 @@ fn append_digits(bytes: &[u8], mut at: usize, value: &mut u64) -> usize {
 }
 
 /// Digits without a sign.
-#[inline]
+#[inline(always)]
 pub(super) fn leading_whole(bytes: &[u8]) -> Option<(i64, usize)> {
     let mut value = 0;
     let mut length = 0;
@@ -44,7 +44,7 @@ pub(super) fn leading_whole(bytes: &[u8]) -> Option<(i64, usize)> {
 }
 
 /// Digits with an optional minus and point, but no exponent.
-#[inline]
+#[inline(always)]
 pub(super) fn leading_decimal(bytes: &[u8]) -> Option<(f64, usize)> {
     const DIVISORS: [f64; DECIMAL_DIGITS_MAX + 1] =
         [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];

@@ -3,9 +3,9 @@
 //! There is no queue of input. When the writer is behind, or memory is short, or the client leaves its answers unread,
 //! the socket is not read, and TCP holds the client back.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
-use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -33,6 +33,11 @@ const FREE_BYTES: usize = 8 << 10;
 const CLOSING_MAX: Duration = Duration::from_secs(5);
 /// And then for the client to close its side.
 const LINGER_MAX: Duration = Duration::from_millis(250);
+
+thread_local! {
+    /// So that an idle client holds no buffer. One on the stack would have each of its pages touched at every call.
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
+}
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -278,14 +283,20 @@ impl Socket {
         Poll::Ready(flushed)
     }
 
-    /// Reads into the thread's stack, so that an idle client holds no buffer.
     fn poll_read(&mut self, context: &mut Context<'_>, session: &mut Session, memory: &Memory) -> Poll<SocketEvent> {
         // Asked again here, since every client may have been waiting for input while there was room.
         if !memory.has_live_room() {
             return Poll::Ready(SocketEvent::Changed);
         }
-        let mut buffer = [const { MaybeUninit::uninit() }; READ_BYTES];
-        let mut buffer = ReadBuf::uninit(&mut buffer);
+        READ_BUFFER.with_borrow_mut(|buffer| self.poll_read_into(context, session, ReadBuf::new(buffer)))
+    }
+
+    fn poll_read_into(
+        &mut self,
+        context: &mut Context<'_>,
+        session: &mut Session,
+        mut buffer: ReadBuf<'_>,
+    ) -> Poll<SocketEvent> {
         let read = ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer));
         if read.is_err() || buffer.filled().is_empty() {
             return Poll::Ready(SocketEvent::Closed);

@@ -3,7 +3,7 @@
 //! It is a sample. A busy topic is copied only a few times a second, and all topics together have a limit too, so that
 //! most messages of a busy gateway cost a hash and one load, and take no lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -39,7 +39,7 @@ impl PayloadSample {
 #[derive(Default)]
 struct Samples {
     /// Each with its key in `by_age`.
-    by_topic: BTreeMap<Arc<str>, (u64, Arc<PayloadSample>)>,
+    by_topic: HashMap<Arc<str>, (u64, Arc<PayloadSample>)>,
     by_age: BTreeMap<u64, Arc<str>>,
     last_number: u64,
     bytes: usize,
@@ -47,20 +47,21 @@ struct Samples {
 
 impl Samples {
     fn insert(&mut self, sample: PayloadSample) {
-        self.remove(&sample.topic);
         self.last_number += 1;
         self.bytes += sample.weight();
         self.by_age.insert(self.last_number, sample.topic.clone());
-        self.by_topic.insert(sample.topic.clone(), (self.last_number, Arc::new(sample)));
+        let replaced = self.by_topic.insert(sample.topic.clone(), (self.last_number, Arc::new(sample)));
+        self.forget(replaced);
         while (self.by_topic.len() > TOPICS_MAX || self.bytes > BYTES_MAX)
             && let Some((_, oldest)) = self.by_age.pop_first()
         {
-            self.remove(&oldest);
+            let removed = self.by_topic.remove(&oldest);
+            self.forget(removed);
         }
     }
 
-    fn remove(&mut self, topic: &str) {
-        if let Some((number, sample)) = self.by_topic.remove(topic) {
+    fn forget(&mut self, removed: Option<(u64, Arc<PayloadSample>)>) {
+        if let Some((number, sample)) = removed {
             self.by_age.remove(&number);
             self.bytes -= sample.weight();
         }
@@ -119,7 +120,9 @@ impl RecentPayloads {
 
     /// Sorted by topic.
     pub fn samples(&self) -> Vec<Arc<PayloadSample>> {
-        self.samples.lock().by_topic.values().map(|(_, sample)| sample.clone()).collect()
+        let mut samples = Vec::from_iter(self.samples.lock().by_topic.values().map(|(_, sample)| sample.clone()));
+        samples.sort_by(|a, b| a.topic.cmp(&b.topic));
+        samples
     }
 }
 

@@ -31,6 +31,20 @@ fn field_value(text: &str) -> Option<f64> {
     }
 }
 
+// These two take no cursor, so that one can stay in registers for a whole line.
+#[inline(never)]
+fn unusual_value(text: &str) -> Result<f64, String> {
+    field_value(text).ok_or_else(|| format!("{} is not a number, a boolean or a quoted string", quote(text)))
+}
+
+#[inline(never)]
+fn unusual_time(text: &str, precision: Option<Precision>) -> Result<Option<Time>, String> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    epoch::parse(text, precision).map(Some).ok_or_else(|| format!("{} is not a timestamp", quote(text)))
+}
+
 impl<'a> Cursor<'a> {
     #[inline]
     pub fn rest(&self) -> &'a [u8] {
@@ -81,34 +95,24 @@ impl<'a> Cursor<'a> {
     }
 
     /// A field's value, unless it is a string.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Result<f64, String> {
-        if let Some(value) = self.whole_token(leading_decimal(self.rest())) {
-            return Ok(value);
+        match self.whole_token(leading_decimal(self.rest())) {
+            Some(value) => Ok(value),
+            None => unusual_value(self.take_until(ends_token)),
         }
-        let text = self.take_until(ends_token);
-        field_value(text).ok_or_else(|| format!("{} is not a number, a boolean or a quoted string", quote(text)))
     }
 
     /// What follows the fields: a timestamp or none, and the line's end.
-    #[inline]
+    #[inline(always)]
     pub fn ending(&mut self, precision: Option<Precision>) -> Result<Option<Time>, String> {
         self.skip_blanks();
         let time = match self.whole_token(leading_whole(self.rest())) {
             Some(whole) => Some(epoch::from_whole(whole, precision)),
-            None => self.unusual_time(precision)?,
+            None => unusual_time(self.take_until(ends_token), precision)?,
         };
         self.skip_blanks();
         if self.byte() == b'\n' { Ok(time) } else { Err("there is more after the timestamp".to_owned()) }
-    }
-
-    fn unusual_time(&mut self, precision: Option<Precision>) -> Result<Option<Time>, String> {
-        match self.take_until(ends_token) {
-            "" => Ok(None),
-            text => {
-                epoch::parse(text, precision).map(Some).ok_or_else(|| format!("{} is not a timestamp", quote(text)))
-            }
-        }
     }
 
     /// A name, unless it is empty. A backslash escapes a space, a comma or `=`, and otherwise stays.

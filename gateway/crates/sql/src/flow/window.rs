@@ -53,9 +53,16 @@ impl WindowState {
         // Several aggregates are likely to take the values, which are then picked out only once.
         let values = OnceCell::new();
         let pick_values = || {
-            // Two loops, since one that both copies and leaves out is several times slower.
-            let mut values = Vec::from_iter(readings.iter().map(|reading| reading.value().unwrap_or(f64::NAN)));
-            values.retain(|value| !value.is_nan());
+            // One loop that both copies and leaves out is several times slower, and most runs have nothing to leave out.
+            let mut has_null = false;
+            let mut values = Vec::from_iter(readings.iter().map(|reading| {
+                has_null |= reading.value().is_none();
+                reading.raw
+            }));
+            if has_null {
+                values.clear();
+                values.extend(readings.iter().filter_map(Reading::value));
+            }
             values
         };
         for (accumulator, call) in self.accumulators.iter_mut().zip(&plan.aggregates) {

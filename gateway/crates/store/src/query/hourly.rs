@@ -3,7 +3,6 @@
 //! A row may lie in several parts: stored, in the checkpoint on its way to the file, and fresh. A query takes all three
 //! at one offset under the lock, and merges them after it. No reading is read.
 
-use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
@@ -49,6 +48,41 @@ impl Candidate {
         let last_hour = times.max.hour().min(*hours.end());
         let hours = usize::try_from(last_hour.checked_sub(first_hour)?).ok()? + 1;
         Some(Candidate { name: row.info.name.clone(), id: row.info.id, first_hour, hours })
+    }
+}
+
+/// Gathers the parts of the first so many rows, by a sensor's rank and the hour. Parts come in any order.
+struct FirstRows {
+    parts: Vec<((u32, i32), Hourly)>,
+    room: usize,
+    /// No row after this is among the first.
+    last: Option<(u32, i32)>,
+}
+
+impl FirstRows {
+    fn add(&mut self, key: (u32, i32), part: Hourly) -> ControlFlow<()> {
+        if self.last.is_some_and(|last| key > last) {
+            return ControlFlow::Break(());
+        }
+        self.parts.push((key, part));
+        if self.parts.len() > self.room + self.room / 4 {
+            self.settle();
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Leaves whole rows, in order. The parts of each are merged in the order in which they came.
+    fn settle(&mut self) {
+        self.parts.sort_by_key(|(key, _)| *key);
+        self.parts.dedup_by(|(key, part), (earlier_key, earlier)| {
+            let is_same_row = key == earlier_key;
+            if is_same_row {
+                earlier.merge(part);
+            }
+            is_same_row
+        });
+        self.parts.truncate(self.room);
+        self.last = self.parts.get(self.room - 1).map(|(key, _)| *key);
     }
 }
 
@@ -160,24 +194,21 @@ impl Reader {
         room: usize,
     ) -> Queried<impl Iterator<Item = HourlyRow>> {
         let sensors: Vec<SensorId> = group.iter().map(|candidate| candidate.id).collect();
-        let ranks: HashMap<SensorId, usize> = sensors.iter().copied().zip(0..).collect();
+        let ranks: HashMap<SensorId, u32> = sensors.iter().copied().zip(0..).collect();
         let first_hour = group.iter().map(|candidate| candidate.first_hour).min().unwrap_or(i32::MAX);
-        let mut rows = BTreeMap::<(usize, i32), Hourly>::new();
+        let mut rows = FirstRows { parts: Vec::new(), room, last: None };
         self.hourly_parts(table, first_hour..=last_hour, &sensors, |(hour, sensor), part| {
             let rank = ranks[&sensor];
-            if hour < group[rank].first_hour {
+            if hour < group[rank as usize].first_hour {
                 return ControlFlow::Continue(());
             }
-            if rows.len() == room && rows.last_key_value().is_some_and(|(last, _)| *last < (rank, hour)) {
-                return ControlFlow::Break(());
-            }
-            rows.entry((rank, hour)).and_modify(|row| row.merge(&part)).or_insert(part);
-            if rows.len() > room {
-                rows.pop_last();
-            }
-            ControlFlow::Continue(())
+            rows.add((rank, hour), part)
         })?;
-        Ok(rows.into_iter().map(|((rank, hour), row)| HourlyRow::new(group[rank].name.clone(), hour, &row)))
+        rows.settle();
+        Ok(rows
+            .parts
+            .into_iter()
+            .map(|((rank, hour), row)| HourlyRow::new(group[rank as usize].name.clone(), hour, &row)))
     }
 }
 

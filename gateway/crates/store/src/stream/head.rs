@@ -175,3 +175,32 @@ impl Head {
         self.outline.last == self.outline.after
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_come_back_whether_or_not_they_are_alike() {
+        for (seed, odds) in [(1, 1), (2, 3), (3, 40), (4, 5000)] {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut offset, mut step, mut arrived) = (0, 1, Time(0));
+            let sent = Vec::from_iter((0..5000).map(|_| {
+                step = if random.u32(..odds) == 0 { random.u64(1..200) } else { step };
+                arrived = if random.u32(..odds) == 0 { Time(random.i64(..)) } else { arrived };
+                offset += step;
+                (offset, arrived)
+            }));
+            let mut messages = Messages::default();
+            sent.iter().for_each(|&(offset, arrived)| messages.push(offset, arrived));
+
+            let mut got = Vec::new();
+            for (first, run) in &messages.starts.runs {
+                let before = got.len();
+                get_messages(Input(run), &mut got).unwrap();
+                assert!(got[before].0 == *first && got.len() - before <= RUN_ITEMS_MAX as usize, "seed {seed}");
+            }
+            assert_eq!(got, sent, "seed {seed}");
+        }
+    }
+}

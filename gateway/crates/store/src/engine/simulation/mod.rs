@@ -8,6 +8,7 @@ mod corrections;
 mod crashes;
 mod damage;
 mod edges;
+mod handover;
 mod history;
 mod merging;
 mod model;

@@ -140,7 +140,7 @@ impl World {
         *self.clocks.now.lock() = self.now;
     }
 
-    fn runner(&mut self) -> &mut Runner {
+    pub fn runner(&mut self) -> &mut Runner {
         self.set_clocks();
         self.runner.as_mut().unwrap()
     }
@@ -183,6 +183,12 @@ impl World {
 
     pub fn pass(&mut self, time: Duration) {
         self.now = Moment { arrived: self.now.arrived.plus(time), uptime: self.now.uptime + time };
+    }
+
+    /// Gives an action that lets time pass in the middle of a turn.
+    pub fn delay(&self, time: Duration) -> impl FnOnce() + Send + 'static {
+        let clocks = self.clocks.clone();
+        move || clocks.now.lock().uptime += time
     }
 
     pub fn writer(&mut self) -> &mut Writer {

@@ -4,8 +4,9 @@
 //! finds the writer idle admits a brief batch itself, and the thread wakes only for the commit. There is still one
 //! writer: the [`Runner`] is behind a lock, which its thread holds from waking to sleeping.
 
+use std::collections::VecDeque;
 use std::io;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
@@ -15,6 +16,39 @@ use parking_lot::Mutex;
 use super::Runner;
 use crate::engine::inlet::Submission;
 use crate::engine::shared::Job;
+
+/// Room for this many collected jobs is kept from one turn to the next.
+const RETAINED_CAPACITY: usize = 1024;
+
+/// The writer's end of [`Jobs`]. It tells those that it has collected from those that have come since.
+pub struct JobQueue {
+    incoming: Receiver<Job>,
+    collected: VecDeque<Job>,
+}
+
+impl JobQueue {
+    pub fn collect(&mut self) {
+        loop {
+            match self.incoming.try_recv() {
+                Ok(job) => self.collected.push_back(job),
+                Err(TryRecvError::Disconnected) => return self.collected.push_back(Job::Stop),
+                Err(TryRecvError::Empty) => return,
+            }
+        }
+    }
+
+    pub fn next_collected(&mut self) -> Option<Job> {
+        if self.collected.is_empty() {
+            self.collected.shrink_to(RETAINED_CAPACITY);
+        }
+        self.collected.pop_front()
+    }
+
+    pub fn has_jobs(&mut self) -> bool {
+        self.collect();
+        !self.collected.is_empty()
+    }
+}
 
 /// The writer ends once every clone is gone.
 #[derive(Clone)]
@@ -32,9 +66,9 @@ struct WriterThread {
 }
 
 impl Jobs {
-    pub fn new() -> (Jobs, Receiver<Job>) {
-        let (queue, receiver) = mpsc::channel();
-        (Jobs { queue, writer: Arc::default() }, receiver)
+    pub fn new() -> (Jobs, JobQueue) {
+        let (queue, incoming) = mpsc::channel();
+        (Jobs { queue, writer: Arc::default() }, JobQueue { incoming, collected: VecDeque::new() })
     }
 
     /// A job that cannot be sent is dropped, which answers it.

@@ -3,6 +3,7 @@
 //! Commits are group commits: one sync serves all that has gathered. Those smaller than a page draw on a token bucket.
 //! This module only says when a commit is due, and reads no clock.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::disk::PAGE_BYTES;
@@ -68,6 +69,7 @@ pub struct Pacing {
     awaiting: usize,
     /// When the oldest uncommitted event was admitted.
     gathering_since: Option<Duration>,
+    last_commit_time: Duration,
 }
 
 impl Pacing {
@@ -78,6 +80,7 @@ impl Pacing {
             small_syncs: TokenBucket { per_second, left: SMALL_SYNCS_BURST, at: Duration::ZERO },
             awaiting: 0,
             gathering_since: None,
+            last_commit_time: Duration::ZERO,
         }
     }
 
@@ -89,10 +92,19 @@ impl Pacing {
         self.gathering_since.get_or_insert(uptime);
     }
 
-    pub fn note_commit(&mut self, gathered: &Gathered, uptime: Duration) {
+    /// Until when a turn that starts now takes jobs that come during it.
+    ///
+    /// On a slow disk they should share the sync. On a quick one they would hold up those before them, and all senders
+    /// would fall into step, so that the writer idles while they decode.
+    pub fn latecomers_until(&self, uptime: Duration) -> Duration {
+        uptime + self.last_commit_time / 4
+    }
+
+    pub fn note_commit(&mut self, gathered: &Gathered, during: Range<Duration>) {
+        self.last_commit_time = during.end.saturating_sub(during.start);
         if gathered.is_small() {
             // A crowd uses the burst up sooner, since it loses little by sharing a commit.
-            self.small_syncs.spend(self.awaiting.max(1), uptime);
+            self.small_syncs.spend(self.awaiting.max(1), during.start);
         }
     }
 
@@ -134,7 +146,7 @@ mod tests {
             (0..awaiting).for_each(|_| pacing.note_awaited());
             pacing.note_gathering(Duration::ZERO);
             let is_due = pacing.commit_due(&gathered) == Some(Duration::ZERO);
-            pacing.note_commit(&gathered, Duration::ZERO);
+            pacing.note_commit(&gathered, Duration::ZERO..Duration::ZERO);
             pacing.note_all_answered();
             is_due
         };

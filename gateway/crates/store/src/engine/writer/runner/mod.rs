@@ -10,7 +10,7 @@ mod sources;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::{Receiver, SyncSender, TryRecvError};
+use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 use millrace_derive::{Deriver, Moment};
@@ -22,6 +22,7 @@ use crate::engine::inlet::{StoreError, Submission};
 use crate::engine::maintenance::{OpenError, Progress};
 use crate::engine::settings::StoreSettings;
 use crate::engine::shared::{Job, Shared, Waiter};
+use crate::engine::writer::jobs::JobQueue;
 use crate::engine::writer::pacing::{Gathered, Pacing};
 use crate::engine::writer::{Committed, Writer};
 
@@ -33,9 +34,7 @@ const RETRY_MAX: Duration = Duration::from_secs(4);
 
 pub struct Runner {
     shared: Arc<Shared>,
-    jobs: Receiver<Job>,
-    /// A job that has left `jobs` and is not taken yet.
-    next_job: Option<Job>,
+    jobs: JobQueue,
     wake_maintenance: SyncSender<()>,
     /// `None` while the store has failed.
     pub writer: Option<Writer>,
@@ -59,14 +58,13 @@ impl Runner {
     pub fn new(
         shared: Arc<Shared>,
         settings: &StoreSettings,
-        jobs: Receiver<Job>,
+        jobs: JobQueue,
         wake_maintenance: SyncSender<()>,
     ) -> Runner {
         Runner {
             reached: shared.now(),
             shared,
             jobs,
-            next_job: None,
             wake_maintenance,
             writer: None,
             interrupted: None,
@@ -93,19 +91,8 @@ impl Runner {
     /// Takes the jobs that wait, and does what is due. Gives the time until the next turn, or `None` to stop.
     pub fn turn(&mut self) -> Option<Duration> {
         let goes_on = self.guarded(Runner::try_turn).unwrap_or(true);
-        self.next_turn = if self.has_queued() { Duration::ZERO } else { self.next_due() };
+        self.next_turn = if self.jobs.has_jobs() { Duration::ZERO } else { self.next_due() };
         goes_on.then(|| self.next_turn.saturating_sub(self.shared.now().uptime))
-    }
-
-    fn has_queued(&mut self) -> bool {
-        if self.next_job.is_none() {
-            self.next_job = match self.jobs.try_recv() {
-                Ok(job) => Some(job),
-                Err(TryRecvError::Disconnected) => Some(Job::Stop),
-                Err(TryRecvError::Empty) => return false,
-            };
-        }
-        true
     }
 
     fn next_due(&self) -> Duration {
@@ -115,7 +102,7 @@ impl Runner {
     /// Whether the batch may be admitted between turns: it overtakes no other, and reads nothing from the disk.
     pub fn takes_by_hand(&mut self, batch: &Batch) -> bool {
         batch.len() <= BY_HAND_ITEMS_MAX
-            && !self.has_queued()
+            && !self.jobs.has_jobs()
             && !self.is_full()
             && self.writer.as_ref().is_some_and(|writer| writer.admission.is_routine(batch))
     }
@@ -142,9 +129,10 @@ impl Runner {
 
     fn try_turn(&mut self) -> io::Result<bool> {
         self.shared.heartbeat.fetch_add(1, SeqCst);
+        let latecomers_until = self.pacing.latecomers_until(self.shared.now().uptime);
+        self.jobs.collect();
         while !self.is_full()
-            && self.has_queued()
-            && let Some(job) = self.next_job.take()
+            && let Some(job) = self.next_job(latecomers_until)
         {
             let goes_on = self.take(job)?;
             if !goes_on {
@@ -156,7 +144,8 @@ impl Runner {
         if now.uptime >= self.next_tick {
             self.next_tick = now.uptime + TICK;
             // Timers must not overtake readings that came in time and only wait for the disk.
-            self.tick(if self.is_full() { self.reached } else { now })?;
+            let has_backlog = self.jobs.has_jobs();
+            self.tick(if has_backlog { self.reached } else { now })?;
         }
         self.note_gathering(now.uptime);
         if self.commit_due().is_some_and(|due| due <= now.uptime) {
@@ -166,6 +155,13 @@ impl Runner {
             self.rotate()?;
         }
         Ok(true)
+    }
+
+    fn next_job(&mut self, latecomers_until: Duration) -> Option<Job> {
+        self.jobs.next_collected().or_else(|| {
+            let may_join = self.shared.now().uptime <= latecomers_until && self.jobs.has_jobs();
+            if may_join { self.jobs.next_collected() } else { None }
+        })
     }
 
     /// Sets the time of what is admitted next. Jobs from different edges may cross, but rules' timers never run backwards.
@@ -222,12 +218,13 @@ impl Runner {
 
     pub fn commit(&mut self) -> io::Result<()> {
         let now = self.shared.now();
-        if let Some(gathered) = self.gathered().filter(|gathered| gathered.has_events) {
-            self.shared.commits.fetch_add(1, SeqCst);
-            self.pacing.note_commit(&gathered, now.uptime);
-        }
+        let gathered = self.gathered().filter(|gathered| gathered.has_events);
         let Some(writer) = &mut self.writer else { return Ok(()) };
         let committed = writer.commit(now)?;
+        if let Some(gathered) = gathered {
+            self.shared.commits.fetch_add(1, SeqCst);
+            self.pacing.note_commit(&gathered, now.uptime..self.shared.now().uptime);
+        }
         self.answer(Ok(committed));
         self.source_watch.note_commit();
         self.recovery_pause = RETRY_FIRST;
