@@ -1,4 +1,4 @@
-//! The bytes of single events, which frames, heads and the table file share.
+//! The bytes of single events, which frames and the table file share. A head has its own for readings, in `chunk`.
 //!
 //! Facts are written as differences from the one before, so a run decodes only from its start. Changelogs stand alone.
 //! Checksums are left to whatever holds the bytes.

@@ -32,6 +32,7 @@ mod properties;
 mod recovery;
 mod replay;
 mod ring;
+mod runs;
 mod scan;
 mod segment;
 mod series;

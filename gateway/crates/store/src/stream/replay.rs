@@ -11,9 +11,10 @@ use millrace_model::{Body, Event, Gap, Kind, Kinds, Offset, Quality, Reading, Se
 
 use super::entry::get_change;
 use super::files::either_copy;
-use super::head::{Head, get_messages, runs_within};
+use super::head::Head;
 use super::outline::Extent;
 use super::parts::{Part, Parts};
+use super::runs::{get_messages, runs_within};
 use super::scan::{Scanner, Visitor};
 use super::segment::{Segment, get_sealed_messages};
 use crate::stream::compression::inflate;

@@ -17,8 +17,9 @@ use crate::disk::Volume;
 use crate::stream::chunk::Chunked;
 use crate::stream::compression::deflate;
 use crate::stream::files::header;
-use crate::stream::head::{Head, get_messages};
+use crate::stream::head::Head;
 use crate::stream::outline::{Extent, Outline};
+use crate::stream::runs::get_messages;
 use crate::stream::texts::TextChanges;
 
 /// A point query decodes a whole block, and every block pays for pco's tables: these sizes balance the two.
@@ -56,8 +57,9 @@ pub(super) struct SegmentBuilder {
 
 impl SegmentBuilder {
     pub fn new(outline: Outline, changes: Vec<(Offset, Vec<u8>)>) -> SegmentBuilder {
+        // Growing from nothing would leave a freed block of each size in the heap.
+        let mut body = Vec::with_capacity((outline.readings * 3).min(4 << 20) as usize);
         let mut segment = Segment::bare(outline);
-        let mut body = Vec::new();
         for (first, run) in &changes {
             segment.changes.push((*first, [section(&mut body, |out| out.raw(run)); 2]));
         }
