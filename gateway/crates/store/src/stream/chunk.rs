@@ -3,10 +3,10 @@
 //! A sensor's next reading is mostly one more step on in offset and in time, with a value near the last. Only the
 //! difference from that is written, which takes three or four bytes. These bytes are never stored.
 
-use millrace_model::codec::{Corrupt, Decoded, Input, Put, unzigzag, zigzag};
+use millrace_model::codec::{Decoded, Input, Put, unzigzag, zigzag};
 use millrace_model::{Offset, Quality, Reading, Time, WaveBlock};
 
-use super::entry::Entry;
+use super::entry::{Entry, flags_of, from_flags};
 use super::form::Form;
 
 /// A fact that a head holds.
@@ -84,8 +84,7 @@ impl Forecast {
     fn put_in_full(&mut self, reading: &Reading, lead: u64, out: &mut Vec<u8>) {
         let in_same_form = self.form.integer(reading.raw).map(|integer| (self.form, integer));
         (self.form, self.integer) = in_same_form.unwrap_or_else(|| Form::shortest(reading.raw));
-        let flags = u64::from(reading.quality.code()) << 1 | u64::from(reading.claimed.is_some());
-        out.varint((flags << 4 | u64::from(self.form.0)) << 2 | IN_FULL | lead);
+        out.varint((flags_of(reading) << 4 | u64::from(self.form.0)) << 2 | IN_FULL | lead);
         out.signed(self.integer);
         if let Some(claimed) = reading.claimed {
             out.time(claimed, self.claim);
@@ -97,12 +96,11 @@ impl Forecast {
     fn get_in_full(&mut self, lead: u64, input: &mut Input<'_>) -> Decoded<(Quality, Option<Time>)> {
         self.form = Form(lead as u8 & 15);
         self.integer = unzigzag(input.varint()?);
-        let flags = lead >> 4;
-        let is_claimed = flags & 1 == 1;
+        let (quality, is_claimed) = from_flags(lead >> 4)?;
         if is_claimed {
             self.claim = input.time(self.claim)?;
         }
-        Ok((Quality::from_code((flags >> 1) as u8).ok_or(Corrupt)?, is_claimed.then_some(self.claim)))
+        Ok((quality, is_claimed.then_some(self.claim)))
     }
 }
 

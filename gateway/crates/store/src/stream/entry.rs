@@ -30,6 +30,18 @@ pub trait Entry: Copy {
     fn get(previous: &Self, input: &mut Input<'_>) -> Decoded<Self>;
 }
 
+/// A reading's quality's code, doubled, plus one if it claims a time. It is 0 for most.
+#[inline(always)]
+pub(super) fn flags_of(reading: &Reading) -> u64 {
+    u64::from(reading.quality.code()) << 1 | u64::from(reading.claimed.is_some())
+}
+
+/// The quality that [`flags_of`] was given, and whether a time is claimed.
+#[inline(always)]
+pub(super) fn from_flags(flags: u64) -> Decoded<(Quality, bool)> {
+    Ok((Quality::from_code((flags >> 1) as u8).ok_or(Corrupt)?, flags & 1 == 1))
+}
+
 impl Entry for Reading {
     const ORIGIN: Reading = Reading { offset: 0, time: Time(0), raw: 0.0, quality: Quality::Good, claimed: None };
 
@@ -59,7 +71,7 @@ impl Entry for Reading {
         out.time(self.time, previous.time);
         out.value(self.raw);
         if has_flags {
-            out.varint(u64::from(self.quality.code()) << 1 | u64::from(self.claimed.is_some()));
+            out.varint(flags_of(self));
             if let Some(claimed) = self.claimed {
                 out.time(claimed, previous.claimed.unwrap_or_default());
             }
@@ -72,9 +84,9 @@ impl Entry for Reading {
         let offset = previous.offset.wrapping_add(step >> 1);
         let mut reading = Reading { offset, time: input.time(previous.time)?, raw: input.value()?, ..Reading::ORIGIN };
         if step & 1 == 1 {
-            let flags = input.varint()?;
-            reading.quality = Quality::from_code((flags >> 1) as u8).ok_or(Corrupt)?;
-            if flags & 1 == 1 {
+            let (quality, is_claimed) = from_flags(input.varint()?)?;
+            reading.quality = quality;
+            if is_claimed {
                 reading.claimed = Some(input.time(previous.claimed.unwrap_or_default())?);
             }
         }

@@ -8,12 +8,13 @@ use millrace_model::{Quality, Reading, Time};
 
 use super::residuals::Packer;
 use super::trend::Trend;
+use crate::stream::entry::{flags_of, from_flags};
 use crate::stream::form::Form;
 
 const OFFSETS: usize = 0;
 const TIMES: usize = 1;
 const VALUES: usize = 2;
-/// A quality's code, doubled, plus one if a time was claimed.
+/// See [`flags_of`].
 const FLAGS: usize = 3;
 const CLAIMS: usize = 4;
 
@@ -78,8 +79,6 @@ impl ColumnBlock {
     /// Adds a column, and returns its slot.
     pub fn push(&mut self, readings: &[Reading]) -> u32 {
         let start = self.readings();
-        let flags_of =
-            |reading: &Reading| i64::from(reading.quality.code()) << 1 | i64::from(reading.claimed.is_some());
         let has_flags = readings.iter().any(|reading| flags_of(reading) != 0);
         let [offsets, times, values, flags, claims] = &mut self.runs;
         offsets.extend(readings.iter().map(|reading| reading.offset as i64));
@@ -95,7 +94,7 @@ impl ColumnBlock {
                 value = if reading.quality.is_bad() { value } else { values[at] };
                 claim = reading.claimed.map_or(claim, |claimed| claimed.0);
                 values[at] = value;
-                flags[at] = flags_of(reading);
+                flags[at] = flags_of(reading) as i64;
                 claims[at] = claim;
             }
         }
@@ -184,9 +183,9 @@ impl ColumnBlock {
         let mut add = |index: usize| {
             let mut reading = good(((&offsets[index], &times[index]), &values[index]));
             if column.has_flags {
-                let flags = run(FLAGS)[index];
-                reading.quality = Quality::from_code((flags >> 1) as u8).ok_or(Corrupt)?;
-                reading.claimed = (flags & 1 == 1).then(|| Time(run(CLAIMS)[index]));
+                let (quality, is_claimed) = from_flags(run(FLAGS)[index] as u64)?;
+                reading.quality = quality;
+                reading.claimed = is_claimed.then(|| Time(run(CLAIMS)[index]));
                 // A bad reading was stored with its neighbour's value.
                 if reading.quality.is_bad() {
                     reading.raw = 0.0;
