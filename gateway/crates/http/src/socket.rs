@@ -3,12 +3,14 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use bytes::BufMut;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
+use tokio_util::io::poll_read_buf;
 
 /// Just under a size at which hyper doubles its buffer.
 const READ_BYTES_MAX: usize = (32 << 10) - 1;
@@ -104,11 +106,7 @@ fn read_some(
     context: &mut Context<'_>,
     buffer: &mut ReadBuf<'_>,
 ) -> Poll<io::Result<()>> {
-    let mut part = ReadBuf::new(buffer.initialize_unfilled_to(buffer.remaining().min(READ_BYTES_MAX)));
-    ready!(Pin::new(socket).poll_read(context, &mut part))?;
-    let read_bytes = part.filled().len();
-    buffer.advance(read_bytes);
-    Poll::Ready(Ok(()))
+    poll_read_buf(Pin::new(socket), context, &mut buffer.limit(READ_BYTES_MAX)).map_ok(drop)
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for TimedSocket<S> {
