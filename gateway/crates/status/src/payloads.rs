@@ -38,32 +38,43 @@ impl PayloadSample {
 
 #[derive(Default)]
 struct Samples {
-    /// Each with its key in `by_age`.
+    /// Each with its number, which rises with every copy.
     by_topic: HashMap<Arc<str>, (u64, Arc<PayloadSample>)>,
+    /// Each topic once, under the number of a sample of it. That is brought up to date only when room is needed.
     by_age: BTreeMap<u64, Arc<str>>,
     last_number: u64,
     bytes: usize,
 }
 
 impl Samples {
-    fn insert(&mut self, sample: PayloadSample) {
+    fn insert(&mut self, topic: &str, payload: &[u8], time: Time) {
+        let start = &payload[..payload.len().min(PAYLOAD_BYTES_MAX)];
+        let sample = |topic| Arc::new(PayloadSample { topic, time, bytes: payload.len(), start: start.into() });
         self.last_number += 1;
-        self.bytes += sample.weight();
-        self.by_age.insert(self.last_number, sample.topic.clone());
-        let replaced = self.by_topic.insert(sample.topic.clone(), (self.last_number, Arc::new(sample)));
-        self.forget(replaced);
-        while (self.by_topic.len() > TOPICS_MAX || self.bytes > BYTES_MAX)
-            && let Some((_, oldest)) = self.by_age.pop_first()
-        {
-            let removed = self.by_topic.remove(&oldest);
-            self.forget(removed);
+        self.bytes += topic.len() + start.len();
+        if let Some((number, held)) = self.by_topic.get_mut(topic) {
+            self.bytes -= held.weight();
+            *number = self.last_number;
+            *held = sample(held.topic.clone());
+        } else {
+            let topic = Arc::<str>::from(topic);
+            self.by_age.insert(self.last_number, topic.clone());
+            self.by_topic.insert(topic.clone(), (self.last_number, sample(topic)));
         }
+        self.make_room();
     }
 
-    fn forget(&mut self, removed: Option<(u64, Arc<PayloadSample>)>) {
-        if let Some((number, sample)) = removed {
-            self.by_age.remove(&number);
-            self.bytes -= sample.weight();
+    fn make_room(&mut self) {
+        while (self.by_topic.len() > TOPICS_MAX || self.bytes > BYTES_MAX)
+            && let Some((listed, topic)) = self.by_age.pop_first()
+        {
+            let (number, sample) = &self.by_topic[&topic];
+            if *number == listed {
+                self.bytes -= sample.weight();
+                self.by_topic.remove(&topic);
+            } else {
+                self.by_age.insert(*number, topic);
+            }
         }
     }
 }
@@ -113,8 +124,7 @@ impl RecentPayloads {
         let copies_max = if copies == 0 { COPIES_PER_SECOND_MAX } else { COPIES_PER_SECOND_MAX / 10 };
         let is_useful = !payload.is_empty() && topic.len() <= TOPIC_BYTES_MAX;
         if is_useful && self.overall.take(second, copies_max).is_some() {
-            let start = payload[..payload.len().min(PAYLOAD_BYTES_MAX)].into();
-            self.samples.lock().insert(PayloadSample { topic: topic.into(), time: now, bytes: payload.len(), start });
+            self.samples.lock().insert(topic, payload, now);
         }
     }
 
@@ -141,6 +151,19 @@ mod tests {
         assert_eq!(listed(), [3, 7]);
         payloads.offer("busy", &[9], Time::from_secs(2));
         assert_eq!(listed(), [9, 7]);
+    }
+
+    #[test]
+    fn a_topic_that_is_heard_again_keeps_its_place() {
+        let payloads = RecentPayloads::default();
+        for number in 0..3000 {
+            payloads.offer(&format!("once/{number:04}"), &[0], Time::from_secs(number));
+            if number % 900 == 0 {
+                payloads.offer("again", &[1], Time::from_secs(number));
+            }
+            assert_eq!(&*payloads.samples()[0].topic, "again");
+        }
+        assert_eq!(&*payloads.samples()[1].topic, "once/2001");
     }
 
     #[test]

@@ -139,6 +139,7 @@ pub struct SourceReport {
 /// Names and errors are shown to every reader: keep secrets out of them.
 #[derive(Debug)]
 pub struct Source {
+    kind: SourceKind,
     key: Arc<str>,
     report: Mutex<SourceReport>,
     /// Locked before `report`.
@@ -174,7 +175,7 @@ impl Source {
             ignored_text: None,
         };
         let key = format!("{}:{}", kind.as_str(), report.name).into();
-        Source { key, report: Mutex::new(report), condition: Mutex::default(), error_log: Throttle::new() }
+        Source { kind, key, report: Mutex::new(report), condition: Mutex::default(), error_log: Throttle::new() }
     }
 
     pub fn report(&self) -> SourceReport {
@@ -192,7 +193,7 @@ impl Source {
     }
 
     pub fn kind(&self) -> SourceKind {
-        self.report.lock().kind
+        self.kind
     }
 
     pub fn set_url(&self, url: String) {
@@ -282,9 +283,8 @@ impl Source {
         counters.repeats += receipt.repeats;
         counters.rejected += receipt.rejected;
         let messages = counters.messages;
-        let takes_messages = report.kind.takes_messages();
         drop(report);
-        if takes_messages {
+        if self.kind.takes_messages() {
             self.judge_messages(receipt, messages);
         }
     }
@@ -319,7 +319,9 @@ impl Source {
     }
 
     pub fn count_created(&self, sensors: u64) {
-        self.report.lock().counters.sensors_created += sensors;
+        if sensors > 0 {
+            self.report.lock().counters.sensors_created += sensors;
+        }
     }
 
     pub fn sensors_created(&self) -> u64 {
