@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::openapi::RefOr;
 use utoipa::openapi::schema::{KnownFormat, ObjectBuilder, Schema, SchemaFormat, Type};
@@ -122,6 +123,13 @@ impl Time {
         format!("{:.9}", self.timestamp())
     }
 
+    /// Appends what serde makes of it.
+    pub fn write_json(self, out: &mut Vec<u8>) {
+        out.push(b'"');
+        DateTimePrinter::new().print_timestamp(&self.timestamp(), &mut *out).expect("memory takes any text");
+        out.push(b'"');
+    }
+
     pub fn timestamp(self) -> jiff::Timestamp {
         // jiff spans ±9999 years, so every `Time` fits.
         jiff::Timestamp::from_nanosecond(self.0.into()).unwrap_or_default()
@@ -177,7 +185,7 @@ impl ToSchema for Time {}
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        serializer.collect_str(&self.timestamp())
     }
 }
 

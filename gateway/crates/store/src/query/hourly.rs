@@ -196,7 +196,8 @@ impl Reader {
         let sensors: Vec<SensorId> = group.iter().map(|candidate| candidate.id).collect();
         let ranks: HashMap<SensorId, u32> = sensors.iter().copied().zip(0..).collect();
         let first_hour = group.iter().map(|candidate| candidate.first_hour).min().unwrap_or(i32::MAX);
-        let mut rows = FirstRows { parts: Vec::new(), room, last: None };
+        let expected: usize = group.iter().map(|candidate| candidate.hours).fold(0, usize::saturating_add);
+        let mut rows = FirstRows { parts: Vec::with_capacity(expected.min(room)), room, last: None };
         self.hourly_parts(table, first_hour..=last_hour, &sensors, |(hour, sensor), part| {
             let rank = ranks[&sensor];
             if hour < group[rank as usize].first_hour {

@@ -157,9 +157,24 @@ pub struct HourlyRow {
 }
 
 impl HourlyRow {
-    /// As [`ReadingRow::write_json`].
+    /// What serde makes of it. A page has thousands of rows, and so the keys and times are not searched for escapes.
     pub fn write_json(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
-        serde_json::to_writer(out, self)
+        out.extend_from_slice(br#"{"sensor":"#);
+        serde_json::to_writer(&mut *out, &self.sensor)?;
+        out.extend_from_slice(br#","hour":"#);
+        self.hour.write_json(out);
+        out.extend_from_slice(br#","max":"#);
+        serde_json::to_writer(&mut *out, &self.max)?;
+        out.extend_from_slice(br#","max_time":"#);
+        self.max_time.write_json(out);
+        out.extend_from_slice(br#","min":"#);
+        serde_json::to_writer(&mut *out, &self.min)?;
+        out.extend_from_slice(br#","mean":"#);
+        serde_json::to_writer(&mut *out, &self.mean)?;
+        out.extend_from_slice(br#","count":"#);
+        serde_json::to_writer(&mut *out, &self.count)?;
+        out.push(b'}');
+        Ok(())
     }
 
     pub(super) fn new(sensor: Arc<str>, hour: i32, row: &Hourly) -> HourlyRow {
@@ -249,5 +264,22 @@ impl Serialize for EventRow {
         let Event { offset, arrived, body, .. } = &self.event;
         Whole { offset: *offset, kind: body.kind().as_str(), arrived: *arrived, fields: EventFields(self) }
             .serialize(serializer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_hourly_row_is_written_as_serde_writes_it() {
+        let times = [Time::MIN, Time(0), Time(1_772_442_000_120_000_000), Time::MAX];
+        for (max_time, value) in times.into_iter().zip([0.0, -1e308, 36.4, 5e-324]) {
+            let row = HourlyRow::new("a \"ö\"\\".into(), max_time.hour(), &Hourly::of(max_time, value));
+            let row = HourlyRow { min: -2.0, mean: 0.1, ..row };
+            let mut written = Vec::new();
+            row.write_json(&mut written).unwrap();
+            assert_eq!(String::from_utf8(written).unwrap(), serde_json::to_string(&row).unwrap());
+        }
     }
 }
