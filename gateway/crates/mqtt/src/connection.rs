@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use millrace_memory::{Arrival, Memory, Reservation};
 use millrace_model::{Time, catch_panic};
 use millrace_store::engine::Urgency;
@@ -42,12 +43,14 @@ thread_local! {
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-enum SocketEvent {
+enum Event {
     Read(Work, Instant),
     /// These bytes finish a large packet, which is not decoded until there is room.
     ReadLarge(Vec<u8>, Instant),
     /// Something that decides whether to read, or until when to wait, may be different now.
     Changed,
+    /// The broker ends the connection.
+    Dismissed,
     /// The client closed its side, or the link broke.
     Closed,
 }
@@ -79,7 +82,7 @@ impl Connection {
     /// `early` is what came behind the CONNECT.
     pub async fn run(mut self, early: Vec<u8>) {
         let received = Instant::now();
-        let work = feed(&mut self.session, &early);
+        let work = feed(&mut self.session, &early, received);
         drop(early);
         self.submit(work, received, None).await;
         self.serve().await;
@@ -138,19 +141,29 @@ impl Connection {
             let listens = self.session.listens();
 
             let Connection { pending, socket, session, arrival, .. } = self;
-            tokio::select! {
+            // Boxed, since it is seldom needed and would take much of the task.
+            let room = (!is_covered || !has_live_room).then(|| {
+                Box::pin(async move {
+                    if !is_covered {
+                        arrival.cover(held_bytes + READ_BYTES, packet_bytes).await;
+                    }
+                    memory.live_room().await;
+                })
+            });
+            let event = tokio::select! {
                 biased;
-                () = &mut dismissed => return self.session.fail(dismissal(&signal)),
-                () = arrival.cover(held_bytes + READ_BYTES, packet_bytes), if !is_covered => {}
-                () = memory.live_room(), if !has_live_room => {}
-                event = poll_fn(|context| socket.poll(context, session, pending, budget)) => match event {
-                    SocketEvent::Read(work, received) => self.submit(work, received, None).await,
-                    SocketEvent::ReadLarge(last_bytes, received) => Box::pin(self.take_large(last_bytes, received)).await,
-                    SocketEvent::Changed => {}
-                    SocketEvent::Closed => return,
-                },
-                () = &mut timer => {}
-                () = signal.has_deliveries.notified(), if listens => {}
+                () = &mut dismissed => Event::Dismissed,
+                Some(()) = OptionFuture::from(room) => Event::Changed,
+                event = poll_fn(|context| socket.poll(context, session, pending, budget)) => event,
+                () = &mut timer => Event::Changed,
+                () = signal.has_deliveries.notified(), if listens => Event::Changed,
+            };
+            match event {
+                Event::Read(work, received) => self.submit(work, received, None).await,
+                Event::ReadLarge(last_bytes, received) => Box::pin(self.take_large(last_bytes, received)).await,
+                Event::Changed => {}
+                Event::Dismissed => return self.session.fail(dismissal(&signal)),
+                Event::Closed => return,
             }
         }
     }
@@ -159,7 +172,7 @@ impl Connection {
         let packet_bytes = self.session.packet_bytes();
         match self.signal.dismissed.run_until_cancelled(self.shared.room_for(packet_bytes)).await {
             Some(Ok(room)) => {
-                let work = block_if_large(packet_bytes, || feed(&mut self.session, &last_bytes));
+                let work = block_if_large(packet_bytes, || feed(&mut self.session, &last_bytes, Instant::now()));
                 self.submit(work, received, Some(room)).await;
             }
             Some(Err(exhausted)) => self.session.fail(ProtocolError::new(Code::ServerBusy, exhausted.to_string())),
@@ -169,7 +182,6 @@ impl Connection {
 
     async fn submit(&mut self, work: Work, received: Instant, room: Option<Reservation>) {
         let Some(intake) = work.intake else { return self.settle_claim(false) };
-        let started = Instant::now();
         let large = intake.bytes() > READ_BYTES as u64 / 4;
         let urgency = if work.acks.is_empty() { Urgency::Lazy } else { Urgency::Awaited };
         let inlet = self.shared.inlet(&self.session.source);
@@ -178,7 +190,7 @@ impl Connection {
             storing = intake.submit(&inlet, urgency, received, room) => self.pending.push(storing, work.acks),
             () = self.signal.dismissed.cancelled() => self.session.fail(dismissal(&self.signal)),
         }
-        self.session.extend_deadline(started.elapsed());
+        self.session.extend_deadline(work.now.elapsed());
         self.settle_claim(true);
         if large {
             // A client whose socket is never empty must not keep the thread to itself.
@@ -209,11 +221,11 @@ impl Connection {
 }
 
 /// The decoders contain their own panics. After any other the session's place in its input is lost, so it ends.
-fn feed(session: &mut Session, input: &[u8]) -> Work {
-    catch_panic(|| session.feed(input, Instant::now(), Time::now())).unwrap_or_else(|panic| {
+fn feed(session: &mut Session, input: &[u8], now: Instant) -> Work {
+    catch_panic(|| session.feed(input, now, Time::now())).unwrap_or_else(|panic| {
         session.source.count("panics", 1);
         session.fail(ProtocolError::new(Code::ImplementationSpecificError, format!("a packet was not taken: {panic}")));
-        session.feed(&[], Instant::now(), Time::now())
+        session.feed(&[], now, Time::now())
     })
 }
 
@@ -230,7 +242,7 @@ impl Socket {
         session: &mut Session,
         pending: &mut Pending<Ack>,
         reading: Option<&Memory>,
-    ) -> Poll<SocketEvent> {
+    ) -> Poll<Event> {
         let was_waiting = !session.output.is_empty() || self.unflushed;
         // Acknowledgements come before input, so that a fast client cannot starve its own.
         let mut has_answered = false;
@@ -239,7 +251,7 @@ impl Socket {
             has_answered = true;
         }
         if session.has_ended() {
-            return Poll::Ready(SocketEvent::Changed);
+            return Poll::Ready(Event::Changed);
         }
         let waiting = was_waiting || !session.output.is_empty();
         // A client that is gone may still have left messages in the socket, so a failed write does not end reading.
@@ -251,11 +263,11 @@ impl Socket {
         }
         let is_as_before = !was_waiting && reading.is_some();
         match written {
-            Some(Poll::Ready(Err(_))) => Poll::Ready(SocketEvent::Closed),
+            Some(Poll::Ready(Err(_))) => Poll::Ready(Event::Closed),
             // The usual acknowledgement: it has come and gone, and left nothing to look at again.
             Some(Poll::Ready(Ok(()))) if is_as_before => Poll::Pending,
-            Some(Poll::Ready(Ok(()))) => Poll::Ready(SocketEvent::Changed),
-            _ if has_answered => Poll::Ready(SocketEvent::Changed),
+            Some(Poll::Ready(Ok(()))) => Poll::Ready(Event::Changed),
+            _ if has_answered => Poll::Ready(Event::Changed),
             _ => Poll::Pending,
         }
     }
@@ -283,10 +295,10 @@ impl Socket {
         Poll::Ready(flushed)
     }
 
-    fn poll_read(&mut self, context: &mut Context<'_>, session: &mut Session, memory: &Memory) -> Poll<SocketEvent> {
+    fn poll_read(&mut self, context: &mut Context<'_>, session: &mut Session, memory: &Memory) -> Poll<Event> {
         // Asked again here, since every client may have been waiting for input while there was room.
         if !memory.has_live_room() {
-            return Poll::Ready(SocketEvent::Changed);
+            return Poll::Ready(Event::Changed);
         }
         READ_BUFFER.with_borrow_mut(|buffer| self.poll_read_into(context, session, ReadBuf::new(buffer)))
     }
@@ -296,15 +308,15 @@ impl Socket {
         context: &mut Context<'_>,
         session: &mut Session,
         mut buffer: ReadBuf<'_>,
-    ) -> Poll<SocketEvent> {
+    ) -> Poll<Event> {
         let read = ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer));
         if read.is_err() || buffer.filled().is_empty() {
-            return Poll::Ready(SocketEvent::Closed);
+            return Poll::Ready(Event::Closed);
         }
         let received = Instant::now();
         if session.completed_by(buffer.filled().len()) > SMALL_MESSAGE_BYTES_MAX {
-            return Poll::Ready(SocketEvent::ReadLarge(buffer.filled().to_vec(), received));
+            return Poll::Ready(Event::ReadLarge(buffer.filled().to_vec(), received));
         }
-        Poll::Ready(SocketEvent::Read(feed(session, buffer.filled()), received))
+        Poll::Ready(Event::Read(feed(session, buffer.filled(), received), received))
     }
 }

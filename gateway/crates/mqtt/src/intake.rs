@@ -57,8 +57,7 @@ pub struct Intake {
     /// Those that were not meant to give a reading.
     excused: u64,
     bytes: u64,
-    /// The first message's topic and the start of its payload.
-    first: (String, Vec<u8>),
+    first: Excerpt,
     /// What the decoder wants published in return.
     pub replies: Vec<(String, Vec<u8>)>,
 }
@@ -73,7 +72,7 @@ impl Intake {
             messages: 0,
             excused: 0,
             bytes: 0,
-            first: Default::default(),
+            first: Excerpt::default(),
             replies: Vec::new(),
         }
     }
@@ -100,7 +99,7 @@ impl Intake {
             return self.refuse_oversized(topic, payload, payload.len());
         }
         if self.messages == 0 {
-            self.first = (topic.to_owned(), payload[..payload.len().min(EXCERPT_BYTES)].to_vec());
+            self.first = Excerpt::new(topic, payload);
         }
         self.count(payload.len());
         let message = Message { topic, payload, replayed, now: self.now };
@@ -176,29 +175,53 @@ impl Intake {
         &self.batch
     }
 
-    /// Hands the batch to the writer, waiting for room in its queue. `room` is what a large message was decoded under.
+    /// Hands the batch to the writer, waiting for room in its queue. A large message was decoded under `reservation`.
+    ///
+    /// The batch stays in its box while it waits, which keeps each client's task small.
     pub async fn submit(
-        mut self,
+        mut self: Box<Self>,
         inlet: &Inlet,
-        urgency: Urgency,
+        mut urgency: Urgency,
         received: Instant,
-        room: Option<Reservation>,
+        mut reservation: Option<Reservation>,
     ) -> Storing {
         self.batch.received = Some(received);
         self.source.excuse(self.excused);
         self.source.saw(self.messages, self.bytes);
         // These were listed with their payloads. Any in the writer's receipt are then the writer's own.
         self.batch.receipt.errors.clear();
-        let ticket = if self.batch.is_empty() {
+        if self.batch.is_empty() {
             self.source.settle(&self.batch.receipt);
-            None
-        } else if let Some(mut room) = room {
-            room.resize(self.batch.commit_bytes());
-            Some(inlet.submit_reserved(self.batch, room).await)
-        } else {
-            Some(inlet.submit(self.batch, urgency).await)
-        };
-        Storing { ticket, source: self.source, lone: (self.messages == 1).then_some(self.first) }
+            return Storing { ticket: None, source: self.source, lone: Excerpt::default() };
+        }
+        if let Some(reservation) = &mut reservation {
+            reservation.resize(self.batch.commit_bytes());
+            // The commit frees it.
+            urgency = Urgency::Awaited;
+        }
+        let room = inlet.room_for(&mut self.batch, reservation).await;
+        let ticket = Some(inlet.hand_over(self.batch, urgency, room));
+        let lone = if self.messages == 1 { self.first } else { Excerpt::default() };
+        Storing { ticket, source: self.source, lone }
+    }
+}
+
+/// A message's topic and the start of its payload, in one allocation.
+#[derive(Default)]
+struct Excerpt {
+    bytes: Vec<u8>,
+    topic_bytes: usize,
+}
+
+impl Excerpt {
+    fn new(topic: &str, payload: &[u8]) -> Excerpt {
+        let start = &payload[..payload.len().min(EXCERPT_BYTES)];
+        Excerpt { bytes: [topic.as_bytes(), start].concat(), topic_bytes: topic.len() }
+    }
+
+    fn show_rejected(&self, source: &Source, reason: &str) {
+        let (topic, payload) = self.bytes.split_at(self.topic_bytes);
+        source.show_rejected(&String::from_utf8_lossy(topic), payload, reason);
     }
 }
 
@@ -206,8 +229,8 @@ impl Intake {
 pub struct Storing {
     ticket: Option<Ticket>,
     source: Arc<Source>,
-    /// The topic and payload, if there was only one message: the receipt does not say which one it rejects.
-    lone: Option<(String, Vec<u8>)>,
+    /// Empty unless there was only one message: the receipt does not say which one it rejects.
+    lone: Excerpt,
 }
 
 impl Future for Storing {
@@ -216,16 +239,12 @@ impl Future for Storing {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(ticket) = &mut self.ticket else { return Poll::Ready(Ok(())) };
         let receipt = ready!(Pin::new(ticket).poll(context))?;
-        let (topic, payload) = match &self.lone {
-            Some((topic, payload)) => (topic.as_str(), payload.as_slice()),
-            None => ("", &[][..]),
-        };
         for error in receipt.errors.iter().take(SHOWN_MAX) {
             // Of several messages, only one that was text for a sensor of numbers can still be told.
             let text = receipt.untaken_text.as_deref().filter(|text| text.rejection.as_ref() == Some(&error.message));
-            match text.filter(|_| self.lone.is_none()) {
+            match text.filter(|_| self.lone.bytes.is_empty()) {
                 Some(text) => self.source.show_rejected(&text.sensor, text.text.as_bytes(), &error.message),
-                None => self.source.show_rejected(topic, payload, &error.message),
+                None => self.lone.show_rejected(&self.source, &error.message),
             }
         }
         Poll::Ready(Ok(()))

@@ -60,8 +60,8 @@ impl Shared {
         });
     }
 
-    pub fn intake(&self, source: &Arc<Source>, now: Time) -> Intake {
-        Intake::new(self.mapping.read().clone(), source.clone(), now)
+    pub fn intake(&self, source: &Arc<Source>, now: Time) -> Box<Intake> {
+        Box::new(Intake::new(self.mapping.read().clone(), source.clone(), now))
     }
 
     pub fn memory(&self) -> &Memory {

@@ -29,7 +29,8 @@ pub struct Work {
     /// There whenever there was a message.
     pub intake: Option<Box<Intake>>,
     pub acks: Vec<Ack>,
-    now: Instant,
+    /// When the session was given the input.
+    pub now: Instant,
     time: Time,
 }
 
@@ -49,7 +50,7 @@ impl Work {
 
 impl Session {
     fn intake<'a>(&self, work: &'a mut Work) -> &'a mut Intake {
-        work.intake.get_or_insert_with(|| Box::new(self.shared.intake(&self.source, work.time)))
+        work.intake.get_or_insert_with(|| self.shared.intake(&self.source, work.time))
     }
 
     pub(super) fn refuse_oversized(&self, head: Head<'_>, start: &[u8], payload_bytes: usize, work: &mut Work) {

@@ -58,17 +58,16 @@ pub struct Submission {
     pub source: Arc<Source>,
     pub new_sensors_max: u64,
     pub reply: oneshot::Sender<Result<Receipt, StoreError>>,
-    /// Its share of the queue, given back when it is dropped.
-    pub room: QueueRoom,
-    /// What was set aside for committing a large batch. It is kept until the commit has ended.
-    pub reservation: Option<Reservation>,
+    pub room: Room,
 }
 
-/// A batch's share of the queue and of the memory budget.
+/// A batch's share of the queue and of the memory budget, given back when this is dropped.
 #[derive(Default)]
-pub struct QueueRoom {
+pub struct Room {
     _queue: Option<OwnedSemaphorePermit>,
     _memory: Option<Reservation>,
+    /// What was set aside for committing a large batch. The writer keeps it until the commit has ended.
+    pub(super) reservation: Option<Reservation>,
 }
 
 /// Opens inlets. Clones share one queue.
@@ -120,29 +119,39 @@ impl Inlet {
     /// Waits for room in the queue, which is the backpressure, and hands the batch over.
     ///
     /// The writer counts the outcome on the source. Dropping the ticket does not withdraw the batch.
-    pub async fn submit(&self, batch: Batch, urgency: Urgency) -> Ticket {
-        self.enqueue(batch, urgency, None).await
+    pub async fn submit(&self, mut batch: Batch, urgency: Urgency) -> Ticket {
+        let room = self.room_for(&mut batch, None).await;
+        self.hand_over(batch, urgency, room)
     }
 
     /// As [`Inlet::submit`], for a batch that was decoded under a reservation. It commits at once, which frees that.
-    pub async fn submit_reserved(&self, batch: Batch, reservation: Reservation) -> Ticket {
-        self.enqueue(batch, Urgency::Awaited, Some(reservation)).await
+    pub async fn submit_reserved(&self, mut batch: Batch, reservation: Reservation) -> Ticket {
+        let room = self.room_for(&mut batch, Some(reservation)).await;
+        self.hand_over(batch, Urgency::Awaited, room)
     }
 
-    async fn enqueue(&self, mut batch: Batch, urgency: Urgency, reservation: Option<Reservation>) -> Ticket {
+    /// The first half of submitting. It is for a task that would otherwise hold room for a copy of the batch for life.
+    pub async fn room_for(&self, batch: &mut Batch, reservation: Option<Reservation>) -> Room {
         batch.received.get_or_insert_with(Instant::now);
         let bytes = batch.memory_bytes() + BATCH_OVERHEAD_BYTES;
         // A batch with a reservation is counted already.
         let charge = reservation.is_none().then(|| self.ingest.memory.charge(Purpose::Live, bytes));
-        let (reply, ticket) = oneshot::channel();
+        let permit = self.ingest.room.clone().acquire_many_owned(bytes.min(QUEUE_BYTES_MAX) as u32).await;
+        Room { _queue: permit.ok(), _memory: charge, reservation }
+    }
 
-        let queue_bytes = bytes.min(QUEUE_BYTES_MAX) as u32;
-        if let Ok(permit) = self.ingest.room.clone().acquire_many_owned(queue_bytes).await {
-            let room = QueueRoom { _queue: Some(permit), _memory: charge };
-            let source = self.source.clone();
-            let new_sensors_max = self.new_sensors_max;
-            (self.ingest.deliver)(Submission { batch, urgency, source, new_sensors_max, reply, room, reservation });
-        }
+    /// The second half, with the room that [`Inlet::room_for`] gave for this batch.
+    pub fn hand_over(&self, batch: Batch, urgency: Urgency, room: Room) -> Ticket {
+        let (reply, ticket) = oneshot::channel();
+        let source = self.source.clone();
+        (self.ingest.deliver)(Submission {
+            batch,
+            urgency,
+            source,
+            new_sensors_max: self.new_sensors_max,
+            reply,
+            room,
+        });
         Ticket(ticket)
     }
 }

@@ -40,7 +40,7 @@ pub use backup::{RESTORED_VIEWS, empty_volume, restore, restore_onto};
 pub use correction::Corrected;
 pub use forecast::Forecast;
 pub use handle::{Engine, Stats};
-pub use inlet::{Ingest, Inlet, StoreError, Submission, Ticket, Urgency};
+pub use inlet::{Ingest, Inlet, Room, StoreError, Submission, Ticket, Urgency};
 pub use maintenance::{OpenError, Progress};
 pub use outlet::Outlet;
 pub use people::EditError;

@@ -23,10 +23,10 @@ use super::writer::Committed;
 use crate::query::Reader;
 use crate::tables::SharedState;
 
-/// Answers whoever waits for a commit.
-pub(super) type Waiter = Box<dyn FnOnce(Result<Committed, StoreError>) + Send>;
-/// Work for the writer's thread. Without an admission the store has failed, and the waiter is told so.
-pub(super) type Call = Box<dyn FnOnce(Option<&mut Admission>) -> Waiter + Send>;
+/// Answers a call, once its commit has ended.
+pub(super) type Reply = Box<dyn FnOnce(Result<Committed, StoreError>) + Send>;
+/// Work for the writer's thread. Without an admission the store has failed, and the caller is told so.
+pub(super) type Call = Box<dyn FnOnce(Option<&mut Admission>) -> Reply + Send>;
 
 /// Works out the settings from what the store holds.
 pub(super) type FirstSettings = Box<dyn FnOnce(&Reader) -> Arc<Settings> + Send>;

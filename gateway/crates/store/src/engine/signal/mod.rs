@@ -10,5 +10,6 @@ mod speeds;
 mod stage;
 mod worker;
 
+pub use in_flight::InFlightBatch;
 pub use stage::{NewBlock, Prepared, Wave};
 pub use worker::{Router, SignalWorker};

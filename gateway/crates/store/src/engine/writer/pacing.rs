@@ -113,6 +113,13 @@ impl Pacing {
         self.gathering_since = None;
     }
 
+    /// While small commits are being held back, when the next is allowed.
+    ///
+    /// Senders will be waiting by then. A writer that sleeps just so long need not be woken by the first of them.
+    pub fn next_small_commit(&self, uptime: Duration) -> Option<Duration> {
+        Some(self.small_syncs.next()).filter(|next| *next > uptime)
+    }
+
     /// When to commit, if anything waits.
     pub fn commit_due(&self, gathered: &Gathered) -> Option<Duration> {
         const AT_ONCE: Duration = Duration::ZERO;
@@ -151,6 +158,21 @@ mod tests {
             is_due
         };
         (0..10_000).take_while(commit_at_once).count()
+    }
+
+    #[test]
+    fn the_next_small_commit_is_foreseen_once_the_burst_is_spent() {
+        let mut pacing = Pacing::new(&StoreSettings::default());
+        let need = SpaceNeeded { frame_bytes: 100, sample_bytes: 0 };
+        let gathered = Gathered { need, has_events: true, has_alert: false, waiters: 1 };
+        let now = Duration::from_secs(7);
+        assert_eq!(pacing.next_small_commit(now), None);
+        (0..5000).for_each(|_| pacing.note_commit(&gathered, now..now));
+        let foreseen = now + Duration::from_millis(10);
+        assert_eq!([now, foreseen].map(|uptime| pacing.next_small_commit(uptime)), [Some(foreseen), None]);
+        pacing.note_awaited();
+        pacing.note_gathering(now);
+        assert_eq!(pacing.commit_due(&gathered), Some(foreseen));
     }
 
     #[test]

@@ -12,11 +12,11 @@ use millrace_model::{Batch, Panic, Receipt, catch_panic};
 
 use super::Runner;
 use super::sources::origin_of;
+use super::waiter::{Waiter, WaitingBatch};
 use crate::engine::admission::{Admission, AdmissionError, BatchAttempt};
 use crate::engine::inlet::{StoreError, Submission, Urgency};
 use crate::engine::shared::{Call, Job};
 use crate::engine::signal::{Prepared, Wave};
-use crate::engine::writer::Committed;
 
 /// Each panic costs a commit and a new admission. A batch that has more is rejected whole.
 const PANICS_IN_A_BATCH_MAX: usize = 8;
@@ -39,7 +39,7 @@ impl Runner {
             }
             Job::Call { call, asked, is_alone } => {
                 if is_alone && let Err(error) = self.commit() {
-                    self.waiters.push(call(None));
+                    self.waiters.push(Waiter::Call(call(None)));
                     return Err(error);
                 }
                 self.advance(asked);
@@ -58,15 +58,16 @@ impl Runner {
             return Ok(());
         }
         // A call that panics is dropped, which answers it.
-        if let Ok(waiter) = self.contain(|admission| call(Some(admission)))? {
-            self.waiters.push(waiter);
+        if let Ok(reply) = self.contain(|admission| call(Some(admission)))? {
+            self.waiters.push(Waiter::Call(reply));
             self.pacing.note_awaited();
         }
         Ok(())
     }
 
     pub(super) fn take_batch(&mut self, submission: Submission, prepared: Option<Prepared>) -> io::Result<()> {
-        let Submission { batch, source, new_sensors_max, urgency, reply, reservation, .. } = submission;
+        let Submission { batch, source, new_sensors_max, urgency, reply, mut room } = submission;
+        let reservation = room.reservation.take();
         let allowed = new_sensors_max.saturating_sub(source.sensors_created());
         let mut quota = allowed;
         let admitted = self.admit(&batch, &origin_of(&source, batch.is_backfill), prepared.as_ref(), &mut quota);
@@ -83,7 +84,8 @@ impl Runner {
             }
             Err(error) => {
                 // It is told of the store's failure with all the others.
-                self.waiters.push(Box::new(move |failed| drop(reply.send(failed.map(|_| Receipt::default())))));
+                let receipt = Receipt::default();
+                self.waiters.push(Waiter::Batch(WaitingBatch { receipt, source, reply, in_flight, reservation }));
                 return Err(error);
             }
         };
@@ -93,14 +95,7 @@ impl Runner {
         if urgency == Urgency::Awaited {
             self.pacing.note_awaited();
         }
-        self.waiters.push(Box::new(move |committed: Result<Committed, StoreError>| {
-            drop(in_flight);
-            drop(reservation);
-            if committed.is_ok() {
-                source.settle(&receipt);
-            }
-            let _ = reply.send(committed.map(|_| receipt));
-        }));
+        self.waiters.push(Waiter::Batch(WaitingBatch { receipt, source, reply, in_flight, reservation }));
         Ok(())
     }
 

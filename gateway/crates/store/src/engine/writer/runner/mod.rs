@@ -6,6 +6,7 @@
 
 mod intake;
 mod sources;
+mod waiter;
 
 use std::io;
 use std::sync::Arc;
@@ -17,11 +18,12 @@ use millrace_derive::{Deriver, Moment};
 use millrace_model::{Batch, catch_panic};
 
 use self::sources::SourceWatch;
+use self::waiter::Waiter;
 use crate::engine::failpoints::{self, Failpoint};
 use crate::engine::inlet::{StoreError, Submission};
 use crate::engine::maintenance::{OpenError, Progress};
 use crate::engine::settings::StoreSettings;
-use crate::engine::shared::{Job, Shared, Waiter};
+use crate::engine::shared::{Job, Shared};
 use crate::engine::writer::jobs::JobQueue;
 use crate::engine::writer::pacing::{Gathered, Pacing};
 use crate::engine::writer::{Committed, Writer};
@@ -91,8 +93,10 @@ impl Runner {
     /// Takes the jobs that wait, and does what is due. Gives the time until the next turn, or `None` to stop.
     pub fn turn(&mut self) -> Option<Duration> {
         let goes_on = self.guarded(Runner::try_turn).unwrap_or(true);
-        self.next_turn = if self.jobs.has_jobs() { Duration::ZERO } else { self.next_due() };
-        goes_on.then(|| self.next_turn.saturating_sub(self.shared.now().uptime))
+        let uptime = self.shared.now().uptime;
+        let expected = self.pacing.next_small_commit(uptime).unwrap_or(Duration::MAX);
+        self.next_turn = if self.jobs.has_jobs() { Duration::ZERO } else { self.next_due().min(expected) };
+        goes_on.then(|| self.next_turn.saturating_sub(uptime))
     }
 
     fn next_due(&self) -> Duration {
@@ -248,7 +252,7 @@ impl Runner {
 
     fn answer(&mut self, outcome: Result<Committed, StoreError>) {
         for waiter in self.waiters.drain(..) {
-            waiter(outcome.clone());
+            waiter.answer(outcome.clone());
         }
         self.pacing.note_all_answered();
     }
