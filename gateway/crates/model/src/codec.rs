@@ -51,15 +51,27 @@ pub fn scale(value: f64, exponent: usize) -> (i64, bool) {
     (whole, is_exact)
 }
 
+/// How many zeros each group of three digits ends in.
+static ENDING_ZEROS: [u8; 1000] = {
+    let mut zeros = [0; 1000];
+    let mut tens = 0;
+    while tens < 100 {
+        zeros[10 * tens] = 1 + (tens % 10 == 0) as u8 + (tens == 0) as u8;
+        tens += 1;
+    }
+    zeros
+};
+/// The inverse of five modulo 2^64. Multiplying by it divides any multiple of five.
+const FIFTH: i64 = 0xCCCC_CCCC_CCCC_CCCD_u64 as i64;
+const FIFTHS: [i64; 4] = [1, FIFTH, FIFTH.wrapping_pow(2), FIFTH.wrapping_pow(3)];
+
 /// The shortest decimal that is exactly `value`: its digits, and how many of them follow the point.
 #[inline]
 pub fn decimal(value: f64) -> Option<(i64, usize)> {
     if let Some(digits) = scale_exactly(value, 3) {
         // A loop's end would be mispredicted whenever a reading happens to end in zero.
-        let shorter = [digits, digits / 10, digits / 100, digits / 1000];
-        let is_exact = |at: usize, unit: i64| usize::from(shorter[at] * unit == digits);
-        let zeros = is_exact(1, 10) + is_exact(2, 100) + is_exact(3, 1000);
-        return Some((shorter[zeros], 3 - zeros));
+        let zeros = usize::from(ENDING_ZEROS[(digits.unsigned_abs() % 1000) as usize]);
+        return Some(((digits >> zeros).wrapping_mul(FIFTHS[zeros]), 3 - zeros));
     }
     let mut exponent = 9;
     let mut digits = scale_exactly(value, exponent)?;
@@ -83,6 +95,9 @@ pub trait Put {
     fn steady_varint(&mut self, number: u64) {
         if number < 0x80 { self.raw(&[number as u8]) } else { self.varint(number) }
     }
+
+    /// The same bytes again. It is quicker for noise that mostly takes one byte or two.
+    fn small_varint(&mut self, number: u64);
 
     fn signed(&mut self, number: i64) {
         self.varint(zigzag(number));
@@ -119,9 +134,9 @@ pub trait Put {
     fn time(&mut self, time: Time, base: Time) {
         let distance = time.0.wrapping_sub(base.0);
         if distance % Time::SECOND_NS == 0 {
-            self.varint(zigzag(distance / Time::SECOND_NS) << 2 | 2);
+            self.small_varint(zigzag(distance / Time::SECOND_NS) << 2 | 2);
         } else if distance % 1_000_000 == 0 {
-            self.varint(zigzag(distance / 1_000_000) << 2 | 1);
+            self.small_varint(zigzag(distance / 1_000_000) << 2 | 1);
         } else if distance.unsigned_abs() < 1 << 60 {
             self.varint(zigzag(distance) << 2);
         } else {
@@ -168,6 +183,19 @@ impl Put for Vec<u8> {
         let more = u32::from(word >= 1 << 8) + u32::from(word >= 1 << 16) + u32::from(word >= 1 << 24);
         self.extend_from_slice(&(word | CONTINUED & ((1 << (8 * more)) - 1)).to_le_bytes());
         self.truncate(start + 1 + more as usize);
+    }
+
+    #[inline(always)]
+    fn small_varint(&mut self, number: u64) {
+        if number >= 1 << 14 {
+            return self.varint(number);
+        }
+        let more = u16::from(number >= 0x80);
+        let end = self.len() + 1 + usize::from(more);
+        // Adding the high bits to themselves moves them up by one.
+        let word = number as u16 + (number as u16 & 0x3F80);
+        self.extend_from_slice(&(word | more << 7).to_le_bytes());
+        self.truncate(end);
     }
 
     #[inline(always)]
@@ -219,6 +247,18 @@ impl<'a> Input<'a> {
     #[inline(always)]
     pub fn steady_varint(&mut self) -> Decoded<u64> {
         if matches!(self.0, [..0x80, ..]) { self.byte().map(u64::from) } else { self.varint() }
+    }
+
+    /// As [`Input::varint`], for what [`Put::small_varint`] suits.
+    #[inline(always)]
+    pub fn small_varint(&mut self) -> Decoded<u64> {
+        let word = self.0.first_chunk().map_or(0x8080, |two| u64::from(u16::from_le_bytes(*two)));
+        if word & 0x8080 == 0x8080 {
+            return self.varint();
+        }
+        let more = word >> 7 & 1;
+        self.0 = &self.0[1 + more as usize..];
+        Ok(word & 0x7F | word >> 1 & 0x3F80 & more.wrapping_neg())
     }
 
     fn long_varint(&mut self) -> Decoded<u64> {
@@ -273,7 +313,7 @@ impl<'a> Input<'a> {
 
     #[inline(always)]
     pub fn time(&mut self, base: Time) -> Decoded<Time> {
-        let code = self.varint()?;
+        let code = self.small_varint()?;
         let distance = match TIME_UNITS_NS.get(code as usize & 3) {
             Some(unit) => unzigzag(code >> 2).wrapping_mul(*unit),
             None => i64::from_le_bytes(self.array()?),
@@ -341,14 +381,29 @@ mod tests {
             prost::encoding::encode_varint(number, &mut expected);
             assert_eq!(bytes, expected);
             bytes.clear();
+            bytes.small_varint(number);
+            assert_eq!(bytes, expected);
+            bytes.clear();
             bytes.steady_varint(number);
             assert_eq!((&bytes, Input(&bytes).steady_varint()), (&expected, Ok(number)));
             for after in [&[][..], &[0xFF; 9], &[0; 9]] {
                 let followed = [&bytes, after].concat();
-                let mut input = Input(&followed);
-                assert_eq!((input.varint(), input.0), (Ok(number), after));
+                for read in [Input::varint, Input::small_varint] {
+                    let mut input = Input(&followed);
+                    assert_eq!((read(&mut input), input.0), (Ok(number), after));
+                }
             }
-            assert_eq!(Input(&bytes[..bytes.len() - 1]).varint(), Err(Corrupt));
+            let cut = Input(&bytes[..bytes.len() - 1]);
+            assert_eq!([Input::varint, Input::small_varint].map(|read| read(&mut { cut })), [Err(Corrupt); 2]);
+        }
+    }
+
+    #[test]
+    fn a_decimal_has_no_more_places_than_it_needs() {
+        for thousandths in (-3000..3000).chain([999_999_999_999_000, -999_999_999_999_990]) {
+            let zeros = (0..=3).rfind(|&zeros| thousandths % 10_i64.pow(zeros) == 0).unwrap();
+            let shortest = (thousandths / 10_i64.pow(zeros), 3 - zeros as usize);
+            assert_eq!(decimal(thousandths as f64 / 1000.0), Some(shortest));
         }
     }
 

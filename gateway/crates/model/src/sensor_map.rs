@@ -28,14 +28,31 @@ impl<T> Page<T> {
         (self.present & ((1 << bit) - 1)).count_ones() as usize
     }
 
-    /// Where the item of this bit is, if there is one.
+    /// Whether it has no hole before its last item. Most pages have none, and an item is then found without counting.
     #[inline(always)]
-    fn find(&self, bit: usize) -> Option<usize> {
-        // Most pages have no hole before their last item, and not every processor counts bits quickly.
-        if self.present & self.present.wrapping_add(1) == 0 {
-            return (bit < self.items.len()).then_some(bit);
-        }
-        self.has(bit).then(|| self.index_of(bit))
+    fn is_dense(&self) -> bool {
+        self.present & self.present.wrapping_add(1) == 0
+    }
+
+    #[inline(always)]
+    fn get(&self, bit: usize) -> Option<&T> {
+        if self.is_dense() { self.items.get(bit) } else { self.get_among_holes(bit) }
+    }
+
+    #[inline(always)]
+    fn get_mut(&mut self, bit: usize) -> Option<&mut T> {
+        if self.is_dense() { self.items.get_mut(bit) } else { self.get_mut_among_holes(bit) }
+    }
+
+    #[cold]
+    fn get_among_holes(&self, bit: usize) -> Option<&T> {
+        self.has(bit).then(|| &self.items[self.index_of(bit)])
+    }
+
+    #[cold]
+    fn get_mut_among_holes(&mut self, bit: usize) -> Option<&mut T> {
+        let index = self.index_of(bit);
+        self.has(bit).then(|| &mut self.items[index])
     }
 }
 
@@ -66,20 +83,17 @@ impl<T> SensorMap<T> {
 
     #[inline(always)]
     pub fn contains(&self, number: usize) -> bool {
-        self.pages.get(number / PAGE_NUMBERS).is_some_and(|page| page.find(number % PAGE_NUMBERS).is_some())
+        self.pages.get(number / PAGE_NUMBERS).is_some_and(|page| page.has(number % PAGE_NUMBERS))
     }
 
     #[inline(always)]
     pub fn get(&self, number: usize) -> Option<&T> {
-        let page = self.pages.get(number / PAGE_NUMBERS)?;
-        page.items.get(page.find(number % PAGE_NUMBERS)?)
+        self.pages.get(number / PAGE_NUMBERS)?.get(number % PAGE_NUMBERS)
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, number: usize) -> Option<&mut T> {
-        let page = self.pages.get_mut(number / PAGE_NUMBERS)?;
-        let index = page.find(number % PAGE_NUMBERS)?;
-        page.items.get_mut(index)
+        self.pages.get_mut(number / PAGE_NUMBERS)?.get_mut(number % PAGE_NUMBERS)
     }
 
     #[inline(always)]

@@ -81,10 +81,10 @@ impl Forecast {
     }
 
     #[inline(never)]
-    fn put_in_full(&mut self, reading: &Reading, lead: u64, out: &mut Vec<u8>) {
+    fn put_in_full(&mut self, reading: Reading, lead: u64, out: &mut Vec<u8>) {
         let in_same_form = self.form.integer(reading.raw).map(|integer| (self.form, integer));
         (self.form, self.integer) = in_same_form.unwrap_or_else(|| Form::shortest(reading.raw));
-        out.varint((flags_of(reading) << 4 | u64::from(self.form.0)) << 2 | IN_FULL | lead);
+        out.varint((flags_of(&reading) << 4 | u64::from(self.form.0)) << 2 | IN_FULL | lead);
         out.signed(self.integer);
         if let Some(claimed) = reading.claimed {
             out.time(claimed, self.claim);
@@ -120,10 +120,10 @@ impl Chunked for Reading {
         let change_to = |integer: i64| zigzag(integer.wrapping_sub(forecast.integer));
         match forecast.form.integer(self.raw) {
             Some(integer) if is_plain && change_to(integer) >> 62 == 0 => {
-                out.varint(change_to(integer) << 2 | lead);
+                out.small_varint(change_to(integer) << 2 | lead);
                 forecast.integer = integer;
             }
-            _ => forecast.put_in_full(self, lead, out),
+            _ => forecast.put_in_full(*self, lead, out),
         }
         if lead == NEW_STEP {
             out.varint(offset_step);
@@ -135,7 +135,7 @@ impl Chunked for Reading {
     fn get_chunk(mut input: Input<'_>, readings: &mut Vec<Reading>) -> Decoded<()> {
         let mut forecast = Reading::START;
         while !input.is_empty() {
-            let lead = input.varint()?;
+            let lead = input.small_varint()?;
             let (quality, claimed) = if lead & IN_FULL == 0 {
                 forecast.integer = forecast.integer.wrapping_add(unzigzag(lead >> 2));
                 (Quality::Good, None)

@@ -39,35 +39,44 @@ pub fn low_bits(residuals: &[i64]) -> Option<u32> {
     (excess <= PCO_FIXED_BITS).then_some(low_bits)
 }
 
-/// Appends codes of up to 56 bits, least significant bit first, that add up to at most `bits_max`.
-#[inline]
-fn put_codes(codes: impl Iterator<Item = (u64, u32)>, bits_max: usize, out: &mut Vec<u8>) {
-    let mut at = out.len();
+/// Appends each number's low bits, least significant bit first.
+fn put_lows(numbers: impl Iterator<Item = u64>, low_bits: u32, out: &mut Vec<u8>) {
     let mut word = 0u64;
     let mut filled = 0;
-    out.resize(at + bits_max / 8 + 8, 0);
-    for (code, bits) in codes {
-        debug_assert!(bits <= 56, "a code and an unfinished byte fit one word");
-        word |= code << filled;
-        filled += bits;
-        // Writing the whole word each time spares a branch. Only its finished bytes are stepped over.
-        out[at..at + 8].copy_from_slice(&word.to_le_bytes());
-        at += filled as usize / 8;
-        word >>= filled & !7;
-        filled &= 7;
+    for number in numbers {
+        word |= (number & ((1 << low_bits) - 1)) << filled;
+        filled += low_bits;
+        if filled >= 32 {
+            out.raw(&(word as u32).to_le_bytes());
+            word >>= 32;
+            filled -= 32;
+        }
     }
-    out.truncate(at + usize::from(filled > 0));
+    out.raw(&word.to_le_bytes()[..filled.div_ceil(8) as usize]);
+}
+
+/// Appends each high part as so many zeros and a one. They add up to at most `bits_max`.
+fn put_highs(highs: impl Iterator<Item = u64>, bits_max: usize, out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + bits_max.div_ceil(8), 0);
+    let unary = &mut out[start..];
+    let mut bits = 0;
+    for high in highs {
+        bits += high as usize;
+        unary[bits / 8] |= 1 << (bits % 8);
+        bits += 1;
+    }
+    out.truncate(start + bits.div_ceil(8));
 }
 
 /// `low_bits` is what [`low_bits`] gave for these residuals.
 pub fn put(residuals: &[i64], low_bits: u32, out: &mut Vec<u8>) {
     let numbers = || residuals.iter().map(|residual| zigzag(*residual));
-    let mut bytes = Vec::new();
-    let lows = numbers().map(|number| (number & ((1 << low_bits) - 1), low_bits));
-    put_codes(lows, residuals.len() * low_bits as usize, &mut bytes);
     // The high parts average less than two, since the mean is less than twice what the low bits hold.
-    let highs = numbers().map(|number| (1 << (number >> low_bits), (number >> low_bits) as u32 + 1));
-    put_codes(highs, residuals.len() * 3, &mut bytes);
+    let highs_bits_max = residuals.len() * 3;
+    let mut bytes = Vec::with_capacity((residuals.len() * low_bits as usize + highs_bits_max) / 8 + 2);
+    put_lows(numbers(), low_bits, &mut bytes);
+    put_highs(numbers().map(|number| number >> low_bits), highs_bits_max, &mut bytes);
     out.push(low_bits as u8);
     out.blob(&bytes);
 }

@@ -41,6 +41,11 @@ impl Shape {
         *forecast = forecast.wrapping_add(step).wrapping_add(self.correction(residual, step));
         residual
     }
+
+    #[inline(always)]
+    fn leave_residuals(self, numbers: &mut [i64], mut forecast: i64, step: i64) {
+        numbers.iter_mut().for_each(|number| *number = self.residual(*number, &mut forecast, step));
+    }
 }
 
 /// The first forecast is `first`. Steps and residuals count in `unit`s.
@@ -110,6 +115,12 @@ fn divide_out_unit(numbers: &mut [i64]) -> i64 {
     1
 }
 
+/// By how much each number is larger than the one before it, if that is always the same.
+fn even_rise(numbers: &[i64]) -> Option<i64> {
+    let mut steps = numbers.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
+    steps.next().filter(|first| *first > 0 && steps.all(|step| step == *first))
+}
+
 /// Where a sample of a run's steps start. The golden ratio spreads them evenly, and in time with no rhythm in the run.
 fn sampled(steps: usize) -> Vec<usize> {
     let spread = |at: usize| ((u64::from((at as u32).wrapping_mul(0x9E37_79B9)) * steps as u64) >> 32) as usize;
@@ -177,11 +188,20 @@ impl Trend {
     /// Turns `numbers` into their residuals.
     pub fn extract(numbers: &mut [i64]) -> Trend {
         let Some(&first) = numbers.first() else { return Trend::default() };
+        // The offsets and times of a polled sensor lie on a line, and need no search for one.
+        if let Some(step) = even_rise(numbers) {
+            numbers.fill(0);
+            return Trend { first, unit: step, step: 1, shape: Shape::Line };
+        }
         numbers.iter_mut().for_each(|number| *number = number.wrapping_sub(first));
         let unit = divide_out_unit(numbers);
         let Fit { shape, start, step } = best_fit(numbers);
-        let mut forecast = start;
-        numbers.iter_mut().for_each(|number| *number = shape.residual(*number, &mut forecast, step));
+        // A loop for each shape, as in `restore`.
+        match shape {
+            Shape::Line => Shape::Line.leave_residuals(numbers, start, step),
+            Shape::Walk => Shape::Walk.leave_residuals(numbers, start, step),
+            Shape::Grid => Shape::Grid.leave_residuals(numbers, start, step),
+        }
         Trend { first: first.wrapping_add(start.wrapping_mul(unit)), unit, step, shape }
     }
 

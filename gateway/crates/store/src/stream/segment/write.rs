@@ -175,17 +175,32 @@ impl SegmentBuilder {
 }
 
 /// Those of one time keep their order.
-fn sort_by_time(readings: &mut Vec<Reading>) {
-    // The late ones are mostly in order among themselves, so set apart they leave the sort two runs to merge.
+fn sort_by_time(readings: &mut [Reading]) {
+    if readings.is_sorted_by_key(|reading| reading.time) {
+        return;
+    }
+    // The late ones are mostly in order among themselves, so they are set apart and merged back in from the end.
+    let mut late = Vec::with_capacity(readings.len());
+    let mut timely = 0;
     let mut newest = Time::MIN;
-    let is_late = |reading: &mut Reading| {
-        newest = newest.max(reading.time);
-        reading.time < newest
-    };
-    let mut late = Vec::from_iter(readings.extract_if(.., is_late));
-    if !late.is_empty() {
-        readings.append(&mut late);
-        readings.sort_by_key(|reading| reading.time);
+    for at in 0..readings.len() {
+        let reading = readings[at];
+        if reading.time < newest {
+            late.push(reading);
+        } else {
+            newest = reading.time;
+            readings[timely] = reading;
+            timely += 1;
+        }
+    }
+    late.sort_by_key(|reading| reading.time);
+    for (earlier_late, reading) in late.iter().enumerate().rev() {
+        // A timely one of the same time came before it.
+        while timely > 0 && readings[timely - 1].time > reading.time {
+            readings[timely + earlier_late] = readings[timely - 1];
+            timely -= 1;
+        }
+        readings[timely + earlier_late] = *reading;
     }
 }
 
