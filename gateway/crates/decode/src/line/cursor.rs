@@ -111,7 +111,9 @@ impl<'a> Cursor<'a> {
             Some(whole) => Some(epoch::from_whole(whole, precision)),
             None => unusual_time(self.take_until(ends_token), precision)?,
         };
-        self.skip_blanks();
+        if self.byte() != b'\n' {
+            self.skip_blanks();
+        }
         if self.byte() == b'\n' { Ok(time) } else { Err("there is more after the timestamp".to_owned()) }
     }
 

@@ -17,11 +17,14 @@ use super::epoch::Precision;
 use super::forwarded;
 use super::sink::{Sink, count_lines, text_runs};
 
-/// Room for this many readings is made on the strength of a count of lines, which may all be blank.
-const RESERVED_MAX: u64 = 1 << 16;
+/// Room for this many readings is made on the strength of a guess at the lines, which may all be blank.
+const RESERVED_MAX: usize = 1 << 16;
+/// The guess is from so much of the start.
+const SAMPLED_BYTES: usize = 4 << 10;
 
 pub(super) fn decode(payload: &[u8], rules: LineRules<'_>, sink: &mut Sink<'_>) {
-    sink.reserve(count_lines(payload).min(RESERVED_MAX) as usize);
+    let sampled_lines = count_lines(&payload[..payload.len().min(SAMPLED_BYTES)]) as usize + 1;
+    sink.reserve(sampled_lines.saturating_mul(payload.len().div_ceil(SAMPLED_BYTES)).min(RESERVED_MAX));
     if rules.changes_nothing() {
         Shapes::with_spare(|shapes| read_lines(payload, rules, shapes, sink));
     } else {
@@ -34,12 +37,12 @@ fn read_lines(payload: &[u8], rules: LineRules<'_>, shapes: &mut Shapes, sink: &
     text_runs(payload, sink, |text, line, sink| {
         let mut cursor = Cursor { text, at: 0, line };
         let mut parsed = Line::default();
-        while cursor.at < text.len() {
-            sink.line = Some(cursor.line);
-            cursor.skip_blanks();
-            if let Some(end) = shapes.read(cursor, precision, sink) {
-                cursor.at = end;
-            } else if !matches!(cursor.byte(), b'#' | b'\n') {
+        loop {
+            cursor = shapes.read_known(cursor, precision, sink);
+            if cursor.at >= text.len() {
+                return;
+            }
+            if !matches!(cursor.byte(), b'#' | b'\n') {
                 let start = cursor.at;
                 let rest = cursor.rest();
                 match parsed.read(&mut cursor, precision) {

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use millrace_model::{Item, Label, Labels, NewReading};
+use millrace_model::{Item, Label, Labels, NewReading, Quality};
 use parking_lot::Mutex;
 
 use super::cursor::Cursor;
@@ -119,9 +119,27 @@ impl Shapes {
         expected.or_else(|| self.index.get(&self.index.hasher().hash_one(opening(line)?)).copied().filter(opens))
     }
 
+    /// Reads lines for as long as they are sound and of known shapes. Gives the first word of the next, or the end.
+    #[inline(never)]
+    pub fn read_known<'a>(
+        &mut self,
+        mut cursor: Cursor<'a>,
+        precision: Option<Precision>,
+        sink: &mut Sink<'_>,
+    ) -> Cursor<'a> {
+        while cursor.at < cursor.text.len() {
+            sink.line = Some(cursor.line);
+            cursor.skip_blanks();
+            let Some(end) = self.read(cursor, precision, sink) else { break };
+            cursor.at = end + 1;
+            cursor.line += 1;
+        }
+        cursor
+    }
+
     /// Reads a sound line of a known shape, and gives its end. With any other line it does nothing.
-    #[inline]
-    pub fn read(&mut self, mut cursor: Cursor<'_>, precision: Option<Precision>, sink: &mut Sink<'_>) -> Option<usize> {
+    #[inline(always)]
+    fn read(&mut self, mut cursor: Cursor<'_>, precision: Option<Precision>, sink: &mut Sink<'_>) -> Option<usize> {
         let number = self.find(cursor.rest())?;
         let shape = &self.shapes[number as usize];
         let fields = &mut self.fields[widen(&shape.fields)];
@@ -136,7 +154,7 @@ impl Shapes {
         }
         let time = cursor.ending(precision).ok()?;
         for (field, value) in fields.iter_mut().zip(&self.values) {
-            let reading = NewReading::new(time, *value);
+            let reading = NewReading { time, value: *value, quality: Quality::Good };
             if field.in_batch.0 == self.body {
                 sink.add_reading(reading, |batch| batch.labelled_reading(field.in_batch.1, reading));
             } else {
