@@ -7,6 +7,7 @@ use millrace_model::codec::{Corrupt, Decoded, Input, Put};
 use millrace_model::{Body, Event, Kind, Kinds, Offset, Reading, SensorId, Time, WaveBlock};
 
 use super::entry::{Entry, get_change, put_change};
+use super::plain::PlainReadings;
 
 // The low two bits of each item's first number. The third says that it starts a message; the rest is the step from
 // the previous sensor's number.
@@ -149,46 +150,96 @@ impl FrameBuilder {
 impl Frame {
     /// Visits the events up to `up_to`.
     pub fn decode(&self, up_to: Offset, mut visit: impl FnMut(Event)) -> Decoded<()> {
-        let mut input = Input(&self.payload);
-        let mut context = Context::new(self.after);
-        let mut offset = self.after;
-        let mut message = self.after + 1;
-        while offset < self.last.min(up_to) {
-            let lead = input.steady_varint()?;
-            let item = lead & ITEM_MASK;
-            let zigzagged = (lead >> 3) as u32;
-            let step = (zigzagged >> 1) ^ (zigzagged & 1).wrapping_neg();
-            context.sensor = context.sensor.wrapping_add(step);
-            if item == ARRIVAL {
-                context.arrived = input.time(context.arrived)?;
-                continue;
-            }
-            offset += 1;
-            if lead & STARTS_MESSAGE != 0 {
-                message = offset;
-            }
-            let arrived = context.arrived;
-            let sensor = SensorId(context.sensor);
-            // A call of its own lets an inlined `visit` keep the reading in registers.
-            if item == READING {
-                context.reading = Reading::get(&context.reading, &mut input)?;
-                if !context.reading.is_text() {
-                    visit(Event { offset, arrived, message, body: Body::Reading(sensor, context.reading), text: None });
-                    continue;
-                }
-            }
-            let mut text = None;
-            let body = if item == READING {
-                text = Some(input.text()?.into());
-                Body::Reading(sensor, context.reading)
-            } else if item == WAVEFORM {
-                context.block = WaveBlock::get(&context.block, &mut input)?;
-                Body::Waveform(sensor, Box::new(context.block))
-            } else {
-                Body::Change(get_change(&mut input)?)
-            };
-            visit(Event { offset, arrived, message, body, text });
+        let mut reader = FrameReader::new(self);
+        // Asking for one beyond the last shows whether bytes are left over.
+        while (reader.offset < up_to || reader.offset == self.last)
+            && let Some(event) = reader.next_event()?
+        {
+            visit(event);
         }
-        if offset == self.last && !input.is_empty() { Err(Corrupt) } else { Ok(()) }
+        Ok(())
+    }
+}
+
+/// The sensor of the item with this first number.
+#[inline(always)]
+fn sensor_after(previous: u32, lead: u64) -> u32 {
+    let zigzagged = (lead >> 3) as u32;
+    previous.wrapping_add((zigzagged >> 1) ^ (zigzagged & 1).wrapping_neg())
+}
+
+pub struct FrameReader<'a> {
+    input: Input<'a>,
+    context: Context,
+    /// Of the last event that was read, and of its message.
+    offset: Offset,
+    message: Offset,
+    last: Offset,
+}
+
+impl<'a> FrameReader<'a> {
+    pub fn new(frame: &'a Frame) -> FrameReader<'a> {
+        let Frame { after, last, ref payload } = *frame;
+        FrameReader { input: Input(payload), context: Context::new(after), offset: after, message: after + 1, last }
+    }
+
+    /// `None` at the frame's end.
+    #[inline]
+    pub fn next_event(&mut self) -> Decoded<Option<Event>> {
+        let FrameReader { input, context, .. } = self;
+        if self.offset >= self.last {
+            return if input.is_empty() { Ok(None) } else { Err(Corrupt) };
+        }
+        let mut lead = input.steady_varint()?;
+        while lead & ITEM_MASK == ARRIVAL {
+            context.arrived = input.time(context.arrived)?;
+            lead = input.steady_varint()?;
+        }
+        context.sensor = sensor_after(context.sensor, lead);
+        self.offset += 1;
+        if lead & STARTS_MESSAGE != 0 {
+            self.message = self.offset;
+        }
+
+        let sensor = SensorId(context.sensor);
+        let mut text = None;
+        let body = match lead & ITEM_MASK {
+            READING => {
+                context.reading = Reading::get(&context.reading, input)?;
+                if context.reading.is_text() {
+                    text = Some(input.text()?.into());
+                }
+                Body::Reading(sensor, context.reading)
+            }
+            WAVEFORM => {
+                context.block = WaveBlock::get(&context.block, input)?;
+                Body::Waveform(sensor, Box::new(context.block))
+            }
+            _ => Body::Change(get_change(input)?),
+        };
+        Ok(Some(Event { offset: self.offset, arrived: context.arrived, message: self.message, body, text }))
+    }
+
+    /// Fills `plain` with the plain readings that come next, if any do. All else is left to [`Self::next_event`].
+    pub fn next_plain(&mut self, plain: &mut PlainReadings) {
+        plain.restart(self.offset, self.context.arrived);
+        // Copies, which stay in registers.
+        let mut input = self.input;
+        let mut sensor = self.context.sensor;
+        let mut previous = self.context.reading;
+        while !plain.is_full() && plain.last() < self.last {
+            let mut ahead = input;
+            let Some(lead) = ahead.steady_varint().ok().filter(|lead| lead & ITEM_MASK == READING) else { break };
+            let Some(reading) = Reading::get(&previous, &mut ahead).ok().filter(PlainReadings::takes) else { break };
+            input = ahead;
+            sensor = sensor_after(sensor, lead);
+            previous = reading;
+            plain.push(SensorId(sensor), &reading, lead & STARTS_MESSAGE != 0);
+        }
+        self.input = input;
+        self.context.sensor = sensor;
+        self.context.reading = previous;
+        self.offset = plain.last();
+        self.message = plain.message_starts().next_back().unwrap_or(self.message);
     }
 }

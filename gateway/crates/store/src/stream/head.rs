@@ -7,6 +7,7 @@ use millrace_model::{Body, Event, Gap, Offset, Reading, SensorId, Time, WaveBloc
 
 use super::entry::put_change;
 use super::outline::Outline;
+use super::plain::PlainReadings;
 use super::runs::{Messages, Runs};
 use super::series::BySensor;
 use super::texts::TextChanges;
@@ -51,16 +52,36 @@ impl Head {
         if event.message == event.offset {
             self.messages.push(event.offset, event.arrived);
         }
+        let is_dated = || matches!(&event.body, Body::Reading(_, it) if it.is_dated_on_arrival(event.arrived));
+        self.reach(event.offset, event.arrived, is_dated);
+    }
 
+    /// As [`Head::push`] for each, of at least one.
+    pub fn push_plain(&mut self, plain: &PlainReadings) {
+        for (sensor, reading) in plain.iter() {
+            self.readings.push(sensor, &reading);
+        }
+        let mut facts = self.outline.facts;
+        plain.iter().for_each(|(_, reading)| facts.include(&reading));
+        self.outline.facts = facts;
+        self.outline.readings += plain.count();
+        plain.message_starts().for_each(|offset| self.messages.push(offset, plain.arrived));
+        let is_dated = || plain.iter().any(|(_, reading)| reading.is_dated_on_arrival(plain.arrived));
+        self.reach(plain.last(), plain.arrived, is_dated);
+    }
+
+    /// Ends the events up to `last`, which arrived together. `is_dated` says whether any was dated on arrival.
+    #[inline(always)]
+    fn reach(&mut self, last: Offset, arrived: Time, is_dated: impl FnOnce() -> bool) {
         let outline = &mut self.outline;
-        if event.arrived >= Time::GATEWAY_CLOCK_MIN {
-            outline.arrivals.include(event.arrived);
-            outline.last_arrival = event.arrived;
-            outline.lead_ns = outline.lead_ns.max(outline.facts.times.max.0.saturating_sub(event.arrived.0));
-        } else if matches!(&event.body, Body::Reading(_, reading) if reading.is_dated_on_arrival(event.arrived)) {
+        if arrived >= Time::GATEWAY_CLOCK_MIN {
+            outline.arrivals.include(arrived);
+            outline.last_arrival = arrived;
+            outline.lead_ns = outline.lead_ns.max(outline.facts.times.max.0.saturating_sub(arrived.0));
+        } else if is_dated() {
             outline.lead_ns = Outline::LEAD_UNKNOWN;
         }
-        outline.last = event.offset;
+        outline.last = last;
     }
 
     #[inline(never)]

@@ -19,7 +19,7 @@ use super::fresh::FreshHours;
 use super::journal::Journal;
 use super::rollups::Rollups;
 use super::row::{EncodedRows, SensorRow};
-use crate::stream::{Amendment, Amendments, Parts, Scanner, get_change, put_change};
+use crate::stream::{Amendment, Amendments, Parts, PlainReadings, Scanner, get_change, put_change};
 
 #[derive(Debug, Default)]
 pub struct Tables {
@@ -75,9 +75,7 @@ impl Tables {
 
     #[inline(always)]
     pub fn apply(&mut self, event: &Event) {
-        if event.arrived >= Time::GATEWAY_CLOCK_MIN {
-            self.last_arrival = event.arrived;
-        }
+        self.note_arrival(event.arrived);
         match &event.body {
             Body::Reading(sensor, reading) => self.apply_reading(*sensor, reading, event.text.as_ref(), event.arrived),
             // Its peak follows as a reading.
@@ -85,6 +83,22 @@ impl Tables {
             Body::Change(change) => self.apply_change(change, event.offset, event.arrived),
         }
         self.offset = event.offset;
+    }
+
+    /// As [`Tables::apply`] for each, of at least one.
+    pub fn apply_plain(&mut self, plain: &PlainReadings) {
+        self.note_arrival(plain.arrived);
+        for (sensor, reading) in plain.iter() {
+            self.apply_reading(sensor, &reading, None, plain.arrived);
+        }
+        self.offset = plain.last();
+    }
+
+    #[inline(always)]
+    fn note_arrival(&mut self, arrived: Time) {
+        if arrived >= Time::GATEWAY_CLOCK_MIN {
+            self.last_arrival = arrived;
+        }
     }
 
     /// Folds the next stretch of the stored stream, up to `up_to` at most.

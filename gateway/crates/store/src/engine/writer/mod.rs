@@ -8,6 +8,7 @@
 //! What goes into a frame is left to `admission`, when to commit to `pacing`, and what follows an error to `runner`.
 //! `jobs` says on which thread a batch is admitted.
 
+mod fold;
 mod jobs;
 mod pacing;
 mod runner;
@@ -17,13 +18,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_derive::{Moment, Settings};
-use millrace_model::{Body, Changelog, Offset};
+use millrace_model::Offset;
 use parking_lot::{Mutex, RwLock};
 
+use self::fold::fold;
 pub use self::jobs::Jobs;
 pub use self::runner::{Runner, TICK};
-use crate::engine::admission::Admission;
-use crate::engine::admission::PendingFrame;
+use crate::engine::admission::{Admission, PendingFrame};
 use crate::engine::failpoints::{self, Failpoint};
 use crate::engine::maintenance::{Budget, SpaceNeeded};
 use crate::engine::maintenance::{Maintenance, closed};
@@ -108,22 +109,10 @@ impl Writer {
         log.append(&frame)?;
         failpoints::hit(Failpoint::Commit, || "");
 
-        // What is folded is decoded from what was logged, so the tables cannot differ from a replay.
         let mut state = self.shared_state.write().ok_or_else(closed)?;
-        debug_assert_eq!(state.tables.offset, frame.after, "a frame is folded where the last one ended");
         let mut head = self.head.write();
         let alerts_before = state.tables.fresh_alerts.len();
-        let folded = frame.decode(
-            frame.last,
-            #[inline(always)]
-            |mut event| {
-                if let Body::Change(Changelog::Sensor(info)) = &mut event.body {
-                    self.admission.catalog.share(info);
-                }
-                head.push(&event);
-                state.tables.apply(&event);
-            },
-        );
+        let folded = fold(&frame, &mut head, &mut state.tables, |info| self.admission.catalog.share(info));
         folded.map_err(|_| io::Error::other("a frame just written does not decode"))?;
         debug_assert_eq!(state.tables.offset, pending.last, "each admitted event is in the frame");
         // The rules and the tables hold one copy of each alert between them.
