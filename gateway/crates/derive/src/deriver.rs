@@ -192,7 +192,7 @@ impl Deriver {
         let Some(slot) = self.slots.get_mut(id.index()) else { return };
         let is_latest = slot.latest.as_ref().is_none_or(|it| reading.supersedes(it, now.arrived, self.max_future));
         let origin = self.origin_id;
-        let slot = if slot.watched { self.hold_for_judging(id, reading, is_latest) } else { slot };
+        let slot = if slot.watched { self.hold_for_judging(id, *reading, is_latest) } else { slot };
         if is_latest {
             slot.latest = Some(*reading);
             slot.origin = origin.unwrap_or(slot.origin);
@@ -200,9 +200,9 @@ impl Deriver {
     }
 
     /// Gives the sensor's slot, which may change now that the undo log has it.
-    fn hold_for_judging(&mut self, id: SensorId, reading: &Reading, is_latest: bool) -> &mut Slot {
+    fn hold_for_judging(&mut self, id: SensorId, reading: Reading, is_latest: bool) -> &mut Slot {
         self.log_undo(id);
-        self.pending.push(Pending { id, reading: *reading, text: None, is_latest, position: None });
+        self.pending.push(Pending { id, reading, text: None, is_latest, position: None });
         &mut self.slots[id.index()]
     }
 

@@ -108,7 +108,7 @@ const _: () = assert!(Batch::MEMORY_BYTES_MAX / ITEM_WEIGHT < Entry::IS_TEXT as 
 const ITEM_WEIGHT: usize = 40;
 /// What the writer holds until the commit: a reading's place in the frame, the head and the search for repeats.
 const WRITER_BYTES_PER_ITEM: usize = 48;
-const WRITER_BYTES_PER_LABEL: usize = 24;
+const WRITER_BYTES_PER_LABEL: usize = 40;
 /// Text is copied to the frame and to the head.
 const WRITER_BYTES_PER_TEXT_BYTE: usize = 2;
 /// Samples are scaled, packed and copied to their file.
@@ -132,10 +132,17 @@ impl<'a> Item<'a> {
         self.text().sensor()
     }
 
+    /// What a sensor of numbers gets.
     #[inline]
     pub fn reading(&self) -> Option<NewReading> {
+        self.number().or_else(|| self.reading_in_place_of_text())
+    }
+
+    /// Its reading, unless it is text or a waveform.
+    #[inline]
+    pub fn number(&self) -> Option<NewReading> {
         if self.entry.has(Entry::IS_WAVEFORM | Entry::IS_TEXT) {
-            return self.reading_in_place_of_text();
+            return None;
         }
         let Stamp { time, is_timed, quality } = self.batch.stamps[self.entry.index()];
         Some(NewReading { time: is_timed.then_some(time), value: self.entry.value, quality })

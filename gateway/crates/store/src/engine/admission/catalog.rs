@@ -11,7 +11,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use millrace_derive::Settings;
 use millrace_memory::{Exhausted, Memory, Purpose, Reservation};
-use millrace_model::{LabelText, Meta, Offset, SensorId, SensorInfo, SensorMap, Span, Time, quote};
+use millrace_model::{LabelText, Meta, NewReading, Offset, SensorId, SensorInfo, SensorMap, Span, Time, quote};
 
 use crate::engine::settings::Limits;
 use crate::tables::{Coverage, Tables};
@@ -76,6 +76,24 @@ impl CatalogEntry {
     #[inline]
     pub fn may_hold(&self, given: Time) -> bool {
         self.times.may_hold(given) || self.claims.contains(given)
+    }
+
+    /// No later time can be that of a repeat.
+    #[inline]
+    pub fn newest(&self) -> Time {
+        self.times.span.max.max(self.claims.max)
+    }
+
+    /// Whether the reading cannot be a repeat.
+    #[inline]
+    pub fn is_new(&self, reading: &NewReading) -> bool {
+        reading.time.is_none_or(|given| !self.may_hold(given))
+    }
+
+    /// Whether it is live, and a payload's unit and tags with this hash would change nothing.
+    #[inline]
+    pub fn is_up_to_date(&self, hint_hash: Option<u64>) -> bool {
+        self.live && hint_hash.is_none_or(|hash| hash == self.hint_hash)
     }
 
     fn footprint(&self) -> Footprint {
@@ -188,7 +206,7 @@ impl Catalog {
     #[inline]
     pub fn is_text(&self, id: Option<SensorId>, hint_hash: Option<u64>, label: LabelText<'_>) -> bool {
         match self.live(id) {
-            Some(entry) if hint_hash.is_none_or(|hash| hash == entry.hint_hash) => entry.is_text,
+            Some(entry) if entry.is_up_to_date(hint_hash) => entry.is_text,
             entry => self.will_be_text(entry.map(|entry| &*entry.info.meta), label),
         }
     }

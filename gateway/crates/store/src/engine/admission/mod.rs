@@ -11,6 +11,7 @@
 //! | `catalog` | Which sensors exist, and whether another has room |
 //! | `text` | Whether an item is stored as text or as a number |
 //! | `repeats` | Whether a reading is stored already |
+//! | `routine` | The readings that need only be appended |
 //! | `backfill` | Whether an import would evict live data |
 //! | `pending` | The events that wait for the commit |
 
@@ -21,6 +22,7 @@ mod deletion;
 mod error;
 mod pending;
 mod repeats;
+mod routine;
 mod sensors;
 mod text;
 
@@ -73,6 +75,8 @@ struct ResolvedLabel {
     hint_hash: Option<u64>,
     /// Whether its sensor is, or will be, of type text.
     is_text: bool,
+    /// When the batch began, no stored reading of its sensor had or claimed a later time.
+    newest: Time,
 }
 
 /// What became of an item that was not rejected.
@@ -183,8 +187,13 @@ impl Admission {
 
         let mut receipt = batch.receipt.clone();
         let mut waves = attempt.waves.iter();
-        let quota = &mut attempt.quota;
-        for (index, item) in batch.items().enumerate() {
+        let mut next = 0;
+        loop {
+            let index = self.routine_items(attempt, &labels, &stored, next);
+            receipt.accepted += (index - next) as u64;
+            next = index + 1;
+            let Some(item) = batch.items_from(index).next() else { break };
+            let quota = &mut attempt.quota;
             // Taken even for an item that is left out, so that the verdicts stay in step with the waveforms.
             let wave = if item.waveform().is_some() { waves.next() } else { None };
             if let Some((_, reason)) = attempt.left_out.iter().find(|(items, _)| items.contains(&index)) {
@@ -231,21 +240,13 @@ impl Admission {
         Ok(Receipt { offset: self.pending.last, ..receipt })
     }
 
-    /// Whether the batch holds only live numbers of known sensors, at times that need no search for repeats.
-    pub fn is_routine(&self, batch: &Batch) -> bool {
-        let is_routine = |item: Item<'_>| {
-            let entry = self.catalog.live(self.catalog.find(item.sensor()));
-            entry.zip(item.reading()).is_some_and(|(entry, new)| new.time.is_none_or(|given| !entry.may_hold(given)))
-        };
-        !batch.is_backfill && batch.items().all(is_routine)
-    }
-
     #[inline]
     fn resolve(&self, text: LabelText<'_>) -> ResolvedLabel {
         let hint = text.hint();
         let hint_hash = (!hint.is_empty()).then(|| self.catalog.hash_hint(hint));
         let id = self.catalog.find(text.sensor());
-        ResolvedLabel { id, hint_hash, is_text: self.catalog.is_text(id, hint_hash, text) }
+        let newest = id.map_or(Time::MIN, |id| self.catalog.sensors[id.index()].newest());
+        ResolvedLabel { id, hint_hash, is_text: self.catalog.is_text(id, hint_hash, text), newest }
     }
 
     /// For each item, whether it repeats a committed reading; empty if none can.
@@ -256,7 +257,8 @@ impl Admission {
         labels: &[ResolvedLabel],
     ) -> io::Result<Vec<bool>> {
         let sensors = &self.catalog.sensors;
-        let mut candidates = batch.items().zip(0..).filter_map(|(item, index)| {
+        let first = routine::count_newest(batch, labels);
+        let mut candidates = batch.items_from(first).zip(first as u32..).filter_map(|(item, index)| {
             let label = labels[item.label.index()];
             let sensor = label.id?;
             let reading = text::reading_of(&item, label)?;

@@ -26,13 +26,10 @@ impl Admission {
         label: ResolvedLabel,
         quota: &mut u64,
     ) -> Result<SensorId, AdmissionError> {
-        if let Some(id) = label.id {
-            let entry = &self.catalog.sensors[id.index()];
-            if entry.live && label.hint_hash.is_none_or(|hash| hash == entry.hint_hash) {
-                return Ok(id);
-            }
+        match label.id {
+            Some(id) if self.catalog.sensors[id.index()].is_up_to_date(label.hint_hash) => Ok(id),
+            _ => self.update_sensor(item, label, quota),
         }
-        self.update_sensor(item, label, quota)
     }
 
     #[cold]

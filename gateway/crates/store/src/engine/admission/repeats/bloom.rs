@@ -52,9 +52,20 @@ pub struct BloomFilter {
     words: Vec<u64>,
 }
 
+fn words_for(readings: u64) -> usize {
+    readings.div_ceil(READINGS_PER_WORD).max(1) as usize
+}
+
 impl BloomFilter {
     pub fn new(after: Offset, readings: u64) -> BloomFilter {
-        BloomFilter { after, words: vec![0; readings.div_ceil(READINGS_PER_WORD).max(1) as usize] }
+        BloomFilter { after, words: vec![0; words_for(readings)] }
+    }
+
+    /// Empties it in place. New memory would cost two faults a page, since each word is read before it is written.
+    pub fn restart(&mut self, after: Offset, readings: u64) {
+        self.after = after;
+        self.words.clear();
+        self.words.resize(words_for(readings), 0);
     }
 
     pub fn bytes(&self) -> usize {
@@ -90,6 +101,17 @@ impl BloomFilter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_restarted_filter_holds_nothing_and_has_its_new_size() {
+        let print = Fingerprint::of(SensorId(3), (Time(5), 7));
+        let mut filter = BloomFilter::new(0, 0);
+        filter.add(print);
+        filter.restart(9, 1);
+        assert!(!filter.may_hold(print));
+        filter.restart(10, 4000);
+        assert_eq!((filter.after, filter.bytes()), (10, 8000));
+    }
 
     #[test]
     fn a_filter_still_tells_readings_apart_when_a_clock_is_frozen() {

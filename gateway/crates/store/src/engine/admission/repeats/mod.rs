@@ -94,8 +94,8 @@ impl Repeats {
 
     /// A new log begins after this offset.
     pub fn rotated(&mut self, after: Offset) {
-        let fresh = BloomFilter::new(after, self.filter_readings);
-        self.previous_filter = std::mem::replace(&mut self.active_filter, fresh);
+        std::mem::swap(&mut self.active_filter, &mut self.previous_filter);
+        self.active_filter.restart(after, self.filter_readings);
     }
 
     #[inline]
