@@ -181,7 +181,7 @@ impl Intake {
     pub async fn submit(
         mut self: Box<Self>,
         inlet: &Inlet,
-        mut urgency: Urgency,
+        urgency: Urgency,
         received: Instant,
         mut reservation: Option<Reservation>,
     ) -> Storing {
@@ -196,8 +196,6 @@ impl Intake {
         }
         if let Some(reservation) = &mut reservation {
             reservation.resize(self.batch.commit_bytes());
-            // The commit frees it.
-            urgency = Urgency::Awaited;
         }
         let room = inlet.room_for(&mut self.batch, reservation).await;
         let ticket = Some(inlet.hand_over(self.batch, urgency, room));

@@ -124,13 +124,13 @@ impl Inlet {
         self.hand_over(batch, urgency, room)
     }
 
-    /// As [`Inlet::submit`], for a batch that was decoded under a reservation. It commits at once, which frees that.
+    /// As [`Inlet::submit`], for a batch that was decoded under a reservation. It commits at once.
     pub async fn submit_reserved(&self, mut batch: Batch, reservation: Reservation) -> Ticket {
         let room = self.room_for(&mut batch, Some(reservation)).await;
         self.hand_over(batch, Urgency::Awaited, room)
     }
 
-    /// The first half of submitting. It is for a task that would otherwise hold room for a copy of the batch for life.
+    /// The first half of submitting. It leaves the batch where it is, so that the waiting future stays small.
     pub async fn room_for(&self, batch: &mut Batch, reservation: Option<Reservation>) -> Room {
         batch.received.get_or_insert_with(Instant::now);
         let bytes = batch.memory_bytes() + BATCH_OVERHEAD_BYTES;
@@ -143,15 +143,11 @@ impl Inlet {
     /// The second half, with the room that [`Inlet::room_for`] gave for this batch.
     pub fn hand_over(&self, batch: Batch, urgency: Urgency, room: Room) -> Ticket {
         let (reply, ticket) = oneshot::channel();
+        // The commit frees a reservation.
+        let urgency = if room.reservation.is_some() { Urgency::Awaited } else { urgency };
         let source = self.source.clone();
-        (self.ingest.deliver)(Submission {
-            batch,
-            urgency,
-            source,
-            new_sensors_max: self.new_sensors_max,
-            reply,
-            room,
-        });
+        let new_sensors_max = self.new_sensors_max;
+        (self.ingest.deliver)(Submission { batch, urgency, source, new_sensors_max, reply, room });
         Ticket(ticket)
     }
 }

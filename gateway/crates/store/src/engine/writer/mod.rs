@@ -6,7 +6,7 @@
 //! 4. A [`Committed`] lets the acknowledgements go out.
 //!
 //! What goes into a frame is left to `admission`, when to commit to `pacing`, and what follows an error to `runner`.
-//! `jobs` says on which thread a batch is admitted.
+//! `jobs` says on which thread a batch is admitted, and `fold` takes the third step.
 
 mod fold;
 mod jobs;
