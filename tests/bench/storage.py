@@ -132,6 +132,13 @@ def recycle_logs(gateway: Gateway) -> None:
     settled_cpu_seconds(gateway.process.pid)
 
 
+def spend_burst(gateway: Gateway, syncs_per_second: int) -> None:
+    """Uses up the burst of small syncs, which would last some minutes. Earlier loads have spent part of it."""
+    target = over_mqtt(gateway.mqtt_port)
+    while load(target, count=20, sensors=1, inflight=1, prefix="burst")["per_second"] > 2 * syncs_per_second:
+        pass
+
+
 def wear() -> None:
     """200 Modbus points at 1 Hz and 20 MQTT sensors at QoS 1, for two minutes, scaled to a day.
 
@@ -147,8 +154,8 @@ def wear() -> None:
             with running(f"[store]\nsmall_syncs_per_second = {syncs}\n{plant}") as gateway:
                 target = over_mqtt(gateway.mqtt_port)
                 recycle_logs(gateway)
-                if rate > syncs:  # use up the allowance's burst, which would last some minutes
-                    load(target, count=5000, sensors=1, inflight=1, prefix="burst")
+                if rate > syncs:
+                    spend_burst(gateway, syncs)
                 os.sync()
                 counters = {"device": "device_written_bytes_total", "counted": "written_bytes_total"}
                 before = {key: metric(gateway, name) for key, name in counters.items()}
