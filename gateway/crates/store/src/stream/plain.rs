@@ -1,6 +1,6 @@
 //! Plain readings, which nearly all events are: good numbers that claim no other time.
 //!
-//! The writer folds them a few dozen at a time. In a short loop for each stage, with all that makes them plain known
+//! The writer folds many of them at a time. In a short loop for each stage, with all that makes them plain known
 //! beforehand, the same steps take far fewer instructions than they do for an [`Event`](millrace_model::Event).
 
 use millrace_model::{Offset, Quality, Reading, SensorId, Time};
